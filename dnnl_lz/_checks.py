@@ -1,0 +1,71 @@
+"""Checks of plain arguments. Each error names the argument, what it got and what it needs."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+
+INT32_MAX = 2**31 - 1
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def integer(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
+    """`value` as an int within the inclusive bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer; got {value!r}")
+    result = operator.index(value)
+    if low is not None and result < low:
+        raise ValueError(f"{name} must be at least {low}; got {result}")
+    if high is not None and result > high:
+        raise ValueError(f"{name} must be at most {high}; got {result}")
+    return result
+
+
+def sequence(name: str, value: Any, of: str) -> tuple[Any, ...]:
+    """The items of `value`, which should hold `of`."""
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a sequence of {of}; got {value!r}")
+    return tuple(value)
+
+
+def integers(
+    name: str, value: Any, low: int | None = None, high: int | None = None
+) -> tuple[int, ...]:
+    """`value` as a tuple of ints within the inclusive bounds."""
+    items = sequence(name, value, "integers")
+    return tuple(integer(f"{name}[{i}]", item, low, high) for i, item in enumerate(items))
+
+
+def real(name: str, value: Any, low: float | None = None, *, finite: bool = True) -> float:
+    """`value` as a float that float32 can hold, or else an infinity if `finite` is off."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number; got {value!r}")
+    too_large = abs(value) > _FLOAT32_MAX
+    if too_large and (finite or abs(value) != math.inf):
+        raise ValueError(f"{name} must be finite in float32; got {value!r}")
+    result = float(value)
+    if math.isnan(result):
+        raise ValueError(f"{name} must be a number; got nan")
+    if low is not None and result < low:
+        raise ValueError(f"{name} must be at least {low:g}; got {value!r}")
+    return result
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. Other truthy things are more often a slip than a choice."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False; got {value!r}")
+    return bool(value)
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """`value` if it is one of `choices`."""
+    if isinstance(value, str) and value in choices:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
