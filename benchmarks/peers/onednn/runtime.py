@@ -1,0 +1,146 @@
+"""oneDNN's memory descriptors, tensors, primitives and calls."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from string import ascii_lowercase
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from dnnl_lz.dtypes import short_name
+from dnnl_lz.memory_desc import MemoryDesc
+
+from .library import call, check, create, dims, engine, enum, function, stream
+
+SRC = 1
+DST = 17
+_WORKSPACE = 64
+_QUERY_IMPLEMENTATION = 8
+_QUERY_ARGUMENT = 255
+_PAGE = 4096
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("id", ctypes.c_int), ("memory", ctypes.c_void_p))
+
+
+def describe(desc: MemoryDesc) -> ctypes.c_void_p:
+    """oneDNN's descriptor of the same tensor."""
+    head = (desc.ndim, dims(desc.shape), enum("dt", short_name(desc.dtype)))
+    if desc.block == 1:
+        return create("memory_desc", "memory_desc_create_with_strides", *head, dims(desc.strides))
+    order = sorted(range(desc.ndim), key=lambda axis: -desc.strides[axis])
+    letters = "".join(ascii_lowercase[axis] for axis in order).replace("b", "B")
+    tag = enum("fmt_tag", f"{letters}{desc.block}b")
+    return create("memory_desc", "memory_desc_create_with_tag", *head, tag)
+
+
+class Tensor:
+    """Zeroed, page-aligned host memory. `raw` is its bytes; a workspace has no `desc`."""
+
+    def __init__(self, desc: MemoryDesc | None, opaque: ctypes.c_void_p | None = None) -> None:
+        self.desc = desc
+        self._native = opaque if desc is None else describe(desc)
+        nbytes = function("memory_desc_get_size", ctypes.c_size_t)(self._native)
+        storage = np.zeros(nbytes + _PAGE, np.uint8)
+        self.raw = storage[-storage.ctypes.data % _PAGE :][:nbytes]
+        address = ctypes.c_void_p(self.raw.ctypes.data)
+        self.handle = create("memory", "memory_create", self._native, engine(), address)
+
+    def write(self, array: npt.ArrayLike) -> Tensor:
+        """Store `array`, given in logical order, through oneDNN's own reorder."""
+        plain, view = self._plain_twin()
+        view[...] = array
+        self._copy(plain, self)
+        return self
+
+    def numpy(self) -> npt.NDArray[Any]:
+        """A C-contiguous copy in logical order."""
+        plain, view = self._plain_twin()
+        self._copy(self, plain)
+        return view
+
+    def _plain_twin(self) -> tuple[Tensor, npt.NDArray[Any]]:
+        if self.desc is None:
+            raise ValueError("a workspace is opaque: pass the Tensor itself on")
+        plain = Tensor(MemoryDesc(self.desc.shape, self.desc.dtype))
+        return plain, plain.raw.view(self.desc.dtype).reshape(self.desc.shape)
+
+    @staticmethod
+    def _copy(src: Tensor, dst: Tensor) -> None:
+        if src.desc == dst.desc:
+            dst.raw[: src.raw.size] = src.raw[: dst.raw.size]
+            return
+        args = (src._native, engine(), dst._native, engine(), None)
+        reorder = Primitive("reorder", args, {"src": (SRC, src.desc), "dst": (DST, dst.desc)})
+        reorder.bind(src=src, dst=dst)()
+
+
+class Primitive:
+    """A primitive made by ``dnnl_<kind>_primitive_desc_create(&handle, *args)``.
+
+    `arguments` maps each name to oneDNN's id for it and its descriptor. A workspace is added
+    if the implementation has one. `options` is what a backward needs to know of its forward.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        args: tuple[Any, ...],
+        arguments: Mapping[str, tuple[int, MemoryDesc | None]],
+        options: tuple[Any, ...] = (),
+    ) -> None:
+        self.descriptor = create("primitive_desc", f"{kind}_primitive_desc_create", *args)
+        self.handle = create("primitive", "primitive_create", self.descriptor)
+        self.options = options
+        self.arguments = dict(arguments)
+        query = function("primitive_desc_query_md", ctypes.c_void_p)
+        workspace = ctypes.c_void_p(query(self.descriptor, _QUERY_ARGUMENT, _WORKSPACE))
+        self._workspace = None
+        if workspace and function("memory_desc_get_size", ctypes.c_size_t)(workspace):
+            self._workspace = create("memory_desc", "memory_desc_clone", workspace)
+            self.arguments["workspace"] = (_WORKSPACE, None)
+
+    @property
+    def implementation(self) -> str:
+        """The name of the kernel that oneDNN chose, such as ``jit:avx2``."""
+        name = ctypes.c_char_p()
+        call("primitive_desc_query", self.descriptor, _QUERY_IMPLEMENTATION, 0, ctypes.byref(name))
+        return (name.value or b"").decode()
+
+    def bind(self, **given: Any) -> Call:
+        """A call on these arguments, each an array or a Tensor; the others are allocated.
+
+        The list ``srcs`` stands for ``src_0``, ``src_1`` and so on. A ``workspace`` that this
+        implementation does not use is ignored.
+        """
+        given.update((f"src_{i}", item) for i, item in enumerate(given.pop("srcs", ())))
+        if unknown := given.keys() - self.arguments.keys() - {"workspace"}:
+            raise TypeError(f"unknown arguments {sorted(unknown)}; known: {list(self.arguments)}")
+        tensors = {}
+        for name, (_, desc) in self.arguments.items():
+            value = given.get(name)
+            tensors[name] = value if isinstance(value, Tensor) else Tensor(desc, self._workspace)
+            if value is not None and not isinstance(value, Tensor):
+                tensors[name].write(value)
+        return Call(self, tensors)
+
+
+class Call(dict[str, Tensor]):
+    """A primitive's tensors by name. Calling it runs the primitive and waits."""
+
+    def __init__(self, primitive: Primitive, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__(tensors)
+        self.primitive = primitive
+        items = [_Argument(primitive.arguments[name][0], t.handle) for name, t in self.items()]
+        self._args = (primitive.handle, stream(), len(items), (_Argument * len(items))(*items))
+        self._execute = function("primitive_execute")
+        self._wait = function("stream_wait")
+
+    def __call__(self) -> Call:
+        check("primitive_execute", self._execute(*self._args))
+        check("stream_wait", self._wait(stream()))
+        return self
