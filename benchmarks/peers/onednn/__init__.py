@@ -15,6 +15,7 @@ from .library import LIBRARY_VARIABLE, OneDnnError, UnimplementedError, process_
 from .primitives import (
     batch_norm_backward,
     batch_norm_forward,
+    binary,
     lrn_backward,
     lrn_forward,
     pooling_backward,
@@ -34,6 +35,7 @@ __all__ = [
     "UnimplementedError",
     "batch_norm_backward",
     "batch_norm_forward",
+    "binary",
     "lrn_backward",
     "lrn_forward",
     "pooling_backward",

@@ -200,6 +200,21 @@ def weighted_sum(
     return Primitive("sum", args, {**numbered, **_arguments(dst=dst)})
 
 
+def binary(
+    src: MemoryDesc,
+    src1: MemoryDesc,
+    dst: MemoryDesc,
+    algorithm: str,
+    *,
+    post_ops: Sequence[PostOp] = (),
+) -> Primitive:
+    """An element-wise operation on two tensors, such as ``add``."""
+    arguments = {**_arguments(src=src, dst=dst), "src1": (_SECOND_SRC, src1)}
+    kind = enum("alg_kind", f"binary_{algorithm}")
+    args = (engine(), kind, describe(src), describe(src1), describe(dst))
+    return Primitive("binary", (*args, _attributes(post_ops, arguments)), arguments)
+
+
 def reorder(
     src: MemoryDesc,
     dst: MemoryDesc,

@@ -1,0 +1,81 @@
+"""One process of the PyTorch runner. It keeps the functions that it has compiled until timed."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import time
+from collections.abc import Iterator
+
+import torch
+import torch._dynamo
+import torch._functorch.config
+
+from dnnl_lz.bench.cases import Case
+from dnnl_lz.bench.results import Result, Run
+
+from . import cpu, pytorch
+
+_checked: dict[tuple[Case, str], pytorch.Function] = {}
+
+
+def start(device: str) -> None:
+    # Cases share their Python code, and each is a recompilation of it.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
+    # A backward that reuses its saved tensors' memory could run only once.
+    torch._functorch.config.donated_buffer = False
+    if device == "cpu":
+        torch.set_num_threads(cpu.threads())
+    else:
+        torch.set_num_threads(1)
+        # The default stream cannot be captured.
+        torch.cuda.set_stream(torch.cuda.Stream())
+
+
+def describe(device: str) -> Run:
+    """A run without results, with the copy bandwidth measured now."""
+    software = f"PyTorch {torch.__version__}"
+    with _releasing_memory(device):
+        bandwidth = pytorch.copy_bandwidth(device)
+    if device == "cpu":
+        return Run(software, cpu.name(), "cpu", bandwidth, cpu.threads())
+    return Run(software, torch.cuda.get_device_name(), "gpu", bandwidth)
+
+
+def prepare(case: Case, library: str, device: str, deadline: float) -> Result | None:
+    """Compile and check a case. Returns the failure, if any. `deadline` is a time.time()."""
+    with _releasing_memory(device):
+        try:
+            function = pytorch.forward_function(case)
+            if library == "torch.compile":
+                if time.time() > deadline:
+                    raise TimeoutError("not compiled within --compile-seconds")
+                function = torch.compile(function, dynamic=False, fullgraph=True)
+            pytorch.check(case, function, device)
+        except Exception as error:
+            return Result.failure(library, case, error)
+    _checked[case, library] = function
+    return None
+
+
+def measure(case: Case, library: str, device: str) -> Result:
+    """Time a case that `prepare` has passed."""
+    with _releasing_memory(device):
+        try:
+            seconds = pytorch.seconds(case, _checked.pop((case, library)), device)
+        except Exception as error:
+            return Result.failure(library, case, error)
+    return Result.of(library, case, seconds=seconds)
+
+
+@contextlib.contextmanager
+def _releasing_memory(device: str) -> Iterator[None]:
+    """Many processes share the GPU, so none may sit on cached memory."""
+    try:
+        yield
+    finally:
+        gc.collect()
+        # What survives is the compiler's; scanning it again would cost more than timing a case.
+        gc.freeze()
+        if device != "cpu":
+            torch.cuda.empty_cache()

@@ -1,0 +1,1 @@
+"""The benchmarks behind ``dnnl-lz bench``. Nothing in this package is public API."""

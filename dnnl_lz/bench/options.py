@@ -1,0 +1,69 @@
+"""The options that choose cases, shared by ``dnnl-lz bench`` and the peers' runners."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from . import cases
+
+_MAX_BATCH = 1 << 16
+
+
+def add_case_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "patterns",
+        nargs="*",
+        metavar="PATTERN",
+        help="only cases whose name and shape contain one of these, such as lrn or 'max*backward'",
+    )
+    parser.add_argument(
+        "--suite",
+        choices=list(cases.SUITES),
+        default="standard",
+        help="odd has odd channel counts and odd spatial sizes (default: standard)",
+    )
+    parser.add_argument(
+        "--dtype",
+        action="append",
+        choices=cases.DTYPES,
+        help="may be repeated (default: f32, and bf16 on a GPU)",
+    )
+    parser.add_argument(
+        "--layout",
+        action="append",
+        choices=cases.LAYOUTS,
+        help="may be repeated (default: nchw, nhwc, and nChw16c on a CPU)",
+    )
+    parser.add_argument(
+        "--batch", type=_batch, metavar="N", help="images a batch (default: 256 on a GPU, else 32)"
+    )
+    parser.add_argument(
+        "--json", type=Path, metavar="FILE", help="save the results here, after every case"
+    )
+
+
+def chosen_cases(args: argparse.Namespace, device_type: str) -> list[cases.Case]:
+    """The cases that the options choose. Raises ValueError for a pattern that matches none."""
+
+    def select(patterns: list[str]) -> list[cases.Case]:
+        return cases.select(
+            device_type,
+            suite=args.suite,
+            patterns=patterns,
+            types=args.dtype or (),
+            layouts=args.layout or (),
+            batch=args.batch,
+        )
+
+    for pattern in args.patterns:
+        if not select([pattern]):
+            names = ", ".join(dict.fromkeys(case.name for case in select([])))
+            raise ValueError(f"no case matches {pattern!r}; the names are {names}")
+    return select(args.patterns)
+
+
+def _batch(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= _MAX_BATCH:
+        raise argparse.ArgumentTypeError(f"must be from 1 to {_MAX_BATCH}; got {text!r}")
+    return int(text)
