@@ -1,0 +1,131 @@
+/* Recording a kernel launch. */
+#include <string.h>
+
+#include "backend.h"
+#include "list.h"
+#include "strict.h"
+
+typedef struct {
+    const Kernel *kernel;
+    uint32_t groups[3];
+} Request;
+
+static ze_result_t check_kernel(const List *list, const Kernel *kernel) {
+    const Module *module = kernel->function->module;
+    const Signature *signature = kernel->function->signature;
+    REQUIRE(module->context == list->context && module->device == list->device, INVALID_ARGUMENT,
+            "the kernel and the list belong to different contexts or devices");
+    REQUIRE(list->group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE,
+            INVALID_COMMAND_LIST_TYPE, "queue group %u only copies; it cannot run kernels",
+            list->ordinal);
+    for (uint32_t i = 0; kernel->unset_count && i < signature->argument_count; i++)
+        REQUIRE(kernel->is_set[i], INVALID_ARGUMENT, "argument %u of kernel %.200s is not set", i,
+                signature->name);
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t check_grid(const Device *device, const Request *request) {
+    const uint32_t limits[] = {device->compute.maxGroupCountX, device->compute.maxGroupCountY,
+                               device->compute.maxGroupCountZ};
+    uint64_t total = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        uint64_t groups = request->groups[axis], items = groups * request->kernel->group_size[axis];
+        REQUIRE(groups > 0 && groups <= limits[axis], INVALID_GLOBAL_WIDTH_DIMENSION,
+                "%zu groups along axis %d; the device takes 1 to %u", (size_t)groups, axis,
+                limits[axis]);
+        REQUIRE(!__builtin_mul_overflow(total, items, &total), INVALID_GLOBAL_WIDTH_DIMENSION,
+                "the launch has 2^64 work-items or more");
+        REQUIRE_IF_STRICT(items <= UINT32_MAX, INVALID_GLOBAL_WIDTH_DIMENSION,
+                          "%zu work-items along axis %d overflow 32 bits", (size_t)items, axis);
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t measure_local_arguments(const Kernel *kernel, uint32_t *out) {
+    const Function *function = kernel->function;
+    const Signature *signature = function->signature;
+    uint64_t total = 0, size;
+    for (uint32_t i = 0; signature->local_count && i < signature->argument_count; i++) {
+        if (signature->arguments[i].kind != ARGUMENT_LOCAL)
+            continue;
+        memcpy(&size, kernel->block + signature->arguments[i].offset, sizeof size);
+        total = align_up(total, LOCAL_ALIGNMENT) + size;
+    }
+    uint32_t limit = function->module->device->compute.maxSharedLocalMemory;
+    REQUIRE(total + function->local_size <= limit, OUT_OF_DEVICE_MEMORY,
+            "the launch needs %zu bytes of local memory; the device has %u",
+            (size_t)(total + function->local_size), limit);
+    *out = (uint32_t)total;
+    return ZE_RESULT_SUCCESS;
+}
+
+/* Strict mode: checks a pointer argument, notes its whole allocation as accessed, and replaces
+ * the caller's address with that of the bytes. */
+static ze_result_t resolve_pointer(List *list, const Function *function, uint32_t index,
+                                   char *block) {
+    const Argument *argument = &function->signature->arguments[index];
+    const Offload *offload = list->device->backend->offload;
+    Allocation allocation;
+    char *pointer;
+    memcpy(&pointer, block + argument->offset, sizeof pointer);
+    if (!pointer)
+        return ZE_RESULT_SUCCESS;
+    if (!context_find(list->context, pointer, &allocation)) {
+        REQUIRE_IF_STRICT(offload && offload->locate(list->device, pointer) != PLACE_PAGEABLE,
+                          INVALID_ARGUMENT, "argument %u lies in no allocation of this context",
+                          index);
+        return ZE_RESULT_SUCCESS;
+    }
+    REQUIRE_IF_STRICT(
+        allocation.size <= ARC_MAX_ALLOCATION || function->module->allows_large_buffers,
+        INVALID_ARGUMENT,
+        "argument %u lies in an allocation over 4 GB; build the module with " LARGE_BUFFER_FLAG,
+        index);
+    pointer = allocation.backing + (pointer - allocation.base);
+    memcpy(block + argument->offset, &pointer, sizeof pointer);
+    return list_note_access(list, linear_region(allocation.base, allocation.size), &allocation,
+                            argument->is_written);
+}
+
+static ze_result_t add_launch(List *list, const Launch *launch, const char *block) {
+    size_t size = launch->function->signature->block_size;
+    Command *command = command_add(&list->recording->commands, COMMAND_LAUNCH, size);
+    if (!command)
+        return OUT_OF_MEMORY();
+    command->launch = *launch;
+    memcpy(command->payload, block, size);
+    retain(&launch->function->module->references);
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t add_strict_launch(List *list, const Launch *launch, const char *block) {
+    const Signature *signature = launch->function->signature;
+    char resolved[MAX_ARGUMENT_BYTES];
+    memcpy(resolved, block, signature->block_size);
+    for (uint32_t i = 0; i < signature->argument_count; i++)
+        if (signature->arguments[i].kind == ARGUMENT_POINTER)
+            TRY(resolve_pointer(list, launch->function, i, resolved));
+    return add_launch(list, launch, resolved);
+}
+
+static ze_result_t record_launch(List *list, const void *operation) {
+    const Request *request = operation;
+    const Kernel *kernel = request->kernel;
+    Launch launch = {.function = kernel->function};
+    TRY(check_kernel(list, kernel));
+    TRY(check_grid(list->device, request));
+    TRY(measure_local_arguments(kernel, &launch.local_size));
+    memcpy(launch.groups, request->groups, sizeof launch.groups);
+    memcpy(launch.group_size, kernel->group_size, sizeof launch.group_size);
+    return (strict_mode ? add_strict_launch : add_launch)(list, &launch, kernel->block);
+}
+
+ze_result_t zeCommandListAppendLaunchKernel(List *list, Kernel *kernel,
+                                            const ze_group_count_t *groups, Event *signal,
+                                            uint32_t wait_count, Event **waits) {
+    REQUIRE_HANDLE(kernel);
+    REQUIRE_POINTER(groups);
+    Request request = {kernel, {groups->groupCountX, groups->groupCountY, groups->groupCountZ}};
+    return list_append(list, (Dependencies){signal, wait_count, waits, false}, record_launch,
+                       &request);
+}

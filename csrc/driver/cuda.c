@@ -1,0 +1,209 @@
+/* The CUDA back end: devices, contexts and memory. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_backend.h"
+
+#define NVIDIA_VENDOR_ID 0x10de
+#define SCHEDULERS_PER_MULTIPROCESSOR 4
+
+CudaFunctions cu;
+static CudaDevice cuda_devices[MAX_DEVICES];
+
+static const char *explain(int status) {
+    const char *text = NULL;
+    cu.cuGetErrorString(status, &text);
+    return text ? text : "unknown error";
+}
+
+/* After these, every call in the context fails until the process ends. */
+static bool is_fatal(int status) {
+    return status == CUDA_ERROR_ECC_UNCORRECTABLE || status == CUDA_ERROR_ILLEGAL_ADDRESS ||
+           status == CUDA_ERROR_LAUNCH_TIMEOUT || status == CUDA_ERROR_ASSERT ||
+           (status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+ze_result_t cuda_failure(Device *device, int status, const char *call) {
+    if (status == CUDA_ERROR_NOT_READY)
+        return ZE_RESULT_NOT_READY;
+    set_error_text("%s failed with CUDA error %d: %s", call, status, explain(status));
+    if (is_fatal(status))
+        return device_lose(device);
+    return status == CUDA_ERROR_OUT_OF_MEMORY ? ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
+                                              : ZE_RESULT_ERROR_UNKNOWN;
+}
+
+bool cuda_enter(const Device *device) {
+    void *wanted = ((const CudaDevice *)device->native)->context, *current = NULL;
+    cu.cuCtxGetCurrent(&current);
+    return current != wanted && cu.cuCtxPushCurrent_v2(wanted) == CUDA_SUCCESS;
+}
+
+void cuda_leave(const bool *was_pushed) {
+    void *popped;
+    if (*was_pushed)
+        cu.cuCtxPopCurrent_v2(&popped);
+}
+
+static uint32_t attribute(const Device *device, int which) {
+    int value = 0;
+    cu.cuDeviceGetAttribute(&value, which, ((const CudaDevice *)device->native)->handle);
+    return (uint32_t)value;
+}
+
+#define ATTRIBUTE(name) attribute(device, CU_DEVICE_ATTRIBUTE_##name)
+
+/* A multiprocessor is a sub-slice, each of its schedulers an execution unit, a warp a thread. */
+static void describe_processors(Device *device) {
+    ze_device_properties_t *properties = &device->properties;
+    properties->type = ZE_DEVICE_TYPE_GPU;
+    properties->vendorId = NVIDIA_VENDOR_ID;
+    properties->flags = (ATTRIBUTE(INTEGRATED) ? ZE_DEVICE_PROPERTY_FLAG_INTEGRATED : 0) |
+                        (ATTRIBUTE(ECC_ENABLED) ? ZE_DEVICE_PROPERTY_FLAG_ECC : 0);
+    properties->coreClockRate = ATTRIBUTE(CLOCK_RATE) / 1000;
+    properties->physicalEUSimdWidth = MAX(ATTRIBUTE(WARP_SIZE), 1);
+    properties->numSubslicesPerSlice = ATTRIBUTE(MULTIPROCESSOR_COUNT);
+    properties->numEUsPerSubslice = SCHEDULERS_PER_MULTIPROCESSOR;
+    properties->numThreadsPerEU = ATTRIBUTE(MAX_THREADS_PER_MULTIPROCESSOR) /
+                                  properties->physicalEUSimdWidth / SCHEDULERS_PER_MULTIPROCESSOR;
+    device->compute = (ze_device_compute_properties_t){
+        .maxTotalGroupSize = ATTRIBUTE(MAX_THREADS_PER_BLOCK),
+        .maxGroupSizeX = ATTRIBUTE(MAX_BLOCK_DIM_X),
+        .maxGroupSizeY = ATTRIBUTE(MAX_BLOCK_DIM_Y),
+        .maxGroupSizeZ = ATTRIBUTE(MAX_BLOCK_DIM_Z),
+        .maxGroupCountX = ATTRIBUTE(MAX_GRID_DIM_X),
+        .maxGroupCountY = ATTRIBUTE(MAX_GRID_DIM_Y),
+        .maxGroupCountZ = ATTRIBUTE(MAX_GRID_DIM_Z),
+        .maxSharedLocalMemory = ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        .numSubGroupSizes = 1,
+        .subGroupSizes = {properties->physicalEUSimdWidth},
+    };
+}
+
+static void describe(Device *device, int driver_version) {
+    CudaDevice *native = device->native;
+    size_t total = 0;
+    cu.cuDeviceGetName(device->properties.name, ZE_MAX_DEVICE_NAME, native->handle);
+    cu.cuDeviceGetUuid_v2(device->properties.uuid.id, native->handle);
+    cu.cuDeviceTotalMem_v2(&total, native->handle);
+    describe_processors(device);
+    device->memory = (ze_device_memory_properties_t){
+        .maxClockRate = ATTRIBUTE(MEMORY_CLOCK_RATE) / 1000,
+        .maxBusWidth = ATTRIBUTE(GLOBAL_MEMORY_BUS_WIDTH),
+        .totalSize = total,
+        .name = "device memory",
+    };
+    device->cache_size = ATTRIBUTE(L2_CACHE_SIZE);
+    device->module.flags = ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_FP64 |
+                           ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS;
+    device->module.maxArgumentsSize = MAX_ARGUMENT_BYTES;
+
+    uint32_t major = ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR);
+    const char *chaining = getenv("DNNL_LZ_CUDA_CHAINING");
+    native->is_chained =
+        major >= 9 && cu.cuGraphAddDependencies_v2 && !(chaining && strcmp(chaining, "0") == 0);
+    char target[64];
+    snprintf(target, sizeof target, "sm_%u%u, CUDA %d, chained %d", major,
+             ATTRIBUTE(COMPUTE_CAPABILITY_MINOR), driver_version, native->is_chained);
+    identify(device->module.nativeKernelSupported.id, target);
+}
+
+static bool start_cuda(Buffer *report) {
+#define SYMBOL(name, parameters) {#name, &cu.name},
+    const Symbol required[] = {CUDA_FUNCTIONS(SYMBOL)};
+    const Symbol optional[] = {CUDA_OPTIONAL_FUNCTIONS(SYMBOL)};
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        buffer_printf(report, "no NVIDIA driver (%s)", dlerror());
+        return false;
+    }
+    const char *missing = bind_symbols(library, required, COUNT_OF(required));
+    if (missing) {
+        buffer_printf(report, "the NVIDIA driver is older than CUDA 11.4: it lacks %s", missing);
+        return false;
+    }
+    bind_symbols(library, optional, COUNT_OF(optional));
+    int status = cu.cuInit(0);
+    if (status != CUDA_SUCCESS)
+        buffer_printf(report, "cuInit failed with CUDA error %d: %s", status, explain(status));
+    return status == CUDA_SUCCESS;
+}
+
+static void discover(Driver *driver, Buffer *report) {
+    int count = 0, version = 0, handle;
+    if (!start_cuda(report))
+        return;
+    cu.cuDriverGetVersion(&version);
+    cu.cuDeviceGetCount(&count);
+    Device *device;
+    for (int i = 0; i < count && cu.cuDeviceGet(&handle, i) == CUDA_SUCCESS &&
+                    (device = driver_add_device(driver));
+         i++) {
+        cuda_devices[i] = (CudaDevice){.handle = handle, .clock_lock = PTHREAD_MUTEX_INITIALIZER};
+        device->native = &cuda_devices[i];
+        describe(device, version);
+    }
+    buffer_printf(report, "%u of %d GPUs, CUDA %d.%d", driver->device_count, count, version / 1000,
+                  version % 1000 / 10);
+}
+
+static ze_result_t open_device(Device *device) {
+    CudaDevice *native = device->native;
+    return CUDA(device, cuDevicePrimaryCtxRetain, &native->context, native->handle);
+}
+
+/* CUDA would grant more managed memory than is free, and page it at a crawl. Untouched pages
+ * count as free, so all that is already granted is set against that. */
+static ze_result_t allocate_managed(Device *device, size_t size, void **block) {
+    CudaDevice *native = device->native;
+    size_t available, total;
+    TRY(CUDA(device, cuMemGetInfo_v2, &available, &total));
+    ze_result_t result = (native->managed_bytes += size) <= available
+                             ? CUDA(device, cuMemAllocManaged, block, size, CU_MEM_ATTACH_GLOBAL)
+                             : FAIL(OUT_OF_DEVICE_MEMORY,
+                                    "shared memory would exceed the %zu free bytes", available);
+    if (result != ZE_RESULT_SUCCESS)
+        native->managed_bytes -= size;
+    return result;
+}
+
+static ze_result_t allocate(Device *device, ze_memory_type_t type, size_t size, void **block) {
+    IN_CONTEXT_OF(device);
+    if (type == ZE_MEMORY_TYPE_DEVICE)
+        return CUDA(device, cuMemAlloc_v2, block, size);
+    if (type == ZE_MEMORY_TYPE_SHARED)
+        return allocate_managed(device, size, block);
+    ze_result_t result = CUDA(device, cuMemHostAlloc, block, size, CU_MEMHOSTALLOC_PORTABLE);
+    return result == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY ? ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY
+                                                          : result;
+}
+
+static void deallocate(Device *device, ze_memory_type_t type, size_t size, void *block) {
+    IN_CONTEXT_OF(device);
+    if (type == ZE_MEMORY_TYPE_HOST)
+        cu.cuMemFreeHost(block);
+    else
+        cu.cuMemFree_v2(block);
+    if (type == ZE_MEMORY_TYPE_SHARED)
+        ((CudaDevice *)device->native)->managed_bytes -= size;
+}
+
+const Backend cuda_backend = {
+    .name = "cuda",
+    .discover = discover,
+    .open = open_device,
+    .allocate = allocate,
+    .deallocate = deallocate,
+    .compile = cuda_compile,
+    .load = cuda_load,
+    .save = cuda_save,
+    .unload = cuda_unload,
+    .function_create = cuda_function_create,
+    .stream_create = cuda_stream_create,
+    .stream_destroy = cuda_stream_destroy,
+    .stream_finish = cuda_stream_finish,
+    .launch = cuda_launch,
+    .offload = &cuda_offload,
+};

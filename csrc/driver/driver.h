@@ -1,0 +1,191 @@
+/* The objects behind the driver's handles. docs/driver.md describes how they work together. */
+#ifndef DNNL_LZ_DRIVER_DRIVER_H
+#define DNNL_LZ_DRIVER_DRIVER_H
+
+#include <pthread.h>
+
+#include "signature.h"
+#include "support.h"
+
+#define DECLARE_FUNCTION(name, table, slot, parameters, arguments)                                 \
+    EXPORT ze_result_t name parameters;
+ZE_FUNCTIONS(DECLARE_FUNCTION)
+
+#define MAX_DEVICES 16
+#define MAX_FILL_PATTERN 128
+#define QUEUES_PER_GROUP 4
+#define MIN_ALIGNMENT 256
+#define LOCAL_ALIGNMENT 128
+
+typedef struct _ze_driver_handle_t Driver;
+typedef struct _ze_device_handle_t Device;
+typedef struct _ze_context_handle_t Context;
+typedef struct _ze_module_handle_t Module;
+typedef struct _ze_kernel_handle_t Kernel;
+typedef struct _ze_event_pool_handle_t EventPool;
+typedef struct _ze_event_handle_t Event;
+typedef struct _ze_command_list_handle_t List;
+typedef struct Backend Backend;
+typedef struct Recording Recording;
+typedef struct Stream Stream;
+
+/* DNNL_LZ_STRICT: pose as an Intel Arc card, and refuse what its driver would get wrong. */
+extern bool strict_mode;
+/* Set in the child of a fork, which has none of the driver's or the runtimes' threads. */
+extern bool is_forked;
+
+struct _ze_device_handle_t {
+    Driver *driver;
+    const Backend *backend;
+    uint32_t index;
+    void *native;
+    ze_device_properties_t properties;
+    ze_device_compute_properties_t compute;
+    ze_device_module_properties_t module;
+    ze_device_memory_properties_t memory;
+    size_t cache_size;
+    atomic_bool is_open, is_lost;
+    char loss_reason[ERROR_TEXT_SIZE];
+};
+
+struct _ze_driver_handle_t {
+    const Backend *backend;
+    uint32_t device_count;
+    Device devices[MAX_DEVICES];
+};
+
+/* Starts the device's runtime on first use, so that listing devices takes nothing from them. */
+ze_result_t device_open(Device *device);
+ze_result_t device_status(Device *device);
+/* Marks the device lost, for the reason in error_text(). */
+ze_result_t device_lose(Device *device);
+ze_result_t device_queue_group(uint32_t ordinal, ze_command_queue_group_properties_t *group);
+/* Fills in what does not depend on the back end. */
+void device_complete(Device *device);
+/* The device's timer at a time of now_ns(), cut to `bits`. */
+uint64_t device_ticks(uint64_t time_ns, uint32_t bits);
+
+typedef struct {
+    char *base; /* the address the caller has */
+    size_t size;
+    char *backing; /* where the bytes are; differs from `base` only in strict mode */
+    void *block;   /* the back end's allocation around them */
+    size_t block_size;
+    ze_memory_type_t type;
+    Device *device; /* whose runtime made it */
+    uint64_t id;
+} Allocation;
+
+struct _ze_context_handle_t {
+    atomic_uint references;
+    Driver *driver;
+    pthread_mutex_t lock; /* guards `allocations` */
+    Buffer allocations;   /* of Allocation, sorted by base */
+};
+
+/* Checks the handles that a new object of `context` on `device` starts from. */
+ze_result_t context_open_device(Context *context, Device *device);
+void context_release(Context *context);
+bool context_find(Context *context, const void *pointer, Allocation *found);
+
+/* One kernel of a module, shared by all its handles and recorded launches. */
+typedef struct {
+    Module *module;
+    const Signature *signature;
+    void *native;
+    uint32_t max_group_size;
+    uint32_t local_size, private_size; /* in bytes, without local arguments */
+} Function;
+
+struct _ze_module_handle_t {
+    atomic_uint references;
+    atomic_uint kernel_count;
+    Context *context;
+    Device *device;
+    void *native;
+    Buffer signatures; /* of Signature */
+    uint32_t function_count;
+    Function *functions;
+    bool allows_large_buffers;
+};
+
+void module_release(Module *module);
+
+struct _ze_kernel_handle_t {
+    Function *function;
+    uint32_t group_size[3];
+    uint32_t unset_count;
+    bool is_set[MAX_ARGUMENTS];
+    char block[]; /* the arguments, laid out by the signature */
+};
+
+struct _ze_event_pool_handle_t {
+    atomic_uint references;
+    atomic_uint event_count;
+    Context *context;
+    ze_event_pool_flags_t flags;
+    uint32_t capacity;
+    atomic_bool *is_taken; /* by index; strict mode only */
+};
+
+/* Strict mode: a point in one stream, and the commands that are complete when it is reached. */
+typedef struct {
+    uint64_t stream;
+    uint64_t since, time; /* the stream's own commands from `since` to `time` are complete */
+} Milestone;
+
+typedef struct {
+    Milestone milestone;
+    bool is_signalled;
+    bool is_awaited; /* a wait was submitted before any signal */
+} EventHistory;
+
+typedef enum {
+    EVENT_CLEAR,
+    EVENT_ISSUED, /* its signal is on a device's stream, and `markers` tell when it is reached */
+    EVENT_SIGNALLED,
+} EventState;
+
+typedef struct {
+    void *start, *end;
+} Markers;
+
+/* A fence is an event without a pool. The lock of event.c guards all fields from `state` on. */
+struct _ze_event_handle_t {
+    atomic_uint references;
+    Context *context;
+    EventPool *pool;
+    uint32_t index;
+    ze_event_scope_flags_t signal_scope, wait_scope;
+    bool is_timed;
+    EventHistory history, saved_history; /* guarded by the lock of strict.c */
+    EventState state;
+    Device *issuer;  /* whose markers hold the times; NULL once they are in start_ns and end_ns */
+    uint64_t issues; /* tells one signal from the next */
+    uint64_t start_ns, end_ns;
+    Markers markers[]; /* by device index */
+};
+
+ze_result_t event_create(Context *context, Event **out);
+void event_release(Event *event);
+/* Makes sure that the event has markers on `device`, if its back end uses them. */
+ze_result_t event_prepare(Event *event, Device *device);
+void event_reset(Event *event);
+void event_start(Event *event);
+void event_signal(Event *event);
+void event_issued(Event *event, Device *device);
+/* Whether a stream may go on past a wait; it must first wait for *marker, if that is set. */
+bool event_can_pass(Event *event, void **marker);
+ze_result_t event_wait(Event *event, uint64_t timeout);
+
+struct _ze_command_list_handle_t {
+    Context *context;
+    Device *device;
+    uint32_t ordinal;
+    ze_command_queue_group_properties_t group;
+    Recording *recording; /* an immediate list holds only the commands of one append */
+    Stream *stream;       /* set for an immediate list */
+    bool is_closed;
+};
+
+#endif

@@ -1,0 +1,270 @@
+/* Event pools and events. An event's state lives on the host, whatever device signals it. */
+#include <stdlib.h>
+
+#include "backend.h"
+#include "strict.h"
+
+Bell event_bell;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void pool_release(EventPool *pool) {
+    if (!release_is_last(&pool->references))
+        return;
+    context_release(pool->context);
+    free(pool->is_taken);
+    free(pool);
+}
+
+ze_result_t zeEventPoolCreate(Context *context, const ze_event_pool_desc_t *desc,
+                              uint32_t device_count, Device **devices, EventPool **out) {
+    REQUIRE_HANDLE(context);
+    REQUIRE_POINTER(desc);
+    REQUIRE_POINTER(out);
+    REQUIRE(desc->count > 0, INVALID_SIZE, "an event pool cannot be empty");
+    REQUIRE(devices || device_count == 0, INVALID_SIZE, "the list of devices is null");
+    REQUIRE(!(desc->flags & ZE_EVENT_POOL_FLAG_IPC), UNSUPPORTED_FEATURE,
+            "events cannot be shared between processes");
+    EventPool *pool = malloc(sizeof *pool);
+    atomic_bool *is_taken = strict_mode ? calloc(desc->count, sizeof *is_taken) : NULL;
+    if (!pool || (strict_mode && !is_taken)) {
+        free(pool);
+        free(is_taken);
+        return OUT_OF_MEMORY();
+    }
+    *pool = (EventPool){.references = 1,
+                        .context = context,
+                        .flags = desc->flags,
+                        .capacity = desc->count,
+                        .is_taken = is_taken};
+    retain(&context->references);
+    *out = pool;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeEventPoolDestroy(EventPool *pool) {
+    REQUIRE_HANDLE(pool);
+    REQUIRE_IF_STRICT(pool->event_count == 0, HANDLE_OBJECT_IN_USE,
+                      "a pool's events must be destroyed before it");
+    pool_release(pool);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t event_create(Context *context, Event **out) {
+    Event *event = calloc(1, sizeof *event + context->driver->device_count * sizeof(Markers));
+    if (!event)
+        return OUT_OF_MEMORY();
+    event->references = 1;
+    event->context = context;
+    event->signal_scope = ZE_EVENT_SCOPE_FLAG_HOST;
+    retain(&context->references);
+    *out = event;
+    return ZE_RESULT_SUCCESS;
+}
+
+void event_release(Event *event) {
+    if (!release_is_last(&event->references))
+        return;
+    Driver *driver = event->context->driver;
+    for (uint32_t i = 0; i < driver->device_count; i++) {
+        void *markers[] = {event->markers[i].start, event->markers[i].end};
+        for (size_t j = 0; j < COUNT_OF(markers); j++)
+            if (markers[j])
+                driver->backend->offload->marker_destroy(&driver->devices[i], markers[j]);
+    }
+    if (event->pool)
+        pool_release(event->pool);
+    context_release(event->context);
+    free(event);
+}
+
+ze_result_t zeEventCreate(EventPool *pool, const ze_event_desc_t *desc, Event **out) {
+    REQUIRE_HANDLE(pool);
+    REQUIRE_POINTER(desc);
+    REQUIRE_POINTER(out);
+    REQUIRE(desc->index < pool->capacity, INVALID_ARGUMENT, "event index %u is beyond a pool of %u",
+            desc->index, pool->capacity);
+    REQUIRE_IF_STRICT(!pool->is_taken[desc->index], INVALID_ARGUMENT,
+                      "another event has index %u of this pool", desc->index);
+    TRY(event_create(pool->context, out));
+    Event *event = *out;
+    event->pool = pool;
+    event->index = desc->index;
+    event->signal_scope = desc->signal;
+    event->wait_scope = desc->wait;
+    event->is_timed = pool->flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP;
+    retain(&pool->references);
+    pool->event_count++;
+    if (strict_mode)
+        pool->is_taken[desc->index] = true;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeEventDestroy(Event *event) {
+    REQUIRE_HANDLE(event);
+    if (strict_mode)
+        event->pool->is_taken[event->index] = false;
+    event->pool->event_count--;
+    event_release(event);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t event_prepare(Event *event, Device *device) {
+    const Offload *offload = device->backend->offload;
+    if (!offload)
+        return ZE_RESULT_SUCCESS;
+    Markers *markers = &event->markers[device->index];
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    pthread_mutex_lock(&lock);
+    if (!markers->end)
+        result = offload->marker_create(device, event->is_timed, &markers->end);
+    if (result == ZE_RESULT_SUCCESS && event->is_timed && !markers->start)
+        result = offload->marker_create(device, true, &markers->start);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+static void set_state(Event *event, EventState state, Device *issuer) {
+    pthread_mutex_lock(&lock);
+    event->state = state;
+    event->issuer = issuer;
+    event->issues++;
+    if (state == EVENT_SIGNALLED && event->is_timed)
+        event->end_ns = now_ns();
+    pthread_mutex_unlock(&lock);
+    if (state != EVENT_CLEAR)
+        bell_ring(&event_bell);
+}
+
+void event_reset(Event *event) {
+    set_state(event, EVENT_CLEAR, NULL);
+}
+
+void event_signal(Event *event) {
+    set_state(event, EVENT_SIGNALLED, NULL);
+}
+
+void event_issued(Event *event, Device *device) {
+    set_state(event, EVENT_ISSUED, device);
+}
+
+void event_start(Event *event) {
+    pthread_mutex_lock(&lock);
+    event->start_ns = now_ns();
+    pthread_mutex_unlock(&lock);
+}
+
+bool event_can_pass(Event *event, void **marker) {
+    pthread_mutex_lock(&lock);
+    EventState state = event->state;
+    *marker = state == EVENT_ISSUED ? event->markers[event->issuer->index].end : NULL;
+    pthread_mutex_unlock(&lock);
+    return state != EVENT_CLEAR;
+}
+
+/* Brings the state up to date with the device, and returns it in *state. */
+static ze_result_t poll(Event *event, EventState *state) {
+    TRY(zeContextGetStatus(event->context));
+    pthread_mutex_lock(&lock);
+    Device *issuer = event->issuer;
+    uint64_t issues = event->issues;
+    *state = event->state;
+    pthread_mutex_unlock(&lock);
+    if (*state != EVENT_ISSUED)
+        return *state == EVENT_SIGNALLED ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY;
+    TRY(issuer->backend->offload->marker_query(issuer, event->markers[issuer->index].end));
+    pthread_mutex_lock(&lock);
+    if (event->issues == issues)
+        event->state = EVENT_SIGNALLED;
+    pthread_mutex_unlock(&lock);
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t wait_for_signal(Event *event, uint64_t timeout) {
+    uint64_t start = now_ns(), deadline = deadline_after(timeout);
+    for (;;) {
+        unsigned seen = bell_read(&event_bell);
+        EventState state = EVENT_CLEAR;
+        ze_result_t result = poll(event, &state);
+        if (result != ZE_RESULT_NOT_READY)
+            return result;
+        bool has_time = state == EVENT_ISSUED ? pause_until(start, deadline)
+                                              : bell_wait(&event_bell, seen, deadline);
+        if (!has_time)
+            return ZE_RESULT_NOT_READY;
+    }
+}
+
+ze_result_t event_wait(Event *event, uint64_t timeout) {
+    TRY(wait_for_signal(event, timeout));
+    return strict_mode ? strict_event_seen(event) : ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t check_host_access(const Event *event) {
+    REQUIRE_HANDLE(event);
+    REQUIRE_IF_STRICT(event->pool->flags & ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+                      INVALID_SYNCHRONIZATION_OBJECT,
+                      "the host can only signal or wait for events of a HOST_VISIBLE pool");
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeEventHostSignal(Event *event) {
+    TRY(check_host_access(event));
+    if (strict_mode)
+        strict_set_event(event, true);
+    event_start(event);
+    event_signal(event);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeEventHostReset(Event *event) {
+    REQUIRE_HANDLE(event);
+    if (strict_mode)
+        strict_set_event(event, false);
+    event_reset(event);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeEventHostSynchronize(Event *event, uint64_t timeout) {
+    TRY(check_host_access(event));
+    return event_wait(event, timeout);
+}
+
+ze_result_t zeEventQueryStatus(Event *event) {
+    return zeEventHostSynchronize(event, 0);
+}
+
+static ze_result_t read_times(Event *event, uint64_t *start_ns, uint64_t *end_ns) {
+    pthread_mutex_lock(&lock);
+    Device *issuer = event->issuer;
+    uint64_t issues = event->issues;
+    *start_ns = event->start_ns;
+    *end_ns = event->end_ns;
+    pthread_mutex_unlock(&lock);
+    if (!issuer)
+        return ZE_RESULT_SUCCESS;
+    TRY(issuer->backend->offload->marker_times(issuer, event->markers[issuer->index], start_ns,
+                                               end_ns));
+    pthread_mutex_lock(&lock);
+    if (event->issues == issues && event->state == EVENT_SIGNALLED) {
+        event->start_ns = *start_ns;
+        event->end_ns = *end_ns;
+        event->issuer = NULL;
+    }
+    pthread_mutex_unlock(&lock);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeEventQueryKernelTimestamp(Event *event, ze_kernel_timestamp_result_t *out) {
+    REQUIRE_HANDLE(event);
+    REQUIRE_POINTER(out);
+    REQUIRE(event->is_timed, INVALID_SYNCHRONIZATION_OBJECT,
+            "the event's pool lacks the KERNEL_TIMESTAMP flag");
+    uint64_t start_ns, end_ns;
+    TRY(wait_for_signal(event, 0));
+    TRY(read_times(event, &start_ns, &end_ns));
+    uint32_t bits = event->context->driver->devices[0].properties.kernelTimestampValidBits;
+    out->global.kernelStart = device_ticks(start_ns, bits);
+    out->global.kernelEnd = device_ticks(end_ns, bits);
+    out->context = out->global;
+    return ZE_RESULT_SUCCESS;
+}

@@ -1,0 +1,127 @@
+/* Start-up, and the functions of a driver handle. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend.h"
+
+/* Raise it when the same source would compile to something else: caches are keyed on it. */
+#define DRIVER_VERSION 1
+#define BACKEND_COUNT 2
+
+#pragma GCC visibility push(default)
+#include "portable_driver.h"
+#pragma GCC visibility pop
+
+bool strict_mode;
+bool is_forked;
+
+static const Backend *const backends[BACKEND_COUNT] = {&cuda_backend, &opencl_backend};
+static Driver drivers[BACKEND_COUNT];
+static atomic_uint driver_count;
+static Buffer report;
+
+Device *driver_add_device(Driver *driver) {
+    if (driver->device_count == MAX_DEVICES)
+        return NULL;
+    Device *device = &driver->devices[driver->device_count];
+    device->driver = driver;
+    device->backend = driver->backend;
+    device->index = driver->device_count++;
+    return device;
+}
+
+static bool is_selected(const char *name) {
+    const char *list = getenv("DNNL_LZ_BACKENDS");
+    if (!list || !*list)
+        return true;
+    while (*list) {
+        size_t length = strcspn(list, ", ");
+        if (length == strlen(name) && memcmp(list, name, length) == 0)
+            return true;
+        list += length + (list[length] != '\0');
+    }
+    return false;
+}
+
+static void note_fork(void) {
+    is_forked = true;
+}
+
+static void initialize(void) {
+    const char *strict = getenv("DNNL_LZ_STRICT");
+    strict_mode = strict && *strict && strcmp(strict, "0") != 0;
+    unsigned count = 0;
+    for (size_t i = 0; i < BACKEND_COUNT; i++) {
+        Driver *driver = &drivers[count];
+        driver->backend = backends[i];
+        buffer_printf(&report, "%s: ", backends[i]->name);
+        if (is_selected(backends[i]->name))
+            backends[i]->discover(driver, &report);
+        else
+            buffer_printf(&report, "not named in DNNL_LZ_BACKENDS");
+        buffer_printf(&report, "\n");
+        for (uint32_t index = 0; index < driver->device_count; index++)
+            device_complete(&driver->devices[index]);
+        count += driver->device_count > 0;
+    }
+    driver_count = count;
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+const char *dnnlLzGetBackendReport(void) {
+    return report.data ? report.data : "";
+}
+
+ze_result_t zeInit(ze_init_flags_t flags) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    REQUIRE(flags != ZE_INIT_FLAG_VPU_ONLY, UNINITIALIZED, "the portable driver has no VPU");
+    pthread_once(&once, initialize);
+    REQUIRE(driver_count, UNINITIALIZED, "no device was found:\n%s", dnnlLzGetBackendReport());
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGet(uint32_t *count, ze_driver_handle_t *handles) {
+    REQUIRE(driver_count, UNINITIALIZED, "zeInit has not succeeded");
+    REQUIRE_POINTER(count);
+    uint32_t wanted = items_to_write(count, handles, driver_count);
+    for (uint32_t i = 0; i < wanted; i++)
+        handles[i] = &drivers[i];
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGetApiVersion(Driver *driver, ze_api_version_t *version) {
+    REQUIRE_HANDLE(driver);
+    REQUIRE_POINTER(version);
+    *version = ZE_MAKE_VERSION(1, 6);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGetProperties(Driver *driver, ze_driver_properties_t *properties) {
+    REQUIRE_HANDLE(driver);
+    REQUIRE_POINTER(properties);
+    identify(properties->uuid.id, driver->backend->name);
+    properties->driverVersion = DRIVER_VERSION;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGetExtensionProperties(Driver *driver, uint32_t *count,
+                                           ze_driver_extension_properties_t *properties) {
+    static const ze_driver_extension_properties_t extensions[] = {
+        {DNNL_LZ_PORTABLE_DRIVER_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+    };
+    REQUIRE_HANDLE(driver);
+    REQUIRE_POINTER(count);
+    uint32_t wanted = items_to_write(count, properties, COUNT_OF(extensions));
+    for (uint32_t i = 0; i < wanted; i++)
+        properties[i] = extensions[i];
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGetLastErrorDescription(Driver *driver, const char **text) {
+    REQUIRE_HANDLE(driver);
+    REQUIRE_POINTER(text);
+    *text = error_text();
+    return ZE_RESULT_SUCCESS;
+}

@@ -1,0 +1,160 @@
+/* Command lists, and the commands that only order others. */
+#include "list.h"
+
+#include <stdlib.h>
+
+#include "strict.h"
+
+static ze_result_t create_list(Context *context, Device *device, uint32_t ordinal, Stream *stream,
+                               List **out) {
+    ze_command_queue_group_properties_t group = {0};
+    TRY(device_queue_group(ordinal, &group));
+    List *list = malloc(sizeof *list);
+    Recording *recording = list ? recording_create(device) : NULL;
+    if (!recording) {
+        free(list);
+        return OUT_OF_MEMORY();
+    }
+    *list = (List){context, device, ordinal, group, recording, stream, false};
+    retain(&context->references);
+    *out = list;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeCommandListCreate(Context *context, Device *device,
+                                const ze_command_list_desc_t *desc, List **out) {
+    REQUIRE_POINTER(desc);
+    REQUIRE_POINTER(out);
+    TRY(context_open_device(context, device));
+    REQUIRE_IF_STRICT(!(desc->flags & ZE_COMMAND_LIST_FLAG_IN_ORDER), INVALID_ENUMERATION,
+                      IN_ORDER_REFUSAL);
+    return create_list(context, device, desc->commandQueueGroupOrdinal, NULL, out);
+}
+
+ze_result_t zeCommandListCreateImmediate(Context *context, Device *device,
+                                         const ze_command_queue_desc_t *desc, List **out) {
+    REQUIRE_POINTER(desc);
+    REQUIRE_POINTER(out);
+    Stream *stream;
+    TRY(stream_create(context, device, desc, &stream));
+    ze_result_t result = create_list(context, device, desc->ordinal, stream, out);
+    if (result != ZE_RESULT_SUCCESS)
+        stream_destroy(stream);
+    return result;
+}
+
+ze_result_t zeCommandListDestroy(List *list) {
+    REQUIRE_HANDLE(list);
+    if (strict_mode)
+        TRY(strict_check_list_is_idle(list, "destroyed"));
+    if (list->stream)
+        stream_destroy(list->stream);
+    recording_release(list->recording);
+    context_release(list->context);
+    free(list);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeCommandListClose(List *list) {
+    REQUIRE_HANDLE(list);
+    list->is_closed = !list->stream;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeCommandListReset(List *list) {
+    REQUIRE_HANDLE(list);
+    if (strict_mode)
+        TRY(strict_check_list_is_idle(list, "reset"));
+    Recording *fresh = recording_create(list->device);
+    if (!fresh)
+        return OUT_OF_MEMORY();
+    recording_release(list->recording);
+    list->recording = fresh;
+    list->is_closed = false;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeCommandListHostSynchronize(List *list, uint64_t timeout) {
+    REQUIRE_HANDLE(list);
+    REQUIRE(list->stream, INVALID_ARGUMENT, "only an immediate list can be waited for");
+    return stream_wait(list->stream, timeout);
+}
+
+static ze_result_t add_event(List *list, CommandKind kind, Event *event, bool is_alone) {
+    REQUIRE_HANDLE(event);
+    REQUIRE(event->context == list->context, INVALID_SYNCHRONIZATION_OBJECT,
+            "the event and the list belong to different contexts");
+    if (kind == COMMAND_START || kind == COMMAND_SIGNAL)
+        TRY(event_prepare(event, list->device));
+    return command_add_event(&list->recording->commands, kind, event, is_alone);
+}
+
+static ze_result_t record_framed(List *list, Dependencies dependencies, Recorder record,
+                                 const void *operation) {
+    REQUIRE(dependencies.waits || dependencies.wait_count == 0, INVALID_SIZE,
+            "the list of events to wait for is null");
+    for (uint32_t i = 0; i < dependencies.wait_count; i++)
+        TRY(add_event(list, COMMAND_WAIT, dependencies.waits[i], false));
+    if (dependencies.signal && dependencies.signal->is_timed)
+        TRY(add_event(list, COMMAND_START, dependencies.signal, false));
+    if (record)
+        TRY(record(list, operation));
+    if (dependencies.signal)
+        TRY(add_event(list, COMMAND_SIGNAL, dependencies.signal, dependencies.is_alone));
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t list_append(List *list, Dependencies dependencies, Recorder record,
+                        const void *operation) {
+    REQUIRE_HANDLE(list);
+    REQUIRE(!list->is_closed, INVALID_ARGUMENT, "the list is closed; reset it first");
+    Buffer *commands = &list->recording->commands;
+    size_t size_before = commands->size;
+    ze_result_t result = record_framed(list, dependencies, record, operation);
+    if (result != ZE_RESULT_SUCCESS)
+        commands_truncate(commands, size_before);
+    else if (list->stream)
+        result = stream_submit(list->stream, commands);
+    return result;
+}
+
+ze_result_t list_note_access(List *list, Region region, const Allocation *allocation,
+                             bool is_write) {
+    Command *command = command_add(&list->recording->commands, COMMAND_ACCESS, 0);
+    if (!command)
+        return OUT_OF_MEMORY();
+    command->access =
+        (Access){region, allocation->id, is_write, allocation->type != ZE_MEMORY_TYPE_DEVICE};
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t record_barrier(List *list, const void *unused) {
+    (void)unused;
+    bool is_added = command_add(&list->recording->commands, COMMAND_BARRIER, 0) != NULL;
+    return is_added ? ZE_RESULT_SUCCESS : OUT_OF_MEMORY();
+}
+
+ze_result_t zeCommandListAppendBarrier(List *list, Event *signal, uint32_t wait_count,
+                                       Event **waits) {
+    /* Streams run in order. With events to wait for, a barrier promises nothing beyond them. */
+    Recorder record = strict_mode && wait_count == 0 ? record_barrier : NULL;
+    return list_append(list, (Dependencies){signal, wait_count, waits, false}, record, NULL);
+}
+
+ze_result_t zeCommandListAppendSignalEvent(List *list, Event *event) {
+    REQUIRE_HANDLE(event);
+    return list_append(list, (Dependencies){.signal = event, .is_alone = true}, NULL, NULL);
+}
+
+ze_result_t zeCommandListAppendWaitOnEvents(List *list, uint32_t count, Event **events) {
+    REQUIRE_POINTER(events);
+    return list_append(list, (Dependencies){.wait_count = count, .waits = events}, NULL, NULL);
+}
+
+static ze_result_t record_reset(List *list, const void *event) {
+    return add_event(list, COMMAND_RESET, (Event *)event, false);
+}
+
+ze_result_t zeCommandListAppendEventReset(List *list, Event *event) {
+    return list_append(list, (Dependencies){0}, record_reset, event);
+}

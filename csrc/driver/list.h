@@ -1,0 +1,25 @@
+/* The frame that every append to a command list shares. */
+#ifndef DNNL_LZ_DRIVER_LIST_H
+#define DNNL_LZ_DRIVER_LIST_H
+
+#include "command.h"
+
+typedef struct {
+    Event *signal;
+    uint32_t wait_count;
+    Event **waits;
+    bool is_alone; /* the signal stands for all earlier commands */
+} Dependencies;
+
+/* Adds the commands of one operation to the list's recording. */
+typedef ze_result_t (*Recorder)(List *list, const void *operation);
+
+/* Records the waits, the operation and the signal, or nothing. An immediate list submits them. */
+ze_result_t list_append(List *list, Dependencies dependencies, Recorder record,
+                        const void *operation);
+
+/* Strict mode: notes that the next command touches `region`, which lies in `allocation`. */
+ze_result_t list_note_access(List *list, Region region, const Allocation *allocation,
+                             bool is_write);
+
+#endif

@@ -1,0 +1,253 @@
+/* Contexts and the memory they own. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "backend.h"
+#include "strict.h"
+
+#define MAX_ALIGNMENT ((size_t)1 << 30)
+
+static Allocation *allocations_of(const Context *context) {
+    return (Allocation *)context->allocations.data;
+}
+
+static size_t allocation_count(const Context *context) {
+    return context->allocations.size / sizeof(Allocation);
+}
+
+/* How many allocations begin at or before `pointer`. */
+static size_t rank_of(const Context *context, const void *pointer) {
+    size_t low = 0, high = allocation_count(context);
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if ((uintptr_t)allocations_of(context)[middle].base <= (uintptr_t)pointer)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static Allocation *find_locked(const Context *context, const void *pointer) {
+    size_t rank = rank_of(context, pointer);
+    Allocation *nearest = rank ? &allocations_of(context)[rank - 1] : NULL;
+    return nearest && (uintptr_t)pointer - (uintptr_t)nearest->base < nearest->size ? nearest
+                                                                                    : NULL;
+}
+
+bool context_find(Context *context, const void *pointer, Allocation *found) {
+    pthread_mutex_lock(&context->lock);
+    const Allocation *allocation = find_locked(context, pointer);
+    *found = allocation ? *allocation : (Allocation){0};
+    pthread_mutex_unlock(&context->lock);
+    return allocation != NULL;
+}
+
+static bool insert(Context *context, const Allocation *allocation) {
+    pthread_mutex_lock(&context->lock);
+    size_t rank = rank_of(context, allocation->base), later = allocation_count(context) - rank;
+    bool has_room = buffer_extend(&context->allocations, sizeof *allocation) != NULL;
+    context->allocations.failed = false;
+    if (has_room) {
+        Allocation *slot = &allocations_of(context)[rank];
+        memmove(slot + 1, slot, later * sizeof *slot);
+        *slot = *allocation;
+    }
+    pthread_mutex_unlock(&context->lock);
+    return has_room;
+}
+
+static bool extract(Context *context, const void *base, Allocation *out) {
+    pthread_mutex_lock(&context->lock);
+    Allocation *slot = find_locked(context, base);
+    bool is_found = slot && slot->base == base;
+    if (is_found) {
+        *out = *slot;
+        context->allocations.size -= sizeof *slot;
+        size_t later = allocation_count(context) - (size_t)(slot - allocations_of(context));
+        memmove(slot, slot + 1, later * sizeof *slot);
+    }
+    pthread_mutex_unlock(&context->lock);
+    return is_found;
+}
+
+static void deallocate(const Allocation *allocation) {
+    if (allocation->base != allocation->backing)
+        munmap(allocation->base, allocation->size);
+    allocation->device->backend->deallocate(allocation->device, allocation->type,
+                                            allocation->block_size, allocation->block);
+}
+
+/* Gives device memory on the CPU an address that faults on the host, as a GPU's does. */
+static void hide_from_host(Allocation *allocation, size_t alignment) {
+    if (alignment > (size_t)sysconf(_SC_PAGESIZE))
+        return;
+    void *base =
+        mmap(NULL, allocation->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (base != MAP_FAILED)
+        allocation->base = base;
+}
+
+static bool has_relaxed_limit(const void *chain) {
+    for (const ze_base_desc_t *record = chain; record; record = record->pNext)
+        if (record->stype == ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC)
+            return ((const ze_relaxed_allocation_limits_exp_desc_t *)record)->flags &
+                   ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
+    return false;
+}
+
+static ze_result_t check_request(const Device *device, bool is_relaxed, size_t size,
+                                 size_t alignment) {
+    REQUIRE(size > 0, UNSUPPORTED_SIZE, "an allocation cannot be empty");
+    REQUIRE(is_relaxed || size <= device->properties.maxMemAllocSize, UNSUPPORTED_SIZE,
+            "%zu bytes exceed the device's limit of %zu for one allocation", size,
+            (size_t)device->properties.maxMemAllocSize);
+    REQUIRE(size <= device->memory.totalSize, OUT_OF_DEVICE_MEMORY,
+            "%zu bytes exceed the device's %zu", size, (size_t)device->memory.totalSize);
+    REQUIRE(alignment == 0 || (is_power_of_two(alignment) && alignment <= MAX_ALIGNMENT),
+            UNSUPPORTED_ALIGNMENT, "alignment %zu is not a power of two up to 2^30", alignment);
+    return ZE_RESULT_SUCCESS;
+}
+
+/* For memory that belongs to no device: one whose runtime has started, if there is any. */
+static Device *any_device(Driver *driver) {
+    for (uint32_t i = 0; i < driver->device_count; i++)
+        if (driver->devices[i].is_open)
+            return &driver->devices[i];
+    return &driver->devices[0];
+}
+
+static ze_result_t allocate(Context *context, Device *device, ze_memory_type_t type,
+                            bool is_relaxed, size_t size, size_t alignment, void **out) {
+    static atomic_uint_fast64_t last_id;
+    REQUIRE_HANDLE(context);
+    REQUIRE_POINTER(out);
+    device = device ? device : any_device(context->driver);
+    TRY(context_open_device(context, device));
+    TRY(check_request(device, is_relaxed, size, alignment));
+    alignment = MAX(alignment, MIN_ALIGNMENT);
+    Allocation allocation = {.size = size,
+                             .block_size = size + alignment - MIN_ALIGNMENT,
+                             .type = type,
+                             .device = device,
+                             .id = ++last_id};
+    TRY(device->backend->allocate(device, type, allocation.block_size, &allocation.block));
+    allocation.base = allocation.backing = (char *)align_up((uintptr_t)allocation.block, alignment);
+    if (strict_mode && type == ZE_MEMORY_TYPE_DEVICE && !device->backend->offload)
+        hide_from_host(&allocation, alignment);
+    if (!insert(context, &allocation)) {
+        deallocate(&allocation);
+        return OUT_OF_MEMORY();
+    }
+    *out = allocation.base;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeMemAllocDevice(Context *context, const ze_device_mem_alloc_desc_t *desc, size_t size,
+                             size_t alignment, Device *device, void **out) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(desc);
+    return allocate(context, device, ZE_MEMORY_TYPE_DEVICE, has_relaxed_limit(desc->pNext), size,
+                    alignment, out);
+}
+
+ze_result_t zeMemAllocHost(Context *context, const ze_host_mem_alloc_desc_t *desc, size_t size,
+                           size_t alignment, void **out) {
+    REQUIRE_POINTER(desc);
+    return allocate(context, NULL, ZE_MEMORY_TYPE_HOST, has_relaxed_limit(desc->pNext), size,
+                    alignment, out);
+}
+
+ze_result_t zeMemAllocShared(Context *context, const ze_device_mem_alloc_desc_t *device_desc,
+                             const ze_host_mem_alloc_desc_t *host_desc, size_t size,
+                             size_t alignment, Device *device, void **out) {
+    REQUIRE_POINTER(device_desc);
+    REQUIRE_POINTER(host_desc);
+    return allocate(context, device, ZE_MEMORY_TYPE_SHARED, has_relaxed_limit(device_desc->pNext),
+                    size, alignment, out);
+}
+
+ze_result_t zeMemFree(Context *context, void *pointer) {
+    REQUIRE_HANDLE(context);
+    REQUIRE_POINTER(pointer);
+    Allocation allocation;
+    if (strict_mode && context_find(context, pointer, &allocation))
+        TRY(strict_check_free(&allocation));
+    REQUIRE(extract(context, pointer, &allocation), INVALID_ARGUMENT,
+            "%p is not the start of an allocation of this context", pointer);
+    deallocate(&allocation);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeMemGetAllocProperties(Context *context, const void *pointer,
+                                    ze_memory_allocation_properties_t *properties,
+                                    Device **device) {
+    REQUIRE_HANDLE(context);
+    REQUIRE_POINTER(pointer);
+    REQUIRE_POINTER(properties);
+    Allocation allocation;
+    context_find(context, pointer, &allocation);
+    properties->type = allocation.type;
+    properties->id = allocation.id;
+    properties->pageSize = (uint64_t)sysconf(_SC_PAGESIZE);
+    if (device)
+        *device = allocation.type == ZE_MEMORY_TYPE_HOST ? NULL : allocation.device;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeMemGetAddressRange(Context *context, const void *pointer, void **base, size_t *size) {
+    REQUIRE_HANDLE(context);
+    Allocation allocation;
+    REQUIRE(context_find(context, pointer, &allocation), INVALID_ARGUMENT,
+            "%p lies in no allocation of this context", pointer);
+    if (base)
+        *base = allocation.base;
+    if (size)
+        *size = allocation.size;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t context_open_device(Context *context, Device *device) {
+    REQUIRE_HANDLE(context);
+    REQUIRE_HANDLE(device);
+    REQUIRE(device->driver == context->driver, INVALID_ARGUMENT,
+            "the device and the context belong to different drivers");
+    return device_open(device);
+}
+
+void context_release(Context *context) {
+    if (!release_is_last(&context->references))
+        return;
+    for (size_t i = 0; i < allocation_count(context); i++)
+        deallocate(&allocations_of(context)[i]);
+    buffer_free(&context->allocations);
+    pthread_mutex_destroy(&context->lock);
+    free(context);
+}
+
+ze_result_t zeContextCreate(Driver *driver, const ze_context_desc_t *desc, Context **out) {
+    REQUIRE_HANDLE(driver);
+    REQUIRE_POINTER(desc);
+    REQUIRE_POINTER(out);
+    Context *context = malloc(sizeof *context);
+    if (!context)
+        return OUT_OF_MEMORY();
+    *context = (Context){.references = 1, .driver = driver, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *out = context;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeContextDestroy(Context *context) {
+    REQUIRE_HANDLE(context);
+    context_release(context);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeContextGetStatus(Context *context) {
+    REQUIRE_HANDLE(context);
+    for (uint32_t i = 0; i < context->driver->device_count; i++)
+        TRY(device_status(&context->driver->devices[i]));
+    return ZE_RESULT_SUCCESS;
+}

@@ -1,0 +1,249 @@
+/* The OpenCL back end: SPIR-V on the CPU. Memory is the host's, so the runtime only runs kernels.
+ */
+#include "opencl.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "host_memory.h"
+
+/* An OpenCL kernel holds its arguments, so streams take turns with it. */
+typedef struct {
+    void *kernel;
+    pthread_mutex_t lock;
+    bool has_arguments;
+    char block[]; /* the arguments that it holds */
+} OpenCLFunction;
+
+typedef struct {
+    void *queue;
+    bool is_busy;
+} OpenCLStream;
+
+static ze_result_t check(int32_t status, const char *call) {
+    REQUIRE(status != CL_OUT_OF_HOST_MEMORY, OUT_OF_HOST_MEMORY, "%s ran out of memory", call);
+    REQUIRE(status == CL_SUCCESS, UNKNOWN, "%s failed with OpenCL error %d", call, status);
+    return ZE_RESULT_SUCCESS;
+}
+
+#define CALL(function, ...) check(cl.function(__VA_ARGS__), #function)
+
+static ze_result_t open_device(Device *device) {
+    (void)device;
+    int32_t status;
+    cl.context = cl.clCreateContext(NULL, 1, &cl.device, NULL, NULL, &status);
+    return check(status, "clCreateContext");
+}
+
+static bool build(void *program, Buffer *log) {
+    if (cl.clBuildProgram(program, 1, &cl.device, "", NULL, NULL) == CL_SUCCESS)
+        return true;
+    size_t size = 0;
+    cl.clGetProgramBuildInfo(program, cl.device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
+    char *text = calloc(size + 1, 1);
+    if (text) {
+        cl.clGetProgramBuildInfo(program, cl.device, CL_PROGRAM_BUILD_LOG, size, text, NULL);
+        buffer_printf(log, "%s", text);
+    }
+    free(text);
+    return false;
+}
+
+static ze_result_t specialize(void *program, const SpirvNeeds *needs, uint32_t id,
+                              const void *value) {
+    const SpecConstant *declared = (const SpecConstant *)needs->constants.data;
+    for (size_t i = 0; i < needs->constants.size / sizeof *declared; i++)
+        if (declared[i].id == id)
+            return CALL(clSetProgramSpecializationConstant, program, id, declared[i].size, value);
+    return FAIL(MODULE_BUILD_FAILURE, "the module has no specialization constant %u", id);
+}
+
+static ze_result_t check_needs(const Module *module, const SpirvNeeds *needs) {
+    const Device *device = module->device;
+    uint32_t supported = device->module.spirvVersionSupported;
+    REQUIRE(needs->version <= supported, MODULE_BUILD_FAILURE,
+            "the module is SPIR-V %u.%u; the device takes up to 1.%u",
+            ZE_MAJOR_VERSION(needs->version), ZE_MINOR_VERSION(needs->version),
+            ZE_MINOR_VERSION(supported));
+    REQUIRE(!needs->uses_fp64 || device->module.flags & ZE_DEVICE_MODULE_FLAG_FP64,
+            MODULE_BUILD_FAILURE, "the module uses double precision, which the device lacks");
+    const Signature *signatures = (const Signature *)module->signatures.data;
+    for (size_t i = 0; i < module->signatures.size / sizeof *signatures; i++) {
+        uint32_t size = signatures[i].required_sub_group_size;
+        bool is_offered = size == 0;
+        for (uint32_t j = 0; j < device->compute.numSubGroupSizes; j++)
+            is_offered |= device->compute.subGroupSizes[j] == size;
+        REQUIRE(is_offered, MODULE_BUILD_FAILURE, "the device has no sub-groups of size %u", size);
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t compile_spirv(Module *module, const ze_module_desc_t *desc, SpirvNeeds *needs,
+                                 Buffer *log) {
+    const ze_module_constants_t *constants = desc->pConstants;
+    int32_t status;
+    TRY(spirv_read(desc->pInputModule, desc->inputSize, &module->signatures, needs));
+    TRY(check_needs(module, needs));
+    module->native =
+        cl.clCreateProgramWithIL(cl.context, desc->pInputModule, desc->inputSize, &status);
+    REQUIRE(module->native, MODULE_BUILD_FAILURE, "OpenCL refused the SPIR-V (error %d)", status);
+    for (uint32_t i = 0; constants && i < constants->numConstants; i++)
+        TRY(specialize(module->native, needs, constants->pConstantIds[i],
+                       constants->pConstantValues[i]));
+    REQUIRE(build(module->native, log), MODULE_BUILD_FAILURE, "OpenCL could not build the module");
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t compile(Module *module, const ze_module_desc_t *desc, Buffer *log) {
+    REQUIRE(desc->format == ZE_MODULE_FORMAT_IL_SPIRV, INVALID_NATIVE_BINARY,
+            "the module is not a native binary of this driver; the CPU takes SPIR-V");
+    SpirvNeeds needs = {0};
+    ze_result_t result = compile_spirv(module, desc, &needs, log);
+    buffer_free(&needs.constants);
+    return result;
+}
+
+static ze_result_t load(Module *module, const void *binary, size_t size, Buffer *log) {
+    int32_t status;
+    module->native =
+        cl.clCreateProgramWithBinary(cl.context, 1, &cl.device, &size, &binary, NULL, &status);
+    REQUIRE(module->native && build(module->native, log), INVALID_NATIVE_BINARY,
+            "OpenCL refused the native binary");
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t save(Module *module, Buffer *binary) {
+    size_t size;
+    TRY(CALL(clGetProgramInfo, module->native, CL_PROGRAM_BINARY_SIZES, sizeof size, &size, NULL));
+    void *bytes = buffer_extend(binary, size);
+    if (!bytes)
+        return OUT_OF_MEMORY();
+    return CALL(clGetProgramInfo, module->native, CL_PROGRAM_BINARIES, sizeof bytes, &bytes, NULL);
+}
+
+static void unload(Module *module) {
+    cl.clReleaseProgram(module->native);
+}
+
+static uint32_t kernel_property(void *kernel, uint32_t property) {
+    uint64_t value = 0;
+    cl.clGetKernelWorkGroupInfo(kernel, cl.device, property, sizeof value, &value, NULL);
+    return (uint32_t)MIN(value, UINT32_MAX);
+}
+
+static ze_result_t function_create(Function *function) {
+    int32_t status;
+    void *kernel = cl.clCreateKernel(function->module->native, function->signature->name, &status);
+    REQUIRE(kernel, MODULE_BUILD_FAILURE, "OpenCL could not create kernel %.200s (error %d)",
+            function->signature->name, status);
+    OpenCLFunction *native = calloc(1, sizeof *native + function->signature->block_size);
+    if (!native) {
+        cl.clReleaseKernel(kernel);
+        return OUT_OF_MEMORY();
+    }
+    native->kernel = kernel;
+    pthread_mutex_init(&native->lock, NULL);
+    function->native = native;
+    function->max_group_size = MAX(kernel_property(kernel, CL_KERNEL_WORK_GROUP_SIZE), 1);
+    function->local_size = kernel_property(kernel, CL_KERNEL_LOCAL_MEM_SIZE);
+    function->private_size = kernel_property(kernel, CL_KERNEL_PRIVATE_MEM_SIZE);
+    return ZE_RESULT_SUCCESS;
+}
+
+static void function_destroy(Function *function) {
+    OpenCLFunction *native = function->native;
+    cl.clReleaseKernel(native->kernel);
+    pthread_mutex_destroy(&native->lock);
+    free(native);
+}
+
+static ze_result_t create_stream(Stream *stream) {
+    int32_t status;
+    void *queue = cl.clCreateCommandQueueWithProperties(cl.context, cl.device, NULL, &status);
+    TRY(check(status, "clCreateCommandQueueWithProperties"));
+    OpenCLStream *native = malloc(sizeof *native);
+    if (!native) {
+        cl.clReleaseCommandQueue(queue);
+        return OUT_OF_MEMORY();
+    }
+    *native = (OpenCLStream){.queue = queue};
+    stream->native = native;
+    return ZE_RESULT_SUCCESS;
+}
+
+static void destroy_stream(Stream *stream) {
+    OpenCLStream *native = stream->native;
+    cl.clReleaseCommandQueue(native->queue);
+    free(native);
+}
+
+static ze_result_t finish_stream(Stream *stream) {
+    OpenCLStream *native = stream->native;
+    if (!native->is_busy)
+        return ZE_RESULT_SUCCESS;
+    native->is_busy = false;
+    return CALL(clFinish, native->queue);
+}
+
+static ze_result_t set_argument(void *kernel, uint32_t index, const Argument *argument,
+                                const char *value) {
+    if (argument->kind == ARGUMENT_VALUE)
+        return CALL(clSetKernelArg, kernel, index, argument->size, value);
+    uintptr_t word;
+    memcpy(&word, value, sizeof word);
+    if (argument->kind == ARGUMENT_LOCAL)
+        return CALL(clSetKernelArg, kernel, index, word, NULL);
+    return CALL(set_pointer_argument, kernel, index, (const void *)word);
+}
+
+static ze_result_t set_changed_arguments(const Function *function, const char *block) {
+    OpenCLFunction *native = function->native;
+    const Signature *signature = function->signature;
+    bool had_arguments = native->has_arguments;
+    native->has_arguments = false;
+    for (uint32_t i = 0; i < signature->argument_count; i++) {
+        const Argument *argument = &signature->arguments[i];
+        const char *value = block + argument->offset;
+        if (!had_arguments || memcmp(value, native->block + argument->offset, argument->size) != 0)
+            TRY(set_argument(native->kernel, i, argument, value));
+    }
+    memcpy(native->block, block, signature->block_size);
+    native->has_arguments = true;
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const char *block) {
+    OpenCLFunction *function = launch->function->native;
+    OpenCLStream *native = stream->native;
+    size_t global[3], local[3];
+    for (int axis = 0; axis < 3; axis++) {
+        local[axis] = launch->group_size[axis];
+        global[axis] = local[axis] * launch->groups[axis];
+    }
+    native->is_busy = true;
+    pthread_mutex_lock(&function->lock);
+    ze_result_t result = set_changed_arguments(launch->function, block);
+    if (result == ZE_RESULT_SUCCESS)
+        result = CALL(clEnqueueNDRangeKernel, native->queue, function->kernel, 3, NULL, global,
+                      local, 0, NULL, NULL);
+    pthread_mutex_unlock(&function->lock);
+    return result;
+}
+
+const Backend opencl_backend = {
+    .name = "opencl",
+    .discover = opencl_discover,
+    .open = open_device,
+    .allocate = host_allocate,
+    .deallocate = host_deallocate,
+    .compile = compile,
+    .load = load,
+    .save = save,
+    .unload = unload,
+    .function_create = function_create,
+    .function_destroy = function_destroy,
+    .stream_create = create_stream,
+    .stream_destroy = destroy_stream,
+    .stream_finish = finish_stream,
+    .launch = launch_kernel,
+};

@@ -1,0 +1,108 @@
+/* Recorded commands: who owns what, and which of them replay as one batch. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend.h"
+
+Command *command_add(Buffer *commands, CommandKind kind, size_t payload_size) {
+    size_t size = align_up(sizeof(Command) + payload_size, _Alignof(Command));
+    Command *command = buffer_extend(commands, size);
+    commands->failed = false;
+    if (command) {
+        memset(command, 0, sizeof *command);
+        command->kind = kind;
+        command->size = (uint32_t)size;
+    }
+    return command;
+}
+
+ze_result_t command_add_event(Buffer *commands, CommandKind kind, Event *event, bool is_alone) {
+    Command *command = command_add(commands, kind, 0);
+    if (!command)
+        return OUT_OF_MEMORY();
+    command->event = event;
+    command->is_alone = is_alone;
+    retain(&event->references);
+    return ZE_RESULT_SUCCESS;
+}
+
+void commands_truncate(Buffer *commands, size_t offset) {
+    for (Command *at = command_at(commands, offset); at; at = command_after(commands, at)) {
+        if (at->kind == COMMAND_LAUNCH)
+            module_release(at->launch.function->module);
+        else if (at->kind == COMMAND_RUN)
+            recording_release(at->run.recording);
+        else if (command_has_event(at))
+            event_release(at->event);
+    }
+    commands->size = offset;
+}
+
+Recording *recording_create(Device *device) {
+    Recording *recording = malloc(sizeof *recording);
+    if (recording)
+        *recording = (Recording){.references = 1, .device = device};
+    return recording;
+}
+
+static size_t batch_count(const Recording *recording) {
+    return recording->batches.size / sizeof(Batch);
+}
+
+void recording_release(Recording *recording) {
+    if (!release_is_last(&recording->references))
+        return;
+    const Batch *batches = (const Batch *)recording->batches.data;
+    for (size_t i = 0; i < batch_count(recording); i++)
+        recording->device->backend->offload->batch_destroy(recording->device, batches[i].native);
+    buffer_free(&recording->batches);
+    commands_truncate(&recording->commands, 0);
+    buffer_free(&recording->commands);
+    free(recording);
+}
+
+/* A batch only saves time, so its commands are issued one by one if it cannot be built. */
+static void add_batch(Recording *recording, Batch batch) {
+    const Offload *offload = recording->device->backend->offload;
+    if (offload->batch_create(recording, &batch) != ZE_RESULT_SUCCESS)
+        return;
+    buffer_append(&recording->batches, &batch, sizeof batch);
+    if (recording->batches.failed)
+        offload->batch_destroy(recording->device, batch.native);
+}
+
+static void build_batches(Recording *recording) {
+    const Offload *offload = recording->device->backend->offload;
+    for (size_t offset = 0; offset < recording->commands.size;) {
+        Batch batch = {.begin = offset, .end = offset};
+        size_t launches = 0;
+        const Command *command;
+        while ((command = command_at(&recording->commands, batch.end)) &&
+               offload->can_batch(command)) {
+            launches += command->kind == COMMAND_LAUNCH;
+            batch.has_events |= command_has_event(command);
+            batch.end += command->size;
+        }
+        if (launches > 1)
+            add_batch(recording, batch);
+        offset = batch.end + (command ? command->size : 0);
+    }
+    recording->is_batched = true;
+}
+
+void recording_note_run(Recording *recording) {
+    if (recording->device->backend->offload && recording->runs < 2 && ++recording->runs == 2)
+        build_batches(recording);
+}
+
+static int compare_begin(const void *offset, const void *batch) {
+    size_t wanted = *(const size_t *)offset, begin = ((const Batch *)batch)->begin;
+    return (wanted > begin) - (wanted < begin);
+}
+
+const Batch *recording_batch_at(const Recording *recording, size_t offset) {
+    if (!recording->is_batched || batch_count(recording) == 0)
+        return NULL;
+    return bsearch(&offset, recording->batches.data, batch_count(recording), sizeof(Batch),
+                   compare_begin);
+}

@@ -1,0 +1,56 @@
+/* What a module's source says about its kernels. Native binaries carry these records verbatim. */
+#ifndef DNNL_LZ_DRIVER_SIGNATURE_H
+#define DNNL_LZ_DRIVER_SIGNATURE_H
+
+#include "support.h"
+
+#define MAX_KERNEL_NAME 1024
+#define MAX_ARGUMENTS 256
+#define MAX_ARGUMENT_BYTES 4096
+
+typedef enum { ARGUMENT_VALUE, ARGUMENT_POINTER, ARGUMENT_LOCAL } ArgumentKind;
+
+/* Every argument has a slot in a packed block. A local argument's slot holds its size. */
+typedef struct {
+    uint16_t offset;
+    uint16_t size;
+    uint8_t kind;
+    uint8_t is_written; /* the kernel stores through this pointer */
+} Argument;
+
+typedef struct {
+    char name[MAX_KERNEL_NAME];
+    uint32_t required_group_size[3]; /* zeros if any size will do */
+    uint32_t required_sub_group_size;
+    uint32_t block_size;
+    uint32_t block_alignment;
+    uint32_t local_count;
+    uint32_t argument_count;
+    Argument arguments[MAX_ARGUMENTS];
+} Signature;
+
+/* Appends an empty Signature to `signatures`. */
+ze_result_t signature_begin(Buffer *signatures, const char *name, size_t length, Signature **out);
+ze_result_t signature_add(Signature *signature, ArgumentKind kind, uint64_t size,
+                          uint64_t alignment, bool is_written);
+
+/* What a SPIR-V module needs of a device, and the widths of its specialization constants. */
+typedef struct {
+    uint32_t version; /* as by ZE_MAKE_VERSION */
+    bool uses_fp64;
+    Buffer constants; /* of SpecConstant */
+} SpirvNeeds;
+
+typedef struct {
+    uint32_t id;
+    uint32_t size;
+} SpecConstant;
+
+ze_result_t spirv_read(const void *code, size_t size, Buffer *signatures, SpirvNeeds *needs);
+
+/* Reads the kernels of PTX text, and writes the text to compile: with constants filled in, local
+ * arguments in dynamic shared memory and, if `chained`, ready for programmatic dependent launch. */
+ze_result_t ptx_prepare(const void *code, size_t size, const ze_module_constants_t *constants,
+                        bool chained, Buffer *signatures, Buffer *out);
+
+#endif

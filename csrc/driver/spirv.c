@@ -1,0 +1,347 @@
+/* Reads kernel signatures from SPIR-V, and refuses modules that are cut short or not for compute:
+ * an OpenCL runtime may abort on those. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "signature.h"
+
+#define SPIRV_MAGIC 0x07230203u
+#define HEADER_WORDS 5
+#define MAX_ID_BOUND 0x400000u
+#define HUGE_TYPE UINT32_MAX
+
+enum {
+    OP_EXT_INST = 12,
+    OP_MEMORY_MODEL = 14,
+    OP_ENTRY_POINT = 15,
+    OP_EXECUTION_MODE = 16,
+    OP_CAPABILITY = 17,
+    OP_TYPE_BOOL = 20,
+    OP_TYPE_INT = 21,
+    OP_TYPE_FLOAT = 22,
+    OP_TYPE_VECTOR = 23,
+    OP_TYPE_ARRAY = 28,
+    OP_TYPE_STRUCT = 30,
+    OP_TYPE_POINTER = 32,
+    OP_CONSTANT = 43,
+    OP_SPEC_CONSTANT_TRUE = 48,
+    OP_SPEC_CONSTANT_FALSE = 49,
+    OP_SPEC_CONSTANT = 50,
+    OP_FUNCTION = 54,
+    OP_FUNCTION_PARAMETER = 55,
+    OP_FUNCTION_END = 56,
+    OP_FUNCTION_CALL = 57,
+    OP_STORE = 62,
+    OP_COPY_MEMORY = 63,
+    OP_COPY_MEMORY_SIZED = 64,
+    OP_ACCESS_CHAIN = 65,
+    OP_IN_BOUNDS_ACCESS_CHAIN = 66,
+    OP_PTR_ACCESS_CHAIN = 67,
+    OP_IN_BOUNDS_PTR_ACCESS_CHAIN = 70,
+    OP_DECORATE = 71,
+    OP_COPY_OBJECT = 83,
+    OP_PTR_CAST_TO_GENERIC = 121,
+    OP_GENERIC_CAST_TO_PTR = 122,
+    OP_BITCAST = 124,
+    OP_SELECT = 169,
+    OP_ATOMIC_STORE = 228,
+    OP_ATOMIC_EXCHANGE = 229,
+    OP_ATOMIC_XOR = 242,
+    OP_PHI = 245,
+};
+enum { CAPABILITY_FLOAT64 = 10 };
+enum { ADDRESSING_PHYSICAL64 = 2, MEMORY_MODEL_OPENCL = 2, EXECUTION_MODEL_KERNEL = 6 };
+enum { MODE_LOCAL_SIZE = 17, MODE_SUBGROUP_SIZE = 35 };
+enum { DECORATION_SPEC_ID = 1, DECORATION_PACKED = 10 };
+enum { STORAGE_WORKGROUP = 4, STORAGE_FUNCTION = 7 };
+/* The vector stores of the OpenCL.std instruction set. */
+enum {
+    STD_VSTOREN = 172,
+    STD_VSTORE_HALF = 175,
+    STD_VSTORE_HALFN_R = 178,
+    STD_VSTOREA_HALFN = 180,
+    STD_VSTOREA_HALFN_R = 181,
+};
+
+typedef const uint32_t *Instruction;
+
+typedef struct {
+    Instruction definition; /* of a pointer type, a constant or a function */
+    uint32_t size, alignment;
+    uint32_t spec_id;
+    bool has_spec_id, is_packed, is_written;
+} Id;
+
+typedef struct {
+    Instruction first, end;
+    Id *ids; /* ids[0] absorbs the numbers that are out of range */
+    uint32_t bound;
+} Reader;
+
+static uint32_t opcode(Instruction instruction) {
+    return instruction[0] & 0xffff;
+}
+
+static uint32_t length(Instruction instruction) {
+    return instruction[0] >> 16;
+}
+
+static uint32_t word(Instruction instruction, uint32_t index) {
+    return index < length(instruction) ? instruction[index] : 0;
+}
+
+static Id *id_at(const Reader *reader, Instruction instruction, uint32_t index) {
+    uint32_t number = word(instruction, index);
+    return &reader->ids[number < reader->bound ? number : 0];
+}
+
+#define FOR_EACH_INSTRUCTION(name, reader)                                                         \
+    for (Instruction name = (reader)->first; name < (reader)->end; name += length(name))
+
+static ze_result_t check_framing(const Reader *reader) {
+    uint32_t last = 0;
+    bool is_for_compute = false;
+    FOR_EACH_INSTRUCTION (at, reader) {
+        REQUIRE(length(at) > 0 && length(at) <= reader->end - at, MODULE_BUILD_FAILURE,
+                "the SPIR-V is cut short or damaged");
+        last = opcode(at);
+        if (last == OP_MEMORY_MODEL)
+            is_for_compute =
+                word(at, 1) == ADDRESSING_PHYSICAL64 && word(at, 2) == MEMORY_MODEL_OPENCL;
+    }
+    REQUIRE(last == OP_FUNCTION_END, MODULE_BUILD_FAILURE, "the SPIR-V is cut short");
+    REQUIRE(is_for_compute, MODULE_BUILD_FAILURE,
+            "the SPIR-V must use Physical64 addressing and the OpenCL memory model");
+    return ZE_RESULT_SUCCESS;
+}
+
+static void set_layout(Id *type, uint64_t size, uint64_t alignment) {
+    type->size = (uint32_t)MIN(size, HUGE_TYPE);
+    type->alignment = (uint32_t)MIN(alignment, HUGE_TYPE);
+}
+
+static void lay_out_struct(const Reader *reader, Instruction at) {
+    Id *type = id_at(reader, at, 1);
+    uint64_t size = 0, alignment = 1;
+    for (uint32_t i = 2; i < length(at); i++) {
+        const Id *member = id_at(reader, at, i);
+        uint64_t member_alignment = type->is_packed ? 1 : MAX(member->alignment, 1);
+        size = align_up(size, member_alignment) + member->size;
+        alignment = MAX(alignment, member_alignment);
+    }
+    set_layout(type, align_up(size, alignment), alignment);
+}
+
+static void read_type(const Reader *reader, Instruction at) {
+    Id *type = id_at(reader, at, 1);
+    const Id *element = id_at(reader, at, 2);
+    switch (opcode(at)) {
+    case OP_TYPE_BOOL:
+        set_layout(type, 1, 1);
+        break;
+    case OP_TYPE_INT:
+    case OP_TYPE_FLOAT:
+        set_layout(type, word(at, 2) / 8, word(at, 2) / 8);
+        break;
+    case OP_TYPE_VECTOR: {
+        uint64_t size = (uint64_t)element->size * (word(at, 3) == 3 ? 4 : word(at, 3));
+        set_layout(type, size, size);
+        break;
+    }
+    case OP_TYPE_ARRAY: {
+        Instruction count = id_at(reader, at, 3)->definition;
+        set_layout(type, count ? (uint64_t)element->size * word(count, 3) : 0, element->alignment);
+        break;
+    }
+    case OP_TYPE_STRUCT:
+        lay_out_struct(reader, at);
+        break;
+    case OP_TYPE_POINTER:
+        type->definition = at;
+        set_layout(type, sizeof(void *), sizeof(void *));
+        break;
+    }
+}
+
+static void read_declarations(const Reader *reader, SpirvNeeds *needs) {
+    FOR_EACH_INSTRUCTION (at, reader) {
+        Id *first = id_at(reader, at, 1), *second = id_at(reader, at, 2);
+        switch (opcode(at)) {
+        case OP_CAPABILITY:
+            needs->uses_fp64 |= word(at, 1) == CAPABILITY_FLOAT64;
+            break;
+        case OP_DECORATE:
+            first->is_packed |= word(at, 2) == DECORATION_PACKED;
+            if (word(at, 2) == DECORATION_SPEC_ID) {
+                first->has_spec_id = true;
+                first->spec_id = word(at, 3);
+            }
+            break;
+        case OP_SPEC_CONSTANT_TRUE:
+        case OP_SPEC_CONSTANT_FALSE:
+        case OP_SPEC_CONSTANT:
+            if (second->has_spec_id)
+                buffer_append(&needs->constants, &(SpecConstant){second->spec_id, first->size},
+                              sizeof(SpecConstant));
+            break;
+        case OP_CONSTANT:
+        case OP_FUNCTION:
+            second->definition = at;
+            break;
+        default:
+            read_type(reader, at);
+        }
+    }
+}
+
+/* The function that operand `index` names, or NULL if the module lacks it. */
+static Instruction function_at(const Reader *reader, Instruction at, uint32_t index) {
+    Instruction definition = id_at(reader, at, index)->definition;
+    return definition && opcode(definition) == OP_FUNCTION ? definition : NULL;
+}
+
+/* The parameter after a function's header or after another parameter, or NULL. */
+static Instruction next_parameter(const Reader *reader, Instruction at) {
+    for (at += length(at); at < reader->end; at += length(at)) {
+        enum { OP_LINE = 8, OP_NO_LINE = 317 };
+        if (opcode(at) != OP_LINE && opcode(at) != OP_NO_LINE)
+            return opcode(at) == OP_FUNCTION_PARAMETER ? at : NULL;
+    }
+    return NULL;
+}
+
+static bool mark_written(const Reader *reader, Instruction at, uint32_t index) {
+    Id *pointer = id_at(reader, at, index);
+    bool is_news = !pointer->is_written;
+    pointer->is_written = true;
+    return is_news;
+}
+
+static bool is_vector_store(uint32_t number) {
+    return number == STD_VSTOREN || (number >= STD_VSTORE_HALF && number <= STD_VSTORE_HALFN_R) ||
+           number == STD_VSTOREA_HALFN || number == STD_VSTOREA_HALFN_R;
+}
+
+/* Marks the pointers that `at` stores through, or derives a written pointer from. */
+static bool trace_writes(const Reader *reader, Instruction at) {
+    bool result_is_written = id_at(reader, at, 2)->is_written, changed = false;
+    switch (opcode(at)) {
+    case OP_STORE:
+    case OP_COPY_MEMORY:
+    case OP_COPY_MEMORY_SIZED:
+    case OP_ATOMIC_STORE:
+        return mark_written(reader, at, 1);
+    case OP_ATOMIC_EXCHANGE ... OP_ATOMIC_XOR:
+        return mark_written(reader, at, 3);
+    case OP_EXT_INST:
+        return is_vector_store(word(at, 4)) && mark_written(reader, at, 7);
+    case OP_ACCESS_CHAIN:
+    case OP_IN_BOUNDS_ACCESS_CHAIN:
+    case OP_PTR_ACCESS_CHAIN:
+    case OP_IN_BOUNDS_PTR_ACCESS_CHAIN:
+    case OP_COPY_OBJECT:
+    case OP_PTR_CAST_TO_GENERIC:
+    case OP_GENERIC_CAST_TO_PTR:
+    case OP_BITCAST:
+        return result_is_written && mark_written(reader, at, 3);
+    case OP_SELECT:
+    case OP_PHI:
+        for (uint32_t i = 3; result_is_written && i < length(at); i++)
+            changed |= mark_written(reader, at, i);
+        return changed;
+    case OP_FUNCTION_CALL: {
+        Instruction parameter = function_at(reader, at, 3);
+        for (uint32_t i = 4; i < length(at) && (parameter = next_parameter(reader, parameter)); i++)
+            if (id_at(reader, parameter, 2)->is_written)
+                changed |= mark_written(reader, at, i);
+        return changed;
+    }
+    }
+    return false;
+}
+
+/* SPIR-V drops `const`, so follow each store back to the parameters it may go through. */
+static ze_result_t find_written_pointers(const Reader *reader) {
+    FOR_EACH_INSTRUCTION (at, reader) {
+        REQUIRE(opcode(at) != OP_FUNCTION_CALL || function_at(reader, at, 3), MODULE_BUILD_FAILURE,
+                "the SPIR-V is cut short: it calls a function that it lacks");
+    }
+    for (bool changed = true; changed;) {
+        changed = false;
+        FOR_EACH_INSTRUCTION (at, reader) {
+            changed |= trace_writes(reader, at);
+        }
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t read_parameter(const Reader *reader, Instruction at, Signature *signature) {
+    const Id *type = id_at(reader, at, 1);
+    ArgumentKind kind = ARGUMENT_VALUE;
+    if (type->definition && opcode(type->definition) == OP_TYPE_POINTER) {
+        uint32_t storage = word(type->definition, 2);
+        if (storage == STORAGE_FUNCTION) /* a struct passed by value */
+            type = id_at(reader, type->definition, 3);
+        else
+            kind = storage == STORAGE_WORKGROUP ? ARGUMENT_LOCAL : ARGUMENT_POINTER;
+    }
+    return signature_add(signature, kind, type->size, type->alignment,
+                         kind == ARGUMENT_POINTER && id_at(reader, at, 2)->is_written);
+}
+
+static ze_result_t read_kernel(const Reader *reader, Instruction entry, Buffer *signatures) {
+    Instruction function = function_at(reader, entry, 2);
+    REQUIRE(word(entry, 1) == EXECUTION_MODEL_KERNEL && length(entry) > 3, MODULE_BUILD_FAILURE,
+            "the SPIR-V has an entry point that is not a compute kernel");
+    REQUIRE(function, MODULE_BUILD_FAILURE, "the SPIR-V is cut short: a kernel has no body");
+    const char *name = (const char *)&entry[3];
+    Signature *signature;
+    TRY(signature_begin(signatures, name, strnlen(name, 4 * (length(entry) - 3)), &signature));
+    for (Instruction at = function; (at = next_parameter(reader, at));)
+        TRY(read_parameter(reader, at, signature));
+    FOR_EACH_INSTRUCTION (at, reader) {
+        if (opcode(at) == OP_FUNCTION)
+            break;
+        if (opcode(at) != OP_EXECUTION_MODE || word(at, 1) != word(entry, 2))
+            continue;
+        if (word(at, 2) == MODE_SUBGROUP_SIZE)
+            signature->required_sub_group_size = word(at, 3);
+        for (uint32_t axis = 0; word(at, 2) == MODE_LOCAL_SIZE && axis < 3; axis++)
+            signature->required_group_size[axis] = word(at, 3 + axis);
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t read_module(const Reader *reader, Buffer *signatures, SpirvNeeds *needs) {
+    TRY(check_framing(reader));
+    read_declarations(reader, needs);
+    TRY(find_written_pointers(reader));
+    FOR_EACH_INSTRUCTION (at, reader) {
+        if (opcode(at) == OP_ENTRY_POINT)
+            TRY(read_kernel(reader, at, signatures));
+    }
+    return needs->constants.failed ? OUT_OF_MEMORY() : ZE_RESULT_SUCCESS;
+}
+
+ze_result_t spirv_read(const void *code, size_t size, Buffer *signatures, SpirvNeeds *needs) {
+    uint32_t header[HEADER_WORDS] = {0};
+    memcpy(header, code, MIN(size, sizeof header));
+    REQUIRE(header[0] == SPIRV_MAGIC, MODULE_BUILD_FAILURE, "the module is not SPIR-V");
+    REQUIRE(size > sizeof header && size % 4 == 0 && header[3] > 0 && header[3] <= MAX_ID_BOUND,
+            MODULE_BUILD_FAILURE, "the SPIR-V is cut short or damaged");
+    needs->version = ZE_MAKE_VERSION(header[1] >> 16 & 0xff, header[1] >> 8 & 0xff);
+
+    uint32_t *words = malloc(size); /* the caller's bytes need not be aligned */
+    Id *ids = calloc(header[3], sizeof *ids);
+    ze_result_t result;
+    if (words && ids) {
+        memcpy(words, code, size);
+        Reader reader = {words + HEADER_WORDS, words + size / 4, ids, header[3]};
+        result = read_module(&reader, signatures, needs);
+    } else {
+        result = OUT_OF_MEMORY();
+    }
+    free(ids);
+    free(words);
+    return result;
+}

@@ -1,0 +1,224 @@
+/* Streams: submission, the thread that does what would block, and waiting. */
+#include <stdlib.h>
+
+#include "backend.h"
+#include "strict.h"
+
+/* A submitter that is this far ahead waits for the thread, which bounds the driver's memory. */
+#define MAX_BACKLOG ((size_t)8 << 20)
+
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+static Stream *registry;
+
+/* Nobody is there to take an error, so a failure loses the device. */
+static void issue_backlog(Stream *stream, Buffer *commands) {
+    ze_result_t result = device_status(stream->device);
+    FOR_EACH_COMMAND (command, commands) {
+        if (result == ZE_RESULT_SUCCESS)
+            result = issue_command(stream, command, true);
+    }
+    if (result != ZE_RESULT_SUCCESS && result != ZE_RESULT_NOT_READY)
+        device_lose(stream->device);
+    if (!stream->device->backend->offload &&
+        stream->device->backend->stream_finish(stream) != ZE_RESULT_SUCCESS)
+        device_lose(stream->device);
+    commands_truncate(commands, 0);
+    if (result == ZE_RESULT_NOT_READY) { /* closed during a wait: the rest must not run either */
+        pthread_mutex_lock(&stream->lock);
+        commands_truncate(&stream->backlog, 0);
+        pthread_mutex_unlock(&stream->lock);
+    }
+}
+
+static void *run_stream(void *argument) {
+    Stream *stream = argument;
+    Buffer commands = {0};
+    for (;;) {
+        unsigned seen = bell_read(&stream->work);
+        bool is_closing = stream->is_closing;
+        pthread_mutex_lock(&stream->lock);
+        Buffer taken = stream->backlog;
+        uint64_t submitted = stream->submitted;
+        stream->backlog = commands;
+        pthread_mutex_unlock(&stream->lock);
+        commands = taken;
+        if (commands.size) {
+            issue_backlog(stream, &commands);
+            stream->issued = submitted;
+            bell_ring(&stream->progress);
+        } else if (is_closing) {
+            break;
+        } else {
+            bell_wait(&stream->work, seen, NO_DEADLINE);
+        }
+    }
+    buffer_free(&commands);
+    return NULL;
+}
+
+/* Waits until the thread has done `submitted` submissions, or cannot go on by itself. */
+static void catch_up(Stream *stream, uint64_t submitted) {
+    for (;;) {
+        unsigned seen = bell_read(&stream->progress);
+        if (stream->issued >= submitted || stream->is_stalled)
+            return;
+        bell_wait(&stream->progress, seen, NO_DEADLINE);
+    }
+}
+
+static uint64_t submitted_so_far(Stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    uint64_t submitted = stream->submitted;
+    pthread_mutex_unlock(&stream->lock);
+    return submitted;
+}
+
+/* At exit: a runtime must not be torn down under a running kernel. */
+static void settle_streams(void) {
+    if (is_forked)
+        return;
+    pthread_mutex_lock(&registry_lock);
+    for (Stream *stream = registry; stream; stream = stream->next)
+        catch_up(stream, submitted_so_far(stream));
+    pthread_mutex_unlock(&registry_lock);
+}
+
+static void register_stream(Stream *stream) {
+    static uint64_t last_id;
+    pthread_mutex_lock(&registry_lock);
+    if (last_id == 0) /* by now the runtime has registered its own handlers, which run later */
+        atexit(settle_streams);
+    stream->id = ++last_id;
+    stream->next = registry;
+    if (registry)
+        registry->previous = stream;
+    registry = stream;
+    pthread_mutex_unlock(&registry_lock);
+}
+
+static void unregister_stream(Stream *stream) {
+    pthread_mutex_lock(&registry_lock);
+    *(stream->previous ? &stream->previous->next : &registry) = stream->next;
+    if (stream->next)
+        stream->next->previous = stream->previous;
+    pthread_mutex_unlock(&registry_lock);
+}
+
+ze_result_t stream_create(Context *context, Device *device, const ze_command_queue_desc_t *desc,
+                          Stream **out) {
+    ze_command_queue_group_properties_t group;
+    TRY(context_open_device(context, device));
+    TRY(device_queue_group(desc->ordinal, &group));
+    REQUIRE(desc->index < group.numQueues, INVALID_ARGUMENT,
+            "there is no queue %u; the group has %u", desc->index, group.numQueues);
+    REQUIRE_IF_STRICT(!(desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER), INVALID_ENUMERATION,
+                      IN_ORDER_REFUSAL);
+    Stream *stream = malloc(sizeof *stream);
+    if (!stream)
+        return OUT_OF_MEMORY();
+    *stream = (Stream){.device = device,
+                       .is_synchronous = desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
+                       .lock = PTHREAD_MUTEX_INITIALIZER};
+    ze_result_t result = device->backend->stream_create(stream);
+    if (result != ZE_RESULT_SUCCESS) {
+        free(stream);
+        return result;
+    }
+    register_stream(stream);
+    *out = stream;
+    return ZE_RESULT_SUCCESS;
+}
+
+void stream_destroy(Stream *stream) {
+    if (is_forked)
+        return;
+    unregister_stream(stream);
+    stream->is_closing = true;
+    if (stream->has_thread) {
+        bell_ring(&stream->work);
+        bell_ring(&event_bell);
+        pthread_join(stream->thread, NULL);
+    }
+    stream->device->backend->stream_finish(stream);
+    stream->device->backend->stream_destroy(stream);
+    if (strict_mode)
+        strict_milestone_seen(stream, strict_milestone(stream));
+    buffer_free(&stream->backlog);
+    pthread_mutex_destroy(&stream->lock);
+    free(stream);
+}
+
+/* Moves the commands from `offset` on to the backlog. */
+static ze_result_t hand_over(Stream *stream, Buffer *commands, size_t offset) {
+    if (!stream->has_thread)
+        stream->has_thread = start_thread(&stream->thread, "ze-stream", run_stream, stream);
+    REQUIRE(stream->has_thread, OUT_OF_HOST_MEMORY, "the driver cannot start a thread");
+    buffer_append(&stream->backlog, commands->data + offset, commands->size - offset);
+    if (stream->backlog.failed) {
+        stream->backlog.failed = false;
+        return OUT_OF_MEMORY();
+    }
+    commands->size = offset;
+    stream->submitted++;
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t submit_locked(Stream *stream, Buffer *commands) {
+    if (strict_mode)
+        TRY(strict_submit(stream, commands));
+    size_t offset = 0;
+    if (stream->device->backend->offload && stream->issued == stream->submitted) {
+        for (Command *command; (command = command_at(commands, offset)); offset += command->size) {
+            ze_result_t result = issue_command(stream, command, false);
+            if (result == ZE_RESULT_NOT_READY)
+                break;
+            TRY(result);
+        }
+    }
+    return offset < commands->size ? hand_over(stream, commands, offset) : ZE_RESULT_SUCCESS;
+}
+
+ze_result_t stream_submit(Stream *stream, Buffer *commands) {
+    ze_result_t result = device_status(stream->device);
+    if (result == ZE_RESULT_SUCCESS && commands->size) {
+        pthread_mutex_lock(&stream->lock);
+        result = submit_locked(stream, commands);
+        size_t backlog = stream->backlog.size;
+        uint64_t submitted = stream->submitted;
+        pthread_mutex_unlock(&stream->lock);
+        if (backlog)
+            bell_ring(&stream->work);
+        if (backlog > MAX_BACKLOG)
+            catch_up(stream, submitted);
+    }
+    commands_truncate(commands, 0);
+    TRY(result);
+    return stream->is_synchronous ? stream_wait(stream, UINT64_MAX) : ZE_RESULT_SUCCESS;
+}
+
+ze_result_t stream_wait(Stream *stream, uint64_t timeout) {
+    uint64_t start = now_ns(), deadline = deadline_after(timeout);
+    TRY(device_status(stream->device));
+    pthread_mutex_lock(&stream->lock);
+    uint64_t submitted = stream->submitted;
+    Milestone milestone = strict_mode ? strict_milestone(stream) : (Milestone){0};
+    pthread_mutex_unlock(&stream->lock);
+    for (;;) {
+        unsigned seen = bell_read(&stream->progress);
+        if (stream->issued >= submitted)
+            break;
+        if (!bell_wait(&stream->progress, seen, deadline))
+            return ZE_RESULT_NOT_READY;
+    }
+    for (const Offload *offload = stream->device->backend->offload; offload;) {
+        ze_result_t result = offload->stream_query(stream);
+        if (result == ZE_RESULT_SUCCESS)
+            break;
+        if (result != ZE_RESULT_NOT_READY || !pause_until(start, deadline))
+            return result;
+    }
+    TRY(device_status(stream->device));
+    if (strict_mode)
+        strict_milestone_seen(stream, milestone);
+    return ZE_RESULT_SUCCESS;
+}

@@ -1,0 +1,122 @@
+#include "threads.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+/* About what it costs to sleep and be woken. Any longer would take a core from the kernels. */
+#define SPIN_NS 50000
+#define LONGEST_SLEEP_NS 999999999u
+/* More threads than this add no memory bandwidth. */
+#define MAX_COPY_THREADS 64u
+
+bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument) {
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    bool started = pthread_create(thread, NULL, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (started)
+        pthread_setname_np(*thread, name);
+    return started;
+}
+
+void bell_ring(Bell *bell) {
+    atomic_fetch_add(&bell->rings, 1);
+    if (atomic_load(&bell->sleepers) && atomic_exchange(&bell->sleepers, 0))
+        syscall(SYS_futex, &bell->rings, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline) {
+    uint64_t now = now_ns();
+    uint64_t end_of_spin = MIN(now + SPIN_NS, deadline);
+    if (now >= deadline)
+        return false;
+    for (; now < end_of_spin; now = now_ns()) {
+        if (bell_read(bell) != seen)
+            return true;
+        sched_yield();
+    }
+    if (now < deadline) {
+        struct timespec limit = {.tv_nsec = (long)MIN(deadline - now, LONGEST_SLEEP_NS)};
+        atomic_store(&bell->sleepers, 1);
+        syscall(SYS_futex, &bell->rings, FUTEX_WAIT_PRIVATE, seen,
+                deadline == NO_DEADLINE ? NULL : &limit, NULL, 0);
+    }
+    return true;
+}
+
+unsigned usable_cores(void) {
+    cpu_set_t cores;
+    if (sched_getaffinity(0, sizeof cores, &cores) == 0)
+        return (unsigned)CPU_COUNT(&cores);
+    return (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+}
+
+static struct {
+    pthread_mutex_t owner; /* held for a whole parallel_for */
+    pthread_mutex_t lock;  /* guards the fields below */
+    void (*work)(void *, size_t);
+    void *argument;
+    size_t count, taken;
+    atomic_size_t finished;
+    Bell offered, done;
+} team = {.owner = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void take_offered_work(void) {
+    pthread_mutex_lock(&team.lock);
+    while (team.taken < team.count) {
+        size_t index = team.taken++;
+        pthread_mutex_unlock(&team.lock);
+        team.work(team.argument, index);
+        pthread_mutex_lock(&team.lock);
+        if (++team.finished == team.count)
+            bell_ring(&team.done);
+    }
+    pthread_mutex_unlock(&team.lock);
+}
+
+static void *run_team_member(void *unused) {
+    for (;;) {
+        unsigned seen = bell_read(&team.offered);
+        take_offered_work();
+        bell_wait(&team.offered, seen, NO_DEADLINE);
+    }
+    return unused;
+}
+
+static void start_team(void) {
+    unsigned size = MIN(usable_cores(), MAX_COPY_THREADS);
+    pthread_t thread;
+    for (unsigned i = 1; i < size && start_thread(&thread, "ze-copy", run_team_member, NULL); i++)
+        pthread_detach(thread);
+}
+
+void parallel_for(size_t count, void (*work)(void *, size_t), void *argument) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (count < 2 || pthread_mutex_trylock(&team.owner) != 0) {
+        for (size_t i = 0; i < count; i++)
+            work(argument, i);
+        return;
+    }
+    pthread_once(&once, start_team);
+    pthread_mutex_lock(&team.lock);
+    team.work = work;
+    team.argument = argument;
+    team.count = count;
+    team.taken = 0;
+    team.finished = 0;
+    pthread_mutex_unlock(&team.lock);
+    bell_ring(&team.offered);
+    take_offered_work();
+    for (unsigned seen = bell_read(&team.done); team.finished < count; seen = bell_read(&team.done))
+        bell_wait(&team.done, seen, NO_DEADLINE);
+    pthread_mutex_unlock(&team.owner);
+}

@@ -1,0 +1,33 @@
+/* The driver's own threads, and waiting for them. */
+#ifndef DNNL_LZ_DRIVER_THREADS_H
+#define DNNL_LZ_DRIVER_THREADS_H
+
+#include <pthread.h>
+
+#include "support.h"
+
+/* Starts a thread that takes none of the program's asynchronous signals. */
+bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+/* Announces changes of state. A waiter reads the bell, checks its condition, then waits for the
+ * bell to differ from what it read. Ringing costs no system call while nobody sleeps. */
+typedef struct {
+    atomic_uint rings;
+    atomic_uint sleepers;
+} Bell;
+
+static inline unsigned bell_read(Bell *bell) {
+    return atomic_load(&bell->rings);
+}
+
+void bell_ring(Bell *bell);
+
+/* May return early; false once `deadline` has passed. */
+bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline);
+
+/* Calls work(argument, i) for each i below `count`, on as many cores as the process may use. */
+void parallel_for(size_t count, void (*work)(void *, size_t), void *argument);
+
+unsigned usable_cores(void);
+
+#endif
