@@ -1,0 +1,33 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from dnnl_lz.ze._core cimport Handle
+from dnnl_lz.ze._recorder cimport Recorder
+
+
+cdef struct Pointer:
+    uint32_t index  # among the kernel's parameters
+    Py_ssize_t slot  # among the primitive's memories; the one past them is the scratch
+    size_t offset
+
+
+@cython.final
+cdef class Step:
+    cdef Handle kernel
+    cdef object launch
+    cdef uint32_t groups[3]
+    cdef Pointer *pointers
+    cdef Py_ssize_t count
+
+
+@cython.final
+cdef class BuiltPlan:
+    cdef object plan
+    cdef list steps
+    cdef list handles
+    cdef uint64_t scratch_bytes
+
+    cdef int append(self, Recorder commands, char **addresses, list handles, primitive) except -1
+
+
+cdef BuiltPlan build_plan(engine, plan, dict slots)

@@ -1,0 +1,137 @@
+"""Memory: a tensor on an engine."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS, PyBUF_FORMAT, PyBUF_ND,
+    PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous,
+)
+from libc.stdint cimport uint64_t, uintptr_t
+
+from dnnl_lz.ze._core cimport live, require
+
+from dnnl_lz import _checks, _transfer, dtypes
+from dnnl_lz.memory_desc import MemoryDesc
+from dnnl_lz.ze._context import KIND_NAMES
+
+_MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
+# The struct module's letters. It has none for bfloat16.
+_FORMATS = {dtype: dtype.char.encode() for dtype in dtypes.ALL if dtype != dtypes.BF16}
+
+
+@cython.final
+cdef class Memory(Region):
+    """A tensor in the memory of an engine: bytes, and the MemoryDesc that gives them meaning.
+
+    Command lists take it wherever they take a ze.Buffer. Host and shared memory support the
+    buffer protocol, so `np.asarray(memory)` waits for the engine and then shares the bytes.
+    """
+
+    def __init__(self):
+        raise TypeError("get a Memory from Engine.empty() or Engine.from_numpy()")
+
+    @property
+    def shape(self):
+        """The logical extents."""
+        return self.desc.shape
+
+    @property
+    def dtype(self):
+        """The element type, as a NumPy dtype."""
+        return self.desc.dtype
+
+    def numpy(self):
+        """Wait for the engine's work, and copy the tensor to a new array of its logical shape."""
+        live(self)
+        return _transfer.read(self.engine._stream, self)
+
+    def write(self, array):
+        """Copy `array`, of this shape and type, into the tensor, after the engine's earlier work.
+
+        It returns when the copy has ended. Gaps between the elements of a view stay as they are.
+        """
+        live(self)
+        _transfer.write(self.engine._stream, self, array)
+
+    def view(self, desc, offset=0):
+        """The tensor `desc` that starts `offset` bytes into this one. It keeps the bytes alive."""
+        require("desc", desc, MemoryDesc)
+        cdef Memory view = Memory.__new__(Memory)
+        view.narrow(self, offset, desc.nbytes)
+        if <uintptr_t>view.start % desc.itemsize:
+            raise ValueError(
+                f"offset {offset} does not put {desc.dtype} on a multiple of {desc.itemsize} bytes"
+            )
+        view.desc, view.engine, view.pooled = desc, self.engine, self.pooled
+        return view
+
+    def __array__(self, dtype=None, copy=None):
+        # NumPy comes here only for what the buffer protocol cannot express.
+        if copy is False:
+            raise ValueError(f"{self!r} cannot become an array without a copy")
+        array = self.numpy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __getbuffer__(self, Py_buffer *buffer, int flags):
+        cdef Py_buffer typed
+        self.share_with_host()
+        # Without a shape, the consumer asks for the raw bytes.
+        if flags & PyBUF_ND:
+            describe_elements(self, &typed, flags)
+        self.engine.synchronize()
+        PyBuffer_FillInfo(buffer, self, self.start, self.size, False, flags)
+        if flags & PyBUF_ND:
+            buffer.len, buffer.itemsize, buffer.ndim = typed.len, typed.itemsize, typed.ndim
+            buffer.shape = typed.shape
+            buffer.strides = typed.strides if wants(flags, PyBUF_STRIDES) else NULL
+            buffer.format = typed.format if flags & PyBUF_FORMAT else NULL
+
+    def __repr__(self):
+        return self.describe(f"{self.desc!r} in {self.kind} memory")
+
+
+cdef inline bint wants(int flags, int request) noexcept:
+    return flags & request == request
+
+
+cdef int describe_elements(Memory memory, Py_buffer *typed, int flags) except -1:
+    desc = memory.desc
+    if desc.block != 1 or desc.dtype not in _FORMATS:
+        raise BufferError(f"the buffer protocol cannot describe {desc!r}; use numpy()")
+    for axis in range(desc.ndim):
+        memory.exported_shape[axis] = desc.shape[axis]
+        memory.exported_strides[axis] = desc.strides[axis] * desc.itemsize
+    typed.len, typed.itemsize, typed.ndim = desc.size * desc.itemsize, desc.itemsize, desc.ndim
+    typed.shape, typed.strides = memory.exported_shape, memory.exported_strides
+    typed.suboffsets = NULL
+    letter = _FORMATS[desc.dtype]
+    typed.format = letter
+    if wants(flags, PyBUF_C_CONTIGUOUS) or not wants(flags, PyBUF_STRIDES):
+        order = b"C"
+    elif wants(flags, PyBUF_F_CONTIGUOUS):
+        order = b"F"
+    elif wants(flags, PyBUF_ANY_CONTIGUOUS):
+        order = b"A"
+    else:
+        return 0
+    if not PyBuffer_IsContiguous(typed, ord(order)):
+        raise BufferError(f"{desc!r} is not contiguous in the order that was asked for")
+    return 0
+
+
+cdef Memory new_memory(
+    engine, MemoryPool pool, desc, uint64_t nbytes, ze_memory_type_t memory_type
+):
+    cdef Memory memory = Memory.__new__(Memory)
+    memory._handle = pool.lease(nbytes, memory_type)
+    memory.start = <char *>memory._handle.pointer
+    memory.size = nbytes
+    memory.memory_type = memory_type
+    memory.desc, memory.engine, memory.pooled = desc, engine, True
+    return memory
+
+
+def allocate(engine, MemoryPool pool not None, desc, kind):
+    """A new Memory from `pool`, which is that of `engine`."""
+    require("desc", desc, MemoryDesc)
+    memory_type = _MEMORY_TYPES[_checks.choice("kind", kind, _MEMORY_TYPES)]
+    return new_memory(engine, pool, desc, desc.nbytes, memory_type)

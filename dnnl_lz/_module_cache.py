@@ -1,0 +1,89 @@
+"""An engine's modules: kept in memory, and on disk as native binaries."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import ze
+from ._disk_cache import DiskCache
+from .ze import _source
+from .ze.interface import pack_constants
+
+KERNEL_DIRECTORY = Path(__file__).parent / "spirv" / "bin"
+
+_MODULES_IN_MEMORY = 512
+# Variables by which the runtimes below change the code that they generate.
+_COMPILER_SETTINGS = ("CL_CONFIG_CPU_", "CL_CONFIG_USE_", "IGC_", "POCL_", "NEO", "CUDA_FORCE_")
+
+_Constants = tuple[tuple[int, bytes], ...]
+
+
+class ModuleCache:
+    """Builds each pair of code and constants once. Threads that race only repeat a build."""
+
+    def __init__(self, context: ze.Context, device: ze.Device, build_flags: str) -> None:
+        self._context = context
+        self._device = device
+        self._build_flags = build_flags
+        self._disk = DiskCache.from_environment()
+        self._identity = _identity(device, build_flags)
+        self._modules: dict[tuple[bytes, _Constants], ze.Module] = {}
+
+    def shipped(self, name: str, schedule: str, constants: Mapping[int, int]) -> ze.Kernel:
+        """A new handle of the package's kernel `name`. Constants that are left out are 0."""
+        source = _shipped_source(self._device, KERNEL_DIRECTORY / f"{name}.{schedule}")
+        declared = {key: constants.get(key, 0) for key in source.interface.constants}
+        return self.module(source, declared).kernel(name)
+
+    def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
+        """The module for `source`, from memory, from disk or else from the driver's compiler."""
+        key = source.code, tuple(sorted(pack_constants(source.interface, constants).items()))
+        module = self._modules.pop(key, None)
+        if module is None or module.destroyed:
+            module = self._load_or_build(source, constants, key[1])
+        self._modules[key] = module
+        for oldest in list(self._modules)[:-_MODULES_IN_MEMORY]:
+            self._modules.pop(oldest, None)
+        return module
+
+    def clear(self) -> None:
+        """Forget the modules in memory."""
+        self._modules.clear()
+
+    def _load_or_build(
+        self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants
+    ) -> ze.Module:
+        create = functools.partial(
+            ze.Module, self._context, self._device, build_flags=self._build_flags
+        )
+        key = repr((self._identity, hashlib.sha256(source.code).digest(), packed)).encode()
+        if self._disk and (binary := self._disk.load(key)):
+            with contextlib.suppress(ze.ZeError):
+                return create(binary, interface=source.interface)
+        module = create(source.code, constants=constants)
+        if self._disk:
+            with contextlib.suppress(ze.ZeError):
+                self._disk.store(key, module.native_binary())
+        return module
+
+
+@functools.cache
+def _shipped_source(device: ze.Device, stem: Path) -> _source.Source:
+    return _source.examine(device, _source.code_for(device, stem))
+
+
+def _identity(device: ze.Device, build_flags: str) -> tuple[object, ...]:
+    """All that a native binary depends on, beside its code and constants."""
+    properties = device.properties
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_COMPILER_SETTINGS))
+    return (
+        (properties.name, properties.vendor_id, properties.device_id, properties.uuid),
+        (device.driver.is_portable, device.driver.version, device.module.native_uuid),
+        build_flags,
+        settings,
+    )

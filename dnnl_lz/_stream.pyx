@@ -1,0 +1,74 @@
+"""The order of an engine's work.
+
+Recorded lists go to a queue; one-shot calls, reads and writes go to an immediate list. A barrier
+ahead of every command orders the work within each. Level Zero does not order the two against
+each other, so the host waits for one before it gives work to the other.
+"""
+
+cimport cython
+
+from dnnl_lz.ze._core cimport NEVER, deadline_after, live
+from dnnl_lz.ze._recorder cimport Recorder
+
+
+@cython.final
+cdef class Stream:
+    """An engine's queue and immediate list. `with stream:` keeps other threads' work out."""
+
+    def __cinit__(self, context, device):
+        self.queue = CommandQueue(context, device)
+        self.immediate = CommandList(context, device, in_order=True, immediate=True)
+        self.lock = self.immediate.lock
+
+    cpdef int check_alive(self) except -1:
+        """Raise if the engine was destroyed, or the process has forked."""
+        if self.immediate._handle is None:
+            raise ValueError("this Engine was destroyed")
+        live(self.immediate)
+        return 0
+
+    cdef Timeline direct_timeline(self):
+        self.check_alive()
+        return self.immediate.timeline
+
+    cdef CommandList begin_direct(self):
+        """The immediate list, once all earlier recorded work has ended. Needs the lock."""
+        self.check_alive()
+        queued = self.queue.timeline
+        if queued.busy:
+            queued.wait(NEVER)
+        return self.immediate
+
+    def execute(self, commands):
+        """Start recorded lists, each after all earlier work."""
+        cdef Recorder recorded
+        with self:
+            for recorded in self.queue.runnable(commands):
+                self.direct_timeline().wait(NEVER)
+                if not recorded.in_order:
+                    self.queue.synchronize()
+                self.queue.submit([recorded], None)
+
+    def copy(self, dst, src, label):
+        """Copy between an array and a Memory after all earlier work, and wait for the end."""
+        with self:
+            self.begin_direct().append_copy(dst, src, label=label)
+            self.direct_timeline().wait(NEVER)
+
+    def synchronize(self, timeout=None):
+        """Wait for all work. Returns False if `timeout` seconds pass first."""
+        deadline = deadline_after(timeout)
+        direct, queued = self.direct_timeline(), self.queue.timeline
+        return queued.wait(deadline) and direct.wait(deadline)
+
+    def destroy(self):
+        """Refuse further work. What has been given still runs to its end."""
+        self.immediate.destroy()
+        self.queue.destroy()
+
+    def __enter__(self):
+        self.check_alive()
+        self.lock.acquire()
+
+    def __exit__(self, *exception):
+        self.lock.release()

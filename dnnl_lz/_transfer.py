@@ -1,0 +1,118 @@
+"""Moving tensors between NumPy arrays and the bytes that a MemoryDesc lays out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _layouts, dtypes
+from .memory_desc import MemoryDesc
+
+if TYPE_CHECKING:
+    from ._memory import Memory
+    from ._stream import Stream
+
+Array = npt.NDArray[Any]
+
+
+def as_array(array: npt.ArrayLike) -> Array:
+    """`array` as a plain ndarray of a supported type, in any byte order."""
+    # np.ma is slow to import, and a masked array cannot exist until it is.
+    if hasattr(array, "mask") and np.ma.is_masked(array):
+        raise TypeError("array has masked elements; choose their value with array.filled()")
+    result = np.asarray(array)
+    dtypes.as_dtype(result.dtype, "array's dtype")
+    return result
+
+
+def describe(array: Array, layout: str | None) -> MemoryDesc:
+    """A dense descriptor for `array`; by default channels-last if it is, and plain otherwise."""
+    if layout is None and _is_channels_last(array):
+        layout = _layouts.spell(_layouts.Layout(_layouts.channels_last(array.ndim)))
+    return MemoryDesc(array.shape, array.dtype, layout)
+
+
+def read(stream: Stream, memory: Memory) -> Array:
+    """A new array with the elements of `memory`."""
+    desc = memory.desc
+    raw = np.empty(desc.nbytes, np.uint8)
+    stream.copy(raw, memory, "read")
+    if desc.block == 1 and desc.is_dense:
+        return laid_out(desc, raw)
+    array = np.empty(desc.shape, desc.dtype)
+    for stored, logical in _matching_parts(desc, raw, array):
+        logical[...] = stored
+    return array
+
+
+def write(stream: Stream, memory: Memory, values: npt.ArrayLike) -> None:
+    """Store `values` in `memory`, with zeros in block padding and no change to gaps."""
+    desc, array = memory.desc, as_array(values)
+    if array.shape != desc.shape:
+        raise ValueError(f"array has shape {array.shape}, but the memory has {desc.shape}")
+    if dtypes.as_dtype(array.dtype) != desc.dtype:
+        raise TypeError(
+            f"array has dtype {array.dtype}, but the memory has {desc.dtype}; "
+            "convert it with array.astype(memory.dtype)"
+        )
+    if desc.is_dense:
+        stream.copy(memory, _pack(desc, array, memory.address), "write")
+        return
+    raw = np.empty(desc.nbytes, np.uint8)
+    with stream:
+        stream.copy(raw, memory, "read gaps")
+        stored = laid_out(desc, raw)
+        stored[...] = array
+        if desc._may_overlap() and stored.tobytes() != array.astype(desc.dtype).tobytes():
+            raise ValueError(f"array has different values for elements that {desc!r} shares")
+        stream.copy(memory, raw, "write")
+
+
+def laid_out(desc: MemoryDesc, raw: Array) -> Array:
+    """`raw` as the tensor `desc`. Blocked channels become axis 1 of blocks, and a last axis."""
+    shape, strides = desc._outer_shape(), desc.strides
+    if desc.block > 1:
+        shape, strides = (*shape, desc.block), (*strides, 1)
+    if desc.size == 0:
+        return np.empty(shape, desc.dtype)
+    return np.ndarray(shape, desc.dtype, raw, strides=[step * desc.itemsize for step in strides])
+
+
+def _is_channels_last(array: Array) -> bool:
+    if array.ndim < 3 or array.flags.c_contiguous:
+        return False
+    # The order of the strides decides, so that slices and flips of such an array count too.
+    moving = [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
+    steps = [abs(array.strides[a]) for a in _layouts.channels_last(array.ndim) if a in moving]
+    return _layouts.CHANNEL_AXIS in moving and steps == sorted(steps, reverse=True)
+
+
+def _pack(desc: MemoryDesc, array: Array, address: int) -> Array:
+    """The bytes of `array` in the dense layout `desc`, without a copy if it lies that way."""
+    if desc.block == 1:
+        physical = array.transpose(desc._order)
+        aliased = abs(array.ctypes.data - address) < desc.nbytes
+        return physical.astype(desc.dtype, order="C", copy=aliased)
+    raw = np.zeros(desc.nbytes, np.uint8)
+    for stored, logical in _matching_parts(desc, raw, array):
+        stored[...] = logical
+    return raw
+
+
+def _matching_parts(desc: MemoryDesc, raw: Array, array: Array) -> Iterator[tuple[Array, Array]]:
+    """Pairs of equal-shaped views, of `raw` and of the logical `array`, that cover the tensor."""
+    stored = laid_out(desc, raw)
+    if desc.block == 1:
+        yield stored, array
+        return
+    stored = np.moveaxis(stored, -1, 2)
+    whole, rest = divmod(desc.shape[1], desc.block)
+    if whole:
+        part = stored[:, :whole]
+        # Splitting an axis never makes reshape copy.
+        yield part, array[:, : whole * desc.block].reshape(part.shape)
+    if rest:
+        yield stored[:, whole, :rest], array[:, whole * desc.block :]

@@ -1,0 +1,160 @@
+"""Engine: one device, with all that primitives need to run on it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, Self
+
+import numpy.typing as npt
+
+from . import _checks, _memory, _transfer, ze
+from ._memory import Memory
+from ._module_cache import ModuleCache
+from ._pool import MemoryPool
+from ._stream import Stream
+from .memory_desc import MemoryDesc
+from .plan import Target
+from .ze import _source
+
+MemoryKind = Literal["device", "host", "shared"]
+
+
+class Engine:
+    """One device with its context, queue, memory pool and module cache.
+
+    `device` is "cpu", "gpu", "gpu:1" or a ze.Device. The default is DNNL_LZ_DEVICE, else a GPU,
+    else the CPU. `context` is a ze.Context to work in, in place of a new one. `large_buffers`
+    allows tensors past `device.properties.max_allocation`, which slows kernels on Intel GPUs.
+
+    All work given to one engine runs in the order given, and threads may share it.
+    """
+
+    def __init__(
+        self,
+        device: str | ze.Device | None = None,
+        *,
+        context: ze.Context | None = None,
+        large_buffers: bool = False,
+    ) -> None:
+        large_buffers = _checks.flag("large_buffers", large_buffers)
+        self._device = ze.find_device(device)
+        properties = self._device.properties
+        units = max(properties.slices * properties.subslices_per_slice, 1)
+        self._target = Target(_choose_schedule(self._device), units)
+        self._context = _own_context(self._device, context)
+        self._stream = Stream(self._context, self._device)
+        self._pool = MemoryPool(self._context, self._device, self._stream, large_buffers)
+        build_flags = ze.LARGE_BUFFER_FLAG if large_buffers else ""
+        self._modules = ModuleCache(self._context, self._device, build_flags)
+
+    @property
+    def device(self) -> ze.Device:
+        """The device that it runs on."""
+        return self._device
+
+    @property
+    def context(self) -> ze.Context:
+        """The context of its memory, modules and command lists."""
+        return self._context
+
+    @property
+    def schedule(self) -> str:
+        """Which kernels it runs, "cpu" or "gpu": by the device's type, or DNNL_LZ_SCHEDULE."""
+        return self._target.schedule
+
+    @property
+    def pool(self) -> MemoryPool:
+        """The pool that its memory comes from."""
+        return self._pool
+
+    def empty(self, desc: MemoryDesc, kind: MemoryKind = "device") -> Memory:
+        """A tensor with undefined contents, in "device", "host" or "shared" memory."""
+        return _memory.allocate(self, self._pool, desc, kind)
+
+    def from_numpy(
+        self, array: npt.ArrayLike, layout: str | None = None, *, kind: MemoryKind = "device"
+    ) -> Memory:
+        """A copy of `array`, whose shape is N, C, then the spatial axes.
+
+        Without a `layout`, a channels-last array stays so, and any other becomes plain.
+        """
+        values = _transfer.as_array(array)
+        memory = self.empty(_transfer.describe(values, layout), kind)
+        memory.write(values)
+        return memory
+
+    @contextlib.contextmanager
+    def record(self) -> Iterator[ze.CommandList]:
+        """A command list for a `with` block, closed at its end. What is appended runs in order.
+
+        If the block raises, the list is left open, so that half of it cannot run by accident.
+        """
+        self._stream.check_alive()
+        commands = ze.CommandList(self._context, self._device, in_order=True)
+        yield commands
+        commands.close()
+
+    def execute(self, commands: ze.CommandList | Sequence[ze.CommandList]) -> None:
+        """Start a closed command list, or each of several, and return without waiting for it.
+
+        It first waits for earlier one-shot calls, and for an earlier run of the same list.
+        """
+        self._stream.execute(commands)
+
+    def synchronize(self, timeout: float | None = None) -> bool:
+        """Wait for all work given so far. Returns False if `timeout` seconds pass first."""
+        return self._stream.synchronize(timeout)
+
+    def load_module(
+        self, path: str | os.PathLike[str], *, constants: Mapping[int, float] | None = None
+    ) -> ze.Module:
+        """The module for this device among the files that `dnnl-lz compile` wrote, cached.
+
+        `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME.
+        """
+        self._stream.check_alive()
+        source = _source.examine(self._device, _source.code_for(self._device, path))
+        return self._modules.module(source, constants)
+
+    def destroy(self) -> None:
+        """Wait for its work, and give up all that it holds. Dropping an engine is as safe."""
+        try:
+            self._pool.release()
+        finally:
+            self._stream.destroy()
+            self._modules.clear()
+            self._context.destroy()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.destroy()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        raise TypeError("an Engine cannot be pickled or copied; make a new one")
+
+    def __repr__(self) -> str:
+        state = ", destroyed" if self._context.destroyed else ""
+        return f"<Engine on {self._device.name!r}, {self.schedule} schedule{state}>"
+
+
+def _choose_schedule(device: ze.Device) -> str:
+    forced = os.environ.get("DNNL_LZ_SCHEDULE")
+    if not forced:
+        return "cpu" if device.type == "cpu" else "gpu"
+    schedule = _checks.choice("DNNL_LZ_SCHEDULE", forced, ("cpu", "gpu"))
+    if schedule == "cpu" and device.module.spirv_version is None:
+        raise ValueError(f"DNNL_LZ_SCHEDULE is 'cpu', but {device.name} runs only 'gpu'")
+    return schedule
+
+
+def _own_context(device: ze.Device, given: ze.Context | None) -> ze.Context:
+    """A Context object that the engine may destroy without harm to the caller's."""
+    if given is None:
+        return ze.Context(device.driver)
+    if not isinstance(given, ze.Context):
+        raise TypeError(f"context must be a ze.Context; got {type(given).__name__}")
+    return given._share()

@@ -1,0 +1,8 @@
+cimport cython
+
+from dnnl_lz.ze._recorder cimport Recorder
+
+
+@cython.final
+cdef class CommandList(Recorder):
+    pass

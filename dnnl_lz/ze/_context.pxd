@@ -1,0 +1,35 @@
+cimport cython
+from libc.stdint cimport uint64_t
+
+from dnnl_lz.ze._api cimport ze_memory_type_t
+from dnnl_lz.ze._core cimport Handle, Object
+from dnnl_lz.ze._device cimport Device, Driver
+
+
+cdef class Region(Object):
+    cdef char *start
+    cdef size_t size
+    cdef ze_memory_type_t memory_type
+    cdef Handle exported
+
+    cdef int narrow(self, Region parent, offset, uint64_t size) except -1
+    cdef int share_with_host(self) except -1
+
+
+@cython.final
+cdef class Buffer(Region):
+    pass
+
+
+@cython.final
+cdef class Context(Object):
+    cdef readonly Driver driver
+    """The driver that it belongs to."""
+
+    cdef Handle child_on(self, device)
+    cdef Handle allocate(
+        self, ze_memory_type_t memory_type, device, nbytes, alignment, bint relaxed_limits)
+
+
+cdef Handle context_child(context, device)
+cdef Region as_region(str name, value, bint writable)

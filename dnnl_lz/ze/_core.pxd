@@ -1,0 +1,82 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from dnnl_lz.ze._api cimport ZE_RESULT_SUCCESS, lz_api, lz_status
+
+
+cdef extern from "<pthread.h>" nogil:
+    ctypedef struct pthread_mutex_t:
+        pass
+
+
+cdef enum Kind:
+    BORROWED
+    CONTEXT
+    ALLOCATION
+    MODULE
+    BUILD_LOG
+    KERNEL
+    QUEUE
+    COMMAND_LIST
+    FENCE
+    EVENT_POOL
+    EVENT
+    KIND_COUNT
+
+
+@cython.no_gc
+cdef class Handle:
+    cdef const lz_api *api
+    cdef void *pointer
+    cdef Kind kind
+    cdef object keep         # whatever else must outlive the native object
+    cdef Handle parent
+    cdef void *context
+    cdef void *device        # NULL unless the object works on one device only
+    cdef size_t nbytes       # of memory
+    cdef object earlier_use  # of recycled memory: a Timeline that may still touch it
+    cdef uint64_t stamp      # of the last Holdings that took this handle
+
+    cdef int adopt(self, Kind kind, lz_status status) except -1
+
+
+cdef class Object:
+    cdef Handle _handle
+    cdef object __weakref__
+
+    cdef str describe(self, str details)
+
+
+@cython.final
+cdef class Lock:
+    cdef pthread_mutex_t mutex
+
+    cdef int acquire(self) except -1
+    cdef bint acquire_by(self, uint64_t deadline) except -1
+    cdef void release(self) noexcept
+
+
+cdef extern from "<stdint.h>":
+    const uint64_t NEVER "UINT64_MAX"
+
+cdef lz_api *bind_library(void *library) except NULL
+cdef Handle child_of(Handle parent)
+cdef int fail(lz_status status, str detail=*) except -1
+cdef int fail_unusable(Object target, str role) except -1
+cdef uint64_t deadline_after(timeout) except? 0
+cdef lz_status query(Handle signal) noexcept
+cdef bint wait_until(Handle signal, uint64_t deadline) except -1
+cdef uint64_t to_unsigned(str name, value, uint64_t low, uint64_t high) except? 1
+cdef int to_triple(str name, value, uint32_t low, uint32_t fill, uint32_t *triple) except -1
+cdef int require(str name, value, type expected) except -1
+
+
+cdef inline int check(lz_status status) except -1:
+    return 0 if status.result == ZE_RESULT_SUCCESS else fail(status)
+
+
+cdef inline Handle live(Object target, str role=None):
+    """The handle of `target`, which errors call `role`. Holding it defers any destroy()."""
+    if target._handle is None or target._handle.api.process.forked:
+        fail_unusable(target, role)
+    return target._handle

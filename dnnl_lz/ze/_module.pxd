@@ -1,0 +1,62 @@
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+
+from dnnl_lz.ze._core cimport Object
+from dnnl_lz.ze._device cimport Device
+
+
+cdef struct Argument:
+    uint32_t index
+    size_t size
+    const void *value  # NULL for a null pointer and for local memory
+    # Holds values of up to 8 bytes: a loader reads that many, whatever the size.
+    uint64_t storage
+
+
+cdef enum ParameterKind:
+    POINTER
+    LOCAL
+    INTEGER
+    REAL
+    BYTES
+    UNSUPPORTED
+
+
+cdef struct ParameterType:
+    ParameterKind kind
+    size_t size
+    size_t alignment
+
+
+@cython.final
+cdef class Module(Object):
+    cdef readonly Device device
+    """The device that it was built for."""
+    cdef readonly object interface
+    """Its kernels and specialization constants, as an Interface."""
+    cdef readonly str build_log
+    """What the driver's compiler said."""
+
+
+@cython.final
+cdef class Kernel(Object):
+    cdef Device device
+    cdef ParameterType *types
+    cdef Py_ssize_t arity
+    cdef uint32_t required_size[3]
+    cdef uint32_t local_memory
+    cdef readonly str name
+    """Its name in the module."""
+    cdef readonly tuple parameters
+    """A Parameter for each of its arguments."""
+    cdef readonly object properties
+    """Its KernelProperties."""
+
+    cdef bint check_grid(self, const uint32_t *groups, const uint32_t *size) except -1
+    cdef int pack(self, tuple values, Argument *arguments, list handles) except -1
+
+
+cdef inline void set_word(Argument *argument, uint64_t word, size_t size) noexcept:
+    argument.storage = word
+    argument.size = size
+    argument.value = &argument.storage

@@ -1,0 +1,206 @@
+"""Command queues and fences."""
+
+cimport cython
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memset
+
+from dnnl_lz.ze cimport _api as ze
+from dnnl_lz.ze._context cimport context_child
+from dnnl_lz.ze._core cimport (
+    NEVER, QUEUE, Handle, Object, check, deadline_after, live, require, to_unsigned,
+)
+from dnnl_lz.ze._recorder cimport Recorder, get_observer
+from dnnl_lz.ze._timeline cimport create_fence, timeline_of
+
+
+cdef object describe_queue(Device device, ordinal, index, ze.ze_command_queue_desc_t *desc):
+    """Fill in `desc` for queue `index` of the group `ordinal`, and return that group."""
+    group = device.queue_group(ordinal)
+    memset(desc, 0, sizeof(desc[0]))
+    desc.stype = ze.ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC
+    desc.ordinal = group.ordinal
+    desc.index = <uint32_t>to_unsigned("index", index, 0, group.queues - 1)
+    desc.mode = ze.ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS
+    return group
+
+
+@cython.final
+cdef class CommandQueue(Object):
+    """CommandQueue(context, device, *, ordinal=None, index=0)
+
+    Runs closed command lists on queue `index` of the queue group `ordinal`, which is by default
+    the first that runs kernels.
+    """
+
+    def __cinit__(self, context, device, *, ordinal=None, index=0):
+        cdef ze.ze_command_queue_desc_t desc
+        cdef Handle handle = context_child(context, device)
+        self.device = device
+        self.queue_group = describe_queue(self.device, ordinal, index, &desc)
+        handle.adopt(QUEUE, ze.zeCommandQueueCreate(
+            handle.api, handle.context, handle.device, &desc,
+            <ze.ze_command_queue_handle_t *>&handle.pointer,
+        ))
+        self.timeline = timeline_of(handle, None, None)
+        self._handle = handle
+
+    def __dealloc__(self):
+        if self.timeline is not None:
+            self.timeline.abandon()
+
+    def destroy(self):
+        """Give this queue up. Work that has been submitted still runs to its end."""
+        timeline = self.timeline
+        self._handle = self.timeline = None
+        if timeline is not None:
+            timeline.abandon()
+
+    def execute(self, commands, *, fence=None):
+        """Start a closed CommandList, or a list of them, and return without waiting for it.
+
+        Level Zero does not allow a list to run twice at once, so this first waits for any earlier
+        run of the same list. Lists may overlap unless they begin with a barrier, as `in_order`
+        ones do. `fence` is reset, and signalled when all have ended.
+        """
+        lists = self.runnable(commands)
+        if fence is not None:
+            require("fence", fence, Fence)
+            if live(<Fence>fence, "fence").parent is not self._handle:
+                raise ValueError("fence belongs to another queue")
+        self.submit(lists, fence)
+
+    def synchronize(self, timeout=None):
+        """Wait for all that was submitted. Returns False if `timeout` seconds pass first."""
+        cdef uint64_t deadline = deadline_after(timeout)
+        live(self)
+        timeline = self.timeline
+        return timeline.wait(deadline)
+
+    cdef list runnable(self, commands):
+        """`commands` as a list of command lists, each checked against this queue."""
+        cdef Recorder recorded
+        cdef list lists = list(commands) if isinstance(commands, (list, tuple)) else [commands]
+        own = live(self)
+        for item in lists:
+            if not isinstance(item, Recorder):
+                raise TypeError(f"commands must be a CommandList; got {type(item).__name__}")
+            recorded = item
+            handle = live(recorded, "commands")
+            if handle.context != own.context or handle.device != own.device:
+                raise ValueError("commands was recorded for another engine, context or device")
+            if recorded.timeline is not None:
+                raise ValueError("commands is an immediate list, which runs by itself")
+            if recorded.queue_group is not self.queue_group:
+                raise ValueError(
+                    f"commands is for queue group {recorded.queue_group.ordinal}, "
+                    f"but the queue is in group {self.queue_group.ordinal}"
+                )
+            if not recorded.closed:
+                raise ValueError("commands is still open; close() it first")
+        if len(lists) != 1 and not 0 < len(set(lists)) == len(lists):
+            raise ValueError("commands must hold at least one command list, and none twice")
+        return lists
+
+    cdef int submit(self, list lists, Fence fence) except -1:
+        cdef Recorder recorded
+        cdef Submission submission
+        cdef Py_ssize_t index
+        cdef Handle own = live(self)
+        cdef Timeline timeline = self.timeline
+        cdef bytearray storage = bytearray(len(lists) * sizeof(void *))
+        cdef ze.ze_command_list_handle_t *native = <ze.ze_command_list_handle_t *><char *>storage
+        handles = [live(recorded, "commands") for recorded in lists]
+        # Dropping a Submission may free memory and so let other threads run: keep these for now.
+        earlier = wait_for_earlier_runs(lists, fence)
+        if get_observer() is not None:
+            get_observer().execute(self, tuple(lists))
+        timeline.collect()
+        if fence is None:
+            submission = timeline.prepare()
+        else:
+            submission = Submission.__new__(Submission)
+            submission.signal = live(fence, "fence")
+        submission.handles = handles
+        earlier += wait_for_earlier_runs(lists, fence)
+
+        # No Python code runs from here on, so no other thread can reset or submit the lists.
+        for index, recorded in enumerate(lists):
+            if not recorded.closed:
+                raise ValueError("commands was reset while it was being submitted")
+            native[index] = (<Handle>handles[index]).pointer
+        if fence is not None:
+            check(ze.zeFenceReset(own.api, submission.signal.pointer))
+            fence.submission = None
+        check(ze.zeCommandQueueExecuteCommandLists(
+            own.api, own.pointer, len(lists), native, submission.signal.pointer
+        ))
+        timeline.add(submission)
+        for recorded in lists:
+            recorded.last_run = submission
+            timeline.may_stall |= recorded.waits_on_events
+        if fence is not None:
+            fence.submission = submission
+        return 0
+
+    def __repr__(self):
+        return self.describe(f"on {self.device.name!r}, group {self.queue_group.ordinal}")
+
+
+cdef list wait_for_earlier_runs(list lists, Fence fence):
+    """Return, with their last Submissions, at a moment when none of these is in use."""
+    cdef Recorder recorded
+    cdef Submission run
+    cdef bint waited = True
+    while waited:
+        runs = [recorded.last_run for recorded in lists]
+        if fence is not None:
+            runs.append(fence.submission)
+        waited = False
+        for run in runs:
+            if run is not None and not run.done:
+                run.wait(NEVER)
+                waited = True
+    return runs
+
+
+@cython.final
+cdef class Fence(Object):
+    """Fence(queue)
+
+    Tells the host when one `queue.execute(..., fence=fence)` has ended.
+    """
+
+    def __cinit__(self, queue):
+        require("queue", queue, CommandQueue)
+        self._handle = create_fence(live(<CommandQueue>queue, "queue"))
+
+    def destroy(self):
+        """Give this fence up. Work that has been submitted still runs to its end."""
+        self._handle = self.submission = None
+
+    @property
+    def is_signaled(self):
+        """Whether the submission that it was given to has ended."""
+        live(self)
+        submission = self.submission
+        return submission is not None and submission.wait(0)
+
+    def wait(self, timeout=None):
+        """Wait until it is signalled. Returns False if `timeout` seconds pass first."""
+        cdef uint64_t deadline = deadline_after(timeout)
+        live(self)
+        submission = self.submission
+        if submission is None:
+            raise ValueError("nothing will signal this Fence; pass it to execute() first")
+        return submission.wait(deadline)
+
+    def reset(self):
+        """Make it not signalled. Its submission must have ended."""
+        handle = live(self)
+        if self.submission is not None and not self.is_signaled:
+            raise ValueError("this Fence is in use; wait() for it first")
+        check(ze.zeFenceReset(handle.api, handle.pointer))
+        self.submission = None
+
+    def __repr__(self):
+        return self.describe("not submitted" if self.submission is None else "submitted")

@@ -1,0 +1,186 @@
+"""The one way by which a command enters a command list."""
+
+from libc.stdint cimport uint32_t, uint64_t
+
+from dnnl_lz.ze cimport _api as ze
+from dnnl_lz.ze._api cimport lz_api, lz_status
+from dnnl_lz.ze._core cimport NEVER, Handle, Object, check, live, require
+from dnnl_lz.ze._event cimport Event
+from dnnl_lz.ze._timeline cimport Timeline, hold
+
+_OBSERVED_KINDS = {LAUNCH: "kernel", COPY: "copy", COPY_REGION: "copy", FILL: "fill"}
+
+cdef object observer = None
+
+
+def set_observer(new_observer):
+    """Report device commands to `new_observer`, or to nobody if it is None. It is told:
+
+    - ``command(commands, kind, label, signal)`` before each kernel, copy and fill is appended.
+      It returns the Event for the command to signal, or None, in place of the caller's `signal`.
+    - ``execute(queue, lists)`` before each submission.
+    - ``reset(commands)`` after a list is emptied.
+    """
+    global observer
+    observer = new_observer
+
+
+cdef object get_observer():
+    return observer
+
+
+cdef class Recorder(Object):
+    """The state of a CommandList, and the appending that its methods and primitives share."""
+
+    cdef Handle open_handle(self, str role=None):
+        handle = live(self, role)
+        if self.closed:
+            raise ValueError(f"{role or 'the command list'} is closed; reset() it to record again")
+        return handle
+
+    cdef bint is_running(self) noexcept:
+        return self.last_run is not None and not self.last_run.done
+
+    cdef int append(self, Command *command, list handles, label, signal, wait) except -1:
+        """Append `command`, which uses `handles`, after the events `wait`."""
+        cdef Handle handle, own = self.open_handle()
+        cdef Handle signaled = None
+        cdef bytearray waits = None
+        for handle in handles:
+            if handle.earlier_use is not None:
+                (<Timeline>handle.earlier_use).wait(NEVER)
+                handle.earlier_use = None
+        if signal is not None:
+            signaled = event_handle(own, "signal", signal)
+        if wait is not None and not (type(wait) is tuple and not wait):
+            handles = list(handles)
+            waits = event_array(own, wait, signaled, handles)
+
+        self.lock.acquire()
+        try:
+            if observer is not None and command.kind in _OBSERVED_KINDS:
+                signal = observer.command(self, _OBSERVED_KINDS[command.kind], label, signal)
+                signaled = None if signal is None else event_handle(own, "signal", signal)
+            if self.timeline is not None:
+                self.timeline.collect()
+            self.open_handle()
+            # No Python code runs from here to the driver's append, so the GIL guards the
+            # kernel's state, and nothing can seal the list between holding and using a handle.
+            for handle in handles:
+                hold(self.holdings, handle)
+            if signaled is not None:
+                hold(self.holdings, signaled)
+                (<Event>signal).timed_on = self.device
+            self.waits_on_events |= bool(waits)
+            if self.timeline is not None:
+                self.timeline.note_command()
+                self.timeline.may_stall |= bool(waits)
+            if self.in_order or command.ordered:
+                check(ze.zeCommandListAppendBarrier(own.api, own.pointer, NULL, 0, NULL))
+            check(issue(own, command, NULL if signaled is None else signaled.pointer, waits))
+        finally:
+            self.lock.release()
+        return 0
+
+
+cdef Handle event_handle(Handle commands, str role, event):
+    require(role, event, Event)
+    handle = live(<Event>event, role)
+    if handle.context != commands.context:
+        raise ValueError(f"{role} belongs to another context")
+    return handle
+
+
+cdef bytearray event_array(Handle commands, events, Handle signaled, list handles):
+    """The native handles of an event or a sequence of them, which also go to `handles`."""
+    cdef bytearray array = bytearray()
+    for event in events if isinstance(events, (list, tuple)) else (events,):
+        handle = event_handle(commands, "wait", event)
+        if handle is signaled:
+            raise ValueError("a command cannot wait for the event that it signals")
+        handles.append(handle)
+        array.extend((<char *>&handle.pointer)[:sizeof(void *)])
+    return array
+
+
+cdef lz_status set_state(
+    const lz_api *api, void *kernel, const uint32_t *size, const Argument *arguments,
+    Py_ssize_t count,
+) noexcept:
+    cdef lz_status status = lz_status(api, ze.ZE_RESULT_SUCCESS, 0)
+    cdef Py_ssize_t i
+    if size[0]:
+        status = ze.zeKernelSetGroupSize(api, kernel, size[0], size[1], size[2])
+    for i in range(count):
+        if status.result != ze.ZE_RESULT_SUCCESS:
+            break
+        status = ze.zeKernelSetArgumentValue(
+            api, kernel, arguments[i].index, arguments[i].size, arguments[i].value
+        )
+    return status
+
+
+cdef int configure(
+    Handle kernel, const uint32_t *group_size, const Argument *arguments, Py_ssize_t count
+) except -1:
+    """Set what stays the same in every launch of a kernel that nobody else has."""
+    return check(set_state(kernel.api, kernel.pointer, group_size, arguments, count))
+
+
+cdef lz_status issue(Handle own, const Command *command, void *signal, bytearray waits) noexcept:
+    cdef const lz_api *api = own.api
+    cdef void *commands = own.pointer
+    cdef uint32_t count = 0
+    cdef ze.ze_event_handle_t *events = NULL
+    cdef ze.ze_group_count_t groups
+    cdef lz_status status
+    if waits:
+        count = len(waits) // sizeof(void *)
+        events = <ze.ze_event_handle_t *><char *>waits
+
+    if command.kind == LAUNCH:
+        status = set_state(
+            api, command.target, command.group_size, command.arguments, command.argument_count
+        )
+        if status.result != ze.ZE_RESULT_SUCCESS:
+            return status
+        groups = ze.ze_group_count_t(command.groups[0], command.groups[1], command.groups[2])
+        return ze.zeCommandListAppendLaunchKernel(
+            api, commands, command.target, &groups, signal, count, events
+        )
+    if command.kind == BARRIER:
+        return ze.zeCommandListAppendBarrier(api, commands, signal, count, events)
+    if command.kind == SIGNAL:
+        return ze.zeCommandListAppendSignalEvent(api, commands, signal)
+    if command.kind == WAIT:
+        return ze.zeCommandListAppendWaitOnEvents(api, commands, count, events)
+    if command.kind == RESET:
+        return ze.zeCommandListAppendEventReset(api, commands, command.target)
+    # Drivers pin or stage host memory here, which takes time.
+    with nogil:
+        return issue_transfer(api, commands, command, signal, count, events)
+
+
+cdef lz_status issue_transfer(
+    const lz_api *api, void *commands, const Command *command, void *signal, uint32_t count,
+    ze.ze_event_handle_t *events,
+) noexcept nogil:
+    cdef const Box *target = &command.target_box
+    cdef const Box *source = &command.source_box
+    if command.kind == COPY:
+        return ze.zeCommandListAppendMemoryCopy(
+            api, commands, command.target, command.source, command.nbytes, signal, count, events
+        )
+    if command.kind == FILL:
+        return ze.zeCommandListAppendMemoryFill(
+            api, commands, command.target, command.source, command.pattern_size, command.nbytes,
+            signal, count, events,
+        )
+    if command.kind == TIMESTAMP:
+        return ze.zeCommandListAppendWriteGlobalTimestamp(
+            api, commands, <uint64_t *>command.target, signal, count, events
+        )
+    return ze.zeCommandListAppendMemoryCopyRegion(
+        api, commands, command.target, &target.region, target.pitch, target.slice_pitch,
+        command.source, &source.region, source.pitch, source.slice_pitch, signal, count, events,
+    )

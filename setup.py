@@ -1,0 +1,94 @@
+"""Builds the Cython extensions and the portable Level Zero driver.
+
+DNNL_LZ_WERROR=1 makes warnings errors, and DNNL_LZ_SANITIZE=address,undefined turns sanitizers
+on. Add --force to `build_ext` when either changes.
+"""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+DRIVER = "dnnl_lz.libze_dnnl_lz"
+JOBS = len(os.sched_getaffinity(0))
+
+
+def files(folder, pattern):
+    return sorted(str(path) for path in Path(folder).rglob(pattern))
+
+
+def extension(name, sources, compile_flags, link_flags=(), **options):
+    common = ["-pthread"]
+    if sanitizers := os.environ.get("DNNL_LZ_SANITIZE"):
+        common += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
+        optimization = ["-O1", "-g1", "-fno-omit-frame-pointer"]
+    else:
+        optimization = ["-O2", "-g0"]
+    warnings = ["-Wall", "-Werror"] if os.environ.get("DNNL_LZ_WERROR") == "1" else ["-Wall"]
+    flags = ["-std=gnu11", "-fvisibility=hidden", *optimization, *warnings, *compile_flags]
+    return Extension(
+        name,
+        sources,
+        include_dirs=["csrc"],
+        libraries=["dl"],
+        extra_compile_args=[*common, *flags],
+        extra_link_args=[*common, *link_flags],
+        py_limited_api=True,
+        **options,
+    )
+
+
+def driver():
+    return extension(
+        DRIVER,
+        files("csrc/driver", "*.c"),
+        ["-D_GNU_SOURCE", "-Wextra"],
+        # Its own ze* calls must not bind to a loader's, and its threads outlive any dlclose.
+        ["-Wl,-Bsymbolic", "-Wl,-z,nodelete"],
+        depends=files("csrc", "*.h"),
+    )
+
+
+def cython_modules():
+    modules = [
+        extension(
+            source.removesuffix(".pyx").replace("/", "."),
+            [source],
+            ["-fno-strict-aliasing"],
+            define_macros=[("Py_LIMITED_API", "0x030B0000")],
+            depends=["csrc/binding.h", *files("csrc/level_zero", "*.h")],
+        )
+        for source in files("dnnl_lz", "*.pyx")
+    ]
+    directives = {
+        "language_level": 3,
+        "auto_pickle": False,
+        "annotation_typing": False,
+        # Plain C methods are the cheapest to call, and take their signature from the docstring.
+        "binding": False,
+        "embedsignature": True,
+        "embedsignature.format": "clinic",
+    }
+    return cythonize(modules, build_dir="build/cython", compiler_directives=directives, quiet=True)
+
+
+class BuildExtensions(build_ext):
+    """Builds in parallel, and gives the driver the name of a plain shared library."""
+
+    def finalize_options(self):
+        super().finalize_options()
+        self.parallel = self.parallel or JOBS
+
+    def get_ext_filename(self, fullname):
+        if DRIVER.endswith(fullname):
+            return str(Path(*fullname.split("."))) + ".so"
+        return super().get_ext_filename(fullname)
+
+
+setup(
+    ext_modules=[driver(), *cython_modules()],
+    cmdclass={"build_ext": BuildExtensions},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)
