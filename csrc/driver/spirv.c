@@ -31,6 +31,7 @@ enum {
     OP_FUNCTION_PARAMETER = 55,
     OP_FUNCTION_END = 56,
     OP_FUNCTION_CALL = 57,
+    OP_LOAD = 61,
     OP_STORE = 62,
     OP_COPY_MEMORY = 63,
     OP_COPY_MEMORY_SIZED = 64,
@@ -69,7 +70,9 @@ typedef struct {
     Instruction definition; /* of a pointer type, a constant or a function */
     uint32_t size, alignment;
     uint32_t spec_id;
+    uint32_t cast_from; /* the pointer that this one is a cast of, or 0 */
     bool has_spec_id, is_packed, is_written;
+    bool holds_written; /* of a variable: a pointer that is loaded from it is written through */
 } Id;
 
 typedef struct {
@@ -184,6 +187,13 @@ static void read_declarations(const Reader *reader, SpirvNeeds *needs) {
                 buffer_append(&needs->constants, &(SpecConstant){second->spec_id, first->size},
                               sizeof(SpecConstant));
             break;
+        case OP_BITCAST:
+        case OP_PTR_CAST_TO_GENERIC: {
+            const Id *source = id_at(reader, at, 3);
+            second->cast_from =
+                source->cast_from ? source->cast_from : (uint32_t)(source - reader->ids);
+            break;
+        }
         case OP_CONSTANT:
         case OP_FUNCTION:
             second->definition = at;
@@ -217,6 +227,11 @@ static bool mark_written(const Reader *reader, Instruction at, uint32_t index) {
     return is_news;
 }
 
+static Id *variable_at(const Reader *reader, Instruction at, uint32_t index) {
+    Id *pointer = id_at(reader, at, index);
+    return pointer->cast_from ? &reader->ids[pointer->cast_from] : pointer;
+}
+
 static bool is_vector_store(uint32_t number) {
     return number == STD_VSTOREN || (number >= STD_VSTORE_HALF && number <= STD_VSTORE_HALFN_R) ||
            number == STD_VSTOREA_HALFN || number == STD_VSTOREA_HALFN_R;
@@ -226,7 +241,13 @@ static bool is_vector_store(uint32_t number) {
 static bool trace_writes(const Reader *reader, Instruction at) {
     bool result_is_written = id_at(reader, at, 2)->is_written, changed = false;
     switch (opcode(at)) {
+    case OP_LOAD: /* unoptimized code keeps every pointer in a variable */
+        changed = result_is_written && !variable_at(reader, at, 3)->holds_written;
+        variable_at(reader, at, 3)->holds_written |= result_is_written;
+        return changed;
     case OP_STORE:
+        changed = variable_at(reader, at, 1)->holds_written && mark_written(reader, at, 2);
+        return mark_written(reader, at, 1) || changed;
     case OP_COPY_MEMORY:
     case OP_COPY_MEMORY_SIZED:
     case OP_ATOMIC_STORE:

@@ -1,0 +1,205 @@
+"""Lists, queues, events, fences and timestamps."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.driver.headers import CONSTANTS
+from tests.driver.raw import FOREVER, NO_EVENTS, TIMED, handles, refused
+
+MILLISECOND = 1_000_000
+
+
+def mirrored(values, times):
+    for _ in range(times):
+        values = values[::-1] * np.uint32(3) + np.arange(len(values), dtype=np.uint32)
+    return values
+
+
+def append_mirrors(ze, commands, kernel, buffers, count, pairs):
+    for dst, src in [buffers[::-1], buffers] * pairs:
+        ze.launch(commands, kernel, dst, src, groups=(count // 64, 1, 1), size=(64, 1, 1))
+        ze.barrier(commands)
+
+
+@pytest.mark.parametrize("count", [64, 64 * 200, 64 * 5000])
+def test_replays_keep_dependent_kernels_in_order(ze, rng, count):
+    values = rng.integers(0, 2**32, count, np.uint32)
+    buffers = [ze.upload(values), ze.allocate(values.nbytes)]
+    commands, queue = ze.list(), ze.queue()
+    append_mirrors(ze, commands, ze.kernel("mirror"), buffers, count, pairs=10)
+    ze.CommandListClose(commands)
+    for _ in range(4):
+        ze.execute(queue, commands)
+        ze.wait(queue)
+    np.testing.assert_array_equal(ze.download(buffers[0], count, np.uint32), mirrored(values, 80))
+
+
+def test_replays_of_a_list_with_every_kind_of_command(ze):
+    buffers, result = [ze.allocate(256), ze.allocate(256)], np.zeros(64, np.uint32)
+    commands, queue, kernel = ze.list(), ze.queue(), ze.kernel("mirror")
+    gate, inner, done = ze.event(), ze.event(), ze.event()
+    ze.fill(commands, buffers[0], b"\5\0\0\0", 256)
+    ze.barrier(commands)
+    append_mirrors(ze, commands, kernel, buffers, 64, pairs=1)
+    ze.CommandListAppendSignalEvent(commands, inner)
+    ze.CommandListAppendWaitOnEvents(commands, 2, handles(gate, inner))
+    ze.CommandListAppendEventReset(commands, gate)
+    ze.CommandListAppendEventReset(commands, inner)
+    append_mirrors(ze, commands, kernel, buffers, 64, pairs=1)
+    ze.copy(commands, result, buffers[0], 256, signal=done)
+    ze.CommandListClose(commands)
+    for _ in range(4):
+        result[:] = 0
+        ze.EventHostReset(done)
+        ze.execute(queue, commands)
+        assert ze.EventHostSynchronize(inner, FOREVER)
+        assert not ze.EventHostSynchronize(done, MILLISECOND)
+        ze.EventHostSignal(gate)
+        assert ze.EventHostSynchronize(done, FOREVER)
+        np.testing.assert_array_equal(result, mirrored(np.full(64, 5, np.uint32), 4))
+        assert not ze.EventQueryStatus(gate)
+        ze.wait(queue)
+
+
+@pytest.mark.parametrize("consumer_first", [False, True])
+def test_event_orders_two_streams(ze, consumer_first):
+    memory, spun, result = ze.allocate(64), ze.allocate(4), ze.allocate(64)
+    producer, consumer, filled, spin = ze.immediate(), ze.immediate(), ze.event(), ze.kernel("spin")
+
+    def produce():
+        ze.launch(producer, spin, spun, np.uint32(200_000))
+        ze.barrier(producer)
+        ze.fill(producer, memory, b"z", 64, signal=filled)
+
+    def consume():
+        ze.copy(consumer, result, memory, 64, waits=[filled])
+
+    for step in (consume, produce) if consumer_first else (produce, consume):
+        step()
+    assert ze.CommandListHostSynchronize(consumer, FOREVER)
+    assert ze.download(result, 64).tobytes() == b"z" * 64
+
+
+def test_timeouts_and_fences(ze):
+    commands, queue, gate = ze.list(), ze.queue(), ze.event()
+    fence = ze.fence(queue)
+    ze.barrier(commands, waits=[gate])
+    ze.CommandListClose(commands)
+    assert ze.FenceQueryStatus(ze.fence(queue, CONSTANTS["ZE_FENCE_FLAG_SIGNALED"]))
+    for _ in range(2):
+        assert not ze.FenceHostSynchronize(fence, FOREVER), "a fence that was not submitted"
+        ze.execute(queue, commands, fence=fence)
+        start = time.monotonic()
+        assert not ze.FenceHostSynchronize(fence, 10 * MILLISECOND)
+        assert not ze.CommandQueueSynchronize(queue, 10 * MILLISECOND)
+        assert time.monotonic() - start >= 0.019
+        assert not ze.CommandQueueSynchronize(queue, 0)
+        ze.EventHostSignal(gate)
+        assert ze.FenceHostSynchronize(fence, FOREVER)
+        ze.FenceReset(fence)
+        ze.EventHostReset(gate)
+
+
+def test_reset_list_forgets_its_commands(ze):
+    memory, commands = ze.upload(np.zeros(8, np.uint8)), ze.list()
+    ze.fill(commands, memory, b"a", 8)
+    ze.CommandListClose(commands)
+    ze.CommandListReset(commands)
+    ze.fill(commands, memory, b"b", 4)
+    ze.run(commands)
+    assert ze.download(memory, 8).tobytes() == b"bbbb\0\0\0\0"
+
+
+def test_misused_lists_are_refused(ze):
+    commands, queue = ze.list(), ze.queue()
+    with refused("must be closed"):
+        ze.execute(queue, commands)
+    with refused("immediate list cannot go to a queue"):
+        ze.execute(queue, ze.immediate())
+    ze.CommandListClose(commands)
+    with refused("the list is closed"):
+        ze.barrier(commands)
+    with refused("another queue"):
+        ze.execute(queue, commands, fence=ze.fence(ze.queue()))
+    with refused("no queue 99"):
+        ze.queue(index=99)
+    with refused("no queue group 9"):
+        ze.list(ordinal=9)
+    with refused("beyond a pool of 1"):
+        ze.event(index=1)
+
+
+def test_destroying_a_queue_drops_work_that_can_never_start(lenient):
+    memory, commands, queue = lenient.upload(np.zeros(4, np.uint8)), lenient.list(), lenient.queue()
+    lenient.fill(commands, memory, b"a", 4, waits=[lenient.event()])
+    lenient.CommandListClose(commands)
+    lenient.execute(queue, commands)
+    lenient.destroy(commands)
+    lenient.destroy(queue)
+    assert not lenient.download(memory, 4).any()
+
+
+def to_host_clock(ze, ticks):
+    """The time in the recent past, or at most a little ahead, when the device's clock showed it."""
+    properties = ze.properties(stype=CONSTANTS["ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2"])
+    host, device = ze.clocks()
+    half = 2 ** (properties.kernelTimestampValidBits - 1)
+    return host + ((ticks - device + half) % (2 * half) - half) * 1e9 / properties.timerResolution
+
+
+def test_kernel_timestamps_of_every_replay_lie_between_submission_and_completion(ze):
+    memory, commands, queue, kernel = ze.allocate(4), ze.list(), ze.queue(), ze.kernel("spin")
+    timed = [ze.event(TIMED), ze.event(TIMED)]
+    for event in timed:
+        ze.launch(commands, kernel, memory, np.uint32(300_000), signal=event)
+        ze.barrier(commands)
+    ze.CommandListClose(commands)
+    for _ in range(4):
+        before = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+        ze.execute(queue, commands)
+        assert ze.EventHostSynchronize(timed[1], FOREVER)
+        after = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+        ze.wait(queue)
+        times = [to_host_clock(ze, ticks) for event in timed for ticks in ze.timestamps(event)]
+        slack = 50_000  # for tying a GPU's clock to the host's
+        assert before <= times[0] < times[1] <= times[2] + slack
+        assert times[2] < times[3] <= after + slack
+        assert times[1] - times[0] > 100_000, "300,000 dependent multiplications take longer"
+        for event in timed:
+            ze.EventHostReset(event)
+
+
+@pytest.mark.parametrize("kind", ["Device", "Host"])
+def test_global_timestamp(ze, kind):
+    memory = ze.allocate(8, kind)
+    _, before = ze.clocks()
+    ze.CommandListAppendWriteGlobalTimestamp(ze.synchronous, memory, *NO_EVENTS)
+    _, after = ze.clocks()
+    written, period = int(ze.download(memory, 1, np.uint64)[0]), 2 ** ze.properties().timestampValidBits
+    assert (written - before) % period <= (after - before) % period
+
+
+def test_threads_share_a_queue_and_a_module(ze, rng):
+    queue, values = ze.queue(), rng.integers(0, 2**32, 64, np.uint32)
+    jobs = [
+        (ze.list(), ze.kernel("mirror"), [ze.upload(values), ze.allocate(256)], ze.fence(queue))
+        for _ in range(4)
+    ]
+
+    def work(job):
+        commands, kernel, buffers, fence = job
+        for _ in range(25):
+            append_mirrors(ze, commands, kernel, buffers, 64, pairs=1)
+            ze.CommandListClose(commands)
+            ze.execute(queue, commands, fence=fence)
+            assert ze.FenceHostSynchronize(fence, FOREVER)
+            ze.FenceReset(fence)
+            ze.CommandListReset(commands)
+
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        list(threads.map(work, jobs))
+    for _, _, buffers, _ in jobs:
+        np.testing.assert_array_equal(ze.download(buffers[0], 64, np.uint32), mirrored(values, 50))
