@@ -82,9 +82,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--compile-seconds",
         type=float,
-        default=110,
+        default=100,
         metavar="S",
-        help="start no compilation after this long; the rest fail (default: 110)",
+        help="start no compilation after this long; the rest fail (default: 100)",
     )
     parser.add_argument(
         "--workers", type=int, help="processes (default: up to 16 on a GPU, else 1)"

@@ -41,8 +41,7 @@ def forward_function(case: Case) -> Function:
         case Pooling() as operation:
             return _pooling(operation, case)
         case Reduction(algorithm=algorithm, axes=axes):
-            reductions = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax}
-            reduce = reductions.get(algorithm, torch.linalg.vector_norm)
+            reduce = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax}.get(algorithm, _norm)
             return lambda t: reduce(t["src"], dim=axes, keepdim=True)
         case Sum(count=count):
             return _sum([f"src{index}" for index in range(count)])
@@ -113,6 +112,13 @@ def _pooling(operation: Pooling, case: Case) -> Function:
         return lambda t: F.adaptive_max_pool2d(t["src"], 1)
     # Faster than the pooling function, which also finds indices; but its gradient splits ties.
     return lambda t: t["src"].amax((2, 3), keepdim=True)
+
+
+def _norm(src: torch.Tensor, dim: Shape, keepdim: bool) -> torch.Tensor:
+    if src.is_cuda:
+        return torch.linalg.vector_norm(src, dim=dim, keepdim=keepdim)
+    # On a CPU, vector_norm over an outer axis is many times slower than this.
+    return src.square().sum(dim, keepdim).sqrt_()
 
 
 def _sum(names: list[str]) -> Function:

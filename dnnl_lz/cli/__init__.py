@@ -13,13 +13,16 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from .. import __version__
-from ._common import FAILURE, CommandError
+from .. import __version__, ze
+from ._common import FAILURE, NO_DEVICE, CommandError
 
 __all__ = ["main"]
 
 # Each command's module is named after it, with "_" for "-".
 _COMMANDS = {
+    "info": "list the drivers and devices",
+    "demo": "run five primitives on an image or an array, check them and time them",
+    "bench": "measure the primitives against the device's copy bandwidth",
     "driver-path": "print the path of the portable Level Zero driver",
 }
 
@@ -33,17 +36,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv))
         finally:
-            if sys.stdout is not None:
-                sys.stdout.flush()
+            _flush_output()
     except BrokenPipeError:
-        _discard_output()
         return _SIGNAL_STATUS + signal.SIGPIPE
     except KeyboardInterrupt:
         print("dnnl-lz: interrupted", file=sys.stderr)
         return _SIGNAL_STATUS + signal.SIGINT
     except CommandError as error:
         return _report(error, error.status)
-    except (OSError, MemoryError) as error:
+    except ze.NoDeviceError as error:
+        return _report(error, NO_DEVICE)
+    except (OSError, MemoryError, ze.ZeError) as error:
         return _report(error, FAILURE)
 
 
@@ -70,6 +73,10 @@ def _report(error: BaseException, status: int) -> int:
     return status
 
 
-def _discard_output() -> None:
-    """Keep the interpreter's last flush from complaining about the same closed pipe."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _flush_output() -> None:
+    try:
+        print(end="", flush=True)
+    except OSError:
+        # Otherwise the interpreter's own last flush would fail again, and noisily.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise

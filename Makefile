@@ -1,0 +1,71 @@
+# `make demo` and `make test` set up all that they need in .venv, given Python 3.11 or later and a
+# C compiler. ARGS passes arguments on, as in `make demo ARGS=photo.jpg`.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+BUILT := $(VENV)/.built
+LINTERS := $(VENV)/.linters
+
+sources = $(sort $(shell find $(1) -type f \( -name '*.$(2)' -o -name '*.$(3)' \)))
+CYTHON_SOURCES := $(call sources,dnnl_lz,pyx,pxd)
+C_SOURCES := $(call sources,csrc,c,h)
+FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples,c,h) $(call sources,spirv tests examples,cl,cl)
+
+.PHONY: help build demo test bench lint format kernels check-kernels clean
+
+help:
+	@echo "make demo           run five primitives, check them and show their times"
+	@echo "make test           run the test suite"
+	@echo "make bench          measure the primitives against copy bandwidth"
+	@echo "make lint           run the linters and the type checker; make format fixes formatting"
+	@echo "make kernels        rebuild the SPIR-V and PTX (needs clang-23)"
+	@echo "make check-kernels  check that they are current and valid (also spirv-val and ocloc)"
+	@echo "make clean          remove the environment and all that was built"
+
+build: $(BUILT)
+
+demo: $(BUILT)
+	$(BIN)/dnnl-lz demo $(ARGS)
+
+test: $(BUILT)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+
+bench: $(BUILT)
+	$(BIN)/dnnl-lz bench $(ARGS)
+
+lint: $(LINTERS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint $(CYTHON_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	$(BIN)/mypy
+
+format: $(LINTERS)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(FORMATTED)
+
+kernels: $(BUILT)
+	$(BIN)/python spirv/build.py
+
+check-kernels: $(BUILT)
+	$(BIN)/python spirv/build.py --check
+	$(BIN)/python spirv/check.py
+
+clean:
+	rm -rf $(VENV) .tools build dist *.egg-info
+	find dnnl_lz -name '*.so' -delete
+
+# Installing builds the extensions. After that, setup.py rebuilds only what has changed.
+$(BUILT): pyproject.toml setup.py $(CYTHON_SOURCES) $(C_SOURCES)
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(if $(filter pyproject.toml setup.py,$?),$(INSTALL),$(BIN)/python setup.py -q build_ext -i)
+	@touch $@
+
+INSTALL = $(BIN)/python -m pip install --disable-pip-version-check -e '.[cpu,image,test]' \
+	'setuptools>=77' 'Cython>=3.1'
+
+$(LINTERS): requirements-lint.txt | $(BUILT)
+	$(BIN)/python -m pip install --disable-pip-version-check -q -r $<
+	@touch $@

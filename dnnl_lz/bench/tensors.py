@@ -1,0 +1,111 @@
+"""Large random tensors, made on the device without large transfers.
+
+One period of random numbers is uploaded once, and a tensor's memory repeats it from a place that
+depends on the tensor's name. The host can therefore tell any element of an input by arithmetic.
+The period is prime, so that no two images, channels or rows of a tensor are alike.
+"""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import dtypes, ze
+from ..engine import Engine
+from .._memory import Memory
+from ..memory_desc import MemoryDesc
+from ..primitives import Reorder
+from .reference import MEAN, PEAK, Array
+
+PERIOD = 1_000_003
+
+
+class RandomTensors:
+    """Makes tensors of the given `types`, and knows their values."""
+
+    def __init__(self, engine: Engine, types: Sequence[str]) -> None:
+        self._engine = engine
+        period = np.random.default_rng(0).normal(MEAN, size=PERIOD)
+        # Two periods hold one from any start, and the peak follows them.
+        numbers = np.concatenate([period, period, [PEAK]])
+        self._on_device: dict[dtypes.DType, Memory] = {}
+        self._on_host: dict[dtypes.DType, Array] = {}
+        for dtype in {dtypes.as_dtype(name) for name in types}:
+            rounded = numbers.astype(dtype)
+            self._on_device[dtype] = engine.from_numpy(rounded)
+            self._on_host[dtype] = rounded[:PERIOD].astype(np.float64)
+
+    def make(self, name: str, desc: MemoryDesc) -> Memory:
+        """The tensor `name`, which is dense."""
+        filled = _filled_as(desc)
+        memory, numbers = self._engine.empty(filled), self._on_device[desc.dtype]
+        size, done = desc.itemsize, min(PERIOD * desc.itemsize, filled.nbytes)
+        with self._engine.record() as commands:
+            _copy(commands, memory, 0, numbers, _start(name) * size, done)
+            while done < filled.nbytes:
+                _copy(commands, memory, done, memory, 0, min(done, filled.nbytes - done))
+                done *= 2
+            _copy(commands, memory, filled.nbytes - size, numbers, 2 * PERIOD * size, size)
+        self._engine.execute(commands)
+        return memory if filled == desc else Reorder(self._engine, filled, desc)(src=memory).dst
+
+    def values(
+        self, name: str, desc: MemoryDesc, images: Sequence[int], channels: Sequence[int]
+    ) -> Array:
+        """What `make` puts at `images` and `channels`, without asking the device."""
+        filled = _filled_as(desc)
+        starts = np.asarray(images) * filled.strides[0] + _start(name)
+        within_image = _offsets_in_image(filled, channels)
+        places = np.add.outer(starts % PERIOD, within_image % PERIOD)
+        values: Array = self._on_host[desc.dtype].take(places, mode="wrap")
+        if (images[-1] + 1, channels[-1] + 1) == desc.shape[:2]:
+            values.flat[-1] = PEAK
+        return values
+
+
+def read(engine: Engine, memory: Memory, images: Sequence[int], channels: Sequence[int]) -> Array:
+    """The values of `memory` at `images` and `channels`, copying only those images."""
+    desc = memory.desc
+    if desc.ndim == 1:
+        return np.asarray(memory.numpy()[channels], np.float64)
+    nbytes = desc.nbytes // desc.shape[0]
+    copies = np.empty((len(images), nbytes), np.uint8)
+    with engine.record() as commands:
+        for copy, image in zip(copies, images, strict=True):
+            commands.append_copy(copy, _bytes(memory, image * nbytes, nbytes))
+    engine.execute(commands)
+    engine.synchronize()
+    return copies.view(desc.dtype)[:, _offsets_in_image(desc, channels)].astype(np.float64)
+
+
+def _start(name: str) -> int:
+    return zlib.crc32(name.encode()) % PERIOD
+
+
+def _filled_as(desc: MemoryDesc) -> MemoryDesc:
+    """Block padding must hold zeros, so a tensor that has any is made plain and then reordered."""
+    padded = desc.nbytes != math.prod(desc.shape) * desc.itemsize
+    return MemoryDesc(desc.shape, desc.dtype) if padded else desc
+
+
+def _offsets_in_image(desc: MemoryDesc, channels: Sequence[int]) -> npt.NDArray[Any]:
+    blocks, lanes = np.divmod(np.asarray(channels), desc.block)
+    offsets: npt.NDArray[Any] = blocks * desc.strides[1] + lanes
+    for extent, stride in zip(desc.shape[2:], desc.strides[2:], strict=True):
+        offsets = np.add.outer(offsets, np.arange(extent) * stride)
+    return offsets
+
+
+def _bytes(memory: Memory, offset: int, nbytes: int) -> Memory:
+    return memory.view(MemoryDesc((nbytes,), "u8"), offset)
+
+
+def _copy(
+    commands: ze.CommandList, dst: Memory, dst_offset: int, src: Memory, offset: int, nbytes: int
+) -> None:
+    commands.append_copy(_bytes(dst, dst_offset, nbytes), _bytes(src, offset, nbytes))

@@ -1,0 +1,105 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import write_tables
+from dnnl_lz.bench import report
+from dnnl_lz.bench.chart import svg_chart
+from dnnl_lz.bench.comparison import Comparison
+from dnnl_lz.bench.results import Recorder, Run
+from tests.bench.samples import made_up_run
+
+OURS = made_up_run("ours", 8e9, {"fast": 0.125, "slow": 0.5, "broken": "WrongResult: dst"})
+PEERS = [
+    made_up_run("first", 10e9, {"fast": 0.5, "slow": 0.25, "other": 0.01}),
+    made_up_run("second", 9e9, {"fast": 1.0, "slow": "unimplemented"}),
+]
+HOSTILE = "<script>&|\x1b[2J"
+
+
+def test_against_peers_the_roofline_and_each_case_take_the_fastest():
+    text = report.text_report(Comparison(OURS, PEERS))
+    assert "Roofline: 10.0 GB/s, a large copy by first 1.0 (our own: 8.0 GB/s)" in text
+    assert "2 of 3 cases: geometric mean 40%, worst 20% (slow f32 nchw)" in text
+    assert "2 of 3 cases: geometric mean 1.41x, worst 0.50x (slow f32 nchw)" in text
+    assert "FAILED broken f32 nchw: WrongResult: dst" in text
+    assert "second has no time for 1 of its cases" in text
+
+
+def test_alone_the_roofline_is_our_own_copy():
+    text = report.text_report(Comparison(OURS), details=True)
+    assert "Roofline: 8.0 GB/s, our own large copy" in text
+    assert "fast f32 nchw 125.00 ms 8.0 100%" in " ".join(text.split())
+    assert "fastest peer" not in text
+
+
+def test_peers_from_elsewhere_are_flagged_or_refused():
+    elsewhere = made_up_run("peer", 1e9, {})
+    elsewhere.device = "Another device"
+    assert "Warning: peer 1.0 ran on another" in report.text_report(Comparison(OURS, [elsewhere]))
+    with pytest.raises(ValueError, match="ran on a cpu"):
+        Comparison(OURS, [made_up_run("peer", 1e9, {}, "cpu")])
+
+
+def test_the_chart_draws_each_share_to_scale():
+    elements = list(ElementTree.fromstring(svg_chart(Comparison(OURS, PEERS))))
+    _legend, *bars = (element for element in elements if element.get("class") == "ours")
+    assert [float(bar.get("width")) for bar in bars] == [80, 20]
+    assert {"80%", "20%", "failed"} <= {element.text for element in elements}
+
+
+def test_text_from_a_file_stays_text():
+    comparison = Comparison(made_up_run("ours", 1e9, {HOSTILE: 1.0}))
+    assert "\x1b" not in report.text_report(comparison)
+    assert "<script>&|?[2J" in {item.text for item in ElementTree.fromstring(svg_chart(comparison))}
+
+
+def test_a_run_is_saved_after_every_result(tmp_path):
+    run, path = made_up_run("ours", 8e9, {}), tmp_path / "run.json"
+    recorder = Recorder(run, 3, path)
+    for count, result in enumerate(OURS.results, 1):
+        recorder.add(result)
+        assert Run.load(path).results == OURS.results[:count]
+    assert Run.load(path) == OURS
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda run: run.pop("format"),
+        lambda run: run.pop("device"),
+        lambda run: run.update(copy_bandwidth=0),
+        lambda run: run.update(results=[3]),
+        lambda run: run.update(overheads=[1]),
+        lambda run: run["results"][0].update(seconds=float("nan")),
+        lambda run: run["results"][0].update(seconds=None),
+        lambda run: run["results"][0].update(label=["fast"]),
+    ],
+)
+def test_a_damaged_file_is_refused_by_name(tmp_path, damage):
+    path = tmp_path / "run.json"
+    OURS.save(path)
+    fields = json.loads(path.read_text())
+    damage(fields)
+    path.write_text(json.dumps(fields))
+    with pytest.raises(ValueError, match=r"run\.json does not hold benchmark results"):
+        Run.load(path)
+
+
+def test_only_the_marked_blocks_of_the_page_are_rewritten(tmp_path):
+    folder, page = tmp_path / "results" / "card", tmp_path / "performance.md"
+    folder.mkdir(parents=True)
+    made_up_run("ours", 8e9, {"fast": 0.125, HOSTILE: 1.0}).save(folder / "dnnl_lz.json")
+    PEERS[0].save(folder / "first.json")
+    page.write_text("Before\n<!-- bench card -->\nstale\n<!-- end -->\nAfter\n")
+    write_tables.update(page, folder.parent)
+    text = page.read_text()
+    assert text.startswith("Before\n<!-- bench card -->\n")
+    assert text.endswith("<!-- end -->\nAfter\n")
+    assert "stale" not in text
+    assert "| fast | 125.00 ms 80% 4.00x |" in text
+    assert r"| \<script\>\&\|?\[2J |" in text
+    assert "80%" in (tmp_path / "images" / "card.svg").read_text()
+    write_tables.update(page, folder.parent)
+    assert page.read_text() == text

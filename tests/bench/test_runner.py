@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import dnnl_lz as lz
+from dnnl_lz.bench import cases, reference, runner, tensors, workload
+from tests.bench.samples import case_id, small_cases
+
+CASES = [
+    *small_cases(layouts=["nhwc"]),
+    *small_cases(patterns=["norm-backward", "3x3-backward"], layouts=["nchw", "nChw16c"]),
+    *small_cases(patterns=["lrn-forward", "reorder"], layouts=["nchw"], types=["bf16"]),
+]
+SUM, MAX_ALL = small_cases(patterns=["sum-2", "max-all"], layouts=["nchw"])[::-1]
+
+
+def measure(engine, *chosen, **options):
+    return list(runner.Runner(engine, chosen, **options).results())
+
+
+@pytest.mark.parametrize("case", CASES, ids=case_id)
+def test_each_kind_of_case_passes_its_check_and_is_timed(engine, case):
+    (result,) = measure(engine, case)
+    assert result.error is None
+    assert result.seconds > 0
+    assert result.implementation
+
+
+@pytest.mark.parametrize("layout", cases.LAYOUTS)
+@pytest.mark.parametrize("channels", [32, 37])
+def test_the_host_knows_what_a_tensor_of_several_periods_holds(engine, layout, channels):
+    desc = lz.MemoryDesc((3, channels, 160, 141), "bf16", layout)
+    random = tensors.RandomTensors(engine, ["bf16"])
+    memory = random.make("src", desc)
+    actual = memory.numpy().astype(np.float64)
+    assert desc.size > 2 * tensors.PERIOD
+    assert np.array_equal(random.values("src", desc, range(3), range(channels)), actual)
+    assert np.array_equal(tensors.read(engine, memory, [2], [0, 17]), actual[2:, [0, 17]])
+    assert np.flatnonzero(actual == actual.max()).tolist() == [actual.size - 1]
+    assert 0.99 < actual.std() < 1.01
+
+
+def test_a_wrong_result_is_reported_and_the_run_goes_on(engine, monkeypatch):
+    right = lz.primitives.Sum
+    monkeypatch.setattr(
+        workload.primitives, "Sum", lambda engine, srcs: right(engine, srcs, scales=[1, 1.001])
+    )
+    wrong, following = measure(engine, SUM, MAX_ALL)
+    assert wrong.seconds is None
+    assert "dst is wrong" in wrong.error
+    assert following.error is None
+
+
+def test_a_case_that_cannot_be_built_is_reported(engine):
+    (result,) = measure(engine, replace(MAX_ALL, operation=cases.Reduction("max", (7,))))
+    assert result.seconds is None
+    assert "axes" in result.error
+
+
+def test_outputs_start_as_nan_which_never_passes(engine):
+    dst = workload.poisoned(engine, {"dst": lz.MemoryDesc((5,), "f32")})["dst"].numpy()
+    with pytest.raises(reference.WrongResult, match="5 of 5"):
+        reference.compare("dst", dst, np.zeros(5), np.full(5, np.inf))
+
+
+def test_scaling_runs_ten_times_the_batch(engine, monkeypatch):
+    monkeypatch.setattr(runner.Runner, "_checked_seconds", lambda _, work: work.case.shape[0] / 8)
+    (result,) = measure(engine, SUM, scaling=True)
+    assert (result.seconds, result.time_growth) == (3 / 8, 10)
+
+
+def test_the_device_clock_can_be_sampled_again_and_again(engine):
+    memory = engine.empty(lz.MemoryDesc((1 << 20,), "f32"))
+    sample = runner.device_sampler(engine, lambda commands: commands.append_fill(memory, b"\1"))
+    assert all(sample() > 0 for _ in range(3))
