@@ -16,8 +16,8 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import dtypes, ze
-from ..engine import Engine
 from .._memory import Memory
+from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Reorder
 from .reference import MEAN, PEAK, Array

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import primitives
-from ..engine import Engine
 from .._memory import Memory
+from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from . import reference
 from .cases import LRN, BatchNorm, Case, Pooling, Reduction, Sum

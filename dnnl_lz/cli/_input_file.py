@@ -131,4 +131,4 @@ def _scaled(path: Path, array: npt.NDArray[Any]) -> Tensor:
     if bad := np.count_nonzero(~np.isfinite(array)):
         raise CommandError(f"{path} holds {bad} NaN or infinite values, which cannot be checked")
     values = np.asarray(array, np.promote_types(array.dtype, np.float64))
-    return (values / (np.abs(values).max() or 1)).astype(np.float32)
+    return np.asarray(values / (np.abs(values).max() or 1), np.float32)

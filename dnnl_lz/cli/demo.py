@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from .. import primitives, ze
+from .._memory import Memory
 from ..bench import cases, reference, report
 from ..bench.reference import Array
 from ..bench.workload import poisoned
 from ..engine import Engine
-from .._memory import Memory
 from . import _input_file
 from ._common import FAILURE, SUCCESS, CommandError, add_device_option, open_engine
 

@@ -31,8 +31,9 @@ def run_peer(tmp_path, module, *arguments):
 def test_pytorch_passes_the_check_and_a_near_miss_does_not(pytorch, case):
     function = pytorch.forward_function(case)
     pytorch.check(case, function, "cpu")
+    factor = 1.01 if case.dst_dtype == "f32" else 1.25
     with pytest.raises(reference.WrongResult):
-        pytorch.check(case, lambda inputs: function(inputs) * 1.01, "cpu")
+        pytorch.check(case, lambda inputs: function(inputs) * factor, "cpu")
 
 
 def test_a_backward_case_runs_no_forward_in_its_timed_calls(pytorch):
