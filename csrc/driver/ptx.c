@@ -6,6 +6,13 @@
 #define CONSTANT_PREFIX "__spec_"
 #define LOCAL_MEMORY "__dnnl_lz_local"
 
+/* A chained kernel may be started early, so it first waits for the one before it. The exit is
+ * never taken; it keeps the compiler from moving read-only loads above the wait. */
+#define CHAINING_PROLOGUE                                                                          \
+    " griddepcontrol.wait; griddepcontrol.launch_dependents;"                                      \
+    " { .reg .b32 %size; .reg .pred %never; mov.u32 %size, %dynamic_smem_size;"                    \
+    " setp.eq.u32 %never, %size, 0x7fffffff; @%never exit; }"
+
 /* A word, a quoted string or one punctuation mark. It is empty at the end of the text. */
 typedef struct {
     const char *text;
@@ -181,9 +188,8 @@ static ze_result_t read_kernel(Editor *editor, Buffer *signatures) {
             read_required_size(editor, signature->required_group_size);
     }
     if (editor->chained) {
-        /* The kernel may be started early, and first waits for the one before it. */
         keep(editor);
-        buffer_printf(editor->out, " griddepcontrol.wait; griddepcontrol.launch_dependents;");
+        buffer_printf(editor->out, "%s", CHAINING_PROLOGUE);
     }
     return ZE_RESULT_SUCCESS;
 }

@@ -37,6 +37,25 @@ def test_replays_keep_dependent_kernels_in_order(ze, rng, count):
     np.testing.assert_array_equal(ze.download(buffers[0], count, np.uint32), mirrored(values, 80))
 
 
+def test_replayed_kernel_sees_cache_lines_that_several_groups_updated(ze):
+    count, steps = 3 * 512, 20
+    ones, out = ze.upload(np.ones(count, np.float32)), ze.allocate(4 * count * steps)
+    total, commands, queue = ze.upload(np.zeros(count, np.float32)), ze.list(), ze.queue()
+    add, mirror = ze.kernel("saxpy"), ze.kernel("mirror")
+    for step in range(steps):
+        ze.launch(commands, add, total, ones, np.float32(1), groups=(512, 1, 1), size=(3, 1, 1))
+        ze.barrier(commands)
+        ze.launch(commands, mirror, out + 4 * count * step, total, groups=(512, 1, 1), size=(3, 1, 1))
+        ze.barrier(commands)
+    ze.CommandListClose(commands)
+    for replay in range(4):
+        ze.execute(queue, commands)
+        ze.wait(queue)
+        totals = np.arange(1, steps + 1, dtype=np.float32) + replay * steps
+        expected = [mirrored(np.full(count, bits), 1) for bits in totals.view(np.uint32)]
+        np.testing.assert_array_equal(ze.download(out, count * steps, np.uint32), np.ravel(expected))
+
+
 def test_replays_of_a_list_with_every_kind_of_command(ze):
     buffers, result = [ze.allocate(256), ze.allocate(256)], np.zeros(64, np.uint32)
     commands, queue, kernel = ze.list(), ze.queue(), ze.kernel("mirror")
