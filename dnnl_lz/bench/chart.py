@@ -9,8 +9,10 @@ from .comparison import Comparison, Row
 
 _MARGIN = 16
 _LINE = 18
-_LABEL_WIDTH = 270
-_PANEL_WIDTH = 176
+_LABEL_WIDTH = 320
+_PANEL_WIDTH = 180
+# Each bar's figure stands to its left, in the end of the column before.
+_FIGURE_WIDTH = 50
 _MIN_WIDTH = 780
 _BAR_HEIGHT = 11
 # A bar at the roofline is this long. Bars stop at _MAX_SHARE; the figure beside one is exact.
@@ -35,7 +37,6 @@ class _Canvas:
     """Positions are those of an element's left edge and of the top of its line."""
 
     def __init__(self, width: int, height: int) -> None:
-        self.width = width
         self.root = ElementTree.Element(
             "svg",
             xmlns="http://www.w3.org/2000/svg",
@@ -72,7 +73,7 @@ def svg_chart(comparison: Comparison) -> str:
     legend_top = _MARGIN + _LINE * len(heading)
     top = legend_top + _LINE * 2.5
     height = _LINE * len(comparison.labels)
-    width = 2 * _MARGIN + _LABEL_WIDTH + _PANEL_WIDTH * len(comparison.variants)
+    width = 2 * _MARGIN + _LABEL_WIDTH + _PANEL_WIDTH * len(comparison.variants) - _FIGURE_WIDTH
     canvas = _Canvas(max(width, _MIN_WIDTH), int(top + height + _MARGIN))
 
     for index, line in enumerate(heading):
@@ -109,9 +110,9 @@ def _draw_case(canvas: _Canvas, row: Row, x: float, y: float) -> None:
         return min(share, _MAX_SHARE) * _ROOFLINE_LENGTH
 
     if row.share is None:
-        canvas.text("failed", x, y, "failed")
+        canvas.text("failed", x - 5, y, "failed end")
     else:
         canvas.bar(x, y, length(row.share))
-        canvas.text(f"{row.share:.0%}", x + _PANEL_WIDTH - 12, y, "end")
+        canvas.text(f"{row.share:.0%}", x - 5, y, "end")
     if row.peer_share is not None:
         canvas.peer_mark(x + length(row.peer_share), y)
