@@ -14,13 +14,14 @@ typedef struct {
     ze_result_t (*fill)(Stream *stream, const Fill *fill, const char *pattern);
     ze_result_t (*stream_query)(Stream *stream);
 
-    /* A marker is a point in a stream that can be waited for and timed. */
+    /* These deal in the `native` part of a Marker. */
     ze_result_t (*marker_create)(Device *device, bool is_timed, void **marker);
     void (*marker_destroy)(Device *device, void *marker);
     ze_result_t (*marker_record)(Stream *stream, void *marker);
     ze_result_t (*marker_await)(Stream *stream, void *marker);
     ze_result_t (*marker_query)(Device *device, void *marker);
-    ze_result_t (*marker_times)(Device *device, Markers markers, uint64_t *start, uint64_t *end);
+    ze_result_t (*marker_times)(Device *device, void *start, void *end, uint64_t *start_ns,
+                                uint64_t *end_ns);
 
     bool (*can_batch)(const Command *command);
     ze_result_t (*batch_create)(const Recording *recording, Batch *batch);

@@ -97,6 +97,10 @@ static inline bool command_has_event(const Command *command) {
     return command->kind >= COMMAND_WAIT && command->kind <= COMMAND_RESET;
 }
 
+static inline bool command_has_marker(const Command *command) {
+    return command->kind == COMMAND_START || command->kind == COMMAND_SIGNAL;
+}
+
 /* Adds a zeroed command, or returns NULL. A command owns a reference to what it names. */
 Command *command_add(Buffer *commands, CommandKind kind, size_t payload_size);
 ze_result_t command_add_event(Buffer *commands, CommandKind kind, Event *event, bool is_alone);
@@ -107,6 +111,7 @@ void commands_truncate(Buffer *commands, size_t offset);
 typedef struct {
     size_t begin, end;
     bool has_events;
+    Buffer markers; /* a Marker pointer for each of its starts and signals */
     void *native;
 } Batch;
 

@@ -210,15 +210,16 @@ static ze_result_t time_of(Device *device, void *marker, uint64_t *time_ns) {
     return add_elapsed(device, native->anchor, marker, time_ns);
 }
 
-static ze_result_t read_markers(Device *device, Markers markers, uint64_t *start, uint64_t *end) {
+static ze_result_t read_markers(Device *device, void *start, void *end, uint64_t *start_ns,
+                                uint64_t *end_ns) {
     IN_CONTEXT_OF(device);
     CudaDevice *native = device->native;
     pthread_mutex_lock(&native->clock_lock);
-    ze_result_t result = time_of(device, markers.start, start);
+    ze_result_t result = time_of(device, start, start_ns);
     pthread_mutex_unlock(&native->clock_lock);
     TRY(result);
-    *end = *start;
-    return add_elapsed(device, markers.start, markers.end, end);
+    *end_ns = *start_ns;
+    return add_elapsed(device, start, end, end_ns);
 }
 
 static bool can_batch(const Command *command) {
@@ -241,6 +242,7 @@ typedef struct {
     Device *device;
     void *graph, *last;
     bool last_is_kernel;
+    Marker **next_marker, *last_marker;
 } Chain;
 
 static ze_result_t add_kernel_node(Chain *chain, const Command *command, void **node) {
@@ -273,10 +275,13 @@ static ze_result_t add_node(Chain *chain, const Command *command) {
                                               .height = 1};
         TRY(CUDA(device, cuGraphAddMemsetNode, &node, chain->graph, &chain->last, predecessors,
                  &parameters, ((CudaDevice *)device->native)->context));
-    } else if (command->kind == COMMAND_START || command->kind == COMMAND_SIGNAL) {
-        Markers markers = command->event->markers[device->index];
+    } else if (command_has_marker(command)) {
+        Marker *marker = *chain->next_marker++;
+        if (marker == chain->last_marker)
+            return ZE_RESULT_SUCCESS;
+        chain->last_marker = marker;
         TRY(CUDA(device, cuGraphAddEventRecordNode, &node, chain->graph, &chain->last, predecessors,
-                 command->kind == COMMAND_START ? markers.start : markers.end));
+                 marker->native));
     } else {
         return ZE_RESULT_SUCCESS;
     }
@@ -296,7 +301,7 @@ static ze_result_t instantiate(Chain *chain, const Recording *recording, Batch *
 
 static ze_result_t create_batch(const Recording *recording, Batch *batch) {
     IN_CONTEXT_OF(recording->device);
-    Chain chain = {.device = recording->device};
+    Chain chain = {.device = recording->device, .next_marker = (Marker **)batch->markers.data};
     TRY(CUDA(chain.device, cuGraphCreate, &chain.graph, 0));
     ze_result_t result = instantiate(&chain, recording, batch);
     cu.cuGraphDestroy(chain.graph);

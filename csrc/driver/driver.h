@@ -142,13 +142,23 @@ typedef struct {
 
 typedef enum {
     EVENT_CLEAR,
-    EVENT_ISSUED, /* its signal is on a device's stream, and `markers` tell when it is reached */
+    EVENT_ISSUED, /* its signal is on a device's stream, and `latest` tells when it is reached */
     EVENT_SIGNALLED,
 } EventState;
 
+/* A point in a device's stream that can be waited for and timed. Events may share one. */
 typedef struct {
-    void *start, *end;
+    atomic_uint references;
+    Device *device;
+    void *native;
+} Marker;
+
+typedef struct {
+    Marker *start, *end;
 } Markers;
+
+ze_result_t marker_create(Device *device, bool is_timed, Marker **out);
+void marker_release(Marker *marker); /* takes NULL too */
 
 /* A fence is an event without a pool. The lock of event.c guards all fields from `state` on. */
 struct _ze_event_handle_t {
@@ -160,10 +170,10 @@ struct _ze_event_handle_t {
     bool is_timed;
     EventHistory history, saved_history; /* guarded by the lock of strict.c */
     EventState state;
-    Device *issuer;  /* whose markers hold the times; NULL once they are in start_ns and end_ns */
+    Markers latest;  /* of the last signal; none once the times are in start_ns and end_ns */
     uint64_t issues; /* tells one signal from the next */
     uint64_t start_ns, end_ns;
-    Markers markers[]; /* by device index */
+    Markers own[]; /* by device index; for signals outside a batch */
 };
 
 ze_result_t event_create(Context *context, Event **out);
@@ -171,11 +181,11 @@ void event_release(Event *event);
 /* Makes sure that the event has markers on `device`, if its back end uses them. */
 ze_result_t event_prepare(Event *event, Device *device);
 void event_reset(Event *event);
-void event_start(Event *event);
-void event_signal(Event *event);
-void event_issued(Event *event, Device *device);
-/* Whether a stream may go on past a wait; it must first wait for *marker, if that is set. */
-bool event_can_pass(Event *event, void **marker);
+/* These take place when the device reaches `marker`, or at once if that is NULL. */
+void event_start(Event *event, Marker *marker);
+void event_signal(Event *event, Marker *marker);
+/* Whether a stream may go on past a wait. If *marker is set, it must await and release that. */
+bool event_can_pass(Event *event, Marker **marker);
 ze_result_t event_wait(Event *event, uint64_t timeout);
 
 struct _ze_command_list_handle_t {

@@ -7,6 +7,37 @@
 Bell event_bell;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+ze_result_t marker_create(Device *device, bool is_timed, Marker **out) {
+    void *native;
+    TRY(device->backend->offload->marker_create(device, is_timed, &native));
+    Marker *marker = malloc(sizeof *marker);
+    if (!marker) {
+        device->backend->offload->marker_destroy(device, native);
+        return OUT_OF_MEMORY();
+    }
+    *marker = (Marker){1, device, native};
+    *out = marker;
+    return ZE_RESULT_SUCCESS;
+}
+
+static Marker *marker_retain(Marker *marker) {
+    if (marker)
+        retain(&marker->references);
+    return marker;
+}
+
+void marker_release(Marker *marker) {
+    if (!marker || !release_is_last(&marker->references))
+        return;
+    marker->device->backend->offload->marker_destroy(marker->device, marker->native);
+    free(marker);
+}
+
+static void markers_release(Markers markers) {
+    marker_release(markers.start);
+    marker_release(markers.end);
+}
+
 static void pool_release(EventPool *pool) {
     if (!release_is_last(&pool->references))
         return;
@@ -64,13 +95,9 @@ ze_result_t event_create(Context *context, Event **out) {
 void event_release(Event *event) {
     if (!release_is_last(&event->references))
         return;
-    Driver *driver = event->context->driver;
-    for (uint32_t i = 0; i < driver->device_count; i++) {
-        void *markers[] = {event->markers[i].start, event->markers[i].end};
-        for (size_t j = 0; j < COUNT_OF(markers); j++)
-            if (markers[j])
-                driver->backend->offload->marker_destroy(&driver->devices[i], markers[j]);
-    }
+    markers_release(event->latest);
+    for (uint32_t i = 0; i < event->context->driver->device_count; i++)
+        markers_release(event->own[i]);
     if (event->pool)
         pool_release(event->pool);
     context_release(event->context);
@@ -109,28 +136,29 @@ ze_result_t zeEventDestroy(Event *event) {
 }
 
 ze_result_t event_prepare(Event *event, Device *device) {
-    const Offload *offload = device->backend->offload;
-    if (!offload)
+    if (!device->backend->offload)
         return ZE_RESULT_SUCCESS;
-    Markers *markers = &event->markers[device->index];
+    Markers *markers = &event->own[device->index];
     ze_result_t result = ZE_RESULT_SUCCESS;
     pthread_mutex_lock(&lock);
     if (!markers->end)
-        result = offload->marker_create(device, event->is_timed, &markers->end);
+        result = marker_create(device, event->is_timed, &markers->end);
     if (result == ZE_RESULT_SUCCESS && event->is_timed && !markers->start)
-        result = offload->marker_create(device, true, &markers->start);
+        result = marker_create(device, true, &markers->start);
     pthread_mutex_unlock(&lock);
     return result;
 }
 
-static void set_state(Event *event, EventState state, Device *issuer) {
+static void set_state(Event *event, EventState state, Marker *marker) {
     pthread_mutex_lock(&lock);
+    Marker *previous = event->latest.end;
+    event->latest.end = marker_retain(marker);
     event->state = state;
-    event->issuer = issuer;
     event->issues++;
     if (state == EVENT_SIGNALLED && event->is_timed)
         event->end_ns = now_ns();
     pthread_mutex_unlock(&lock);
+    marker_release(previous);
     if (state != EVENT_CLEAR)
         bell_ring(&event_bell);
 }
@@ -139,41 +167,54 @@ void event_reset(Event *event) {
     set_state(event, EVENT_CLEAR, NULL);
 }
 
-void event_signal(Event *event) {
-    set_state(event, EVENT_SIGNALLED, NULL);
+void event_signal(Event *event, Marker *marker) {
+    set_state(event, marker ? EVENT_ISSUED : EVENT_SIGNALLED, marker);
 }
 
-void event_issued(Event *event, Device *device) {
-    set_state(event, EVENT_ISSUED, device);
-}
-
-void event_start(Event *event) {
+void event_start(Event *event, Marker *marker) {
     pthread_mutex_lock(&lock);
+    Marker *previous = event->latest.start;
+    event->latest.start = marker_retain(marker);
+    event->issues++;
     event->start_ns = now_ns();
     pthread_mutex_unlock(&lock);
+    marker_release(previous);
 }
 
-bool event_can_pass(Event *event, void **marker) {
+/* The state at one moment, so that the device can be asked without the lock. */
+typedef struct {
+    EventState state;
+    uint64_t issues;
+    Marker *pending; /* a reference, if the state is EVENT_ISSUED */
+} Snapshot;
+
+static Snapshot take_snapshot(Event *event) {
     pthread_mutex_lock(&lock);
-    EventState state = event->state;
-    *marker = state == EVENT_ISSUED ? event->markers[event->issuer->index].end : NULL;
+    Marker *pending = event->state == EVENT_ISSUED ? event->latest.end : NULL;
+    Snapshot snapshot = {event->state, event->issues, marker_retain(pending)};
     pthread_mutex_unlock(&lock);
-    return state != EVENT_CLEAR;
+    return snapshot;
 }
 
-/* Brings the state up to date with the device, and returns it in *state. */
+bool event_can_pass(Event *event, Marker **marker) {
+    Snapshot snapshot = take_snapshot(event);
+    *marker = snapshot.pending;
+    return snapshot.state != EVENT_CLEAR;
+}
+
+/* Brings the state up to date with the device; *state is what it was before. */
 static ze_result_t poll(Event *event, EventState *state) {
     TRY(zeContextGetStatus(event->context));
-    pthread_mutex_lock(&lock);
-    Device *issuer = event->issuer;
-    uint64_t issues = event->issues;
-    *state = event->state;
-    pthread_mutex_unlock(&lock);
-    if (*state != EVENT_ISSUED)
+    Snapshot snapshot = take_snapshot(event);
+    *state = snapshot.state;
+    if (!snapshot.pending)
         return *state == EVENT_SIGNALLED ? ZE_RESULT_SUCCESS : ZE_RESULT_NOT_READY;
-    TRY(issuer->backend->offload->marker_query(issuer, event->markers[issuer->index].end));
+    Device *device = snapshot.pending->device;
+    ze_result_t result = device->backend->offload->marker_query(device, snapshot.pending->native);
+    marker_release(snapshot.pending);
+    TRY(result);
     pthread_mutex_lock(&lock);
-    if (event->issues == issues)
+    if (event->issues == snapshot.issues)
         event->state = EVENT_SIGNALLED;
     pthread_mutex_unlock(&lock);
     return ZE_RESULT_SUCCESS;
@@ -211,8 +252,8 @@ ze_result_t zeEventHostSignal(Event *event) {
     TRY(check_host_access(event));
     if (strict_mode)
         strict_set_event(event, true);
-    event_start(event);
-    event_signal(event);
+    event_start(event, NULL);
+    event_signal(event, NULL);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -233,25 +274,39 @@ ze_result_t zeEventQueryStatus(Event *event) {
     return zeEventHostSynchronize(event, 0);
 }
 
+/* Keeps the times, so that every query of one signal gives the same. */
+static void keep_times(Event *event, uint64_t issues, uint64_t start_ns, uint64_t end_ns) {
+    Markers spent = {0};
+    pthread_mutex_lock(&lock);
+    if (event->issues == issues && event->state == EVENT_SIGNALLED) {
+        event->start_ns = start_ns;
+        event->end_ns = end_ns;
+        spent = event->latest;
+        event->latest = (Markers){0};
+    }
+    pthread_mutex_unlock(&lock);
+    markers_release(spent);
+}
+
 static ze_result_t read_times(Event *event, uint64_t *start_ns, uint64_t *end_ns) {
     pthread_mutex_lock(&lock);
-    Device *issuer = event->issuer;
+    Markers markers = {marker_retain(event->latest.start), marker_retain(event->latest.end)};
     uint64_t issues = event->issues;
     *start_ns = event->start_ns;
     *end_ns = event->end_ns;
     pthread_mutex_unlock(&lock);
-    if (!issuer)
-        return ZE_RESULT_SUCCESS;
-    TRY(issuer->backend->offload->marker_times(issuer, event->markers[issuer->index], start_ns,
-                                               end_ns));
-    pthread_mutex_lock(&lock);
-    if (event->issues == issues && event->state == EVENT_SIGNALLED) {
-        event->start_ns = *start_ns;
-        event->end_ns = *end_ns;
-        event->issuer = NULL;
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    if (markers.start && markers.end) {
+        Device *device = markers.end->device;
+        result = device->backend->offload->marker_times(device, markers.start->native,
+                                                        markers.end->native, start_ns, end_ns);
+        if (result == ZE_RESULT_SUCCESS)
+            keep_times(event, issues, *start_ns, *end_ns);
+    } else if (markers.start || markers.end) { /* it is being signalled again */
+        result = ZE_RESULT_NOT_READY;
     }
-    pthread_mutex_unlock(&lock);
-    return ZE_RESULT_SUCCESS;
+    markers_release(markers);
+    return result;
 }
 
 ze_result_t zeEventQueryKernelTimestamp(Event *event, ze_kernel_timestamp_result_t *out) {

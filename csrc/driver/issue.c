@@ -4,7 +4,7 @@
 
 static ze_result_t issue_wait(Stream *stream, Event *event, bool may_block) {
     const Backend *backend = stream->device->backend;
-    void *marker;
+    Marker *marker;
     for (;;) {
         unsigned seen = bell_read(&event_bell);
         if (event_can_pass(event, &marker))
@@ -20,24 +20,26 @@ static ze_result_t issue_wait(Stream *stream, Event *event, bool may_block) {
         bell_wait(&event_bell, seen, NO_DEADLINE);
     }
     stream->is_stalled = false;
-    return marker ? backend->offload->marker_await(stream, marker) : ZE_RESULT_SUCCESS;
+    ze_result_t result =
+        marker ? backend->offload->marker_await(stream, marker->native) : ZE_RESULT_SUCCESS;
+    marker_release(marker);
+    return result;
 }
 
-static ze_result_t issue_signal(Stream *stream, Event *event, bool is_start) {
-    Device *device = stream->device;
-    if (device->backend->offload) {
-        Markers markers = event->markers[device->index];
-        TRY(device->backend->offload->marker_record(stream,
-                                                    is_start ? markers.start : markers.end));
-        if (!is_start)
-            event_issued(event, device);
-        return ZE_RESULT_SUCCESS;
-    }
-    TRY(device->backend->stream_finish(stream));
-    if (is_start)
-        event_start(event);
+static void note_marker(const Command *command, Marker *marker) {
+    if (command->kind == COMMAND_START)
+        event_start(command->event, marker);
     else
-        event_signal(event);
+        event_signal(command->event, marker);
+}
+
+static ze_result_t issue_marker(Stream *stream, const Command *command) {
+    const Backend *backend = stream->device->backend;
+    Markers own = command->event->own[stream->device->index];
+    Marker *marker = command->kind == COMMAND_START ? own.start : own.end;
+    TRY(marker ? backend->offload->marker_record(stream, marker->native)
+               : backend->stream_finish(stream));
+    note_marker(command, marker);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -67,10 +69,11 @@ static ze_result_t issue_timestamp(Stream *stream, const Command *command) {
 
 static ze_result_t issue_batch(Stream *stream, const Recording *recording, const Batch *batch) {
     TRY(stream->device->backend->offload->batch_launch(stream, batch->native));
+    Marker **marker = (Marker **)batch->markers.data;
     for (size_t offset = batch->begin; batch->has_events && offset < batch->end;) {
         const Command *command = command_at(&recording->commands, offset);
-        if (command->kind == COMMAND_SIGNAL)
-            event_issued(command->event, stream->device);
+        if (command_has_marker(command))
+            note_marker(command, *marker++);
         else if (command->kind == COMMAND_RESET)
             event_reset(command->event);
         offset += command->size;
@@ -105,7 +108,7 @@ ze_result_t issue_command(Stream *stream, Command *command, bool may_block) {
         return issue_wait(stream, command->event, may_block);
     case COMMAND_START:
     case COMMAND_SIGNAL:
-        return issue_signal(stream, command->event, command->kind == COMMAND_START);
+        return issue_marker(stream, command);
     case COMMAND_RESET:
         if (!stream->device->backend->offload)
             TRY(stream->device->backend->stream_finish(stream));

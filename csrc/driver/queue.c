@@ -109,7 +109,7 @@ ze_result_t zeFenceCreate(Queue *queue, const ze_fence_desc_t *desc, Fence **out
     *fence = (Fence){queue->stream->id, event, (desc->flags & ZE_FENCE_FLAG_SIGNALED) != 0};
     if (fence->is_expected) {
         event->history.is_signalled = true;
-        event_signal(event);
+        event_signal(event, NULL);
     }
     *out = fence;
     return ZE_RESULT_SUCCESS;

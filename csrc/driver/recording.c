@@ -49,26 +49,58 @@ static size_t batch_count(const Recording *recording) {
     return recording->batches.size / sizeof(Batch);
 }
 
+static void batch_free(Device *device, Batch *batch) {
+    if (batch->native)
+        device->backend->offload->batch_destroy(device, batch->native);
+    for (size_t i = 0; i < batch->markers.size / sizeof(Marker *); i++)
+        marker_release(((Marker **)batch->markers.data)[i]);
+    buffer_free(&batch->markers);
+}
+
 void recording_release(Recording *recording) {
     if (!release_is_last(&recording->references))
         return;
-    const Batch *batches = (const Batch *)recording->batches.data;
+    Batch *batches = (Batch *)recording->batches.data;
     for (size_t i = 0; i < batch_count(recording); i++)
-        recording->device->backend->offload->batch_destroy(recording->device, batches[i].native);
+        batch_free(recording->device, &batches[i]);
     buffer_free(&recording->batches);
     commands_truncate(&recording->commands, 0);
     buffer_free(&recording->commands);
     free(recording);
 }
 
+/* Each marker stalls the device, so one serves all the events between two pieces of work. */
+static ze_result_t add_markers(const Recording *recording, Batch *batch) {
+    Marker *shared = NULL;
+    for (size_t offset = batch->begin; offset < batch->end;) {
+        const Command *command = command_at(&recording->commands, offset);
+        offset += command->size;
+        if (command->kind == COMMAND_LAUNCH || command->kind == COMMAND_FILL)
+            shared = NULL;
+        if (!command_has_marker(command))
+            continue;
+        if (shared)
+            retain(&shared->references);
+        else
+            TRY(marker_create(recording->device, true, &shared));
+        buffer_append(&batch->markers, &shared, sizeof shared);
+        if (batch->markers.failed) {
+            marker_release(shared);
+            return OUT_OF_MEMORY();
+        }
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
 /* A batch only saves time, so its commands are issued one by one if it cannot be built. */
 static void add_batch(Recording *recording, Batch batch) {
-    const Offload *offload = recording->device->backend->offload;
-    if (offload->batch_create(recording, &batch) != ZE_RESULT_SUCCESS)
-        return;
-    buffer_append(&recording->batches, &batch, sizeof batch);
-    if (recording->batches.failed)
-        offload->batch_destroy(recording->device, batch.native);
+    bool is_built =
+        add_markers(recording, &batch) == ZE_RESULT_SUCCESS &&
+        recording->device->backend->offload->batch_create(recording, &batch) == ZE_RESULT_SUCCESS;
+    if (is_built)
+        buffer_append(&recording->batches, &batch, sizeof batch);
+    if (!is_built || recording->batches.failed)
+        batch_free(recording->device, &batch);
 }
 
 static void build_batches(Recording *recording) {

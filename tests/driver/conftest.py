@@ -29,8 +29,10 @@ def runtime_environment():
 def load_driver(driver_path, runtime_environment, tmp_path_factory):
     """Starts a copy of the driver with some more environment variables."""
 
-    def load(**variables):
-        library = ctypes.CDLL(shutil.copy(driver_path, tmp_path_factory.mktemp("driver")))
+    def load(folder=None, **variables):
+        folder = folder or tmp_path_factory.mktemp("driver")
+        folder.mkdir(parents=True, exist_ok=True)
+        library = ctypes.CDLL(shutil.copy(driver_path, folder))
         library.dnnlLzGetBackendReport.restype = ctypes.c_char_p
         with pytest.MonkeyPatch.context() as patch:
             for name, value in {**runtime_environment, **variables}.items():

@@ -45,7 +45,9 @@ def test_replayed_kernel_sees_cache_lines_that_several_groups_updated(ze):
     for step in range(steps):
         ze.launch(commands, add, total, ones, np.float32(1), groups=(512, 1, 1), size=(3, 1, 1))
         ze.barrier(commands)
-        ze.launch(commands, mirror, out + 4 * count * step, total, groups=(512, 1, 1), size=(3, 1, 1))
+        ze.launch(
+            commands, mirror, out + 4 * count * step, total, groups=(512, 1, 1), size=(3, 1, 1)
+        )
         ze.barrier(commands)
     ze.CommandListClose(commands)
     for replay in range(4):
@@ -53,7 +55,9 @@ def test_replayed_kernel_sees_cache_lines_that_several_groups_updated(ze):
         ze.wait(queue)
         totals = np.arange(1, steps + 1, dtype=np.float32) + replay * steps
         expected = [mirrored(np.full(count, bits), 1) for bits in totals.view(np.uint32)]
-        np.testing.assert_array_equal(ze.download(out, count * steps, np.uint32), np.ravel(expected))
+        np.testing.assert_array_equal(
+            ze.download(out, count * steps, np.uint32), np.ravel(expected)
+        )
 
 
 def test_replays_of_a_list_with_every_kind_of_command(ze):
@@ -197,7 +201,10 @@ def test_global_timestamp(ze, kind):
     _, before = ze.clocks()
     ze.CommandListAppendWriteGlobalTimestamp(ze.synchronous, memory, *NO_EVENTS)
     _, after = ze.clocks()
-    written, period = int(ze.download(memory, 1, np.uint64)[0]), 2 ** ze.properties().timestampValidBits
+    written, period = (
+        int(ze.download(memory, 1, np.uint64)[0]),
+        2 ** ze.properties().timestampValidBits,
+    )
     assert (written - before) % period <= (after - before) % period
 
 

@@ -1,0 +1,104 @@
+"""Our declarations of the Level Zero, OpenCL and CUDA ABIs against their owners' headers."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.driver import headers, programs
+from tests.driver.headers import CONSTANTS, FUNCTIONS, STRUCTS
+
+# Newer than Debian 12's headers. test_loader.py checks the two slots with a current loader.
+AFTER_1_4 = {
+    "ZE_COMMAND_QUEUE_FLAG_IN_ORDER",
+    "ZE_COMMAND_LIST_FLAG_IN_ORDER",
+    "zeDriverGetLastErrorDescription",
+    "zeCommandListHostSynchronize",
+}
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    def values(header, expressions, *flags):
+        lines = "".join(f'printf("%lld\\n", (long long)({e}));\n' for e in expressions)
+        includes = "".join(f"#include <{name}>\n" for name in (header, "stddef.h", "stdio.h"))
+        source = f"{includes}int main(void) {{\n{lines}}}\n"
+        output = programs.run(programs.build(tmp_path / "values", *flags, source=source)).stdout
+        return dict(zip(expressions, map(int, output.split()), strict=True))
+
+    return values
+
+
+def layouts(structs):
+    for name, fields in structs.items():
+        yield from (f"sizeof({name})", f"_Alignof({name})")
+        for _, field, _ in fields:
+            yield from (f"offsetof({name}, {field})", f"sizeof((({name} *)0)->{field})")
+
+
+def test_headers_are_read_completely():
+    assert len(STRUCTS) == headers.read("level_zero/structs.h").count("struct {")
+    assert len(FUNCTIONS) == len(re.findall(r" X\(", headers.read("level_zero/functions.h")))
+    assert len(CONSTANTS) > headers.read("level_zero/constants.h").count(" = ")
+
+
+def test_level_zero_sizes_offsets_and_constants(evaluate):
+    programs.require_header("level_zero/ze_api.h", "libze-dev")
+    declared = headers.read("level_zero/constants.h")
+    scalars = re.findall(r" (ze_\w+_t);", declared)
+    strings = re.findall(r'#define (\w+) ("\w+")', declared)
+    expressions = [
+        *layouts(STRUCTS),
+        *(f"sizeof({name})" for name in scalars),
+        *(name for name in CONSTANTS if name not in AFTER_1_4),
+        "ZE_MAKE_VERSION(3, 7)",
+        "ZE_MAJOR_VERSION(0x30007) * 10 + ZE_MINOR_VERSION(0x30007)",
+        *(f"__builtin_strcmp({name}, {text})" for name, text in strings),
+    ]
+    assert evaluate("level_zero.h", expressions) == evaluate("level_zero/ze_api.h", expressions)
+
+
+def table_type(table):
+    return "ze" + re.sub("[A-Z]", lambda match: "_" + match[0].lower(), table) + "_dditable_t"
+
+
+def test_level_zero_slots_and_signatures(evaluate):
+    programs.require_header("level_zero/ze_ddi.h", "libze-dev")
+    expected = {}
+    for name, (table, slot, parameters) in FUNCTIONS.items():
+        if name not in AFTER_1_4:
+            member = "pfn" + name.removeprefix("ze").removeprefix(table)
+            ours = f"ze_result_t({', '.join(parameters)})"
+            expected[f"offsetof({table_type(table)}, {member}) / sizeof(void *)"] = slot
+            expected[f"__builtin_types_compatible_p(__typeof__({name}), {ours})"] = 1
+    for table, length in re.findall(r'\{"(\w+)", (\d+)\}', headers.read("driver/tables.c")):
+        expected[f"sizeof({table_type(table)}) / sizeof(void *) >= {length}"] = 1
+    assert evaluate("level_zero/ze_ddi.h", list(expected)) == expected
+
+
+def listed_constants(text):
+    return {name: int(value, 0) for name, value in re.findall(r"X\((C\w+), (-?\w+)\)", text)}
+
+
+def test_opencl_constants_and_slots(evaluate):
+    programs.require_header("CL/cl_icd.h", "opencl-c-headers")
+    text = headers.read("driver/opencl.h")
+    expected = listed_constants(text)
+    for name, slot in re.findall(r", (cl\w+), (\d+),", text):
+        expected[f"offsetof(cl_icd_dispatch, {name}) / sizeof(void *)"] = int(slot)
+    assert len(expected) > 40
+    assert evaluate("CL/cl_icd.h", list(expected), "-DCL_TARGET_OPENCL_VERSION=300") == expected
+
+
+def test_cuda_constants_and_layouts(evaluate):
+    # The toolkit is not among CI's tools; machines with an NVIDIA GPU usually have it.
+    nvcc = shutil.which("nvcc")
+    settings = programs.run(nvcc, "--dryrun", "-c", "any.cu").stderr if nvcc else ""
+    include = re.search(r'INCLUDES="-I([^"]+)"', settings)
+    if not include or not Path(include[1], "cuda.h").exists():
+        pytest.skip("the CUDA toolkit is not installed")
+    constants = listed_constants(headers.read("driver/cuda_api.h"))
+    expressions = [*constants, *layouts(headers.structs("driver/cuda_api.h"))]
+    theirs = evaluate("cuda.h", expressions, f"-I{include[1]}")
+    assert evaluate("driver/cuda_api.h", expressions) == theirs

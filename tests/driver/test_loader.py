@@ -1,0 +1,81 @@
+"""The driver behind the Level Zero loader that the system, or LD_LIBRARY_PATH, provides."""
+
+import ctypes
+import os
+import re
+import sys
+
+import pytest
+
+from tests.driver import programs
+from tests.driver.headers import FUNCTIONS, ROOT
+from tests.driver.raw import KERNELS
+
+EXAMPLE = ROOT / "examples" / "level_zero_c"
+WRAPPED = {
+    "ZE_ENABLE_LOADER_INTERCEPT": "1",
+    "ZE_ENABLE_VALIDATION_LAYER": "1",
+    "ZE_ENABLE_PARAMETER_VALIDATION": "1",
+}
+PROBE = """
+import ctypes
+from tests.driver.raw import FOREVER, Session
+
+loader = ctypes.CDLL("libze_loader.so.1")
+assert loader.zeInit(0) == 0
+with Session(loader) as ze:
+    properties = ctypes.create_string_buffer(b"\\x09", 256)
+    assert loader.zeDeviceGetImageProperties(ctypes.c_void_p(ze.device), properties) == 0x78000003
+    if hasattr(loader, "zeCommandListHostSynchronize"):
+        commands, gate, reason = ze.immediate(), ze.event(), ctypes.c_char_p()
+        ze.DriverGetLastErrorDescription(ze.driver, ctypes.byref(reason))
+        assert b"does not implement" in reason.value
+        ze.barrier(commands, waits=[gate])
+        assert not ze.CommandListHostSynchronize(commands, 1000)
+        ze.EventHostSignal(gate)
+        assert ze.CommandListHostSynchronize(commands, FOREVER)
+"""
+
+
+@pytest.fixture
+def behind_loader(driver_path, runtime_environment):
+    programs.require_header("level_zero/ze_api.h", "libze-dev")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("ZE_", "ZEL_"))}
+    return {**inherited, **runtime_environment, "ZE_ENABLE_ALT_DRIVERS": str(driver_path)}
+
+
+@pytest.mark.parametrize(
+    "variables", [{}, {**WRAPPED, "DNNL_LZ_STRICT": "1"}], ids=["plain", "checked"]
+)
+def test_c_example(behind_loader, variables, tmp_path):
+    if behind_loader["DNNL_LZ_BACKENDS"] != "opencl":
+        pytest.skip("the example runs SPIR-V")
+    # The committed module was built from the same kernel.
+    assert (EXAMPLE / "saxpy.cl").read_text() in (KERNELS / "kernels.cl").read_text()
+    program = programs.build(tmp_path / "saxpy", EXAMPLE / "saxpy.c", "-Wextra", "-lze_loader")
+    done = programs.run(program, KERNELS / "kernels.spv", environment=behind_loader | variables)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith(": 4096 of 4096 results are right\n")
+
+
+@pytest.mark.parametrize("variables", [{}, WRAPPED], ids=["plain", "wrapped"])
+def test_unsupported_and_newer_functions(behind_loader, variables):
+    environment = {**behind_loader, **variables, "PYTHONPATH": str(ROOT)}
+    done = programs.run(sys.executable, "-c", PROBE, environment=environment)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("minor", "length"), [(4, 28), (18, 29)])
+def test_table_is_written_only_as_far_as_its_version_goes(driver_path, minor, length):
+    library, table = ctypes.CDLL(driver_path), (ctypes.c_void_p * 64)()
+    assert library.zeGetCommandListProcAddrTable(1 << 16 | minor, table) == 0
+    assert [bool(entry) for entry in table] == [True] * length + [False] * (64 - length)
+    assert library.zeGetCommandListProcAddrTable(2 << 16, table) != 0
+
+
+def test_manual_lists_exactly_the_implemented_functions(driver_path):
+    manual = (ROOT / "docs" / "driver.md").read_text()
+    rows = re.findall(r"^\| `(ze\w*)…` \| (.*) \|$", manual, re.MULTILINE)
+    listed = {prefix + name for prefix, names in rows for name in re.findall(r"`(\w+)`", names)}
+    assert listed == set(FUNCTIONS)
+    assert all(hasattr(ctypes.CDLL(driver_path), name) for name in listed)

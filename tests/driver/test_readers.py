@@ -1,0 +1,80 @@
+"""The SPIR-V and PTX readers on their own, under AddressSanitizer and UBSan."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.driver import programs
+from tests.driver.headers import CSRC
+from tests.driver.raw import KERNELS
+
+HEAD = ".version 7.0\n.target sm_75\n.address_size 64\n"
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("readers")
+    sources = [CSRC / "driver" / f"{name}.c" for name in ("ptx", "spirv", "signature", "support")]
+    sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    main = Path(__file__).with_name("read_module.c")
+    program = programs.build(folder / "read_module", main, *sources, *sanitizers)
+
+    def read_module(module, *options):
+        if isinstance(module, str):
+            (folder / "module.ptx").write_text(module)
+            module = folder / "module.ptx"
+        return programs.run(program, module, *options, environment={"PATH": os.environ["PATH"]})
+
+    return read_module
+
+
+def test_both_formats_give_the_same_signatures(read):
+    from_spirv, from_ptx = (read(KERNELS / f"kernels.{kind}").stderr for kind in ("spv", "ptx"))
+    assert sorted(from_spirv.splitlines()) == sorted(from_ptx.splitlines())
+    assert "locals pointer:8@0 local:8@8 local:8@16\n" in from_ptx
+    assert "arguments pointer:8@0 value:1@8 value:32@16 value:2@48 pointer:8@56 v" in from_ptx
+
+
+@pytest.mark.parametrize("name", ["kernels.spv", "kernels.ptx"])
+def test_damaged_modules_never_crash_a_reader(read, name):
+    done = read(KERNELS / name, "fuzz")
+    assert done.returncode == 0, done.stderr
+    refusals, rounds = map(int, done.stdout.split(" of "))
+    assert 0 < refusals < rounds
+
+
+def test_ptx_constants(read):
+    tokens = "__spec_12, __spec_12_5, __spec_1, __spec_120_6, x__spec_12; // __spec_12"
+    assert (
+        read(HEAD + tokens).stdout
+        == HEAD + "4000000000, 4000000000, 0, 6, x__spec_12; // __spec_12"
+    )
+    for token in ("__spec_1_x", "__spec_1_4294967296"):
+        assert f"{token} is not of the form" in read(HEAD + token).stderr
+
+
+def test_ptx_edits_keep_line_numbers(read):
+    original = (KERNELS / "kernels.ptx").read_text()
+    prepared = read(KERNELS / "kernels.ptx", "chained").stdout
+    assert prepared.count("\n") == original.count("\n")
+    assert prepared.count("griddepcontrol.wait") == original.count(".entry")
+    assert re.search(r"\.version 7\.8\s+\.target sm_90\s", prepared)
+    assert ".ptr .shared" not in prepared
+    assert "griddepcontrol" not in read(KERNELS / "kernels.ptx").stdout
+
+
+@pytest.mark.parametrize(
+    ("parameters", "reason"),
+    [
+        (".param .u64 .ptr .const .align 4 p", "constant memory"),
+        (".param .u32 .ptr .global .align 4 p", "64-bit pointers"),
+        (".param .align 4 .b8 p[4097]", "limit of 256 arguments in 4096 bytes"),
+        (", ".join([".param .u8 p"] * 257), "limit of 256 arguments"),
+        (".param .texref p", "cannot pass"),
+    ],
+    ids=["constant", "narrow", "large", "many", "texture"],
+)
+def test_ptx_parameters_that_cannot_be_passed(read, parameters, reason):
+    assert reason in read(f"{HEAD}.entry k({parameters}) {{ ret; }}").stderr
