@@ -17,6 +17,13 @@ WRAPPED = {
     "ZE_ENABLE_VALIDATION_LAYER": "1",
     "ZE_ENABLE_PARAMETER_VALIDATION": "1",
 }
+# Loaders that lack the lifetime and leak checkers ignore their switches.
+CHECKED = {
+    **WRAPPED,
+    "ZE_ENABLE_HANDLE_LIFETIME": "1",
+    "ZEL_ENABLE_BASIC_LEAK_CHECKER": "1",
+    "DNNL_LZ_STRICT": "1",
+}
 PROBE = """
 import ctypes
 from tests.driver.raw import FOREVER, Session
@@ -44,9 +51,7 @@ def behind_loader(driver_path, runtime_environment):
     return {**inherited, **runtime_environment, "ZE_ENABLE_ALT_DRIVERS": str(driver_path)}
 
 
-@pytest.mark.parametrize(
-    "variables", [{}, {**WRAPPED, "DNNL_LZ_STRICT": "1"}], ids=["plain", "checked"]
-)
+@pytest.mark.parametrize("variables", [{}, CHECKED], ids=["plain", "checked"])
 def test_c_example(behind_loader, variables, tmp_path):
     if behind_loader["DNNL_LZ_BACKENDS"] != "opencl":
         pytest.skip("the example runs SPIR-V")
@@ -55,7 +60,8 @@ def test_c_example(behind_loader, variables, tmp_path):
     program = programs.build(tmp_path / "saxpy", EXAMPLE / "saxpy.c", "-Wextra", "-lze_loader")
     done = programs.run(program, KERNELS / "kernels.spv", environment=behind_loader | variables)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.endswith(": 4096 of 4096 results are right\n")
+    assert ": 4096 of 4096 results are right\n" in done.stdout
+    assert "LEAK" not in done.stderr
 
 
 @pytest.mark.parametrize("variables", [{}, WRAPPED], ids=["plain", "wrapped"])
