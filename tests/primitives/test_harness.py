@@ -1,0 +1,65 @@
+"""The checks that the other tests lean on do fail when they should."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from dnnl_lz import MemoryDesc
+from tests.reference import Estimate, assert_within, reduction
+
+from .harness import GUARD_BYTES, Guarded
+
+BLOCKED = MemoryDesc((2, 3), "f32", "nC4c")
+GAPS = MemoryDesc((2, 3), "f32", strides=(4, 1))
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (np.float32([np.nan]), Estimate([1.0], 1e30)),
+        (np.float32([1]), Estimate([np.nan], 1e30)),
+        (np.float32([3e38]), Estimate([np.inf], np.inf)),
+        (np.float32([1 + 2**-22]), Estimate([1.0], 2**-23)),
+        (np.array([1], ml_dtypes.bfloat16), Estimate([1 + 0.6 * 2**-7], 1e-6)),
+        (np.int8([3]), Estimate([2.5])),
+        (np.int8([44]), Estimate([300.0], 1.0)),
+        (np.float32([[1]]), Estimate([1.0])),
+    ],
+)
+def test_wrong_results_fail(result, expected):
+    with pytest.raises(AssertionError):
+        assert_within(result, expected)
+
+
+def test_one_serial_accumulator_is_not_accurate_enough():
+    values = np.full(2**16, 0.1, np.float32)
+    expected = reduction(values, "sum")["dst"]
+    assert_within(values.sum(keepdims=True), expected)
+    with pytest.raises(AssertionError):
+        assert_within(values.cumsum()[-1:], expected)
+
+
+@pytest.mark.parametrize(
+    ("desc", "element", "message"),
+    [
+        (GAPS, -1, "overwritten"),
+        (GAPS, 3, "overwritten"),
+        (GAPS, 7, "overwritten"),
+        (BLOCKED, 3, "padding"),
+    ],
+)
+def test_stray_writes_are_seen(engine, desc, element, message):
+    tensors = [Guarded(engine, desc, np.ones(desc.shape)) for _ in range(2)]
+    assert tensors[0].result("dst").tolist() == [[1] * 3] * 2
+    for tensor in tensors:
+        cell = tensor._allocation.view(MemoryDesc((1,), "f32"), offset=GUARD_BYTES + 4 * element)
+        cell.write(np.float32([5]))
+    with pytest.raises(AssertionError, match=message):
+        tensors[0].result("dst")
+    with pytest.raises(AssertionError, match="was written"):
+        tensors[1].assert_unchanged("src")
+
+
+def test_an_output_that_was_not_written_is_seen(engine):
+    with pytest.raises(AssertionError, match="not written"):
+        Guarded(engine, GAPS).result("dst")

@@ -1,0 +1,72 @@
+"""An exact value with a bound on its error, and the comparison of a result with it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+# The relative error of one rounding to float32.
+ROUNDING = 2.0**-24
+# That of pow, exp and their kin: 8 ulp, where OpenCL allows pow 16.
+FUNCTION = 16 * ROUNDING
+
+# NaN and infinities are data here.
+quiet = np.errstate(all="ignore")
+
+
+class Estimate(NamedTuple):
+    """`value`, which float32 arithmetic reaches to within `error` before it is stored."""
+
+    value: np.ndarray
+    error: np.ndarray | float = 0.0
+
+
+def wide(array):
+    """`array` in float64, which holds every supported type exactly."""
+    return np.asarray(array).astype(np.float64)
+
+
+def parameter(number):
+    """An option as a kernel gets it: rounded to float32."""
+    return float(np.float32(number))
+
+
+def summation(count):
+    """The error of a sum of `count` terms, relative to the sum of their magnitudes.
+
+    Short sums may run in any order. Long ones must do about as well as a tree, so the bound
+    grows with the logarithm of the length, and one serial accumulator would break it.
+    """
+    return ROUNDING * min(count, 8 + 2 * math.log2(max(count, 1)))
+
+
+@quiet
+def store(value, dtype):
+    """`value` rounded to nearest even in `dtype`. Integers saturate, and take NaN as 0."""
+    if np.dtype(dtype).kind not in "iu":
+        return wide(value).astype(np.float32).astype(dtype)
+    limits = np.iinfo(dtype)
+    return np.clip(np.rint(np.nan_to_num(wide(value))), limits.min, limits.max).astype(dtype)
+
+
+@quiet
+def assert_within(result, expected, name="result"):
+    """Assert that each element is the stored form of a number that `expected` allows.
+
+    Rounding is monotonic, so both ends of the interval are stored as the result was. That
+    leaves narrow types no tolerance of their own: a second rounding, or a truncation, fails.
+    """
+    value = wide(expected.value)
+    assert result.shape == value.shape, f"{name} has shape {result.shape}, not {value.shape}"
+    # Next to an infinity the bound is meaningless, and the result must be exact.
+    error = np.where(np.isfinite(value) & np.isfinite(expected.error), expected.error, 0.0)
+    low, high = (wide(store(value + side * error, result.dtype)) for side in (-1, 1))
+    got = wide(result)
+    wrong = ~np.where(np.isnan(low), np.isnan(got), (low <= got) & (got <= high))
+    if wrong.any():
+        lines = [
+            f"  {list(map(int, at))}: got {got[at]:.9g}, want {value[at]:.9g} +- {error[at]:.2g}"
+            for at in map(tuple, np.argwhere(wrong)[:5])
+        ]
+        heading = f"{name} ({result.dtype}) is wrong at {wrong.sum()} of {wrong.size} places:"
+        raise AssertionError("\n".join([heading, *lines]))

@@ -1,0 +1,44 @@
+"""Reductions."""
+
+import math
+
+import numpy as np
+
+from .estimate import FUNCTION, ROUNDING, Estimate, parameter, quiet, summation, wide
+
+NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_sum")
+ALGORITHMS = ("sum", "mean", "max", "min", "mul", *NORMS)
+
+
+def _norm(x, algorithm, over, count, p, eps):
+    total = np.sum(abs(x) ** p, **over)
+    total = np.maximum(total, eps) if algorithm.endswith("max") else total + eps
+    power_error = 0 if p in (1, 2) else FUNCTION
+    relative = summation(count) + 2 * ROUNDING + power_error
+    if "power_p" in algorithm:
+        return Estimate(total, relative * total)
+    root = total ** (1 / p)
+    # The exponent 1 / p is rounded too, which matters in proportion to the root's logarithm.
+    exponent_error = ROUNDING * abs(np.log(root)) if power_error else 0
+    return Estimate(root, (relative / p + 2 * ROUNDING + power_error + exponent_error) * root)
+
+
+@quiet
+def reduction(src, algorithm, *, axes=None, p=2.0, eps=0.0):
+    x = wide(src)
+    axes = tuple(range(x.ndim)) if axes is None else tuple(axes)
+    over = {"axis": axes, "keepdims": True}
+    count = math.prod(x.shape[axis] for axis in axes)
+    if algorithm in NORMS:
+        return {"dst": _norm(x, algorithm, over, count, parameter(p), parameter(eps))}
+    if algorithm in ("max", "min"):
+        return {"dst": Estimate(getattr(np, algorithm)(x, **over))}
+    if algorithm == "mul":
+        product = np.prod(x, **over)
+        # Each factor other than a power of two rounds once, in any order.
+        inexact = np.sum(abs(np.frexp(x)[0]) != 0.5, **over)
+        return {"dst": Estimate(product, inexact * ROUNDING * abs(product))}
+    total, error = np.sum(x, **over), summation(count) * np.sum(abs(x), **over)
+    if algorithm == "mean":
+        total, error = total / np.float64(count), (error + 2 * ROUNDING * abs(total)) / count
+    return {"dst": Estimate(total, error)}

@@ -1,0 +1,35 @@
+"""Sum and reorder: element-wise linear maps."""
+
+import numpy as np
+
+from .estimate import ROUNDING, Estimate, parameter, quiet, wide
+
+
+@quiet
+def weighted_sum(srcs, scales=None):
+    scales = [1.0] * len(srcs) if scales is None else scales
+    terms = [parameter(scale) * wide(src) for scale, src in zip(scales, srcs, strict=True)]
+    error = (len(terms) + 1) * ROUNDING * sum(abs(term) for term in terms)
+    return {"dst": Estimate(sum(terms), error)}
+
+
+@quiet
+def reorder(src, dst_dtype, dst=None, sum_scale=None, **quantization):
+    """`dst` is what the destination held, and counts only with a `sum_scale`."""
+    if not quantization and sum_scale is None:
+        return {"dst": Estimate(wide(src if src.dtype == dst_dtype else src.astype(np.float32)))}
+
+    def option(name, default):
+        array = wide(quantization.get(name, default))
+        return array.reshape(()) if array.size == 1 else array
+
+    dst_scale, dst_zero = option("dst_scales", 1), option("dst_zero_points", 0)
+    src_scale, src_zero = option("src_scales", 1), option("src_zero_points", 0)
+    total = src_scale * (wide(src) - src_zero)
+    magnitude = abs(total)
+    if sum_scale is not None:
+        old = parameter(sum_scale) * (wide(dst) - dst_zero)
+        total, magnitude = total + old, magnitude + abs(old)
+    # Up to four roundings, and a division of 2.5 ulp.
+    error = ROUNDING * (9 * magnitude / abs(dst_scale) + abs(dst_zero))
+    return {"dst": Estimate(total / dst_scale + dst_zero, error)}
