@@ -50,6 +50,7 @@
     X(CU_JIT_INPUT_PTX, 1)                                                                         \
     X(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, 1)                                                    \
     X(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 2)                                                       \
+    X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                    \
     X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                    \
     X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)
 
@@ -83,6 +84,20 @@ typedef struct {
 typedef struct {
     unsigned char from_port, to_port, type, reserved[5];
 } CUgraphEdgeData;
+
+typedef struct {
+    int id;
+    uint64_t value[8]; /* a union; a flag is the int at its start */
+} CUlaunchAttribute;
+
+typedef struct {
+    unsigned gridDimX, gridDimY, gridDimZ;
+    unsigned blockDimX, blockDimY, blockDimZ;
+    unsigned sharedMemBytes;
+    void *hStream;
+    const CUlaunchAttribute *attrs;
+    unsigned numAttrs;
+} CUlaunchConfig;
 
 /* X(exported name, parameters). Each returns a CUresult, and CUDA 11.4 has them all. */
 #define CUDA_FUNCTIONS(X)                                                                          \
@@ -144,8 +159,9 @@ typedef struct {
     X(cuGraphExecDestroy, (void *))                                                                \
     X(cuGraphLaunch, (void *, void *))
 
-/* Since CUDA 12.3. */
+/* For programmatic dependent launch; CUDA 12.3 has both. */
 #define CUDA_OPTIONAL_FUNCTIONS(X)                                                                 \
+    X(cuLaunchKernelEx, (const CUlaunchConfig *, void *, void **, void **))                        \
     X(cuGraphAddDependencies_v2,                                                                   \
       (void *, void *const *, void *const *, const CUgraphEdgeData *, size_t))
 

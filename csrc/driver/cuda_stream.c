@@ -71,11 +71,24 @@ static void describe_launch(const Launch *launch, const char *block, CudaLaunch 
     }
 }
 
+/* Beside closing the gap between kernels, this takes less host time than a plain launch. */
+static ze_result_t launch_chained(Stream *stream, const CUDA_KERNEL_NODE_PARAMS_v1 *node) {
+    static const CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                            {1}};
+    CUlaunchConfig config = {
+        node->gridDimX,  node->gridDimY,       node->gridDimZ, node->blockDimX, node->blockDimY,
+        node->blockDimZ, node->sharedMemBytes, stream->native, &early,          1};
+    return CUDA(stream->device, cuLaunchKernelEx, &config, node->func, node->kernelParams,
+                node->extra);
+}
+
 ze_result_t cuda_launch(Stream *stream, const Launch *launch, const char *block) {
     IN_CONTEXT_OF(stream->device);
     CudaLaunch described;
     describe_launch(launch, block, &described);
     const CUDA_KERNEL_NODE_PARAMS_v1 *node = &described.node;
+    if (((const CudaDevice *)stream->device->native)->is_chained)
+        return launch_chained(stream, node);
     return CUDA(stream->device, cuLaunchKernel, node->func, node->gridDimX, node->gridDimY,
                 node->gridDimZ, node->blockDimX, node->blockDimY, node->blockDimZ,
                 node->sharedMemBytes, stream->native, node->kernelParams, node->extra);

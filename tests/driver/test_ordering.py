@@ -37,6 +37,18 @@ def test_replays_keep_dependent_kernels_in_order(ze, rng, count):
     np.testing.assert_array_equal(ze.download(buffers[0], count, np.uint32), mirrored(values, 80))
 
 
+def test_immediate_list_keeps_dependent_kernels_in_order(ze, rng):
+    values = rng.integers(0, 2**32, 64 * 20_000, np.uint32)
+    buffers, commands = [ze.upload(values), ze.allocate(values.nbytes)], ze.immediate()
+    ze.launch(
+        commands, ze.kernel("spin"), ze.allocate(4), np.uint32(1_000_000)
+    )  # lets them queue up
+    append_mirrors(ze, commands, ze.kernel("mirror"), buffers, values.size, pairs=10)
+    assert ze.CommandListHostSynchronize(commands, FOREVER)
+    result = ze.download(buffers[0], values.size, np.uint32)
+    np.testing.assert_array_equal(result, mirrored(values, 20))
+
+
 def test_replayed_kernel_sees_cache_lines_that_several_groups_updated(ze):
     count, steps = 3 * 512, 20
     ones, out = ze.upload(np.ones(count, np.float32)), ze.allocate(4 * count * steps)
@@ -193,6 +205,26 @@ def test_kernel_timestamps_of_every_replay_lie_between_submission_and_completion
         assert times[1] - times[0] > 100_000, "300,000 dependent multiplications take longer"
         for event in timed:
             ze.EventHostReset(event)
+
+
+def test_timestamps_stay_when_a_neighbouring_event_is_used_again(ze):
+    memory, commands, queue, kernel = ze.allocate(8), ze.list(), ze.queue(), ze.kernel("spin")
+    first, second, copied = timed = [ze.event(TIMED) for _ in range(3)]
+    for event in (first, second):
+        ze.launch(commands, kernel, memory, np.uint32(100_000), signal=event)
+        ze.barrier(commands)
+    ze.copy(commands, memory + 4, memory, 4, signal=copied)
+    ze.CommandListClose(commands)
+    for _ in range(3):
+        for event in timed:
+            ze.EventHostReset(event)
+        ze.execute(queue, commands)
+        ze.wait(queue)
+    ze.EventHostReset(first)
+    ze.launch(ze.synchronous, kernel, memory, np.uint32(100_000), signal=first)
+    spans = [[to_host_clock(ze, t) for t in ze.timestamps(e)] for e in (second, copied, first)]
+    assert all(start < end for start, end in spans)
+    assert spans[0][0] < spans[1][0] < spans[2][1]
 
 
 @pytest.mark.parametrize("kind", ["Device", "Host"])
