@@ -5,15 +5,37 @@ from ._memory import Memory
 from ._pool import MemoryPool, PoolStatistics
 from .engine import Engine
 from .memory_desc import MemoryDesc
+from .primitives import (
+    BatchNormBackward,
+    BatchNormForward,
+    LRNBackward,
+    LRNForward,
+    PoolingBackward,
+    PoolingForward,
+    Primitive,
+    Reduction,
+    Reorder,
+    Sum,
+)
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BatchNormBackward",
+    "BatchNormForward",
     "Engine",
+    "LRNBackward",
+    "LRNForward",
     "Memory",
     "MemoryDesc",
     "MemoryPool",
     "PoolStatistics",
+    "PoolingBackward",
+    "PoolingForward",
+    "Primitive",
+    "Reduction",
+    "Reorder",
+    "Sum",
     "post_ops",
     "ze",
 ]

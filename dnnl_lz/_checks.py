@@ -26,9 +26,15 @@ def integer(name: str, value: Any, low: int | None = None, high: int | None = No
     return result
 
 
+def is_sequence(value: Any) -> bool:
+    """Whether `value` holds items, as a list or an array does and text or a scalar does not."""
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0
+    return isinstance(value, Iterable) and not is_scalar
+
+
 def sequence(name: str, value: Any, of: str) -> tuple[Any, ...]:
     """The items of `value`, which should hold `of`."""
-    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+    if not is_sequence(value):
         raise TypeError(f"{name} must be a sequence of {of}; got {value!r}")
     return tuple(value)
 
@@ -45,8 +51,8 @@ def real(name: str, value: Any, low: float | None = None, *, finite: bool = True
     """`value` as a float that float32 can hold, or else an infinity if `finite` is off."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number; got {value!r}")
-    too_large = abs(value) > _FLOAT32_MAX
-    if too_large and (finite or abs(value) != math.inf):
+    magnitude: Any = abs(value)
+    if magnitude > _FLOAT32_MAX and (finite or magnitude != math.inf):
         raise ValueError(f"{name} must be finite in float32; got {value!r}")
     result = float(value)
     if math.isnan(result):

@@ -36,9 +36,18 @@ class ModuleCache:
 
     def shipped(self, name: str, schedule: str, constants: Mapping[int, int]) -> ze.Kernel:
         """A new handle of the package's kernel `name`. Constants that are left out are 0."""
-        source = _shipped_source(self._device, KERNEL_DIRECTORY / f"{name}.{schedule}")
+        try:
+            return self._shipped_module(f"{name}.{schedule}", constants).kernel(name)
+        except ze.ZeError:
+            if self._device.module.spirv_version is not None:
+                raise
+        # NVIDIA GPUs before Ampere refuse the usual PTX.
+        return self._shipped_module(f"{name}.{schedule}.sm75", constants).kernel(name)
+
+    def _shipped_module(self, stem: str, constants: Mapping[int, int]) -> ze.Module:
+        source = _shipped_source(self._device, KERNEL_DIRECTORY / stem)
         declared = {key: constants.get(key, 0) for key in source.interface.constants}
-        return self.module(source, declared).kernel(name)
+        return self.module(source, declared)
 
     def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
         """The module for `source`, from memory, from disk or else from the driver's compiler."""

@@ -1,0 +1,1 @@
+"""Turns descriptors into launches of the shipped kernels. Shared by all primitives."""

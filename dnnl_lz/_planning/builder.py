@@ -1,0 +1,195 @@
+"""Builder: collects the launches and the scratch memory of one plan."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import json
+import math
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import dtypes
+from ..memory_desc import MemoryDesc
+from ..plan import ALIGNMENT, Argument, KernelArgument, Launch, Scratch, Target
+from .space import Operand, View, axis_fields, ceil_div, round_up
+
+GROUP_SIZE = 256
+GPU_WIDTH = 8
+CPU_WIDTH = 16
+# The work-items that one compute unit of a GPU keeps in flight.
+RESIDENT_ITEMS = 2048
+# Past this many elements, a kernel's indices and their overshoot may not fit 31 bits.
+NARROW_LIMIT = 2**29
+# How far ahead of its loads a CPU prefetches.
+PREFETCH_BYTES = 2048
+# A CPU streams larger outputs past its caches, which they would only flush.
+STREAM_BYTES = 8 << 20
+
+_MAX_GLOBAL_SIZE = 2**31
+_SCRATCH_ALIGNMENT = 64
+_MANIFEST = Path(__file__).parent.parent / "spirv" / "bin" / "manifest.json"
+
+Fields = tuple[int | float, ...]
+
+
+class Unsuitable(Exception):
+    """An implementation does not apply to this problem; the message says why."""
+
+
+class Access(enum.IntEnum):
+    """How a vector's lanes lie in memory, as in spirv/common/index.h."""
+
+    RUN = 0
+    STREAMED = 1
+    STRIDED = 2
+    SPLAT = 3
+    SPLIT_SPLAT = 4
+    SPLIT_RUN = 5
+    SCATTERED = 6
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel's own part of a launch: its constants, its struct's fields and its pointers."""
+
+    constants: Mapping[str, int] = field(default_factory=dict)
+    fields: Fields = ()
+    pointers: tuple[KernelArgument, ...] = ()
+
+    def __add__(self, other: Call) -> Call:
+        constants = {**self.constants, **other.constants}
+        return Call(constants, self.fields + other.fields, self.pointers + other.pointers)
+
+
+def type_code(dtype: dtypes.DType) -> int:
+    """The code of `dtype` in spirv/common/types.h."""
+    return dtypes.ALL.index(dtype)
+
+
+def form(view: View, access: Access = Access.STRIDED, dtype: dtypes.DType = dtypes.F32) -> int:
+    """The constant part of a tensor's description."""
+    return type_code(dtype) | access << 4 | len(view.terms) << 8
+
+
+def pack(fields: Iterable[int | float]) -> bytes:
+    """A struct in which each int is a 64-bit integer and each float has 32 bits."""
+    values = [value if isinstance(value, float) else value % 2**64 for value in fields]
+    codes = "".join("f" if isinstance(value, float) else "Q" for value in values)
+    return struct.pack(f"@{codes}0Q", *values)
+
+
+def pointer(operand: Operand | None) -> KernelArgument:
+    """The kernel argument for a tensor that may be absent."""
+    return None if operand is None else operand.pointer
+
+
+@functools.cache
+def _constant_ids() -> dict[str, dict[str, int]]:
+    manifest = json.loads(_MANIFEST.read_text())
+    return {kernel: entry["constants"] for kernel, entry in manifest.items()}
+
+
+class Builder:
+    """The state of one plan while it is made."""
+
+    def __init__(
+        self, target: Target, descs: Mapping[Argument, MemoryDesc], *, aligned: bool
+    ) -> None:
+        self.is_cpu = target.schedule == "cpu"
+        self.compute_units = target.compute_units
+        self.launches: list[Launch] = []
+        self.scratch_bytes = 0
+        self._descs = descs
+        self._aligned = aligned
+        self._wide = any(
+            max(desc.size, desc.nbytes // desc.itemsize) > NARROW_LIMIT for desc in descs.values()
+        )
+
+    def operand(self, name: str, index: int | None = None) -> Operand:
+        """The primitive's argument `name`."""
+        argument = Argument(name, index)
+        return Operand.of(argument, self._descs[argument])
+
+    def optional(self, name: str) -> Operand | None:
+        """The argument `name`, if the primitive has it."""
+        return self.operand(name) if Argument(name) in self._descs else None
+
+    def scratch(self, desc: MemoryDesc) -> Operand:
+        """A temporary tensor."""
+        start = self.scratch_bytes
+        self.scratch_bytes += round_up(desc.nbytes, _SCRATCH_ALIGNMENT)
+        return Operand.of(Scratch(start), desc)
+
+    def full_lanes(self, *tensors: Operand) -> int:
+        """The lanes of a whole vector: on a GPU, 16 bytes of the widest type."""
+        if self.is_cpu:
+            return CPU_WIDTH
+        return min(GPU_WIDTH, ALIGNMENT // max(tensor.dtype.itemsize for tensor in tensors))
+
+    def aligned_lanes(self, tensor: Operand, strides: Iterable[int]) -> int:
+        """The most elements, up to 16 bytes, to which all multiples of `strides` are aligned."""
+        if not (self._aligned or isinstance(tensor.pointer, Scratch)):
+            return 1
+        itemsize = tensor.dtype.itemsize
+        return math.gcd(ALIGNMENT // itemsize, tensor.pointer.offset // itemsize, *strides)
+
+    def streams(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
+        """Whether whole vectors of `tensor` should be stored past the caches."""
+        aligned = self.aligned_lanes(tensor, strides) * tensor.dtype.itemsize == ALIGNMENT
+        return self.is_cpu and aligned and tensor.nbytes >= STREAM_BYTES
+
+    def access(
+        self,
+        tensor: Operand,
+        view: View,
+        lanes: int,
+        strides: Sequence[int] = (),
+        *,
+        stored: bool = False,
+    ) -> Access:
+        """The best access to `lanes` evenly spaced lanes, which `strides` move besides `view`."""
+        if view.step != 1:
+            return Access.STRIDED if view.step else Access.SPLAT
+        strides = (*strides, *view.jumps)
+        if self.is_cpu:
+            return Access.STREAMED if stored and self.streams(tensor, strides) else Access.RUN
+        needed = min(lanes, ALIGNMENT // tensor.dtype.itemsize)
+        return Access.RUN if self.aligned_lanes(tensor, strides) >= needed else Access.STRIDED
+
+    def broadcast(self, tensor: Operand, view: View, lanes: int) -> tuple[int, Fields]:
+        """The form and the Broadcast struct of an operand whose lanes may be unevenly spaced."""
+        stretch = view.pitches[0] if view.terms else lanes
+        if stretch % lanes == 0:
+            access = self.access(tensor, view, lanes)
+        elif stretch < lanes:
+            access = Access.SCATTERED
+        else:
+            access = Access.SPLIT_RUN if view.step else Access.SPLIT_SPLAT
+        return form(view, access, tensor.dtype), (*view.fields(), *axis_fields(stretch))
+
+    def launch(
+        self, kernel: str, call: Call, groups: int, group_size: tuple[int, int], nbytes: int
+    ) -> None:
+        """Appends a launch of at least `groups` work-groups."""
+        ids = _constant_ids()[kernel]
+        constants = {**call.constants, "WIDE": self._wide}
+        # Level Zero computes each dimension's global size in 32 bits.
+        rows = ceil_div(groups * group_size[0], _MAX_GLOBAL_SIZE - group_size[0])
+        self.launches.append(
+            Launch(
+                kernel=kernel,
+                constants={ids[name]: int(value) for name, value in constants.items() if value},
+                groups=(ceil_div(groups, rows), rows, 1),
+                group_size=(*group_size, 1),
+                args=(pack(call.fields), *call.pointers),
+                nbytes=nbytes,
+            )
+        )
+
+    def launch_items(self, kernel: str, call: Call, items: int, nbytes: int) -> None:
+        """Appends a launch of at least `items` independent work-items."""
+        size = 1 if self.is_cpu else GROUP_SIZE
+        self.launch(kernel, call, ceil_div(items, size), (size, 1), nbytes)

@@ -1,0 +1,96 @@
+"""Launches of element-wise kernels, which spirv/common/map.h describes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from .._checks import INT32_MAX
+from .builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Access, Builder, Call, Fields, form
+from .space import Dim, Operand, axis_fields, ceil_div, even_part, round_up, size_of, walk
+
+GPU_ROWS_IN_FLIGHT = 4
+# A work-item's rows when it has prepared something for them.
+GPU_PREPARED_ROWS = 8
+CPU_TILE_VECTORS = 128
+CPU_ROWS = 32
+
+
+class Map:
+    """The geometry of one element-wise launch over `tensors`, in the first one's memory order.
+
+    `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
+    then takes rows that share them. `lanes` overrides the most lanes a vector has.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        tensors: Sequence[Operand],
+        broadcasts: Sequence[Operand] = (),
+        *,
+        prepared: bool = False,
+        dims: Sequence[Dim] | None = None,
+        lanes: int | None = None,
+        rows_in_flight: int = GPU_ROWS_IN_FLIGHT,
+    ) -> None:
+        self._builder = builder
+        self.dims = walk(tensors[0], [*tensors, *broadcasts]) if dims is None else dims
+        self._total = size_of(self.dims)
+        # Unevenly spaced lanes have 32-bit offsets.
+        even = [*tensors, *(tensor for tensor in broadcasts if tensor.span > INT32_MAX)]
+        pitches = [pitch for tensor in even for pitch in tensor.view(self.dims).pitches]
+        self.lanes = math.gcd(lanes or self._best_lanes(tensors), *pitches)
+
+        periods = [tensor.view(self.dims).period for tensor in broadcasts] if prepared else []
+        period = math.lcm(self.lanes, *periods)
+        self._tile = self.lanes * (CPU_TILE_VECTORS if builder.is_cpu else 1)
+        row = self._tile if builder.is_cpu else self.lanes * GROUP_SIZE
+        if period >= self._total:
+            self._row_length, self._rows = row, 1
+        else:
+            self._row_length = period * max(row // period, 1)
+            self._rows = self._band_rows(GPU_PREPARED_ROWS if periods else rows_in_flight)
+        self._row_length = min(self._row_length, round_up(self._total, self.lanes))
+        self._rows_in_flight = even_part(self._rows, rows_in_flight)
+
+    def _best_lanes(self, tensors: Sequence[Operand]) -> int:
+        """A GPU's stores must be whole vectors or single lanes to fill its memory transactions."""
+        builder, view = self._builder, tensors[0].view(self.dims)
+        lanes = builder.full_lanes(*tensors)
+        if builder.is_cpu:
+            return lanes
+        return min(lanes, builder.aligned_lanes(tensors[0], view.jumps)) if view.step == 1 else 1
+
+    def _band_rows(self, gpu_rows: int) -> int:
+        """As many rows as pay, while there are work-items enough to fill the device."""
+        builder = self._builder
+        rows = ceil_div(self._total, self._row_length)
+        wanted_items = builder.compute_units * (4 if builder.is_cpu else RESIDENT_ITEMS)
+        affordable = max(rows * ceil_div(self._row_length, self._tile) // wanted_items, 1)
+        return even_part(rows, min(affordable, CPU_ROWS if builder.is_cpu else gpu_rows))
+
+    def bind(self, tensor: Operand, *, stored: bool = False) -> tuple[int, Fields]:
+        """The form and the View struct of one of the tensors."""
+        view = tensor.view(self.dims)
+        access = self._builder.access(tensor, view, self.lanes, stored=stored)
+        jumps_rows = self._rows > 1 and self._row_length > self._tile and access <= Access.STREAMED
+        ahead = self._row_length if jumps_rows else PREFETCH_BYTES // tensor.dtype.itemsize
+        return form(view, access, tensor.dtype), view.fields(ahead)
+
+    def bind_broadcast(self, tensor: Operand) -> tuple[int, Fields]:
+        """The form and the Broadcast struct of one of the small operands."""
+        return self._builder.broadcast(tensor, tensor.view(self.dims), self.lanes)
+
+    def launch(self, kernel: str, call: Call, nbytes: int) -> None:
+        """Appends the launch. `call` has the fields that follow the Sweep."""
+        columns = ceil_div(self._row_length, self._tile)
+        band_length = self._rows * self._row_length
+        constants = {
+            "LANES": self.lanes,
+            "HAS_TAIL": self._total % self.lanes != 0,
+            "ROWS_IN_FLIGHT": 0 if self._builder.is_cpu else self._rows_in_flight,
+        }
+        sweep = Call(constants, (self._total, self._row_length, band_length, *axis_fields(columns)))
+        items = columns * ceil_div(self._total, band_length)
+        self._builder.launch_items(kernel, sweep + call, items, nbytes)

@@ -1,0 +1,87 @@
+"""A primitive's post-ops: checked once, then bound to each plan as spirv/common/post_ops.h asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from .. import _checks
+from ..memory_desc import MemoryDesc
+from ..plan import KernelArgument, Table
+from ..post_ops import _BINARY_ALGORITHMS, _ELTWISE_ALGORITHMS, Binary, Eltwise, PostOp, Sum
+from .builder import Builder, Call, pack, type_code
+from .space import Operand, View
+
+MAX_POST_OPS = 32
+
+_KINDS = (Eltwise, Binary, Sum)
+_NO_VIEW = View.of([])
+
+
+def binary_code(algorithm: str) -> int:
+    """The code of `algorithm` in spirv/common/binary.h."""
+    return _BINARY_ALGORITHMS.index(algorithm)
+
+
+def check_broadcast(name: str, desc: MemoryDesc, shape: tuple[int, ...]) -> None:
+    """Refuses an operand that cannot be broadcast to `shape`."""
+    if desc.ndim != len(shape) or any(
+        n not in (1, m) for n, m in zip(desc.shape, shape, strict=True)
+    ):
+        raise ValueError(
+            f"{name} has shape {desc.shape}, which does not broadcast to {shape}: "
+            "it needs the same rank, and each extent 1 or the same"
+        )
+
+
+class PostOpChain:
+    """The post-ops of a primitive whose output has `shape`."""
+
+    def __init__(self, post_ops: Iterable[PostOp], shape: tuple[int, ...]) -> None:
+        self.ops: tuple[PostOp, ...] = _checks.sequence("post_ops", post_ops, "post-ops")
+        if len(self.ops) > MAX_POST_OPS:
+            raise ValueError(f"post_ops has {len(self.ops)} items; the limit is {MAX_POST_OPS}")
+        self.inputs: dict[str, MemoryDesc] = {}
+        for n, op in enumerate(self.ops):
+            if not isinstance(op, _KINDS):
+                raise TypeError(
+                    f"post_ops[{n}] must be a post_ops.Eltwise, Binary or Sum; got {op!r}"
+                )
+            if isinstance(op, Binary):
+                check_broadcast(f"src1 of post_ops[{n}]", op.src1, shape)
+                self.inputs[f"post_op_{n}"] = op.src1
+
+    def __bool__(self) -> bool:
+        return bool(self.ops)
+
+    @property
+    def accumulated(self) -> tuple[str, ...]:
+        """The outputs whose old values are read."""
+        return ("dst",) if any(isinstance(op, Sum) for op in self.ops) else ()
+
+    def operands(self, builder: Builder) -> list[Operand]:
+        """The tensors that the chain reads."""
+        return [builder.operand(name) for name in (*self.inputs, *self.accumulated)]
+
+    def bind(self, builder: Builder, view_of: Callable[[Operand], View]) -> Call:
+        """The constants and the last pointers of a launch whose flat index `view_of` knows."""
+        masks = {"POST_KINDS": 0, "POST_ELTWISE": 0, "POST_BINARY": 0}
+        records = []
+        pointers: list[KernelArgument] = [None] * MAX_POST_OPS
+        for n, op in enumerate(self.ops):
+            algorithm, operand, parameters = 0, None, (0.0, 0.0)
+            if isinstance(op, Eltwise):
+                algorithm, parameters = _ELTWISE_ALGORITHMS.index(op.algorithm), (op.alpha, op.beta)
+                masks["POST_ELTWISE"] |= 1 << algorithm
+            elif isinstance(op, Binary):
+                algorithm, operand = binary_code(op.algorithm), builder.operand(f"post_op_{n}")
+                masks["POST_BINARY"] |= 1 << algorithm
+            else:
+                operand, parameters = builder.operand("dst"), (op.scale, op.zero_point)
+            kind = next(code for code, cls in enumerate(_KINDS) if isinstance(op, cls))
+            masks["POST_KINDS"] |= 1 << kind
+            view = view_of(operand) if operand else _NO_VIEW
+            head = (kind, algorithm, type_code(operand.dtype) if operand else 0, len(view.terms))
+            records.append(pack((*head, *map(float, parameters), *view.fields())))
+            pointers[n] = operand.pointer if operand else None
+        table = Table(b"".join(records)) if records else None
+        return Call({"POST_COUNT": len(records), **masks}, (), (table, *pointers))

@@ -1,0 +1,269 @@
+"""Launches of reduction kernels, which spirv/common/reduce.h describes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..dtypes import F32
+from ..memory_desc import MemoryDesc
+from .builder import (
+    CPU_WIDTH,
+    GROUP_SIZE,
+    PREFETCH_BYTES,
+    RESIDENT_ITEMS,
+    Access,
+    Builder,
+    Call,
+    form,
+)
+from .space import (
+    Operand,
+    View,
+    axis_fields,
+    ceil_div,
+    even_part,
+    power_of_two_above,
+    power_of_two_below,
+    round_up,
+)
+
+# The steps of a GPU work-item: at least, when there is work to spare, and before it must split.
+GPU_FEWEST_STEPS = 4
+GPU_USUAL_STEPS = 32
+GPU_MOST_STEPS = 128
+GPU_STEPS_IN_FLIGHT = 8
+GPU_TEAMS_ACROSS = 32
+
+CPU_FEWEST_STEPS = 256
+CPU_MOST_STEPS = 1024
+CPU_TILE_VECTORS = 128
+CPU_ROWS_PER_PASS = 4
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What to reduce: the element at kept(k) + reduced(j) of `source` goes to output k.
+
+    Outputs are evenly spaced within stretches of `output_stretch`.
+    """
+
+    source: Operand
+    kept: View
+    reduced: View
+    output_stretch: int
+    max_lanes: int = CPU_WIDTH
+    merging: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What a kernel's own arguments depend on.
+
+    A vector of outputs has `lanes` lanes, and the outputs are repeated `repeats` times over.
+    """
+
+    lanes: int
+    repeats: int
+
+
+@dataclass(frozen=True)
+class _Vectors:
+    """How vectors cover the source. Each accumulator absorbs `steps` of them."""
+
+    along_runs: bool
+    lanes: int
+    ragged: bool
+    run_length: int
+    slots: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """How work-groups cover the outputs and the steps."""
+
+    tiles: int
+    split_steps: int
+    group_size: tuple[int, int] = (1, 1)
+    steps_in_flight: int = 0
+    row_outputs: int = 1
+    tile_outputs: int = 1
+    ahead: int = 0
+
+
+def reduce(
+    builder: Builder,
+    kernel: str,
+    problem: Problem,
+    arguments: Callable[[Stage], Call],
+    *,
+    fields: int,
+    nbytes: int,
+    in_order: bool = False,
+) -> None:
+    """Appends the launches of one reduction whose accumulators save `fields` values.
+
+    `arguments` gives what follows the shared part of each launch. A kernel that needs its
+    elements' positions asks for them `in_order`.
+    """
+    outputs = problem.kept.size
+    repeats = 1 if in_order else _repeats(builder, problem)
+    stage = _widened(problem, repeats)
+    while True:
+        vectors = (_cpu_vectors if builder.is_cpu else _gpu_vectors)(builder, stage)
+        grid = (_cpu_grid if builder.is_cpu else _gpu_grid)(builder, stage, vectors)
+        splits = max(ceil_div(vectors.steps, grid.split_steps), 1)
+        parts = splits * repeats
+        partials = builder.scratch(MemoryDesc((fields, parts, outputs), F32)) if parts > 1 else None
+        own = arguments(Stage(1 if vectors.along_runs else vectors.lanes, repeats))
+        shared = _shared_arguments(builder, stage, vectors, grid, splits, partials)
+        builder.launch(kernel, shared + own, grid.tiles * splits, grid.group_size, nbytes)
+        if partials is None:
+            return
+        kept, reduced = View.of([(outputs, 1)]), View.of([(parts, outputs)])
+        stage = Problem(partials, kept, reduced, problem.output_stretch, merging=True)
+        repeats, nbytes = 1, partials.nbytes
+
+
+def _shared_arguments(
+    builder: Builder,
+    problem: Problem,
+    vectors: _Vectors,
+    grid: _Grid,
+    splits: int,
+    partials: Operand | None,
+) -> Call:
+    kept, reduced = problem.kept, problem.reduced
+
+    def form_of(view: View, has_lanes: bool) -> int:
+        side_by_side = has_lanes and view.step == 1
+        return form(view, Access.RUN if side_by_side else Access.STRIDED, problem.source.dtype)
+
+    constants = {
+        "LANES": vectors.lanes,
+        "KEPT": form_of(kept, not vectors.along_runs),
+        "REDUCED": form_of(reduced, vectors.along_runs),
+        "ALONG_RUNS": vectors.along_runs,
+        "RAGGED": vectors.ragged,
+        "MERGING": problem.merging,
+        "SPLIT": partials is not None,
+        "STEPS_IN_FLIGHT": grid.steps_in_flight,
+    }
+    fields = (
+        *kept.fields(grid.ahead),
+        *reduced.fields(grid.ahead),
+        *(kept.size, vectors.steps, grid.split_steps, splits, *axis_fields(grid.tiles)),
+        *(vectors.run_length, *axis_fields(vectors.slots), grid.row_outputs),
+        *(*axis_fields(ceil_div(grid.row_outputs, grid.tile_outputs)), grid.tile_outputs),
+        kept.size * reduced.size,
+    )
+    merged = problem.source.pointer if problem.merging else None
+    return Call(constants, fields, (partials.pointer if partials else None, merged))
+
+
+def _repeats(builder: Builder, problem: Problem) -> int:
+    """How many rows of a dense matrix to take as one, so that whole vectors tile a row."""
+    kept, reduced = problem.kept, problem.reduced
+    if kept.step != 1 or kept.terms or reduced.step != kept.size or reduced.terms:
+        return 1
+    lanes = min(builder.full_lanes(problem.source), problem.max_lanes)
+    repeats = math.gcd(lanes // math.gcd(lanes, kept.size), reduced.size)
+    # The partial results must stay small beside the source.
+    return repeats if reduced.size >= CPU_FEWEST_STEPS * repeats else 1
+
+
+def _widened(problem: Problem, repeats: int) -> Problem:
+    if repeats == 1:
+        return problem
+    row = problem.kept.size * repeats
+    rows = View.of([(problem.reduced.size // repeats, row)])
+    return replace(problem, kept=View.of([(row, 1)]), reduced=rows, output_stretch=row)
+
+
+def _gpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
+    kept, reduced = problem.kept, problem.reduced
+    count = reduced.size
+    full = 1 if problem.merging else min(builder.full_lanes(problem.source), problem.max_lanes)
+
+    def lanes_along(view: View, other: View, *extents: int) -> int:
+        aligned = builder.aligned_lanes(problem.source, (*view.jumps, other.step, *other.jumps))
+        return math.gcd(full, aligned, view.stretch, *extents) if view.step == 1 else 1
+
+    if count == 0 or not 0 < reduced.step < (kept.step or math.inf):
+        return _Vectors(
+            False, lanes_along(kept, reduced, problem.output_stretch), False, 1, 1, count
+        )
+    lanes, run = lanes_along(reduced, kept), reduced.stretch
+    can_mask = reduced.step == 1 and builder.aligned_lanes(problem.source, ()) >= full
+    if lanes < full and run >= 2 * full and can_mask:
+        slots = ceil_div(run + full - 1, full)
+        return _Vectors(True, full, True, run, slots, count // run * slots)
+    return _Vectors(True, lanes, False, 1, 1, count // lanes)
+
+
+def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors) -> _Grid:
+    steps = max(vectors.steps, 1)
+    teams = problem.kept.size // (1 if vectors.along_runs else vectors.lanes)
+    resident = builder.compute_units * RESIDENT_ITEMS
+    depth = min(max(teams * steps // resident, GPU_FEWEST_STEPS), GPU_USUAL_STEPS)
+    members = power_of_two_above(ceil_div(steps, depth))
+    if vectors.along_runs:
+        # A few neighbours must share a run, or they would read parts of cache lines.
+        members = min(max(members, min(power_of_two_below(steps // 3), 8)), GROUP_SIZE)
+        across = GROUP_SIZE // members
+    else:
+        # Partial results are few, so they are better spread over the device than read in long rows.
+        fewest = teams // builder.compute_units if problem.merging else GPU_TEAMS_ACROSS
+        across = max(GROUP_SIZE // members, min(power_of_two_below(fewest), GPU_TEAMS_ACROSS))
+        across = teams if teams < 2 * across and teams <= GROUP_SIZE else across
+        members = min(members, GROUP_SIZE // across)
+
+    depth_unsplit = ceil_div(steps, members)
+    fills_device = problem.merging or 2 * teams * members >= resident
+    if depth_unsplit <= (GPU_MOST_STEPS if fills_device else 4 * depth):
+        depth = depth_unsplit
+    in_flight = even_part(even_part(depth_unsplit, depth), GPU_STEPS_IN_FLIGHT)
+    split_steps = members * round_up(even_part(depth_unsplit, depth), in_flight)
+    group_size = (members, across) if vectors.along_runs else (across, members)
+    return _Grid(ceil_div(teams, across), split_steps, group_size, in_flight)
+
+
+def _cpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
+    reduced = problem.reduced
+    run = reduced.stretch
+    if reduced.step == 1 and min(run, problem.max_lanes) >= CPU_WIDTH:
+        slots = ceil_div(run, CPU_WIDTH)
+        steps = reduced.size // run * slots
+        return _Vectors(True, CPU_WIDTH, run % CPU_WIDTH != 0, run, slots, steps)
+    row = math.gcd(problem.kept.stretch, problem.output_stretch)
+    lanes = min(row, problem.max_lanes)
+    if row > lanes:
+        rows = CPU_ROWS_PER_PASS * max(PREFETCH_BYTES // (16 * row), 1)
+        run = math.gcd(rows, *reduced.pitches)
+    return _Vectors(False, lanes, row % lanes != 0, max(run, 1), max(run, 1), reduced.size)
+
+
+def _cpu_grid(builder: Builder, problem: Problem, vectors: _Vectors) -> _Grid:
+    kept, reduced = problem.kept, problem.reduced
+    ahead = PREFETCH_BYTES // problem.source.dtype.itemsize
+    if vectors.along_runs:
+        row = problem.output_stretch
+        tile = min(row, CPU_WIDTH) if vectors.slots <= CPU_MOST_STEPS else 1
+        accumulators = tile
+        if reduced.terms and tile * vectors.run_length < 4 * ahead:
+            ahead = vectors.run_length + reduced.jumps[0]
+    else:
+        row = math.gcd(kept.stretch, problem.output_stretch)
+        accumulators = even_part(ceil_div(row, vectors.lanes), CPU_TILE_VECTORS)
+        tile = accumulators * vectors.lanes
+        if accumulators > 1 or reduced.step > ahead:
+            ahead = max(ahead, reduced.step * min(vectors.run_length, CPU_ROWS_PER_PASS))
+
+    tiles = kept.size // row * ceil_div(row, tile)
+    shared_out = ceil_div(vectors.steps * tiles, 8 * builder.compute_units)
+    limit = min(max(shared_out, CPU_FEWEST_STEPS), CPU_MOST_STEPS)
+    # Whole runs keep a tile's reads in one piece.
+    limit = limit // vectors.slots * vectors.slots or limit
+    return _Grid(tiles, limit, row_outputs=row, tile_outputs=tile, ahead=ahead)

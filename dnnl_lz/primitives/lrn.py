@@ -1,0 +1,142 @@
+"""Local response normalization, forward and backward."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .. import _checks, dtypes
+from .._layouts import CHANNEL_AXIS
+from .._planning import moves
+from .._planning.builder import Builder, Call, pointer
+from .._planning.lrn_across import normalize_across
+from .._planning.map import Map
+from .._planning.space import Operand, axis_fields, size_of, walk
+from ..engine import Engine
+from ..memory_desc import MemoryDesc
+from .base import Implementation, Primitive, check_desc, check_forward, writable_like
+
+# As in spirv/lrn_general.cl.
+_FORWARD_PASS, _TERMS_PASS, _GRADIENT_PASS = range(3)
+_WINDOW_AXES = 3
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """What both passes know. All tensors lie as `data` does, and `alpha` is per element."""
+
+    data: MemoryDesc
+    axes: tuple[int, ...]
+    before: int
+    after: int
+    alpha: float
+    beta: float
+    k: float
+
+    def implementations(self) -> Sequence[Implementation]:
+        return ("sliding_window", self._plan_across), ("general", self._plan_general)
+
+    @property
+    def _response(self) -> Call:
+        constants = {
+            "BEFORE": self.before,
+            "AFTER": self.after,
+            "THREE_QUARTERS": self.beta == 0.75,
+        }
+        return Call(constants, (self.k, self.alpha, self.beta, -2 * self.alpha * self.beta))
+
+    def _operands(self, builder: Builder) -> tuple[Operand, Operand, Operand | None]:
+        dst = builder.optional("dst") or builder.operand("diff_src")
+        return dst, moves.source_like(builder, "src", self.data), builder.optional("diff_dst")
+
+    def _plan_across(self, builder: Builder) -> None:
+        reach = max(self.before, self.after)
+        normalize_across(builder, *self._operands(builder), self.axes, reach, self._response)
+
+    def _plan_general(self, builder: Builder) -> None:
+        dst, src, diff_dst = self._operands(builder)
+        if diff_dst is None:
+            self._launch_pass(builder, _FORWARD_PASS, [dst, src])
+        else:
+            for tensors in moves.slices(builder, 0, [dst, src, diff_dst], self.data):
+                self._launch_pass(builder, _TERMS_PASS, tensors)
+                self._launch_pass(builder, _GRADIENT_PASS, tensors)
+        moves.zero_padding(builder, dst)
+
+    def _launch_pass(self, builder: Builder, which: int, tensors: Sequence[Operand]) -> None:
+        """`tensors` are dst and src, and going backward diff_dst and the terms."""
+        dst, src, diff_dst, terms = (*tensors, None, None)[:4]
+        dims = walk(tensors[0], split=CHANNEL_AXIS not in self.axes)
+        windows = [
+            (size_of(dims[n + 1 :]), dim.extent)
+            for n, dim in enumerate(dims)
+            if dim.axis in self.axes
+        ]
+        lanes = math.gcd(builder.full_lanes(*tensors), *(pitch for pitch, _ in windows))
+        sweep = Map(builder, tensors, dims=dims, lanes=lanes, rows_in_flight=1)
+        data_form, fields = sweep.bind(tensors[0])
+        terms_form, terms_view = sweep.bind(tensors[-1])
+        fields += terms_view
+        for pitch, extent in [(1, 1)] * (_WINDOW_AXES - len(windows)) + windows:
+            fields += (*axis_fields(pitch), *axis_fields(extent))
+        constants = {"DATA": data_form, "TERMS": terms_form, "PASS": which}
+        call = Call(constants, fields, tuple(map(pointer, (dst, terms, src, diff_dst))))
+        sweep.launch("lrn_general", call + self._response, sum(t.nbytes for t in tensors))
+
+
+class LRNForward(Primitive):
+    """``dst = src * (k + alpha * mean(src ** 2 over a window)) ** -beta``.
+
+    The window has `local_size` positions along the channels (``across_channels``) or along each
+    spatial axis (``within_channel``), and counts as full at the borders too. For an even size,
+    `convention` picks whose window to use: ``onednn``, ``torch`` or ``onnx``. The backward pass
+    needs no workspace, so `training` changes nothing.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        src: MemoryDesc,
+        *,
+        local_size: int = 5,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        k: float = 1.0,
+        algorithm: str = "across_channels",
+        convention: str = "onednn",
+        training: bool = False,
+    ) -> None:
+        self._src = src = check_desc("src", src, dtypes.FLOATS, (2, 5))
+        size = _checks.integer("local_size", local_size, 1, _checks.INT32_MAX)
+        _checks.choice("algorithm", algorithm, ("across_channels", "within_channel"))
+        _checks.choice("convention", convention, ("onednn", "torch", "onnx"))
+        _checks.flag("training", training)
+        axes = (CHANNEL_AXIS,) if algorithm == "across_channels" else tuple(range(2, src.ndim))
+        longest = max((src.shape[axis] - 1 for axis in axes), default=0)
+        self._layer = _Layer(
+            data=writable_like(src),
+            axes=axes,
+            before=min((size - (convention != "torch")) // 2, longest),
+            after=min((size - (convention != "onnx")) // 2, longest),
+            alpha=_checks.real("alpha", alpha) / size ** len(axes),
+            beta=_checks.real("beta", beta),
+            k=_checks.real("k", k),
+        )
+        _checks.real("2 * alpha * beta", 2 * self._layer.alpha * self._layer.beta)
+        self._set_up(engine, {"src": src}, {"dst": self._layer.data})
+
+    def _implementations(self) -> Sequence[Implementation]:
+        return self._layer.implementations()
+
+
+class LRNBackward(Primitive):
+    """The gradient of an `LRNForward`, from `src` and `diff_dst`."""
+
+    def __init__(self, forward: LRNForward) -> None:
+        self._layer = layer = check_forward(forward, LRNForward)._layer
+        inputs = {"src": forward._src, "diff_dst": layer.data}
+        self._set_up(forward.engine, inputs, {"diff_src": layer.data})
+
+    def _implementations(self) -> Sequence[Implementation]:
+        return self._layer.implementations()

@@ -1,0 +1,86 @@
+"""Sum: a weighted sum of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .. import _checks
+from .._layouts import CHANNEL_AXIS
+from .._planning import moves
+from .._planning.builder import Builder, Unsuitable
+from .._planning.space import Operand, with_padding
+from ..engine import Engine
+from ..memory_desc import MemoryDesc
+from .base import Implementation, Primitive, check_desc, check_dst
+
+
+class Sum(Primitive):
+    """``dst = scales[0] * srcs[0] + scales[1] * srcs[1] + ...``, rounded once.
+
+    The sources have one shape, and each its own type and layout. By default `dst` has the first
+    source's type, and the layout of the first blocked source or else of the first. It may be the
+    same memory as any source that has an equal descriptor.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        srcs: Sequence[MemoryDesc],
+        *,
+        scales: Sequence[float] | None = None,
+        dst: MemoryDesc | None = None,
+    ) -> None:
+        given = _checks.sequence("srcs", srcs, "MemoryDesc")
+        descs = tuple(check_desc(f"srcs[{n}]", desc) for n, desc in enumerate(given))
+        if not descs:
+            raise ValueError("srcs must hold at least one MemoryDesc; got none")
+        shape = descs[0].shape
+        for n, desc in enumerate(descs):
+            if desc.shape != shape:
+                raise ValueError(f"srcs[{n}] must have shape {shape} as srcs[0]; got {desc.shape}")
+        factors = _checks.sequence(
+            "scales", [1] * len(descs) if scales is None else scales, "numbers"
+        )
+        if len(factors) != len(descs):
+            raise ValueError(
+                f"scales must have one value per source: {len(descs)}; got {len(factors)}"
+            )
+        self._scales = [_checks.real(f"scales[{n}]", value) for n, value in enumerate(factors)]
+        if dst is None:
+            model = next((desc for desc in descs if desc.block > 1), descs[0])
+            dst = model._like(dtype=descs[0].dtype)
+        self._dst = check_dst(dst, shape)
+        self._set_up(engine, {"srcs": descs}, {"dst": self._dst}, [("dst", "srcs")])
+
+    def _implementations(self) -> Sequence[Implementation]:
+        return ("one_pass", self._plan_one_pass), ("staged", self._plan_staged)
+
+    def _operands(self, builder: Builder) -> list[Operand]:
+        sources = [builder.operand("srcs", n) for n in range(len(self._scales))]
+        return with_padding([builder.operand("dst"), *sources])
+
+    def _plan_one_pass(self, builder: Builder) -> None:
+        if len(self._scales) > moves.MAX_SOURCES:
+            raise Unsuitable(f"one launch takes {moves.MAX_SOURCES} sources")
+        dst, *sources = self._operands(builder)
+        moves.weighted_sum(builder, dst, sources, self._scales)
+        moves.zero_padding(builder, dst)
+
+    def _plan_staged(self, builder: Builder) -> None:
+        """Partial sums stay in f32, and only the last launch of each slice writes dst."""
+        operands = self._operands(builder)
+        blocked = any(operand.block > 1 for operand in operands)
+        if not self._dst.ndim:
+            operands = [Operand(t.pointer, t.dtype, (1,), (1,)) for t in operands]
+        shape = operands[0].shape
+        axes = [axis for axis in range(len(shape)) if axis != CHANNEL_AXIS or not blocked]
+        axis = max(axes, key=lambda axis: min(shape[axis], 32))
+        model = self._dst if self._dst.ndim else MemoryDesc(shape, self._dst.dtype)
+        for dst, *sources, partial in moves.slices(builder, axis, operands, model):
+            scales = self._scales
+            while len(sources) > moves.MAX_SOURCES:
+                taken = slice(moves.MAX_SOURCES)
+                moves.weighted_sum(builder, partial, sources[taken], scales[taken])
+                sources, scales = [partial, *sources[taken.stop :]], [1.0, *scales[taken.stop :]]
+            moves.weighted_sum(builder, dst, sources, scales)
+        moves.zero_padding(builder, operands[0])

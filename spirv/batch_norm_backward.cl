@@ -1,0 +1,79 @@
+/* diff_src = scale * s * (g - (diff_shift + (src - mean) * s * diff_scale) / size), where
+ * s = 1 / sqrt(variance + eps) and g is diff_dst behind the ReLU mask. diff_addend = g. */
+#include "common/batch_norm.h"
+#include "common/map.h"
+
+/* Global statistics do not depend on src, so diff_src is just scale * s * g. */
+#define GLOBAL_STATS SPEC(21)
+#define HAS_ADDEND SPEC(22)
+
+typedef struct {
+    Sweep sweep;
+    View data;
+    Channels channels;
+} Params;
+
+typedef struct {
+    const Channels *channels;
+    Tensor diff_src, diff_addend, src, diff_dst;
+    const global uchar *mask;
+    const global float *mean, *variance, *scale, *diff_scale, *diff_shift;
+} Task;
+
+typedef struct {
+    vec factor, mean, slope, offset;
+} State;
+
+typedef struct {
+    vec diff_src, g;
+} Result;
+
+INLINE State prepare(const Task *task, idx i, int lanes) {
+    ChannelLanes at = find_channels(task->channels, i, lanes);
+    vec s = inverse_deviation(at, task->variance);
+    State state = {scaled(at, task->scale, s), 0.0f, 0.0f, 0.0f};
+    if (!GLOBAL_STATS) {
+        state.mean = per_channel(at, task->mean);
+        state.slope = per_channel(at, task->diff_scale) * s * task->channels->inverse_size;
+        state.offset = per_channel(at, task->diff_shift) * task->channels->inverse_size;
+    }
+    return state;
+}
+
+INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+    idx offset = offset_of(task->src, i);
+    vec g = apply_mask(task->mask, offset, lanes, load_next(task->diff_dst, offset, lanes));
+    if (GLOBAL_STATS)
+        return (Result){state.factor * g, g};
+    vec centred = load_next(task->src, offset, lanes) - state.mean;
+    return (Result){state.factor * (g - fma(centred, state.slope, state.offset)), g};
+}
+
+INLINE void deliver(const Task *task, Result result, idx i, int lanes) {
+    put(task->diff_src, i, lanes, result.diff_src);
+    if (HAS_ADDEND)
+        put(task->diff_addend, i, lanes, result.g);
+}
+
+#include <map_loop.h>
+
+KERNEL batch_norm_backward(Params p, global void *diff_src, global void *diff_addend,
+                           const global void *src, const global void *diff_dst,
+                           const global uchar *mask, const global float *mean,
+                           const global float *variance, const global float *scale,
+                           const global float *diff_scale, const global float *diff_shift) {
+    Task task = {
+        &p.channels,
+        tensor(diff_src, DATA, &p.data),
+        tensor(diff_addend, DATA, &p.data),
+        tensor(src, DATA, &p.data),
+        tensor(diff_dst, DATA, &p.data),
+        mask,
+        mean,
+        variance,
+        scale,
+        diff_scale,
+        diff_shift,
+    };
+    map(&task, &p.sweep);
+}

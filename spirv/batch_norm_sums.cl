@@ -1,0 +1,64 @@
+/* diff_shift = the sum of g, and diff_scale = the sum of g * (src - mean) / sqrt(variance + eps),
+ * where g is diff_dst behind the ReLU mask. */
+#define FIELDS 3
+#define SAVED_FIELDS 2
+#define CUSTOM_BEGIN
+#include "common/batch_norm.h"
+#include "common/reduce.h"
+
+#define SUM field[0]
+#define MOMENT field[1]
+#define MEAN field[2]
+
+typedef struct {
+    Reduction shape;
+    Channels channels;
+} Params;
+
+typedef struct {
+    const Channels *channels;
+    global float *diff_scale, *diff_shift;
+    const global void *src, *diff_dst;
+    const global uchar *mask;
+    const global float *mean, *variance;
+} Task;
+
+INLINE Acc identity(void) {
+    return (Acc){{0.0f, 0.0f, 0.0f}};
+}
+
+INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
+    vec mean = per_channel(find_channels(task->channels, k, lanes), task->mean);
+    return (Acc){{0.0f, 0.0f, ALONG_RUNS ? mean.s0 : mean}};
+}
+
+INLINE Acc absorb(const Task *task, Acc acc, Place place) {
+    vec g = apply_mask(task->mask, place.offset, place.lanes, read_place(place, task->diff_dst));
+    vec centred = read_place(place, task->src) - acc.MEAN;
+    acc.SUM = place.valid ? acc.SUM + g : acc.SUM;
+    acc.MOMENT = place.valid ? fma(g, centred, acc.MOMENT) : acc.MOMENT;
+    return acc;
+}
+
+INLINE Acc merge(Acc a, Acc b) {
+    return (Acc){{a.SUM + b.SUM, a.MOMENT + b.MOMENT, a.MEAN}};
+}
+
+INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
+    lanes = min((idx)lanes, task->channels->count - k);
+    vec variance = as_vec(read_evenly(4, (const global uchar *)(task->variance + k), 1, lanes));
+    vec diff_scale = acc.MOMENT * rsqrt(variance + task->channels->eps);
+    write_evenly(4, (global uchar *)(task->diff_scale + k), 1, lanes, as_uvec(diff_scale));
+    write_evenly(4, (global uchar *)(task->diff_shift + k), 1, lanes, as_uvec(acc.SUM));
+}
+
+#include <reduce_loop.h>
+
+KERNEL batch_norm_sums(Params p, global float *partials, const global float *restrict merged,
+                       global float *diff_scale, global float *diff_shift,
+                       const global void *restrict src, const global void *restrict diff_dst,
+                       const global uchar *restrict mask, const global float *restrict mean,
+                       const global float *restrict variance) {
+    Task task = {&p.channels, diff_scale, diff_shift, src, diff_dst, mask, mean, variance};
+    REDUCE(&task, ((Stage){&p.shape, merged, partials}));
+}

@@ -1,0 +1,157 @@
+"""Build the kernels: ``python spirv/build.py`` turns each .cl file here into bin/.
+
+The output depends only on the sources and the pinned clang. ``--check`` builds everything again
+and fails if the committed binaries differ.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gzip
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from dnnl_lz import toolchain
+
+ROOT = Path(__file__).resolve().parent
+BIN = ROOT / "bin"
+MANIFEST = BIN / "manifest.json"
+
+_WARNINGS = ("-Wall", "-Werror", "-Wno-unused-function")
+_INCLUDE = re.compile(r'^#include [<"](.+)[>"]', re.MULTILINE)
+_CONSTANT = re.compile(r"^#define (\w+) SPEC\((\d+)\)", re.MULTILINE)
+# Each file's ending, with its schedule and NVIDIA architecture. sm_80 rounds to bf16 in hardware.
+VARIANTS = {
+    "cpu.spv": ("cpu", None),
+    "gpu.spv": ("gpu", None),
+    "gpu.ptx.gz": ("gpu", 80),
+    "gpu.sm75.ptx.gz": ("gpu", 75),
+}
+
+
+def kernels() -> list[str]:
+    """The names of all kernels."""
+    return sorted(path.stem for path in ROOT.glob("*.cl"))
+
+
+def sources_of(kernel: str) -> list[Path]:
+    """The files that any variant of `kernel` is made from."""
+    found: set[Path] = set()
+    pending = [ROOT / f"{kernel}.cl", ROOT / "include" / "dnnl_lz.h"]
+    while pending:
+        path = pending.pop().resolve()
+        if path.exists() and path not in found:
+            found.add(path)
+            for name in _INCLUDE.findall(path.read_text()):
+                pending += [folder / name for folder in (path.parent, ROOT / "cpu", ROOT / "gpu")]
+    return sorted(found)
+
+
+def source_hash(kernel: str) -> str:
+    """A digest of the sources of `kernel` and of the recipes that build them."""
+    digest = hashlib.sha256()
+    for path in (*sources_of(kernel), Path(__file__), Path(toolchain.__file__)):
+        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()
+
+
+def content(path: Path) -> bytes:
+    """A binary without its compression, whose bytes depend on the zlib at hand."""
+    data = path.read_bytes()
+    return gzip.decompress(data) if path.suffix == ".gz" else data
+
+
+def _constants(kernel: str) -> dict[str, int]:
+    names: dict[str, int] = {}
+    for path in sources_of(kernel):
+        for name, number in _CONSTANT.findall(path.read_text()):
+            if names.setdefault(name, int(number)) != int(number):
+                raise SystemExit(f"{kernel}: the constant {name} has two ids")
+    if len(set(names.values())) != len(names):
+        raise SystemExit(f"{kernel}: two constants share an id: {names}")
+    return names
+
+
+def _compile(kernel: str, ending: str) -> bytes:
+    schedule, architecture = VARIANTS[ending]
+    source = ROOT / f"{kernel}.cl"
+    options = [*_WARNINGS, f"-I{ROOT / schedule}"]
+    if architecture:
+        options += [f"-DARCHITECTURE={architecture}", "-fno-unroll-loops"]
+        return toolchain.compile_ptx(source, options, f"sm_{architecture}")
+    if schedule == "cpu":
+        options += ["-mllvm", "--spv-allow-unknown-intrinsics=llvm.prefetch"]
+    return toolchain.compile_spirv(source, options)
+
+
+def _build(kernel: str) -> dict[str, bytes]:
+    return {f"{kernel}.{ending}": _compile(kernel, ending) for ending in VARIANTS}
+
+
+def _require_pinned_clang() -> None:
+    command = [toolchain.find_clang(), "-dumpversion"]
+    version = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    if version != toolchain.CLANG_VERSION:
+        raise SystemExit(f"the kernels need clang {toolchain.CLANG_VERSION}; found {version}")
+
+
+def _differs(name: str, binary: bytes) -> bool:
+    return not (BIN / name).exists() or content(BIN / name) != binary
+
+
+def _write(kernel: str, binaries: dict[str, bytes]) -> dict[str, object]:
+    """Stores a kernel's binaries, and returns its entry in the manifest."""
+    for name, binary in binaries.items():
+        if _differs(name, binary):
+            packed = gzip.compress(binary, mtime=0) if name.endswith(".gz") else binary
+            (BIN / name).write_bytes(packed)
+    return {
+        "sources": source_hash(kernel),
+        "binaries": {name: hashlib.sha256(data).hexdigest() for name, data in binaries.items()},
+        "constants": _constants(kernel),
+    }
+
+
+def main() -> int:
+    """Builds what is stale, or checks everything."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing; fail on a difference")
+    check = parser.parse_args().check
+    _require_pinned_clang()
+
+    old = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else {}
+    stale = [
+        kernel
+        for kernel in kernels()
+        if check
+        or old.get(kernel, {}).get("sources") != source_hash(kernel)
+        or not all((BIN / f"{kernel}.{ending}").exists() for ending in VARIANTS)
+    ]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        built = dict(zip(stale, pool.map(_build, stale), strict=True))
+    if check:
+        changed = [n for files in built.values() for n, data in files.items() if _differs(n, data)]
+        print(f"not reproduced: {', '.join(changed)}" if changed else "all binaries reproduced")
+        return int(bool(changed))
+
+    BIN.mkdir(exist_ok=True)
+    manifest = {k: _write(k, built[k]) if k in built else old[k] for k in kernels()}
+    MANIFEST.write_text(json.dumps(manifest, indent=1, sort_keys=True) + "\n")
+    for path in BIN.glob("*.*.*"):
+        if path.name.partition(".")[0] not in manifest:
+            path.unlink()
+    print(f"built {len(built)} of {len(manifest)} kernels")
+    return 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except toolchain.CompileError as error:
+        sys.exit(str(error))

@@ -1,0 +1,91 @@
+/* What the batch normalization kernels share: per-channel values and the ReLU mask. */
+#pragma once
+
+#include "broadcast.h"
+
+/* The form of all full-size tensors, and that of the per-channel ones. */
+#define DATA SPEC(16)
+#define CHANNEL SPEC(17)
+/* Set when a blocked layout has padding lanes, which have no per-channel values. */
+#define PADDED SPEC(18)
+#define HAS_SCALE SPEC(19)
+/* Elements per byte of the ReLU mask, which follows the data's offsets; 0 if there is none. */
+#define MASK_BITS SPEC(20)
+
+#define LANE_BITS ((uvec)1 << as_uvec(LANE_IDS))
+
+typedef struct {
+    Broadcast where;
+    long count;
+    float eps;
+    float inverse_size; /* 1 / (values per channel) */
+} Channels;
+
+typedef struct {
+    const Channels *channels;
+    Spots spots;
+    int lanes;
+} ChannelLanes;
+
+INLINE ChannelLanes find_channels(const Channels *channels, idx i, int lanes) {
+    return (ChannelLanes){channels, find_spots(CHANNEL, &channels->where, i, lanes), lanes};
+}
+
+/* Padding lanes get 0. */
+INLINE vec without_padding(ChannelLanes at, vec values) {
+    return PADDED ? (at.spots.offsets < (int)at.channels->count ? values : 0.0f) : values;
+}
+
+INLINE vec per_channel(ChannelLanes at, const global float *values) {
+    if (!PADDED)
+        return load_at(tensor(values, CHANNEL, &at.channels->where.view), at.spots, at.lanes);
+    ivec offsets = min(at.spots.offsets, (int)at.channels->count - 1);
+    vec loaded = as_vec(read_scattered(4, (const global uchar *)values, offsets, at.lanes));
+    return without_padding(at, loaded);
+}
+
+INLINE vec inverse_deviation(ChannelLanes at, const global float *variance) {
+    return without_padding(at, rsqrt(per_channel(at, variance) + at.channels->eps));
+}
+
+INLINE vec scaled(ChannelLanes at, const global float *scale, vec values) {
+    return HAS_SCALE ? values * per_channel(at, scale) : values;
+}
+
+INLINE idx mask_byte(idx offset) {
+    return narrow(offset) >> (MASK_BITS == 8 ? 3 : MASK_BITS == 4 ? 2 : 0);
+}
+
+INLINE uint pack_mask(ivec passes, int lanes) {
+    uvec bits = as_uvec(passes) & LANE_BITS;
+#if WIDTH == 16
+    uint8 eight = bits.lo | bits.hi;
+#else
+    uint8 eight = LANE_IDS < LANES ? bits : 0;
+#endif
+    uint4 four = eight.lo | eight.hi;
+    uint2 two = four.lo | four.hi;
+    return (two.x | two.y) & ((1u << lanes) - 1);
+}
+
+/* The lanes fill whole bytes, except at the tensor's end. */
+INLINE void store_mask(global uchar *mask, idx offset, int lanes, uint bits) {
+    mask[mask_byte(offset)] = bits;
+    if (lanes > 8)
+        mask[mask_byte(offset) + 1] = bits >> 8;
+}
+
+/* `values` where the forward pass let the element through, and 0 elsewhere. */
+INLINE vec apply_mask(const global uchar *mask, idx offset, int lanes, vec values) {
+    if (!MASK_BITS)
+        return values;
+    const global uchar *bytes = mask + mask_byte(offset);
+    int skipped = offset & (MASK_BITS - 1);
+    uint bits = bytes[0];
+    /* Only the CPU's vectors reach across bytes. */
+    if (WIDTH > 8 && skipped + lanes > 8)
+        bits |= bytes[1] << 8;
+    if (WIDTH > 8 && skipped + lanes > 16)
+        bits |= bytes[2] << 16;
+    return ((bits >> skipped) & LANE_BITS) != 0 ? values : 0.0f;
+}

@@ -1,0 +1,76 @@
+/* dst = scale * (src - mean) / sqrt(variance + eps) + shift, with the fused add and ReLU. */
+#pragma once
+
+#include "batch_norm.h"
+#include "map.h"
+#include "post_ops.h"
+
+#define HAS_SHIFT SPEC(21)
+#define HAS_ADDEND SPEC(22)
+#define HAS_RELU SPEC(23)
+
+typedef struct {
+    Sweep sweep;
+    View data;
+    Channels channels;
+} Params;
+
+typedef struct {
+    const Channels *channels;
+    Tensor dst, src, addend;
+    global uchar *mask;
+    const global float *mean, *variance, *scale, *shift;
+    const PostOps *post_ops;
+} Task;
+
+#define BATCH_NORM_PARAMETERS                                                                      \
+    Params p, global void *dst, global uchar *mask, const global void *src,                        \
+        const global void *addend, const global float *mean, const global float *variance,         \
+        const global float *scale, const global float *shift
+#define BATCH_NORM_TASK(post_ops)                                                                  \
+    {&p.channels,                                                                                  \
+     tensor(dst, DATA, &p.data),                                                                   \
+     tensor(src, DATA, &p.data),                                                                   \
+     tensor(addend, DATA, &p.data),                                                                \
+     mask,                                                                                         \
+     mean,                                                                                         \
+     variance,                                                                                     \
+     scale,                                                                                        \
+     shift,                                                                                        \
+     post_ops}
+
+/* The mean is not folded into the shift: that would cancel when it dwarfs the spread. */
+typedef struct {
+    vec mean, factor, shift;
+} State;
+
+typedef vec Result;
+
+INLINE State prepare(const Task *task, idx i, int lanes) {
+    ChannelLanes at = find_channels(task->channels, i, lanes);
+    return (State){
+        per_channel(at, task->mean),
+        scaled(at, task->scale, inverse_deviation(at, task->variance)),
+        HAS_SHIFT ? per_channel(at, task->shift) : 0.0f,
+    };
+}
+
+INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+    idx offset = offset_of(task->src, i);
+    vec y = fma(load_next(task->src, offset, lanes) - state.mean, state.factor, state.shift);
+    return HAS_ADDEND ? y + load_next(task->addend, offset, lanes) : y;
+}
+
+INLINE void deliver(const Task *task, Result y, idx i, int lanes) {
+    idx offset = offset_of(task->dst, i);
+    if (MASK_BITS)
+        store_mask(task->mask, offset, lanes, pack_mask(y > 0.0f, lanes));
+    if (HAS_RELU)
+        y = max_or_nan(y, 0.0f);
+#ifdef WITH_POST_OPS
+    y = apply_post_ops(task->post_ops, i, lanes, y);
+#endif
+    store(task->dst, offset, lanes, y);
+}
+
+#include <map_loop.h>

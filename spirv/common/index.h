@@ -1,0 +1,89 @@
+/* From a flat index to a tensor's offsets. dnnl_lz/_planning/space.py builds these structs. */
+#pragma once
+
+#include "base.h"
+
+typedef long idx;
+
+/* Tells the compiler that 32 bits are enough, so that it drops the upper halves of the
+ * arithmetic that led here. */
+INLINE idx narrow(idx value) {
+    return WIDE ? value : (int)value;
+}
+
+/* A divisor d as 2^(63 + s) / d rounded up, with s = ceil(log2 d) in its lowest six bits. */
+typedef ulong Divisor;
+
+INLINE idx divide(idx n, Divisor by) {
+    uint shift = by & 63;
+    if (WIDE)
+        return mul_hi((ulong)n * 2, by) >> shift;
+    return mul_hi((uint)n * 2, (uint)(by >> 32) + 1) >> shift;
+}
+
+typedef struct {
+    long extent;
+    Divisor by;
+} Axis;
+
+/* Takes the innermost coordinate off `*index`, and leaves the index over the outer axes. */
+INLINE idx split_off(idx *index, Axis axis) {
+    idx outer = divide(*index, axis.by);
+    idx coordinate = *index - outer * axis.extent;
+    *index = outer;
+    return narrow(coordinate);
+}
+
+/* The work-group's number. Only the largest launches need a second dimension. */
+INLINE idx group_index(void) {
+    return get_group_id(0) + (WIDE ? get_group_id(1) * get_num_groups(0) : 0);
+}
+
+INLINE idx item_index(void) {
+    return narrow(group_index() * get_local_size(0) + get_local_id(0));
+}
+
+#define MAX_TERMS 7
+
+/* offset(i) = i * step + the sum of (i / by) * scale over the terms in use, finest first. Axes
+ * that continue one another need no term, so a dense tensor has none. */
+typedef struct {
+    long step;
+    long ahead; /* elements from a load to what a CPU should prefetch with it */
+    struct {
+        Divisor by;
+        long scale;
+    } terms[MAX_TERMS];
+} View;
+
+/* How the lanes of a vector lie in memory. */
+enum {
+    RUN,         /* side by side, and aligned if the device needs that */
+    STREAMED,    /* a RUN that is stored past the caches */
+    STRIDED,     /* a step apart, accessed one by one */
+    SPLAT,       /* all at one element */
+    SPLIT_SPLAT, /* at one element, then from some lane on at another */
+    SPLIT_RUN,   /* a step apart, with one jump at most */
+    SCATTERED,   /* anywhere */
+};
+
+/* A form is the constant part of a tensor's description, packed in one specialization constant. */
+INLINE int type_of(int form) {
+    return form & 15;
+}
+
+INLINE int access_of(int form) {
+    return form >> 4 & 15;
+}
+
+INLINE int terms_of(int form) {
+    return form >> 8;
+}
+
+INLINE idx locate(int form, const View *view, idx i) {
+    idx offset = access_of(form) <= STREAMED ? i : i * view->step;
+    UNROLLED(t, MAX_TERMS, terms_of(form)) {
+        offset += divide(i, view->terms[t].by) * view->terms[t].scale;
+    }
+    return narrow(offset);
+}

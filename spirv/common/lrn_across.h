@@ -1,0 +1,152 @@
+/* LRN across channels with a short window. A vector holds neighbouring channels of one pixel, and
+ * the window slides over it and the vectors on either side, in registers. */
+#pragma once
+
+#include "lrn.h"
+
+#define BACKWARD SPEC(20)
+/* The form of the view from pixels to offsets. DATA is that of channels. */
+#define PIXELS SPEC(21)
+/* Set when the channels of all pixels are taken as one line, so vectors may span pixels. */
+#define FLAT SPEC(22)
+/* Set when the line's last vector is not whole. */
+#define RAGGED SPEC(23)
+/* Set when that vector is whole only with a blocked layout's padding lanes. */
+#define PADDED SPEC(24)
+
+#define MAX_REACH 4
+
+typedef struct {
+    View pixels, channels;
+    long pixel_count, line_length, span;
+    long segment_length; /* the part of a line, or the pixels, that a work-item takes */
+    Axis segments, pixel_items;
+    Axis channel_count;
+    Response response;
+} Params;
+
+typedef struct {
+    const Params *p;
+    Tensor dst, src, diff_dst;
+} Task;
+
+typedef struct {
+    vec previous, current, next;
+} Neighbours;
+
+INLINE Neighbours advanced(Neighbours n, vec next) {
+    return (Neighbours){n.current, n.next, next};
+}
+
+INLINE vec shifted(Neighbours n, int distance) {
+    vec result;
+    EACH_LANE(lane) {
+        int from = lane + distance, within = from & (WIDTH - 1);
+        result[lane] = from < 0       ? n.previous[within]
+                       : from < WIDTH ? n.current[within]
+                                      : n.next[within];
+    }
+    return result;
+}
+
+/* The channels of the vector at `c` along a FLAT line, which has WIDTH channels or more. */
+INLINE ivec flat_channels(const Params *p, idx c) {
+    idx index = max(c, (idx)0);
+    int count = p->channel_count.extent;
+    ivec channels = (int)split_off(&index, p->channel_count) + LANE_IDS;
+    return channels < count ? channels : channels - count;
+}
+
+INLINE vec window_sum(const Params *p, Neighbours n, idx c, int before, int after) {
+    ivec channels = flat_channels(p, c);
+    vec sum = n.current;
+    UNROLLED(step, MAX_REACH, before) {
+        vec more = sum + shifted(n, -1 - step);
+        sum = FLAT ? (channels > step ? more : sum) : more;
+    }
+    UNROLLED(step, MAX_REACH, after) {
+        vec more = sum + shifted(n, 1 + step);
+        sum = FLAT ? (channels < (int)p->channel_count.extent - 1 - step ? more : sum) : more;
+    }
+    return sum;
+}
+
+INLINE vec window_squares(const Params *p, Neighbours x, idx c) {
+    Neighbours squares = {x.previous * x.previous, x.current * x.current, x.next * x.next};
+    return window_sum(p, squares, c, BEFORE, AFTER);
+}
+
+INLINE int lanes_at(const Params *p, idx c) {
+    return RAGGED ? min(p->line_length - c, (idx)LANES) : LANES;
+}
+
+/* `values` with 0 in the lanes that are off the line. */
+INLINE vec on_line(const Params *p, idx c, vec values) {
+    if (RAGGED || PADDED)
+        return LANE_IDS < (c < 0 ? 0 : (int)min(p->line_length - c, (idx)WIDTH)) ? values : 0.0f;
+    return lanes_if((ulong)c < (ulong)p->line_length) ? values : 0.0f;
+}
+
+INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {
+    idx safe = (ulong)c < (ulong)p->line_length ? c : 0;
+    return on_line(p, c, load_next(t, base + offset_of(t, safe), lanes_at(p, safe)));
+}
+
+INLINE void store_channels(const Task *task, idx base, idx c, vec values) {
+    values = PADDED ? on_line(task->p, c, values) : values;
+    store(task->dst, base + offset_of(task->dst, c), lanes_at(task->p, c), values);
+}
+
+/* The schedule's hook for each step of a march. */
+INLINE void on_step(const Task *task, idx base, idx c);
+
+INLINE void march_forward(const Task *task, idx base, idx first, int vectors) {
+    const Params *p = task->p;
+    Neighbours x = {0.0f, load_channels(p, task->src, base, first - WIDTH),
+                    load_channels(p, task->src, base, first)};
+    for (int n = 0; n < vectors; n++) {
+        idx c = narrow(first + n * WIDTH);
+        on_step(task, base, c);
+        x = advanced(x, load_channels(p, task->src, base, c + WIDTH));
+        store_channels(task, base, c,
+                       x.current * damping(&p->response, window_squares(p, x, c)).factor);
+    }
+}
+
+INLINE Terms terms_at(const Task *task, idx base, idx c, Neighbours x) {
+    const Params *p = task->p;
+    vec diff_dst = load_channels(p, task->diff_dst, base, c);
+    Terms terms = backward_terms(&p->response, window_squares(p, x, c), x.current, diff_dst);
+    return (Terms){terms.g, on_line(p, c, terms.t)};
+}
+
+/* The terms run one vector ahead of the stores, and src two. Before the first vector only the last
+ * MAX_REACH lanes matter, and their windows reach no further back than that vector. */
+INLINE void march_backward(const Task *task, idx base, idx first, int vectors) {
+    const Params *p = task->p;
+    Neighbours x = {0.0f, load_channels(p, task->src, base, first - WIDTH),
+                    load_channels(p, task->src, base, first)};
+    Neighbours t = {0.0f, terms_at(task, base, first - WIDTH, x).t, 0.0f};
+    x = advanced(x, load_channels(p, task->src, base, first + WIDTH));
+    Terms here = terms_at(task, base, first, x);
+    t.next = here.t;
+    for (int n = 0; n < vectors; n++) {
+        idx c = narrow(first + n * WIDTH);
+        on_step(task, base, c);
+        x = advanced(x, load_channels(p, task->src, base, c + 2 * WIDTH));
+        Terms ahead = terms_at(task, base, c + WIDTH, x);
+        t = advanced(t, ahead.t);
+        store_channels(
+            task, base, c,
+            gradient(&p->response, x.previous, here.g, window_sum(p, t, c, AFTER, BEFORE)));
+        here = ahead;
+    }
+}
+
+INLINE void march(const Task *task, idx pixel, idx first, int vectors) {
+    idx base = locate(PIXELS, &task->p->pixels, pixel);
+    if (BACKWARD)
+        march_backward(task, base, first, vectors);
+    else
+        march_forward(task, base, first, vectors);
+}

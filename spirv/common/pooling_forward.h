@@ -1,0 +1,55 @@
+/* The arithmetic of pooling's forward pass. */
+#pragma once
+
+#include "post_ops.h"
+#include "window.h"
+
+typedef struct {
+    const Pooling *p;
+    Tensor image, pooled, workspace;
+    const PostOps *post_ops;
+} Task;
+
+typedef struct {
+    vec value;
+    ivec tap;
+} Pooled;
+
+/* The first tap inside the image, which wins if no tap beats the start value. */
+INLINE ivec first_tap(const Pooling *p, int axis, ivec o) {
+    return min(taps_before(p, axis, o, 0), kernel_of(axis) - 1);
+}
+
+INLINE ivec first_window_tap(const Pooling *p, int od, int oh, ivec ow) {
+    return (first_tap(p, D, od) * KERNEL_H + first_tap(p, H, oh)) * KERNEL_W + first_tap(p, W, ow);
+}
+
+INLINE Pooled nothing_pooled(ivec tap) {
+    float lowest = ALGORITHM == MAXIMUM ? -INFINITY : as_float(INT_MIN);
+    return (Pooled){is_maximum() ? lowest : 0.0f, tap};
+}
+
+/* The first of equal values wins, and the last NaN, as in PyTorch. */
+INLINE Pooled combine(Pooled acc, vec x, ivec tap, ivec valid) {
+    if (!is_maximum())
+        return (Pooled){valid ? acc.value + x : acc.value, 0};
+    if (ALGORITHM == MAXIMUM && !HAS_WORKSPACE)
+        return (Pooled){valid ? max_or_nan(acc.value, x) : acc.value, 0};
+    ivec greater =
+        ALGORITHM == MAXIMUM ? (x > acc.value) | (x != x) : as_ivec(x) > as_ivec(acc.value);
+    ivec wins = valid & greater;
+    return (Pooled){wins ? x : acc.value, wins ? tap : acc.tap};
+}
+
+/* The value to store for a whole window. */
+INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow, int lanes) {
+    const Pooling *p = task->p;
+    if (!is_maximum()) {
+        vec count = counted_taps(p, D, od) * counted_taps(p, H, oh) * counted_taps(p, W, ow);
+        bool rounds = is_integer(type_of(POOLED)) || POST_COUNT;
+        y = rounds ? quotient(y, count) : y * share_of(count);
+    }
+    idx position = (od * p->axes[H].pooled + oh) * p->axes[W].pooled + ow.s0;
+    idx i = narrow(plane * p->plane_pitch + position * p->position_pitch);
+    return apply_post_ops(task->post_ops, i, lanes, y);
+}

@@ -1,0 +1,83 @@
+/* A chain of post-ops, applied just before a store. The chain is a table in device memory, and
+ * constants say which operations occur in it, so only those are compiled. */
+#pragma once
+
+#include "binary.h"
+#include "tensor.h"
+
+#define POST_COUNT SPEC(4)
+/* Bit masks of the algorithms and of the kinds of post-op in the chain. */
+#define POST_ELTWISE SPEC(5)
+#define POST_BINARY SPEC(6)
+#define POST_KINDS SPEC(7)
+
+#define MAX_POST_OPS 32
+
+enum { ELTWISE_KIND, BINARY_KIND, SUM_KIND };
+
+/* dnnl_lz/_planning/post_op_chain.py builds these. A sum's operand is dst itself. */
+typedef struct {
+    long kind, algorithm, type, terms;
+    float alpha, beta;
+    View view;
+} PostOp;
+
+typedef struct {
+    const global PostOp *table;
+    const global uchar *operands[MAX_POST_OPS];
+} PostOps;
+
+/* A kernel's last parameters, and the PostOps that they make. */
+#define POST_OPERAND_PARAMETER(n) , const global uchar *post_operand_##n
+#define POST_OPERAND(n) post_operand_##n,
+#define POST_OP_PARAMETERS const global PostOp *post_table EACH_OF_32(POST_OPERAND_PARAMETER)
+#define POST_OPS                                                                                   \
+    {                                                                                              \
+        post_table, {                                                                              \
+            EACH_OF_32(POST_OPERAND)                                                               \
+        }                                                                                          \
+    }
+
+INLINE idx locate_operand(const global PostOp *op, idx i) {
+    idx offset = i * op->view.step;
+    for (int t = 0; t < op->terms; t++)
+        offset += divide(i, op->view.terms[t].by) * op->view.terms[t].scale;
+    return narrow(offset);
+}
+
+INLINE vec load_operand(const PostOps *chain, int n, idx i, int lanes) {
+    const global PostOp *op = chain->table + n;
+    const global uchar *data = chain->operands[0];
+    UNROLLED(k, MAX_POST_OPS, POST_COUNT)
+        data = k == n ? chain->operands[k] : data;
+
+    int size = size_of(op->type);
+    Divisor finest = op->view.terms[0].by;
+    uvec bits = 0;
+    if (op->terms == 0 || divide(i, finest) == divide(i + lanes - 1, finest)) {
+        bits = read_evenly(size, data + locate_operand(op, i) * size, op->view.step, lanes);
+    } else {
+        for (int lane = 0; lane < lanes; lane++) {
+            uvec element = read_element(size, data + locate_operand(op, i + lane) * size);
+            bits = LANE_IDS == lane ? element : bits;
+        }
+    }
+    return decode(op->type, bits);
+}
+
+/* The lanes stand at the flat indices from `i` on, in the space of the operands' views. */
+INLINE vec apply_post_ops(const PostOps *chain, idx i, int lanes, vec values) {
+    for (int n = 0; n < POST_COUNT; n++) {
+        const global PostOp *op = chain->table + n;
+        if (picks(POST_KINDS, op->kind, ELTWISE_KIND)) {
+            values = eltwise(POST_ELTWISE, op->algorithm, values, op->alpha, op->beta);
+            continue;
+        }
+        vec operand = load_operand(chain, n, i, lanes);
+        if (picks(POST_KINDS, op->kind, SUM_KIND))
+            values = fma(operand - op->beta, (vec)op->alpha, values);
+        else
+            values = binary(POST_BINARY, op->algorithm, values, operand);
+    }
+    return values;
+}

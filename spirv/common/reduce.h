@@ -1,0 +1,87 @@
+/* Reductions over any axes. An element's offset is kept(k) + reduced(j), for output k.
+ *
+ * The lanes of a vector are neighbouring outputs, or with ALONG_RUNS neighbouring elements of one
+ * output. A long reduction is split: each split leaves its accumulators in `partials`, laid out as
+ * [field][split][output], and a launch of the same kernel with MERGING reduces those.
+ *
+ * A kernel defines FIELDS, includes this file, defines the following, and then includes
+ * <reduce_loop.h>:
+ *   Task                                 its arguments
+ *   Acc identity()
+ *   Acc begin(task, k, lanes, place)     the accumulator that will absorb `place` first
+ *   Acc absorb(task, acc, place)
+ *   Acc settle(acc)                      called now and then, and last, to keep rounding errors
+ * small Acc merge(a, b) void finish(task, acc, k, lanes)     stores the outputs from k on Without
+ * CUSTOM_BEGIN and CUSTOM_SETTLE, begin is identity and settle does nothing. */
+#pragma once
+
+#include "tensor.h"
+
+/* The type and access of the source, with the number of terms of its two views. */
+#define KEPT SPEC(8)
+#define REDUCED SPEC(9)
+#define ALONG_RUNS SPEC(10)
+/* Set when vectors do not tile the runs, or the rows of outputs, exactly. */
+#define RAGGED SPEC(11)
+#define MERGING SPEC(12)
+#define SPLIT SPEC(13)
+
+/* Fields past SAVED_FIELDS only serve absorb. */
+#ifndef SAVED_FIELDS
+#define SAVED_FIELDS FIELDS
+#endif
+
+typedef struct {
+    vec field[FIELDS];
+} Acc;
+
+typedef struct {
+    View kept, reduced;
+    long outputs;
+    long steps; /* the vectors that an accumulator absorbs, over all splits */
+    long split_steps, splits;
+    Axis tiles; /* the work-groups across the outputs */
+    long run_length;
+    Axis slots;        /* the vectors of a run */
+    long row_outputs;  /* CPU: the outputs that are evenly spaced, */
+    Axis row_tiles;    /* the tiles across them, */
+    long tile_outputs; /* and the outputs of a tile */
+    long merged_field; /* elements between the fields of the partials being merged */
+} Reduction;
+
+typedef struct {
+    const Reduction *shape;
+    const global float *merged;
+    global float *partials;
+} Stage;
+
+/* A vector of the source. Lanes that are not `valid` hold anything and must not count. */
+typedef struct {
+    const Reduction *shape;
+    idx offset;
+    int lanes;
+    ivec valid;
+    ivec position; /* each lane's index j */
+} Place;
+
+INLINE Tensor source(const Reduction *shape, const global void *data) {
+    return ALONG_RUNS ? tensor(data, REDUCED, &shape->reduced) : tensor(data, KEPT, &shape->kept);
+}
+
+INLINE vec read_place(Place place, const global void *data) {
+    return load_next(source(place.shape, data), place.offset, place.lanes);
+}
+
+INLINE void save_partials(Stage stage, Acc acc, idx split, idx k, int lanes) {
+    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
+        idx offset = (f * stage.shape->splits + split) * stage.shape->outputs + k;
+        write_evenly(4, (global uchar *)(stage.partials + offset), 1, lanes, as_uvec(acc.field[f]));
+    }
+}
+
+#ifndef CUSTOM_BEGIN
+#define begin(task, k, lanes, place) identity()
+#endif
+#ifndef CUSTOM_SETTLE
+#define settle(acc) (acc)
+#endif

@@ -1,0 +1,82 @@
+/* Loading and storing vectors of any element type as floats. */
+#pragma once
+
+#include <access.h>
+
+typedef struct {
+    global uchar *data;
+    int form;
+    const View *view;
+} Tensor;
+
+INLINE Tensor tensor(const global void *data, int form, const View *view) {
+    return (Tensor){(global uchar *)data, form, view};
+}
+
+/* The tensor `data` of another element type that lies as `t` does. */
+INLINE Tensor alike(Tensor t, const global void *data, int type) {
+    return tensor(data, (t.form & ~15) | type, t.view);
+}
+
+INLINE global uchar *address_of(Tensor t, idx offset) {
+    return t.data + narrow(offset) * size_of(type_of(t.form));
+}
+
+INLINE idx offset_of(Tensor t, idx i) {
+    return locate(t.form, t.view, i);
+}
+
+INLINE bool moves_whole(Tensor t, int lanes) {
+    return access_of(t.form) <= STREAMED && is_whole(lanes);
+}
+
+/* The first `lanes` lanes from `offset` on; the others hold anything. */
+INLINE uvec load_bits(Tensor t, idx offset, int lanes) {
+    int size = size_of(type_of(t.form));
+    const global uchar *address = address_of(t, offset);
+    if (access_of(t.form) == SPLAT)
+        return read_element(size, address);
+    if (moves_whole(t, lanes))
+        return read_run(size, address, lanes);
+    return read_strided(size, address, t.view->step, lanes);
+}
+
+INLINE vec load(Tensor t, idx offset, int lanes) {
+    return decode(type_of(t.form), load_bits(t, offset, lanes));
+}
+
+INLINE void look_ahead(Tensor t, idx offset) {
+    prefetch_ahead(address_of(t, offset + t.view->ahead));
+}
+
+/* A load from a tensor that is being walked through. */
+INLINE vec load_next(Tensor t, idx offset, int lanes) {
+    look_ahead(t, offset);
+    return load(t, offset, lanes);
+}
+
+INLINE void store_bits(Tensor t, idx offset, int lanes, uvec bits) {
+    int size = size_of(type_of(t.form));
+    if (moves_whole(t, lanes))
+        write_run(size, access_of(t.form) == STREAMED, address_of(t, offset), lanes, bits);
+    else
+        write_strided(size, address_of(t, offset), t.view->step, lanes, bits);
+}
+
+INLINE void store(Tensor t, idx offset, int lanes, vec values) {
+    int type = type_of(t.form);
+    global uchar *address = address_of(t, offset);
+    if (moves_whole(t, lanes))
+        store_run(type, access_of(t.form) == STREAMED, address, lanes, values);
+    else
+        write_strided(size_of(type), address, t.view->step, lanes, encode(type, values));
+}
+
+/* load_next and store by flat index. */
+INLINE vec fetch(Tensor t, idx i, int lanes) {
+    return load_next(t, offset_of(t, i), lanes);
+}
+
+INLINE void put(Tensor t, idx i, int lanes, vec values) {
+    store(t, offset_of(t, i), lanes, values);
+}

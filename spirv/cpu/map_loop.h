@@ -1,0 +1,28 @@
+/* A work-item takes a tile of neighbouring columns through a band of rows. */
+#pragma once
+
+#define TILE_VECTORS 128
+
+INLINE void map(const Task *task, const Sweep *sweep) {
+    idx band = item_index();
+    idx body = sweep->total & -(idx)LANES;
+    if (HAS_TAIL && band == 0) {
+        int lanes = sweep->total & (LANES - 1);
+        deliver(task, compute(task, prepare(task, body, lanes), body, lanes), body, lanes);
+    }
+
+    idx column = split_off(&band, sweep->columns) * TILE_VECTORS * LANES;
+    idx width = min((idx)TILE_VECTORS * LANES, sweep->row_length - column);
+    idx first = band * sweep->band_length + column;
+    idx end = min(first + sweep->band_length, body);
+    State states[TILE_VECTORS];
+    for (idx k = 0; k * LANES < min(width, body - first); k++)
+        states[k] = prepare(task, first + k * LANES, LANES);
+    for (idx row = first; row < end; row += sweep->row_length) {
+        idx count = min(width, body - row) / LANES;
+        for (idx k = 0; k < count; k++) {
+            idx i = row + k * LANES;
+            deliver(task, compute(task, states[k], i, LANES), i, LANES);
+        }
+    }
+}

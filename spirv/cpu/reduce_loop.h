@@ -1,0 +1,123 @@
+/* A work-item takes one split of a tile of outputs. It passes over the tile once per run, so that
+ * it reads memory in long stretches whichever axes are reduced. */
+#pragma once
+
+#include "../common/reduce_steps.h"
+
+#define TILE_ACCUMULATORS 128
+#define STEPS_BETWEEN_SETTLING 16
+
+#define REDUCE(task, stage) reduce(task, stage)
+
+/* What one accumulator covers: an output along runs, else a vector of outputs. */
+typedef struct {
+    idx k, base;
+    int lanes;
+    int repeated; /* a row's last vector starts this many lanes early, to be whole */
+} Slice;
+
+INLINE Slice find_slice(const Reduction *shape, idx k, idx row_end) {
+    Slice slice = {k, 0, ALONG_RUNS ? 1 : LANES, 0};
+    if (!ALONG_RUNS && RAGGED && row_end - k < LANES) {
+        slice.repeated = LANES - (row_end - k);
+        slice.k -= slice.repeated;
+    }
+    slice.base = locate(KEPT, &shape->kept, slice.k);
+    return slice;
+}
+
+/* Slot `slot` of the run that starts at index j, which is at `offset`. */
+INLINE Place find_place(const Reduction *shape, idx offset, idx j, idx slot) {
+    if (!ALONG_RUNS)
+        return (Place){shape, offset + slot * shape->reduced.step, LANES, -1, (int)(j + slot)};
+    idx within = slot * LANES;
+    return (Place){shape, offset + within, LANES, -1, (int)(j + within) + LANE_IDS};
+}
+
+/* The slot that ends a ragged run. It starts early, to be whole. */
+INLINE Place find_last_place(const Reduction *shape, idx offset, idx j) {
+    idx within = shape->run_length - LANES;
+    ivec valid = LANE_IDS >= (int)(-shape->run_length & (LANES - 1));
+    return (Place){shape, offset + within, LANES, valid, (int)(j + within) + LANE_IDS};
+}
+
+INLINE Acc absorb_slots(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
+                        idx end, int absorbed) {
+    const Reduction *shape = stage.shape;
+    bool ragged = ALONG_RUNS && RAGGED && end == shape->slots.extent;
+    for (end -= ragged; slot < end; slot++) {
+        acc = next_acc(task, stage, acc, find_place(shape, offset, j, slot));
+        if (++absorbed % STEPS_BETWEEN_SETTLING == 4)
+            acc = settle(acc);
+    }
+    return ragged ? next_acc(task, stage, acc, find_last_place(shape, offset, j)) : acc;
+}
+
+/* Moves each lane `distance` lanes down. */
+INLINE Acc drop_lanes(Acc acc, int distance) {
+    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
+        float lanes[2 * WIDTH] = {0};
+        vstore16(acc.field[f], 0, lanes);
+        acc.field[f] = vload16(0, lanes + distance);
+    }
+    return acc;
+}
+
+INLINE void reduce(const Task *task, Stage stage) {
+    const Reduction *shape = stage.shape;
+    idx split = item_index();
+    idx row = split_off(&split, shape->tiles);
+    idx column = split_off(&row, shape->row_tiles) * shape->tile_outputs;
+    if (split >= shape->splits)
+        return;
+    idx first = row * shape->row_outputs + column;
+    idx row_end = (row + 1) * shape->row_outputs;
+    idx tile_end = min(first + shape->tile_outputs, row_end);
+    idx step = split * shape->split_steps, end = min(step + shape->split_steps, shape->steps);
+
+    Slice slices[TILE_ACCUMULATORS];
+    Acc accs[TILE_ACCUMULATORS];
+    int count = 0;
+    for (idx k = first; k < tile_end; k += ALONG_RUNS ? 1 : LANES, count++) {
+        slices[count] = find_slice(shape, k, row_end);
+        accs[count] = identity();
+    }
+    for (int absorbed = 0; step < end;) {
+        idx run = step;
+        idx slot = split_off(&run, shape->slots);
+        idx slots = min(shape->slots.extent - slot, end - step);
+        idx j = run * shape->run_length;
+        idx offset = locate(REDUCED, &shape->reduced, j);
+        if (absorbed == 0) {
+            for (int n = 0; n < count; n++) {
+                Place place = find_place(shape, slices[n].base + offset, j, 0);
+                accs[n] = first_acc(task, slices[n].k, slices[n].lanes, place);
+            }
+        }
+        for (int n = 0; n < count; n++) {
+            idx start = slices[n].base + offset;
+            accs[n] = absorb_slots(task, stage, accs[n], start, j, slot, slot + slots, absorbed);
+        }
+        step += slots;
+        absorbed += slots;
+    }
+
+    for (int n = 0; n < count; n++)
+        accs[n] = settle(accs[n]);
+
+    /* Along runs a tile has WIDTH outputs at most, which leave as one vector. */
+    if (ALONG_RUNS) {
+        for (int n = 0; n < count; n++) {
+            Acc folded = fold_lanes(accs[n]);
+            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+                ((float *)&accs[0].field[f])[n] = folded.field[f].s0;
+        }
+        slices[0].lanes = count;
+        count = 1;
+    }
+    for (int n = 0; n < count; n++) {
+        Slice slice = slices[n];
+        Acc acc = slice.repeated ? drop_lanes(accs[n], slice.repeated) : accs[n];
+        hand_over(task, stage, acc, split, slice.k + slice.repeated, slice.lanes - slice.repeated);
+    }
+}

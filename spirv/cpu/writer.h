@@ -1,0 +1,69 @@
+/* Collects consecutive stores of any length, and sends them out as whole aligned vectors. Rows of
+ * odd widths then need no lane-by-lane stores, and can be streamed past the caches. */
+#pragma once
+
+#include "../common/tensor.h"
+
+#define WRITER_CAPACITY 256
+
+typedef struct {
+    Tensor t;
+    uint *buffer;
+    idx start;      /* the offset that buffer[0] stands for, a multiple of WIDTH */
+    int first, end; /* the part of the buffer in use */
+} Writer;
+
+#define WRITER(name, tensor)                                                                       \
+    uint name##_buffer[WRITER_CAPACITY + 2 * WIDTH];                                               \
+    Writer name = {tensor, name##_buffer, 0, 0, 0}
+
+INLINE void write_whole(Tensor t, idx offset, uvec bits) {
+    bool streamed = access_of(t.form) == STREAMED;
+    write_run(size_of(type_of(t.form)), streamed, address_of(t, offset), WIDTH, bits);
+}
+
+/* Sends out the buffer up to `end`. */
+INLINE void drain(Writer *w, int end) {
+    int size = size_of(type_of(w->t.form));
+    for (int at = w->first; at < end;) {
+        if (at % WIDTH == 0 && at + WIDTH <= end) {
+            write_whole(w->t, w->start + at, vload16(0, w->buffer + at));
+            at += WIDTH;
+        } else {
+            write_element(size, address_of(w->t, w->start + at), w->buffer[at]);
+            at++;
+        }
+    }
+}
+
+INLINE void flush(Writer *w) {
+    drain(w, w->end);
+    w->first = w->end;
+}
+
+/* Stores `lanes` lanes from `offset` on, `step` apart. */
+INLINE void write_bits(Writer *w, idx offset, idx step, int lanes, uvec bits) {
+    if (access_of(w->t.form) > STREAMED) {
+        write_strided(size_of(type_of(w->t.form)), address_of(w->t, offset), step, lanes, bits);
+        return;
+    }
+    if (lanes == WIDTH && offset % WIDTH == 0 && w->first == w->end) {
+        write_whole(w->t, offset, bits);
+        return;
+    }
+    bool continues = offset == w->start + w->end;
+    if (!continues || w->end >= WRITER_CAPACITY) {
+        int sent = continues ? WRITER_CAPACITY : w->end;
+        drain(w, sent);
+        vstore16(vload16(0, w->buffer + sent), 0, w->buffer);
+        w->start = offset & -(idx)WIDTH;
+        w->end = offset - w->start;
+        w->first = continues ? 0 : w->end;
+    }
+    vstore16(bits, 0, w->buffer + w->end);
+    w->end += lanes;
+}
+
+INLINE void write_values(Writer *w, idx offset, idx step, int lanes, vec values) {
+    write_bits(w, offset, step, lanes, encode(type_of(w->t.form), values));
+}

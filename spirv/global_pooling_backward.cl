@@ -1,0 +1,48 @@
+/* Spreads each diff_dst evenly over its plane, or puts it where the maximum stood. */
+#define STATELESS
+#include "common/map.h"
+
+#define DIFF_SRC SPEC(16)
+#define DIFF_DST SPEC(17)
+#define POSITION SPEC(18)
+#define IS_MAX SPEC(19)
+#define WORKSPACE_TYPE SPEC(20)
+
+typedef struct {
+    Sweep sweep;
+    View diff_src;
+    Broadcast diff_dst;
+    Broadcast position; /* its offsets are the positions within a plane */
+    float inverse_size;
+} Params;
+
+typedef struct {
+    const Params *p;
+    Tensor diff_src, diff_dst, workspace;
+} Task;
+
+typedef vec Result;
+
+INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+    Spots spots = find_spots(DIFF_DST, &task->p->diff_dst, i, lanes);
+    vec g = load_at(task->diff_dst, spots, lanes);
+    if (!IS_MAX)
+        return g * task->p->inverse_size;
+    ivec winner = decode_integers(WORKSPACE_TYPE, load_bits_at(task->workspace, spots, lanes));
+    return find_spots(POSITION, &task->p->position, i, lanes).offsets == winner ? g : 0.0f;
+}
+
+INLINE void deliver(const Task *task, Result g, idx i, int lanes) {
+    put(task->diff_src, i, lanes, g);
+}
+
+#include <map_loop.h>
+
+KERNEL global_pooling_backward(Params p, global void *diff_src,
+                               const global void *restrict diff_dst,
+                               const global void *restrict workspace) {
+    Tensor gradient = tensor(diff_dst, DIFF_DST, &p.diff_dst.view);
+    Task task = {&p, tensor(diff_src, DIFF_SRC, &p.diff_src), gradient,
+                 alike(gradient, workspace, WORKSPACE_TYPE)};
+    map(&task, &p.sweep);
+}

@@ -1,0 +1,36 @@
+/* A work-item takes one vector's column through a band of rows, with several rows in flight. */
+#pragma once
+
+#define ROWS_IN_FLIGHT SPEC(9)
+#ifndef MAX_ROWS_IN_FLIGHT
+#define MAX_ROWS_IN_FLIGHT 4
+#endif
+
+INLINE void map(const Task *task, const Sweep *sweep) {
+    idx item = item_index();
+    idx body = sweep->total & -(idx)LANES;
+    if (HAS_TAIL && item == 0) {
+        int lanes = sweep->total & (LANES - 1);
+        deliver(task, compute(task, prepare(task, body, lanes), body, lanes), body, lanes);
+    }
+
+    idx band = item;
+    idx column = split_off(&band, sweep->columns);
+    idx first = band * sweep->band_length + column * LANES;
+    if (first >= body)
+        return;
+    idx end = narrow(min(first + sweep->band_length, body));
+    State state = prepare(task, narrow(first), LANES);
+    for (idx i = narrow(first); i < end; i = narrow(i + ROWS_IN_FLIGHT * sweep->row_length)) {
+        Result results[MAX_ROWS_IN_FLIGHT];
+        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
+            idx at = narrow(i + row * sweep->row_length);
+            results[row] = compute(task, state, at < end ? at : i, LANES);
+        }
+        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
+            idx at = narrow(i + row * sweep->row_length);
+            if (at < end)
+                deliver(task, results[row], at, LANES);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+/* A work-item pools each image row once along the width, and carries the rows that the next window
+ * shares down its strip in registers. */
+#pragma once
+
+#include "window_item.h"
+
+/* The rows that two consecutive windows share, or 0 if they are not carried. */
+#define CARRIED SPEC(9)
+#define MAX_CARRIED 4
+
+INLINE Pooled pool_row(const Task *task, idx base, int id, int ih, int ow) {
+    const Pooling *p = task->p;
+    bool row_inside = inside(id, p->axes[D].image) && inside(ih, p->axes[H].image);
+    base +=
+        spatial_offset(&p->image, clamped(id, p->axes[D].image), clamped(ih, p->axes[H].image), 0);
+    Pooled acc = nothing_pooled(first_tap(p, W, ow));
+    EACH_TAP(kw, 0, KERNEL_W) {
+        int iw = tap_at(p, W, ow, kw);
+        vec x =
+            load(task->image, base + clamped(iw, p->axes[W].image) * p->image.strides[W], LANES);
+        acc = combine(acc, x, kw, lanes_if(row_inside && inside(iw, p->axes[W].image)));
+    }
+    return acc;
+}
+
+INLINE Pooled add_row(Pooled acc, Pooled row, int kd, int kh) {
+    return combine(acc, row.value, row.tap + tap_number(kd, kh, 0), -1);
+}
+
+/* carried[0] is the latest row. */
+INLINE void carry(Pooled *carried, Pooled row) {
+    UNROLLED(n, MAX_CARRIED - 1, MAX_CARRIED)
+        carried[MAX_CARRIED - 1 - n] = carried[MAX_CARRIED - 2 - n];
+    carried[0] = row;
+}
+
+INLINE void pool(const Task *task) {
+    const Pooling *p = task->p;
+    Item item = find_item(p);
+    if (!item.active)
+        return;
+    int od = item.depth, ow = item.column;
+    int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled);
+    idx base = offset_of(task->image, item.plane);
+    idx target = offset_of(task->pooled, item.plane) + spatial_offset(&p->pooled, od, 0, ow);
+    int first_depth = tap_at(p, D, od, 0);
+    if (PREFETCHES) {
+        int iw = clamped(tap_at(p, W, ow, KERNEL_W / 2), p->axes[W].image);
+        prefetch_rows(task->image, &p->image,
+                      base +
+                          spatial_offset(&p->image, clamped(first_depth, p->axes[D].image), 0, iw),
+                      max(tap_at(p, H, item.first_row, 0), 0),
+                      min(tap_at(p, H, end - 1, KERNEL_H), (int)p->axes[H].image));
+    }
+
+    Pooled carried[MAX_CARRIED] = {0};
+    EACH_TAP(kh, 0, CARRIED) {
+        carry(carried, pool_row(task, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
+    }
+    for (int oh = item.first_row; oh < end; oh++) {
+        Pooled acc = nothing_pooled(first_window_tap(p, od, oh, ow));
+        UNROLLED(n, MAX_CARRIED, MAX_CARRIED) {
+            int age = MAX_CARRIED - 1 - n;
+            if (age < CARRIED)
+                acc = add_row(acc, carried[age], 0, CARRIED - 1 - age);
+        }
+        for (int kd = 0; kd < KERNEL_D; kd++) {
+            EACH_TAP(kh, CARRIED, KERNEL_H) {
+                Pooled row = pool_row(task, base, tap_at(p, D, od, kd), tap_at(p, H, oh, kh), ow);
+                acc = add_row(acc, row, kd, kh);
+                carry(carried, row);
+            }
+        }
+        idx offset = target + oh * p->pooled.strides[H];
+        store(task->pooled, offset, LANES,
+              conclude(task, acc.value, item.plane, od, oh, ow, LANES));
+        if (HAS_WORKSPACE)
+            store_bits(task->workspace, offset, LANES, encode_integers(WORKSPACE_TYPE, acc.tap));
+    }
+}

@@ -1,0 +1,97 @@
+/* A team of work-items shares one split of an output, or of a vector of outputs, and merges its
+ * accumulators through local memory. The first dimension of a work-group follows memory: it is
+ * the team along runs, and the outputs otherwise. */
+#pragma once
+
+#include "../common/reduce_steps.h"
+
+#define STEPS_IN_FLIGHT SPEC(14)
+#define MAX_STEPS_IN_FLIGHT 8
+#define MAILBOXES (GROUP_SIZE / 2)
+
+#define REDUCE(task, stage)                                                                        \
+    local float mailboxes[SAVED_FIELDS * WIDTH * MAILBOXES];                                       \
+    reduce(task, stage, mailboxes)
+
+INLINE Place find_place(const Reduction *shape, idx base, idx step, bool wanted) {
+    Place place = {shape, 0, LANES, lanes_if(wanted), (int)step};
+    if (!RAGGED) {
+        idx j = ALONG_RUNS ? step * LANES : step;
+        place.offset = base + locate(REDUCED, &shape->reduced, j);
+        place.position = ALONG_RUNS ? (int)j + LANE_IDS : place.position;
+        return place;
+    }
+    /* Runs start anywhere. Aligned vectors cover each, and the lanes outside it are masked. */
+    idx run = step;
+    idx slot = split_off(&run, shape->slots);
+    idx start = base + locate(REDUCED, &shape->reduced, run * shape->run_length);
+    idx within = narrow(slot * LANES - (start & (LANES - 1)));
+    idx left = narrow(shape->run_length - within);
+    int end = wanted ? min(left, (idx)LANES) : 0;
+    place.offset = left > 0 ? start + within : start + within - LANES;
+    place.valid = LANE_IDS >= (int)max(-within, (idx)0) && LANE_IDS < end;
+    place.position = (int)(run * shape->run_length + within) + LANE_IDS;
+    return place;
+}
+
+/* Leaves the team's result with member 0. */
+INLINE Acc merge_team(Acc acc, local float *mailboxes, int lanes) {
+    int members = get_local_size(!ALONG_RUNS), member = get_local_id(!ALONG_RUNS);
+    int teams = get_local_size(ALONG_RUNS != 0), team = get_local_id(ALONG_RUNS != 0);
+    while (members > 1) {
+        int staying = (members + 1) / 2, leaving = members / 2;
+        int partner = member < staying ? member : member - staying;
+        local float *box =
+            mailboxes + (ALONG_RUNS ? team * leaving + partner : partner * teams + team);
+        if (member >= staying && member < members) {
+            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
+                UNROLLED(lane, WIDTH, lanes)
+                    box[(f * WIDTH + lane) * MAILBOXES] = acc.field[f][lane];
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (member < leaving) {
+            Acc other = acc;
+            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
+                UNROLLED(lane, WIDTH, lanes)
+                    other.field[f][lane] = box[(f * WIDTH + lane) * MAILBOXES];
+            }
+            acc = merge(acc, other);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        members = staying;
+    }
+    return acc;
+}
+
+INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
+    const Reduction *shape = stage.shape;
+    int members = get_local_size(!ALONG_RUNS), member = get_local_id(!ALONG_RUNS);
+    int lanes = ALONG_RUNS ? 1 : LANES;
+    idx split = group_index();
+    idx tile = split_off(&split, shape->tiles);
+    idx k =
+        narrow((tile * get_local_size(ALONG_RUNS != 0) + get_local_id(ALONG_RUNS != 0)) * lanes);
+    bool active = k < shape->outputs && split < shape->splits;
+
+    Acc acc = identity();
+    idx end = narrow(min((split + 1) * shape->split_steps, shape->steps));
+    idx step = narrow(split * shape->split_steps + member);
+    if (active && step < end) {
+        idx base = locate(KEPT, &shape->kept, k);
+        acc = first_acc(task, k, lanes, find_place(shape, base, step, true));
+        for (; step < end; step = narrow(step + STEPS_IN_FLIGHT * members)) {
+            UNROLLED(n, MAX_STEPS_IN_FLIGHT, STEPS_IN_FLIGHT) {
+                idx next = narrow(step + n * members);
+                Place place = find_place(shape, base, next < end ? next : step, next < end);
+                acc = next_acc(task, stage, acc, place);
+            }
+            acc = settle(acc);
+        }
+    }
+    if (ALONG_RUNS)
+        acc = fold_lanes(acc);
+    acc = merge_team(acc, mailboxes, lanes);
+    if (active && member == 0)
+        hand_over(task, stage, acc, split, k, lanes);
+}

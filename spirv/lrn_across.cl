@@ -1,0 +1,11 @@
+/* LRN across channels, forward or backward, for windows of up to nine. */
+#include "common/lrn_across.h"
+
+#include <lrn_loop.h>
+
+KERNEL lrn_across(Params p, global void *dst, const global void *restrict src,
+                  const global void *restrict diff_dst) {
+    Task task = {&p, tensor(dst, DATA, &p.channels), tensor(src, DATA, &p.channels),
+                 tensor(diff_dst, DATA, &p.channels)};
+    normalize_across(&task);
+}

@@ -1,0 +1,13 @@
+/* Max and average pooling over windows of up to three axes. */
+#include "common/pooling_forward.h"
+
+#include <pooling_loop.h>
+
+KERNEL pooling(Pooling p, global void *dst, global void *workspace, const global void *restrict src,
+               POST_OP_PARAMETERS) {
+    PostOps post_ops = POST_OPS;
+    Tensor pooled = tensor(dst, POOLED, &p.pooled.planes);
+    Task task = {&p, tensor(src, IMAGE, &p.image.planes), pooled,
+                 alike(pooled, workspace, WORKSPACE_TYPE), &post_ops};
+    pool(&task);
+}

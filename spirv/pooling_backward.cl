@@ -1,0 +1,12 @@
+/* The gradient of max and average pooling over windows. */
+#include "common/pooling_backward.h"
+
+#include <pooling_backward_loop.h>
+
+KERNEL pooling_backward(Pooling p, global void *diff_src, const global void *restrict workspace,
+                        const global void *restrict diff_dst) {
+    Tensor pooled = tensor(diff_dst, POOLED, &p.pooled.planes);
+    Task task = {&p, tensor(diff_src, IMAGE, &p.image.planes), pooled,
+                 alike(pooled, workspace, WORKSPACE_TYPE)};
+    unpool(&task);
+}

@@ -1,0 +1,89 @@
+/* The nine reductions, and global pooling that needs no workspace. */
+#define FIELDS 2
+#define SAVED_FIELDS 1
+#define CUSTOM_SETTLE
+#include "common/post_ops.h"
+#include "common/reduce.h"
+
+#define DST SPEC(16)
+/* ADD, MUL, MAX or MIN. */
+#define OPERATION SPEC(17)
+#define POWER SPEC(18)
+#define EPS_RULE SPEC(19)
+#define TAKES_ROOT SPEC(20)
+#define TAKES_MEAN SPEC(21)
+
+/* Two levels keep the chains of additions short. */
+#define TOTAL field[0]
+#define RECENT field[1]
+
+enum { NO_POWER, POWER_ONE, POWER_TWO, POWER_ANY };
+enum { NO_EPS, EPS_ADDED, EPS_AS_FLOOR };
+
+typedef struct {
+    Reduction shape;
+    View dst;
+    float count, p, eps;
+} Params;
+
+typedef struct {
+    const Params *p;
+    Tensor dst;
+    const global void *src;
+    const PostOps *post_ops;
+} Task;
+
+INLINE vec neutral(void) {
+    float limit = OPERATION == MAX ? -INFINITY : INFINITY;
+    return OPERATION == ADD ? 0.0f : OPERATION == MUL ? 1.0f : limit;
+}
+
+INLINE vec operate(vec a, vec b) {
+    if (OPERATION == ADD || OPERATION == MUL)
+        return OPERATION == ADD ? a + b : a * b;
+    return OPERATION == MAX ? max_or_nan(a, b) : min_or_nan(a, b);
+}
+
+INLINE Acc identity(void) {
+    return (Acc){{neutral(), neutral()}};
+}
+
+INLINE Acc merge(Acc a, Acc b) {
+    return (Acc){{operate(a.TOTAL, b.TOTAL), neutral()}};
+}
+
+INLINE Acc settle(Acc acc) {
+    return (Acc){{operate(acc.TOTAL, acc.RECENT), neutral()}};
+}
+
+INLINE vec power(vec x, float p) {
+    return POWER == POWER_TWO ? x * x : POWER == POWER_ONE ? fabs(x) : pow(fabs(x), (vec)p);
+}
+
+INLINE Acc absorb(const Task *task, Acc acc, Place place) {
+    vec x = read_place(place, task->src);
+    if (POWER)
+        x = power(x, task->p->p);
+    return (Acc){{acc.TOTAL, place.valid ? operate(acc.RECENT, x) : acc.RECENT}};
+}
+
+INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
+    const Params *p = task->p;
+    vec y = acc.TOTAL;
+    if (TAKES_MEAN)
+        y = quotient(y, p->count);
+    if (EPS_RULE)
+        y = EPS_RULE == EPS_ADDED ? y + p->eps : max_or_nan(y, p->eps);
+    if (TAKES_ROOT && POWER != POWER_ONE)
+        y = POWER == POWER_TWO ? sqrt(y) : pow(y, quotient(1.0f, p->p));
+    put(task->dst, k, lanes, apply_post_ops(task->post_ops, k, lanes, y));
+}
+
+#include <reduce_loop.h>
+
+KERNEL reduction(Params p, global float *partials, const global float *restrict merged,
+                 global void *dst, const global void *restrict src, POST_OP_PARAMETERS) {
+    PostOps post_ops = POST_OPS;
+    Task task = {&p, tensor(dst, DST, &p.dst), src, &post_ops};
+    REDUCE(&task, ((Stage){&p.shape, merged, partials}));
+}
