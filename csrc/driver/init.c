@@ -6,7 +6,7 @@
 #include "backend.h"
 
 /* Raise it when the same source would compile to something else: caches are keyed on it. */
-#define DRIVER_VERSION 1
+#define DRIVER_VERSION 2
 #define BACKEND_COUNT 2
 
 #pragma GCC visibility push(default)

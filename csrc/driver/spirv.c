@@ -53,8 +53,9 @@ enum {
 enum { CAPABILITY_FLOAT64 = 10 };
 enum { ADDRESSING_PHYSICAL64 = 2, MEMORY_MODEL_OPENCL = 2, EXECUTION_MODEL_KERNEL = 6 };
 enum { MODE_LOCAL_SIZE = 17, MODE_SUBGROUP_SIZE = 35 };
-enum { DECORATION_SPEC_ID = 1, DECORATION_PACKED = 10 };
-enum { STORAGE_WORKGROUP = 4, STORAGE_FUNCTION = 7 };
+enum { DECORATION_SPEC_ID = 1, DECORATION_PACKED = 10, DECORATION_PARAMETER_ATTRIBUTE = 38 };
+enum { ATTRIBUTE_NO_WRITE = 6, ATTRIBUTE_NO_READ_WRITE = 7 };
+enum { STORAGE_WORKGROUP = 4, STORAGE_GLOBAL = 5, STORAGE_FUNCTION = 7 };
 /* The vector stores of the OpenCL.std instruction set. */
 enum {
     STD_VSTOREN = 172,
@@ -71,7 +72,7 @@ typedef struct {
     uint32_t size, alignment;
     uint32_t spec_id;
     uint32_t cast_from; /* the pointer that this one is a cast of, or 0 */
-    bool has_spec_id, is_packed, is_written;
+    bool has_spec_id, is_packed, is_read_only, is_written;
     bool holds_written; /* of a variable: a pointer that is loaded from it is written through */
 } Id;
 
@@ -175,6 +176,9 @@ static void read_declarations(const Reader *reader, SpirvNeeds *needs) {
             break;
         case OP_DECORATE:
             first->is_packed |= word(at, 2) == DECORATION_PACKED;
+            first->is_read_only |=
+                word(at, 2) == DECORATION_PARAMETER_ATTRIBUTE &&
+                (word(at, 3) == ATTRIBUTE_NO_WRITE || word(at, 3) == ATTRIBUTE_NO_READ_WRITE);
             if (word(at, 2) == DECORATION_SPEC_ID) {
                 first->has_spec_id = true;
                 first->spec_id = word(at, 3);
@@ -281,7 +285,7 @@ static bool trace_writes(const Reader *reader, Instruction at) {
     return false;
 }
 
-/* SPIR-V drops `const`, so follow each store back to the parameters it may go through. */
+/* Follows each store back to the parameters it may go through, except by way of a struct. */
 static ze_result_t find_written_pointers(const Reader *reader) {
     FOR_EACH_INSTRUCTION (at, reader) {
         REQUIRE(opcode(at) != OP_FUNCTION_CALL || function_at(reader, at, 3), MODULE_BUILD_FAILURE,
@@ -294,6 +298,22 @@ static ze_result_t find_written_pointers(const Reader *reader) {
         }
     }
     return ZE_RESULT_SUCCESS;
+}
+
+static bool is_global_pointer(const Reader *reader, Instruction parameter) {
+    Instruction type = id_at(reader, parameter, 1)->definition;
+    return type && opcode(type) == OP_TYPE_POINTER && word(type, 2) == STORAGE_GLOBAL;
+}
+
+/* Where the compiler has marked a kernel's read-only pointers, the others are there to be written.
+ */
+static void trust_read_only_marks(const Reader *reader, Instruction function) {
+    bool has_marks = false;
+    for (Instruction at = function; (at = next_parameter(reader, at));)
+        has_marks |= is_global_pointer(reader, at) && id_at(reader, at, 2)->is_read_only;
+    for (Instruction at = function; has_marks && (at = next_parameter(reader, at));)
+        id_at(reader, at, 2)->is_written =
+            is_global_pointer(reader, at) && !id_at(reader, at, 2)->is_read_only;
 }
 
 static ze_result_t read_parameter(const Reader *reader, Instruction at, Signature *signature) {
@@ -316,6 +336,7 @@ static ze_result_t read_kernel(const Reader *reader, Instruction entry, Buffer *
             "the SPIR-V has an entry point that is not a compute kernel");
     REQUIRE(function, MODULE_BUILD_FAILURE, "the SPIR-V is cut short: a kernel has no body");
     const char *name = (const char *)&entry[3];
+    trust_read_only_marks(reader, function);
     Signature *signature;
     TRY(signature_begin(signatures, name, strnlen(name, 4 * (length(entry) - 3)), &signature));
     for (Instruction at = function; (at = next_parameter(reader, at));)

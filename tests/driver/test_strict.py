@@ -137,7 +137,7 @@ def test_race_in_a_list(strict, second):
 
 
 @pytest.mark.usefixtures("spirv")
-@pytest.mark.parametrize("name", ["mirror", "vector_copy"])
+@pytest.mark.parametrize("name", ["mirror", "copy_by_struct", "vector_copy"])
 def test_kernels_race_only_on_what_they_write(strict, name):
     src, first, second = (strict.allocate(64) for _ in range(3))
     commands, kernel = strict.immediate(), strict.kernel(name)

@@ -17,7 +17,17 @@ kernel void mirror(global uint *restrict dst, global const uint *restrict src) {
     dst[i] = src[get_global_size(0) - 1 - i] * 3 + (uint)i;
 }
 
-kernel void vector_copy(global float *dst, global const float *src) {
+/* Only `const` tells that this one writes dst and not src. */
+kernel void copy_by_struct(global uint *dst, global const uint *src) {
+    struct {
+        global const uint *from;
+        global uint *to;
+    } ends = {src, dst};
+    *ends.to = *ends.from;
+}
+
+/* And here, only the code does. */
+kernel void vector_copy(global float *dst, global float *src) {
     vstore4(vload4(get_global_id(0), src), get_global_id(0), dst);
 }
 
