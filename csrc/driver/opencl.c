@@ -2,8 +2,10 @@
  */
 #include "opencl.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "host_memory.h"
 
@@ -28,10 +30,20 @@ static ze_result_t check(int32_t status, const char *call) {
 
 #define CALL(function, ...) check(cl.function(__VA_ARGS__), #function)
 
+/* The runtime's destructors would wait for ever for threads that a forked child lacks. */
+static void end_forked_child(int status, void *unused) {
+    (void)unused;
+    if (is_forked) {
+        fflush(NULL);
+        _exit(status);
+    }
+}
+
 static ze_result_t open_device(Device *device) {
     (void)device;
     int32_t status;
     cl.context = cl.clCreateContext(NULL, 1, &cl.device, NULL, NULL, &status);
+    on_exit(end_forked_child, NULL);
     return check(status, "clCreateContext");
 }
 

@@ -8,7 +8,7 @@ from tests.driver.headers import CONSTANTS, ROOT
 
 UNINITIALIZED = CONSTANTS["ZE_RESULT_ERROR_UNINITIALIZED"]
 BUSY = """
-import ctypes, os, sys
+import ctypes, os, signal, sys, time
 import numpy as np
 from tests.driver.raw import FOREVER, Session, refused
 
@@ -20,11 +20,13 @@ ze.barrier(stalled, waits=[ze.event()])
 for _ in range(20):
     ze.launch(running, kernel, memory, np.uint32(1_000_000))
     ze.barrier(running)
+time.sleep(0.005)  # lets the runtime get the kernels
 if os.fork() == 0:
     with refused("after a fork"):
         ze.CommandListHostSynchronize(running, FOREVER)
-    os._exit(0)
-assert os.wait()[1] == 0
+    signal.alarm(20)
+    sys.exit(7)
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
 """
 
 
