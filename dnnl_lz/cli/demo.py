@@ -27,7 +27,7 @@ _RANDOM_SHAPE = (8, 64, 56, 56)
 _REPLAYS = 9
 _TOLERANCE = 1e-4
 _LRN = cases.LRN("forward")
-_POOLING = cases.Pooling("forward", "max", kernel=3, stride=2, padding=1)
+_POOL = cases.Pooling("forward", "max", kernel=3, stride=2, padding=1)
 _EPS = 1e-3
 
 
@@ -111,9 +111,10 @@ def _network(engine: Engine, src: Memory) -> list[_Step]:
     x = add("LRN", lrn, lambda x: reference.lrn(_LRN, x), src)
     x = add("batch norm", primitives.BatchNormForward(engine, x.desc, eps=_EPS), normalize, x)
     x = add("sum", primitives.Sum(engine, [x.desc, src.desc]), np.add, x, src)
-    window = {"kernel": _POOLING.kernel, "strides": _POOLING.stride, "padding": _POOLING.padding}
-    pool = primitives.PoolingForward(engine, x.desc, "max", **window)
-    x = add("max pooling", pool, lambda x: reference.pool(_POOLING, x), x)
+    pool = primitives.PoolingForward(
+        engine, x.desc, "max", kernel=_POOL.kernel, strides=_POOL.stride, padding=_POOL.padding
+    )
+    x = add("max pooling", pool, lambda x: reference.pool(_POOL, x), x)
     mean = primitives.Reduction(engine, x.desc, "mean", axes=spatial)
     add("mean", mean, lambda x: x.mean(spatial, keepdims=True), x)
     return steps
