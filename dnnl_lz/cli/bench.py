@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..bench import options, overheads, report
+from ..bench import options, report
 from ..bench.chart import svg_chart
 from ..bench.comparison import Comparison, require_same_type
 from ..bench.results import Recorder, Run
@@ -106,5 +106,7 @@ def _measure(args: argparse.Namespace, peers: Sequence[Run]) -> Run:
     for result in runner.results():
         recorder.add(result)
     if args.overheads:
+        from ..bench import overheads
+
         measured.overheads = overheads.measure(engine)
     return measured
