@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from dnnl_lz.ze._context cimport Region
 from dnnl_lz.ze._core cimport live, to_triple
-from dnnl_lz.ze._module cimport Argument, Kernel, set_word
+from dnnl_lz.ze._module cimport Argument, Kernel, set_bytes, set_word
 from dnnl_lz.ze._recorder cimport LAUNCH, Command, configure, get_observer
 
 import numpy as np
@@ -117,9 +117,5 @@ cdef int fix_argument(engine, value, Argument *argument, list handles) except -1
         argument.storage = <uintptr_t>table.start
         handles.append(table._handle)
     else:
-        argument.size = len(value)
-        if argument.size > sizeof(argument.storage):
-            argument.value = <char *>value
-        else:
-            memcpy(&argument.storage, <char *>value, argument.size)
+        set_bytes(argument, value)
     return 0

@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import os
 import re
-import secrets
 from pathlib import Path
 
 DEFAULT_LIMIT = 256 * 2**20
@@ -56,7 +55,7 @@ class DiskCache:
         if _CHECKSUM_BYTES + len(data) > self.limit:
             return
         path = self._path(key)
-        temporary = path.with_name(f"{path.name}.{secrets.token_hex(8)}")
+        temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
         with contextlib.suppress(OSError):
             # Entries are code that will run, so other users get no access to a new directory.
             self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)

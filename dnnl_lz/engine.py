@@ -121,11 +121,13 @@ class Engine:
     def destroy(self) -> None:
         """Wait for its work, and give up all that it holds. Dropping an engine is as safe."""
         try:
-            self._pool.release()
+            if not self._context.destroyed:
+                self.synchronize()
         finally:
             self._stream.destroy()
             self._modules.clear()
             self._context.destroy()
+            self._pool.release()
 
     def __enter__(self) -> Self:
         return self

@@ -6,9 +6,10 @@ from libc.string cimport memcpy, memset
 
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze cimport _recorder as recorder
-from dnnl_lz.ze._context cimport Region, as_region, context_child
+from dnnl_lz.ze._context cimport Region, as_region, bytes_of, context_child
 from dnnl_lz.ze._core cimport (
-    COMMAND_LIST, NEVER, Handle, Lock, check, deadline_after, live, require, to_triple, to_unsigned,
+    COMMAND_LIST, NEVER, Handle, Lock, check, deadline_after, holder_of, live, require, to_triple,
+    to_unsigned,
 )
 from dnnl_lz.ze._module cimport Argument, Kernel
 from dnnl_lz.ze._queue cimport describe_queue
@@ -20,6 +21,7 @@ cdef enum:
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class CommandList(Recorder):
     """CommandList(context, device, *, in_order=False, immediate=False, ordinal=None, index=0)
 
@@ -162,10 +164,8 @@ cdef class CommandList(Recorder):
         cdef Command command
         cdef list handles = []
         cdef Region target = device_operand(self, dst, handles)
-        if isinstance(pattern, Region):
-            raise TypeError(f"pattern must be bytes or a NumPy scalar; got {pattern!r}")
-        cdef Region given = as_region("pattern", pattern, False)
-        cdef size_t size = given.size
+        cdef bytes data = bytes_of("pattern", pattern)
+        cdef size_t size = len(data)
         limit = self.queue_group.max_fill_pattern
         if size == 0 or size & (size - 1) or size > limit:
             raise ValueError(f"pattern has {size} bytes; it needs a power of two up to {limit}")
@@ -173,11 +173,9 @@ cdef class CommandList(Recorder):
             raise ValueError(
                 f"pattern has {size} bytes, which must divide the size and address of dst, {dst!r}"
             )
-        cdef Handle copy = Handle.__new__(Handle)
-        copy.keep = given.start[:size]
-        handles.append(copy)
+        handles.append(holder_of(data))
         start(&command, recorder.FILL if target.size else recorder.BARRIER, target.start)
-        command.source, command.pattern_size = <char *>copy.keep, size
+        command.source, command.pattern_size = <char *>data, size
         command.nbytes = target.size
         self.append(&command, handles, label, signal, wait)
 
@@ -242,6 +240,7 @@ cdef class CommandList(Recorder):
             while self.is_running():
                 run = self.last_run
                 run.wait(NEVER)
+                live(self)
             check(ze.zeCommandListReset(handle.api, handle.pointer))
             self.closed = self.waits_on_events = False
             (<Holdings>handle.keep).take()

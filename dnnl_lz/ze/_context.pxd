@@ -33,3 +33,4 @@ cdef class Context(Object):
 
 cdef Handle context_child(context, device)
 cdef Region as_region(str name, value, bint writable)
+cdef bytes bytes_of(str name, value)

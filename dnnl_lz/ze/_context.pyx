@@ -301,3 +301,13 @@ cdef Region as_region(str name, value, bint writable):
     region.start = <char *>export.view.buf
     region.size = export.view.len
     return region
+
+
+cdef bytes bytes_of(str name, value):
+    """A copy of the bytes of a host object that is passed by value."""
+    if isinstance(value, Region) or not PyObject_CheckBuffer(value):
+        raise TypeError(
+            f"{name} must be bytes, or a NumPy scalar or record; got {type(value).__name__}"
+        )
+    region = as_region(name, value, False)
+    return region.start[:region.size]

@@ -61,6 +61,7 @@ cdef extern from "<stdint.h>":
 
 cdef lz_api *bind_library(void *library) except NULL
 cdef Handle child_of(Handle parent)
+cdef Handle holder_of(value)
 cdef int fail(lz_status status, str detail=*) except -1
 cdef int fail_unusable(Object target, str role) except -1
 cdef uint64_t deadline_after(timeout) except? 0

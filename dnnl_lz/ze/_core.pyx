@@ -166,6 +166,13 @@ cdef Handle child_of(Handle parent):
     return handle
 
 
+cdef Handle holder_of(value):
+    """A handle by which a command list can keep a Python object alive."""
+    cdef Handle handle = Handle.__new__(Handle)
+    handle.keep = value
+    return handle
+
+
 cdef class Object:
     """The base of every object that owns something in a driver."""
 

@@ -1,5 +1,6 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from dnnl_lz.ze._core cimport Object
 from dnnl_lz.ze._device cimport Device
@@ -60,3 +61,13 @@ cdef inline void set_word(Argument *argument, uint64_t word, size_t size) noexce
     argument.storage = word
     argument.size = size
     argument.value = &argument.storage
+
+
+cdef inline int set_bytes(Argument *argument, bytes data) except -1:
+    """Pass `data` by value. It must outlive `argument`."""
+    set_word(argument, 0, len(data))
+    if argument.size > sizeof(argument.storage):
+        argument.value = <char *>data
+    else:
+        memcpy(&argument.storage, <char *>data, argument.size)
+    return 0

@@ -10,18 +10,24 @@ from libc.string cimport memcpy, memset
 
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze._api cimport lz_status
-from dnnl_lz.ze._context cimport Region, as_region, context_child
+from dnnl_lz.ze._context cimport Region, bytes_of, context_child
 from dnnl_lz.ze._core cimport (
-    BUILD_LOG, KERNEL, MODULE, Handle, Object, check, child_of, fail, live, require, to_triple,
+    BUILD_LOG, KERNEL, MODULE, Handle, Object, check, child_of, fail, holder_of, live, require,
+    to_triple,
 )
 
 import struct
+
+import numpy as np
 
 from dnnl_lz.ze import _source
 from dnnl_lz.ze.interface import LocalMemory, pack_constants, pack_float, pack_integer
 from dnnl_lz.ze.properties import KernelProperties
 
 _KINDS = {"pointer": POINTER, "local": LOCAL, "int": INTEGER, "float": REAL, "bytes": BYTES}
+_SIZES = {"int": (1, 2, 4, 8), "float": (2, 4, 8)}
+cdef frozenset INTEGER_TYPES = frozenset([int, np.int32, np.uint32, np.int64, np.uint64])
+cdef frozenset REAL_TYPES = frozenset([float, np.float32, np.float64])
 
 
 @cython.final
@@ -168,7 +174,8 @@ cdef int read_parameters(Kernel kernel, tuple parameters) except -1:
     if kernel.types == NULL:
         raise MemoryError()
     for index, parameter in enumerate(parameters):
-        kernel.types[index].kind = _KINDS.get(parameter.kind, UNSUPPORTED)
+        usable = parameter.size in _SIZES.get(parameter.kind, (parameter.size,))
+        kernel.types[index].kind = _KINDS.get(parameter.kind if usable else None, UNSUPPORTED)
         kernel.types[index].size = parameter.size
         kernel.types[index].alignment = max(parameter.alignment, 1)
     return 0
@@ -278,7 +285,8 @@ cdef class Kernel(Object):
             elif parameter.kind == BYTES:
                 pack_bytes(self, value, argument, handles)
             elif parameter.kind == LOCAL:
-                require(role(self, argument), value, LocalMemory)
+                if type(value) is not LocalMemory:
+                    require(role(self, argument), value, LocalMemory)
                 argument.size, argument.value = value.nbytes, NULL
                 local_memory += argument.size
             else:
@@ -340,18 +348,20 @@ cdef int pack_number(Kernel kernel, value, Argument *argument) except -1:
     cdef size_t size = parameter.size
     cdef int overflow = 0
     cdef int64_t integer, span
+    cdef double real
     cdef float single
     set_word(argument, 0, size)
-    # Plain numbers that fit take a short cut. Everything else, and every error, goes the long way.
-    if parameter.kind == INTEGER and type(value) is int:
+    # Common numbers that fit take a short cut. Everything else, and every error, goes the long way.
+    if parameter.kind == INTEGER and (type(value) is int or type(value) in INTEGER_TYPES):
         integer = PyLong_AsLongLongAndOverflow(value, &overflow)
         span = <int64_t>1 << min(8 * size, <size_t>62)
         if not overflow and -(span >> 1) <= integer < span:
             argument.storage = integer
             return 0
-    elif parameter.kind == REAL and size == 4 and type(value) is float:
-        if fabs(<double>value) <= FLT_MAX:
-            single = <double>value
+    elif parameter.kind == REAL and size == 4 and type(value) in REAL_TYPES:
+        real = value
+        if fabs(real) <= FLT_MAX:
+            single = real
             memcpy(&argument.storage, &single, sizeof(single))
             return 0
     pack = pack_integer if parameter.kind == INTEGER else pack_float
@@ -361,23 +371,9 @@ cdef int pack_number(Kernel kernel, value, Argument *argument) except -1:
 
 cdef int pack_bytes(Kernel kernel, value, Argument *argument, list handles) except -1:
     cdef size_t size = kernel.types[argument.index].size
-    cdef Region region
-    try:
-        region = None if isinstance(value, Region) else as_region(role(kernel, argument), value, 0)
-    except TypeError:
-        region = None
-    if region is None or region.size != size:
-        got = type(value).__name__ if region is None else f"{region.size} bytes"
-        raise (TypeError if region is None else ValueError)(
-            f"{role(kernel, argument)} must be {size} bytes, such as a NumPy record; got {got}"
-        )
-    set_word(argument, 0, size)
-    if size <= sizeof(argument.storage):
-        memcpy(&argument.storage, region.start, size)
-        return 0
-    # A copy, so that the list does not pin the caller's object.
-    cdef Handle copy = Handle.__new__(Handle)
-    copy.keep = region.start[:size]
-    argument.value = <char *>copy.keep
-    handles.append(copy)
+    cdef bytes data = value if type(value) is bytes else bytes_of(role(kernel, argument), value)
+    if <size_t>len(data) != size:
+        raise ValueError(f"{role(kernel, argument)} must have {size} bytes; got {len(data)}")
+    set_bytes(argument, data)
+    handles.append(holder_of(data))
     return 0

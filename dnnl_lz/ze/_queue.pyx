@@ -25,6 +25,7 @@ cdef object describe_queue(Device device, ordinal, index, ze.ze_command_queue_de
 
 
 @cython.final
+@cython.no_gc_clear
 cdef class CommandQueue(Object):
     """CommandQueue(context, device, *, ordinal=None, index=0)
 
@@ -110,8 +111,7 @@ cdef class CommandQueue(Object):
         cdef bytearray storage = bytearray(len(lists) * sizeof(void *))
         cdef ze.ze_command_list_handle_t *native = <ze.ze_command_list_handle_t *><char *>storage
         handles = [live(recorded, "commands") for recorded in lists]
-        # Dropping a Submission may free memory and so let other threads run: keep these for now.
-        earlier = wait_for_earlier_runs(lists, fence)
+        wait_for_earlier_runs(lists, fence)
         if get_observer() is not None:
             get_observer().execute(self, tuple(lists))
         timeline.collect()
@@ -121,12 +121,12 @@ cdef class CommandQueue(Object):
             submission = Submission.__new__(Submission)
             submission.signal = live(fence, "fence")
         submission.handles = handles
-        earlier += wait_for_earlier_runs(lists, fence)
+        wait_for_earlier_runs(lists, fence)
 
         # No Python code runs from here on, so no other thread can reset or submit the lists.
         for index, recorded in enumerate(lists):
-            if not recorded.closed:
-                raise ValueError("commands was reset while it was being submitted")
+            if not recorded.closed or recorded._handle is None:
+                raise ValueError("commands was reset or destroyed while it was being submitted")
             native[index] = (<Handle>handles[index]).pointer
         if fence is not None:
             check(ze.zeFenceReset(own.api, submission.signal.pointer))
@@ -146,8 +146,8 @@ cdef class CommandQueue(Object):
         return self.describe(f"on {self.device.name!r}, group {self.queue_group.ordinal}")
 
 
-cdef list wait_for_earlier_runs(list lists, Fence fence):
-    """Return, with their last Submissions, at a moment when none of these is in use."""
+cdef int wait_for_earlier_runs(list lists, Fence fence) except -1:
+    """Return at a moment when none of these is in use."""
     cdef Recorder recorded
     cdef Submission run
     cdef bint waited = True
@@ -160,7 +160,7 @@ cdef list wait_for_earlier_runs(list lists, Fence fence):
             if run is not None and not run.done:
                 run.wait(NEVER)
                 waited = True
-    return runs
+    return 0
 
 
 @cython.final

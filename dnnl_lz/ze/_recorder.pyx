@@ -46,13 +46,15 @@ cdef class Recorder(Object):
         cdef Handle handle, own = self.open_handle()
         cdef Handle signaled = None
         cdef bytearray waits = None
+        cdef Timeline timeline = self.timeline
         for handle in handles:
             if handle.earlier_use is not None:
-                (<Timeline>handle.earlier_use).wait(NEVER)
+                earlier = <Timeline>handle.earlier_use
+                earlier.wait(NEVER)
                 handle.earlier_use = None
         if signal is not None:
             signaled = event_handle(own, "signal", signal)
-        if wait is not None and not (type(wait) is tuple and not wait):
+        if wait is not None:
             handles = list(handles)
             waits = event_array(own, wait, signaled, handles)
 
@@ -61,8 +63,8 @@ cdef class Recorder(Object):
             if observer is not None and command.kind in _OBSERVED_KINDS:
                 signal = observer.command(self, _OBSERVED_KINDS[command.kind], label, signal)
                 signaled = None if signal is None else event_handle(own, "signal", signal)
-            if self.timeline is not None:
-                self.timeline.collect()
+            if timeline is not None:
+                timeline.collect()
             self.open_handle()
             # No Python code runs from here to the driver's append, so the GIL guards the
             # kernel's state, and nothing can seal the list between holding and using a handle.
@@ -72,10 +74,10 @@ cdef class Recorder(Object):
                 hold(self.holdings, signaled)
                 (<Event>signal).timed_on = self.device
             self.waits_on_events |= bool(waits)
-            if self.timeline is not None:
-                self.timeline.note_command()
-                self.timeline.may_stall |= bool(waits)
-            if self.in_order or command.ordered:
+            if timeline is not None:
+                timeline.note_command()
+                timeline.may_stall |= bool(waits)
+            if (self.in_order or command.ordered) and (command.kind != BARRIER or waits):
                 check(ze.zeCommandListAppendBarrier(own.api, own.pointer, NULL, 0, NULL))
             check(issue(own, command, NULL if signaled is None else signaled.pointer, waits))
         finally:

@@ -19,10 +19,11 @@ cdef class Submission:
     cdef Handle signal
     cdef list spares  # takes the signal back; None if it is the user's
     cdef list handles
+    cdef int waiters
     cdef bint done
 
     cdef bint wait(self, uint64_t deadline) except -1
-    cdef void finish(self) noexcept
+    cdef int finish(self) except -1
 
 
 @cython.final
@@ -43,7 +44,7 @@ cdef class Timeline:
     cdef int note_command(self) except -1
     cdef bint seal(self, uint64_t deadline) except -1
     cdef bint wait(self, uint64_t deadline) except -1
-    cdef int collect(self) except -1
+    cdef int collect(self, bint seal_all=*) except -1
     cdef int abandon(self) except -1
 
 

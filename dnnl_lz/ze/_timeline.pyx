@@ -52,18 +52,28 @@ cdef class Submission:
     """Work that has ended once `signal`, a fence or an event, is signalled."""
 
     cdef bint wait(self, uint64_t deadline) except -1:
-        if not self.done and wait_until(self.signal, deadline):
-            self.finish()
+        if self.done:
+            return True
+        self.waiters += 1
+        try:
+            if wait_until(self.signal, deadline):
+                self.done = True
+        finally:
+            self.waiters -= 1
+            if self.done:
+                self.finish()
         return self.done
 
-    cdef void finish(self) noexcept:
+    cdef int finish(self) except -1:
         self.done = True
+        # The signal is reset on reuse, which must not happen under a thread that still waits.
+        if self.waiters == 0:
+            if self.spares is not None:
+                self.spares.append(self.signal)
+            self.spares = None
+            self.signal = None
         self.handles = None
-
-    def __dealloc__(self):
-        # Only now can no thread be waiting on the signal.
-        if self.done and self.spares is not None:
-            self.spares.append(self.signal)
+        return 0
 
 
 @cython.final
@@ -133,12 +143,12 @@ cdef class Timeline:
         self.collect()
         return True
 
-    cdef int collect(self) except -1:
+    cdef int collect(self, bint seal_all=False) except -1:
         """Let go of finished work, without waiting. Errors are left for the next wait."""
         cdef Submission first
         cdef ze.ze_result_t result
         cdef bint lost = False
-        if self.has_unsealed and (self.abandoned or len(self.unsealed.handles) >= SEAL_INTERVAL):
+        if self.has_unsealed and (seal_all or len(self.unsealed.handles) >= SEAL_INTERVAL):
             try:
                 self.seal(0)
             except ZeError:
@@ -161,7 +171,7 @@ cdef class Timeline:
     cdef int abandon(self) except -1:
         """Note that nobody can wait any more, so that only `collect` will end the work."""
         self.abandoned = True
-        return 0 if self.owner.api.process.forked else self.collect()
+        return 0 if self.owner.api.process.forked else self.collect(True)
 
 
 cdef bint is_lost(Handle handle) noexcept:
@@ -192,7 +202,7 @@ cdef int collect_finished() except -1:
     """Let go of finished work everywhere, also that of dropped queues and lists."""
     cdef Timeline timeline
     for timeline in list(busy_timelines):
-        timeline.collect()
+        timeline.collect(True)
     return 0
 
 
@@ -207,7 +217,7 @@ def finish_all():
         try:
             timeline.wait(stall_deadline if timeline.may_stall else NEVER)
         except ZeError:
-            timeline.collect()
+            timeline.abandon()
 
 
 cdef Handle create_event_pool(Handle context, uint32_t count, bint timestamps):

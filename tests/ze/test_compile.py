@@ -1,0 +1,102 @@
+"""`dnnl-lz compile`, and the examples of the pages that show it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dnnl_lz import cli, toolchain, ze
+from tests.tools import missing
+from tests.ze.support import SAMPLE
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def _clang():
+    try:
+        toolchain.find_clang()
+    except toolchain.CompileError as error:
+        missing(str(error))
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def compile_source(*arguments):
+    return cli.main(["compile", *map(str, arguments)])
+
+
+@pytest.mark.usefixtures("_clang")
+def test_the_committed_test_kernels_match_their_sources(tmp_path, capsys):
+    assert compile_source(SAMPLE, "-o", tmp_path / "new") == 0
+    assert "kernel saxpy(pointer, pointer, float32, int32)\n" in capsys.readouterr().out
+    assert compile_source(SAMPLE.with_stem("unlinked"), "--only=spirv", "-o", tmp_path / "new") == 0
+    built = sorted((tmp_path / "new").iterdir())
+    assert [path.name for path in built] == ["sample.ptx", "sample.spv", "unlinked.spv"]
+    for path in built:
+        committed = SAMPLE.with_name(path.name).read_bytes()
+        assert ze.read_interface(path.read_bytes()) == ze.read_interface(committed)
+
+
+@pytest.mark.usefixtures("_clang")
+def test_macros_and_headers_reach_the_kernel(engine, tmp_path):
+    (tmp_path / "my headers").mkdir()
+    (tmp_path / "my headers" / "base.h").write_text("#define BASE 40\n")
+    source = tmp_path / "-a b.v2.cl"
+    source.write_text('#include "base.h"\nkernel void f(global int *p) { *p = BASE + MORE; }')
+    assert compile_source(source, "-D", "MORE=2", "-I", tmp_path / "my headers") == 0
+    out = engine.from_numpy(np.int32([0]))
+    with engine.record() as commands:
+        commands.append_launch(engine.load_module(source).kernel("f"), 1, 1, (out,))
+    engine.execute(commands)
+    assert out.numpy()[0] == 42
+
+
+@pytest.mark.usefixtures("_clang")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("kernel void f() { oops; }", "undeclared identifier 'oops'"),
+        ("int helper(void) { return 1; }", "defines no kernel"),
+        ("int g(void); kernel void f(global int *p) { *p = g(); }", "no definition on NVIDIA"),
+    ],
+)
+def test_a_bad_source_writes_nothing(tmp_path, capsys, text, message):
+    source = tmp_path / "bad.cl"
+    source.write_text(text)
+    assert compile_source(source) == 2
+    assert message in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_what_is_refused_without_compiling(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("DNNL_LZ_CLANG", str(tmp_path / "no-clang"))
+    for source, message in [
+        (tmp_path / "absent.cl", "is not a file"),
+        (SAMPLE.with_suffix(".spv"), "is compiled already"),
+        (SAMPLE, "cannot find the compiler"),
+    ]:
+        assert compile_source(source, "-o", tmp_path) == 2
+        assert message in capsys.readouterr().err
+
+
+def run_examples(page):
+    blocks, names = code_blocks(page, "python"), {}
+    assert len(blocks) >= 3
+    for block in blocks:
+        exec(block, names)
+
+
+@pytest.mark.usefixtures("_clang")
+def test_the_examples_of_the_level_zero_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("saxpy.cl").write_text(*code_blocks("level-zero.md", "c"))
+    assert compile_source("saxpy.cl") == 0
+    run_examples("level-zero.md")
+
+
+def test_the_examples_of_the_memory_page():
+    run_examples("memory.md")
