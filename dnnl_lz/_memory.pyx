@@ -9,13 +9,13 @@ from libc.stdint cimport uint64_t, uintptr_t
 
 from dnnl_lz.ze._core cimport live, require
 
-from dnnl_lz import _checks, _transfer, dtypes
+from dnnl_lz import _checks, _transfer
 from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.ze._context import KIND_NAMES
 
 _MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
 # The struct module's letters. It has none for bfloat16.
-_FORMATS = {dtype: dtype.char.encode() for dtype in dtypes.ALL if dtype != dtypes.BF16}
+_FORMATS = {"float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int32": b"i"}
 
 
 @cython.final
@@ -95,7 +95,7 @@ cdef inline bint wants(int flags, int request) noexcept:
 
 cdef int describe_elements(Memory memory, Py_buffer *typed, int flags) except -1:
     desc = memory.desc
-    if desc.block != 1 or desc.dtype not in _FORMATS:
+    if desc.block != 1 or desc.dtype.name not in _FORMATS:
         raise BufferError(f"the buffer protocol cannot describe {desc!r}; use numpy()")
     for axis in range(desc.ndim):
         memory.exported_shape[axis] = desc.shape[axis]
@@ -103,7 +103,7 @@ cdef int describe_elements(Memory memory, Py_buffer *typed, int flags) except -1
     typed.len, typed.itemsize, typed.ndim = desc.size * desc.itemsize, desc.itemsize, desc.ndim
     typed.shape, typed.strides = memory.exported_shape, memory.exported_strides
     typed.suboffsets = NULL
-    letter = _FORMATS[desc.dtype]
+    letter = _FORMATS[desc.dtype.name]
     typed.format = letter
     if wants(flags, PyBUF_C_CONTIGUOUS) or not wants(flags, PyBUF_STRIDES):
         order = b"C"

@@ -99,7 +99,7 @@ cdef class CommandList(Recorder):
             raise TypeError(f"group_size must be given, as {launched.name} requires none")
         if not launched.check_grid(command.groups, command.group_size):
             command.kind = recorder.BARRIER
-        if not isinstance(args, (tuple, list)):
+        if type(args) is not tuple and not isinstance(args, (tuple, list)):
             raise TypeError(f"args must be a tuple or a list; got {type(args).__name__}")
         if launched.arity > STACK_ARGUMENTS:
             on_heap = bytearray(launched.arity * sizeof(Argument))

@@ -7,8 +7,10 @@ all hold Handles; `destroy()` only gives up one reference.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
-from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t, uintptr_t
+from cpython.tuple cimport PyTuple_GetItem
+from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport malloc
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
@@ -280,18 +282,16 @@ cdef bint wait_until(Handle signal, uint64_t deadline) except -1:
 
 cdef uint64_t to_unsigned(str name, value, uint64_t low, uint64_t high) except? 1:
     """The argument `name` as an integer within inclusive bounds."""
-    cdef uint64_t result
+    cdef int overflow = 0
     if type(value) is not int:
         if isinstance(value, bool) or not PyIndex_Check(value):
             raise TypeError(f"{name} must be an integer; got {value!r}")
         value = PyNumber_Index(value)
-    try:
-        result = value
-    except OverflowError:
-        pass
-    else:
-        if low <= result <= high:
-            return result
+    cdef int64_t small = PyLong_AsLongLongAndOverflow(value, &overflow)
+    if small >= 0 and low <= <uint64_t>small <= high:
+        return small
+    if overflow > 0 and value <= high:
+        return value
     raise ValueError(f"{name} must be from {low} to {high}; got {value}")
 
 
@@ -303,11 +303,12 @@ cdef int to_triple(str name, value, uint32_t low, uint32_t fill, uint32_t *tripl
         items = <tuple>value
     else:
         items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
-    if not 1 <= len(items) <= 3:
+    cdef Py_ssize_t count = len(items)
+    if not 1 <= count <= 3:
         raise ValueError(f"{name} must have one to three values; got {value!r}")
     triple[1] = triple[2] = fill
-    for axis in range(len(items)):
-        triple[axis] = <uint32_t>to_unsigned(name, items[axis], low, UINT32_MAX)
+    for axis in range(count):
+        triple[axis] = to_unsigned(name, <object>PyTuple_GetItem(items, axis), low, UINT32_MAX)
     return 0
 
 

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.tuple cimport PyTuple_GetItem
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs
 from libc.stdint cimport UINT32_MAX, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
@@ -26,8 +27,8 @@ from dnnl_lz.ze.properties import KernelProperties
 
 _KINDS = {"pointer": POINTER, "local": LOCAL, "int": INTEGER, "float": REAL, "bytes": BYTES}
 _SIZES = {"int": (1, 2, 4, 8), "float": (2, 4, 8)}
-cdef frozenset INTEGER_TYPES = frozenset([int, np.int32, np.uint32, np.int64, np.uint64])
-cdef frozenset REAL_TYPES = frozenset([float, np.float32, np.float64])
+cdef frozenset INTEGER_TYPES = frozenset([np.int32, np.uint32, np.int64, np.uint64])
+cdef frozenset REAL_TYPES = frozenset([np.float32, np.float64])
 
 
 @cython.final
@@ -275,7 +276,7 @@ cdef class Kernel(Object):
         if len(values) != self.arity:
             raise TypeError(f"{signature(self)} takes {self.arity} args; got {len(values)}")
         for index in range(self.arity):
-            value = values[index]
+            value = <object>PyTuple_GetItem(values, index)
             argument, parameter = &arguments[index], &self.types[index]
             argument.index = index
             if parameter.kind == POINTER:
@@ -343,6 +344,10 @@ cdef int pack_pointer(Kernel kernel, Handle own, value, Argument *argument, list
     return 0
 
 
+cdef inline bint is_common(value, type plain, frozenset others) except -1:
+    return type(value) is plain or type(value) in others
+
+
 cdef int pack_number(Kernel kernel, value, Argument *argument) except -1:
     cdef const ParameterType *parameter = &kernel.types[argument.index]
     cdef size_t size = parameter.size
@@ -352,13 +357,13 @@ cdef int pack_number(Kernel kernel, value, Argument *argument) except -1:
     cdef float single
     set_word(argument, 0, size)
     # Common numbers that fit take a short cut. Everything else, and every error, goes the long way.
-    if parameter.kind == INTEGER and (type(value) is int or type(value) in INTEGER_TYPES):
+    if parameter.kind == INTEGER and is_common(value, int, INTEGER_TYPES):
         integer = PyLong_AsLongLongAndOverflow(value, &overflow)
         span = <int64_t>1 << min(8 * size, <size_t>62)
         if not overflow and -(span >> 1) <= integer < span:
             argument.storage = integer
             return 0
-    elif parameter.kind == REAL and size == 4 and type(value) in REAL_TYPES:
+    elif parameter.kind == REAL and size == 4 and is_common(value, float, REAL_TYPES):
         real = value
         if fabs(real) <= FLT_MAX:
             single = real

@@ -1,5 +1,6 @@
 """The one way by which a command enters a command list."""
 
+from cpython.list cimport PyList_GetItem
 from libc.stdint cimport uint32_t, uint64_t
 
 from dnnl_lz.ze cimport _api as ze
@@ -43,15 +44,14 @@ cdef class Recorder(Object):
 
     cdef int append(self, Command *command, list handles, label, signal, wait) except -1:
         """Append `command`, which uses `handles`, after the events `wait`."""
-        cdef Handle handle, own = self.open_handle()
+        cdef Handle own = self.open_handle()
+        cdef Py_ssize_t i
         cdef Handle signaled = None
         cdef bytearray waits = None
         cdef Timeline timeline = self.timeline
-        for handle in handles:
-            if handle.earlier_use is not None:
-                earlier = <Timeline>handle.earlier_use
-                earlier.wait(NEVER)
-                handle.earlier_use = None
+        for i in range(len(handles)):
+            if handle_at(handles, i).earlier_use is not None:
+                wait_for_earlier_use(handle_at(handles, i))
         if signal is not None:
             signaled = event_handle(own, "signal", signal)
         if wait is not None:
@@ -68,21 +68,33 @@ cdef class Recorder(Object):
             self.open_handle()
             # No Python code runs from here to the driver's append, so the GIL guards the
             # kernel's state, and nothing can seal the list between holding and using a handle.
-            for handle in handles:
-                hold(self.holdings, handle)
+            for i in range(len(handles)):
+                hold(self.holdings, handle_at(handles, i))
             if signaled is not None:
                 hold(self.holdings, signaled)
                 (<Event>signal).timed_on = self.device
-            self.waits_on_events |= bool(waits)
+            self.waits_on_events |= waits is not None
             if timeline is not None:
                 timeline.note_command()
-                timeline.may_stall |= bool(waits)
-            if (self.in_order or command.ordered) and (command.kind != BARRIER or waits):
+                timeline.may_stall |= waits is not None
+            if (self.in_order or command.ordered) and (command.kind != BARRIER or waits is not None):
                 check(ze.zeCommandListAppendBarrier(own.api, own.pointer, NULL, 0, NULL))
             check(issue(own, command, NULL if signaled is None else signaled.pointer, waits))
         finally:
             self.lock.release()
         return 0
+
+
+cdef inline Handle handle_at(list handles, Py_ssize_t index):
+    # Under the stable ABI, this is several times faster than indexing or iterating.
+    return <Handle>PyList_GetItem(handles, index)
+
+
+cdef int wait_for_earlier_use(Handle memory) except -1:
+    cdef Timeline earlier = memory.earlier_use
+    earlier.wait(NEVER)
+    memory.earlier_use = None
+    return 0
 
 
 cdef Handle event_handle(Handle commands, str role, event):
@@ -102,7 +114,7 @@ cdef bytearray event_array(Handle commands, events, Handle signaled, list handle
             raise ValueError("a command cannot wait for the event that it signals")
         handles.append(handle)
         array.extend((<char *>&handle.pointer)[:sizeof(void *)])
-    return array
+    return array or None
 
 
 cdef lz_status set_state(
@@ -136,7 +148,7 @@ cdef lz_status issue(Handle own, const Command *command, void *signal, bytearray
     cdef ze.ze_event_handle_t *events = NULL
     cdef ze.ze_group_count_t groups
     cdef lz_status status
-    if waits:
+    if waits is not None:
         count = len(waits) // sizeof(void *)
         events = <ze.ze_event_handle_t *><char *>waits
 
