@@ -38,7 +38,7 @@ class ModuleCache:
         """A new handle of the package's kernel `name`. Constants that are left out are 0."""
         try:
             return self._shipped_module(f"{name}.{schedule}", constants).kernel(name)
-        except ze.ZeError:
+        except ze.BuildError:
             if self._device.module.spirv_version is not None:
                 raise
         # NVIDIA GPUs before Ampere refuse the usual PTX.
