@@ -126,7 +126,8 @@ def test_no_failure_in_the_binding_leaks(engine):
     )
     creators = {name for name in _core.FUNCTION_NAMES if "Create" in name or "MemAlloc" in name}
     assert creators - victims == {"zeCommandListCreateImmediate"}
-    assert {name for name in _core.FUNCTION_NAMES if "Destroy" in name} <= victims
+    destroyers = {name for name in _core.FUNCTION_NAMES if "Destroy" in name}
+    assert destroyers - victims <= {"zeModuleBuildLogDestroy"}  # A wrapping loader gives no log.
 
 
 def test_no_failure_in_an_engine_leaks(device):

@@ -21,6 +21,8 @@ cdef class Driver:
     """Whether this is dnnl_lz's portable driver."""
     cdef readonly bint through_loader
     """Whether calls pass through the system's Level Zero loader."""
+    cdef readonly bint wraps_handles
+    """Whether raw handles are the loader's wrappers, as they are when it has several drivers."""
     cdef readonly tuple devices
     """Its devices."""
 

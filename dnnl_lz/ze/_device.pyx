@@ -3,6 +3,7 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
+from posix.dlfcn cimport dlsym
 
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze._api cimport lz_api, lz_status
@@ -17,7 +18,9 @@ cdef extern from "portable_driver.h":
     const char *DNNL_LZ_PORTABLE_DRIVER_EXT_NAME
 
 ctypedef lz_status (*Lister)(const lz_api *, void *, uint32_t *, void *) noexcept nogil
+ctypedef int (*Translator)(int handle_type, void *handle, void **translated) noexcept nogil
 
+cdef int DRIVER_HANDLE_TYPE = 0
 _DEVICE_TYPES = {1: "gpu", 2: "cpu", 3: "fpga", 4: "mca", 5: "npu"}
 # Only this module can make drivers and devices, so none is ever without its handle.
 cdef object FROM_DISCOVERY = object()
@@ -91,9 +94,17 @@ def open_drivers(uintptr_t library, bint through_loader):
         driver = Driver(FROM_DISCOVERY)
         driver.api = api
         driver.through_loader = through_loader
+        driver.wraps_handles = through_loader and is_wrapper(<void *>library, api.driver)
         read_driver(driver)
         drivers.append(driver)
     return drivers
+
+
+cdef bint is_wrapper(void *loader, void *driver) noexcept:
+    """Whether the loader has wrapped a driver's handle. One that cannot say may have."""
+    cdef Translator translate = <Translator>dlsym(loader, "zelLoaderTranslateHandle")
+    cdef void *own = NULL
+    return translate == NULL or translate(DRIVER_HANDLE_TYPE, driver, &own) != 0 or own != driver
 
 
 cdef lz_status list_drivers(

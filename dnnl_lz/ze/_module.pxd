@@ -36,7 +36,7 @@ cdef class Module(Object):
     cdef readonly object interface
     """Its kernels and specialization constants, as an Interface."""
     cdef readonly str build_log
-    """What the driver's compiler said."""
+    """What the driver's compiler said; empty if the driver `wraps_handles`."""
 
 
 @cython.final

@@ -22,10 +22,13 @@ import struct
 import numpy as np
 
 from dnnl_lz.ze import _source
+from dnnl_lz.ze.errors import BuildError
 from dnnl_lz.ze.interface import LocalMemory, pack_constants, pack_float, pack_integer
 from dnnl_lz.ze.properties import KernelProperties
 
 _KINDS = {"pointer": POINTER, "local": LOCAL, "int": INTEGER, "float": REAL, "bytes": BYTES}
+# Some of Intel's drivers report success with this in the log, and crash when the module is used.
+_LATE_FAILURE = "backend compiler failed build"
 _SIZES = {"int": (1, 2, 4, 8), "float": (2, 4, 8)}
 cdef frozenset INTEGER_TYPES = frozenset([np.int32, np.uint32, np.int64, np.uint64])
 cdef frozenset REAL_TYPES = frozenset([np.float32, np.float64])
@@ -49,11 +52,13 @@ cdef class Module(Object):
         source = _source.examine(device, code, interface)
         if source.format == "native" and constants:
             raise ValueError("constants cannot be changed in a native binary")
+        self.device = device
+        # A wrapping loader hands back a failed build's log unwrapped, and crashes when given it.
         self.build_log = build(
             handle, source.code, source.format == "spirv",
             pack_constants(source.interface, constants), build_flags.encode(),
+            not self.device.driver.wraps_handles,
         )
-        self.device = device
         self.interface = source.interface
         self._handle = handle
 
@@ -97,7 +102,9 @@ cdef class Module(Object):
         return self.describe(f"with {', '.join(self.kernel_names)} on {self.device.name!r}")
 
 
-cdef str build(Handle module, bytes code, bint is_spirv, dict constants, bytes flags):
+cdef str build(
+    Handle module, bytes code, bint is_spirv, dict constants, bytes flags, bint with_log
+):
     """Create the native module, and return its build log."""
     cdef ze.ze_module_desc_t desc
     cdef ze.ze_module_constants_t table
@@ -121,13 +128,15 @@ cdef str build(Handle module, bytes code, bint is_spirv, dict constants, bytes f
         status = ze.zeModuleCreate(
             module.api, module.context, module.device, &desc,
             <ze.ze_module_handle_t *>&module.pointer,
-            <ze.ze_module_build_log_handle_t *>&log.pointer,
+            <ze.ze_module_build_log_handle_t *>&log.pointer if with_log else NULL,
         )
     if status.result == ze.ZE_RESULT_SUCCESS:
         module.adopt(MODULE, status)
     text = read_log(log, status)
     if status.result != ze.ZE_RESULT_SUCCESS:
         fail(status, text)
+    if _LATE_FAILURE in text:
+        raise BuildError("zeModuleCreate", "ZE_RESULT_ERROR_MODULE_BUILD_FAILURE", text)
     return text
 
 

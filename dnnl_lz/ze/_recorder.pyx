@@ -77,7 +77,8 @@ cdef class Recorder(Object):
             if timeline is not None:
                 timeline.note_command()
                 timeline.may_stall |= waits is not None
-            if (self.in_order or command.ordered) and (command.kind != BARRIER or waits is not None):
+            is_full_barrier = command.kind == BARRIER and waits is None
+            if (self.in_order or command.ordered) and not is_full_barrier:
                 check(ze.zeCommandListAppendBarrier(own.api, own.pointer, NULL, 0, NULL))
             check(issue(own, command, NULL if signaled is None else signaled.pointer, waits))
         finally:

@@ -1,5 +1,6 @@
 """Discovery, and the properties of drivers and devices."""
 
+import os
 import pickle
 import re
 from pathlib import Path
@@ -18,6 +19,15 @@ def test_devices_belong_to_their_drivers(device):
     assert device.handle != 0 != device.driver.handle
     types = [found.type for found in ze.devices()]
     assert types == sorted(types, key=lambda name: name != "gpu")
+
+
+def test_a_driver_knows_how_it_is_reached(device):
+    listed = str(ze.portable_driver_path()) in os.environ.get("ZE_ENABLE_ALT_DRIVERS", "")
+    assert device.driver.through_loader == (listed or not device.driver.is_portable)
+    if not device.driver.through_loader:
+        assert not device.driver.wraps_handles
+    elif os.environ.get("ZE_ENABLE_LOADER_INTERCEPT") == "1":
+        assert device.driver.wraps_handles
 
 
 def test_properties_describe_a_usable_device(device):

@@ -227,7 +227,8 @@ def test_a_failed_build_carries_the_log(rig):
         code = SAMPLE.with_name("unlinked.spv").read_bytes()
     else:
         code = PTX.replace(b"ret;", b"missing;")
-    with pytest.raises(ze.BuildError, match="missing"):
+    expected = "BUILD_FAILURE" if rig.device.driver.wraps_handles else "missing"
+    with pytest.raises(ze.BuildError, match=expected):
         ze.Module(rig.context, rig.device, code)
 
 
