@@ -128,11 +128,15 @@ def _open(
 
 
 def _open_loader(notes: list[str]) -> list[Driver]:
+    name = os.environ.get("DNNL_LZ_LOADER") or _LOADER
+    if name == "none":
+        notes.append("loader: turned off by DNNL_LZ_LOADER")
+        return []
     if "" in os.environ.get("ZE_ENABLE_ALT_DRIVERS", "unset").split(","):
         notes.append("loader: not used, as an empty entry in ZE_ENABLE_ALT_DRIVERS may crash it")
         return []
     try:
-        loader = ctypes.CDLL(_LOADER)
+        loader = ctypes.CDLL(name)
     except OSError as error:
         notes.append(f"loader: not installed ({error})")
         return []

@@ -85,9 +85,18 @@ def test_without_a_device_the_error_says_what_to_install():
     assert "dnnl-lz[cpu]" in done.stderr
 
 
-def test_a_blank_driver_list_does_not_reach_the_loader():
-    done = run_python("lz.Engine(); print(ze.discovery_report())", ZE_ENABLE_ALT_DRIVERS="")
-    assert "loader: not used" in done.stdout, done.stderr
+@pytest.mark.parametrize(
+    ("loader", "drivers", "note"),
+    [
+        ("", "", "not used"),
+        ("none", "a", "turned off"),
+        ("absent.so", "a", "not installed (absent"),
+    ],
+)
+def test_the_portable_driver_serves_when_the_loader_cannot(loader, drivers, note):
+    script = "lz.Engine(); print(ze.discovery_report())"
+    done = run_python(script, DNNL_LZ_LOADER=loader, ZE_ENABLE_ALT_DRIVERS=drivers)
+    assert f"loader: {note}" in done.stdout, done.stderr
 
 
 def test_result_names_agree_with_the_header():
