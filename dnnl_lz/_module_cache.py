@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import ze
 from ._disk_cache import DiskCache
+from .plan import Launch
 from .ze import _source
 from .ze.interface import pack_constants
 
@@ -34,20 +35,12 @@ class ModuleCache:
         self._identity = _identity(device, build_flags)
         self._modules: dict[tuple[bytes, _Constants], ze.Module] = {}
 
-    def shipped(self, name: str, schedule: str, constants: Mapping[int, int]) -> ze.Kernel:
-        """A new handle of the package's kernel `name`. Constants that are left out are 0."""
-        try:
-            return self._shipped_module(f"{name}.{schedule}", constants).kernel(name)
-        except ze.BuildError:
-            if self._device.module.spirv_version is not None:
-                raise
-        # NVIDIA GPUs before Ampere refuse the usual PTX.
-        return self._shipped_module(f"{name}.{schedule}.sm75", constants).kernel(name)
-
-    def _shipped_module(self, stem: str, constants: Mapping[int, int]) -> ze.Module:
+    def shipped(self, launch: Launch, schedule: str) -> ze.Kernel:
+        """A new handle of the package's kernel for `launch`. Constants that are left out are 0."""
+        stem = f"{launch.kernel}.{schedule}{'.wide' if launch.wide else ''}"
         source = _shipped_source(self._device, KERNEL_DIRECTORY / stem)
-        declared = {key: constants.get(key, 0) for key in source.interface.constants}
-        return self.module(source, declared)
+        declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
+        return self.module(source, declared).kernel(launch.kernel)
 
     def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
         """The module for `source`, from memory, from disk or else from the driver's compiler."""

@@ -42,7 +42,9 @@ class Engine:
         self._device = ze.find_device(device)
         properties = self._device.properties
         units = max(properties.slices * properties.subslices_per_slice, 1)
-        self._target = Target(_choose_schedule(self._device), units)
+        # Only the wide PTX runs on NVIDIA GPUs before Ampere. Their id is the compute capability.
+        wide_only = self._device.module.spirv_version is None and properties.device_id < 80
+        self._target = Target(_choose_schedule(self._device), units, wide_only)
         self._context = _own_context(self._device, context)
         self._stream = Stream(self._context, self._device)
         self._pool = MemoryPool(self._context, self._device, self._stream, large_buffers)

@@ -59,7 +59,7 @@ class Launch:
 
     It starts after all earlier commands have finished. `constants` maps specialization ids to
     32-bit values, and an id that is left out is 0. `nbytes` is the least memory traffic that
-    the launch needs.
+    the launch needs. A `wide` launch takes the GPU kernel that has 64-bit indices.
     """
 
     kernel: str
@@ -68,6 +68,7 @@ class Launch:
     group_size: tuple[int, int, int]
     args: tuple[KernelArgument, ...]
     nbytes: int
+    wide: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,9 @@ class Target:
     """What planning knows of an engine, which offers it as ``engine._target``.
 
     `compute_units` counts what runs a work-group: a CPU's threads, NVIDIA's multiprocessors,
-    Intel's sub-slices.
+    Intel's sub-slices. With `wide_only`, every GPU launch is a wide one.
     """
 
     schedule: str
     compute_units: int
+    wide_only: bool = False

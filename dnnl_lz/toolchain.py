@@ -21,11 +21,15 @@ _PTX = (
     *("-nogpulib", "-O3", "-fno-verbose-asm"),
     # This pass takes half the build time, to prepare code that the assembler schedules anew.
     *("-mllvm", "-disable-cgp"),
+    # Division to 2 ulp, as OpenCL allows. The exact one is a call, which is never dropped as dead.
+    *("-mllvm", "-nvptx-prec-divf32=1"),
 )
 _NO_PASSES = ("-Xclang", "-disable-llvm-passes")
 _BODY_DEFINITION = re.compile(rb"^define (?:dso_local )?(?=.*@__clang_ocl_kern_imp_)", re.MULTILINE)
 _BODY_CALL = re.compile(rb"^ +call .*@__clang_ocl_kern_imp_.*\)", re.MULTILINE)
 _CONSTANT_READ = re.compile(rb'(asm "mov.u32 \$0, __spec_.*\(\)) #\d+')
+_KERNEL = re.compile(rb"^define .*!kernel_arg_type_qual (!\d+).*", re.MULTILINE)
+_ANY_POINTER = re.compile(rb"(?<=[( ])ptr addrspace\(\d\) ")
 _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(\w+)", re.MULTILINE)
 _MANGLED_NAME = re.compile(r"_Z(\d+)(\w+)")
 
@@ -78,10 +82,22 @@ def _compile(source: Path, options: Sequence[str], output_options: Sequence[str]
     # call costs registers and read-only loads, so the body is made private and inlined.
     module = run_clang(source, [*options, *_NO_PASSES, "-S", "-emit-llvm"])
     module = _BODY_DEFINITION.sub(b"define internal ", module)
+    if _SPIRV[0] in options:
+        module = _KERNEL.sub(_mark_const_pointers, module)
     module = _BODY_CALL.sub(rb"\g<0> alwaysinline", module)
-    # It also takes inline PTX for a possible barrier, which would pin each constant's read in place.
+    # It also takes inline PTX for a possible barrier, which pins each constant's read in place.
     module = _CONSTANT_READ.sub(rb"\1 nounwind willreturn memory(none)", module)
     return _run(source, ["-x", "ir", *options, *output_options, "-Qunused-arguments", "-"], module)
+
+
+def _mark_const_pointers(kernel: re.Match[bytes]) -> bytes:
+    """SPIR-V drops `const`, but keeps `readonly`: strict mode tells reads from writes by it."""
+    listed = kernel.string.partition(b"\n" + kernel[1] + b" = ")[2].partition(b"\n")[0]
+    parameters = kernel[0].split(b", ")
+    for index, qualifiers in enumerate(listed.split(b", ")):
+        if b"const" in qualifiers:
+            parameters[index] = _ANY_POINTER.sub(rb"\g<0>readonly ", b" " + parameters[index])[1:]
+    return b", ".join(parameters)
 
 
 def _run(source: Path, arguments: Sequence[str], stdin: bytes = b"") -> bytes:

@@ -14,7 +14,7 @@
 
 typedef struct {
     Reduction shape;
-    long channels; /* without a blocked layout's padding */
+    idx channels; /* without a blocked layout's padding */
 } Params;
 
 typedef struct {

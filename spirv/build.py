@@ -26,12 +26,18 @@ MANIFEST = BIN / "manifest.json"
 _WARNINGS = ("-Wall", "-Werror", "-Wno-unused-function")
 _INCLUDE = re.compile(r'^#include [<"](.+)[>"]', re.MULTILINE)
 _CONSTANT = re.compile(r"^#define (\w+) SPEC\((\d+)\)", re.MULTILINE)
-# Each file's ending, with its schedule and NVIDIA architecture. sm_80 rounds to bf16 in hardware.
+_CPU = (f"-I{ROOT / 'cpu'}", "-DWIDE", "-mllvm", "--spv-allow-unknown-intrinsics=llvm.prefetch")
+_GPU = (f"-I{ROOT / 'gpu'}",)
+# Loops are unrolled where the source asks for it, however long, and nowhere else.
+_UNROLLING = ("-fno-unroll-loops", "-mllvm", "-pragma-unroll-threshold=1000000")
+# Each file's ending, with its options and NVIDIA architecture. sm_80 rounds to bf16 in hardware;
+# the wide kernels, with 64-bit indices, also serve the GPUs before it.
 VARIANTS = {
-    "cpu.spv": ("cpu", None),
-    "gpu.spv": ("gpu", None),
-    "gpu.ptx.gz": ("gpu", 80),
-    "gpu.sm75.ptx.gz": ("gpu", 75),
+    "cpu.spv": (_CPU, None),
+    "gpu.spv": (_GPU, None),
+    "gpu.ptx.gz": ((*_GPU, *_UNROLLING, "-DHAS_AMPERE_PTX"), "sm_80"),
+    "gpu.wide.spv": ((*_GPU, "-DWIDE"), None),
+    "gpu.wide.ptx.gz": ((*_GPU, *_UNROLLING, "-DWIDE"), "sm_75"),
 }
 
 
@@ -79,15 +85,14 @@ def _constants(kernel: str) -> dict[str, int]:
 
 
 def _compile(kernel: str, ending: str) -> bytes:
-    schedule, architecture = VARIANTS[ending]
+    options, architecture = VARIANTS[ending]
     source = ROOT / f"{kernel}.cl"
-    options = [*_WARNINGS, f"-I{ROOT / schedule}"]
-    if architecture:
-        options += [f"-DARCHITECTURE={architecture}", "-fno-unroll-loops"]
-        return toolchain.compile_ptx(source, options, f"sm_{architecture}")
-    if schedule == "cpu":
-        options += ["-mllvm", "--spv-allow-unknown-intrinsics=llvm.prefetch"]
-    return toolchain.compile_spirv(source, options)
+    if architecture is None:
+        return toolchain.compile_spirv(source, [*_WARNINGS, *options])
+    ptx = toolchain.compile_ptx(source, [*_WARNINGS, *options], architecture)
+    if b"__local_depot" in ptx:
+        raise SystemExit(f"{kernel}.{ending} keeps private variables in memory, not in registers")
+    return ptx
 
 
 def _build(kernel: str) -> dict[str, bytes]:
@@ -144,7 +149,8 @@ def main() -> int:
     manifest = {k: _write(k, built[k]) if k in built else old[k] for k in kernels()}
     MANIFEST.write_text(json.dumps(manifest, indent=1, sort_keys=True) + "\n")
     for path in BIN.glob("*.*.*"):
-        if path.name.partition(".")[0] not in manifest:
+        kernel, _, ending = path.name.partition(".")
+        if kernel not in manifest or ending not in VARIANTS:
             path.unlink()
     print(f"built {len(built)} of {len(manifest)} kernels")
     return 0

@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
     Side src, dst;
-    long along, across, batches;
+    idx along, across, batches;
     Axis tiles_along, tiles_across;
 } Params;
 
@@ -56,8 +56,8 @@ KERNEL transpose(Params p, global void *dst, const global void *restrict src) {
         tensor(dst, DST, &p.dst.own),
         locate(SRC_BATCH, &p.src.batch, batch),
         locate(DST_BATCH, &p.dst.batch, batch),
-        narrow(along),
-        narrow(across),
+        along,
+        across,
     };
     TRANSPOSE(&task);
 }

@@ -2,15 +2,12 @@
 
 import os
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import ze
 from dnnl_lz._disk_cache import DiskCache
-from dnnl_lz._module_cache import ModuleCache
 from tests.ze.support import SAMPLE, driver_calls, failing
 
 
@@ -119,22 +116,3 @@ def test_the_least_recently_used_go_and_other_files_stay(tmp_path):
     cache.store(b"too large", bytes(4000))
     assert [key for key in (b"a", b"b", b"c", b"d") if cache.load(key)] == [b"a", b"c", b"d"]
     assert (tmp_path / "notes.bin").exists()
-
-
-@pytest.mark.parametrize(
-    ("spirv_version", "error", "tried"),
-    [
-        (None, ze.BuildError, ["sum.gpu", "sum.gpu.sm75"]),
-        (None, ze.OutOfMemoryError, ["sum.gpu"]),
-        ((1, 2), ze.BuildError, ["sum.gpu"]),
-    ],
-)
-def test_only_refused_ptx_falls_back_to_the_older_target(spirv_version, error, tried):
-    device = mock.Mock(**{"module.spirv_version": spirv_version})
-    cache = ModuleCache(None, device, "")
-    with (
-        mock.patch.object(cache, "_shipped_module", side_effect=error("call", "result")) as build,
-        pytest.raises(error),
-    ):
-        cache.shipped("sum", "gpu", {})
-    assert [call.args[0] for call in build.call_args_list] == tried

@@ -67,3 +67,12 @@ def test_a_child_forked_before_first_use_may_start_level_zero():
         os.wait()
     """)
     assert done.stdout == "[5]\n", done.stderr
+
+
+def test_only_users_of_bfloat16_import_ml_dtypes():
+    done = run_python("""
+    src = lz.Engine().from_numpy(np.ones(4, np.float32))
+    lz.Sum(src.engine, [src.desc])(srcs=[src]).dst.numpy()
+    print("ml_dtypes" in sys.modules, lz.MemoryDesc((4,), "bfloat16").dtype)
+    """)
+    assert done.stdout == "False bfloat16\n", done.stderr

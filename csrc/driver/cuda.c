@@ -101,6 +101,7 @@ static void describe(Device *device, int driver_version) {
     device->module.maxArgumentsSize = MAX_ARGUMENT_BYTES;
 
     uint32_t major = ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR);
+    device->properties.deviceId = 10 * major + ATTRIBUTE(COMPUTE_CAPABILITY_MINOR);
     const char *chaining = getenv("DNNL_LZ_CUDA_CHAINING");
     native->is_chained =
         major >= 9 && cu.cuGraphAddDependencies_v2 && !(chaining && strcmp(chaining, "0") == 0);

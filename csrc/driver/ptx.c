@@ -24,7 +24,7 @@ typedef struct {
     const char *copied; /* the text before this has been written or dropped */
     Buffer *out;
     const ze_module_constants_t *constants;
-    bool chained;
+    bool chained, has_constants;
     Token locals[MAX_ARGUMENTS]; /* the current kernel's local arguments */
     uint32_t local_count;
 } Editor;
@@ -121,6 +121,7 @@ static ze_result_t fill_constant(Editor *editor) {
             value = given;
         }
     }
+    editor->has_constants = true;
     drop(editor);
     buffer_printf(editor->out, "%u", (uint32_t)value);
     return ZE_RESULT_SUCCESS;
@@ -272,6 +273,8 @@ ze_result_t ptx_prepare(const void *code, size_t size, const ze_module_constants
                      .constants = constants,
                      .chained = chained};
     ze_result_t result = edit(&editor, signatures);
+    if (result == ZE_RESULT_SUCCESS && editor.has_constants)
+        ptx_prune(out->data);
     buffer_free(&text);
     return result;
 }

@@ -53,4 +53,7 @@ ze_result_t spirv_read(const void *code, size_t size, Buffer *signatures, SpirvN
 ze_result_t ptx_prepare(const void *code, size_t size, const ze_module_constants_t *constants,
                         bool chained, Buffer *signatures, Buffer *out);
 
+/* Blanks, in place, the code that constants make unreachable. */
+void ptx_prune(char *text);
+
 #endif

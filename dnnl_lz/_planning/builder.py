@@ -14,7 +14,7 @@ from pathlib import Path
 from .. import dtypes
 from ..memory_desc import MemoryDesc
 from ..plan import ALIGNMENT, Argument, KernelArgument, Launch, Scratch, Target
-from .space import Operand, View, axis_fields, ceil_div, round_up
+from .space import Divisor, Operand, View, axis_fields, ceil_div, round_up
 
 GROUP_SIZE = 256
 GPU_WIDTH = 8
@@ -22,7 +22,7 @@ CPU_WIDTH = 16
 # The work-items that one compute unit of a GPU keeps in flight.
 RESIDENT_ITEMS = 2048
 # Past this many elements, a kernel's indices and their overshoot may not fit 31 bits.
-NARROW_LIMIT = 2**29
+NARROW_LIMIT = 2**30 - 2**24
 # How far ahead of its loads a CPU prefetches.
 PREFETCH_BYTES = 2048
 # A CPU streams larger outputs past its caches, which they would only flush.
@@ -66,19 +66,12 @@ class Call:
 
 def type_code(dtype: dtypes.DType) -> int:
     """The code of `dtype` in spirv/common/types.h."""
-    return dtypes.ALL.index(dtype)
+    return dtypes.NAMES.index(dtypes.name(dtype))
 
 
 def form(view: View, access: Access = Access.STRIDED, dtype: dtypes.DType = dtypes.F32) -> int:
     """The constant part of a tensor's description."""
     return type_code(dtype) | access << 4 | len(view.terms) << 8
-
-
-def pack(fields: Iterable[int | float]) -> bytes:
-    """A struct in which each int is a 64-bit integer and each float has 32 bits."""
-    values = [value if isinstance(value, float) else value % 2**64 for value in fields]
-    codes = "".join("f" if isinstance(value, float) else "Q" for value in values)
-    return struct.pack(f"@{codes}0Q", *values)
 
 
 def pointer(operand: Operand | None) -> KernelArgument:
@@ -104,8 +97,13 @@ class Builder:
         self.scratch_bytes = 0
         self._descs = descs
         self._aligned = aligned
-        self._wide = any(
-            max(desc.size, desc.nbytes // desc.itemsize) > NARROW_LIMIT for desc in descs.values()
+        self._wide = (
+            self.is_cpu
+            or target.wide_only
+            or any(
+                max(desc.size, desc.nbytes // desc.itemsize) > NARROW_LIMIT
+                for desc in descs.values()
+            )
         )
 
     def operand(self, name: str, index: int | None = None) -> Operand:
@@ -170,22 +168,34 @@ class Builder:
             access = Access.SPLIT_RUN if view.step else Access.SPLIT_SPLAT
         return form(view, access, tensor.dtype), (*view.fields(), *axis_fields(stretch))
 
+    def pack(self, fields: Iterable[int | float]) -> bytes:
+        """A struct in which each int is a kernel's idx, and each float has 32 bits."""
+        values: list[int | float] = []
+        for value in fields:
+            values += value.words(wide=self._wide) if isinstance(value, Divisor) else (value,)
+        code, modulus = ("Q", 2**64) if self._wide else ("I", 2**32)
+        codes = "".join("f" if isinstance(value, float) else code for value in values)
+        wrapped = (value if isinstance(value, float) else value % modulus for value in values)
+        return struct.pack(f"@{codes}0{code}", *wrapped)
+
     def launch(
         self, kernel: str, call: Call, groups: int, group_size: tuple[int, int], nbytes: int
     ) -> None:
         """Appends a launch of at least `groups` work-groups."""
         ids = _constant_ids()[kernel]
-        constants = {**call.constants, "WIDE": self._wide}
         # Level Zero computes each dimension's global size in 32 bits.
         rows = ceil_div(groups * group_size[0], _MAX_GLOBAL_SIZE - group_size[0])
         self.launches.append(
             Launch(
                 kernel=kernel,
-                constants={ids[name]: int(value) for name, value in constants.items() if value},
+                constants={
+                    ids[name]: int(value) for name, value in call.constants.items() if value
+                },
                 groups=(ceil_div(groups, rows), rows, 1),
                 group_size=(*group_size, 1),
-                args=(pack(call.fields), *call.pointers),
+                args=(self.pack(call.fields), *call.pointers),
                 nbytes=nbytes,
+                wide=self._wide and not self.is_cpu,
             )
         )
 

@@ -8,7 +8,7 @@ from .. import _checks
 from ..memory_desc import MemoryDesc
 from ..plan import KernelArgument, Table
 from ..post_ops import _BINARY_ALGORITHMS, _ELTWISE_ALGORITHMS, Binary, Eltwise, PostOp, Sum
-from .builder import Builder, Call, pack, type_code
+from .builder import Builder, Call, type_code
 from .space import Operand, View
 
 MAX_POST_OPS = 32
@@ -81,7 +81,7 @@ class PostOpChain:
             masks["POST_KINDS"] |= 1 << kind
             view = view_of(operand) if operand else _NO_VIEW
             head = (kind, algorithm, type_code(operand.dtype) if operand else 0, len(view.terms))
-            records.append(pack((*head, *map(float, parameters), *view.fields())))
+            records.append(builder.pack((*head, *map(float, parameters), *view.fields())))
             pointers[n] = operand.pointer if operand else None
         table = Table(b"".join(records)) if records else None
         return Call({"POST_COUNT": len(records), **masks}, (), (table, *pointers))

@@ -152,8 +152,9 @@ def _shared_arguments(
         "STEPS_IN_FLIGHT": grid.steps_in_flight,
     }
     fields = (
-        *kept.fields(grid.ahead),
-        *reduced.fields(grid.ahead),
+        *kept.fields(),
+        *reduced.fields(),
+        *(reduced if vectors.along_runs else kept).fields(grid.ahead),
         *(kept.size, vectors.steps, grid.split_steps, splits, *axis_fields(grid.tiles)),
         *(vectors.run_length, *axis_fields(vectors.slots), grid.row_outputs),
         *(*axis_fields(ceil_div(grid.row_outputs, grid.tile_outputs)), grid.tile_outputs),

@@ -41,16 +41,19 @@ def even_part(total: int, limit: int) -> int:
     return ceil_div(total, ceil_div(total, limit)) if total else 1
 
 
-def divisor(d: int) -> int:
-    """The Divisor of spirv/common/index.h, exact for dividends below 2**56."""
-    shift = (d - 1).bit_length()
-    multiplier = ceil_div(1 << (63 + shift), d)
-    return round_up(multiplier - shift, 64) + shift
+class Divisor(int):
+    """A number that a kernel divides by: the Divisor of spirv/common/index.h."""
+
+    def words(self, *, wide: bool) -> tuple[int, ...]:
+        """Its encoding, exact for dividends below 2**56 if `wide`, and else below 2**31."""
+        shift = (self - 1).bit_length()
+        multiplier = ceil_div(1 << (shift + (63 if wide else 31)), self)
+        return (round_up(multiplier - shift, 64) + shift,) if wide else (multiplier, shift)
 
 
 def axis_fields(extent: int) -> tuple[int, int]:
     """The Axis of spirv/common/index.h."""
-    return extent, divisor(extent)
+    return extent, Divisor(extent)
 
 
 class Dim(NamedTuple):
@@ -114,8 +117,8 @@ class View:
 
     def fields(self, ahead: int = 0) -> tuple[int, ...]:
         """The View of spirv/common/index.h."""
-        terms = [field for pitch, scale in self.terms for field in (divisor(pitch), scale)]
-        return (self.step, ahead, *terms, *[0] * (2 * MAX_TERMS - len(terms)))
+        terms = [*self.terms, *[(1, 0)] * (MAX_TERMS - len(self.terms))]
+        return (self.step, ahead, *(x for pitch, scale in terms for x in (Divisor(pitch), scale)))
 
 
 @dataclass(frozen=True)

@@ -79,11 +79,10 @@ def parse_windows(
         return [Window(extent, extent) for extent in extents]
     kernels = _per_axis("kernel", kernel, count)
     steps = kernels if strides is None else _per_axis("strides", strides, count)
+    per_axis = zip(extents, kernels, steps, dilations, pads, strict=True)
     windows = [
         Window(extent, size, step, spacing, before, after, ceil_mode)
-        for extent, size, step, spacing, (before, after) in zip(
-            extents, kernels, steps, dilations, pads, strict=True
-        )
+        for extent, size, step, spacing, (before, after) in per_axis
     ]
     for axis, window in enumerate(windows, start=2):
         _check_window(window, axis)

@@ -98,7 +98,10 @@ def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     pitches = (size_of(positions), 1) if planes_first else (1, size_of(planes.dims))
     # Taps outside the image are loaded from its edge, and an empty image has none.
     source: KernelArgument = image.pointer if image.size else Table(bytes(64))
-    constants = {"CARRIED": shared if slides and not builder.is_cpu else 0}
+    repeats_edge = problem.algorithm <= Algorithm.MAXIMUM_OF_INTS and not any(
+        axis.dilation > 1 or axis.has_empty_window() for axis in problem.axes
+    )
+    constants = {} if builder.is_cpu else {"CARRIED": shared * slides, "REPEATS_EDGE": repeats_edge}
     call += Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
     call += chain.bind(builder, lambda tensor: tensor.view(dims))
     builder.launch_items("pooling", call, items, problem.nbytes)

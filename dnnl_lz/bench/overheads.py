@@ -90,7 +90,7 @@ def _median(sample: Callable[[], float], count: int = _SAMPLES) -> float:
 
 def _launch_seconds(engine: Engine, launch: Launch, memory: Memory) -> tuple[float, float]:
     """The time to record `launch` with append_launch, and with its C twin. It is never run."""
-    kernel = engine._modules.shipped(launch.kernel, engine.schedule, launch.constants)
+    kernel = engine._modules.shipped(launch, engine.schedule)
     groups, group_size = launch.groups, launch.group_size
     args = tuple(
         _as_written(parameter, value) if isinstance(value, bytes) else memory

@@ -83,14 +83,14 @@ def check_engine(engine: Any) -> Engine:
 def check_desc(
     name: str,
     desc: Any,
-    types: Collection[dtypes.DType] = dtypes.ALL,
+    types: Collection[str] = dtypes.NAMES,
     ranks: tuple[int, int] = (0, MAX_RANK),
 ) -> MemoryDesc:
     """`desc`, if it is a descriptor with one of `types` and a rank within `ranks`."""
     if not isinstance(desc, MemoryDesc):
         raise TypeError(f"{name} must be a MemoryDesc, such as memory.desc; got {desc!r}")
-    if desc.dtype not in types:
-        raise TypeError(f"{name} must have type {', '.join(map(str, types))}; got {desc.dtype}")
+    if dtypes.name(desc.dtype) not in types:
+        raise TypeError(f"{name} must have type {', '.join(types)}; got {desc.dtype}")
     if not ranks[0] <= desc.ndim <= ranks[1]:
         raise ValueError(
             f"{name} must have rank {ranks[0]} to {ranks[1]}; got rank {desc.ndim}, "

@@ -120,7 +120,7 @@ class BatchNormForward(Primitive):
         fuse_add_relu: bool = False,
         post_ops: Sequence[PostOp] = (),
     ) -> None:
-        self._src = src = check_desc("src", src, (*dtypes.FLOATS, dtypes.S8), (2, 5))
+        self._src = src = check_desc("src", src, (*dtypes.FLOAT_NAMES, "int8"), (2, 5))
         layer = _Layer(
             data=writable_like(src),
             eps=_checks.real("eps", eps, low=0),

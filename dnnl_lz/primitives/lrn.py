@@ -107,7 +107,7 @@ class LRNForward(Primitive):
         convention: str = "onednn",
         training: bool = False,
     ) -> None:
-        self._src = src = check_desc("src", src, dtypes.FLOATS, (2, 5))
+        self._src = src = check_desc("src", src, dtypes.FLOAT_NAMES, (2, 5))
         size = _checks.integer("local_size", local_size, 1, _checks.INT32_MAX)
         _checks.choice("algorithm", algorithm, ("across_channels", "within_channel"))
         _checks.choice("convention", convention, ("onednn", "torch", "onnx"))

@@ -166,8 +166,8 @@ class PoolingBackward(Primitive):
             raise ValueError("forward must be made with training=True for max pooling's gradient")
         if forward._chain:
             raise ValueError("forward must have no post_ops to have a backward pass")
-        check_desc("src of forward", layer.src, dtypes.FLOATS)
-        check_desc("dst of forward", layer.dst, dtypes.FLOATS)
+        check_desc("src of forward", layer.src, dtypes.FLOAT_NAMES)
+        check_desc("dst of forward", layer.dst, dtypes.FLOAT_NAMES)
         inputs = {"diff_dst": layer.dst, "workspace": layer.workspace}
         self._set_up(forward.engine, inputs, {"diff_src": writable_like(layer.src)})
 

@@ -71,7 +71,7 @@ class Reduction(Primitive):
         post_ops: Sequence[PostOp] = (),
     ) -> None:
         recipe = RECIPES[_checks.choice("algorithm", algorithm, RECIPES)]
-        types = dtypes.FLOATS if recipe.eps_rule else (*dtypes.FLOATS, dtypes.S8, dtypes.U8)
+        types = dtypes.FLOAT_NAMES if recipe.eps_rule else (*dtypes.FLOAT_NAMES, "int8", "uint8")
         src = check_desc("src", src, types, (1, MAX_RANK))
         p, eps = _checks.real("p", p, low=1 if recipe.eps_rule else None), _checks.real("eps", eps)
         self._recipe = recipe._replace(p=p, eps=eps)

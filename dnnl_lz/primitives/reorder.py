@@ -79,10 +79,10 @@ class Reorder(Primitive):
 
 def _check_option(name: str, desc: MemoryDesc, tensor: MemoryDesc) -> MemoryDesc:
     is_scale = name.endswith("scales")
-    check_desc(name, desc, [dtypes.F32 if is_scale else dtypes.S32])
+    check_desc(name, desc, ["float32" if is_scale else "int32"])
     if desc.size != 1:
         check_broadcast(name, desc, tensor.shape)
-    if not is_scale and tensor.dtype in dtypes.FLOATS:
+    if not is_scale and dtypes.name(tensor.dtype) in dtypes.FLOAT_NAMES:
         raise ValueError(f"{name} needs an integer {name[:3]}; got {tensor.dtype}")
     return desc
 

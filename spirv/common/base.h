@@ -22,10 +22,8 @@
 // clang-format on
 EACH_OF_32(DECLARE_SPEC)
 
-/* Set when offsets may pass 31 bits. */
-#define WIDE SPEC(0)
 /* How many of a vector's WIDTH lanes a full step uses. The compiler drops the others. */
-#define LANES SPEC(1)
+#define LANES SPEC(0)
 
 #define VECTOR(T) PASTE(T, WIDTH)
 typedef VECTOR(float) vec;
@@ -34,10 +32,11 @@ typedef VECTOR(uint) uvec;
 #define as_vec(x) VECTOR(as_float)(x)
 #define as_ivec(x) VECTOR(as_int)(x)
 #define as_uvec(x) VECTOR(as_uint)(x)
+#define LANE_BITS ((uvec)1 << as_uvec(LANE_IDS))
 #define to_vec(x) VECTOR(convert_float)(x)
 #define to_ivec(x) VECTOR(convert_int)(x)
 
-/* NVIDIA's assembler folds constants but unrolls no loop by them. So a loop that must be
+/* NVIDIA's compiler folds constants but unrolls no loop by them. So a loop that must be
  * straight code is unrolled here to a fixed `limit`, with each copy guarded by `count`. */
 #define UNROLLED(i, limit, count)                                                                  \
     _Pragma("unroll") for (int i = 0; i < (limit); i++) if (i < (count))
@@ -48,10 +47,6 @@ typedef VECTOR(uint) uvec;
 INLINE ivec lanes_if(bool condition) {
     return (ivec)(-(int)condition);
 }
-
-#if defined(__NVPTX__) && ARCHITECTURE >= 80
-#define HAS_AMPERE_PTX
-#endif
 
 /* The larger of two values, or NaN if either is NaN. */
 INLINE vec max_or_nan(vec a, vec b) {
@@ -74,10 +69,6 @@ INLINE vec min_or_nan(vec a, vec b) {
  * would tip a half the wrong way when the result is rounded to an integer. */
 INLINE vec quotient(vec a, vec b) {
     vec rough = a / b;
-#ifdef __NVPTX__
-    return rough;
-#else
     vec refined = rough + fma(-rough, b, a) / b;
     return refined == refined ? refined : rough;
-#endif
 }

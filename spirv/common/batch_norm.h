@@ -12,11 +12,9 @@
 /* Elements per byte of the ReLU mask, which follows the data's offsets; 0 if there is none. */
 #define MASK_BITS SPEC(20)
 
-#define LANE_BITS ((uvec)1 << as_uvec(LANE_IDS))
-
 typedef struct {
     Broadcast where;
-    long count;
+    idx count;
     float eps;
     float inverse_size; /* 1 / (values per channel) */
 } Channels;
@@ -53,7 +51,7 @@ INLINE vec scaled(ChannelLanes at, const global float *scale, vec values) {
 }
 
 INLINE idx mask_byte(idx offset) {
-    return narrow(offset) >> (MASK_BITS == 8 ? 3 : MASK_BITS == 4 ? 2 : 0);
+    return offset >> (MASK_BITS == 8 ? 3 : MASK_BITS == 4 ? 2 : 0);
 }
 
 INLINE uint pack_mask(ivec passes, int lanes) {

@@ -3,26 +3,34 @@
 
 #include "base.h"
 
+/* A Divisor d is 2^(bits - 1 + shift) / d rounded up, with shift = ceil(log2 d). */
+#ifdef WIDE
+
 typedef long idx;
-
-/* Tells the compiler that 32 bits are enough, so that it drops the upper halves of the
- * arithmetic that led here. */
-INLINE idx narrow(idx value) {
-    return WIDE ? value : (int)value;
-}
-
-/* A divisor d as 2^(63 + s) / d rounded up, with s = ceil(log2 d) in its lowest six bits. */
-typedef ulong Divisor;
+typedef ulong uidx;
+typedef ulong Divisor; /* the shift is in its lowest six bits */
 
 INLINE idx divide(idx n, Divisor by) {
-    uint shift = by & 63;
-    if (WIDE)
-        return mul_hi((ulong)n * 2, by) >> shift;
-    return mul_hi((uint)n * 2, (uint)(by >> 32) + 1) >> shift;
+    return mul_hi((ulong)n * 2, by) >> (by & 63);
 }
 
+#else
+
+/* GPUs have 32-bit registers, so all but the largest tensors get kernels with narrow indices. */
+typedef int idx;
+typedef uint uidx;
 typedef struct {
-    long extent;
+    uint multiplier, shift;
+} Divisor;
+
+INLINE idx divide(idx n, Divisor by) {
+    return mul_hi((uint)n * 2, by.multiplier) >> by.shift;
+}
+
+#endif
+
+typedef struct {
+    idx extent;
     Divisor by;
 } Axis;
 
@@ -31,16 +39,20 @@ INLINE idx split_off(idx *index, Axis axis) {
     idx outer = divide(*index, axis.by);
     idx coordinate = *index - outer * axis.extent;
     *index = outer;
-    return narrow(coordinate);
+    return coordinate;
 }
 
 /* The work-group's number. Only the largest launches need a second dimension. */
 INLINE idx group_index(void) {
-    return get_group_id(0) + (WIDE ? get_group_id(1) * get_num_groups(0) : 0);
+#ifdef WIDE
+    return get_group_id(0) + get_group_id(1) * get_num_groups(0);
+#else
+    return get_group_id(0);
+#endif
 }
 
 INLINE idx item_index(void) {
-    return narrow(group_index() * get_local_size(0) + get_local_id(0));
+    return group_index() * get_local_size(0) + get_local_id(0);
 }
 
 #define MAX_TERMS 7
@@ -48,11 +60,11 @@ INLINE idx item_index(void) {
 /* offset(i) = i * step + the sum of (i / by) * scale over the terms in use, finest first. Axes
  * that continue one another need no term, so a dense tensor has none. */
 typedef struct {
-    long step;
-    long ahead; /* elements from a load to what a CPU should prefetch with it */
+    idx step;
+    idx ahead; /* elements from a load to what a CPU should prefetch with it */
     struct {
         Divisor by;
-        long scale;
+        idx scale;
     } terms[MAX_TERMS];
 } View;
 
@@ -85,5 +97,5 @@ INLINE idx locate(int form, const View *view, idx i) {
     UNROLLED(t, MAX_TERMS, terms_of(form)) {
         offset += divide(i, view->terms[t].by) * view->terms[t].scale;
     }
-    return narrow(offset);
+    return offset;
 }

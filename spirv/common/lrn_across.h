@@ -18,8 +18,8 @@
 
 typedef struct {
     View pixels, channels;
-    long pixel_count, line_length, span;
-    long segment_length; /* the part of a line, or the pixels, that a work-item takes */
+    idx pixel_count, line_length, span;
+    idx segment_length; /* the part of a line, or the pixels, that a work-item takes */
     Axis segments, pixel_items;
     Axis channel_count;
     Response response;
@@ -84,11 +84,11 @@ INLINE int lanes_at(const Params *p, idx c) {
 INLINE vec on_line(const Params *p, idx c, vec values) {
     if (RAGGED || PADDED)
         return LANE_IDS < (c < 0 ? 0 : (int)min(p->line_length - c, (idx)WIDTH)) ? values : 0.0f;
-    return lanes_if((ulong)c < (ulong)p->line_length) ? values : 0.0f;
+    return lanes_if((uidx)c < (uidx)p->line_length) ? values : 0.0f;
 }
 
 INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {
-    idx safe = (ulong)c < (ulong)p->line_length ? c : 0;
+    idx safe = (uidx)c < (uidx)p->line_length ? c : 0;
     return on_line(p, c, load_next(t, base + offset_of(t, safe), lanes_at(p, safe)));
 }
 
@@ -105,7 +105,7 @@ INLINE void march_forward(const Task *task, idx base, idx first, int vectors) {
     Neighbours x = {0.0f, load_channels(p, task->src, base, first - WIDTH),
                     load_channels(p, task->src, base, first)};
     for (int n = 0; n < vectors; n++) {
-        idx c = narrow(first + n * WIDTH);
+        idx c = first + n * WIDTH;
         on_step(task, base, c);
         x = advanced(x, load_channels(p, task->src, base, c + WIDTH));
         store_channels(task, base, c,
@@ -131,7 +131,7 @@ INLINE void march_backward(const Task *task, idx base, idx first, int vectors) {
     Terms here = terms_at(task, base, first, x);
     t.next = here.t;
     for (int n = 0; n < vectors; n++) {
-        idx c = narrow(first + n * WIDTH);
+        idx c = first + n * WIDTH;
         on_step(task, base, c);
         x = advanced(x, load_channels(p, task->src, base, c + 2 * WIDTH));
         Terms ahead = terms_at(task, base, c + WIDTH, x);

@@ -15,10 +15,10 @@
 #define HAS_TAIL SPEC(8)
 
 typedef struct {
-    long total;
-    long row_length;  /* a multiple of LANES */
-    long band_length; /* a work-item's rows times row_length */
-    Axis columns;     /* the work-items across a row */
+    idx total;
+    idx row_length;  /* a multiple of LANES */
+    idx band_length; /* a work-item's rows times row_length */
+    Axis columns;    /* the work-items across a row */
 } Sweep;
 
 #ifdef STATELESS

@@ -50,6 +50,6 @@ INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow,
         y = rounds ? quotient(y, count) : y * share_of(count);
     }
     idx position = (od * p->axes[H].pooled + oh) * p->axes[W].pooled + ow.s0;
-    idx i = narrow(plane * p->plane_pitch + position * p->position_pitch);
+    idx i = plane * p->plane_pitch + position * p->position_pitch;
     return apply_post_ops(task->post_ops, i, lanes, y);
 }

@@ -17,7 +17,7 @@ enum { ELTWISE_KIND, BINARY_KIND, SUM_KIND };
 
 /* dnnl_lz/_planning/post_op_chain.py builds these. A sum's operand is dst itself. */
 typedef struct {
-    long kind, algorithm, type, terms;
+    idx kind, algorithm, type, terms;
     float alpha, beta;
     View view;
 } PostOp;
@@ -42,7 +42,7 @@ INLINE idx locate_operand(const global PostOp *op, idx i) {
     idx offset = i * op->view.step;
     for (int t = 0; t < op->terms; t++)
         offset += divide(i, op->view.terms[t].by) * op->view.terms[t].scale;
-    return narrow(offset);
+    return offset;
 }
 
 INLINE vec load_operand(const PostOps *chain, int n, idx i, int lanes) {
@@ -55,10 +55,10 @@ INLINE vec load_operand(const PostOps *chain, int n, idx i, int lanes) {
     Divisor finest = op->view.terms[0].by;
     uvec bits = 0;
     if (op->terms == 0 || divide(i, finest) == divide(i + lanes - 1, finest)) {
-        bits = read_evenly(size, data + locate_operand(op, i) * size, op->view.step, lanes);
+        bits = read_evenly(size, data + (size_t)locate_operand(op, i) * size, op->view.step, lanes);
     } else {
         for (int lane = 0; lane < lanes; lane++) {
-            uvec element = read_element(size, data + locate_operand(op, i + lane) * size);
+            uvec element = read_element(size, data + (size_t)locate_operand(op, i + lane) * size);
             bits = LANE_IDS == lane ? element : bits;
         }
     }

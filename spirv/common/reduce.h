@@ -37,16 +37,17 @@ typedef struct {
 
 typedef struct {
     View kept, reduced;
-    long outputs;
-    long steps; /* the vectors that an accumulator absorbs, over all splits */
-    long split_steps, splits;
+    View lanes; /* the one of those two that the lanes follow */
+    idx outputs;
+    idx steps; /* the vectors that an accumulator absorbs, over all splits */
+    idx split_steps, splits;
     Axis tiles; /* the work-groups across the outputs */
-    long run_length;
-    Axis slots;        /* the vectors of a run */
-    long row_outputs;  /* CPU: the outputs that are evenly spaced, */
-    Axis row_tiles;    /* the tiles across them, */
-    long tile_outputs; /* and the outputs of a tile */
-    long merged_field; /* elements between the fields of the partials being merged */
+    idx run_length;
+    Axis slots;       /* the vectors of a run */
+    idx row_outputs;  /* CPU: the outputs that are evenly spaced, */
+    Axis row_tiles;   /* the tiles across them, */
+    idx tile_outputs; /* and the outputs of a tile */
+    idx merged_field; /* elements between the fields of the partials being merged */
 } Reduction;
 
 typedef struct {
@@ -65,7 +66,7 @@ typedef struct {
 } Place;
 
 INLINE Tensor source(const Reduction *shape, const global void *data) {
-    return ALONG_RUNS ? tensor(data, REDUCED, &shape->reduced) : tensor(data, KEPT, &shape->kept);
+    return tensor(data, ALONG_RUNS ? REDUCED : KEPT, &shape->lanes);
 }
 
 INLINE vec read_place(Place place, const global void *data) {

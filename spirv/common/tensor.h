@@ -19,7 +19,7 @@ INLINE Tensor alike(Tensor t, const global void *data, int type) {
 }
 
 INLINE global uchar *address_of(Tensor t, idx offset) {
-    return t.data + narrow(offset) * size_of(type_of(t.form));
+    return t.data + (size_t)(uidx)offset * (uint)size_of(type_of(t.form));
 }
 
 INLINE idx offset_of(Tensor t, idx i) {

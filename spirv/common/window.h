@@ -32,21 +32,21 @@ enum { D, H, W };
 
 typedef struct {
     View planes;
-    long strides[3];
-    long span; /* the elements that may be read */
+    idx strides[3];
+    idx span; /* the elements that may be read */
 } Planes;
 
 typedef struct {
     Planes image, pooled;
     struct {
-        long image, pooled, padding, low, high;
+        idx image, pooled, padding, low, high;
     } axes[3];
     /* Work is ordered by major, depth, strip of rows, column and minor, with the last fastest.
      * Major and minor together pick a plane. */
     Axis minor, columns, strips, depths;
-    long majors, minor_pitch, major_pitch, strip_rows;
+    idx majors, minor_pitch, major_pitch, strip_rows;
     /* The flat index of post-ops. */
-    long plane_pitch, position_pitch;
+    idx plane_pitch, position_pitch;
 } Pooling;
 
 INLINE int kernel_of(int axis) {
@@ -69,7 +69,7 @@ INLINE bool is_maximum(void) {
     return ALGORITHM <= MAXIMUM_OF_INTS;
 }
 
-INLINE bool inside(int coordinate, long extent) {
+INLINE bool inside(int coordinate, idx extent) {
     return (uint)coordinate < (uint)extent;
 }
 

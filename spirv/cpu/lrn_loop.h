@@ -20,7 +20,7 @@ typedef struct {
 } Pixels;
 
 INLINE bool has_channel(const Params *p, idx c) {
-    return (ulong)c < (ulong)p->line_length;
+    return (uidx)c < (uidx)p->line_length;
 }
 
 INLINE vec load_pixels(const Params *p, Tensor t, Pixels at, int distance) {

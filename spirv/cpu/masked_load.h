@@ -20,7 +20,7 @@ INLINE uvec load_masked_bits(Tensor t, idx span, idx offset, idx step, int spaci
     int size = size_of(type_of(t.form));
     const global uchar *address = address_of(t, offset);
     bool whole = access_of(t.form) <= STREAMED && spacing <= 2 &&
-                 (ulong)offset < (ulong)max(span - spacing * WIDTH + 1, (idx)0);
+                 (uidx)offset < (uidx)max(span - spacing * WIDTH + 1, (idx)0);
     if (!__builtin_expect(whole, true))
         return read_valid_lanes(size, address, step * spacing, valid);
     uvec low = read_run(size, address, WIDTH);

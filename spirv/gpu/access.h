@@ -73,24 +73,28 @@ INLINE void store_run(int type, bool streamed, global uchar *address, int lanes,
     write_run(size_of(type), streamed, address, lanes, encode(type, values));
 }
 
+INLINE size_t lane_distance(int size, idx step, int lane) {
+    return (size_t)((uidx)step * size) * lane;
+}
+
 INLINE uvec read_strided(int size, const global uchar *address, idx step, int lanes) {
     uvec bits = 0;
     UNROLLED(lane, WIDTH, lanes) {
-        bits[lane] = read_element(size, address + narrow(lane * step) * size);
+        bits[lane] = read_element(size, address + lane_distance(size, step, lane));
     }
     return bits;
 }
 
 INLINE void write_strided(int size, global uchar *address, idx step, int lanes, uvec bits) {
     UNROLLED(lane, WIDTH, lanes) {
-        write_element(size, address + narrow(lane * step) * size, bits[lane]);
+        write_element(size, address + lane_distance(size, step, lane), bits[lane]);
     }
 }
 
 INLINE uvec read_scattered(int size, const global uchar *data, ivec offsets, int lanes) {
     uvec bits = 0;
     UNROLLED(lane, WIDTH, lanes)
-        bits[lane] = read_element(size, data + (idx)offsets[lane] * size);
+        bits[lane] = read_element(size, data + (size_t)(uint)offsets[lane] * (uint)size);
     return bits;
 }
 

@@ -9,7 +9,7 @@
 
 /* Neighbouring pixels share cache lines, so each work-item asks for one channel. */
 INLINE void on_step(const Task *task, idx base, idx c) {
-    idx channel = narrow(c + PREFETCH_DISTANCE + (get_local_id(0) & (WIDTH - 1)));
+    idx channel = c + PREFETCH_DISTANCE + (get_local_id(0) & (WIDTH - 1));
     if (!PREFETCH_DISTANCE || channel >= task->p->line_length)
         return;
     idx offset = base + offset_of(task->src, channel);
@@ -25,7 +25,10 @@ INLINE void normalize_across(const Task *task) {
     idx pixel = ONE_VECTOR ? outer : inner, segment = ONE_VECTOR ? inner : outer;
     if (outer >= (ONE_VECTOR ? p->pixel_count : p->segments.extent))
         return;
-    idx first = narrow(segment * p->segment_length);
+    idx first = segment * p->segment_length;
     int vectors = (min(p->segment_length, p->line_length - first) + WIDTH - 1) / WIDTH;
-    march(task, pixel, first, ONE_VECTOR ? 1 : vectors);
+    if (ONE_VECTOR)
+        march(task, pixel, first, 1);
+    else
+        march(task, pixel, first, vectors);
 }

@@ -19,16 +19,16 @@ INLINE void map(const Task *task, const Sweep *sweep) {
     idx first = band * sweep->band_length + column * LANES;
     if (first >= body)
         return;
-    idx end = narrow(min(first + sweep->band_length, body));
-    State state = prepare(task, narrow(first), LANES);
-    for (idx i = narrow(first); i < end; i = narrow(i + ROWS_IN_FLIGHT * sweep->row_length)) {
+    idx end = min(first + sweep->band_length, body);
+    State state = prepare(task, first, LANES);
+    for (idx i = first; i < end; i = i + ROWS_IN_FLIGHT * sweep->row_length) {
         Result results[MAX_ROWS_IN_FLIGHT];
         UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
-            idx at = narrow(i + row * sweep->row_length);
+            idx at = i + row * sweep->row_length;
             results[row] = compute(task, state, at < end ? at : i, LANES);
         }
         UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
-            idx at = narrow(i + row * sweep->row_length);
+            idx at = i + row * sweep->row_length;
             if (at < end)
                 deliver(task, results[row], at, LANES);
         }

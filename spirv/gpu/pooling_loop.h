@@ -7,6 +7,15 @@
 /* The rows that two consecutive windows share, or 0 if they are not carried. */
 #define CARRIED SPEC(9)
 #define MAX_CARRIED 4
+/* Set for a maximum whose taps, once moved to the image's edge, are still taps of their window.
+ * Those need no mask, since a repeated tap changes nothing. */
+#define REPEATS_EDGE SPEC(10)
+
+/* The number of tap `tap` of window `o`, or of the tap that it repeats. */
+INLINE int actual_tap(const Pooling *p, int axis, int o, int tap) {
+    int coordinate = tap_at(p, axis, o, tap);
+    return REPEATS_EDGE ? tap + clamped(coordinate, p->axes[axis].image) - coordinate : tap;
+}
 
 INLINE Pooled pool_row(const Task *task, idx base, int id, int ih, int ow) {
     const Pooling *p = task->p;
@@ -18,13 +27,19 @@ INLINE Pooled pool_row(const Task *task, idx base, int id, int ih, int ow) {
         int iw = tap_at(p, W, ow, kw);
         vec x =
             load(task->image, base + clamped(iw, p->axes[W].image) * p->image.strides[W], LANES);
-        acc = combine(acc, x, kw, lanes_if(row_inside && inside(iw, p->axes[W].image)));
+        ivec valid = REPEATS_EDGE ? -1 : lanes_if(row_inside && inside(iw, p->axes[W].image));
+        if (kw == 0)
+            acc.value = valid ? x : acc.value;
+        else
+            acc = combine(acc, x, actual_tap(p, W, ow, kw), valid);
     }
     return acc;
 }
 
-INLINE Pooled add_row(Pooled acc, Pooled row, int kd, int kh) {
-    return combine(acc, row.value, row.tap + tap_number(kd, kh, 0), -1);
+INLINE Pooled add_row(const Pooling *p, Pooled acc, Pooled row, int od, int oh, int kd, int kh) {
+    row.tap += tap_number(actual_tap(p, D, od, kd), actual_tap(p, H, oh, kh), 0);
+    bool starts = kh == 0 && KERNEL_D == 1 && (REPEATS_EDGE || !HAS_WORKSPACE);
+    return starts ? row : combine(acc, row.value, row.tap, -1);
 }
 
 /* carried[0] is the latest row. */
@@ -62,12 +77,12 @@ INLINE void pool(const Task *task) {
         UNROLLED(n, MAX_CARRIED, MAX_CARRIED) {
             int age = MAX_CARRIED - 1 - n;
             if (age < CARRIED)
-                acc = add_row(acc, carried[age], 0, CARRIED - 1 - age);
+                acc = add_row(p, acc, carried[age], od, oh, 0, CARRIED - 1 - age);
         }
         for (int kd = 0; kd < KERNEL_D; kd++) {
             EACH_TAP(kh, CARRIED, KERNEL_H) {
                 Pooled row = pool_row(task, base, tap_at(p, D, od, kd), tap_at(p, H, oh, kh), ow);
-                acc = add_row(acc, row, kd, kh);
+                acc = add_row(p, acc, row, od, oh, kd, kh);
                 carry(carried, row);
             }
         }

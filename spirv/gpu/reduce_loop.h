@@ -25,11 +25,12 @@ INLINE Place find_place(const Reduction *shape, idx base, idx step, bool wanted)
     idx run = step;
     idx slot = split_off(&run, shape->slots);
     idx start = base + locate(REDUCED, &shape->reduced, run * shape->run_length);
-    idx within = narrow(slot * LANES - (start & (LANES - 1)));
-    idx left = narrow(shape->run_length - within);
+    idx within = slot * LANES - (start & (LANES - 1));
+    idx left = shape->run_length - within;
     int end = wanted ? min(left, (idx)LANES) : 0;
     place.offset = left > 0 ? start + within : start + within - LANES;
-    place.valid = LANE_IDS >= (int)max(-within, (idx)0) && LANE_IDS < end;
+    uint valid = ((1u << max(end, 0)) - 1) & (~0u << max(-within, (idx)0));
+    place.valid = (valid & LANE_BITS) != 0;
     place.position = (int)(run * shape->run_length + within) + LANE_IDS;
     return place;
 }
@@ -70,19 +71,18 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
     int lanes = ALONG_RUNS ? 1 : LANES;
     idx split = group_index();
     idx tile = split_off(&split, shape->tiles);
-    idx k =
-        narrow((tile * get_local_size(ALONG_RUNS != 0) + get_local_id(ALONG_RUNS != 0)) * lanes);
+    idx k = (tile * get_local_size(ALONG_RUNS != 0) + get_local_id(ALONG_RUNS != 0)) * lanes;
     bool active = k < shape->outputs && split < shape->splits;
 
     Acc acc = identity();
-    idx end = narrow(min((split + 1) * shape->split_steps, shape->steps));
-    idx step = narrow(split * shape->split_steps + member);
+    idx end = min((split + 1) * shape->split_steps, shape->steps);
+    idx step = split * shape->split_steps + member;
     if (active && step < end) {
         idx base = locate(KEPT, &shape->kept, k);
         acc = first_acc(task, k, lanes, find_place(shape, base, step, true));
-        for (; step < end; step = narrow(step + STEPS_IN_FLIGHT * members)) {
+        for (; step < end; step = step + STEPS_IN_FLIGHT * members) {
             UNROLLED(n, MAX_STEPS_IN_FLIGHT, STEPS_IN_FLIGHT) {
-                idx next = narrow(step + n * members);
+                idx next = step + n * members;
                 Place place = find_place(shape, base, next < end ? next : step, next < end);
                 acc = next_acc(task, stage, acc, place);
             }

@@ -23,13 +23,13 @@ INLINE Item find_item(const Pooling *p) {
     int column = split_off(&index, p->columns);
     int strip = split_off(&index, p->strips);
     int depth = split_off(&index, p->depths);
-    idx plane = narrow(index * p->major_pitch + minor * p->minor_pitch);
+    idx plane = index * p->major_pitch + minor * p->minor_pitch;
     return (Item){plane, depth, strip * (int)p->strip_rows, column, index < p->majors};
 }
 
 /* Taps outside a tensor are loaded from its edge and then masked, which keeps the code straight. */
-INLINE int clamped(int coordinate, long extent) {
-    return min((uint)coordinate, (uint)extent - 1);
+INLINE int clamped(int coordinate, idx extent) {
+    return clamp(coordinate, 0, (int)extent - 1);
 }
 
 /* Asks for a whole strip at once, since a work-item has only one row's loads in flight. Neighbours

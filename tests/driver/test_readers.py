@@ -16,7 +16,8 @@ HEAD = ".version 7.0\n.target sm_75\n.address_size 64\n"
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("readers")
-    sources = [CSRC / "driver" / f"{name}.c" for name in ("ptx", "spirv", "signature", "support")]
+    names = ("ptx", "ptx_prune", "ptx_values", "spirv", "signature", "support")
+    sources = [CSRC / "driver" / f"{name}.c" for name in names]
     sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     main = Path(__file__).with_name("read_module.c")
     program = programs.build(folder / "read_module", main, *sources, *sanitizers)

@@ -26,7 +26,6 @@ LZ_UNARY(ceil, __builtin_elementwise_ceil(x))
 LZ_UNARY(trunc, __builtin_elementwise_trunc(x))
 LZ_UNARY(rint, __builtin_elementwise_roundeven(x))
 LZ_UNARY(round, __builtin_elementwise_round(x))
-LZ_UNARY(sqrt, __nvvm_sqrt_rn_f(x))
 LZ_UNARY(rsqrt, __nvvm_rsqrt_approx_f(x))
 LZ_UNARY(exp2, __nvvm_ex2_approx_f(x))
 LZ_BINARY(fmin, __builtin_fminf(x, y))
@@ -50,6 +49,14 @@ LZ_BUILTIN float lz_sqrt_approx(float x) {
     return x;
 }
 
+/* One Newton step, which makes the roots of squares exact. */
+LZ_BUILTIN float lz_sqrt(float x) {
+    float inverse = rsqrt(x), rough = x * inverse;
+    float root = fma(fma(-rough, rough, x), 0.5f * inverse, rough);
+    return x == 0.0f || x == INFINITY ? x : root;
+}
+
+LZ_UNARY(sqrt, lz_sqrt(x))
 LZ_UNARY(native_sqrt, lz_sqrt_approx(x))
 LZ_UNARY(native_rsqrt, __nvvm_rsqrt_approx_ftz_f(x))
 LZ_UNARY(native_recip, __nvvm_rcp_approx_ftz_f(x))
