@@ -36,6 +36,7 @@ def test_the_committed_test_kernels_match_their_sources(tmp_path, capsys):
     assert compile_source(SAMPLE.with_stem("unlinked"), "--only=spirv", "-o", tmp_path / "new") == 0
     built = sorted((tmp_path / "new").iterdir())
     assert [path.name for path in built] == ["sample.ptx", "sample.spv", "unlinked.spv"]
+    assert b".reqntid 4, 2, 1" in built[0].read_bytes()
     for path in built:
         committed = SAMPLE.with_name(path.name).read_bytes()
         assert ze.read_interface(path.read_bytes()) == ze.read_interface(committed)
