@@ -58,7 +58,7 @@ def cython_modules():
             [source],
             ["-fno-strict-aliasing"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            depends=["csrc/binding.h", *files("csrc/level_zero", "*.h")],
+            depends=[*map(str, Path("csrc").glob("*.h")), *files("csrc/level_zero", "*.h")],
         )
         for source in files("dnnl_lz", "*.pyx")
     ]

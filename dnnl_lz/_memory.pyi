@@ -9,6 +9,9 @@ from .memory_desc import MemoryDesc
 from .ze._context import Region
 
 def allocate(engine: Engine, pool: MemoryPool, desc: MemoryDesc, kind: str) -> Memory: ...
+def borrow(
+    engine: Engine, desc: MemoryDesc, address: int, kind: str, owner: object, readonly: bool
+) -> Memory: ...
 
 @final
 class Memory(Region):
@@ -26,4 +29,16 @@ class Memory(Region):
     def __array__(
         self, dtype: npt.DTypeLike | None = None, copy: bool | None = None
     ) -> npt.NDArray[Any]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    def _lend(self, to_device: bool) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...

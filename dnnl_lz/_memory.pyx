@@ -7,9 +7,10 @@ from cpython.buffer cimport (
 )
 from libc.stdint cimport uint64_t, uintptr_t
 
-from dnnl_lz.ze._core cimport live, require
+from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
+from dnnl_lz.ze._core cimport child_of, live, require
 
-from dnnl_lz import _checks, _transfer
+from dnnl_lz import _checks, _exchange, _transfer
 from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.ze._context import KIND_NAMES
 
@@ -50,6 +51,8 @@ cdef class Memory(Region):
         It returns when the copy has ended. Gaps between the elements of a view stay as they are.
         """
         live(self)
+        if self.readonly:
+            raise ValueError(f"{self!r} is read-only")
         _transfer.write(self.engine._stream, self, array)
 
     def view(self, desc, offset=0):
@@ -66,10 +69,32 @@ cdef class Memory(Region):
 
     def __array__(self, dtype=None, copy=None):
         # NumPy comes here only for what the buffer protocol cannot express.
-        if copy is False:
-            raise ValueError(f"{self!r} cannot become an array without a copy")
-        array = self.numpy()
-        return array if dtype is None else array.astype(dtype, copy=False)
+        shareable = self.memory_type != ZE_MEMORY_TYPE_DEVICE and self.desc.block == 1
+        return _exchange.to_array(self, shareable, dtype, copy)
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """A DLPack capsule that shares the bytes, ready for the consumer's `stream`."""
+        live(self)
+        return _exchange.to_capsule(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self):
+        """DLPack's device type and number for this memory."""
+        return _exchange.device_of(self)
+
+    @property
+    def __cuda_array_interface__(self):
+        """For memory on an NVIDIA GPU, except bfloat16. It waits for the engine's work."""
+        return _exchange.cuda_interface(self)
+
+    def _lend(self, bint to_device):
+        """Keep the bytes for as long as this object lives, even if it is destroyed.
+
+        A borrower on the device lets go while its kernels still run. Freeing waits for them, and
+        reuse from the pool would not.
+        """
+        self.exported = live(self)
+        if to_device and self.pooled:
+            (<MemoryPool>self.engine._pool).retire(self.exported)
 
     def __getbuffer__(self, Py_buffer *buffer, int flags):
         cdef Py_buffer typed
@@ -78,7 +103,7 @@ cdef class Memory(Region):
         if flags & PyBUF_ND:
             describe_elements(self, &typed, flags)
         self.engine.synchronize()
-        PyBuffer_FillInfo(buffer, self, self.start, self.size, False, flags)
+        PyBuffer_FillInfo(buffer, self, self.start, self.size, self.readonly, flags)
         if flags & PyBUF_ND:
             buffer.len, buffer.itemsize, buffer.ndim = typed.len, typed.itemsize, typed.ndim
             buffer.shape = typed.shape
@@ -135,3 +160,15 @@ def allocate(engine, MemoryPool pool not None, desc, kind):
     require("desc", desc, MemoryDesc)
     memory_type = _MEMORY_TYPES[_checks.choice("kind", kind, _MEMORY_TYPES)]
     return new_memory(engine, pool, desc, desc.nbytes, memory_type)
+
+
+def borrow(engine, desc, uintptr_t address, kind, owner, bint readonly):
+    """A Memory over another library's bytes. `owner` lives until no work needs them."""
+    cdef Memory memory = Memory.__new__(Memory)
+    memory._handle = child_of(live(engine.context, "context"))
+    memory._handle.pointer = memory.start = <char *>address
+    memory._handle.nbytes = memory.size = desc.nbytes
+    memory._handle.keep = owner
+    memory.memory_type, memory.readonly = _MEMORY_TYPES[kind], readonly
+    memory.desc, memory.engine = desc, engine
+    return memory

@@ -20,5 +20,6 @@ cdef class MemoryPool:
     cdef uint64_t in_use, idle, peak, hits, misses
 
     cdef Handle lease(self, uint64_t nbytes, ze_memory_type_t memory_type)
+    cdef void retire(self, Handle lease) noexcept
     cdef Handle new_block(self, uint64_t size, ze_memory_type_t memory_type)
     cdef int drop_idle(self) except -1

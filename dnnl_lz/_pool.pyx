@@ -40,7 +40,7 @@ cdef class Lease(Handle):
         if self.pool is None:
             return
         self.pool.in_use -= self.nbytes
-        if self.pool.context._handle is not None:
+        if self.home is not None and self.pool.context._handle is not None:
             self.home.append(self.parent)
             self.pool.idle += self.nbytes
 
@@ -136,6 +136,10 @@ cdef class MemoryPool:
         lease.pool = self
         self.peak = max(self.peak, self.in_use)
         return lease
+
+    cdef void retire(self, Handle lease) noexcept:
+        """Have the block of `lease` go back to the driver in the end, and not to the pool."""
+        (<Lease>lease).home = None
 
     cdef Handle new_block(self, uint64_t size, ze_memory_type_t memory_type):
         """Allocate a block and count it as in use, trying ever harder to find room."""

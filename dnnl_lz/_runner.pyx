@@ -110,6 +110,13 @@ cdef class Runner:
         check_ready(self)
         return self.aligned.plan
 
+    def _built_plan(self, bint aligned):
+        """The BuiltPlan for arguments that are aligned, or not."""
+        check_ready(self)
+        if not aligned and self.unaligned is None:
+            self.unaligned = build(self, False)
+        return self.aligned if aligned else self.unaligned
+
     def append(self, commands, /, **arguments):
         """Record this primitive in the open list `commands`, with every input and output by name.
 
@@ -252,6 +259,8 @@ cdef Memory checked(Runner runner, Slot slot, value):
     live(memory, slot.role)
     if memory.engine is not runner.engine:
         raise ValueError(f"{slot.role} belongs to another engine than the primitive")
+    if slot.is_output and memory.readonly:
+        raise ValueError(f"{slot.role} is read-only")
     return memory
 
 
@@ -303,9 +312,7 @@ cdef BuiltPlan choose_plan(Runner runner, list memories, list handles):
         start = <uintptr_t>memory.start
         end = (start + memory.size + ALIGNMENT_MASK) & ~ALIGNMENT_MASK
         if start & ALIGNMENT_MASK or end > <uintptr_t>block.pointer + block.nbytes:
-            if runner.unaligned is None:
-                runner.unaligned = build(runner, False)
-            return runner.unaligned
+            return runner._built_plan(False)
     return runner.aligned
 
 

@@ -55,6 +55,11 @@ cdef class Stream:
             self.begin_direct().append_copy(dst, src, label=label)
             self.direct_timeline().wait(NEVER)
 
+    def append_barrier(self, signal=None, wait=None):
+        """Signal an event after all earlier work, or make all later work wait for one."""
+        with self:
+            self.begin_direct().append_barrier(signal=signal, wait=wait)
+
     def synchronize(self, timeout=None):
         """Wait for all work. Returns False if `timeout` seconds pass first."""
         deadline = deadline_after(timeout)

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy.typing as npt
 
-from . import _checks, _memory, _transfer, ze
+from . import _checks, _exchange, _memory, _transfer, ze
 from ._memory import Memory
 from ._module_cache import ModuleCache
 from ._pool import MemoryPool
@@ -86,6 +86,14 @@ class Engine:
         memory = self.empty(_transfer.describe(values, layout), kind)
         memory.write(values)
         return memory
+
+    def from_dlpack(self, tensor: object) -> Memory:
+        """A Memory that shares the bytes of `tensor`, which has `__dlpack__` and is on this device.
+
+        The engine's later work runs after what the tensor's library has queued.
+        """
+        self._stream.check_alive()
+        return _memory.borrow(self, *_exchange.take(self, tensor))
 
     @contextlib.contextmanager
     def record(self) -> Iterator[ze.CommandList]:

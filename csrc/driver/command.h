@@ -138,6 +138,7 @@ struct Stream {
     void *native;
     uint64_t id;
     bool is_synchronous;
+    bool is_borrowed;         /* `native` is the caller's CUDA stream */
     bool is_behind_open_wait; /* guarded by the lock of strict.c */
     pthread_mutex_t lock;     /* guards `backlog`, `submitted` and `has_thread` */
     Buffer backlog;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backend.h"
+#include "portable_driver.h"
 #include "strict.h"
 
 /* A submitter that is this far ahead waits for the thread, which bounds the driver's memory. */
@@ -104,6 +105,13 @@ static void unregister_stream(Stream *stream) {
     pthread_mutex_unlock(&registry_lock);
 }
 
+static const dnnl_lz_cuda_stream_desc_t *find_cuda_stream(const void *chain) {
+    for (const ze_base_desc_t *record = chain; record; record = record->pNext)
+        if (record->stype == DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC)
+            return (const dnnl_lz_cuda_stream_desc_t *)record;
+    return NULL;
+}
+
 ze_result_t stream_create(Context *context, Device *device, const ze_command_queue_desc_t *desc,
                           Stream **out) {
     ze_command_queue_group_properties_t group;
@@ -113,13 +121,18 @@ ze_result_t stream_create(Context *context, Device *device, const ze_command_que
             "there is no queue %u; the group has %u", desc->index, group.numQueues);
     REQUIRE_IF_STRICT(!(desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER), INVALID_ENUMERATION,
                       IN_ORDER_REFUSAL);
+    const dnnl_lz_cuda_stream_desc_t *lent = find_cuda_stream(desc->pNext);
+    REQUIRE(!lent || device->backend == &cuda_backend, UNSUPPORTED_FEATURE,
+            "only an NVIDIA GPU can use a CUDA stream");
     Stream *stream = malloc(sizeof *stream);
     if (!stream)
         return OUT_OF_MEMORY();
     *stream = (Stream){.device = device,
+                       .native = lent ? lent->stream : NULL,
+                       .is_borrowed = lent != NULL,
                        .is_synchronous = desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
-    ze_result_t result = device->backend->stream_create(stream);
+    ze_result_t result = lent ? ZE_RESULT_SUCCESS : device->backend->stream_create(stream);
     if (result != ZE_RESULT_SUCCESS) {
         free(stream);
         return result;
@@ -139,8 +152,10 @@ void stream_destroy(Stream *stream) {
         bell_ring(&event_bell);
         pthread_join(stream->thread, NULL);
     }
-    stream->device->backend->stream_finish(stream);
-    stream->device->backend->stream_destroy(stream);
+    if (!stream->is_borrowed) {
+        stream->device->backend->stream_finish(stream);
+        stream->device->backend->stream_destroy(stream);
+    }
     if (strict_mode)
         strict_milestone_seen(stream, strict_milestone(stream));
     buffer_free(&stream->backlog);
@@ -169,7 +184,8 @@ static ze_result_t submit_locked(Stream *stream, Buffer *commands) {
     size_t offset = 0;
     if (stream->device->backend->offload && stream->issued == stream->submitted) {
         for (Command *command; (command = command_at(commands, offset)); offset += command->size) {
-            ze_result_t result = issue_command(stream, command, false);
+            /* Work left to the thread would fall behind what the stream's owner adds next. */
+            ze_result_t result = issue_command(stream, command, stream->is_borrowed);
             if (result == ZE_RESULT_NOT_READY)
                 break;
             TRY(result);

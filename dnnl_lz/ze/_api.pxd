@@ -118,6 +118,7 @@ cdef extern from "binding.h" nogil:
 
     ctypedef struct ze_command_queue_desc_t:
         int stype, mode
+        const void *pNext
         uint32_t ordinal, index
 
     ctypedef struct ze_command_list_desc_t:

@@ -26,6 +26,7 @@ class CommandList(Recorder):
         immediate: bool = False,
         ordinal: int | None = None,
         index: int = 0,
+        _cuda_stream: int | None = None,
     ) -> Self: ...
     @property
     def immediate(self) -> bool: ...

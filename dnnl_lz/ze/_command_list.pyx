@@ -1,7 +1,7 @@
 """Command lists, regular and immediate: the checks that each command passes on its way in."""
 
 cimport cython
-from libc.stdint cimport INT64_MAX, UINT32_MAX, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport INT64_MAX, UINT32_MAX, UINT64_MAX, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from dnnl_lz.ze cimport _api as ze
@@ -15,6 +15,15 @@ from dnnl_lz.ze._module cimport Argument, Kernel
 from dnnl_lz.ze._queue cimport describe_queue
 from dnnl_lz.ze._recorder cimport Box, Command, CommandKind, Recorder, event_handle, get_observer
 from dnnl_lz.ze._timeline cimport Holdings, Submission, timeline_of
+
+
+cdef extern from "portable_driver.h":
+    enum:
+        DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC
+    ctypedef struct dnnl_lz_cuda_stream_desc_t:
+        int stype
+        const void *pNext
+        void *stream
 
 cdef enum:
     STACK_ARGUMENTS = 32
@@ -35,7 +44,11 @@ cdef class CommandList(Recorder):
     signals when it ends, and `wait` is an Event or a list of them that it waits for first.
     """
 
-    def __cinit__(self, context, device, *, in_order=False, immediate=False, ordinal=None, index=0):
+    def __cinit__(
+        self, context, device, *, in_order=False, immediate=False, ordinal=None, index=0,
+        _cuda_stream=None,
+    ):
+        cdef dnnl_lz_cuda_stream_desc_t lent
         cdef ze.ze_command_list_desc_t desc
         cdef ze.ze_command_queue_desc_t queue
         cdef Handle handle = context_child(context, device)
@@ -46,6 +59,10 @@ cdef class CommandList(Recorder):
         self.in_order = in_order
         self.lock = Lock()
         self.holdings = handle.keep = Holdings()
+        if _cuda_stream is not None:
+            lent.stype, lent.pNext = DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC, NULL
+            lent.stream = <void *><uintptr_t>to_unsigned("stream", _cuda_stream, 0, UINT64_MAX)
+            queue.pNext = &lent
         if immediate:
             handle.adopt(COMMAND_LIST, ze.zeCommandListCreateImmediate(
                 handle.api, handle.context, handle.device, &queue, created
@@ -299,6 +316,8 @@ cdef Region operand(CommandList commands, str name, value, bint writable, list h
     region = as_region(name, value, writable)
     if region is value and live(region, name).context != own.context:
         raise ValueError(f"{name} belongs to another context")
+    if writable and region.readonly:
+        raise ValueError(f"{name} is read-only")
     handles.append(region._handle)
     return region
 

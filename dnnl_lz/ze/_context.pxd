@@ -11,6 +11,8 @@ cdef class Region(Object):
     cdef size_t size
     cdef ze_memory_type_t memory_type
     cdef Handle exported
+    cdef readonly bint readonly
+    """Whether its owner forbids writing to it."""
 
     cdef int narrow(self, Region parent, offset, uint64_t size) except -1
     cdef int share_with_host(self) except -1

@@ -60,7 +60,7 @@ cdef class Region(Object):
             )
         self.start = parent.start + skipped
         self.size = size
-        self.memory_type = parent.memory_type
+        self.memory_type, self.readonly = parent.memory_type, parent.readonly
         return 0
 
     cdef int share_with_host(self) except -1:

@@ -1,0 +1,12 @@
+from collections.abc import Callable
+from typing import Any, Self, final
+
+from ._runner import Runner
+from .engine import Engine
+
+@final
+class Guest:
+    def __new__(
+        cls, engine: Engine, allocate: Callable[[int], Any], cuda_stream: int | None = None
+    ) -> Self: ...
+    def run(self, primitive: Runner, tensors: list[Any]) -> None: ...
