@@ -28,13 +28,10 @@ _NO_PASSES = ("-Xclang", "-disable-llvm-passes")
 _BODY_DEFINITION = re.compile(rb"^define (?:dso_local )?(?=.*@__clang_ocl_kern_imp_)", re.MULTILINE)
 _BODY_CALL = re.compile(rb"^ +call .*@__clang_ocl_kern_imp_.*\)", re.MULTILINE)
 _CONSTANT_READ = re.compile(rb'(asm "mov.u32 \$0, __spec_.*\(\)) #\d+')
-<<<<<<< ours
 _KERNEL = re.compile(rb"^define .*!kernel_arg_type_qual (!\d+).*", re.MULTILINE)
 _ANY_POINTER = re.compile(rb"(?<=[( ])ptr addrspace\(\d\) ")
-=======
 _SIZED_KERNEL = re.compile(rb"(ptx_kernel [^!\n]* #\d+)( .*!reqd_work_group_size !(\d+))")
 _TRIPLE_NODE = re.compile(rb"!(\d+) = !\{i32 (\d+), i32 (\d+), i32 (\d+)\}")
->>>>>>> theirs
 _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(\w+)", re.MULTILINE)
 _MANGLED_NAME = re.compile(r"_Z(\d+)(\w+)")
 
@@ -97,7 +94,6 @@ def _compile(source: Path, options: Sequence[str], output_options: Sequence[str]
     return _run(source, ["-x", "ir", *options, *output_options, "-Qunused-arguments", "-"], module)
 
 
-<<<<<<< ours
 def _mark_const_pointers(kernel: re.Match[bytes]) -> bytes:
     """SPIR-V drops `const`, but keeps `readonly`: strict mode tells reads from writes by it."""
     listed = kernel.string.partition(b"\n" + kernel[1] + b" = ")[2].partition(b"\n")[0]
@@ -106,14 +102,14 @@ def _mark_const_pointers(kernel: re.Match[bytes]) -> bytes:
         if b"const" in qualifiers:
             parameters[index] = _ANY_POINTER.sub(rb"\g<0>readonly ", b" " + parameters[index])[1:]
     return b", ".join(parameters)
-=======
+
+
 def _require_group_sizes(module: bytes) -> bytes:
     """Restate each reqd_work_group_size in the form that reaches the PTX."""
     sizes = {node: b",".join(size) for node, *size in _TRIPLE_NODE.findall(module)}
     return _SIZED_KERNEL.sub(
         lambda match: b'%s "nvvm.reqntid"="%s"%s' % (match[1], sizes[match[3]], match[2]), module
     )
->>>>>>> theirs
 
 
 def _run(source: Path, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
