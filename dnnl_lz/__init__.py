@@ -1,5 +1,9 @@
 """oneDNN's deep-learning primitives for Python, straight on the Level Zero driver API."""
 
+import importlib as _importlib
+import os as _os
+import typing as _typing
+
 from . import post_ops, ze
 from ._memory import Memory
 from ._pool import MemoryPool, PoolStatistics
@@ -18,6 +22,10 @@ from .primitives import (
     Sum,
 )
 
+if _typing.TYPE_CHECKING:
+    from . import profiler
+    from .profiler import Profiler
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -33,9 +41,29 @@ __all__ = [
     "PoolingBackward",
     "PoolingForward",
     "Primitive",
+    "Profiler",
     "Reduction",
     "Reorder",
     "Sum",
     "post_ops",
+    "profiler",
     "ze",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        # The profiler loads on first use, which keeps the import of the package quick.
+        if name not in ("Profiler", "profiler"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = _importlib.import_module(".profiler", __name__)
+        return module if name == "profiler" else module.Profiler
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
+if _os.environ.get("DNNL_LZ_VERBOSE", "0") not in ("", "0"):
+    from .profiler import _verbose
+
+    _verbose.start(_os.environ["DNNL_LZ_VERBOSE"])

@@ -14,7 +14,7 @@ cdef struct Pointer:
 @cython.final
 cdef class Step:
     cdef Handle kernel
-    cdef object launch
+    cdef object label
     cdef uint32_t groups[3]
     cdef Pointer *pointers
     cdef Py_ssize_t count
@@ -27,7 +27,7 @@ cdef class BuiltPlan:
     cdef list handles
     cdef uint64_t scratch_bytes
 
-    cdef int append(self, Recorder commands, char **addresses, list handles, primitive) except -1
+    cdef int append(self, Recorder commands, char **addresses, list handles) except -1
 
 
-cdef BuiltPlan build_plan(engine, plan, dict slots)
+cdef BuiltPlan build_plan(engine, origin, dict slots)

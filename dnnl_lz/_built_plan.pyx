@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 from dnnl_lz.ze._context cimport Region
 from dnnl_lz.ze._core cimport live, to_triple
 from dnnl_lz.ze._module cimport Argument, Kernel, set_bytes, set_word
-from dnnl_lz.ze._recorder cimport LAUNCH, Command, configure, get_observer
+from dnnl_lz.ze._recorder cimport LAUNCH, Command, configure
 
 import numpy as np
 
@@ -28,7 +28,7 @@ cdef class Step:
 
 @cython.final
 cdef class BuiltPlan:
-    cdef int append(self, Recorder commands, char **addresses, list handles, primitive) except -1:
+    cdef int append(self, Recorder commands, char **addresses, list handles) except -1:
         """Append every launch on the memory at `addresses`, which `handles` keep alive.
 
         Needs the list's lock, as commands between the launches could spoil the scratch memory.
@@ -38,7 +38,6 @@ cdef class BuiltPlan:
         cdef const Pointer *pointer
         cdef Step step
         cdef Py_ssize_t i
-        cdef bint observed = get_observer() is not None
         command.kind, command.ordered, command.arguments = LAUNCH, True, arguments
         command.group_size[0] = 0
         handles.extend(self.handles)
@@ -52,20 +51,21 @@ cdef class BuiltPlan:
                 )
             command.target, command.argument_count = step.kernel.pointer, step.count
             memcpy(command.groups, step.groups, sizeof(step.groups))
-            label = (primitive, self.plan, step.launch) if observed else None
-            commands.append(&command, handles, label, None, None)
+            commands.append(&command, handles, step.label, None, None)
         return 0
 
 
-cdef BuiltPlan build_plan(engine, plan, dict slots):
-    """Build `plan`. `slots` numbers the primitive's memories by (name, index)."""
+cdef BuiltPlan build_plan(engine, origin, dict slots):
+    """Build the plan of `origin`. `slots` numbers the primitive's memories by (name, index)."""
+    plan = origin.plan
     cdef BuiltPlan built = BuiltPlan.__new__(BuiltPlan)
     built.plan = plan
     built.scratch_bytes = plan.scratch_bytes
     built.steps, built.handles = [], []
-    for launch in plan.launches:
+    for position, launch in enumerate(plan.launches):
         step = build_step(engine, launch, slots, built.handles)
         if step is not None:
+            step.label = origin, position
             built.steps.append(step)
     return built
 
@@ -76,7 +76,7 @@ cdef Step build_step(engine, launch, dict slots, list handles):
     cdef Py_ssize_t index, fixed = 0
     cdef Step step = Step.__new__(Step)
     cdef Kernel kernel = engine._modules.shipped(launch, engine.schedule)
-    step.kernel, step.launch = live(kernel), launch
+    step.kernel = live(kernel)
     to_triple("groups", launch.groups, 0, 1, step.groups)
     to_triple("group_size", launch.group_size, 1, 1, group_size)
     if not kernel.check_grid(step.groups, group_size):

@@ -65,17 +65,17 @@ cdef class Guest:
             scratch = self.allocate(built.scratch_bytes)
             addresses[count] = <char *><uintptr_t>scratch.data_ptr()
         if self.untracked is None:
-            self.run_and_wait(built, addresses, primitive, (tensors, scratch))
+            self.run_and_wait(built, addresses, (tensors, scratch))
         elif get_observer() is not None:
-            built.append(self.tracked, addresses, [], primitive)
+            built.append(self.tracked, addresses, [])
         else:
-            built.append(self.untracked, addresses, [], primitive)
+            built.append(self.untracked, addresses, [])
             self.shed_kernels()
 
-    cdef int run_and_wait(self, BuiltPlan built, char **addresses, primitive, owner) except -1:
+    cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner) except -1:
         # The work holds the tensors, in case Ctrl-C ends the wait.
         with self.stream:
-            built.append(self.stream.begin_direct(), addresses, [holder_of(owner)], primitive)
+            built.append(self.stream.begin_direct(), addresses, [holder_of(owner)])
         self.stream.synchronize()
         return 0
 

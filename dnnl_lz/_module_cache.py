@@ -6,13 +6,14 @@ import contextlib
 import functools
 import hashlib
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from . import ze
 from ._disk_cache import DiskCache
 from .plan import Launch
-from .ze import _source
+from .ze import _notes, _source
 from .ze.interface import pack_constants
 
 KERNEL_DIRECTORY = Path(__file__).parent / "spirv" / "bin"
@@ -44,10 +45,13 @@ class ModuleCache:
 
     def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
         """The module for `source`, from memory, from disk or else from the driver's compiler."""
+        started = time.monotonic_ns()
         key = source.code, tuple(sorted(pack_constants(source.interface, constants).items()))
         module = self._modules.pop(key, None)
         if module is None or module.destroyed:
             module = self._load_or_build(source, constants, key[1])
+        else:
+            _notes.note_module("memory hit", source.interface, started)
         self._modules[key] = module
         for oldest in list(self._modules)[:-_MODULES_IN_MEMORY]:
             self._modules.pop(oldest, None)
@@ -60,13 +64,16 @@ class ModuleCache:
     def _load_or_build(
         self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants
     ) -> ze.Module:
+        started = time.monotonic_ns()
         create = functools.partial(
             ze.Module, self._context, self._device, build_flags=self._build_flags
         )
         key = repr((self._identity, hashlib.sha256(source.code).digest(), packed)).encode()
         if self._disk and (binary := self._disk.load(key)):
             with contextlib.suppress(ze.ZeError):
-                return create(binary, interface=source.interface)
+                module = create(binary, interface=source.interface)
+                _notes.note_module("disk hit", source.interface, started)
+                return module
         module = create(source.code, constants=constants)
         if self._disk:
             with contextlib.suppress(ze.ZeError):

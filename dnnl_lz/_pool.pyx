@@ -7,10 +7,10 @@ work after theirs, and any other use first waits for them (`Handle.earlier_use`)
 """
 
 cimport cython
-from libc.stdint cimport UINT64_MAX, uint64_t
+from libc.stdint cimport UINT64_MAX, int64_t, uint64_t
 
 from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
-from dnnl_lz.ze._core cimport require, to_unsigned
+from dnnl_lz.ze._core cimport LEASED, count_bytes, require, to_unsigned
 from dnnl_lz.ze._timeline cimport Timeline, collect_finished
 
 import gc
@@ -40,6 +40,7 @@ cdef class Lease(Handle):
         if self.pool is None:
             return
         self.pool.in_use -= self.nbytes
+        count_bytes(LEASED, -<int64_t>self.nbytes)
         if self.home is not None and self.pool.context._handle is not None:
             self.home.append(self.parent)
             self.pool.idle += self.nbytes
@@ -134,6 +135,7 @@ cdef class MemoryPool:
         lease.api, lease.context, lease.device = block.api, block.context, block.device
         lease.pointer, lease.nbytes, lease.parent = block.pointer, size, block
         lease.pool = self
+        count_bytes(LEASED, size)
         self.peak = max(self.peak, self.in_use)
         return lease
 

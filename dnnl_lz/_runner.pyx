@@ -8,7 +8,7 @@ from dnnl_lz._built_plan cimport BuiltPlan, build_plan
 from dnnl_lz._memory cimport Memory, new_memory
 from dnnl_lz._pool cimport MemoryPool
 from dnnl_lz._stream cimport Stream
-from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
+from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE, lz_now_ns
 from dnnl_lz.ze._command_list cimport CommandList
 from dnnl_lz.ze._core cimport Handle, live, require
 
@@ -19,6 +19,7 @@ from types import MappingProxyType
 from dnnl_lz import plan
 from dnnl_lz._overlap import shares_bytes
 from dnnl_lz.engine import Engine
+from dnnl_lz.ze import _notes
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 cdef object new_tuple = tuple.__new__
@@ -178,7 +179,13 @@ cdef BuiltPlan build(Runner runner, bint aligned):
         (slot.name, None if slot.items < 0 else slot.index): number
         for number, slot in enumerate(runner.slots)
     }
-    return build_plan(runner.engine, runner._plan(aligned=aligned), numbers)
+    started = lz_now_ns()
+    origin = _notes.Origin(
+        type(runner).__name__, runner.inputs, runner.outputs, runner._plan(aligned=aligned), aligned
+    )
+    built = build_plan(runner.engine, origin, numbers)
+    _notes.note_creation(origin, started)
+    return built
 
 
 cdef CommandList usable_list(Runner runner, commands):
@@ -328,7 +335,7 @@ cdef int launch(
         addresses[i] = (<Memory>memories[i]).start
     addresses[count] = NULL if scratch is None else <char *>scratch.pointer
     try:
-        return built.append(commands, addresses, handles, runner)
+        return built.append(commands, addresses, handles)
     finally:
         PyMem_Free(addresses)
 

@@ -8,7 +8,7 @@ from dnnl_lz.ze._timeline cimport Timeline
 
 @cython.final
 cdef class Stream:
-    cdef CommandQueue queue
+    cdef readonly CommandQueue queue
     cdef CommandList immediate
     cdef Lock lock
 

@@ -23,6 +23,7 @@ _COMMANDS = {
     "info": "list the drivers and devices",
     "demo": "run five primitives on an image or an array, check them and time them",
     "bench": "measure the primitives against the device's copy bandwidth",
+    "profile": "run a Python script and report where its time goes",
     "compile": "compile an OpenCL C file for every kind of device",
     "driver-path": "print the path of the portable Level Zero driver",
 }

@@ -13,7 +13,7 @@ from dnnl_lz.ze._core cimport (
 )
 from dnnl_lz.ze._module cimport Argument, Kernel
 from dnnl_lz.ze._queue cimport describe_queue
-from dnnl_lz.ze._recorder cimport Box, Command, CommandKind, Recorder, event_handle, get_observer
+from dnnl_lz.ze._recorder cimport Box, Command, CommandKind, Journal, Recorder, event_handle
 from dnnl_lz.ze._timeline cimport Holdings, Submission, timeline_of
 
 
@@ -69,6 +69,7 @@ cdef class CommandList(Recorder):
             ))
             self.timeline = timeline_of(handle, self.lock, self.holdings)
         else:
+            self.journal = Journal.__new__(Journal)
             memset(&desc, 0, sizeof(desc))
             desc.stype = ze.ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC
             desc.commandQueueGroupOrdinal = queue.ordinal
@@ -85,6 +86,7 @@ cdef class CommandList(Recorder):
         """Give this list up. Work that has been submitted still runs to its end."""
         timeline = self.timeline
         self._handle = self.scratch = self.holdings = self.last_run = self.timeline = None
+        self.journal = None
         if timeline is not None:
             timeline.abandon()
 
@@ -123,7 +125,8 @@ cdef class CommandList(Recorder):
             arguments = <Argument *><char *>on_heap
         launched.pack(tuple(args), arguments, handles)
         command.arguments, command.argument_count = arguments, launched.arity
-        self.append(&command, handles, launched.name if label is None else label, signal, wait)
+        label = launched.name if label is None else checked(label)
+        self.append(&command, handles, label, signal, wait)
 
     def append_copy(self, dst, src, nbytes=None, *, signal=None, wait=None, label=None):
         """Copy `nbytes` bytes, by default all of `src`, to the start of `dst`.
@@ -147,7 +150,7 @@ cdef class CommandList(Recorder):
         check_apart(target.start, command.nbytes, source.start, command.nbytes)
         if command.nbytes == 0:
             command.kind = recorder.BARRIER
-        self.append(&command, handles, label, signal, wait)
+        self.append(&command, handles, checked(label), signal, wait)
 
     def append_copy_region(
         self, dst, src, extent, *, dst_pitch, src_pitch, dst_origin=0, src_origin=0,
@@ -171,7 +174,7 @@ cdef class CommandList(Recorder):
         check_apart(
             target.start + <size_t>dst_at, dst_span, source.start + <size_t>src_at, src_span
         )
-        self.append(&command, handles, label, signal, wait)
+        self.append(&command, handles, checked(label), signal, wait)
 
     def append_fill(self, dst, pattern=b"\0", *, signal=None, wait=None, label=None):
         """Fill the Buffer or Memory `dst` with `pattern`: bytes, or a NumPy scalar.
@@ -194,7 +197,7 @@ cdef class CommandList(Recorder):
         start(&command, recorder.FILL if target.size else recorder.BARRIER, target.start)
         command.source, command.pattern_size = <char *>data, size
         command.nbytes = target.size
-        self.append(&command, handles, label, signal, wait)
+        self.append(&command, handles, checked(label), signal, wait)
 
     def append_timestamp(self, dst, *, signal=None, wait=None):
         """Write the device's global clock, a uint64 in ticks, at the start of the Buffer `dst`."""
@@ -260,12 +263,11 @@ cdef class CommandList(Recorder):
                 live(self)
             check(ze.zeCommandListReset(handle.api, handle.pointer))
             self.closed = self.waits_on_events = False
+            self.journal = Journal.__new__(Journal)
             (<Holdings>handle.keep).take()
             self.scratch = self.last_run = None
         finally:
             self.lock.release()
-        if get_observer() is not None:
-            get_observer().reset(self)
 
     def synchronize(self, timeout=None):
         """Wait for an immediate list's commands, or for a regular list's last run.
@@ -289,6 +291,12 @@ cdef inline void start(Command *command, CommandKind kind, void *target) noexcep
     command.kind = kind
     command.ordered = False
     command.target = target
+
+
+cdef object checked(label):
+    if label is not None:
+        require("label", label, str)
+    return label
 
 
 cdef Handle regular_handle(CommandList commands, str verb):

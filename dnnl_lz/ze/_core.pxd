@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from dnnl_lz.ze._api cimport ZE_RESULT_SUCCESS, lz_api, lz_status
 
@@ -22,6 +22,14 @@ cdef enum Kind:
     EVENT_POOL
     EVENT
     KIND_COUNT
+
+
+cdef enum Counter:
+    ALLOCATED  # from drivers
+    LEASED     # from pools
+    COUNTER_COUNT
+
+ctypedef void (*CounterHook)(Counter counter, int64_t change) noexcept
 
 
 @cython.no_gc
@@ -60,6 +68,8 @@ cdef extern from "<stdint.h>":
     const uint64_t NEVER "UINT64_MAX"
 
 cdef lz_api *bind_library(void *library) except NULL
+cdef int64_t count_bytes(Counter counter, int64_t change) noexcept
+cdef void set_counter_hook(CounterHook hook) noexcept
 cdef Handle child_of(Handle parent)
 cdef Handle holder_of(value)
 cdef int fail(lz_status status, str detail=*) except -1

@@ -10,7 +10,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.tuple cimport PyTuple_GetItem
-from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport UINT32_MAX, int64_t, int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport malloc
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
@@ -45,6 +45,8 @@ cdef uint64_t WAIT_SLICE = SECOND // 20
 cdef ze.lz_process process
 cdef bint bound = False
 cdef Py_ssize_t live_counts[<int>KIND_COUNT]
+cdef int64_t byte_counts[<int>COUNTER_COUNT]
+cdef CounterHook counter_hook = NULL
 
 FUNCTION_NAMES = tuple([ze.lz_function_name(i).decode() for i in range(ze.LZ_FUNCTION_COUNT)])
 _KIND_NAMES = (
@@ -80,6 +82,19 @@ def set_call_hook(uintptr_t address):
 def live_handles():
     """How many native objects of each kind exist."""
     return {_KIND_NAMES[kind]: live_counts[kind] for kind in range(<int>CONTEXT, <int>KIND_COUNT)}
+
+
+cdef int64_t count_bytes(Counter counter, int64_t change) noexcept:
+    """Change one of the process's counts of bytes, and return it."""
+    byte_counts[<int>counter] += change
+    if counter_hook != NULL and change:
+        counter_hook(counter, change)
+    return byte_counts[<int>counter]
+
+
+cdef void set_counter_hook(CounterHook hook) noexcept:
+    global counter_hook
+    counter_hook = hook
 
 
 cdef lz_api *bind_library(void *library) except NULL:
@@ -145,6 +160,8 @@ cdef class Handle:
         check(status)
         self.kind = kind
         live_counts[<int>kind] += 1
+        if kind == ALLOCATION:
+            count_bytes(ALLOCATED, self.nbytes)
         return 0
 
     def __dealloc__(self):
@@ -152,6 +169,8 @@ cdef class Handle:
         if self.kind == BORROWED or process.forked:
             return
         live_counts[<int>self.kind] -= 1
+        if self.kind == ALLOCATION:
+            count_bytes(ALLOCATED, -<int64_t>self.nbytes)
         with nogil:
             status = destroy_native(self.api, self.kind, self.pointer, self.context)
         if status.result not in (ze.ZE_RESULT_SUCCESS, ze.ZE_RESULT_ERROR_DEVICE_LOST):

@@ -21,7 +21,7 @@ import struct
 
 import numpy as np
 
-from dnnl_lz.ze import _source
+from dnnl_lz.ze import _notes, _source
 from dnnl_lz.ze.errors import BuildError
 from dnnl_lz.ze.interface import LocalMemory, pack_constants, pack_float, pack_integer
 from dnnl_lz.ze.properties import KernelProperties
@@ -53,12 +53,15 @@ cdef class Module(Object):
         if source.format == "native" and constants:
             raise ValueError("constants cannot be changed in a native binary")
         self.device = device
+        started = ze.lz_now_ns()
         # A wrapping loader hands back a failed build's log unwrapped, and crashes when given it.
         self.build_log = build(
             handle, source.code, source.format == "spirv",
             pack_constants(source.interface, constants), build_flags.encode(),
             not self.device.driver.wraps_handles,
         )
+        if source.format != "native":
+            _notes.note_module("build", source.interface, started)
         self.interface = source.interface
         self._handle = handle
 

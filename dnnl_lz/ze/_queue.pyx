@@ -9,7 +9,7 @@ from dnnl_lz.ze._context cimport context_child
 from dnnl_lz.ze._core cimport (
     NEVER, QUEUE, Handle, Object, check, deadline_after, live, require, to_unsigned,
 )
-from dnnl_lz.ze._recorder cimport Recorder, get_observer
+from dnnl_lz.ze._recorder cimport Observer, Recorder, StandIn, get_observer
 from dnnl_lz.ze._timeline cimport create_fence, timeline_of
 
 
@@ -106,14 +106,17 @@ cdef class CommandQueue(Object):
         cdef Recorder recorded
         cdef Submission submission
         cdef Py_ssize_t index
+        cdef Observer observer = get_observer()
+        cdef list journals = None, stand_ins = None
         cdef Handle own = live(self)
         cdef Timeline timeline = self.timeline
         cdef bytearray storage = bytearray(len(lists) * sizeof(void *))
         cdef ze.ze_command_list_handle_t *native = <ze.ze_command_list_handle_t *><char *>storage
         handles = [live(recorded, "commands") for recorded in lists]
         wait_for_earlier_runs(lists, fence)
-        if get_observer() is not None:
-            get_observer().execute(self, tuple(lists))
+        if observer is not None:
+            journals = [recorded.journal if recorded.closed else None for recorded in lists]
+            stand_ins = substitute(observer, self, lists, journals, handles)
         timeline.collect()
         if fence is None:
             submission = timeline.prepare()
@@ -125,7 +128,8 @@ cdef class CommandQueue(Object):
 
         # No Python code runs from here on, so no other thread can reset or submit the lists.
         for index, recorded in enumerate(lists):
-            if not recorded.closed or recorded._handle is None:
+            is_replaced = journals is not None and journals[index] is not recorded.journal
+            if not recorded.closed or recorded._handle is None or is_replaced:
                 raise ValueError("commands was reset or destroyed while it was being submitted")
             native[index] = (<Handle>handles[index]).pointer
         if fence is not None:
@@ -140,10 +144,27 @@ cdef class CommandQueue(Object):
             timeline.may_stall |= recorded.waits_on_events
         if fence is not None:
             fence.submission = submission
+        if observer is not None:
+            observer.after_execute(stand_ins)
         return 0
 
     def __repr__(self):
         return self.describe(f"on {self.device.name!r}, group {self.queue_group.ordinal}")
+
+
+cdef list substitute(Observer observer, queue, list lists, list journals, list handles):
+    """The observer's stand-ins, whose handles take the places of their lists' in `handles`."""
+    cdef StandIn stand_in
+    cdef list stand_ins = []
+    for index, journal in enumerate(journals):
+        if journal is None:
+            continue
+        stand_in = observer.before_execute(queue, lists[index], journal)
+        if stand_in is not None:
+            handles.append(handles[index])
+            handles[index] = stand_in.handle
+            stand_ins.append(stand_in)
+    return stand_ins
 
 
 cdef int wait_for_earlier_runs(list lists, Fence fence) except -1:

@@ -1,6 +1,7 @@
+cimport cython
 from libc.stdint cimport uint32_t
 
-from dnnl_lz.ze._api cimport ze_copy_region_t
+from dnnl_lz.ze._api cimport lz_status, ze_copy_region_t
 from dnnl_lz.ze._core cimport Handle, Lock, Object
 from dnnl_lz.ze._device cimport Device
 from dnnl_lz.ze._module cimport Argument
@@ -37,11 +38,44 @@ cdef struct Command:
     Py_ssize_t argument_count
 
 
+# A command as a Journal keeps it. Its arguments follow it.
+cdef struct Entry:
+    Command command
+    void *signal
+
+
+@cython.final
+cdef class Journal:
+    cdef char *entries
+    cdef size_t size, capacity
+    cdef list labels  # one for each entry
+    cdef dict waits   # by the offset of the entry
+    cdef list stand_ins
+
+    cdef int reserve(self, const Command *command) except -1
+    cdef int add(self, const Command *command, void *signal, bytearray waits, label) except -1
+    cdef Entry *read(self, size_t *offset) noexcept
+
+
+cdef class StandIn:
+    cdef Handle handle
+
+
+cdef class Observer:
+    cdef object before_append(self, Recorder commands, const Command *command, label, signal)
+    cdef int append(
+        self, ticket, Recorder commands, const Command *command, void *signal, bytearray waits
+    ) except -1
+    cdef StandIn before_execute(self, queue, Recorder commands, Journal journal)
+    cdef int after_execute(self, list stand_ins) except -1
+
+
 cdef class Recorder(Object):
     cdef Lock lock
     cdef Holdings holdings
     cdef Timeline timeline     # of an immediate list
     cdef Submission last_run   # of a regular list
+    cdef Journal journal       # of a regular list
     cdef Handle scratch        # temporary memory that its primitives share
     cdef bint runs_kernels
     cdef bint waits_on_events
@@ -59,7 +93,18 @@ cdef class Recorder(Object):
     cdef bint is_running(self) noexcept
 
 
-cdef object get_observer()
+cdef inline bint does_work(const Command *command) noexcept:
+    return command.kind in (LAUNCH, COPY, COPY_REGION, FILL)
+
+
+cdef inline bint needs_barrier(Recorder commands, const Command *command, bytearray waits) noexcept:
+    if command.kind == BARRIER and waits is None:
+        return False
+    return commands.in_order or command.ordered
+
+
+cdef Observer get_observer()
+cdef lz_status issue(Handle own, const Command *command, void *signal, bytearray waits) noexcept
 cdef Handle event_handle(Handle commands, str role, event)
 cdef int configure(
     Handle kernel, const uint32_t *group_size, const Argument *arguments, Py_ssize_t count

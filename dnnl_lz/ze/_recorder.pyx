@@ -1,6 +1,8 @@
 """The one way by which a command enters a command list."""
 
+cimport cython
 from cpython.list cimport PyList_GetItem
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdint cimport uint32_t, uint64_t
 
 from dnnl_lz.ze cimport _api as ze
@@ -9,25 +11,105 @@ from dnnl_lz.ze._core cimport NEVER, Handle, Object, check, live, require
 from dnnl_lz.ze._event cimport Event
 from dnnl_lz.ze._timeline cimport Timeline, hold
 
-_OBSERVED_KINDS = {LAUNCH: "kernel", COPY: "copy", COPY_REGION: "copy", FILL: "fill"}
+cdef Observer observer = None
+# Marks an argument in a Journal whose value is its own storage, which moves as the Journal grows.
+cdef char IN_STORAGE
 
-cdef object observer = None
+
+cdef class Observer:
+    """The profiler's view of device commands. This base class lets them all pass."""
+
+    cdef object before_append(self, Recorder commands, const Command *command, label, signal):
+        """Told of work for an immediate list. Unless this gives None, `append` gets the result."""
+        return None
+
+    cdef int append(
+        self, ticket, Recorder commands, const Command *command, void *signal, bytearray waits
+    ) except -1:
+        """Append `command` to an immediate list, before any Python code runs."""
+        return check(issue(commands._handle, command, signal, waits))
+
+    cdef StandIn before_execute(self, queue, Recorder commands, Journal journal):
+        """What `queue` is to run in place of `commands`, or None."""
+        return None
+
+    cdef int after_execute(self, list stand_ins) except -1:
+        """Told that the results of `before_execute` have been submitted."""
+        return 0
 
 
-def set_observer(new_observer):
-    """Report device commands to `new_observer`, or to nobody if it is None. It is told:
+cdef class StandIn:
+    """A native list that does the same work as a CommandList."""
 
-    - ``command(commands, kind, label, signal)`` before each kernel, copy and fill is appended.
-      It returns the Event for the command to signal, or None, in place of the caller's `signal`.
-    - ``execute(queue, lists)`` before each submission.
-    - ``reset(commands)`` after a list is emptied.
-    """
+
+def set_observer(Observer new_observer):
+    """Report device commands to `new_observer`, or to nobody if it is None."""
     global observer
     observer = new_observer
 
 
-cdef object get_observer():
+cdef Observer get_observer():
     return observer
+
+
+@cython.final
+cdef class Journal:
+    """What a regular list holds, from which a StandIn can be recorded at any later time.
+
+    The list's holdings keep alive all that the entries point at.
+    """
+
+    def __cinit__(self):
+        self.labels, self.waits, self.stand_ins = [], {}, []
+
+    def __dealloc__(self):
+        PyMem_Free(self.entries)
+
+    cdef int reserve(self, const Command *command) except -1:
+        cdef size_t needed = self.size + entry_size(command)
+        cdef void *grown
+        if needed > self.capacity:
+            grown = PyMem_Realloc(self.entries, 2 * needed)
+            if grown == NULL:
+                raise MemoryError()
+            self.entries, self.capacity = <char *>grown, 2 * needed
+        return 0
+
+    cdef int add(self, const Command *command, void *signal, bytearray waits, label) except -1:
+        """Copy a command for which there is room."""
+        cdef Entry *entry = <Entry *>(self.entries + self.size)
+        cdef Argument *arguments = <Argument *>(entry + 1)
+        cdef Py_ssize_t i
+        entry.command, entry.signal = command[0], signal
+        for i in range(argument_count(command)):
+            arguments[i] = command.arguments[i]
+            if arguments[i].value == &command.arguments[i].storage:
+                arguments[i].value = &IN_STORAGE
+        if waits is not None:
+            self.waits[self.size] = waits
+        self.labels.append(label)
+        self.size += entry_size(command)
+        return 0
+
+    cdef Entry *read(self, size_t *offset) noexcept:
+        """The entry at `offset`, which moves on to the next. Nothing may be added any more."""
+        cdef Entry *entry = <Entry *>(self.entries + offset[0])
+        cdef Argument *arguments = <Argument *>(entry + 1)
+        cdef Py_ssize_t i
+        for i in range(argument_count(&entry.command)):
+            if arguments[i].value == &IN_STORAGE:
+                arguments[i].value = &arguments[i].storage
+        entry.command.arguments = arguments
+        offset[0] += entry_size(&entry.command)
+        return entry
+
+
+cdef inline Py_ssize_t argument_count(const Command *command) noexcept:
+    return command.argument_count if command.kind == LAUNCH else 0
+
+
+cdef inline size_t entry_size(const Command *command) noexcept:
+    return sizeof(Entry) + argument_count(command) * sizeof(Argument)
 
 
 cdef class Recorder(Object):
@@ -49,6 +131,9 @@ cdef class Recorder(Object):
         cdef Handle signaled = None
         cdef bytearray waits = None
         cdef Timeline timeline = self.timeline
+        cdef Observer watcher = observer
+        cdef void *event = NULL
+        ticket = None
         for i in range(len(handles)):
             if handle_at(handles, i).earlier_use is not None:
                 wait_for_earlier_use(handle_at(handles, i))
@@ -60,9 +145,8 @@ cdef class Recorder(Object):
 
         self.lock.acquire()
         try:
-            if observer is not None and command.kind in _OBSERVED_KINDS:
-                signal = observer.command(self, _OBSERVED_KINDS[command.kind], label, signal)
-                signaled = None if signal is None else event_handle(own, "signal", signal)
+            if watcher is not None and timeline is not None and does_work(command):
+                ticket = watcher.before_append(self, command, label, signal)
             if timeline is not None:
                 timeline.collect()
             self.open_handle()
@@ -72,15 +156,23 @@ cdef class Recorder(Object):
                 hold(self.holdings, handle_at(handles, i))
             if signaled is not None:
                 hold(self.holdings, signaled)
+                event = signaled.pointer
                 (<Event>signal).timed_on = self.device
             self.waits_on_events |= waits is not None
             if timeline is not None:
                 timeline.note_command()
                 timeline.may_stall |= waits is not None
-            is_full_barrier = command.kind == BARRIER and waits is None
-            if (self.in_order or command.ordered) and not is_full_barrier:
+            if needs_barrier(self, command, waits):
                 check(ze.zeCommandListAppendBarrier(own.api, own.pointer, NULL, 0, NULL))
-            check(issue(own, command, NULL if signaled is None else signaled.pointer, waits))
+            if ticket is not None:
+                watcher.append(ticket, self, command, event, waits)
+            elif self.journal is None:
+                check(issue(own, command, event, waits))
+            else:
+                journal = self.journal
+                journal.reserve(command)
+                check(issue(own, command, event, waits))
+                journal.add(command, event, waits, label)
         finally:
             self.lock.release()
         return 0

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from dnnl_lz import ze
-from dnnl_lz.ze import _recorder
 from tests.ze.support import churned, driver_calls, no_leaks
 
 
@@ -341,31 +340,3 @@ def test_work_in_flight_keeps_all_that_it_needs(rig, gate):
         done.wait()
         done.destroy()
     assert result[0] == churned(5, 7)
-
-
-def test_an_observer_sees_each_command_and_may_time_it(rig):
-    class Observer:
-        def command(self, commands, kind, label, signal):
-            seen.append((kind, label))
-            events.append(rig.event(timestamps=True))
-            return events[-1]
-
-        def execute(self, queue, lists):
-            seen.append(("execute", len(lists)))
-
-        def reset(self, commands):
-            seen.append(("reset", None))
-
-    seen, events = [], []
-    buffer, commands = rig.context.alloc_host(4), rig.commands(in_order=True)
-    _recorder.set_observer(Observer())
-    try:
-        commands.append_fill(buffer, label="clear")
-        commands.append_barrier()
-        commands.append_launch(rig.module.kernel("churn"), 1, 1, (buffer, 1))
-        rig.run(commands)
-        commands.reset()
-    finally:
-        _recorder.set_observer(None)
-    assert seen == [("fill", "clear"), ("kernel", "churn"), ("execute", 1), ("reset", None)]
-    assert all(event.is_signaled for event in events)

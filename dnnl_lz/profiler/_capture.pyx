@@ -1,0 +1,259 @@
+"""What one profiler has collected: rows of fixed size, and the hooks that feed them."""
+
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport free, realloc
+
+from dnnl_lz.ze cimport _api as ze
+from dnnl_lz.ze._core cimport (
+    ALLOCATED, LEASED, Counter, CounterHook, Object, count_bytes, live, pthread_mutex_t,
+    set_counter_hook,
+)
+
+from dnnl_lz.ze._core import set_call_hook
+
+
+cdef extern from "<pthread.h>" nogil:
+    int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
+                       void (*)() noexcept nogil)
+    int pthread_mutex_init(pthread_mutex_t *, void *)
+    int pthread_mutex_lock(pthread_mutex_t *)
+    int pthread_mutex_unlock(pthread_mutex_t *)
+
+cdef extern from "<sys/syscall.h>" nogil:
+    long SYS_gettid
+
+cdef extern from "<unistd.h>" nogil:
+    long syscall(long number)
+
+cdef extern from *:
+    """
+    static inline void *thread_storage(void) {
+        static _Thread_local int64_t storage[2];
+        return storage;
+    }
+    """
+    # Room for a ThreadState, zeroed at first: Cython has no thread-local variables.
+    void *thread_storage() nogil
+
+cdef enum:
+    MAX_OPEN = 8
+    FIRST_CAPACITY = 1024
+
+MAX_SUBJECTS = 65536
+
+cdef tuple captures = ()
+# Driver calls are made without the GIL too, so a mutex guards their logs. The GIL guards the rest.
+cdef pthread_mutex_t calls_mutex
+cdef Log *call_logs[<int>MAX_OPEN]
+cdef int call_log_count = 0
+cdef ze.lz_call_hook call_hook
+call_hook.after = note_call
+
+
+cdef void renew_mutex() noexcept nogil:
+    pthread_mutex_init(&calls_mutex, NULL)
+
+
+renew_mutex()
+pthread_atfork(NULL, NULL, renew_mutex)
+
+
+cdef ThreadState *this_thread() noexcept nogil:
+    cdef ThreadState *state = <ThreadState *>thread_storage()
+    if state.id == 0:
+        state.id = <uint32_t>syscall(SYS_gettid)
+    return state
+
+
+cdef tuple open_captures():
+    return captures
+
+
+def any_open():
+    """Whether any capture is collecting."""
+    return bool(captures)
+
+
+def is_muted():
+    """Whether the profiler is working for itself on this thread."""
+    return this_thread().muted > 0
+
+
+def unobserved(function, *arguments):
+    """Call `function`, keeping what it does on this thread out of every profile."""
+    this_thread().muted += 1
+    try:
+        return function(*arguments)
+    finally:
+        this_thread().muted -= 1
+
+
+def add_span(subject, int64_t start_ns):
+    """Tell every open capture of a stretch of this thread's time that ends now."""
+    cdef Capture capture
+    cdef int64_t start, end = ze.lz_now_ns()
+    if this_thread().muted:
+        return
+    for capture in captures:
+        start = max(start_ns, capture.start_ns)
+        row = Row(start, end - start, 0, 0, this_thread().id, 0, 0)
+        capture.add(&capture.spans, row, subject, None)
+
+
+cdef void push(Log *log, Row row) noexcept nogil:
+    cdef size_t capacity
+    cdef void *grown
+    if log.count == log.capacity < log.limit:
+        capacity = min(max(2 * log.capacity, <size_t>FIRST_CAPACITY), log.limit)
+        grown = realloc(log.rows, capacity * sizeof(Row))
+        if grown != NULL:
+            log.rows, log.capacity = <Row *>grown, capacity
+    if log.count == log.capacity:
+        log.dropped += 1
+    else:
+        log.rows[log.count] = row
+        log.count += 1
+
+
+cdef ze.ze_result_t note_call(
+    uint32_t function, uint64_t start_ns, ze.ze_result_t result
+) noexcept nogil:
+    cdef ThreadState *thread = this_thread()
+    cdef int i
+    if thread.muted:
+        return result
+    thread.last_call_ns = start_ns
+    cdef Row row = Row(
+        start_ns, ze.lz_now_ns() - start_ns, <uint32_t>result, function, thread.id, 0, 0
+    )
+    pthread_mutex_lock(&calls_mutex)
+    for i in range(call_log_count):
+        push(call_logs[i], row)
+    pthread_mutex_unlock(&calls_mutex)
+    return result
+
+
+cdef void note_bytes(Counter counter, int64_t change) noexcept:
+    cdef Capture capture
+    cdef ThreadState *thread = this_thread()
+    cdef Row row = Row(ze.lz_now_ns(), change, count_bytes(counter, 0), counter, thread.id, 0, 0)
+    if thread.muted:
+        return
+    for capture in captures:
+        capture.peaks[<int>counter] = max(capture.peaks[<int>counter], row.value)
+        push(&capture.allocations, row)
+
+
+cdef int set_captures(tuple now_open) except -1:
+    global captures, call_log_count
+    cdef Capture capture
+    cdef int i
+    pthread_mutex_lock(&calls_mutex)
+    call_log_count = len(now_open)
+    for i in range(call_log_count):
+        capture = now_open[i]
+        call_logs[i] = &capture.calls
+    pthread_mutex_unlock(&calls_mutex)
+    captures = now_open
+    set_counter_hook(<CounterHook>note_bytes if captures else NULL)
+    set_call_hook(<uintptr_t>&call_hook if captures else 0)
+    return 0
+
+
+@cython.final
+cdef class Capture:
+    """Four logs of at most `limit` rows each. Rows refer to their `subjects` by number."""
+
+    def __cinit__(self, size_t limit):
+        self.commands.limit = self.calls.limit = self.spans.limit = self.allocations.limit = limit
+        self.numbers, self.subjects = {}, []
+
+    def __dealloc__(self):
+        free(self.commands.rows)
+        free(self.calls.rows)
+        free(self.spans.rows)
+        free(self.allocations.rows)
+
+    def open(self, Object scope):
+        """Start collecting: the commands for the context and device of `scope`, or all if None."""
+        if len(captures) == MAX_OPEN:
+            raise RuntimeError(f"at most {MAX_OPEN} profilers can run at once")
+        self.scope = None if scope is None else live(scope)
+        self.peaks[<int>ALLOCATED] = count_bytes(ALLOCATED, 0)
+        self.peaks[<int>LEASED] = count_bytes(LEASED, 0)
+        self.initial_bytes = self.peak_bytes
+        self.start_ns = ze.lz_now_ns()
+        self.is_open = True
+        set_captures((*captures, self))
+
+    def close(self):
+        """Stop collecting."""
+        set_captures(tuple([capture for capture in captures if capture is not self]))
+        self.is_open = False
+        self.end_ns = ze.lz_now_ns()
+        self.scope = self.numbers = None
+
+    @property
+    def peak_bytes(self):
+        """The most bytes that were held from drivers, and from pools."""
+        return self.peaks[<int>ALLOCATED], self.peaks[<int>LEASED]
+
+    @property
+    def nbytes(self):
+        """The memory of the four logs."""
+        return sizeof(Row) * (
+            self.commands.capacity + self.calls.capacity + self.spans.capacity
+            + self.allocations.capacity
+        )
+
+    def dropped(self):
+        """The rows that each log had no room for, and the commands that gave no times."""
+        return (
+            self.commands.dropped, self.calls.dropped, self.spans.dropped,
+            self.allocations.dropped, self.awaited,
+        )
+
+    def rows(self, int log):
+        """A copy of the commands (0), calls (1), spans (2) or allocations (3)."""
+        cdef Log *logs[4]
+        logs[:] = [&self.commands, &self.calls, &self.spans, &self.allocations]
+        pthread_mutex_lock(&calls_mutex)
+        try:
+            return (<char *>logs[log].rows)[:logs[log].count * sizeof(Row)]
+        finally:
+            pthread_mutex_unlock(&calls_mutex)
+
+    cdef bint covers(self, Handle owner) noexcept:
+        return self.scope is None or (
+            self.scope.context == owner.context and self.scope.device == owner.device
+        )
+
+    cdef int add(self, Log *log, Row row, subject, queue) except -1:
+        if not self.is_open:
+            return 0
+        cdef Py_ssize_t number = -1, queue_number = 0
+        if log.count < log.limit:
+            number = number_of(self, subject)
+            if queue is not None:
+                queue_number = number_of(self, queue)
+        if number < 0 or queue_number < 0:
+            log.dropped += 1
+        else:
+            row.subject, row.queue = number, queue_number
+            push(log, row)
+        return 0
+
+
+cdef Py_ssize_t number_of(Capture capture, subject) except -2:
+    """The place of `subject` among the capture's, or -1 if there is no room for another."""
+    # Hashing runs Python code, during which another thread may add a subject or close the capture.
+    numbers = capture.numbers
+    number = None if numbers is None else numbers.get(subject)
+    if number is None:
+        if numbers is None or len(capture.subjects) >= MAX_SUBJECTS:
+            return -1
+        number = len(capture.subjects)
+        capture.subjects.append(subject)
+        numbers[subject] = number
+    return number

@@ -1,0 +1,105 @@
+"""What a device command is, apart from when it ran: the part that its records share."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from .. import dtypes, ze
+from ..memory_desc import MemoryDesc
+from ..ze._notes import Origin
+from ..ze.properties import Triple
+
+if TYPE_CHECKING:
+    from ..ze._notes import Tensors
+
+_REMEMBERED = 4096
+
+
+class Tensor(NamedTuple):
+    """An argument of a primitive. `dtype` is oneDNN's name of its type, such as "bf16"."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    layout: str
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.dtype}:{self.layout}:{dimensions(self.shape)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """A "kernel", "copy" or "fill". `nbytes` counts what it must read and write, if known."""
+
+    kind: str
+    name: str
+    implementation: str | None = None
+    kernel: str | None = None
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    nbytes: int | None = None
+    groups: Triple | None = None
+    group_size: Triple | None = None
+    passed_over: tuple[tuple[str, str], ...] = ()
+
+
+class Queue(NamedTuple):
+    """A queue or an immediate list."""
+
+    serial: int
+    is_immediate: bool
+    device: ze.Device
+
+
+@functools.lru_cache(_REMEMBERED)
+def describe_launch(
+    label: str | tuple[Origin, int], groups: Triple | None, group_size: Triple | None
+) -> Operation:
+    """The launch of a user's kernel, or one that a plan holds along with its geometry."""
+    if isinstance(label, str):
+        return Operation(kind="kernel", name=label, groups=groups, group_size=group_size)
+    origin, position = label
+    launch = origin.plan.launches[position]
+    return Operation(
+        kind="kernel",
+        name=origin.primitive,
+        implementation=origin.plan.implementation,
+        kernel=launch.kernel,
+        inputs=tensors_of(origin.inputs),
+        outputs=tensors_of(origin.outputs),
+        nbytes=launch.nbytes,
+        groups=launch.groups,
+        group_size=launch.group_size,
+        passed_over=origin.plan.passed_over,
+    )
+
+
+@functools.lru_cache(_REMEMBERED)
+def describe_transfer(kind: str, label: str | None, nbytes: int) -> Operation:
+    """A copy or a fill."""
+    return Operation(kind=kind, name=kind if label is None else label, nbytes=nbytes)
+
+
+def tensors_of(arguments: Tensors) -> tuple[Tensor, ...]:
+    """A primitive's inputs or outputs, with each item of a list apart."""
+    tensors = []
+    for name, value in arguments.items():
+        if isinstance(value, MemoryDesc):
+            tensors.append(_tensor(name, value))
+        else:
+            tensors += [_tensor(f"{name}[{index}]", desc) for index, desc in enumerate(value)]
+    return tuple(tensors)
+
+
+def _tensor(name: str, desc: MemoryDesc) -> Tensor:
+    layout = desc.layout
+    if layout is None:
+        layout = f"strides({dimensions(desc.strides)})"
+    return Tensor(name, desc.shape, dtypes.short_name(desc.dtype), layout)
+
+
+def dimensions(sizes: tuple[int, ...]) -> str:
+    """Sizes in the form 8x3x224x224."""
+    return "x".join(map(str, sizes)) or "scalar"

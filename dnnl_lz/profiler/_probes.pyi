@@ -1,0 +1,9 @@
+from typing import final
+
+@final
+class Clock:
+    def __new__(cls, frequency: float, bits: int) -> Clock: ...
+    def duration(self, start: int, end: int) -> int: ...
+    def place(
+        self, anchor: dict[str, int], start: int, duration: int, earliest: int, latest: int
+    ) -> int: ...
