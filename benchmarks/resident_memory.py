@@ -1,7 +1,8 @@
 """Resident memory over many create, run and destroy cycles, on one thread and on several.
 
 Each cycle copies a tensor in, builds a primitive, records, runs and destroys a list, makes a
-one-shot call, and checks the result. The exit status is 1 if memory grows after the first step.
+one-shot call, and checks the result. It takes several minutes, and exits with status 1 if memory
+grows after the first step.
 """
 
 import argparse
