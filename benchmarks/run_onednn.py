@@ -52,13 +52,14 @@ def main() -> None:
     args = parser.parse_args()
     try:
         cases = options.chosen_cases(args, "cpu")
+        earlier = options.earlier_run(args)
         _restart_in_environment()
         software = f"{_LIBRARY} {onednn.version()}"
     except (ValueError, OSError, onednn.OneDnnError) as error:
         parser.error(str(error))
     run = Run(software, cpu.name(), "cpu", _copy_bandwidth(), cpu.threads())
     print(f"{software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
-    recorder = Recorder(run, len(cases), args.json)
+    recorder = Recorder(run, len(cases), args.json, earlier)
     for case in cases:
         try:
             result = _measure(case)

@@ -49,6 +49,7 @@ def main() -> None:
     args = parser.parse_args()
     try:
         cases = options.chosen_cases(args, "cpu" if args.device == "cpu" else "gpu")
+        earlier = options.earlier_run(args)
     except ValueError as error:
         parser.error(str(error))
     cases = [case for case in cases if case.layout != "nChw16c"]
@@ -63,11 +64,10 @@ def main() -> None:
         jobs = _prepare(cases, libraries, workers, device, time.time() + args.compile_seconds)
         run = _describe(workers, device)
         print(f"{run.software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
-        recorder = Recorder(run, len(jobs), args.json)
+        recorder = Recorder(run, len(jobs), args.json, earlier)
         for job in jobs:
             recorder.add(_measure(job, device))
-    failed = [result for result in run.results if result.error]
-    print(f"Timed {len(jobs) - len(failed)} of {len(jobs)}")
+    print(f"Timed {sum(result.error is None for result in run.results)} of {len(run.results)}")
 
 
 def _parser() -> argparse.ArgumentParser:

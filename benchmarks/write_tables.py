@@ -58,7 +58,7 @@ def _markdown(name: str, comparison: Comparison) -> str:
         f"![Share of copy bandwidth, by case](images/{name}.svg)",
         f"{report.legend(comparison)}.",
         _table(report.overview_table(comparison)),
-        _table(report.overhead_table(comparison.run)),
+        _table(report.overhead_table(comparison)),
     ]
     return "".join(f"\n{section}\n" for section in sections if section) + "\n"
 

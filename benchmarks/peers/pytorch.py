@@ -17,6 +17,7 @@ import torch.nn.functional as F
 
 from dnnl_lz.bench import method, reference
 from dnnl_lz.bench.cases import LRN, BatchNorm, Case, Pooling, Reduction, Reorder, Shape, Sum
+from dnnl_lz.bench.overheads import REPLAYED_PRIMITIVES
 
 Tensors = dict[str, torch.Tensor]
 Function = Callable[[Tensors], torch.Tensor]
@@ -27,6 +28,7 @@ _FORMATS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
 _TRAINING_MODES = ("training", "add-relu", "backward")
 # Eager PyTorch rounds every intermediate tensor, and should not be disqualified for it.
 _SLACK = 4
+_TINY_ELEMENTS = 256
 # About 25 ms, in which the host can queue a whole batch.
 _SLEEP_CYCLES = 50_000_000
 
@@ -76,12 +78,28 @@ def seconds(case: Case, function: Function, device: str) -> float:
 
 
 def copy_bandwidth(device: str) -> float:
-    """Bytes read plus written a second by a large copy."""
+    """Bytes read plus written a second by a large copy or a kernel like it, whichever is faster."""
     nbytes = method.COPY_BYTES[_device_type(device)]
     src = torch.rand(nbytes // 4, device=device)
     dst = torch.empty_like(src)
-    rotation = method.rotation(2 * nbytes, _device_type(device))
-    return 2 * nbytes / _time([lambda: dst.copy_(src)], rotation.calls, device)
+    count = method.rotation(2 * nbytes, _device_type(device)).calls
+    # Neither goes into a graph, where a copy becomes a slower kind of node.
+    copies = (lambda: dst.copy_(src), lambda: torch.neg(src, out=dst))
+    return 2 * nbytes / min(_time([copy], count, device, graph=False) for copy in copies)
+
+
+def eager_overheads(device: str) -> dict[str, float]:
+    """The counterpart of replaying a command list of tiny sums: the same calls, then a wait."""
+    first, second, dst = torch.ones(3, _TINY_ELEMENTS, device=device)
+
+    def batch() -> None:
+        for _ in range(REPLAYED_PRIMITIVES):
+            torch.add(first, second, out=dst)
+        if device != "cpu":
+            torch.cuda.synchronize()
+
+    seconds = method.median_seconds(lambda: method.host_sample(batch), 1)
+    return {f"{REPLAYED_PRIMITIVES} tiny sums in eager PyTorch, µs": seconds * 1e6}
 
 
 def _device_type(device: str) -> str:
@@ -157,7 +175,7 @@ def _call(case: Case, function: Function, inputs: Tensors) -> Call:
     return lambda: torch.autograd.grad(dst, leaves, inputs["diff_dst"], retain_graph=True)[0]
 
 
-def _time(calls: Sequence[Call], count: int, device: str) -> float:
+def _time(calls: Sequence[Call], count: int, device: str, *, graph: bool = True) -> float:
     # Each set's last output stays alive, or the allocator would hand every call the same memory.
     outputs = [call() for call in calls]
 
@@ -167,11 +185,13 @@ def _time(calls: Sequence[Call], count: int, device: str) -> float:
 
     if device == "cpu":
         return method.median_seconds(lambda: method.host_sample(batch), count)
-    try:
-        replay = lead_in = _capture(batch).replay
-    except RuntimeError as error:
-        print(f"Timing queued launches, since a graph was refused: {error}", file=sys.stderr)
-        replay, lead_in = batch, functools.partial(torch.cuda._sleep, _SLEEP_CYCLES)
+    replay: Callable[[], None] = batch
+    lead_in: Callable[[], None] = functools.partial(torch.cuda._sleep, _SLEEP_CYCLES)
+    if graph:
+        try:
+            replay = lead_in = _capture(batch).replay
+        except RuntimeError as error:
+            print(f"Timing queued launches, since a graph was refused: {error}", file=sys.stderr)
     return method.median_seconds(lambda: _device_sample(lead_in, replay), count)
 
 

@@ -37,9 +37,10 @@ def describe(device: str) -> Run:
     software = f"PyTorch {torch.__version__}"
     with _releasing_memory(device):
         bandwidth = pytorch.copy_bandwidth(device)
+    overheads = pytorch.eager_overheads(device)
     if device == "cpu":
-        return Run(software, cpu.name(), "cpu", bandwidth, cpu.threads())
-    return Run(software, torch.cuda.get_device_name(), "gpu", bandwidth)
+        return Run(software, cpu.name(), "cpu", bandwidth, cpu.threads(), overheads=overheads)
+    return Run(software, torch.cuda.get_device_name(), "gpu", bandwidth, overheads=overheads)
 
 
 def prepare(case: Case, library: str, device: str, deadline: float) -> Result | None:

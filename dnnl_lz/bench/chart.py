@@ -13,7 +13,7 @@ _LABEL_WIDTH = 320
 _PANEL_WIDTH = 180
 # Each bar's figure stands to its left, in the end of the column before.
 _FIGURE_WIDTH = 50
-_MIN_WIDTH = 780
+_MIN_WIDTH = 860
 _BAR_HEIGHT = 11
 # A bar at the roofline is this long. Bars stop at _MAX_SHARE; the figure beside one is exact.
 _ROOFLINE_LENGTH = 100

@@ -52,13 +52,13 @@ class Summary:
 
 
 class Comparison:
-    """The roofline is the fastest of the peers' large copies or, without peers, our own."""
+    """The roofline is the fastest large copy of any run, ours included."""
 
     def __init__(self, run: Run, peers: Sequence[Run] = ()) -> None:
         require_same_type(run.device_type, peers)
         self.run = run
         self.peers = peers
-        self.roofline_run = max(peers, key=lambda peer: peer.copy_bandwidth, default=run)
+        self.roofline_run = max((run, *peers), key=lambda each: each.copy_bandwidth)
         self.roofline = self.roofline_run.copy_bandwidth
         self.peer_results = [result for peer in peers for result in peer.results]
         self.rows = [Row(ours, self._fastest_peer(ours), self.roofline) for ours in run.results]

@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from . import cases
+from .results import Run
 
 _MAX_BATCH = 1 << 16
 
@@ -41,6 +42,16 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="save the results here, after every case"
     )
+    parser.add_argument(
+        "--update", action="store_true", help="keep the other cases that the --json file holds"
+    )
+
+
+def earlier_run(args: argparse.Namespace) -> Run | None:
+    """The run that --update adds to, if any. Raises ValueError if it cannot be read."""
+    if args.update and args.json is None:
+        raise ValueError("--update needs --json")
+    return Run.load(args.json) if args.update and args.json.exists() else None
 
 
 def chosen_cases(args: argparse.Namespace, device_type: str) -> list[cases.Case]:

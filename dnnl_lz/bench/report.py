@@ -18,7 +18,7 @@ def text_report(comparison: Comparison, *, details: bool = False) -> str:
     else:
         table = [legend(comparison), *align(overview_table(comparison))]
     sections = [setting(comparison), table, summary(comparison), failures(comparison)]
-    sections.append(align(overhead_table(comparison.run)))
+    sections.append(align(overhead_table(comparison)))
     return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
 
 
@@ -27,8 +27,13 @@ def setting(comparison: Comparison) -> list[str]:
     run = comparison.run
     roofline = f"Roofline: {_bandwidth(comparison.roofline)}, "
     if comparison.peers:
-        roofline += f"a large copy by {comparison.roofline_run.software}"
-        roofline += f" (our own: {_bandwidth(run.copy_bandwidth)})"
+        fastest = comparison.roofline_run
+        others = ", ".join(
+            f"{other.software}: {_bandwidth(other.copy_bandwidth)}"
+            for other in (run, *comparison.peers)
+            if other is not fastest
+        )
+        roofline += f"a large copy by {fastest.software} ({others})"
     else:
         roofline += "our own large copy (no peers were given)"
     lines = [_who_and_where(run), *(f"Peer: {_who_and_where(p)}" for p in comparison.peers)]
@@ -55,8 +60,10 @@ def overview_table(comparison: Comparison) -> Table:
     ]
 
 
-def overhead_table(run: Run) -> Table:
-    rows = [[name, f"{value:.4g}"] for name, value in run.overheads.items()]
+def overhead_table(comparison: Comparison) -> Table:
+    """Ours, then the peers' counterparts; nothing if we measured none."""
+    runs = (comparison.run, *comparison.peers) if comparison.run.overheads else ()
+    rows = [[name, f"{value:.4g}"] for run in runs for name, value in run.overheads.items()]
     return [["overhead", "measured"], *rows] if rows else []
 
 

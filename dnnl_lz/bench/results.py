@@ -93,16 +93,30 @@ class Run:
 class Recorder:
     """Adds results to `run`, shows progress on stderr and keeps the file at `path` current.
 
-    A run that is cut off therefore keeps all that it has measured.
+    A run that is cut off therefore keeps all that it has measured. The results of an `earlier`
+    run are kept too, except those that are measured again.
     """
 
-    def __init__(self, run: Run, total: int, path: Path | None) -> None:
+    def __init__(self, run: Run, total: int, path: Path | None, earlier: Run | None = None) -> None:
         self._run = run
         self._total = total
         self._path = path
+        self._count = 0
+        if earlier is not None:
+            setting = (earlier.software, earlier.device, earlier.threads)
+            if setting != (run.software, run.device, run.threads):
+                raise ValueError(
+                    f"{path} holds {earlier.software} on {earlier.device}, and cannot be updated "
+                    "with another version, device or thread count"
+                )
+            run.results = list(earlier.results)
+            run.overheads = earlier.overheads | run.overheads
 
     def add(self, result: Result) -> None:
-        self._run.results.append(result)
+        results = (*self._run.results, result)
+        latest = {(each.library, each.label, each.variant): each for each in results}
+        self._run.results = list(latest.values())
+        self._count += 1
         # A pipe or a terminal cannot be rewritten, and gets the run once, when it is whole.
         if self._path is not None and (self._path.is_file() or not self._path.exists()):
             self._run.save(self._path)
@@ -111,7 +125,7 @@ class Recorder:
             outcome = (
                 f"{result.seconds * 1e6:.1f} us, {result.nbytes / result.seconds / 1e9:.1f} GB/s"
             )
-        count = f"[{len(self._run.results)}/{self._total}]"
+        count = f"[{self._count}/{self._total}]"
         print(
             f"{count} {result.library}: {result.label} {result.variant}: {outcome}",
             file=sys.stderr,

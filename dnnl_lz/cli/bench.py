@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..bench import options, report
+from ..bench import options, overheads, report
 from ..bench.chart import svg_chart
 from ..bench.comparison import Comparison, require_same_type
 from ..bench.results import Recorder, Run
@@ -90,7 +90,7 @@ def _load(path: Path) -> Run:
 
 def _saved_run(args: argparse.Namespace) -> Run:
     choices = (args.patterns, args.dtype, args.layout, args.batch, args.scaling, args.overheads)
-    if any(choices) or args.suite != "standard":
+    if any(choices) or args.update or args.suite != "standard":
         raise CommandError("--load reports on a whole saved run; it cannot choose or add cases")
     return _load(args.load)
 
@@ -99,14 +99,13 @@ def _measure(args: argparse.Namespace, peers: Sequence[Run]) -> Run:
     engine = open_engine(args.device)
     require_same_type(engine.device.type, peers)
     cases = options.chosen_cases(args, engine.device.type)
+    earlier = options.earlier_run(args)
     print(f"Preparing {len(cases)} cases on {engine.device.name}", file=sys.stderr, flush=True)
     runner = Runner(engine, cases, scaling=args.scaling)
     measured = runner.describe()
-    recorder = Recorder(measured, len(cases), args.json)
+    recorder = Recorder(measured, len(cases), args.json, earlier)
     for result in runner.results():
         recorder.add(result)
     if args.overheads:
-        from ..bench import overheads
-
         measured.overheads = overheads.measure(engine)
     return measured

@@ -20,11 +20,26 @@ HOSTILE = "<script>&|\x1b[2J"
 
 def test_against_peers_the_roofline_and_each_case_take_the_fastest():
     text = report.text_report(Comparison(OURS, PEERS))
-    assert "Roofline: 10.0 GB/s, a large copy by first 1.0 (our own: 8.0 GB/s)" in text
+    assert "Roofline: 10.0 GB/s, a large copy by first 1.0 (ours 1.0: 8.0 GB/s, second" in text
     assert "2 of 3 cases: geometric mean 40%, worst 20% (slow f32 nchw)" in text
     assert "2 of 3 cases: geometric mean 1.41x, worst 0.50x (slow f32 nchw)" in text
     assert "FAILED broken f32 nchw: WrongResult: dst" in text
     assert "second has no time for 1 of its cases" in text
+
+
+def test_a_slow_copy_by_a_peer_does_not_inflate_our_share():
+    comparison = Comparison(OURS, [made_up_run("peer", 4e9, {})])
+    assert comparison.rows[0].share == 1
+    assert "a large copy by ours 1.0 (peer 1.0: 4.0 GB/s)" in report.text_report(comparison)
+
+
+def test_an_update_replaces_only_what_is_measured_again(tmp_path):
+    run, path = made_up_run("ours", 9e9, {}), tmp_path / "run.json"
+    (again,) = made_up_run("ours", 9e9, {"slow": 0.25}).results
+    Recorder(run, 1, path, OURS).add(again)
+    assert Run.load(path).results == [OURS.results[0], again, OURS.results[2]]
+    with pytest.raises(ValueError, match="cannot be updated"):
+        Recorder(run, 1, path, PEERS[0])
 
 
 def test_alone_the_roofline_is_our_own_copy():
