@@ -1,0 +1,66 @@
+"""PyTorch layers that run on dnnl_lz, and `convert`, which puts them into a model."""
+
+try:
+    import torch as _  # noqa: F401
+except ModuleNotFoundError as error:
+    error.add_note("dnnl_lz.torch needs PyTorch: pip install 'dnnl-lz[torch]'")
+    raise
+
+from . import functional
+from ._convert import Report, convert, report
+from ._normalization import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    BatchNormAddReLU,
+    BatchNormReLU,
+    LocalResponseNorm,
+    SyncBatchNorm,
+)
+from ._pooling_modules import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
+from ._runtime import engine_for
+
+__all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "BatchNormAddReLU",
+    "BatchNormReLU",
+    "LocalResponseNorm",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "Report",
+    "SyncBatchNorm",
+    "convert",
+    "engine_for",
+    "functional",
+    "report",
+]
+
+# Saved models name these classes, so the name must not depend on how the package is arranged.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

@@ -1,0 +1,268 @@
+"""Batch normalization on tensors, alone or fused with an add and a ReLU."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..primitives import BatchNormBackward, BatchNormForward, Sum
+from . import _runtime
+from ._autograd import Gradients, Kernel, Operation, differentiate
+from ._runtime import Step, dense, in_order
+
+RANKS = (2, 3, 4, 5)
+# A byte of the ReLU mask covers at least this many bytes of data.
+_MASK_RATIO = 16
+
+
+class Steps:
+    """Both passes of one configuration."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        channels_last: bool,
+        **options: Any,
+    ) -> None:
+        site = _runtime.site_of(device)
+        desc = _runtime.describe(shape, dtype, channels_last)
+        self._primitive = BatchNormForward(site.engine, desc, **options)
+        self.forward = Step(site, self._primitive, _mask_bytes(shape, dtype))
+
+    @functools.cached_property
+    def backward(self) -> Step:
+        return Step(self.forward.site, BatchNormBackward(self._primitive))
+
+
+cached_steps = functools.lru_cache(_runtime.CACHE_SIZE)(Steps)
+
+
+def _mask_bytes(shape: Sequence[int], dtype: torch.dtype) -> int:
+    return (math.prod(shape) * dtype.itemsize + _MASK_RATIO - 1) // _MASK_RATIO
+
+
+def _steps(src: Tensor, channels_last: bool, eps: float, *flags: bool) -> Steps:
+    training, given, scale, shift, add, relu = flags
+    return cached_steps(
+        src.device,
+        src.shape,
+        src.dtype,
+        channels_last,
+        eps=eps,
+        training=training,
+        use_global_stats=given,
+        use_scale=scale,
+        use_shift=shift,
+        fuse_add_relu=add,
+        fuse_relu=relu,
+    )
+
+
+def _vector(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def _new_vector(src: Tensor) -> Tensor:
+    return src.new_empty(src.shape[1], dtype=torch.float32)
+
+
+class BatchNorm(Operation, name="batch_norm"):
+    """Forward gives dst, then the batch's mean and biased variance unless they are given, then
+    the ReLU's mask in `training`. An addend implies a ReLU, and batch statistics `training`.
+    """
+
+    @staticmethod
+    def forward(
+        src: Tensor,
+        scale: Tensor | None,
+        shift: Tensor | None,
+        addend: Tensor | None,
+        mean: Tensor | None,
+        variance: Tensor | None,
+        eps: float,
+        relu: bool,
+        training: bool,
+        channels_last: bool,
+    ) -> list[Tensor]:
+        present = mean is not None, scale is not None, shift is not None, addend is not None
+        given = {} if mean is None else {"mean": _vector(mean), "variance": _vector(variance)}
+        outputs = _steps(src, channels_last, eps, training, *present, relu).forward(
+            src=dense(src, channels_last),
+            scale=_vector(scale),
+            shift=_vector(shift),
+            addend=None if addend is None else dense(addend, channels_last),
+            **given,
+        )
+        return in_order(outputs, "dst", "mean", "variance", "workspace")
+
+    @staticmethod
+    def fake_forward(src: Tensor, *inputs: Any) -> list[Tensor]:
+        *_, mean, _, _, relu, training, channels_last = inputs
+        outputs = [_runtime.empty(src, src.shape, channels_last)]
+        if mean is None:
+            outputs += [_new_vector(src), _new_vector(src)]
+        if relu and training:
+            outputs.append(src.new_empty(_mask_bytes(src.shape, src.dtype), dtype=torch.uint8))
+        return outputs
+
+    @staticmethod
+    def backward(
+        diff_dst: Tensor,
+        src: Tensor,
+        scale: Tensor | None,
+        mean: Tensor,
+        variance: Tensor,
+        mask: Tensor | None,
+        eps: float,
+        given: bool,
+        shift: bool,
+        add: bool,
+        channels_last: bool,
+    ) -> list[Tensor]:
+        flags = given, scale is not None, shift, add, mask is not None
+        outputs = _steps(src, channels_last, eps, True, *flags).backward(
+            src=dense(src, channels_last),
+            diff_dst=dense(diff_dst, channels_last),
+            mean=_vector(mean),
+            variance=_vector(variance),
+            scale=_vector(scale),
+            workspace=_vector(mask),
+        )
+        return in_order(outputs, "diff_src", "diff_scale", "diff_shift", "diff_addend")
+
+    @staticmethod
+    def fake_backward(_: Tensor, src: Tensor, scale: Tensor | None, *inputs: Any) -> list[Tensor]:
+        shift, add, channels_last = inputs[-3:]
+        full = [_runtime.empty(src, src.shape, channels_last) for _ in range(1 + add)]
+        vectors = [_new_vector(src) for _ in range((scale is not None) + shift)]
+        return [full[0], *vectors, *full[1:]]
+
+    @staticmethod
+    def save(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        src, scale, shift, addend, mean, variance, ctx.eps, relu, _, ctx.channels_last = inputs
+        ctx.given, ctx.add = mean is not None, addend is not None
+        if not ctx.given:
+            mean, variance = outputs[1:3]
+        # Only second derivatives need the result, which PyTorch's ReLU would keep too.
+        mask, dst = (outputs[-1], outputs[0]) if relu else (None, None)
+        ctx.save_for_backward(src, scale, shift, mean, variance, mask, dst)
+
+    @staticmethod
+    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
+        src, scale, shift, mean, variance, mask, _ = ctx.saved_tensors
+        options = ctx.eps, ctx.given, shift is not None, ctx.add, ctx.channels_last
+        found = iter(backward(gradient, src, scale, mean, variance, mask, *options))
+        present = True, scale is not None, shift is not None, ctx.add
+        return [next(found) if is_present else None for is_present in present]
+
+    @staticmethod
+    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+        src, scale, shift, mean, variance, _, dst = ctx.saved_tensors
+        if dst is not None:
+            gradient = torch.ops.aten.threshold_backward(gradient, dst, 0)
+        statistics = (mean, variance) if ctx.given else (None, None)
+
+        def layer(src: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
+            return torch.nn.functional.batch_norm(
+                src, *statistics, scale, shift, not ctx.given, 0.0, ctx.eps
+            )
+
+        return [*differentiate(layer, (src, scale, shift), gradient), gradient if ctx.add else None]
+
+
+def parameter_obstacle(src: Tensor, eps: Any, vectors: Sequence[Tensor | None]) -> str | None:
+    """Why the weight, bias and running statistics in `vectors` are not for the kernels."""
+    shape, device, types = (src.shape[1],), src.device, (torch.float32, src.dtype)
+    for vector in vectors:
+        if vector is not None and not (
+            _runtime.is_plain(vector)
+            and vector.shape == shape
+            and vector.dtype in types
+            and vector.device == device
+        ):
+            return "a parameter or statistic does not suit the input"
+    mean, variance = vectors[2:]
+    if (mean is None) != (variance is None) or _runtime.needs_gradient(mean, variance):
+        return "the running statistics are incomplete or need gradients"
+    return None if _runtime.is_number(eps, 1e-37) else "eps is not a positive number"
+
+
+def obstacle(
+    src: Any, vectors: Sequence[Tensor | None], training: bool, momentum: Any, eps: Any
+) -> str | None:
+    """Why PyTorch must run this batch norm, or raise its own error."""
+    reason = _runtime.obstacle(src, RANKS) or parameter_obstacle(src, eps, vectors)
+    if reason is not None:
+        return reason
+    if not _runtime.is_number(momentum):
+        return "momentum is not a number"
+    if src.numel() == src.shape[1] if training else vectors[2] is None:
+        return "there is nothing to take statistics from"
+    return None
+
+
+def can_add(src: Tensor, addend: Any) -> bool:
+    """Whether adding `addend` to a tensor like `src` needs no broadcast or change of type."""
+    return (
+        _runtime.is_plain(addend)
+        and addend.shape == src.shape
+        and addend.dtype == src.dtype
+        and addend.device == src.device
+    )
+
+
+def as_float(vector: Tensor | None) -> Tensor | None:
+    """`vector` in the type that the kernels take."""
+    return vector if vector is None or vector.dtype == torch.float32 else vector.float()
+
+
+def normalize(
+    src: Tensor,
+    vectors: Sequence[Tensor | None],
+    training: bool,
+    factor: float | Tensor,
+    eps: float,
+    addend: Tensor | None,
+    relu: bool,
+) -> Tensor:
+    """Batch norm with no `obstacle`. `vectors` are the weight, bias, running mean and variance."""
+    weight, bias, mean, variance = vectors
+    given = (None, None) if training else (as_float(mean), as_float(variance))
+    differentiable = _runtime.needs_gradient(src, weight, bias, addend)
+    options = float(eps), relu, bool(training) or differentiable, _runtime.is_channels_last(src)
+    outputs = BatchNorm.run(
+        differentiable, src, as_float(weight), as_float(bias), addend, *given, *options
+    )
+    if training and mean is not None and variance is not None:
+        count = src.numel() // src.shape[1]
+        blend(mean, outputs[1], 1 - factor, factor)
+        blend(variance, outputs[2], 1 - factor, factor * count / (count - 1))
+    return outputs[0]
+
+
+@functools.lru_cache(_runtime.CACHE_SIZE)
+def _blender(site: _runtime.Site, size: int, dtype: torch.dtype, *scales: float) -> Sum:
+    descs = [_runtime.describe((size,), dtype), _runtime.describe((size,), torch.float32)]
+    return Sum(site.engine, descs, scales=scales)
+
+
+def blend(running: Tensor, batch: Tensor, keep: float | Tensor, take: float | Tensor) -> None:
+    """``running = keep * running + take * batch``.
+
+    As in PyTorch, the version counter stays as it is, since earlier layers may have saved it.
+    """
+    if torch.compiler.is_compiling():
+        running.copy_(keep * running.float() + take * batch)
+    elif isinstance(keep, Tensor) or isinstance(take, Tensor) or not running.is_contiguous():
+        running.data.copy_(keep * running.data.float() + take * batch)
+    else:
+        site = _runtime.site_of(running.device)
+        blender = _blender(site, running.numel(), running.dtype, keep, take)
+        site.run(blender, [running, batch, running])

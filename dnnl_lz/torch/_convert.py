@@ -1,0 +1,151 @@
+"""Converting a model in place, and reporting on it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from torch import nn
+
+from .. import _checks
+from . import _fusion, _normalization, _pooling_modules, _runtime, _tracing
+from ._layer import Layer
+from ._normalization import SyncBatchNorm
+
+_Model = TypeVar("_Model", bound=nn.Module)
+
+_REPLACEMENTS: dict[type, type] = {
+    getattr(nn, name): layer
+    for module in (_normalization, _pooling_modules)
+    for name, layer in vars(module).items()
+    if isinstance(layer, type) and issubclass(layer, Layer) and hasattr(nn, name)
+}
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Report:
+    """What dnnl_lz does in a model. Each field maps modules' names to a description.
+
+    `swapped` layers are dnnl_lz's, and `fused` ones are the batch norms among them that also do
+    a ReLU or an add and a ReLU. `left` has every other layer, `untraced` the modules whose own
+    batch norms cannot be fused, and `fallbacks` the swapped layers that PyTorch still runs.
+    """
+
+    swapped: dict[str, str] = field(default_factory=dict)
+    fused: dict[str, str] = field(default_factory=dict)
+    left: dict[str, str] = field(default_factory=dict)
+    untraced: dict[str, str] = field(default_factory=dict)
+    fallbacks: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        lines = []
+        for title, entries in vars(self).items():
+            lines.append(f"{title}: {len(entries)}")
+            groups = defaultdict(list)
+            for name, description in entries.items():
+                groups[description].append(repr(name))
+            for description, names in groups.items():
+                shown = names if len(names) <= _NAMES_SHOWN else [*names[: _NAMES_SHOWN - 1], "..."]
+                lines.append(f"  {len(names):>4} {description}: {', '.join(shown)}")
+        return "\n".join(lines)
+
+
+def convert(
+    model: _Model,
+    *,
+    fuse: bool = True,
+    sync_batch_norm: bool = False,
+    process_group: Any = None,
+    verbose: bool = False,
+) -> _Model:
+    """Make `model` run its batch norm, LRN and pooling layers on dnnl_lz, and return it.
+
+    It works in place: every module, parameter and hook stays the same object. With `fuse`, a
+    batch norm also does the add and ReLU after it. With `sync_batch_norm`, training statistics
+    cover all ranks of `process_group`. `verbose` prints the `report`.
+    """
+    _check_model(model)
+    fuse = _checks.flag("fuse", fuse)
+    if not _checks.flag("sync_batch_norm", sync_batch_norm) and process_group is not None:
+        raise ValueError("process_group needs sync_batch_norm=True")
+    for module in model.modules():
+        if sync_batch_norm and _can_synchronize(module):
+            module.__class__ = SyncBatchNorm
+            if process_group is not None:
+                module.process_group = process_group
+        elif _refusal(module) is None:
+            module.__class__ = _REPLACEMENTS[type(module)]
+    if fuse:
+        for module in model.modules():
+            _fusion.fuse(module)
+    if verbose:
+        print(report(model))
+    return model
+
+
+def _check_model(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module; got {type(model).__name__}")
+
+
+def _can_synchronize(module: nn.Module) -> bool:
+    kinds = (*_BATCH_NORMS, *_tracing.BATCH_NORMS)
+    return type(module) in kinds and "forward" not in module.__dict__
+
+
+def _refusal(module: nn.Module) -> str | None:
+    """Why `module` is not swapped."""
+    kind = type(module)
+    if kind not in _REPLACEMENTS:
+        is_derived = isinstance(module, tuple(_REPLACEMENTS))
+        return f"{kind.__name__}, a subclass that may differ" if is_derived else kind.__name__
+    if "forward" in module.__dict__:
+        return f"{kind.__name__}, whose forward was replaced"
+    if kind is nn.SyncBatchNorm:
+        return "SyncBatchNorm, without sync_batch_norm=True"
+    replacement: Any = _REPLACEMENTS[kind]
+    if issubclass(replacement, _pooling_modules.PoolingLayer):
+        reason = replacement._refusal(module)
+        return reason and f"{kind.__name__}: {reason}"
+    return None
+
+
+def report(model: nn.Module) -> Report:
+    """The state of `model` now. `fallbacks` goes by each layer's parameters and its latest call."""
+    _check_model(model)
+    result = Report()
+    for name, module in model.named_modules():
+        if isinstance(module, Layer):
+            result.swapped[name] = type(module).__name__
+            if reason := module._fallback or _parameter_obstacle(module):
+                result.fallbacks[name] = reason
+        elif next(module.children(), None) is None:
+            result.left[name] = _refusal(module) or f"{type(module).__name__}, not converted"
+        else:
+            _report_fusion(result, name, module)
+    return result
+
+
+def _parameter_obstacle(module: nn.Module) -> str | None:
+    for tensor in (*module.parameters(), *module.buffers()):
+        if tensor.is_floating_point():
+            is_supported = tensor.dtype in _runtime.FLOATS
+            reason: str | None = _runtime.device_obstacle(tensor.device)
+            return reason if is_supported else f"{tensor.dtype} is not supported"
+    return None
+
+
+def _report_fusion(result: Report, name: str, module: nn.Module) -> None:
+    failure = None
+    if _fusion.is_fused(module):
+        program = _fusion.program_of(module)
+        failure = "it has been in too many states" if program is None else program.failure
+        for layer, kind in ({} if program is None else program.fused).items():
+            result.fused.setdefault(f"{name}.{layer}" if name else layer, kind)
+    elif any(type(child) in _tracing.BATCH_NORMS for child in module.children()):
+        failure = _fusion.obstacle(module) or _fusion.Program(module).failure
+    if failure:
+        result.untraced[name] = failure

@@ -1,0 +1,102 @@
+"""Local response normalization on tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..primitives import LRNBackward, LRNForward
+from . import _runtime
+from ._autograd import Gradients, Kernel, Operation, differentiate
+from ._runtime import Step, dense
+
+_LARGEST = 1e9
+
+
+@functools.lru_cache(_runtime.CACHE_SIZE)
+def _step(
+    backward: bool,
+    device: torch.device,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    channels_last: bool,
+    **options: Any,
+) -> Step:
+    site = _runtime.site_of(device)
+    desc = _runtime.describe(shape, dtype, channels_last)
+    forward = LRNForward(site.engine, desc, convention="torch", **options)
+    return Step(site, LRNBackward(forward) if backward else forward)
+
+
+def _launch(src: Tensor, diff_dst: Tensor | None, *options: Any) -> list[Tensor]:
+    size, alpha, beta, k, channels_last = options
+    place = src.device, src.shape, src.dtype, channels_last
+    step = _step(diff_dst is not None, *place, local_size=size, alpha=alpha, beta=beta, k=k)
+    gradient = None if diff_dst is None else dense(diff_dst, channels_last)
+    return list(step(src=dense(src, channels_last), diff_dst=gradient).values())
+
+
+def _fake(src: Tensor, *inputs: Any) -> list[Tensor]:
+    return [_runtime.empty(src, src.shape, inputs[-1])]
+
+
+class LRN(Operation, name="lrn"):
+    """Across channels, with PyTorch's window."""
+
+    fake_forward = fake_backward = staticmethod(_fake)
+
+    @staticmethod
+    def forward(
+        src: Tensor, size: int, alpha: float, beta: float, k: float, channels_last: bool
+    ) -> list[Tensor]:
+        return _launch(src, None, size, alpha, beta, k, channels_last)
+
+    @staticmethod
+    def backward(
+        src: Tensor,
+        diff_dst: Tensor,
+        size: int,
+        alpha: float,
+        beta: float,
+        k: float,
+        channels_last: bool,
+    ) -> list[Tensor]:
+        return _launch(src, diff_dst, size, alpha, beta, k, channels_last)
+
+    @staticmethod
+    def save(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        ctx.save_for_backward(inputs[0])
+        ctx.options = inputs[1:]
+
+    @staticmethod
+    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
+        return backward(*ctx.saved_tensors, gradient, *ctx.options)
+
+    @staticmethod
+    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+        def layer(src: Tensor) -> Tensor:
+            wide = torch.nn.functional.local_response_norm(src.float(), *ctx.options[:-1])
+            return wide.to(src.dtype)
+
+        return differentiate(layer, ctx.saved_tensors, gradient)
+
+
+def obstacle(src: Any, size: Any, alpha: Any, beta: Any, k: Any) -> str | None:
+    """Why PyTorch must run this layer, or raise its own error."""
+    usual = isinstance(size, int) and _runtime.is_number(size, 1, _LARGEST)
+    for value in (alpha, beta, k):
+        usual = usual and _runtime.is_number(value, -_LARGEST, _LARGEST)
+    return _runtime.obstacle(src, (3, 4, 5)) or (None if usual else "an option is out of range")
+
+
+def normalize(src: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
+    """The layer, if it has no `obstacle`."""
+    # Autocast gives float32 in PyTorch: through pow on CUDA, and through avg_pool3d on the CPU.
+    if torch.is_autocast_enabled(src.device.type) and (src.is_cuda or src.ndim > 3):
+        src = src.float()
+    options = size, float(alpha), float(beta), float(k), _runtime.is_channels_last(src)
+    return LRN.run(_runtime.needs_gradient(src), src, *options)[0]

@@ -1,0 +1,143 @@
+"""Modules for pooling."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from . import _pooling
+from ._layer import Layer
+
+_NO_INDICES = "return_indices is not supported"
+
+
+class PoolingLayer(Layer):
+    """The forward pass of every pooling module."""
+
+    _axes: ClassVar[int]
+
+    def _refusal(self) -> str | None:
+        """Why the options rule out the kernels, whatever the input."""
+        return _NO_INDICES if getattr(self, "return_indices", False) else None
+
+    def _window(self, input: Tensor) -> list[int] | str:
+        return _pooling.adaptive_window(input, self._axes, self.output_size)
+
+    def _options(self) -> tuple[str, Any]:
+        """The algorithm, and the ceil mode."""
+        raise NotImplementedError
+
+    def forward(self, input: Tensor) -> Any:
+        window = self._refusal() or self._window(input)
+        if isinstance(window, str):
+            self._note(window)
+            return super().forward(input)
+        self._note(None)
+        return _pooling.pool(input, window, *self._options())
+
+
+class _Max(PoolingLayer):
+    def _window(self, input: Tensor) -> list[int] | str:
+        options = self.kernel_size, self.stride, self.padding, self.dilation
+        return _pooling.fixed_window(input, self._axes, *options)
+
+    def _options(self) -> tuple[str, Any]:
+        return "max", self.ceil_mode
+
+
+class _Average(PoolingLayer):
+    count_include_pad: bool
+
+    def _refusal(self) -> str | None:
+        overridden = getattr(self, "divisor_override", None) is not None
+        return "divisor_override is not supported" if overridden else None
+
+    def _window(self, input: Tensor) -> list[int] | str:
+        options = self.kernel_size, self.stride, self.padding, 1
+        return _pooling.fixed_window(input, self._axes, *options)
+
+    def _options(self) -> tuple[str, Any]:
+        return _pooling.average_algorithm(self.count_include_pad), self.ceil_mode
+
+
+class _AdaptiveMax(PoolingLayer):
+    def _options(self) -> tuple[str, Any]:
+        return "max", False
+
+
+class _AdaptiveAverage(PoolingLayer):
+    def _options(self) -> tuple[str, Any]:
+        return "avg_include_padding", False
+
+
+class MaxPool1d(_Max, nn.MaxPool1d):
+    """torch.nn.MaxPool1d on dnnl_lz."""
+
+    _axes = 1
+
+
+class MaxPool2d(_Max, nn.MaxPool2d):
+    """torch.nn.MaxPool2d on dnnl_lz."""
+
+    _axes = 2
+
+
+class MaxPool3d(_Max, nn.MaxPool3d):
+    """torch.nn.MaxPool3d on dnnl_lz."""
+
+    _axes = 3
+
+
+class AvgPool1d(_Average, nn.AvgPool1d):
+    """torch.nn.AvgPool1d on dnnl_lz."""
+
+    _axes = 1
+
+
+class AvgPool2d(_Average, nn.AvgPool2d):
+    """torch.nn.AvgPool2d on dnnl_lz."""
+
+    _axes = 2
+
+
+class AvgPool3d(_Average, nn.AvgPool3d):
+    """torch.nn.AvgPool3d on dnnl_lz."""
+
+    _axes = 3
+
+
+class AdaptiveMaxPool1d(_AdaptiveMax, nn.AdaptiveMaxPool1d):
+    """torch.nn.AdaptiveMaxPool1d on dnnl_lz."""
+
+    _axes = 1
+
+
+class AdaptiveMaxPool2d(_AdaptiveMax, nn.AdaptiveMaxPool2d):
+    """torch.nn.AdaptiveMaxPool2d on dnnl_lz."""
+
+    _axes = 2
+
+
+class AdaptiveMaxPool3d(_AdaptiveMax, nn.AdaptiveMaxPool3d):
+    """torch.nn.AdaptiveMaxPool3d on dnnl_lz."""
+
+    _axes = 3
+
+
+class AdaptiveAvgPool1d(_AdaptiveAverage, nn.AdaptiveAvgPool1d):
+    """torch.nn.AdaptiveAvgPool1d on dnnl_lz."""
+
+    _axes = 1
+
+
+class AdaptiveAvgPool2d(_AdaptiveAverage, nn.AdaptiveAvgPool2d):
+    """torch.nn.AdaptiveAvgPool2d on dnnl_lz."""
+
+    _axes = 2
+
+
+class AdaptiveAvgPool3d(_AdaptiveAverage, nn.AdaptiveAvgPool3d):
+    """torch.nn.AdaptiveAvgPool3d on dnnl_lz."""
+
+    _axes = 3

@@ -1,0 +1,216 @@
+"""Running primitives on PyTorch's tensors, and telling when that cannot be done."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .. import _exchange, _layouts, dtypes, ze
+from .._guest import Guest
+from ..engine import Engine
+from ..memory_desc import MemoryDesc
+from ..primitives import Primitive
+from ..ze._core import check_process
+
+# How many shapes of each kind of layer keep their primitives.
+CACHE_SIZE = 2048
+
+FLOATS = {torch.float32: dtypes.F32, torch.float16: dtypes.F16, torch.bfloat16: dtypes.BF16}
+_TORCH_TYPES = {dtype: torch_type for torch_type, dtype in FLOATS.items()}
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+_lock = threading.Lock()
+
+
+class Site:
+    """One of PyTorch's devices: its engine, and a Guest for each stream that has been used."""
+
+    def __init__(self, device: torch.device, engine: Engine) -> None:
+        self.device = device
+        self.engine = engine
+        self._index = device.index
+        self._guests: dict[int | None, Guest] = {}
+
+    def run(self, primitive: Primitive, tensors: list[Tensor]) -> None:
+        """Run `primitive` on the current stream, with its inputs and then its outputs."""
+        stream = None if self._index is None else torch._C._cuda_getCurrentRawStream(self._index)
+        guest = self._guests.get(stream)
+        if guest is None:
+            guest = self._guests.setdefault(stream, Guest(self.engine, self._allocate, stream))
+        guest.run(primitive, tensors)
+
+    def _allocate(self, nbytes: int) -> Tensor:
+        return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
+
+
+_sites: dict[torch.device, Site | str] = {}
+
+
+def _site_or_obstacle(device: torch.device) -> Site | str:
+    if device not in _sites:
+        with _lock:
+            if device not in _sites:
+                _sites[device] = _open_site(device)
+    return _sites[device]
+
+
+def _open_site(device: torch.device) -> Site | str:
+    if device.type not in ("cpu", "cuda"):
+        return f"the device type {device.type} is not supported"
+    wanted = (_exchange.CPU, 0) if device.type == "cpu" else (_exchange.CUDA, device.index)
+    found = [own for own in ze.devices() if _exchange.native_device(own) == wanted]
+    if found and not _exchange.hides_memory(found[0]):
+        return Site(torch.device("cpu") if device.type == "cpu" else device, Engine(found[0]))
+    reason = f"dnnl_lz found no driver for {device}; `dnnl-lz info` says why"
+    if found:
+        reason = "strict mode refuses PyTorch's memory"
+    warnings.warn(f"PyTorch's own layers will run: {reason}", RuntimeWarning, stacklevel=2)
+    return reason
+
+
+def site_of(device: torch.device) -> Site:
+    """The Site of `device`, which must have one."""
+    site = _site_or_obstacle(device)
+    if isinstance(site, str):
+        raise ValueError(f"device cannot be {device}: {site}")
+    return site
+
+
+def engine_for(device: torch.device | str) -> Engine:
+    """The Engine that runs the layers of tensors on `device`."""
+    return site_of(torch.empty(0, device=device).device).engine
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def device_obstacle(device: torch.device) -> str | None:
+    """Why no layer can run on `device`, if none can."""
+    try:
+        check_process()
+    except RuntimeError:
+        return "the process was forked after dnnl_lz started"
+    site = _site_or_obstacle(device)
+    return site if isinstance(site, str) else None
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether `tensor` is no more than values in memory."""
+    if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
+        return False
+    if torch.compiler.is_compiling():
+        return True
+    return torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
+
+
+def _is_watched() -> bool:
+    """Whether something follows PyTorch's operators, and so would miss what kernels do."""
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting()
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()  # type: ignore[attr-defined]
+
+
+def obstacle(tensor: Any, ranks: Sequence[int]) -> str | None:
+    """Why PyTorch must compute a layer on `tensor` itself, if it must."""
+    if _is_watched():
+        return "a transform, tracer or dispatch mode is active"
+    if not is_plain(tensor):
+        return "the input is not a plain tensor"
+    if tensor.dtype not in FLOATS:
+        return f"{tensor.dtype} is not supported"
+    if tensor.ndim not in ranks:
+        return f"rank {tensor.ndim} is not supported"
+    if tensor.numel() == 0:
+        return "the input is empty"
+    reason: str | None = device_obstacle(tensor.device)
+    return reason
+
+
+def is_number(value: Any, low: float = -1e30, high: float = 1e30) -> bool:
+    """Whether `value` is a Python number within bounds, which NaN never is."""
+    return isinstance(value, (int, float)) and not isinstance(value, bool) and low <= value <= high
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    """Whether autograd would record an operation on `tensors`."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether results should be channels-last, as PyTorch's would be."""
+    return tensor.ndim > 3 and not tensor.is_contiguous() and tensor.stride(1) == 1
+
+
+def memory_format(rank: int, channels_last: bool) -> torch.memory_format:
+    """PyTorch's name of a layout."""
+    return _CHANNELS_LAST[rank] if channels_last else torch.contiguous_format
+
+
+def dense(tensor: Tensor, channels_last: bool) -> Tensor:
+    """`tensor`, or a copy if it has gaps or another layout."""
+    return tensor.contiguous(memory_format=memory_format(tensor.ndim, channels_last))
+
+
+def empty(model: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
+    """A dense tensor with the type and device of `model`."""
+    layout = memory_format(len(shape), channels_last)
+    return torch.empty(shape, dtype=model.dtype, device=model.device, memory_format=layout)
+
+
+def describe(shape: Sequence[int], dtype: torch.dtype, channels_last: bool = False) -> MemoryDesc:
+    """The descriptor of a dense tensor."""
+    order = (_layouts.channels_last if channels_last else _layouts.plain)(len(shape))
+    return MemoryDesc(tuple(shape), FLOATS[dtype], _layouts.spell(_layouts.Layout(order)))
+
+
+class Step:
+    """A primitive that takes dense tensors by name, and returns its outputs in new ones.
+
+    Its workspace is a tensor of `workspace_bytes` bytes. Compilers work out that size from
+    symbolic shapes, so it is the caller's formula, and may be more than the primitive needs.
+    """
+
+    def __init__(self, site: Site, primitive: Primitive, workspace_bytes: int = 0) -> None:
+        self.site = site
+        self.primitive = primitive
+        self._inputs = tuple(primitive.inputs)
+        self._makers = {
+            name: self._maker(name, desc, workspace_bytes)
+            for name, desc in primitive.outputs.items()
+        }
+
+    def _maker(self, name: str, desc: MemoryDesc, nbytes: int) -> functools.partial[Tensor]:
+        make = functools.partial(torch.empty_strided, device=self.site.device)
+        if name != "workspace":
+            return functools.partial(make, desc.shape, desc.strides, dtype=_TORCH_TYPES[desc.dtype])
+        if desc.nbytes > nbytes:
+            raise AssertionError(f"the workspace {desc!r} outgrew {nbytes} bytes")
+        return functools.partial(make, (nbytes,), (1,), dtype=torch.uint8)
+
+    def __call__(self, **tensors: Any) -> dict[str, Tensor]:
+        """Arguments that the primitive lacks are ignored. Outputs may be given too."""
+        outputs = {
+            name: tensors[name] if name in tensors else make()
+            for name, make in self._makers.items()
+        }
+        self.site.run(
+            self.primitive, [*[tensors[name] for name in self._inputs], *outputs.values()]
+        )
+        return outputs
+
+
+def in_order(outputs: Mapping[str, Tensor], *names: str) -> list[Tensor]:
+    """Those of `names` that are among `outputs`."""
+    return [outputs[name] for name in names if name in outputs]

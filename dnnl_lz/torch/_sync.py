@@ -1,0 +1,170 @@
+"""Batch normalization over the joint batch of a process group, with one all-reduce a pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .. import post_ops
+from . import _batch_norm, _runtime
+from ._autograd import differentiate
+from ._batch_norm import BatchNorm, as_float
+
+_ADD_TO_DST = (post_ops.Sum(),)
+
+
+def has_peers(group: Any) -> bool:
+    """Whether other ranks share the batch."""
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) > 1
+
+
+class _AllReduce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, group: Any) -> Tensor:
+        ctx.group = group
+        total = values.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _all_reduce(gradient, ctx.group), None
+
+
+_all_reduce: Any = _AllReduce.apply
+
+
+def _pool_statistics(
+    count: int, mean: Tensor, variance: Tensor, group: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The joint count, mean and variance. In float64, the squared mean cancels harmlessly."""
+    mean = mean.double()
+    moments = torch.cat([mean.new_ones(1), mean, torch.addcmul(variance.double(), mean, mean)])
+    totals = _all_reduce(moments * count, group)
+    mean, square = (totals[1:] / totals[0].clamp(min=1)).chunk(2)
+    return totals[0], mean, torch.addcmul(square, mean, mean, value=-1).clamp(min=0)
+
+
+def _count(src: Tensor) -> int:
+    return src.numel() // src.shape[1]
+
+
+class _SyncBatchNorm(torch.autograd.Function):
+    """A rank with an empty batch launches nothing, but takes part in each all-reduce."""
+
+    @staticmethod
+    def forward(ctx: Any, src: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
+        scale, shift, addend, ctx.eps, relu, ctx.group = inputs
+        ctx.add, ctx.channels_last = addend is not None, _runtime.is_channels_last(src)
+        zeros = src.new_zeros(src.shape[1], dtype=torch.float32)
+        local = [zeros, zeros]
+        if src.numel():
+            local = BatchNorm.forward(src, *[None] * 5, ctx.eps, False, True, ctx.channels_last)[1:]
+        count, mean, variance = _pool_statistics(_count(src), local[0], local[1], ctx.group)
+        mean, variance = mean.float(), variance.float()
+        outputs = [torch.empty_like(src)]
+        if src.numel():
+            options = ctx.eps, relu, True, ctx.channels_last
+            outputs = BatchNorm.forward(src, scale, shift, addend, mean, variance, *options)
+        mask, dst = (outputs[-1], outputs[0]) if relu else (None, None)
+        ctx.save_for_backward(src, scale, shift, count, mean, variance, mask, dst)
+        ctx.mark_non_differentiable(count, mean, variance)
+        return outputs[0], count, mean, variance
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+        src, scale, shift, *_, dst = saved = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            if dst is not None:
+                gradient = torch.ops.aten.threshold_backward(gradient, dst, 0)
+            layer = functools.partial(_result_by_pytorch, eps=ctx.eps, group=ctx.group)
+            found = [*differentiate(layer, (src, scale, shift), gradient), gradient]
+        else:
+            found = list(_gradients(ctx, gradient, saved))
+        needed = zip(found, ctx.needs_input_grad, strict=False)
+        return (*[value if is_needed else None for value, is_needed in needed], None, None, None)
+
+
+def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]:
+    """First as if the statistics were constants, then their share, which all ranks add up."""
+    src, scale, _, count, mean, variance, mask, _ = saved
+    scale = torch.ones_like(mean) if scale is None else scale
+    found = [gradient, torch.zeros_like(mean), torch.zeros_like(mean), gradient]
+    if src.numel():
+        options = ctx.eps, True, True, ctx.add, ctx.channels_last
+        found = BatchNorm.backward(gradient, src, scale, mean, variance, mask, *options)
+    totals = _all_reduce(torch.stack(found[1:3]), ctx.group)
+    if src.numel():
+        factor = scale * torch.rsqrt(variance + ctx.eps) / -count.float()
+        place = src.device, src.shape, src.dtype, ctx.channels_last
+        flags = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
+        _batch_norm.cached_steps(*place, eps=ctx.eps, post_ops=_ADD_TO_DST, **flags).forward(
+            src=_runtime.dense(src, ctx.channels_last),
+            mean=mean,
+            variance=variance,
+            scale=totals[0] * factor,
+            shift=totals[1] * factor,
+            dst=found[0],
+        )
+    return found if ctx.add else [*found[:3], gradient]
+
+
+def _by_pytorch(
+    src: Tensor, scale: Tensor | None, shift: Tensor | None, eps: float, group: Any
+) -> tuple[Tensor, ...]:
+    """The same from PyTorch's operators, whose own layer does not run on the CPU."""
+    axes, shape = [0, *range(2, src.ndim)], [-1] + [1] * (src.ndim - 2)
+    wide = src.to(torch.promote_types(src.dtype, torch.float32))
+    divisor = max(_count(src), 1)
+    mean = wide.sum(axes) / divisor
+    variance = (wide - mean.view(shape)).square().sum(axes) / divisor
+    count, mean, variance = _pool_statistics(_count(src), mean, variance, group)
+    mean, variance = mean.to(wide.dtype), variance.to(wide.dtype)
+    dst = (wide - mean.view(shape)) * torch.rsqrt(variance + eps).view(shape)
+    dst = dst if scale is None else dst * scale.view(shape)
+    dst = dst if shift is None else dst + shift.view(shape)
+    return dst.to(src.dtype), count.detach(), mean.detach(), variance.detach()
+
+
+def _result_by_pytorch(*inputs: Any, **options: Any) -> Tensor:
+    return _by_pytorch(*inputs, **options)[0]
+
+
+def obstacle(src: Tensor, vectors: Sequence[Tensor | None], eps: float) -> str | None:
+    """Why PyTorch's operators must do the work. All ranks must agree, whatever their batch."""
+    sample = src if src.numel() else src.new_empty([1] * src.ndim)
+    reason = _runtime.obstacle(sample, _batch_norm.RANKS)
+    return reason or _batch_norm.parameter_obstacle(src, eps, vectors)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def normalize(
+    src: Tensor,
+    vectors: Sequence[Tensor | None],
+    factor: float | Tensor,
+    eps: float,
+    addend: Tensor | None,
+    relu: bool,
+    group: Any,
+) -> Tensor:
+    """One training step's batch norm. `addend` and `relu` need there to be no `obstacle`."""
+    weight, bias, running_mean, running_variance = vectors
+    if obstacle(src, vectors, eps) is None:
+        apply: Any = _SyncBatchNorm.apply
+        outputs = apply(src, as_float(weight), as_float(bias), addend, float(eps), relu, group)
+    else:
+        outputs = _by_pytorch(src, weight, bias, eps, group)
+    dst: Tensor
+    dst, count, mean, variance = outputs
+    if running_mean is not None and running_variance is not None:
+        # The count stays on the device. Too small a batch leaves the statistics as they are.
+        take = factor * (count > 1).double()
+        unbiased = variance * count / (count - 1).clamp(min=1)
+        for running, batch in ((running_mean, mean), (running_variance, unbiased)):
+            running.data.copy_((1 - take) * running.data.to(batch.dtype) + take * batch)
+    return dst

@@ -1,0 +1,140 @@
+"""Two gloo ranks on loopback, against one process with the whole batch."""
+
+import copy
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.torch.support import (
+    TOLERANCE,
+    assert_close,
+    assert_same_state,
+    compare,
+    lzt,
+    nn,
+    pair,
+    random,
+    randomize,
+    small_network,
+    torch,
+)
+
+pytestmark = pytest.mark.differential
+dist = torch.distributed
+RANKS = 2
+
+
+def test_two_ranks(tmp_path):
+    command = [sys.executable, "-m", "tests.torch.test_distributed", str(tmp_path / "store")]
+    options = {
+        "cwd": Path(__file__).parents[2],
+        "env": {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        "stderr": subprocess.PIPE,
+        "text": True,
+    }
+    ranks = [subprocess.Popen([*command, str(rank)], **options) for rank in range(RANKS)]
+    try:
+        errors = [rank.communicate(timeout=300)[1] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [rank.returncode for rank in ranks] == [0] * RANKS, "\n".join(errors)
+
+
+def test_without_peers_it_is_plain_batch_norm(launches):
+    model, reference = pair(small_network(), sync_batch_norm=True)
+    assert type(model[1]) is lzt.SyncBatchNorm
+    compare(model, reference, random(4, 8, 8, 8))
+    assert launches.count("BatchNormBackward") == 4
+
+
+def sum_gradients(model):
+    for parameter in model.parameters():
+        dist.all_reduce(parameter.grad)
+
+
+def check_layer(rank, sizes, dtype=torch.float32, channels_last=False, **options):
+    """Both ranks draw the same random numbers, and each takes its share of the batch."""
+    model = randomize(lzt.SyncBatchNorm(8, **options))
+    model = model.double() if dtype == torch.float64 else model
+    reference = randomize(nn.BatchNorm2d(8, **options)).double()
+    reference.load_state_dict(model.state_dict())
+    shape = (sum(sizes), 8, 8, 8)
+    whole, gradient = (random(*shape, dtype=dtype, channels_last=channels_last) for _ in range(2))
+    whole[: sizes[0]] += 3
+    mine = whole.split(sizes)[rank].detach().requires_grad_()
+    whole = whole.double().requires_grad_()
+    result, expected = model(mine), reference(whole)
+    result.backward(gradient.split(sizes)[rank])
+    expected.backward(gradient.double())
+    sum_gradients(model)
+    assert_close(result, expected.split(sizes)[rank], TOLERANCE[dtype])
+    assert_close(mine.grad, whole.grad.split(sizes)[rank], TOLERANCE[dtype])
+    assert_same_state(model, reference, TOLERANCE[dtype])
+    assert bool(lzt.report(model).fallbacks) == (dtype == torch.float64)
+
+
+def check_training(rank):
+    model, reference = pair(small_network(), sync_batch_norm=True)
+    assert len(lzt.report(model).fused) == 3
+    parallel = nn.parallel.DistributedDataParallel(model)
+    optimizers = [torch.optim.SGD(module.parameters(), lr=0.1) for module in (model, reference)]
+    for _ in range(3):
+        whole = random(8, 8, 8, 8)
+        parallel(whole.chunk(RANKS)[rank]).square().mean().backward()
+        reference(whole.double()).square().mean().backward()
+        assert_same_state(model, reference)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def check_unsynchronized_training(rank):
+    model, reference = pair(small_network())
+    parallel = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+    shares = random(8, 8, 8, 8).chunk(RANKS)
+    parallel(shares[rank]).square().mean().backward()
+    reference(shares[rank].double()).square().mean().div(RANKS).backward()
+    sum_gradients(reference)
+    assert_same_state(model, reference)
+
+
+def check_second_derivatives(rank):
+    model, reference = pair(small_network(), sync_batch_norm=True)
+    whole = random(8, 8, 8, 8)
+    for module, x in ((model, whole.chunk(RANKS)[rank].clone()), (reference, whole.double())):
+        loss = module(x.requires_grad_()).square().sum()
+        torch.autograd.grad(loss, x, create_graph=True)[0].square().sum().backward()
+    sum_gradients(model)
+    assert_same_state(model, reference, 1e-4)
+
+
+def check_own_group(rank):
+    groups = [dist.new_group([member]) for member in range(RANKS)]
+    layer = randomize(nn.BatchNorm2d(8))
+    reference = copy.deepcopy(layer).double()
+    model = lzt.convert(layer, sync_batch_norm=True, process_group=groups[rank])
+    compare(model, reference, random(4, 8, 8, 8) + rank)
+
+
+def main(store, rank):
+    dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=RANKS)
+    torch.manual_seed(0)
+    check_layer(rank, [4, 4])
+    check_layer(rank, [5, 1], momentum=None, affine=False)
+    check_layer(rank, [4, 0])
+    check_layer(rank, [4, 4], torch.bfloat16, channels_last=True)
+    check_layer(rank, [3, 1], torch.float64)
+    check_layer(rank, [0, 2], torch.float64)
+    check_training(rank)
+    check_unsynchronized_training(rank)
+    check_second_derivatives(rank)
+    check_own_group(rank)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))
