@@ -6,13 +6,14 @@ VENV := .venv
 BIN := $(VENV)/bin
 BUILT := $(VENV)/.built
 LINTERS := $(VENV)/.linters
+PACKAGERS := $(VENV)/.packagers
 
 sources = $(sort $(shell find $(1) -type f \( -name '*.$(2)' -o -name '*.$(3)' \)))
 CYTHON_SOURCES := $(call sources,dnnl_lz,pyx,pxd)
 C_SOURCES := $(call sources,csrc,c,h)
 FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples,c,h) $(call sources,spirv tests examples,cl,cl)
 
-.PHONY: help build demo test bench lint format kernels check-kernels clean
+.PHONY: help build demo test bench lint format kernels check-kernels dist clean
 
 help:
 	@echo "make demo           run five primitives, check them and show their times"
@@ -21,6 +22,7 @@ help:
 	@echo "make lint           run the linters and the type checker; make format fixes formatting"
 	@echo "make kernels        rebuild the SPIR-V and PTX (needs clang-23)"
 	@echo "make check-kernels  check that they are current and valid (also spirv-val and ocloc)"
+	@echo "make dist           build and audit the sdist and the manylinux wheel, in dist/"
 	@echo "make clean          remove the environment and all that was built"
 
 build: $(BUILT)
@@ -53,6 +55,9 @@ check-kernels: $(BUILT)
 	$(BIN)/python spirv/build.py --check
 	$(BIN)/python spirv/check.py
 
+dist: $(PACKAGERS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python tools/build_dist.py
+
 clean:
 	rm -rf $(VENV) .tools build dist *.egg-info
 	find dnnl_lz -name '*.so' -delete
@@ -68,4 +73,9 @@ INSTALL = $(BIN)/python -m pip install --disable-pip-version-check -e '.[cpu,ima
 
 $(LINTERS): requirements-lint.txt | $(BUILT)
 	$(BIN)/python -m pip install --disable-pip-version-check -q -r $<
+	@touch $@
+
+$(PACKAGERS):
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --disable-pip-version-check -q build auditwheel patchelf abi3audit
 	@touch $@
