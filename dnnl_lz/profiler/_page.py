@@ -96,7 +96,8 @@ def _chart(totals: list[Total]) -> str:
         level = "low" if share < 0.4 else "fair" if share < 0.7 else "good"
         rows.append(
             f'<div class="name"><b>{escape(operation.name)}</b> '
-            f"{escape(_text.problem(operation))}</div>"
+            f"{escape(_text.problem(operation))} "
+            f'<span class="hint">{escape(operation.kernel or "")}</span></div>'
             f'<div class="figure">{total.total_ns / whole:.0%} of the time</div>'
             f'<div class="track"><div class="bar {level}" '
             f'style="width:{min(share / scale, 1):.2%}"></div></div>'

@@ -154,15 +154,15 @@ def facts(snapshot: Snapshot) -> list[tuple[str, str]]:
         found.append(("Device", f"{device.name}, copy bandwidth {copies}"))
     busy, called = (int(rows["extent"].sum()) for rows in (snapshot.commands, snapshot.call_rows))
     spans = Counter(snapshot.subjects[number][0] for number in snapshot.span_rows["subject"])
-    hits = f"{spans['disk hit']} from disk, {spans['memory hit']} from memory"
+    hits = spans["disk hit"] + spans["memory hit"]
     driver, pool = map(_text.size, snapshot.peak_memory)
     return [
         *found,
         ("Wall time", _text.duration(snapshot.duration_ns)),
         ("Device time", f"{_text.duration(busy)} in {len(snapshot.commands)} commands"),
         ("Driver time", f"{_text.duration(called)} in {len(snapshot.call_rows)} calls"),
-        ("Modules", f"{spans['build']} built, {hits}"),
-        ("Peak memory", f"{driver} from drivers, {pool} in use from pools"),
+        ("Modules", f"{spans['build']} built, {hits} cached"),
+        ("Peak memory", f"{driver} allocated, {pool} in use"),
     ]
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 import numpy as np
@@ -45,8 +45,8 @@ class _Trace:
 
     def _host_events(self) -> Iterator[Fields]:
         lanes: dict[int, Lanes] = defaultdict(lambda: Lanes(nesting=True))
-        item: Span | Call
-        for item in heapq.merge(self._snapshot.spans, self._snapshot.calls, key=_nesting_order):
+        sources: list[Iterable[Span | Call]] = [self._snapshot.spans, self._snapshot.calls]
+        for item in heapq.merge(*sources, key=_nesting_order):
             lane = lanes[item.thread].place(item.start_ns, item.duration_ns)
             event = self._event("X", item.start_ns, _HOST, item.thread, lane)
             event |= {"name": item.name, "dur": item.duration_ns / 1e3}

@@ -201,7 +201,7 @@ function describeSlice({ style, start, duration, submit, speed, share }) {
 
 function describeMemory(time) {
   const at = (steps) => formatBytes((steps.findLast(([when]) => when <= time) ?? steps[0])[1]);
-  return `Memory\n${at(data.memory.driver)} from drivers\n${at(data.memory.pool)} in use from pools`;
+  return `Memory\n${at(data.memory.driver)} allocated\n${at(data.memory.pool)} in use`;
 }
 
 function hover(event) {

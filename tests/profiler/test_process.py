@@ -1,0 +1,161 @@
+"""`dnnl-lz profile` and DNNL_LZ_VERBOSE, in interpreters of their own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import dnnl_lz as lz
+from dnnl_lz import cli
+from tests.ze.support import run_python
+
+PRELUDE = """\
+import atexit, os, signal, sys, threading
+import numpy as np
+import dnnl_lz as lz
+engine = lz.Engine()
+engine.from_numpy(np.ones(8, np.float32))
+"""
+
+
+def profile_script(folder, body, *options, arguments=()):
+    (folder / "script.py").write_text(PRELUDE + textwrap.dedent(body))
+    command = [sys.executable, "-m", "dnnl_lz", "profile", *options, "script.py", *arguments]
+    environment = {**os.environ, "PYTHONPATH": str(Path(lz.__file__).parents[1])}
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120
+    )
+
+
+def recorded(path):
+    return [record["name"] for record in json.loads(path.read_text())["records"]]
+
+
+def test_a_script_runs_as_it_would_alone_and_every_format_is_written(tmp_path):
+    (tmp_path / "beside.py").write_text("WORD = 'found'")
+    files = ["a.html", "a.json", "a.records.json", "a.CSV", "a.txt"]
+    body = """
+        import beside, __main__
+        print(sys.argv, __name__, __main__.beside.WORD, os.path.basename(__file__))
+        os.mkdir("elsewhere")
+        os.chdir("elsewhere")
+        memory = engine.empty(lz.MemoryDesc((4,), "u8"))
+        threading.Timer(0.1, memory.numpy).start()
+        atexit.register(memory.numpy)
+        with lz.Profiler(engine) as own, lz.profiler.named_range("mine"):
+            memory.numpy()
+    """
+    options = ["--copy-gb-per-s=10", *(f"-o{name}" for name in files)]
+    result = profile_script(tmp_path, body, *options, arguments=["-o", "x y", "--", "--help"])
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == "['script.py', '-o', 'x y', '--', '--help'] __main__ found script.py\n"
+    assert "4 commands" in result.stderr and "mine" in result.stderr
+    assert recorded(tmp_path / "a.records.json") == ["write", "read", "read", "read"]
+    starts = ["<!DOCTYPE html>", '{"displayTimeUnit"', '{"software"', "kind,name,", "Device: "]
+    for name, start in zip(files, starts, strict=True):
+        assert (tmp_path / name).read_text().startswith(start)
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ("sys.exit(7)", 7, ""),
+        ("sys.exit('no luck')", 1, "no luck\n"),
+        ("open('absent')", 1, 'last):\n  File "{folder}/script.py", line 6'),
+        ("signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
+        ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, ""),
+    ],
+)
+def test_a_failing_script_keeps_its_status_and_its_profile(tmp_path, body, status, message):
+    result = profile_script(tmp_path, body, "--copy-gb-per-s=10", "-o", "a.records.json")
+    assert result.returncode == status
+    assert message.format(folder=tmp_path) in result.stderr
+    assert recorded(tmp_path / "a.records.json") == ["write"]
+
+
+def test_a_forked_child_leaves_the_report_to_its_parent(tmp_path):
+    body = """
+        if os.fork() == 0:
+            sys.exit(0)
+        assert os.wait()[1] == 0
+    """
+    result = profile_script(tmp_path, body, "--copy-gb-per-s=10")
+    assert (result.returncode, result.stderr.count("Wall time")) == (0, 1)
+
+
+def test_the_copy_bandwidth_is_measured_by_default(tmp_path):
+    body = "lz.bench.method.COPY_BYTES.update(cpu=1 << 22, gpu=1 << 22)"
+    result = profile_script(tmp_path, body, "-o", "a.records.json")
+    data = json.loads((tmp_path / "a.records.json").read_text())
+    assert result.returncode == 0 and data["devices"][0]["copy_gb_per_s"] > 0
+    assert len(data["records"]) == 1
+
+
+def test_a_file_that_cannot_be_written_fails_the_run_but_not_the_others(tmp_path):
+    (tmp_path / "gone").mkdir()
+    options = ["--copy-gb-per-s=10", "-o", "gone/a.html", "-o", "a.records.json"]
+    result = profile_script(tmp_path, "os.rmdir('gone'); print('kept')", *options)
+    assert (result.returncode, result.stdout) == (1, "kept\n")
+    assert "cannot write" in result.stderr
+    assert recorded(tmp_path / "a.records.json") == ["write"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "name a script"),
+        (["absent.py"], "cannot read absent.py"),
+        (["-o", "a.pdf", "script.txt"], "cannot tell the format"),
+        (["-o", "absent/a.html", "script.txt"], "there is no folder"),
+        (["-o", "script.txt", "script.txt"], "it is the script"),
+        (["--max-records", "0", "script.txt"], "max_records"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    Path("script.txt").write_text("raise AssertionError")
+    assert cli.main(["profile", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+def verbose_lines(setting):
+    script = r"""
+        engine = lz.Engine()
+        src = engine.empty(lz.MemoryDesc((1, 2, 4, 6), "f32"))
+        pool = lz.PoolingForward(engine, src.desc, "max", kernel=2)
+        with engine.record() as commands:
+            commands.append_fill(src, label='= "two"\nlines')
+        engine.execute(commands)
+        engine.execute(commands)
+        pool(src=src)
+    """
+    result = run_python(script, DNNL_LZ_VERBOSE=setting)
+    assert (result.returncode, result.stdout) == (0, "")
+    return result.stderr.splitlines()
+
+
+def test_verbose_logs_each_creation_and_execution_in_a_line():
+    module, creation, fill, replay, launch = verbose_lines("1")
+    tensors = "src:f32:nchw:1x2x4x6 -> dst:f32:nchw:1x2x2x3"
+    assert module.startswith("dnnl_lz module pooling from=")
+    assert creation.startswith("dnnl_lz create PoolingForward ") and tensors in creation
+    assert "passed over" in creation and "the window is not the whole image" in creation
+    assert fill == replay == r'dnnl_lz exec "= \"two\"\nlines" fill bytes=192 list=recorded'
+    assert launch.startswith("dnnl_lz exec PoolingForward ") and tensors in launch
+    assert launch.endswith("bytes=240 list=immediate")
+
+
+@pytest.mark.parametrize(
+    ("setting", "topics"), [("0", []), ("create", ["module", "create"]), ("exec", ["exec"] * 3)]
+)
+def test_verbose_can_be_narrowed(setting, topics):
+    assert [line.split()[1] for line in verbose_lines(setting)] == topics
+
+
+def test_an_unknown_verbose_setting_is_reported():
+    assert "must be 0, 1, create or exec; got 'yes'" in verbose_lines("yes")[0]
