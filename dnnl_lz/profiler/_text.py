@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._operations import Operation, dimensions
+from ._operations import Operation, Tensor, dimensions
 
 
 def printable(text: str) -> str:
@@ -47,12 +47,24 @@ def method(operation: Operation) -> str:
 
 
 def problem(operation: Operation) -> str:
-    """A primitive's first input and what differs in its first output, or the command's size."""
+    """A primitive's first input, and how others of its shape and the first output differ.
+
+    For other commands it is their geometry or their size.
+    """
     if not operation.inputs or not operation.outputs:
         return geometry(operation) or f"{size(operation.nbytes or 0)} moved"
-    src, dst = (
-        (tensor.dtype, tensor.layout, dimensions(tensor.shape))
-        for tensor in (operation.inputs[0], operation.outputs[0])
-    )
-    changed = [after for before, after in zip(src, dst, strict=True) if after != before]
-    return " ".join([*src, *(["->", *changed] if changed else [])])
+    first = operation.inputs[0]
+    alike = [tensor for tensor in operation.inputs if tensor.shape == first.shape]
+    others = dict.fromkeys(_difference(first, tensor) for tensor in alike)
+    inputs = ", ".join([" ".join(_traits(first)), *filter(None, others)])
+    output = _difference(first, operation.outputs[0])
+    return f"{inputs} -> {output}" if output else inputs
+
+
+def _traits(tensor: Tensor) -> tuple[str, str, str]:
+    return tensor.dtype, tensor.layout, dimensions(tensor.shape)
+
+
+def _difference(base: Tensor, tensor: Tensor) -> str:
+    pairs = zip(_traits(base), _traits(tensor), strict=True)
+    return " ".join(theirs for ours, theirs in pairs if theirs != ours)

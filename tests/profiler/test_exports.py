@@ -5,8 +5,10 @@ import json
 import statistics
 from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 
+import dnnl_lz as lz
 from dnnl_lz.profiler._lanes import Lanes
 from tests.profiler.support import AWKWARD_NAMES, COPY_GB_PER_S, UNPRINTABLE_NAME, names, profiler
 
@@ -172,6 +174,15 @@ def test_the_summary_adds_up_the_records(sample):
     in_steps = sum(record.duration_ns for record in runs[:9])
     shown = float(figure) * {"us": 1e3, "ms": 1e6, "s": 1e9}[unit]
     assert shown == pytest.approx(in_steps, rel=0.01)
+
+
+def test_the_summary_shows_mixed_layouts_and_types(engine):
+    values = np.ones((2, 3, 4, 5), np.float32)
+    srcs = [engine.from_numpy(values, layout) for layout in ("nhwc", "nchw", "nhwc")]
+    dst = lz.MemoryDesc(values.shape, "f16", "nhwc")
+    with profiler(engine) as profile:
+        lz.Sum(engine, [src.desc for src in srcs], dst=dst)(srcs=srcs)
+    assert "f32 nhwc 2x3x4x5, nchw -> f16" in line_of(profile.summary(), "Sum ")
 
 
 def test_the_summary_says_what_it_leaves_out(sample):
