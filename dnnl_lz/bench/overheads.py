@@ -18,15 +18,16 @@ from pathlib import Path
 import numpy as np
 
 from .. import Engine, Memory, Sum, ze
-from ..plan import Launch
+from ..plan import KernelArgument, Launch
 from . import _twin
 from .method import host_sample
 
 REPLAYED_PRIMITIVES = 100
 
 _ELEMENTS = 256
-_CALLS = 200
-_SAMPLES = 31
+# A longer batch outgrows the allocator's warm heap, and then mostly measures page faults.
+_CALLS = 32
+_SAMPLES = 201
 _STARTS = 3
 _FIRST_RESULT = f"""\
 import time
@@ -93,26 +94,29 @@ def _launch_seconds(engine: Engine, launch: Launch, memory: Memory) -> tuple[flo
     kernel = engine._modules.shipped(launch, engine.schedule)
     groups, group_size = launch.groups, launch.group_size
     args = tuple(
-        _as_written(parameter, value) if isinstance(value, bytes) else memory
+        _as_written(parameter, value, memory)
         for parameter, value in zip(kernel.parameters, launch.args, strict=True)
     )
+    commands = ze.CommandList(engine.context, engine.device)
 
     def from_python() -> float:
-        commands = ze.CommandList(engine.context, engine.device)
+        commands.reset()
         start = time.perf_counter()
         for _ in range(_CALLS):
             commands.append_launch(kernel, groups=groups, group_size=group_size, args=args)
         return (time.perf_counter() - start) / _CALLS
 
     def from_c() -> float:
-        commands = ze.CommandList(engine.context, engine.device)
+        commands.reset()
         return _twin.time_launches(commands, kernel, groups, group_size, args, _CALLS) / _CALLS
 
     return _median(from_python), _median(from_c)
 
 
-def _as_written(parameter: ze.Parameter, data: bytes) -> object:
-    """A planned argument as a user would pass it."""
+def _as_written(parameter: ze.Parameter, data: KernelArgument, memory: Memory) -> object:
+    """A planned argument as a user would pass it, with `memory` for every tensor."""
+    if not isinstance(data, bytes):
+        return None if data is None else memory
     if parameter.kind == "int":
         return int.from_bytes(data, "little")
     return struct.unpack("f", data)[0] if str(parameter) == "float32" else data

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from dnnl_lz.ze._core cimport Object
+from dnnl_lz.ze._core cimport Handle, Object
 from dnnl_lz.ze._device cimport Device
 
 
@@ -46,6 +46,7 @@ cdef class Kernel(Object):
     cdef Py_ssize_t arity
     cdef uint32_t required_size[3]
     cdef uint32_t local_memory
+    cdef Handle last_bytes  # holds the last struct passed, as the next is often the same
     cdef readonly str name
     """Its name in the module."""
     cdef readonly tuple parameters

@@ -392,5 +392,8 @@ cdef int pack_bytes(Kernel kernel, value, Argument *argument, list handles) exce
     if <size_t>len(data) != size:
         raise ValueError(f"{role(kernel, argument)} must have {size} bytes; got {len(data)}")
     set_bytes(argument, data)
-    handles.append(holder_of(data))
+    cdef Handle holder = kernel.last_bytes
+    if holder is None or holder.keep is not data:
+        holder = kernel.last_bytes = holder_of(data)
+    handles.append(holder)
     return 0
