@@ -9,6 +9,9 @@ import dnnl_lz as lz
 from tests.reference.estimate import store
 
 GUARD_BYTES = 256
+# Repeated, this is a NaN in each floating-point type, with a payload that no arithmetic makes.
+_FLOAT_POISON = b"\xd5\x7f"
+_INTEGER_POISON = b"\x6b"
 
 
 def is_integer(dtype):
@@ -78,16 +81,17 @@ def random_tensor(rng, desc, values=ordinary):
 class Guarded:
     """A tensor `offset` elements past an aligned address, in a larger allocation.
 
-    Guards, gaps and, without an `array`, the elements hold poison: a NaN that no arithmetic
-    makes, or a large integer.
+    Guards, gaps and, without an `array`, the elements hold poison: a NaN or a large integer.
     """
 
     def __init__(self, engine, desc, array=None, offset=0):
         self.desc = desc
-        self._poison = 0x6B if is_integer(desc.dtype) else 0xFF
         start = GUARD_BYTES + offset * desc.itemsize
         self._extent = slice(start, start + desc.nbytes)
-        self._image = np.full(self._extent.stop + GUARD_BYTES, self._poison, np.uint8)
+        pattern = _INTEGER_POISON if is_integer(desc.dtype) else _FLOAT_POISON
+        repeats = (self._extent.stop + GUARD_BYTES) // len(pattern)
+        self._poison = np.frombuffer(pattern * repeats, np.uint8)
+        self._image = self._poison.copy()
         if array is not None:
             padded = np.zeros_like(_padded(self._storage(self._image), desc))
             _logical(padded, desc)[...] = array
@@ -107,7 +111,7 @@ class Guarded:
         self._image = self._allocation.numpy()
         rest = self._image.copy()
         cells = _cells(self._storage(rest).view(f"u{self.desc.itemsize}"), self.desc)
-        poison = int.from_bytes(bytes([self._poison]) * self.desc.itemsize)
+        poison = self._poison.view(cells.dtype)[0]
         is_data = name != "workspace"
         if is_data and not is_integer(self.desc.dtype):
             unwritten = np.argwhere(cells == poison)

@@ -1,0 +1,229 @@
+"""What all primitives promise alike: descriptors, recording, determinism, and refusals."""
+
+import numpy as np
+import pytest
+
+import dnnl_lz as lz
+from dnnl_lz import MemoryDesc
+
+from .harness import generator, random_tensor, uniform
+
+SRC = MemoryDesc((6, 24, 20, 20), "f32", "nhwc")
+
+
+def _batch_norm(engine, src):
+    options = {"use_scale": True, "use_shift": True, "fuse_add_relu": True}
+    return lz.BatchNormForward(engine, src, training=True, **options)
+
+
+def _pooling(engine, src):
+    return lz.PoolingForward(engine, src, "max", kernel=3, strides=2, padding=1, training=True)
+
+
+BUILDERS = {
+    "LRNForward": lz.LRNForward,
+    "LRNBackward": lambda engine, src: lz.LRNBackward(lz.LRNForward(engine, src)),
+    "BatchNormForward": _batch_norm,
+    "BatchNormBackward": lambda engine, src: lz.BatchNormBackward(_batch_norm(engine, src)),
+    "Reduction": lambda engine, src: lz.Reduction(engine, src, "mean", axes=[0, 2, 3]),
+    "PoolingForward": _pooling,
+    "PoolingBackward": lambda engine, src: lz.PoolingBackward(_pooling(engine, src)),
+    "Sum": lambda engine, src: lz.Sum(engine, [src, src]),
+    "Reorder": lambda engine, src: lz.Reorder(engine, src, MemoryDesc(src.shape, src.dtype)),
+}
+ARGUMENTS = {
+    "LRNForward": ("src", "dst"),
+    "LRNBackward": ("src diff_dst", "diff_src"),
+    "BatchNormForward": ("src scale shift addend", "dst mean variance workspace"),
+    "BatchNormBackward": (
+        "src diff_dst mean variance scale workspace",
+        "diff_src diff_scale diff_shift diff_addend",
+    ),
+    "Reduction": ("src", "dst"),
+    "PoolingForward": ("src", "dst workspace"),
+    "PoolingBackward": ("diff_dst workspace", "diff_src"),
+    "Sum": ("srcs", "dst"),
+    "Reorder": ("src", "dst"),
+}
+
+
+@pytest.fixture(params=BUILDERS)
+def primitive(request, engine):
+    return BUILDERS[request.param](engine, SRC)
+
+
+def tensors_for(primitive, seed=0):
+    """Inputs and outputs, all holding small positive numbers."""
+    rng = generator(seed)
+
+    def tensor(desc):
+        if not isinstance(desc, MemoryDesc):
+            return [tensor(item) for item in desc]
+        return primitive.engine.from_numpy(random_tensor(rng, desc, uniform(0.1, 3)), desc.layout)
+
+    return {name: tensor(desc) for name, desc in {**primitive.inputs, **primitive.outputs}.items()}
+
+
+def output_bytes(primitive, tensors):
+    return [tensors[name].numpy().tobytes() for name in primitive.outputs if name != "workspace"]
+
+
+def first_input(primitive):
+    """The name and descriptor of the main input, and how to pass a tensor as it."""
+    name, desc = next(iter(primitive.inputs.items()))
+    if name == "srcs":
+        return name, desc[0], lambda tensor: [tensor, tensor]
+    return name, desc, lambda tensor: tensor
+
+
+def assert_refused(primitive, tensors, change, error, match):
+    """Both ways to call fail with `change` applied, and neither writes or records anything."""
+    engine, before = primitive.engine, output_bytes(primitive, tensors)
+    arguments = {name: value for name, value in (tensors | change).items() if value is not ...}
+    with pytest.raises(error, match=match):
+        primitive(**arguments)
+    with engine.record() as commands, pytest.raises(error, match=match):
+        primitive.append(commands, **arguments)
+    engine.execute(commands)
+    assert output_bytes(primitive, tensors) == before
+
+
+def test_argument_names(primitive):
+    inputs, outputs = ARGUMENTS[type(primitive).__name__]
+    assert set(primitive.inputs) == set(inputs.split())
+    assert set(primitive.outputs) == set(outputs.split())
+    assert primitive.implementation
+
+
+def test_options_that_are_off_add_no_arguments(engine):
+    for plain in (lz.BatchNormForward(engine, SRC), lz.PoolingForward(engine, SRC, "max")):
+        assert (list(plain.inputs), list(plain.outputs)) == (["src"], ["dst"])
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw16c"])
+def test_outputs_follow_src(engine, layout):
+    src = MemoryDesc(SRC.shape, "f32", layout)
+    shapes = {"Reduction": (1, 24, 1, 1), "PoolingForward": (6, 24, 10, 10)}
+    for name in BUILDERS.keys() - {"Reorder"}:
+        outputs = BUILDERS[name](engine, src).outputs
+        main = outputs["diff_src" if name.endswith("Backward") else "dst"]
+        assert main == MemoryDesc(shapes.get(name, SRC.shape), "f32", layout), name
+
+
+def test_only_normalizations_keep_the_gaps_of_src(engine):
+    gaps = MemoryDesc((2, 3, 4), "f32", strides=(50, 1, 5))
+    assert lz.LRNForward(engine, gaps).outputs["dst"] == gaps
+    assert lz.BatchNormForward(engine, gaps).outputs["dst"] == gaps
+    assert lz.Sum(engine, [gaps]).outputs["dst"] == MemoryDesc((2, 3, 4), "f32", "nwc")
+    broadcast = MemoryDesc((2, 3, 4), "f32", strides=(0, 4, 1))
+    assert lz.LRNForward(engine, broadcast).outputs["dst"] == MemoryDesc((2, 3, 4), "f32")
+
+
+def test_every_way_to_run_gives_the_same_bits_every_time(engine, primitive):
+    tensors = tensors_for(primitive)
+    results = primitive(**{name: tensors[name] for name in primitive.inputs})
+    expected = output_bytes(primitive, {name: getattr(results, name) for name in primitive.outputs})
+    assert output_bytes(primitive, tensors) != expected
+    with engine.record() as commands:
+        primitive.append(commands, **tensors)
+    for _ in range(5):
+        engine.execute(commands)
+        assert output_bytes(primitive, tensors) == expected
+
+
+def test_one_primitive_twice_in_a_list_keeps_its_calls_apart(engine, primitive):
+    calls = [tensors_for(primitive, seed) for seed in (1, 2)]
+    with engine.record() as commands:
+        for tensors in calls:
+            primitive.append(commands, **tensors)
+    engine.execute(commands)
+    recorded = [output_bytes(primitive, tensors) for tensors in calls]
+    for tensors, expected in zip(calls, recorded, strict=True):
+        primitive(**tensors)
+        assert output_bytes(primitive, tensors) == expected
+
+
+@pytest.mark.parametrize("fault", ["shape", "type", "layout"])
+def test_a_tensor_of_another_descriptor_is_refused(engine, primitive, fault):
+    name, desc, as_argument = first_input(primitive)
+    wrong = {
+        "shape": MemoryDesc((5, *desc.shape[1:]), "f32", "nhwc"),
+        "type": MemoryDesc(desc.shape, "s32", "nhwc"),
+        "layout": MemoryDesc(desc.shape, "f32", "nchw"),
+    }[fault]
+    shown = {"shape": r"\(5, 24", "type": "int32", "layout": "nchw"}[fault]
+    change = {name: as_argument(engine.empty(wrong))}
+    errors = (ValueError, TypeError)
+    assert_refused(primitive, tensors_for(primitive), change, errors, f"{name}.*{shown}")
+
+
+def test_memory_of_another_engine_is_refused(device, primitive):
+    name, desc, as_argument = first_input(primitive)
+    change = {name: as_argument(lz.Engine(device).empty(desc))}
+    assert_refused(primitive, tensors_for(primitive), change, ValueError, f"{name}.*engine")
+
+
+def test_an_array_in_place_of_memory_is_refused(primitive):
+    name, desc, as_argument = first_input(primitive)
+    change = {name: as_argument(np.zeros(desc.shape, desc.dtype))}
+    assert_refused(primitive, tensors_for(primitive), change, TypeError, f"{name}.*Memory")
+
+
+def test_wrong_argument_names_are_refused(primitive):
+    name, tensors = first_input(primitive)[0], tensors_for(primitive)
+    assert_refused(primitive, tensors, {name: ...}, TypeError, name)
+    assert_refused(primitive, tensors, {"source": tensors[name]}, TypeError, "source")
+
+
+def test_an_output_that_partly_overlaps_an_input_is_refused(engine, primitive):
+    name, desc, as_argument = first_input(primitive)
+    output, output_desc = next(iter(primitive.outputs.items()))
+    arena = engine.empty(MemoryDesc((2 * SRC.nbytes,), "u8"))
+    change = {name: as_argument(arena.view(desc)), output: arena.view(output_desc, offset=64)}
+    assert_refused(primitive, tensors_for(primitive), change, ValueError, f"{output}.*overlap")
+
+
+@pytest.mark.parametrize(
+    ("kind", "output", "other"),
+    [
+        ("LRNForward", "dst", "src"),
+        ("LRNBackward", "diff_src", "diff_dst"),
+        ("BatchNormForward", "mean", "variance"),
+        ("BatchNormForward", "mean", "scale"),
+        ("BatchNormBackward", "diff_src", "diff_addend"),
+        ("BatchNormBackward", "diff_scale", "scale"),
+    ],
+)
+def test_in_place_is_refused_where_it_is_not_offered(engine, kind, output, other):
+    primitive = BUILDERS[kind](engine, SRC)
+    tensors = tensors_for(primitive)
+    assert_refused(primitive, tensors, {output: tensors[other]}, ValueError, "overlap")
+
+
+def test_the_same_address_in_another_layout_is_not_in_place(engine):
+    plain = MemoryDesc(SRC.shape, "f32")
+    primitive = lz.Sum(engine, [SRC], dst=plain)
+    tensors = tensors_for(primitive)
+    change = {"dst": tensors["srcs"][0].view(plain)}
+    assert_refused(primitive, tensors, change, ValueError, "overlap")
+
+
+def test_views_that_interleave_do_not_overlap(engine):
+    array = np.arange(64, dtype=np.float32)
+    memory, every_other = engine.from_numpy(array), MemoryDesc((32,), "f32", strides=(2,))
+    even, odd = memory.view(every_other), memory.view(every_other, offset=4)
+    lz.Sum(engine, [every_other], scales=[-1], dst=every_other)(srcs=[even], dst=odd)
+    array[1::2] = -array[::2]
+    assert np.array_equal(memory.numpy(), array)
+
+
+def test_a_sum_post_op_needs_its_dst(engine):
+    primitive = lz.Reduction(engine, SRC, "sum", post_ops=[lz.post_ops.Sum()])
+    with pytest.raises((TypeError, ValueError), match="dst"):
+        primitive(src=engine.empty(SRC))
+
+
+def test_a_list_of_another_length_is_refused(engine):
+    primitive = lz.Sum(engine, [SRC, SRC])
+    tensors = tensors_for(primitive)
+    assert_refused(primitive, tensors, {"srcs": tensors["srcs"][:1]}, ValueError, r"srcs.*2")

@@ -1,0 +1,54 @@
+"""Plans that only big tensors or other devices call for, tried on small tensors."""
+
+from dataclasses import replace
+
+import pytest
+
+from dnnl_lz._planning import builder, moves
+
+from . import checks
+from .strategies import DENSE_LAYOUTS, dense
+
+SHAPES = [(5, 48, 20, 36), (7, 37, 13, 11)]
+STEM = {"kernel": 3, "strides": 2, "padding": 1}
+
+
+def check_each_primitive(engine, shape, layout):
+    src, other = dense(shape, layout), dense(shape, "last" if layout == "plain" else "plain")
+    residual = {"use_scale": True, "use_shift": True, "fuse_add_relu": True}
+    checks.check_lrn(engine, src, alpha=2.0, backward=True)
+    checks.check_batch_norm(engine, src, training=True, backward=True, **residual)
+    checks.check_pooling(engine, src, "max", backward=True, **STEM)
+    checks.check_pooling(engine, src, "max", backward=True)
+    for axes in [(0,), (1,), (2, 3)]:
+        checks.check_reduction(engine, src, "mean", axes=axes)
+    checks.check_sum(engine, [src, src], scales=[0.5, -3])
+    checks.check_reorder(engine, src, other)
+
+
+@pytest.mark.parametrize("layout", DENSE_LAYOUTS)
+@pytest.mark.parametrize("units", [1, 132])
+def test_other_numbers_of_compute_units(engine, monkeypatch, units, layout):
+    monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=units))
+    check_each_primitive(engine, SHAPES[0], layout)
+
+
+@pytest.mark.parametrize("layout", DENSE_LAYOUTS)
+def test_stores_that_bypass_the_caches(engine, monkeypatch, layout):
+    monkeypatch.setattr(builder, "STREAM_BYTES", 0)
+    for shape in SHAPES:
+        check_each_primitive(engine, shape, layout)
+
+
+@pytest.mark.parametrize(("shape", "layout"), [(SHAPES[0], "last"), (SHAPES[1], "plain")], ids=str)
+def test_64_bit_indices(engine, monkeypatch, shape, layout):
+    monkeypatch.setattr(builder, "NARROW_LIMIT", 0)
+    check_each_primitive(engine, shape, layout)
+
+
+@pytest.mark.parametrize("layout", DENSE_LAYOUTS)
+def test_work_cut_into_slices(engine, monkeypatch, layout):
+    src = dense(SHAPES[1], layout)
+    monkeypatch.setattr(moves, "_SMALLEST_SLICE", src.size // 3)
+    checks.check_sum(engine, [src] * 10, overwrite=9)
+    checks.check_lrn(engine, src, alpha=2.0, algorithm="within_channel", backward=True)

@@ -1,0 +1,62 @@
+"""A quick sample of every shipped kernel, for slow checkers: ``pytest -m sample``."""
+
+import json
+from importlib.resources import files
+
+import pytest
+
+from dnnl_lz import post_ops
+from dnnl_lz.primitives.base import Primitive
+
+from . import checks
+from .strategies import dense
+
+pytestmark = pytest.mark.sample
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """The names of the kernels in every plan that the test makes."""
+    names, plan = set(), Primitive._plan
+
+    def spy(self, aligned):
+        result = plan(self, aligned)
+        names.update(launch.kernel for launch in result.launches)
+        return result
+
+    monkeypatch.setattr(Primitive, "_plan", spy)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "dtype", "offset"),
+    [
+        ((4, 32, 24, 24), "plain", "f32", 0),
+        ((4, 32, 24, 24), "last", "bf16", 0),
+        ((3, 19, 7, 7), "blocked", "f32", 0),
+        ((3, 19, 7, 7), "plain", "f16", 1),
+    ],
+    ids=str,
+)
+def test_every_kernel(engine, planned, shape, layout, dtype, offset):
+    src, data = dense(shape, layout, dtype), {"offset": offset}
+    both_ways = {"backward": True, **data}
+    chain = [post_ops.Binary("add", dense((1, shape[1], 1, 1))), post_ops.Eltwise("tanh")]
+
+    checks.check_lrn(engine, src, alpha=2.0, **both_ways)
+    checks.check_lrn(engine, src, alpha=2.0, algorithm="within_channel", **both_ways)
+    options = {"use_scale": True, "use_shift": True}
+    checks.check_batch_norm(engine, src, training=True, fuse_add_relu=True, **options, **both_ways)
+    checks.check_batch_norm(engine, src, use_global_stats=True, post_ops=chain, **data)
+    checks.check_pooling(engine, src, "max", kernel=3, strides=2, padding=1, **both_ways)
+    checks.check_pooling(engine, src, "max", **both_ways)
+    for axes in [(2, 3), (1,), None]:
+        checks.check_reduction(engine, src, "mean", axes=axes, **data)
+    checks.check_sum(engine, [src, src], **data)
+    checks.check_reorder(
+        engine, src, dense(shape, "last" if layout == "plain" else "plain"), **data
+    )
+    checks.check_reorder(engine, src, dense(shape, layout, "s8"), dst_scales=dense((1,)), **data)
+
+    manifest = json.loads((files("dnnl_lz") / "spirv/bin/manifest.json").read_text())
+    assert planned == manifest.keys()
