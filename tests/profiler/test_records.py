@@ -14,7 +14,15 @@ from dnnl_lz.profiler import Tensor, _records
 from dnnl_lz.profiler._probes import Clock
 from tests.affine import Affine, sample_kernels
 from tests.profiler.support import COPY_GB_PER_S, Addition, end_of, names, profiler
-from tests.ze.support import DEVICE_LOST, churned, driver_calls, failing, held_back, no_leaks
+from tests.ze.support import (
+    DEVICE_LOST,
+    churned,
+    driver_calls,
+    failing,
+    held_back,
+    no_leaks,
+    run_python,
+)
 
 SUBMITTING_CALLS = {"zeCommandQueueExecuteCommandLists", "zeCommandListAppendLaunchKernel"}
 
@@ -157,6 +165,24 @@ def test_a_record_starts_when_the_command_did_and_not_at_its_submission(engine, 
         time.sleep(0.03)
         released = time.monotonic_ns()
     assert profile.records[0].start_ns > released - 1_000_000
+
+
+def test_a_command_is_placed_across_a_wrap_of_the_devices_counter():
+    # In strict mode the portable driver's counters wrap one second after it starts.
+    script = """
+        import time
+        engine = lz.Engine()
+        with engine.record() as commands:
+            commands.append_fill(engine.context.alloc_host(64))
+        with lz.Profiler(engine) as profile, held_back(engine):
+            engine.execute(commands)
+            time.sleep(1)
+            released = time.monotonic_ns()
+        [record] = profile.records
+        assert released - 2e6 < record.start_ns < time.monotonic_ns() - record.duration_ns + 2e6
+    """
+    result = run_python(script, DNNL_LZ_STRICT="1")
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("immediate", [False, True])
