@@ -1,0 +1,37 @@
+"""Problems solved by oneDNN. These functions run in a process of their own."""
+
+from benchmarks.peers import onednn
+
+
+def _run(primitive, inputs, **tensors):
+    """Each library has a workspace of its own kind, so the one in `inputs` is left out."""
+    names = {*primitive.arguments, "srcs"} - {"workspace"}
+    known = {name: inputs[name] for name in names & inputs.keys()}
+    return primitive.bind(**known | tensors)()
+
+
+def _arrays(call, inputs):
+    names = (call.keys() - inputs.keys() - {"workspace"}) | (call.keys() & {"dst"})
+    return {name: call[name].numpy() for name in names if not name.startswith("src_")}
+
+
+def forward(kind, inputs, *args, **options):
+    """The outputs of the primitive that ``onednn.<kind>`` makes."""
+    return _arrays(_run(getattr(onednn, kind)(*args, **options), inputs), inputs)
+
+
+def both_ways(family, inputs, *args, **options):
+    """The outputs of a training forward and of its backward."""
+    primitive = getattr(onednn, f"{family}_forward")(*args, training=True, **options)
+    computes_statistics = not options.get("use_global_stats")
+    hidden = ("mean", "variance") if computes_statistics else ()
+    forward_inputs = {name: array for name, array in inputs.items() if name not in hidden}
+    first = _run(primitive, forward_inputs)
+    backward = getattr(onednn, f"{family}_backward")(primitive)
+    second = _run(backward, inputs, workspace=first.get("workspace"))
+    return _arrays(first, forward_inputs) | _arrays(second, inputs)
+
+
+def layout_bytes(desc, array):
+    """The bytes of `array` as oneDNN lays it out."""
+    return onednn.Tensor(desc).write(array).raw.tobytes()

@@ -1,0 +1,203 @@
+"""The same problems through dnnl_lz and the real oneDNN.
+
+The types are those that oneDNN implements on every x86-64 CPU.
+"""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import dnnl_lz as lz
+from benchmarks.peers import onednn
+from dnnl_lz import MemoryDesc
+from dnnl_lz.post_ops import Binary, Sum
+from tests.primitives import checks, strategies
+from tests.primitives.harness import desc_of, uniform
+from tests.primitives.strategies import BYTES, DENSE_LAYOUTS, dense, examples
+from tests.reference import Estimate, assert_within
+from tests.reference.post_ops import ARITHMETIC, COMPARISONS
+from tests.tools import require_path
+
+from . import onednn_peer
+
+pytestmark = pytest.mark.differential
+
+F32 = ("f32",)
+LAYOUTS = DENSE_LAYOUTS
+# Both sides round, and oneDNN adds long sums up one term after another.
+SLACK = 4
+
+
+@pytest.fixture(scope="module")
+def peer():
+    """Calls a function of `onednn_peer`, by name, in oneDNN's process."""
+    require_path(onednn.LIBRARY_VARIABLE, "oneDNN's libdnnl.so.3")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in {**onednn.process_environment(), "OMP_NUM_THREADS": "1"}.items():
+                patch.setenv(name, value)
+            pool.submit(onednn.version).result()
+        yield lambda name, *args, **kw: pool.submit(
+            getattr(onednn_peer, name), *args, **kw
+        ).result()
+
+
+def assert_agree(trial, theirs, floor=0.0):
+    """oneDNN gives the same outputs, and they lie within the bounds that ours were held to."""
+    assert theirs.keys() == trial.expected.keys()
+    for name, (value, error) in trial.expected.items():
+        assert_within(theirs[name], Estimate(value, SLACK * error + floor), f"oneDNN's {name}")
+
+
+@examples(10, strategies.lrn_problems(F32, LAYOUTS, conventions=("onednn",)))
+def test_lrn(engine, peer, problem):
+    trial = checks.check_lrn(engine, **problem, backward=True)
+    options = {name: value for name, value in problem.items() if name != "convention"}
+    assert_agree(trial, peer("both_ways", "lrn", trial.inputs, **options))
+
+
+@examples(10, strategies.batch_norm_problems(F32, LAYOUTS, fusions=1))
+def test_batch_norm(engine, peer, problem):
+    trial = checks.check_batch_norm(engine, **problem, backward=True)
+    options = {name: value for name, value in problem.items() if name != "training"}
+    assert_agree(trial, peer("both_ways", "batch_norm", trial.inputs, **options))
+
+
+def test_s8_batch_norm(engine, peer):
+    problem = {"src": dense((3, 48, 8, 8), "last", "s8"), "use_global_stats": True}
+    trial = checks.check_batch_norm(engine, **problem, use_scale=True, use_shift=True)
+    theirs = peer(
+        "forward", "batch_norm_forward", trial.inputs, **problem, use_scale=True, use_shift=True
+    )
+    assert_agree(trial, theirs)
+
+
+def _has_onednn_meaning(problem):
+    """oneDNN has no ceil mode, and gives a window of padding alone a finite maximum."""
+    if "kernel" not in problem:
+        return True
+    axes = zip(problem["kernel"], problem["dilation"], problem["padding"], strict=True)
+    return not problem["ceil_mode"] and all(max(pads) <= (k - 1) * d for k, d, pads in axes)
+
+
+def _pooling_options(problem, trial):
+    window = strategies.window_of(problem)
+    window.pop("ceil_mode", None)
+    return {
+        "src": problem["src"],
+        "dst": trial.descs["dst"],
+        "algorithm": problem["algorithm"],
+        **window,
+    }
+
+
+@examples(16, strategies.pooling_problems(F32, LAYOUTS).filter(_has_onednn_meaning))
+def test_pooling(engine, peer, problem):
+    trial = checks.check_pooling(engine, **problem, backward=True)
+    options = _pooling_options(problem, trial)
+    assert_agree(trial, peer("both_ways", "pooling", trial.inputs, **options))
+
+
+@examples(6, strategies.pooling_problems(BYTES, LAYOUTS).filter(_has_onednn_meaning))
+def test_integer_pooling(engine, peer, problem):
+    trial = checks.check_pooling(engine, **problem)
+    options = _pooling_options(problem, trial)
+    assert_agree(trial, peer("forward", "pooling_forward", trial.inputs, **options))
+
+
+def _reduces_something(problem):
+    integer_product = problem["algorithm"] == "mul" and problem["src"].dtype.kind != "f"
+    return strategies.reduced_shape(problem) != problem["src"].shape and not integer_product
+
+
+@examples(20, strategies.reduction_problems((*F32, *BYTES), LAYOUTS).filter(_reduces_something))
+def test_reduction(engine, peer, problem):
+    trial = checks.check_reduction(engine, **problem)
+    options = {name: value for name, value in problem.items() if name != "axes"}
+    assert_agree(
+        trial, peer("forward", "reduction", trial.inputs, dst=trial.descs["dst"], **options)
+    )
+
+
+@examples(10, strategies.sum_problems(F32, LAYOUTS))
+def test_sum(engine, peer, problem):
+    trial = checks.check_sum(engine, **problem)
+    options = problem | {"dst": trial.descs["dst"]}
+    assert_agree(trial, peer("forward", "weighted_sum", trial.inputs, **options))
+
+
+@examples(16, strategies.reorder_problems(("f32", "bf16", *BYTES), LAYOUTS))
+def test_reorder(engine, peer, problem):
+    trial = checks.check_reorder(engine, **problem)
+    assert_agree(trial, peer("forward", "reorder", trial.inputs, **problem))
+
+
+@pytest.mark.parametrize(
+    ("types", "options"),
+    [
+        (("f32", "s8"), {"dst_scales": (1, 6, 1), "dst_zero_points": (1,)}),
+        (("u8", "f32"), {"src_scales": (4, 6, 1), "src_zero_points": (1,)}),
+        (("s8", "f32"), {"src_scales": (1,), "dst_scales": (1,), "post_ops": [Sum(0.5)]}),
+    ],
+)
+def test_quantization(engine, peer, types, options):
+    problem = {
+        "src": dense((4, 6, 33), "plain", types[0]),
+        "dst": dense((4, 6, 33), "last", types[1]),
+    }
+    for name, value in options.items():
+        dtype = "f32" if name.endswith("scales") else "s32"
+        problem[name] = value if name == "post_ops" else MemoryDesc(value, dtype)
+    trial = checks.check_reorder(engine, **problem)
+    assert_agree(trial, peer("forward", "reorder", trial.inputs, **problem))
+
+
+def _check_chain(engine, peer, chain, values):
+    """oneDNN promises its eltwise functions to 2e-5, absolute."""
+    src = dense((2, 400))
+    trial = checks.check_reduction(engine, src, "max", axes=[0], post_ops=chain, values=values)
+    theirs = peer(
+        "forward", "reduction", trial.inputs, src, trial.descs["dst"], "max", post_ops=chain
+    )
+    assert_agree(trial, theirs, floor=2e-5)
+
+
+@pytest.mark.parametrize("op", strategies.FUNCTIONS, ids=strategies.function_id)
+def test_eltwise_post_ops(engine, peer, op):
+    positive = op.algorithm in ("sqrt", "log", "pow")
+    _check_chain(engine, peer, [op], uniform(0.1 if positive else -6, 4))
+
+
+@pytest.mark.parametrize("algorithm", [*ARITHMETIC, *COMPARISONS])
+def test_binary_post_ops(engine, peer, algorithm):
+    _check_chain(engine, peer, [Binary(algorithm, dense((1, 400)))], uniform(-4, 3))
+
+
+def test_sum_post_op(engine, peer):
+    _check_chain(engine, peer, [Sum(-0.5)], uniform(-4, 3))
+
+
+@examples(
+    20, st.tuples(strategies.shapes(3, 5), st.sampled_from(LAYOUTS), st.sampled_from([8, 16]))
+)
+def test_layouts_are_the_same_byte_for_byte(engine, peer, problem):
+    shape, kind, block = problem
+    desc = MemoryDesc(shape, "f32", strategies.layout_tag(len(shape), kind, block))
+    array = np.arange(1, desc.size + 1, dtype=np.float32).reshape(shape)
+    ours = engine.from_numpy(array, desc.layout).view(MemoryDesc((desc.nbytes,), "u8"))
+    assert ours.numpy().tobytes() == peer("layout_bytes", desc, array)
+
+
+def test_the_documented_differences_are_real(engine, peer):
+    def both(values):
+        src = np.float32([[values]])
+        args = (desc_of(src), dense((1, 1, 1)), "max")
+        theirs = peer("forward", "pooling_forward", {"src": src}, *args)["dst"]
+        ours = lz.PoolingForward(engine, desc_of(src), "max")(src=engine.from_numpy(src)).dst
+        return ours.numpy().item(), theirs.item()
+
+    assert both([-np.inf, -np.inf]) == (-np.inf, np.finfo(np.float32).min)
+    np.testing.assert_equal(both([1, np.nan, 0]), (np.nan, 1))

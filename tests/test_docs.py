@@ -1,0 +1,60 @@
+"""Every Python example in the README and under docs/ runs.
+
+The blocks of a page share their variables, and must not need anything from another page.
+A C block that starts with a comment such as ``// saxpy.cl`` is compiled for them under that name.
+"""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from dnnl_lz import toolchain
+from tests.tools import missing, require_module
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
+_BLOCK = re.compile(r"^ *```(?:python|py)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+_KERNEL = re.compile(r"^```c\n(// (\w+\.cl)\n.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    """The page's code blocks, padded so that a traceback gives the page's line numbers."""
+    text = page.read_text(encoding="utf-8")
+    return [
+        "\n" * text.count("\n", 0, block.start(1)) + textwrap.dedent(block[1])
+        for block in _BLOCK.finditer(text)
+    ]
+
+
+def compile_kernels(page, directory):
+    for source, name in _KERNEL.findall(page.read_text(encoding="utf-8")):
+        try:
+            toolchain.find_clang()
+        except toolchain.CompileError as error:
+            missing(str(error))
+        (directory / name).write_text(source, encoding="utf-8")
+        command = [sys.executable, "-m", "dnnl_lz", "compile", directory / name]
+        subprocess.run(command, cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: str(page.relative_to(ROOT))
+)
+def test_the_examples_run(page, device, tmp_path, monkeypatch):
+    compile_kernels(page, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    variables = {"__name__": "__main__"}
+    for source in examples(page):
+        if re.search(r"^(import|from) (dnnl_lz\.)?torch\b", source, re.MULTILINE):
+            require_module("torch")
+        exec(compile(source, str(page), "exec"), variables)
+
+
+def test_each_page_on_a_primitive_has_an_example_that_checks_its_result():
+    pages = [page for page in PAGES if page.parent.name == "primitives"]
+    assert pages
+    assert [page.name for page in pages if "assert" not in "".join(examples(page))] == []
