@@ -1,6 +1,7 @@
 """Every Python example in the README and under docs/ runs.
 
 The blocks of a page share their variables, and must not need anything from another page.
+Examples that do not import dnnl_lz are excerpts, and start with `lz`, `engine` and `commands`.
 A C block that starts with a comment such as ``// saxpy.cl`` is compiled for them under that name.
 """
 
@@ -10,8 +11,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import dnnl_lz as lz
 from dnnl_lz import toolchain
 from tests.tools import missing, require_module
 
@@ -41,6 +44,14 @@ def compile_kernels(page, directory):
         subprocess.run(command, cwd=ROOT, check=True)
 
 
+def setting_of_an_excerpt(device):
+    engine = lz.Engine(device)
+    tensor = engine.from_numpy(np.ones(64, np.float32))
+    with engine.record() as commands:
+        lz.Sum(engine, [tensor.desc]).append(commands, srcs=[tensor], dst=tensor)
+    return {"lz": lz, "engine": engine, "commands": commands}
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: str(page.relative_to(ROOT))
 )
@@ -48,6 +59,8 @@ def test_the_examples_run(page, device, tmp_path, monkeypatch):
     compile_kernels(page, tmp_path)
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "__main__"}
+    if "dnnl_lz" not in "".join(examples(page)):
+        variables |= setting_of_an_excerpt(device)
     for source in examples(page):
         if re.search(r"^(import|from) (dnnl_lz\.)?torch\b", source, re.MULTILINE):
             require_module("torch")

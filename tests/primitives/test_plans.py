@@ -1,4 +1,4 @@
-"""Plans that only big tensors or other devices call for, tried on small tensors."""
+"""Plans that only tiny tensors, big tensors or other devices call for."""
 
 from dataclasses import replace
 
@@ -52,3 +52,18 @@ def test_work_cut_into_slices(engine, monkeypatch, layout):
     monkeypatch.setattr(moves, "_SMALLEST_SLICE", src.size // 3)
     checks.check_sum(engine, [src] * 10, overwrite=9)
     checks.check_lrn(engine, src, alpha=2.0, algorithm="within_channel", backward=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        ((1, 1, 1, 1), "plain"),
+        ((3, 1, 2, 2), "plain"),
+        ((1, 17, 1, 1), "blocked"),
+        ((2, 3, 1, 5), "blocked"),
+        ((1, 16, 3, 3), "last"),
+    ],
+    ids=str,
+)
+def test_axes_shorter_than_a_vector(engine, shape, layout):
+    check_each_primitive(engine, shape, layout)
