@@ -14,6 +14,10 @@ from dnnl_lz.ze._timeline cimport Timeline, hold
 cdef Observer observer = None
 # Marks an argument in a Journal whose value is its own storage, which moves as the Journal grows.
 cdef char IN_STORAGE
+# The memory of a dropped Journal waits for the next, as fresh pages would double an append's time.
+cdef char *spare_entries = NULL
+cdef size_t spare_capacity = 0
+cdef size_t MAX_SPARE_CAPACITY = 4 << 20
 
 
 cdef class Observer:
@@ -63,11 +67,15 @@ cdef class Journal:
         self.labels, self.waits, self.stand_ins = [], {}, []
 
     def __dealloc__(self):
+        if spare_capacity < self.capacity <= MAX_SPARE_CAPACITY:
+            trade_with_spare(self)
         PyMem_Free(self.entries)
 
     cdef int reserve(self, const Command *command) except -1:
         cdef size_t needed = self.size + entry_size(command)
         cdef void *grown
+        if self.entries == NULL:
+            trade_with_spare(self)
         if needed > self.capacity:
             grown = PyMem_Realloc(self.entries, 2 * needed)
             if grown == NULL:
@@ -102,6 +110,12 @@ cdef class Journal:
         entry.command.arguments = arguments
         offset[0] += entry_size(&entry.command)
         return entry
+
+
+cdef void trade_with_spare(Journal journal) noexcept:
+    global spare_entries, spare_capacity
+    journal.entries, spare_entries = spare_entries, journal.entries
+    journal.capacity, spare_capacity = spare_capacity, journal.capacity
 
 
 cdef inline Py_ssize_t argument_count(const Command *command) noexcept:
