@@ -41,7 +41,7 @@ lint: $(LINTERS)
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(CYTHON_SOURCES)
 	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
-	$(BIN)/mypy
+	$(BIN)/mypy $$($(BIN)/pip show -q torch 2>/dev/null || echo --exclude dnnl_lz/torch/)
 
 format: $(LINTERS)
 	$(BIN)/ruff check --fix-only .

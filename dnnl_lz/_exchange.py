@@ -22,14 +22,14 @@ _NO_ORDER, _DEFAULT_STREAM, _THREAD_STREAM = -1, 1, 2
 _LOWEST_ADDRESS = 4096
 
 _ELEMENTS = {
-    dtypes.F32: (2, 32, 1),
-    dtypes.F16: (2, 16, 1),
-    dtypes.BF16: (4, 16, 1),
-    dtypes.S8: (0, 8, 1),
-    dtypes.U8: (1, 8, 1),
-    dtypes.S32: (0, 32, 1),
+    "float32": (2, 32, 1),
+    "float16": (2, 16, 1),
+    "bfloat16": (4, 16, 1),
+    "int8": (0, 8, 1),
+    "uint8": (1, 8, 1),
+    "int32": (0, 32, 1),
 }
-_DTYPES = {element: dtype for dtype, element in _ELEMENTS.items()}
+_DTYPE_NAMES = {element: name for name, element in _ELEMENTS.items()}
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 _ONE_API_RULE = (
     "DLPack's kDLOneAPI needs memory of the SYCL platform's default context and SYCL's number for "
@@ -82,7 +82,7 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
     tensor = _dlpack.Tensor(
         owner.address,
         (device[0], device[1]),
-        _ELEMENTS[desc.dtype],
+        _ELEMENTS[dtypes.name(desc.dtype)],
         desc.shape,
         desc.strides,
         owner.readonly,
@@ -139,7 +139,7 @@ def cuda_interface(memory: Memory) -> dict[str, Any]:
     desc = memory.desc
     if native_device(memory.engine.device)[0] != CUDA or memory.kind == "host":
         raise AttributeError(f"{memory!r} has no __cuda_array_interface__: it is not CUDA memory")
-    if desc.block != 1 or desc.dtype == dtypes.BF16:
+    if desc.block != 1 or dtypes.name(desc.dtype) == "bfloat16":
         raise AttributeError(f"__cuda_array_interface__ cannot describe {desc!r}")
     # PyTorch ignores the interface's stream, so only waiting here is safe.
     memory.engine.synchronize()
@@ -167,7 +167,7 @@ def to_array(
     return array.astype(dtype) if converts else array
 
 
-def _bytes_of(memory: Memory) -> Memory:
+def _bytes_of(memory: Memory) -> Any:
     return memory.view(MemoryDesc((memory.nbytes,), dtypes.U8))
 
 
@@ -176,7 +176,7 @@ def take(engine: Engine, source: Any) -> tuple[MemoryDesc, int, str, object, boo
     if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
         raise TypeError(f"tensor must have __dlpack__; got {type(source).__name__}")
     # NumPy cannot export the bfloat16 of ml_dtypes, but it can export the bits.
-    is_bfloat16 = isinstance(source, np.ndarray) and source.dtype == dtypes.BF16
+    is_bfloat16 = isinstance(source, np.ndarray) and dtypes.name(source.dtype) == "bfloat16"
     source = source.view(np.uint16) if is_bfloat16 else source
     kind = _kind_for(engine.device, source.__dlpack_device__())
     options = {} if kind == "host" else {"stream": _DEFAULT_STREAM}
@@ -207,12 +207,12 @@ def _kind_for(device: ze.Device, where: tuple[int, int]) -> str:
 
 
 def _dtype_of(tensor: _dlpack.Tensor) -> dtypes.DType:
-    if tensor.element in _DTYPES:
-        return _DTYPES[tensor.element]
+    if tensor.element in _DTYPE_NAMES:
+        return dtypes.as_dtype(_DTYPE_NAMES[tensor.element])
     code, bits, lanes = tensor.element
     name = f"{_TYPE_NAMES.get(code, f'DLPack type {code} of width ')}{bits}"
     vector = f" in vectors of {lanes}" if lanes != 1 else ""
-    supported = ", ".join(map(str, dtypes.ALL))
+    supported = ", ".join(dtypes.NAMES)
     raise TypeError(f"tensor's dtype must be one of {supported}; got {name}{vector}")
 
 

@@ -69,11 +69,13 @@ class Operation:
         )
         methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}
         function: Any = type(f"DnnlLz{cls.__name__}", (torch.autograd.Function,), methods)
+        # Function.apply only adds support for transforms, under which no layer gets here.
+        apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
         def run(differentiable: bool, *inputs: Any) -> Any:
             if torch.compiler.is_compiling():
                 return forward_op(*inputs)
-            return function.apply(*inputs) if differentiable else cls.forward(*inputs)
+            return apply(*inputs) if differentiable else cls.forward(*inputs)
 
         cls.run = staticmethod(run)
 

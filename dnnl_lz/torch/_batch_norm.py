@@ -18,6 +18,16 @@ from ._runtime import Step, dense, in_order
 RANKS = (2, 3, 4, 5)
 # A byte of the ReLU mask covers at least this many bytes of data.
 _MASK_RATIO = 16
+# The order of the values that _steps takes, as keywords would slow its cache down.
+_OPTIONS = (
+    "eps",
+    "training",
+    "use_global_stats",
+    "use_scale",
+    "use_shift",
+    "fuse_add_relu",
+    "fuse_relu",
+)
 
 
 class Steps:
@@ -41,28 +51,14 @@ class Steps:
         return Step(self.forward.site, BatchNormBackward(self._primitive))
 
 
-cached_steps = functools.lru_cache(_runtime.CACHE_SIZE)(Steps)
-
-
 def _mask_bytes(shape: Sequence[int], dtype: torch.dtype) -> int:
     return (math.prod(shape) * dtype.itemsize + _MASK_RATIO - 1) // _MASK_RATIO
 
 
-def _steps(src: Tensor, channels_last: bool, eps: float, *flags: bool) -> Steps:
-    training, given, scale, shift, add, relu = flags
-    return cached_steps(
-        src.device,
-        src.shape,
-        src.dtype,
-        channels_last,
-        eps=eps,
-        training=training,
-        use_global_stats=given,
-        use_scale=scale,
-        use_shift=shift,
-        fuse_add_relu=add,
-        fuse_relu=relu,
-    )
+@functools.lru_cache(_runtime.CACHE_SIZE)
+def _steps(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any) -> Steps:
+    channels_last, *values = options
+    return Steps(device, shape, dtype, channels_last, **dict(zip(_OPTIONS, values, strict=True)))
 
 
 def _vector(tensor: Tensor | None) -> Tensor | None:
@@ -93,7 +89,8 @@ class BatchNorm(Operation, name="batch_norm"):
     ) -> list[Tensor]:
         present = mean is not None, scale is not None, shift is not None, addend is not None
         given = {} if mean is None else {"mean": _vector(mean), "variance": _vector(variance)}
-        outputs = _steps(src, channels_last, eps, training, *present, relu).forward(
+        options = channels_last, eps, training, *present, relu
+        outputs = _steps(src.device, src.shape, src.dtype, *options).forward(
             src=dense(src, channels_last),
             scale=_vector(scale),
             shift=_vector(shift),
@@ -126,8 +123,8 @@ class BatchNorm(Operation, name="batch_norm"):
         add: bool,
         channels_last: bool,
     ) -> list[Tensor]:
-        flags = given, scale is not None, shift, add, mask is not None
-        outputs = _steps(src, channels_last, eps, True, *flags).backward(
+        options = channels_last, eps, True, given, scale is not None, shift, add, mask is not None
+        outputs = _steps(src.device, src.shape, src.dtype, *options).backward(
             src=dense(src, channels_last),
             diff_dst=dense(diff_dst, channels_last),
             mean=_vector(mean),
@@ -167,11 +164,11 @@ class BatchNorm(Operation, name="batch_norm"):
         src, scale, shift, mean, variance, _, dst = ctx.saved_tensors
         if dst is not None:
             gradient = torch.ops.aten.threshold_backward(gradient, dst, 0)
-        statistics = (mean, variance) if ctx.given else (None, None)
+        mean, variance = (mean, variance) if ctx.given else (None, None)
 
         def layer(src: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
             return torch.nn.functional.batch_norm(
-                src, *statistics, scale, shift, not ctx.given, 0.0, ctx.eps
+                src, mean, variance, scale, shift, not ctx.given, 0.0, ctx.eps
             )
 
         return [*differentiate(layer, (src, scale, shift), gradient), gradient if ctx.add else None]
@@ -182,7 +179,7 @@ def parameter_obstacle(src: Tensor, eps: Any, vectors: Sequence[Tensor | None]) 
     shape, device, types = (src.shape[1],), src.device, (torch.float32, src.dtype)
     for vector in vectors:
         if vector is not None and not (
-            _runtime.is_plain(vector)
+            type(vector) in _runtime.PLAIN_TYPES
             and vector.shape == shape
             and vector.dtype in types
             and vector.device == device

@@ -202,7 +202,7 @@ def fuse(module: nn.Module) -> None:
     if is_fused(module):
         module.__dict__.pop(_PROGRAMS, None)
     elif obstacle(module) is None and _tracing.has_batch_norm(module) and Program(module).fused:
-        module.__class__ = _fused_class(type(module))
+        module.__class__ = _fused_class(original_class(module))
     else:
         return
     program_of(module)

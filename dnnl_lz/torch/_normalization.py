@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from ._layer import Layer
 
 class BatchNormLayer(Layer, _BatchNorm):
     """The forward pass of every batch norm module."""
+
+    _check_input_dim: Callable[[Tensor], None]
 
     def forward(self, input: Tensor) -> Tensor:
         return self._normalize(input, None, False)

@@ -22,10 +22,9 @@ from ..ze._core import check_process
 # How many shapes of each kind of layer keep their primitives.
 CACHE_SIZE = 2048
 
-FLOATS = {torch.float32: dtypes.F32, torch.float16: dtypes.F16, torch.bfloat16: dtypes.BF16}
-_TORCH_TYPES = {dtype: torch_type for torch_type, dtype in FLOATS.items()}
+FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 _lock = threading.Lock()
 
@@ -55,11 +54,11 @@ _sites: dict[torch.device, Site | str] = {}
 
 
 def _site_or_obstacle(device: torch.device) -> Site | str:
-    if device not in _sites:
+    site = _sites.get(device)
+    if site is None:
         with _lock:
-            if device not in _sites:
-                _sites[device] = _open_site(device)
-    return _sites[device]
+            site = _sites[device] = _sites.get(device) or _open_site(device)
+    return site
 
 
 def _open_site(device: torch.device) -> Site | str:
@@ -102,11 +101,17 @@ def device_obstacle(device: torch.device) -> str | None:
 
 def is_plain(tensor: Any) -> bool:
     """Whether `tensor` is no more than values in memory."""
-    if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
+    if type(tensor) not in PLAIN_TYPES or tensor.is_nested:
         return False
-    if torch.compiler.is_compiling():
-        return True
-    return torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
+    return torch.compiler.is_compiling() or (
+        torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
+    )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    # PyTorch 2.11's compiler answers True if it traces this call, so it must really make it.
+    return torch.compiler.is_exporting()
 
 
 def _is_watched() -> bool:
@@ -114,8 +119,8 @@ def _is_watched() -> bool:
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return True
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
-    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()  # type: ignore[attr-defined]
+        return bool(_is_exporting())
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
 
 
 def obstacle(tensor: Any, ranks: Sequence[int]) -> str | None:
@@ -153,19 +158,16 @@ def is_channels_last(tensor: Tensor) -> bool:
     return tensor.ndim > 3 and not tensor.is_contiguous() and tensor.stride(1) == 1
 
 
-def memory_format(rank: int, channels_last: bool) -> torch.memory_format:
-    """PyTorch's name of a layout."""
-    return _CHANNELS_LAST[rank] if channels_last else torch.contiguous_format
-
-
 def dense(tensor: Tensor, channels_last: bool) -> Tensor:
     """`tensor`, or a copy if it has gaps or another layout."""
-    return tensor.contiguous(memory_format=memory_format(tensor.ndim, channels_last))
+    if channels_last:
+        return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.ndim])
+    return tensor.contiguous()
 
 
 def empty(model: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
     """A dense tensor with the type and device of `model`."""
-    layout = memory_format(len(shape), channels_last)
+    layout = _CHANNELS_LAST[len(shape)] if channels_last else torch.contiguous_format
     return torch.empty(shape, dtype=model.dtype, device=model.device, memory_format=layout)
 
 
@@ -194,7 +196,8 @@ class Step:
     def _maker(self, name: str, desc: MemoryDesc, nbytes: int) -> functools.partial[Tensor]:
         make = functools.partial(torch.empty_strided, device=self.site.device)
         if name != "workspace":
-            return functools.partial(make, desc.shape, desc.strides, dtype=_TORCH_TYPES[desc.dtype])
+            dtype = getattr(torch, dtypes.name(desc.dtype))
+            return functools.partial(make, desc.shape, desc.strides, dtype=dtype)
         if desc.nbytes > nbytes:
             raise AssertionError(f"the workspace {desc!r} outgrew {nbytes} bytes")
         return functools.partial(make, (nbytes,), (1,), dtype=torch.uint8)

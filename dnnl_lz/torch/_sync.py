@@ -15,7 +15,12 @@ from . import _batch_norm, _runtime
 from ._autograd import differentiate
 from ._batch_norm import BatchNorm, as_float
 
-_ADD_TO_DST = (post_ops.Sum(),)
+
+@functools.lru_cache(_runtime.CACHE_SIZE)
+def _adder(eps: float, *place: Any) -> _runtime.Step:
+    """A batch norm with given statistics that adds its result to `dst`."""
+    flags = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
+    return _batch_norm.Steps(*place, eps=eps, post_ops=[post_ops.Sum()], **flags).forward
 
 
 def has_peers(group: Any) -> bool:
@@ -64,7 +69,8 @@ class _SyncBatchNorm(torch.autograd.Function):
         zeros = src.new_zeros(src.shape[1], dtype=torch.float32)
         local = [zeros, zeros]
         if src.numel():
-            local = BatchNorm.forward(src, *[None] * 5, ctx.eps, False, True, ctx.channels_last)[1:]
+            options = ctx.eps, False, True, ctx.channels_last
+            local = BatchNorm.forward(src, None, None, None, None, None, *options)[1:]
         count, mean, variance = _pool_statistics(_count(src), local[0], local[1], ctx.group)
         mean, variance = mean.float(), variance.float()
         outputs = [torch.empty_like(src)]
@@ -101,9 +107,7 @@ def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]
     totals = _all_reduce(torch.stack(found[1:3]), ctx.group)
     if src.numel():
         factor = scale * torch.rsqrt(variance + ctx.eps) / -count.float()
-        place = src.device, src.shape, src.dtype, ctx.channels_last
-        flags = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
-        _batch_norm.cached_steps(*place, eps=ctx.eps, post_ops=_ADD_TO_DST, **flags).forward(
+        _adder(ctx.eps, src.device, src.shape, src.dtype, ctx.channels_last)(
             src=_runtime.dense(src, ctx.channels_last),
             mean=mean,
             variance=variance,
@@ -159,8 +163,8 @@ def normalize(
         outputs = apply(src, as_float(weight), as_float(bias), addend, float(eps), relu, group)
     else:
         outputs = _by_pytorch(src, weight, bias, eps, group)
-    dst: Tensor
-    dst, count, mean, variance = outputs
+    dst: Tensor = outputs[0]
+    count, mean, variance = outputs[1:]
     if running_mean is not None and running_variance is not None:
         # The count stays on the device. Too small a batch leaves the statistics as they are.
         take = factor * (count > 1).double()

@@ -9,6 +9,7 @@ import pytest
 
 from tests.tools import require_module
 from tests.torch.support import (
+    DEVICE,
     Block,
     assert_close,
     compare,
@@ -34,7 +35,7 @@ def relus_in(model, *inputs):
 
 
 def test_it_keeps_objects_and_keys_and_reports(capsys):
-    model = small_network()
+    model = small_network().to(DEVICE)
     modules, parameters = list(model.modules()), list(model.parameters())
     keys, text = list(model.state_dict()), repr(model)
     assert lzt.convert(model, verbose=True) is model
@@ -114,7 +115,7 @@ def test_hooks_added_after_conversion_see_what_they_would_have(target, kind):
 
 
 def test_global_hooks_see_every_module():
-    model, seen = lzt.convert(Block()).to(random(1).device), []
+    model, seen = lzt.convert(Block()).to(DEVICE), []
     with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module)):
         model(random(*IMAGES))
     assert seen == [model.conv1, model.bn1, model.relu, model.conv2, model.bn2, model.relu, model]

@@ -1,10 +1,12 @@
 """A converted model with the rest of PyTorch."""
 
 import copy
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import dnnl_lz as lz
 from tests.torch.support import (
     DEVICE,
     assert_close,
@@ -149,6 +151,44 @@ def test_threads_share_primitives():
     for source, result in zip(sources, results, strict=True):
         assert_close(result, reference(source.double()))
     assert lzt.engine_for(DEVICE).device.type == ("cpu" if DEVICE.type == "cpu" else "gpu")
+
+
+def test_without_a_driver_pytorch_runs_and_a_warning_says_so(monkeypatch, launches):
+    monkeypatch.setattr(lzt._runtime, "_sites", {})
+    monkeypatch.setattr(lz.ze, "devices", tuple)
+    model, reference = pair(nn.MaxPool2d(3, 2, 1))
+    with pytest.warns(RuntimeWarning, match="no driver"):
+        compare(model, reference, random(*IMAGES))
+    assert "no driver" in lzt.report(model).fallbacks[""]
+    assert not launches
+    with pytest.raises(ValueError, match="no driver"):
+        lzt.engine_for(DEVICE)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_uses_pytorch():
+    model, source = lzt.MaxPool1d(2), torch.arange(4.0).view(1, 1, 4)
+    model(source.to(DEVICE))
+    child = os.fork()
+    if child == 0:
+        status = 1
+        try:
+            torch.set_num_threads(1)
+            is_right = model(source).tolist() == [[[1, 3]]]
+            status = 0 if is_right and "forked" in lzt.report(model).fallbacks[""] else 2
+        finally:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_profiler_sees_the_layers():
+    model, source = lzt.MaxPool2d(3, 2, 1), random(*IMAGES)
+    with lz.Profiler(lzt.engine_for(DEVICE)) as profile:
+        result = model(source)
+    assert torch.equal(result, nn.functional.max_pool2d(source, 3, 2, 1))
+    (record,) = profile.records
+    assert "pool" in record.name.lower()
+    assert record.duration_ns > 0
 
 
 @needs_cuda
