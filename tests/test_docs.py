@@ -21,6 +21,7 @@ from tests.tools import missing, require_module
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
 _BLOCK = re.compile(r"^ *```(?:python|py)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+_TORCH = re.compile(r"^(import|from) (dnnl_lz\.)?torch\b", re.MULTILINE)
 _KERNEL = re.compile(r"^```c\n(// (\w+\.cl)\n.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -52,9 +53,13 @@ def setting_of_an_excerpt(device):
     return {"lz": lz, "engine": engine, "commands": commands}
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: str(page.relative_to(ROOT))
-)
+def case(page):
+    """Strict mode refuses PyTorch's memory, so pages that use it run in the first pass only."""
+    marks = [pytest.mark.differential] if _TORCH.search("".join(examples(page))) else []
+    return pytest.param(page, marks=marks, id=str(page.relative_to(ROOT)))
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if examples(page)])
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
     compile_kernels(page, tmp_path)
     monkeypatch.chdir(tmp_path)
@@ -62,7 +67,7 @@ def test_the_examples_run(page, device, tmp_path, monkeypatch):
     if "dnnl_lz" not in "".join(examples(page)):
         variables |= setting_of_an_excerpt(device)
     for source in examples(page):
-        if re.search(r"^(import|from) (dnnl_lz\.)?torch\b", source, re.MULTILINE):
+        if _TORCH.search(source):
             require_module("torch")
         exec(compile(source, str(page), "exec"), variables)
 

@@ -165,7 +165,6 @@ def test_without_a_driver_pytorch_runs_and_a_warning_says_so(monkeypatch, launch
         lzt.engine_for(DEVICE)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_uses_pytorch():
     model, source = lzt.MaxPool1d(2), torch.arange(4.0).view(1, 1, 4)
     model(source.to(DEVICE))
