@@ -90,7 +90,7 @@ cdef Step build_step(engine, launch, dict slots, list handles):
     for index, value in enumerate(launch.args):
         parameter = kernel.parameters[index]
         size = len(value) if isinstance(value, bytes) else None
-        if size != (None if parameter.kind == "pointer" else parameter.size):
+        if size != (None if parameter.kind in ("pointer", "local") else parameter.size):
             raise TypeError(f"the plan gives {value!r} as argument {index} of {kernel!r}")
         if isinstance(value, (planned.Argument, planned.Scratch)):
             is_scratch = isinstance(value, planned.Scratch)
@@ -112,6 +112,8 @@ cdef int fix_argument(engine, value, Argument *argument, list handles) except -1
     set_word(argument, 0, sizeof(void *))
     if value is None:
         argument.value = NULL
+    elif isinstance(value, planned.Local):
+        argument.value, argument.size = NULL, value.nbytes
     elif isinstance(value, planned.Table):
         table = engine.from_numpy(np.frombuffer(value.data, np.uint8))
         argument.storage = <uintptr_t>table.start

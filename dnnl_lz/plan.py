@@ -49,8 +49,15 @@ class Table:
     data: bytes
 
 
+@dataclass(frozen=True)
+class Local:
+    """A pointer to `nbytes` bytes that each work-group shares."""
+
+    nbytes: int
+
+
 # None is a null pointer, and bytes are a scalar or a struct passed by value.
-KernelArgument = Argument | Scratch | Table | bytes | None
+KernelArgument = Argument | Scratch | Table | Local | bytes | None
 
 
 @dataclass(frozen=True)

@@ -38,11 +38,6 @@ INLINE Acc about(Acc acc, vec pivot) {
     return (Acc){{acc.COUNT, pivot, sum, fma(shift, acc.SUM + sum, acc.SQUARES)}};
 }
 
-/* Any value near the mean serves as a pivot, so a rough reciprocal will do. */
-INLINE vec near_mean(vec pivot, vec sum, vec count) {
-    return as_pivot(fma(sum, native_recip(count < 1.0f ? 1.0f : count), pivot));
-}
-
 INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
     vec x = as_pivot(read_place(place, task->src));
     /* A masked lane holds another channel's value, and borrows a valid lane's instead. */
@@ -63,17 +58,16 @@ INLINE Acc absorb(const Task *task, Acc acc, Place place) {
     return acc;
 }
 
+/* Any value near the mean serves as a pivot, so a rough reciprocal will do. */
 INLINE Acc settle(Acc acc) {
-    return about(acc, near_mean(acc.PIVOT, acc.SUM, acc.COUNT));
+    vec share = native_recip(acc.COUNT < 1.0f ? 1.0f : acc.COUNT);
+    return about(acc, as_pivot(fma(acc.SUM, share, acc.PIVOT)));
 }
 
 INLINE Acc merge(Acc a, Acc b) {
-    vec count = a.COUNT + b.COUNT;
-    vec anchor = a.COUNT < b.COUNT ? b.PIVOT : a.PIVOT;
-    vec pivot = near_mean(anchor, about(a, anchor).SUM + about(b, anchor).SUM, count);
-    a = about(a, pivot);
-    b = about(b, pivot);
-    return (Acc){{count, pivot, a.SUM + b.SUM, a.SQUARES + b.SQUARES}};
+    a.PIVOT = a.COUNT == 0.0f ? b.PIVOT : a.PIVOT;
+    b = about(b, a.PIVOT);
+    return (Acc){{a.COUNT + b.COUNT, a.PIVOT, a.SUM + b.SUM, a.SQUARES + b.SQUARES}};
 }
 
 INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {

@@ -3,9 +3,9 @@
 
 #include <lrn_loop.h>
 
-KERNEL lrn_across(Params p, global void *dst, const global void *restrict src,
+KERNEL lrn_across(Params p, local uint4 *stage, global void *dst, const global void *restrict src,
                   const global void *restrict diff_dst) {
     Task task = {&p, tensor(dst, DATA, &p.channels), tensor(src, DATA, &p.channels),
-                 tensor(diff_dst, DATA, &p.channels)};
+                 tensor(diff_dst, DATA, &p.channels), (local uchar *)stage};
     normalize_across(&task);
 }

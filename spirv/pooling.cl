@@ -3,11 +3,15 @@
 
 #include <pooling_loop.h>
 
-KERNEL pooling(Pooling p, global void *dst, global void *workspace, const global void *restrict src,
-               POST_OP_PARAMETERS) {
+KERNEL pooling(Pooling p, local uint4 *stage, global void *dst, global void *workspace,
+               const global void *restrict src, POST_OP_PARAMETERS) {
     PostOps post_ops = POST_OPS;
     Tensor pooled = tensor(dst, POOLED, &p.pooled.planes);
-    Task task = {&p, tensor(src, IMAGE, &p.image.planes), pooled,
-                 alike(pooled, workspace, WORKSPACE_TYPE), &post_ops};
+    Task task = {&p,
+                 tensor(src, IMAGE, &p.image.planes),
+                 pooled,
+                 alike(pooled, workspace, WORKSPACE_TYPE),
+                 (local uchar *)stage,
+                 &post_ops};
     pool(&task);
 }

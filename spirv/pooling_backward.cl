@@ -3,10 +3,11 @@
 
 #include <pooling_backward_loop.h>
 
-KERNEL pooling_backward(Pooling p, global void *diff_src, const global void *restrict workspace,
+KERNEL pooling_backward(Pooling p, local uint4 *stage, global void *diff_src,
+                        const global void *restrict workspace,
                         const global void *restrict diff_dst) {
     Tensor pooled = tensor(diff_dst, POOLED, &p.pooled.planes);
     Task task = {&p, tensor(diff_src, IMAGE, &p.image.planes), pooled,
-                 alike(pooled, workspace, WORKSPACE_TYPE)};
+                 alike(pooled, workspace, WORKSPACE_TYPE), (local uchar *)stage};
     unpool(&task);
 }

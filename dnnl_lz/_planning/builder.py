@@ -136,8 +136,11 @@ class Builder:
 
     def streams(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
         """Whether whole vectors of `tensor` should be stored past the caches."""
-        aligned = self.aligned_lanes(tensor, strides) * tensor.dtype.itemsize == ALIGNMENT
-        return self.is_cpu and aligned and tensor.nbytes >= STREAM_BYTES
+        return self.is_cpu and self.is_aligned(tensor, strides) and tensor.nbytes >= STREAM_BYTES
+
+    def is_aligned(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
+        """Whether `tensor` and all multiples of `strides` start on 16 bytes."""
+        return self.aligned_lanes(tensor, strides) * tensor.dtype.itemsize == ALIGNMENT
 
     def access(
         self,
@@ -199,7 +202,9 @@ class Builder:
             )
         )
 
-    def launch_items(self, kernel: str, call: Call, items: int, nbytes: int) -> None:
-        """Appends a launch of at least `items` independent work-items."""
-        size = 1 if self.is_cpu else GROUP_SIZE
+    def launch_items(
+        self, kernel: str, call: Call, items: int, nbytes: int, group_size: int = GROUP_SIZE
+    ) -> None:
+        """Appends a launch of at least `items` work-items, on a GPU in groups of `group_size`."""
+        size = 1 if self.is_cpu else group_size
         self.launch(kernel, call, ceil_div(items, size), (size, 1), nbytes)

@@ -11,6 +11,7 @@ from . import moves
 from .builder import (
     CPU_WIDTH,
     GPU_WIDTH,
+    GROUP_SIZE,
     PREFETCH_BYTES,
     RESIDENT_ITEMS,
     Access,
@@ -21,10 +22,13 @@ from .builder import (
     pointer,
 )
 from .space import Dim, Operand, View, axis_fields, ceil_div, even_part, round_up, walk
+from .staging import SECTOR_BYTES, Pieces, stage
 
 MAX_REACH = 4
 GPU_SEGMENT_VECTORS = 16
-GPU_PREFETCH_CHANNELS = 24
+GPU_FEWEST_STAGED_PIXELS = 64
+# A staged segment is short, which keeps what the device works on close together.
+GPU_STAGED_SEGMENT_BYTES = 64
 CPU_SWEEP_PIXELS = 1024
 CPU_ITEM_ELEMENTS = 32768
 
@@ -33,12 +37,13 @@ CPU_ITEM_ELEMENTS = 32768
 class _Cut:
     """How the work-items cut up the lines of channels and the pixels."""
 
-    constants: dict[str, int]
+    call: Call
     segment_length: int
     segments: int
     pixel_items: int
     items: int
     ahead: int = 0
+    group_size: int = GROUP_SIZE
 
 
 def normalize_across(
@@ -68,11 +73,11 @@ def normalize_across(
     flat = packed and pays and width <= count <= INT32_MAX
     if flat:
         line, pixels = View.of([(dst.size, 1)]), View.of([])
-    padded = dst.block % width == 0 and count % width != 0
+    padded = dst.block % width == 0 and count % width != 0 and count > 1
 
     access = builder.access(dst, line, width, (pixels.step, *pixels.jumps), stored=True)
     if not builder.is_cpu:
-        cut = _gpu_cut(builder, line, pixels)
+        cut = _gpu_cut(builder, dst, line, pixels, backward=diff_dst is not None)
     elif pixels.step == 1 and not line.terms:
         access = Access.STREAMED if builder.streams(dst) else Access.RUN
         cut = _cpu_sweeps(line, pixels)
@@ -86,33 +91,45 @@ def normalize_across(
         "FLAT": flat,
         "RAGGED": line.size % width != 0 and not padded,
         "PADDED": padded,
-        **cut.constants,
     }
     fields = (
         *pixels.fields(),
         *line.fields(cut.ahead),
-        *(pixels.size, line.size, dst.span, cut.segment_length),
+        *(pixels.size, line.size, dst.span, pixels.stretch, cut.segment_length),
         *(*axis_fields(cut.segments), *axis_fields(cut.pixel_items), *axis_fields(count)),
     )
-    call = Call(constants, fields, tuple(map(pointer, (dst, src, diff_dst))))
+    call = cut.call + Call(constants, fields, tuple(map(pointer, (dst, src, diff_dst))))
     builder.launch_items(
-        "lrn_across", call + response, cut.items, dst.nbytes * (3 if diff_dst else 2)
+        "lrn_across",
+        call + response,
+        cut.items,
+        dst.nbytes * (3 if diff_dst else 2),
+        cut.group_size,
     )
     if not padded or round_up(count, width) % dst.block:
         moves.zero_padding(builder, dst)
 
 
-def _gpu_cut(builder: Builder, line: View, pixels: View) -> _Cut:
-    vectors = ceil_div(line.size, GPU_WIDTH)
-    one_vector = line.step == 1 and not line.terms
+def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backward: bool) -> _Cut:
+    vectors, itemsize = ceil_div(line.size, GPU_WIDTH), dst.dtype.itemsize
+    if line.step == 1 and not line.terms:
+        call = Call({"ONE_VECTOR": True}) + stage()
+        return _Cut(call, GPU_WIDTH, vectors, 1, vectors * pixels.size)
+    image = pixels.stretch
+    planar = pixels.step == 1 and image >= GPU_FEWEST_STAGED_PIXELS and builder.is_aligned(dst)
+    # In 16 bits the backward pass is bound by its arithmetic, which staging would add to.
+    staged = planar and line.step * itemsize % SECTOR_BYTES and (itemsize == 4 or not backward)
+    longest = GPU_STAGED_SEGMENT_BYTES // (GPU_WIDTH * itemsize) * (1 + backward)
     affordable = max(vectors * pixels.size // (builder.compute_units * RESIDENT_ITEMS), 1)
-    length = 1 if one_vector else even_part(vectors, min(affordable, GPU_SEGMENT_VECTORS))
+    length = even_part(vectors, min(affordable, longest if staged else GPU_SEGMENT_VECTORS))
     segments = ceil_div(vectors, length)
-    constants = {
-        "ONE_VECTOR": one_vector,
-        "PREFETCH_DISTANCE": GPU_PREFETCH_CHANNELS if line.step > 1 else 0,
-    }
-    return _Cut(constants, length * GPU_WIDTH, segments, pixels.size, segments * pixels.size)
+    if not staged:
+        return _Cut(stage(), length * GPU_WIDTH, segments, pixels.size, segments * pixels.size)
+    group_size = round_up(even_part(image, GROUP_SIZE), 32)
+    parts = ceil_div(image, group_size)
+    items = segments * parts * group_size * (pixels.size // image)
+    call = stage(Pieces(group_size, 2 * GPU_WIDTH * itemsize))
+    return _Cut(call, length * GPU_WIDTH, segments, parts, items, group_size=group_size)
 
 
 def _cpu_sweeps(line: View, pixels: View) -> _Cut:
@@ -121,7 +138,7 @@ def _cpu_sweeps(line: View, pixels: View) -> _Cut:
     segments = ceil_div(stretch, length)
     items = segments * (pixels.size // stretch)
     ahead = line.step * math.ceil(CPU_SWEEP_PIXELS / 2 / min(length, stretch))
-    return _Cut({"ALONG_PIXELS": True}, length, segments, stretch, items, ahead)
+    return _Cut(Call({"ALONG_PIXELS": True}) + stage(), length, segments, stretch, items, ahead)
 
 
 def _cpu_marches(dst: Operand, line: View, pixels: View) -> _Cut:
@@ -130,4 +147,4 @@ def _cpu_marches(dst: Operand, line: View, pixels: View) -> _Cut:
     # Each block of channels is a stream of its own, and together they must fit the cache.
     ahead = PREFETCH_BYTES // dst.dtype.itemsize // (4 if line.terms else 1)
     items = segments * ceil_div(pixels.size, pixels_each)
-    return _Cut({}, length, segments, pixels_each, items, ahead)
+    return _Cut(stage(), length, segments, pixels_each, items, ahead)

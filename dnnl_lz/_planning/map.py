@@ -9,9 +9,7 @@ from .._checks import INT32_MAX
 from .builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Access, Builder, Call, Fields, form
 from .space import Dim, Operand, axis_fields, ceil_div, even_part, round_up, size_of, walk
 
-GPU_ROWS_IN_FLIGHT = 4
-# A work-item's rows when it has prepared something for them.
-GPU_PREPARED_ROWS = 8
+GPU_ROWS = 4
 CPU_TILE_VECTORS = 128
 CPU_ROWS = 32
 
@@ -20,7 +18,8 @@ class Map:
     """The geometry of one element-wise launch over `tensors`, in the first one's memory order.
 
     `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
-    then takes rows that share them. `lanes` overrides the most lanes a vector has.
+    then takes rows that share them. It `rereads` if the launch before it read the same
+    tensors. `lanes` overrides the most lanes a vector has.
     """
 
     def __init__(
@@ -30,11 +29,13 @@ class Map:
         broadcasts: Sequence[Operand] = (),
         *,
         prepared: bool = False,
+        rereads: bool = False,
         dims: Sequence[Dim] | None = None,
         lanes: int | None = None,
-        rows_in_flight: int = GPU_ROWS_IN_FLIGHT,
+        rows_in_flight: int = GPU_ROWS,
     ) -> None:
         self._builder = builder
+        self._backwards = rereads and not builder.is_cpu
         self.dims = walk(tensors[0], [*tensors, *broadcasts]) if dims is None else dims
         self._total = size_of(self.dims)
         # Unevenly spaced lanes have 32-bit offsets.
@@ -50,7 +51,7 @@ class Map:
             self._row_length, self._rows = row, 1
         else:
             self._row_length = period * max(row // period, 1)
-            self._rows = self._band_rows(GPU_PREPARED_ROWS if periods else rows_in_flight)
+            self._rows = self._band_rows(GPU_ROWS if periods else rows_in_flight)
         self._row_length = min(self._row_length, round_up(self._total, self.lanes))
         self._rows_in_flight = even_part(self._rows, rows_in_flight)
 
@@ -89,6 +90,7 @@ class Map:
         constants = {
             "LANES": self.lanes,
             "HAS_TAIL": self._total % self.lanes != 0,
+            "BACKWARDS": self._backwards,
             "ROWS_IN_FLIGHT": 0 if self._builder.is_cpu else self._rows_in_flight,
         }
         sweep = Call(constants, (self._total, self._row_length, band_length, *axis_fields(columns)))

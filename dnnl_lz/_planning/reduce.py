@@ -32,6 +32,9 @@ from .space import (
 # The steps of a GPU work-item: at least, when there is work to spare, and before it must split.
 GPU_FEWEST_STEPS = 4
 GPU_USUAL_STEPS = 32
+GPU_SPLIT_STEPS = 64
+GPU_SHARERS = 8
+GPU_MERGING_TEAMS_ACROSS = 4
 GPU_MOST_STEPS = 128
 GPU_STEPS_IN_FLIGHT = 8
 GPU_TEAMS_ACROSS = 32
@@ -46,7 +49,8 @@ CPU_ROWS_PER_PASS = 4
 class Problem:
     """What to reduce: the element at kept(k) + reduced(j) of `source` goes to output k.
 
-    Outputs are evenly spaced within stretches of `output_stretch`.
+    Outputs are evenly spaced within stretches of `output_stretch`. A vector has up to
+    `max_lanes` lanes, which lie side by side unless the kernel `gathers`.
     """
 
     source: Operand
@@ -54,6 +58,7 @@ class Problem:
     reduced: View
     output_stretch: int
     max_lanes: int = CPU_WIDTH
+    gathers: bool = True
     merging: bool = False
 
 
@@ -113,7 +118,11 @@ def reduce(
     stage = _widened(problem, repeats)
     while True:
         vectors = (_cpu_vectors if builder.is_cpu else _gpu_vectors)(builder, stage)
-        grid = (_cpu_grid if builder.is_cpu else _gpu_grid)(builder, stage, vectors)
+        grid = (
+            _cpu_grid(builder, stage, vectors)
+            if builder.is_cpu
+            else _gpu_grid(builder, stage, vectors, fields)
+        )
         splits = max(ceil_div(vectors.steps, grid.split_steps), 1)
         parts = splits * repeats
         partials = builder.scratch(MemoryDesc((fields, parts, outputs), F32)) if parts > 1 else None
@@ -204,31 +213,45 @@ def _gpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
     return _Vectors(True, lanes, False, 1, 1, count // lanes)
 
 
-def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors) -> _Grid:
+def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors, fields: int) -> _Grid:
     steps = max(vectors.steps, 1)
     teams = problem.kept.size // (1 if vectors.along_runs else vectors.lanes)
-    resident = builder.compute_units * RESIDENT_ITEMS
-    depth = min(max(teams * steps // resident, GPU_FEWEST_STEPS), GPU_USUAL_STEPS)
-    members = power_of_two_above(ceil_div(steps, depth))
+    # Larger accumulators leave room for fewer work-items, and cost more to merge.
+    weight = 1 if problem.merging else fields
+    resident = builder.compute_units * RESIDENT_ITEMS // weight
+    even_share = max(teams * steps // resident, GPU_FEWEST_STEPS)
+    members = power_of_two_above(ceil_div(steps, min(even_share, GPU_USUAL_STEPS * min(weight, 2))))
     if vectors.along_runs:
         # A few neighbours must share a run, or they would read parts of cache lines.
-        members = min(max(members, min(power_of_two_below(steps // 3), 8)), GROUP_SIZE)
+        sharers = min(power_of_two_below(2 * steps // 3), GPU_SHARERS)
+        members = min(max(members, sharers), GROUP_SIZE)
         across = GROUP_SIZE // members
     else:
-        # Partial results are few, so they are better spread over the device than read in long rows.
-        fewest = teams // builder.compute_units if problem.merging else GPU_TEAMS_ACROSS
-        across = max(GROUP_SIZE // members, min(power_of_two_below(fewest), GPU_TEAMS_ACROSS))
-        across = teams if teams < 2 * across and teams <= GROUP_SIZE else across
+        across = _teams_across(builder, problem, vectors, GROUP_SIZE // members)
         members = min(members, GROUP_SIZE // across)
 
-    depth_unsplit = ceil_div(steps, members)
+    depth = ceil_div(steps, members)
     fills_device = problem.merging or 2 * teams * members >= resident
-    if depth_unsplit <= (GPU_MOST_STEPS if fills_device else 4 * depth):
-        depth = depth_unsplit
-    in_flight = even_part(even_part(depth_unsplit, depth), GPU_STEPS_IN_FLIGHT)
-    split_steps = members * round_up(even_part(depth_unsplit, depth), in_flight)
+    if depth > (GPU_MOST_STEPS if fills_device else min(4 * even_share, GPU_MOST_STEPS)):
+        depth = even_part(depth, min(even_share, GPU_SPLIT_STEPS))
+    in_flight = even_part(depth, GPU_STEPS_IN_FLIGHT)
     group_size = (members, across) if vectors.along_runs else (across, members)
-    return _Grid(ceil_div(teams, across), split_steps, group_size, in_flight)
+    return _Grid(
+        ceil_div(teams, across), members * round_up(depth, in_flight), group_size, in_flight
+    )
+
+
+def _teams_across(builder: Builder, problem: Problem, vectors: _Vectors, at_least: int) -> int:
+    """The vectors of outputs in one work-group: a whole row of them, if that is about enough."""
+    teams, row = problem.kept.size // vectors.lanes, problem.kept.stretch // vectors.lanes
+    wanted = GPU_TEAMS_ACROSS
+    if problem.merging:
+        # Partial results are few, so spreading them over the device beats reading long rows.
+        spread = power_of_two_below(teams // builder.compute_units)
+        wanted = min(max(spread, GPU_MERGING_TEAMS_ACROSS), wanted)
+    across = max(at_least, wanted)
+    fits = row < 2 * across and row <= GROUP_SIZE and (row == teams or 2 * row > across)
+    return row if fits else across
 
 
 def _cpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
@@ -239,7 +262,7 @@ def _cpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
         steps = reduced.size // run * slots
         return _Vectors(True, CPU_WIDTH, run % CPU_WIDTH != 0, run, slots, steps)
     row = math.gcd(problem.kept.stretch, problem.output_stretch)
-    lanes = min(row, problem.max_lanes)
+    lanes = min(row, problem.max_lanes) if problem.gathers or problem.kept.step == 1 else 1
     if row > lanes:
         rows = CPU_ROWS_PER_PASS * max(PREFETCH_BYTES // (16 * row), 1)
         run = math.gcd(rows, *reduced.pitches)

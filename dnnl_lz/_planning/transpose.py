@@ -6,12 +6,15 @@ import math
 from collections.abc import Sequence
 
 from .._layouts import CHANNEL_AXIS
-from .builder import CPU_WIDTH, GROUP_SIZE, Access, Builder, Call, Unsuitable, form
+from ..dtypes import F32
+from .builder import CPU_WIDTH, GPU_WIDTH, GROUP_SIZE, Access, Builder, Call, Unsuitable, form
 from .space import Dim, Operand, View, axis_fields, ceil_div, power_of_two_above, round_up, size_of
 
 GPU_TILE_ELEMENTS = 4096
 GPU_TILE_SIDE = 64
 GPU_SHORTEST_SIDE = 4
+# Rows that are not aligned end in parts of memory sectors, so they are written in longer pieces.
+GPU_RAGGED_SIDE = 128
 CPU_TILE_ELEMENTS = 16384
 CPU_TILE_SIDE = 256
 
@@ -28,7 +31,7 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
 
     src_views = src.view(along), src.view(across), src.view(batch)
     dst_views = dst.view(across), dst.view(along), dst.view(batch)
-    tile_along, tile_across = _tile(builder, src_views[0], dst_views[0])
+    tile_along, tile_across = _tile(builder, src_views[0], dst_views[0], dst.dtype.itemsize)
     dst_access = Access.STREAMED if builder.streams(dst) else Access.RUN
     constants = {
         "LANES": CPU_WIDTH * builder.is_cpu,
@@ -70,7 +73,7 @@ def _contiguous(tensor: Operand, dims: Sequence[Dim], stop: Sequence[Dim]) -> li
     return found
 
 
-def _tile(builder: Builder, along: View, across: View) -> tuple[int, int]:
+def _tile(builder: Builder, along: View, across: View, itemsize: int) -> tuple[int, int]:
     """A square tile, or a longer one where one side is short."""
     if builder.is_cpu:
         elements = CPU_TILE_ELEMENTS
@@ -81,6 +84,9 @@ def _tile(builder: Builder, along: View, across: View) -> tuple[int, int]:
         elements, lengths = GPU_TILE_ELEMENTS, [along.size, across.size]
         short = min(max(power_of_two_above(min(lengths)), GPU_SHORTEST_SIDE), GPU_TILE_SIDE)
         long = elements // short
+        ragged = across.size % GPU_WIDTH and across.size > GPU_TILE_SIDE
+        if ragged and short == GPU_TILE_SIDE and itemsize == F32.itemsize:
+            return elements // GPU_RAGGED_SIDE, GPU_RAGGED_SIDE
     return (short, long) if lengths[0] < lengths[1] else (long, short)
 
 

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .._layouts import CHANNEL_AXIS
-from ..plan import KernelArgument, Table
+from ..dtypes import F32
+from ..plan import ALIGNMENT, KernelArgument, Table
 from .builder import (
     GPU_WIDTH,
+    GROUP_SIZE,
     PREFETCH_BYTES,
     RESIDENT_ITEMS,
     Access,
@@ -23,12 +25,14 @@ from .builder import (
 )
 from .post_op_chain import PostOpChain
 from .space import Dim, Operand, axis_fields, ceil_div, even_part, size_of, walk
+from .staging import UNSTAGED, Pieces, stage
 from .window import Window
 
 GPU_MAX_CARRIED = 4
 GPU_MAX_HELD = 4
-GPU_STRIP_ROWS = 8
-GPU_PREFETCHES = True
+GPU_STRIP_ROWS = 4
+GPU_STAGED_ROWS = 6
+GPU_STAGE_BYTES = 46000
 # Shorter runs of channels are better read across planes.
 GPU_SHORTEST_RUN_BYTES = 8
 CPU_ITEM_ELEMENTS = 32768
@@ -78,18 +82,49 @@ class _Planes:
     majors: int
     major_pitch: int
     along_width: bool = False
+    staged: bool = False
+
+
+@dataclass(frozen=True)
+class _Footprint:
+    """Tensors of one shape, and the rows of them that `n` steps touch: `n * per_step + margin`."""
+
+    tensors: Sequence[Operand]
+    per_step: int
+    margin: int = 0
+
+
+@dataclass(frozen=True)
+class _Job:
+    """The steps along each axis, what they write, and what they read if that can be staged."""
+
+    extents: tuple[int, int, int]
+    written: _Footprint
+    read: _Footprint | None
+    overlaps: bool
+    columns_each: int = 1
 
 
 def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     """Appends the forward pass."""
     image, pooled = problem.image, problem.pooled
     others = chain.operands(builder)
-    planes = _order_planes(builder, problem, others)
     depth, height, width = problem.axes
     shared = height.kernel - height.stride
     slides = depth.kernel == 1 and height.dilation == 1 and 0 < shared <= GPU_MAX_CARRIED
-    extents = depth.pooled, height.pooled, width.pooled
-    call, items = _geometry(builder, problem, planes, extents, pooled)
+    # Strips spread a work-group's accesses, which pays only if most rows are carried.
+    overlaps = slides and shared >= height.stride
+    # Without overlap, only 16-bit planes have too many loads to take straight from memory.
+    pays = overlaps or (depth == Window() and image.dtype.itemsize < F32.itemsize)
+    staged = _staged_planes(builder, problem, others) if pays else None
+    planes = staged or _order_planes(builder, problem, others)
+    read = (
+        _Footprint([image], height.stride, max(height.span - height.stride, 0) + height.before + 1)
+        if depth == Window()
+        else None
+    )
+    written = [pooled, problem.workspace] if problem.workspace else [pooled]
+    job = _Job((depth.pooled, height.pooled, width.pooled), _Footprint(written, 1), read, overlaps)
 
     # Post-ops see the lanes as consecutive indices.
     positions = [Dim(axis, extent) for axis, extent in enumerate(pooled.shape)][2:]
@@ -102,28 +137,31 @@ def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
         axis.dilation > 1 or axis.has_empty_window() for axis in problem.axes
     )
     constants = {} if builder.is_cpu else {"CARRIED": shared * slides, "REPEATS_EDGE": repeats_edge}
-    call += Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
+    call = Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
     call += chain.bind(builder, lambda tensor: tensor.view(dims))
-    builder.launch_items("pooling", call, items, problem.nbytes)
+    _launch(builder, "pooling", problem, planes, job, call)
 
 
 def unpool(builder: Builder, problem: Pooling) -> None:
     """Appends the backward pass, which writes the image."""
-    planes = _order_planes(builder, problem, [])
     depth, height, width = problem.axes
     held = max(height.kernel, height.stride)
     slides = not builder.is_cpu and height.dilation == 1 and held <= GPU_MAX_HELD
-    rows = height.image
-    if slides:
-        rows = (
-            (height.image - 1 + height.before) // height.stride - height.before // height.stride + 1
-        )
-    call, items = _geometry(
-        builder, problem, planes, (depth.image, rows, width.image), problem.image
+    staged = _staged_planes(builder, problem, [], 2 if width.stride == 2 else 1) if slides else None
+    planes = staged or _order_planes(builder, problem, [])
+    paired = planes.staged and width.stride == 2
+    step_rows = height.stride if slides else 1
+    rows = ceil_div(height.image + height.before % step_rows, step_rows)
+    extents = depth.image, rows, ceil_div(width.image, 1 + paired)
+    pooled = [tensor for tensor in (problem.pooled, problem.workspace) if tensor]
+    read = _Footprint(pooled, 1, height.span + height.before) if depth == Window() else None
+    overlaps = slides and height.kernel > height.stride
+    job = _Job(
+        extents, _Footprint([problem.image], step_rows, height.before), read, overlaps, 1 + paired
     )
     pointers = tuple(map(pointer, (problem.image, problem.workspace, problem.pooled)))
-    call += Call({"HELD": held if slides else 0}, (0, 0), pointers)
-    builder.launch_items("pooling_backward", call, items, problem.nbytes)
+    call = Call({"HELD": held * slides, "PAIRED": paired}, (0, 0), pointers)
+    _launch(builder, "pooling_backward", problem, planes, job, call)
 
 
 def _spatial_strides(tensor: Operand) -> list[int]:
@@ -167,29 +205,88 @@ def _order_planes(builder: Builder, problem: Pooling, others: Sequence[Operand])
     return _Planes(dims, lanes, 1, 0, count // lanes, lanes)
 
 
-def _geometry(
-    builder: Builder,
-    problem: Pooling,
-    planes: _Planes,
-    extents: tuple[int, int, int],
-    written: Operand,
-) -> tuple[Call, int]:
-    """The constants and the Pooling struct up to its last two fields, and the work-items."""
-    depth, rows, columns = extents
-    if builder.is_cpu:
-        strips, total = rows, planes.majors * depth * rows
-        affordable = min(
-            CPU_ITEM_ELEMENTS // (columns * planes.minor), total // (4 * builder.compute_units)
-        )
-        strip_rows = max(affordable, 1)
-        items = ceil_div(total, strip_rows)
-    else:
-        items = planes.majors * depth * columns * planes.minor
-        affordable = max(items * rows // (builder.compute_units * RESIDENT_ITEMS), 1)
-        strip_rows = even_part(rows, min(affordable, GPU_STRIP_ROWS))
-        strips = ceil_div(rows, strip_rows)
-        items *= strips
+def _staged_planes(
+    builder: Builder, problem: Pooling, others: Sequence[Operand], columns: int = 1
+) -> _Planes | None:
+    """For C-contiguous tensors, an order that gives each lane a contiguous share of the planes.
 
+    A work-item that takes several `columns` has that many times fewer lanes.
+    """
+    tensors = [tensor for tensor in (problem.image, problem.pooled, problem.workspace) if tensor]
+    if builder.is_cpu or any(tensor.block > 1 for tensor in (*tensors, *others)):
+        return None
+    for tensor in tensors:
+        view = tensor.view([Dim(axis, extent) for axis, extent in enumerate(tensor.shape)])
+        fits = 0 < tensor.shape[-1] <= GROUP_SIZE and builder.is_aligned(tensor)
+        if not (fits and view.size and view.step == 1 and not view.terms):
+            return None
+    batch, channels = problem.image.shape[:2]
+    outer, inner = (Dim(0, batch), [Dim(1, channels)]) if batch > 1 else (Dim(1, channels), [])
+    lanes = math.gcd(builder.full_lanes(*tensors) // columns, outer.extent)
+    if lanes == 1:
+        return None
+    share = outer.extent // lanes
+    dims = [Dim(outer.axis, share), *inner, Dim(outer.axis, lanes, share)]
+    return _Planes(dims, lanes, 1, 0, batch * channels // lanes, lanes, staged=True)
+
+
+def _launch(
+    builder: Builder, kernel: str, problem: Pooling, planes: _Planes, job: _Job, own: Call
+) -> None:
+    depth, rows, columns = job.extents
+    lines = planes.majors * depth
+    staging, group_size = stage(), GROUP_SIZE
+    if builder.is_cpu:
+        per_item = CPU_ITEM_ELEMENTS // (columns * planes.minor)
+        strip_rows = max(min(per_item, lines * rows // (4 * builder.compute_units)), 1)
+        strips, items = rows, ceil_div(lines * rows, strip_rows)
+    else:
+        across = lines * columns * planes.minor
+        affordable = max(across * rows // (builder.compute_units * RESIDENT_ITEMS), 1)
+        longest = GPU_STRIP_ROWS if job.overlaps else 1
+        if planes.staged:
+            longest = GPU_STAGED_ROWS * job.columns_each
+        strip_rows = even_part(rows, min(affordable, longest))
+        if planes.staged:
+            strip_rows, group_size, staging = _stage(planes, job, strip_rows)
+        strips = ceil_div(rows, strip_rows)
+        items = across * strips
+
+    call = staging + _geometry(builder, problem, planes, job.written.tensors[0])
+    loops = [field for n in (planes.minor, columns, strips, depth) for field in axis_fields(n)]
+    call += Call({}, (*loops, planes.majors, planes.minor_pitch, planes.major_pitch, strip_rows))
+    builder.launch_items(kernel, call + own, items, problem.nbytes, group_size)
+
+
+def _stage(planes: _Planes, job: _Job, longest: int) -> tuple[int, int, Call]:
+    """The rows of a strip, the size of a work-group and the stage that fit local memory."""
+    _, rows, columns = job.extents
+
+    def pieces(footprint: _Footprint | None, strip_rows: int, strips: int) -> Pieces:
+        if footprint is None:
+            return UNSTAGED
+        height, width = (1, *footprint.tensors[0].shape[2:])[-2:]
+        per_strip, per_image = strip_rows * footprint.per_step, ceil_div(rows, strip_rows)
+        unread = ceil_div(strips, per_image) * max(height - per_image * per_strip, 0)
+        itemsize = sum(tensor.dtype.itemsize for tensor in footprint.tensors)
+        length = (strips * per_strip + footprint.margin + unread) * width
+        return Pieces(length, planes.lanes * itemsize)
+
+    tensors = [*job.written.tensors, *(job.read.tensors if job.read else ())]
+    even_skew = all(tensor.stride(planes.dims[-1]) % ALIGNMENT == 0 for tensor in tensors)
+    most_strips = max(GROUP_SIZE // job.columns_each // columns, 1)
+    for strips in range(most_strips, 0, -1):
+        # Shorter strips come before smaller work-groups, down to two rows.
+        for length in range(longest, min(longest, 2) - 1 if strips > 1 else 0, -1):
+            strip_rows = even_part(rows, length)
+            written, read = (pieces(side, strip_rows, strips) for side in (job.written, job.read))
+            if written.nbytes + read.nbytes <= GPU_STAGE_BYTES:
+                return strip_rows, strips * columns, stage(written, read, even_skew=even_skew)
+    return 1, GROUP_SIZE, stage()
+
+
+def _geometry(builder: Builder, problem: Pooling, planes: _Planes, written: Operand) -> Call:
+    """The constants of spirv/common/window.h, and its Pooling struct up to the loops."""
     image_form, image_fields = _side(
         builder, problem.image, planes, problem.axes[1].stride, written
     )
@@ -202,21 +299,15 @@ def _geometry(
         "WORKSPACE_TYPE": type_code(problem.workspace.dtype) if problem.workspace else 0,
         "PADDING_W": problem.axes[-1].before,
         "ALONG_WIDTH": planes.along_width,
-        "PREFETCHES": GPU_PREFETCHES and not builder.is_cpu and strip_rows > 1,
     }
     fields = image_fields + pooled_fields
     for letter, axis in zip("DHW", problem.axes, strict=True):
         constants[f"KERNEL_{letter}"] = axis.kernel
         constants[f"STRIDE_{letter}"] = axis.stride
         constants[f"DILATION_{letter}"] = axis.dilation
-        counted = (
-            (-axis.before, axis.image + axis.after) if problem.includes_padding else (0, axis.image)
-        )
-        fields += (axis.image, axis.pooled, axis.before, *counted)
-    for extent in (planes.minor, columns, strips, depth):
-        fields += axis_fields(extent)
-    fields += (planes.majors, planes.minor_pitch, planes.major_pitch, strip_rows)
-    return Call(constants, fields), items
+        low, high = (axis.before, axis.after) if problem.includes_padding else (0, 0)
+        fields += (axis.image, axis.pooled, axis.before, -low, axis.image + high)
+    return Call(constants, fields)
 
 
 def _side(

@@ -10,7 +10,7 @@ from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, pointer
-from .._planning.map import GPU_ROWS_IN_FLIGHT, Map
+from .._planning.map import GPU_ROWS, Map
 from .._planning.post_op_chain import PostOpChain
 from .._planning.reduce import Problem, Stage, reduce
 from .._planning.space import Operand, View, ceil_div, walk
@@ -80,7 +80,7 @@ class _Layer:
         return Call(constants, (*fields, self.channels, self.eps, self.channels / self.data.size))
 
     def sweep(
-        self, builder: Builder, others: Sequence[Operand] = (), rows: int = GPU_ROWS_IN_FLIGHT
+        self, builder: Builder, others: Sequence[Operand] = (), rows: int = GPU_ROWS
     ) -> tuple[Map, Call]:
         """An element-wise pass, which writes the padding lanes unless it reads `others` too."""
         data = Operand.of(builder.operand("src").pointer, self.data)
@@ -91,7 +91,14 @@ class _Layer:
         lanes = CPU_WIDTH if builder.is_cpu and self.mask_bits > 1 else self.mask_bits
         dims = walk(data, others)
         sweep = Map(
-            builder, [data], [values], prepared=True, dims=dims, lanes=lanes, rows_in_flight=rows
+            builder,
+            [data],
+            [values],
+            prepared=True,
+            rereads=bool(builder.launches),
+            dims=dims,
+            lanes=lanes,
+            rows_in_flight=rows,
         )
         data_form, data_view = sweep.bind(data, stored=True)
         channels = self.channel_arguments(builder, values, values.view(dims), sweep.lanes)
@@ -259,8 +266,11 @@ class BatchNormBackward(Primitive):
         layer = self._layer
         # src may be an aligned copy, so diff_dst decides how wide the loads can be.
         problem = layer.problem(builder.operand("diff_dst").padded())
-        if layer.mask_bits == 1:
-            problem = replace(problem, max_lanes=1)
+        if layer.mask_bits:
+            # A vector's bits of the mask must lie side by side.
+            problem = replace(
+                problem, gathers=False, max_lanes=1 if layer.mask_bits == 1 else CPU_WIDTH
+            )
         pointers = Call(pointers=tuple(map(pointer, tensors)))
 
         def arguments(stage: Stage) -> Call:

@@ -183,7 +183,7 @@ class PoolingBackward(Primitive):
         workspace = builder.optional("workspace")
         plane = MemoryDesc((1, 1, *diff_src.shape[2:]), dtypes.S32)
         position = Operand.of(diff_dst.pointer, plane)
-        sweep = Map(builder, [diff_src], [diff_dst, position])
+        sweep = Map(builder, [diff_src], [diff_dst, position], rows_in_flight=2)
         constants: dict[str, int] = {"IS_MAX": workspace is not None}
         fields: Fields = ()
         for name, (tensor_form, struct) in {

@@ -19,6 +19,7 @@
 typedef struct {
     View pixels, channels;
     idx pixel_count, line_length, span;
+    idx image_pixels;   /* the pixels that are evenly spaced */
     idx segment_length; /* the part of a line, or the pixels, that a work-item takes */
     Axis segments, pixel_items;
     Axis channel_count;
@@ -28,6 +29,7 @@ typedef struct {
 typedef struct {
     const Params *p;
     Tensor dst, src, diff_dst;
+    local uchar *stage;
 } Task;
 
 typedef struct {
@@ -92,13 +94,18 @@ INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {
     return on_line(p, c, load_next(t, base + offset_of(t, safe), lanes_at(p, safe)));
 }
 
+/* The schedule's way to store the vector at channel `c`. */
+INLINE void emit(const Task *task, idx offset, idx c, int lanes, vec values);
+
 INLINE void store_channels(const Task *task, idx base, idx c, vec values) {
     values = PADDED ? on_line(task->p, c, values) : values;
-    store(task->dst, base + offset_of(task->dst, c), lanes_at(task->p, c), values);
+    emit(task, base + offset_of(task->dst, c), c, lanes_at(task->p, c), values);
 }
 
-/* The schedule's hook for each step of a march. */
-INLINE void on_step(const Task *task, idx base, idx c);
+/* The vectors of the segment that starts at `first`. */
+INLINE int vectors_from(const Params *p, idx first) {
+    return (min(p->segment_length, p->line_length - first) + WIDTH - 1) / WIDTH;
+}
 
 INLINE void march_forward(const Task *task, idx base, idx first, int vectors) {
     const Params *p = task->p;
@@ -106,7 +113,6 @@ INLINE void march_forward(const Task *task, idx base, idx first, int vectors) {
                     load_channels(p, task->src, base, first)};
     for (int n = 0; n < vectors; n++) {
         idx c = first + n * WIDTH;
-        on_step(task, base, c);
         x = advanced(x, load_channels(p, task->src, base, c + WIDTH));
         store_channels(task, base, c,
                        x.current * damping(&p->response, window_squares(p, x, c)).factor);
@@ -132,7 +138,6 @@ INLINE void march_backward(const Task *task, idx base, idx first, int vectors) {
     t.next = here.t;
     for (int n = 0; n < vectors; n++) {
         idx c = first + n * WIDTH;
-        on_step(task, base, c);
         x = advanced(x, load_channels(p, task->src, base, c + 2 * WIDTH));
         Terms ahead = terms_at(task, base, c + WIDTH, x);
         t = advanced(t, ahead.t);

@@ -7,6 +7,7 @@
 typedef struct {
     const Pooling *p;
     Tensor image, pooled, workspace;
+    local uchar *stage;
 } Task;
 
 /* The most windows that can reach one element along an axis. */

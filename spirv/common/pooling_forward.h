@@ -7,6 +7,7 @@
 typedef struct {
     const Pooling *p;
     Tensor image, pooled, workspace;
+    local uchar *stage;
     const PostOps *post_ops;
 } Task;
 

@@ -28,7 +28,7 @@ INLINE Acc fold_lanes(Acc acc) {
             acc = merge(acc, upper);
         }
     }
-    return acc;
+    return settle(acc);
 }
 
 INLINE void hand_over(const Task *task, Stage stage, Acc acc, idx split, idx k, int lanes) {

@@ -11,7 +11,9 @@
 #define SWEEP_PIXELS 1024
 #define KEPT_CHANNELS (2 * MAX_REACH + 1)
 
-INLINE void on_step(const Task *task, idx base, idx c) {}
+INLINE void emit(const Task *task, idx offset, idx c, int lanes, vec values) {
+    store(task->dst, offset, lanes, values);
+}
 
 /* One vector of pixels in channel `c`. */
 typedef struct {
@@ -100,7 +102,7 @@ INLINE void normalize_across(const Task *task) {
         flush(&dst);
         return;
     }
-    int vectors = (min(p->segment_length, p->line_length - first) + WIDTH - 1) / WIDTH;
+    int vectors = vectors_from(p, first);
     for (idx pixel = outer * stretch; pixel < min((outer + 1) * stretch, p->pixel_count); pixel++)
         march(task, pixel, first, vectors);
 }

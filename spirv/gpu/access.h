@@ -79,8 +79,9 @@ INLINE size_t lane_distance(int size, idx step, int lane) {
 
 INLINE uvec read_strided(int size, const global uchar *address, idx step, int lanes) {
     uvec bits = 0;
-    UNROLLED(lane, WIDTH, lanes) {
-        bits[lane] = read_element(size, address + lane_distance(size, step, lane));
+    /* Spare lanes repeat the last one, since skipping them would take branches. */
+    UNROLLED(lane, WIDTH, LANES) {
+        bits[lane] = read_element(size, address + lane_distance(size, step, min(lane, lanes - 1)));
     }
     return bits;
 }
@@ -103,7 +104,7 @@ INLINE void prefetch_ahead(const global uchar *address) {}
 
 /* For a step and an alignment that are known only at run time. */
 INLINE uvec read_evenly(int size, const global uchar *address, idx step, int lanes) {
-    return read_strided(size, address, step, lanes);
+    return lanes > 0 ? read_strided(size, address, step, lanes) : 0;
 }
 
 INLINE void write_evenly(int size, global uchar *address, idx step, int lanes, uvec bits) {

@@ -3,32 +3,52 @@
  * neighbouring pixels. */
 #pragma once
 
-#define ONE_VECTOR SPEC(8)
-/* How many channels ahead a march prefetches, if it does. */
-#define PREFETCH_DISTANCE SPEC(9)
+#include "stage.h"
 
-/* Neighbouring pixels share cache lines, so each work-item asks for one channel. */
-INLINE void on_step(const Task *task, idx base, idx c) {
-    idx channel = c + PREFETCH_DISTANCE + (get_local_id(0) & (WIDTH - 1));
-    if (!PREFETCH_DISTANCE || channel >= task->p->line_length)
+#define ONE_VECTOR SPEC(8)
+
+/* When staged, a work-group takes consecutive pixels of one image. */
+INLINE int pixels_of_group(const Params *p) {
+    idx group = group_index();
+    idx first = split_off(&group, p->pixel_items) * get_local_size(0);
+    return min(p->image_pixels - first, (idx)get_local_size(0));
+}
+
+/* Vectors take turns with two stages, so one barrier each is enough. */
+INLINE void emit(const Task *task, idx offset, idx c, int lanes, vec values) {
+    if (!STAGE_PITCH) {
+        store(task->dst, offset, lanes, values);
         return;
-    idx offset = base + offset_of(task->src, channel);
-    prefetch(address_of(task->src, offset), 1);
-    if (BACKWARD)
-        prefetch(address_of(task->diff_dst, offset), 1);
+    }
+    int pixels = pixels_of_group(task->p), position = min((int)get_local_id(0), pixels - 1);
+    Stage stage = {task->stage, task->dst, STAGE_PITCH, offset - position};
+    stage.memory = c & WIDTH ? end_of(stage) : stage.memory;
+    if (position == get_local_id(0))
+        give(stage, offset, values);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    flush_stage(stage, pixels, lanes);
 }
 
 INLINE void normalize_across(const Task *task) {
     const Params *p = task->p;
-    idx outer = item_index();
-    idx inner = split_off(&outer, ONE_VECTOR ? p->segments : p->pixel_items);
-    idx pixel = ONE_VECTOR ? outer : inner, segment = ONE_VECTOR ? inner : outer;
-    if (outer >= (ONE_VECTOR ? p->pixel_count : p->segments.extent))
+    idx pixel, segment;
+    if (ONE_VECTOR) {
+        pixel = item_index();
+        segment = split_off(&pixel, p->segments);
+    } else if (STAGE_PITCH) {
+        idx image = group_index();
+        pixel = split_off(&image, p->pixel_items) * get_local_size(0) + get_local_id(0);
+        segment = split_off(&image, p->segments);
+        pixel = image * p->image_pixels + min(pixel, p->image_pixels - 1);
+    } else {
+        segment = item_index();
+        pixel = split_off(&segment, p->pixel_items);
+    }
+    if (pixel >= p->pixel_count || segment >= p->segments.extent)
         return;
     idx first = segment * p->segment_length;
-    int vectors = (min(p->segment_length, p->line_length - first) + WIDTH - 1) / WIDTH;
     if (ONE_VECTOR)
         march(task, pixel, first, 1);
     else
-        march(task, pixel, first, vectors);
+        march(task, pixel, first, vectors_from(p, first));
 }

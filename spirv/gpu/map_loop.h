@@ -2,12 +2,16 @@
 #pragma once
 
 #define ROWS_IN_FLIGHT SPEC(9)
+/* Set for a pass that follows another over the same data, whose end is still in the cache. */
+#define BACKWARDS SPEC(10)
 #ifndef MAX_ROWS_IN_FLIGHT
 #define MAX_ROWS_IN_FLIGHT 4
 #endif
 
 INLINE void map(const Task *task, const Sweep *sweep) {
-    idx item = item_index();
+    idx groups = get_num_groups(0) * get_num_groups(1);
+    idx group = BACKWARDS ? groups - 1 - group_index() : group_index();
+    idx item = group * get_local_size(0) + get_local_id(0);
     idx body = sweep->total & -(idx)LANES;
     if (HAS_TAIL && item == 0) {
         int lanes = sweep->total & (LANES - 1);

@@ -8,93 +8,127 @@
 /* The rows that a window and its stride span, or 0 if they are not held. */
 #define HELD SPEC(9)
 #define MAX_HELD 4
+/* Set when a work-item takes both columns of a stride of 2, which share their windows. */
+#define PAIRED SPEC(10)
+#define COLUMNS (PAIRED ? 2 : 1)
 
-/* Adds to rows[n], for n below `count`, what pooled row `oh` owes its tap row `kh + n`. */
-INLINE void spread(const Task *task, idx base, Item item, int oh, int kh, int count, vec *rows) {
-    const Pooling *p = task->p;
+typedef struct {
+    vec at[MAX_HELD][2];
+} Rows;
+
+/* The n-th window that may cover the item's columns, as its column `k` sees it. In a pair the tap
+ * is a constant. */
+INLINE Cover column_cover(const Pooling *p, Item item, int k, int n) {
+    if (!PAIRED)
+        return find_cover(p, W, item.column, n);
+    int later = (1 + PADDING_W) / 2 - (k + PADDING_W) / 2;
+    Cover cover = find_cover(p, W, k, n - later);
+    cover.window += item.column;
+    cover.hits &= n >= later;
+    return cover;
+}
+
+/* Adds to row n, for n below `count`, what pooled row `oh` owes its tap row `kh + n`. */
+INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, int oh, int kh,
+                   int count, Rows *rows) {
     bool row_inside = inside(oh, p->axes[H].pooled);
-    vec even = 0.0f;
+    int windows = PAIRED ? ((KERNEL_W - 1) * DILATION_W + PADDING_W % 2) / 2 + 1 : reach_of(W);
+    vec even[2] = {0};
     for (int nd = 0; nd < reach_of(D); nd++) {
         Cover d = find_cover(p, D, item.depth, nd);
-        EACH_TAP(nw, 0, reach_of(W)) {
-            Cover w = find_cover(p, W, item.column, nw);
-            bool valid = row_inside && covers(p, D, d) && covers(p, W, w);
+        EACH_TAP(nw, 0, windows) {
+            int ow = column_cover(p, item, COLUMNS - 1, nw).window;
+            bool exists = row_inside && covers(p, D, d) && inside(ow, p->axes[W].pooled);
             idx offset = base + spatial_offset(&p->pooled, clamped(d.window, p->axes[D].pooled),
                                                clamped(oh, p->axes[H].pooled),
-                                               clamped(w.window, p->axes[W].pooled));
-            vec g = load(task->pooled, offset, LANES);
-            if (is_maximum()) {
-                ivec winner =
-                    decode_integers(WORKSPACE_TYPE, load_bits(task->workspace, offset, LANES));
-                UNROLLED(n, MAX_HELD, count) {
-                    int tap = valid ? tap_number(d.tap, kh + n, w.tap) : -1;
-                    rows[n] = winner == tap ? rows[n] + g : rows[n];
+                                               clamped(ow, p->axes[W].pooled));
+            vec g = take(stages->pooled, offset);
+            uvec winner = HAS_WORKSPACE ? take_bits(stages->workspace, offset) : 0;
+            vec share = window_share(p, d.window, oh, ow);
+            UNROLLED(k, 2, COLUMNS) {
+                Cover w = column_cover(p, item, k, nw);
+                if (PAIRED && !w.hits)
+                    continue;
+                bool valid = exists && w.hits;
+                if (!is_maximum())
+                    even[k] = lanes_if(valid) ? fma(g, share, even[k]) : even[k];
+                UNROLLED(n, MAX_HELD, is_maximum() ? count : 0) {
+                    uvec tap = encode_integers(WORKSPACE_TYPE, tap_number(d.tap, kh + n, w.tap));
+                    ivec wins = winner == (lanes_if(valid) ? tap : ~0u);
+                    rows->at[n][k] = wins ? rows->at[n][k] + g : rows->at[n][k];
                 }
-            } else {
-                vec share = window_share(p, d.window, oh, w.window);
-                even = lanes_if(valid) ? fma(g, share, even) : even;
             }
         }
     }
-    if (!is_maximum()) {
-        UNROLLED(n, MAX_HELD, count)
-            rows[n] += even;
+    UNROLLED(n, MAX_HELD, is_maximum() ? 0 : count) {
+        UNROLLED(k, 2, COLUMNS)
+            rows->at[n][k] += even[k];
+    }
+}
+
+/* Emits the first row as image row `ih`, if `wanted`, and moves the others up. */
+INLINE void retire(const Pooling *p, Stage image, Item item, int ih, bool wanted, Rows *rows) {
+    UNROLLED(k, 2, COLUMNS) {
+        int iw = item.column * COLUMNS + k;
+        idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
+        if (wanted && (k == 0 || iw < p->axes[W].image))
+            give(image, offset, rows->at[0][k]);
+        UNROLLED(n, MAX_HELD, MAX_HELD) {
+            rows->at[n][k] = n + 1 < HELD ? rows->at[min(n + 1, MAX_HELD - 1)][k] : 0.0f;
+        }
     }
 }
 
 /* A step of a strip completes STRIDE_H rows of the padded image. */
-INLINE void slide(const Task *task, Item item, idx base, idx target) {
-    const Pooling *p = task->p;
+INLINE void slide(const Pooling *p, const Stages *stages, Item item, idx base) {
     int first = item.first_row + padding_of(p, H) / STRIDE_H;
     int last_needed = ((int)p->axes[H].image - 1 + padding_of(p, H)) / STRIDE_H;
     int end = min(first + (int)p->strip_rows, last_needed + 1);
-    int start = first - (reach_of(H) - 1);
-    if (PREFETCHES) {
-        int od = clamped(find_cover(p, D, item.depth, 0).window, p->axes[D].pooled);
-        int ow = clamped(find_cover(p, W, item.column, 0).window, p->axes[W].pooled);
-        idx offset = base + spatial_offset(&p->pooled, od, 0, ow);
-        int stop = min(end, (int)p->axes[H].pooled);
-        prefetch_rows(task->pooled, &p->pooled, offset, max(start, 0), stop);
-        if (HAS_WORKSPACE)
-            prefetch_rows(task->workspace, &p->pooled, offset, max(start, 0), stop);
-    }
-    vec rows[MAX_HELD] = {0};
-    for (int oh = start; oh < end; oh++) {
-        spread(task, base, item, oh, 0, KERNEL_H, rows);
+    Rows rows = {0};
+    for (int oh = first - (reach_of(H) - 1); oh < end; oh++) {
+        spread(p, stages, base, item, oh, 0, KERNEL_H, &rows);
         UNROLLED(n, MAX_HELD, STRIDE_H) {
             int ih = tap_at(p, H, oh, 0) + n;
-            if (oh >= first && inside(ih, p->axes[H].image))
-                store(task->image, target + ih * p->image.strides[H], LANES, rows[0]);
-            UNROLLED(m, MAX_HELD, HELD)
-                rows[m] = m + 1 < MAX_HELD ? rows[(m + 1) % MAX_HELD] : 0.0f;
+            retire(p, stages->image, item, ih, oh >= first && inside(ih, p->axes[H].image), &rows);
         }
     }
 }
 
-INLINE void gather(const Task *task, Item item, idx base, idx target) {
-    const Pooling *p = task->p;
+INLINE void gather(const Pooling *p, const Stages *stages, Item item, idx base) {
     int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].image);
     for (int ih = item.first_row; ih < end; ih++) {
-        vec rows[MAX_HELD] = {0};
+        Rows rows = {0};
         for (int nh = 0; nh < reach_of(H); nh++) {
             Cover h = find_cover(p, H, ih, nh);
             if (h.hits)
-                spread(task, base, item, h.window, h.tap, 1, rows);
+                spread(p, stages, base, item, h.window, h.tap, 1, &rows);
         }
-        store(task->image, target + ih * p->image.strides[H], LANES, rows[0]);
+        retire(p, stages->image, item, ih, true, &rows);
     }
 }
 
 INLINE void unpool(const Task *task) {
     const Pooling *p = task->p;
+    int per_step = HELD ? STRIDE_H : 1, skipped = padding_of(p, H) % per_step;
+    int first_window = padding_of(p, H) / STRIDE_H;
+    Footprint read = {p->axes[H].pooled, p->axes[W].pooled, 1, first_window + 1 - reach_of(H),
+                      first_window};
+    Footprint written = {p->axes[H].image, p->axes[W].image, per_step, -skipped, -skipped};
+    Stages stages;
+    stages.image = make_stage(p, written, task->stage, task->image, STAGE_PITCH);
+    stages.pooled = make_stage(p, read, end_of(stages.image), task->pooled, SOURCE_PITCH);
+    stages.workspace = stage_after(stages.pooled, task->workspace);
+
+    read_pieces(p, read, stages.pooled);
+    if (HAS_WORKSPACE)
+        read_pieces(p, read, stages.workspace);
+    barrier_if(SOURCE_PITCH);
     Item item = find_item(p);
-    if (!item.active)
-        return;
     idx base = offset_of(task->pooled, item.plane);
-    idx target =
-        offset_of(task->image, item.plane) + spatial_offset(&p->image, item.depth, 0, item.column);
-    if (HELD)
-        slide(task, item, base, target);
-    else
-        gather(task, item, base, target);
+    if (item.active && HELD)
+        slide(p, &stages, item, base);
+    else if (item.active)
+        gather(p, &stages, item, base);
+    barrier_if(STAGE_PITCH);
+    write_pieces(p, written, stages.image);
 }

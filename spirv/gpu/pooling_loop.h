@@ -17,16 +17,14 @@ INLINE int actual_tap(const Pooling *p, int axis, int o, int tap) {
     return REPEATS_EDGE ? tap + clamped(coordinate, p->axes[axis].image) - coordinate : tap;
 }
 
-INLINE Pooled pool_row(const Task *task, idx base, int id, int ih, int ow) {
-    const Pooling *p = task->p;
+INLINE Pooled pool_row(const Pooling *p, Stage image, idx base, int id, int ih, int ow) {
     bool row_inside = inside(id, p->axes[D].image) && inside(ih, p->axes[H].image);
     base +=
         spatial_offset(&p->image, clamped(id, p->axes[D].image), clamped(ih, p->axes[H].image), 0);
     Pooled acc = nothing_pooled(first_tap(p, W, ow));
     EACH_TAP(kw, 0, KERNEL_W) {
         int iw = tap_at(p, W, ow, kw);
-        vec x =
-            load(task->image, base + clamped(iw, p->axes[W].image) * p->image.strides[W], LANES);
+        vec x = take(image, base + clamped(iw, p->axes[W].image) * p->image.strides[W]);
         ivec valid = REPEATS_EDGE ? -1 : lanes_if(row_inside && inside(iw, p->axes[W].image));
         if (kw == 0)
             acc.value = valid ? x : acc.value;
@@ -49,28 +47,17 @@ INLINE void carry(Pooled *carried, Pooled row) {
     carried[0] = row;
 }
 
-INLINE void pool(const Task *task) {
+INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     const Pooling *p = task->p;
-    Item item = find_item(p);
-    if (!item.active)
-        return;
     int od = item.depth, ow = item.column;
     int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled);
     idx base = offset_of(task->image, item.plane);
     idx target = offset_of(task->pooled, item.plane) + spatial_offset(&p->pooled, od, 0, ow);
     int first_depth = tap_at(p, D, od, 0);
-    if (PREFETCHES) {
-        int iw = clamped(tap_at(p, W, ow, KERNEL_W / 2), p->axes[W].image);
-        prefetch_rows(task->image, &p->image,
-                      base +
-                          spatial_offset(&p->image, clamped(first_depth, p->axes[D].image), 0, iw),
-                      max(tap_at(p, H, item.first_row, 0), 0),
-                      min(tap_at(p, H, end - 1, KERNEL_H), (int)p->axes[H].image));
-    }
-
     Pooled carried[MAX_CARRIED] = {0};
     EACH_TAP(kh, 0, CARRIED) {
-        carry(carried, pool_row(task, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
+        carry(carried,
+              pool_row(p, stages->image, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
     }
     for (int oh = item.first_row; oh < end; oh++) {
         Pooled acc = nothing_pooled(first_window_tap(p, od, oh, ow));
@@ -81,15 +68,36 @@ INLINE void pool(const Task *task) {
         }
         for (int kd = 0; kd < KERNEL_D; kd++) {
             EACH_TAP(kh, CARRIED, KERNEL_H) {
-                Pooled row = pool_row(task, base, tap_at(p, D, od, kd), tap_at(p, H, oh, kh), ow);
+                Pooled row = pool_row(p, stages->image, base, tap_at(p, D, od, kd),
+                                      tap_at(p, H, oh, kh), ow);
                 acc = add_row(p, acc, row, od, oh, kd, kh);
                 carry(carried, row);
             }
         }
         idx offset = target + oh * p->pooled.strides[H];
-        store(task->pooled, offset, LANES,
-              conclude(task, acc.value, item.plane, od, oh, ow, LANES));
+        give(stages->pooled, offset, conclude(task, acc.value, item.plane, od, oh, ow, LANES));
         if (HAS_WORKSPACE)
-            store_bits(task->workspace, offset, LANES, encode_integers(WORKSPACE_TYPE, acc.tap));
+            give_bits(stages->workspace, offset, encode_integers(WORKSPACE_TYPE, acc.tap));
     }
+}
+
+INLINE void pool(const Task *task) {
+    const Pooling *p = task->p;
+    int top = -padding_of(p, H), span = (KERNEL_H - 1) * DILATION_H + 1;
+    Footprint read = {p->axes[H].image, p->axes[W].image, STRIDE_H, top, top + span - STRIDE_H};
+    Footprint written = {p->axes[H].pooled, p->axes[W].pooled, 1, 0, 0};
+    Stages stages;
+    stages.image = make_stage(p, read, task->stage, task->image, SOURCE_PITCH);
+    stages.pooled = make_stage(p, written, end_of(stages.image), task->pooled, STAGE_PITCH);
+    stages.workspace = stage_after(stages.pooled, task->workspace);
+
+    read_pieces(p, read, stages.image);
+    barrier_if(SOURCE_PITCH);
+    Item item = find_item(p);
+    if (item.active)
+        pool_strip(task, &stages, item);
+    barrier_if(STAGE_PITCH);
+    write_pieces(p, written, stages.pooled);
+    if (HAS_WORKSPACE)
+        write_pieces(p, written, stages.workspace);
 }

@@ -57,7 +57,7 @@ INLINE Acc merge_team(Acc acc, local float *mailboxes, int lanes) {
                 UNROLLED(lane, WIDTH, lanes)
                     other.field[f][lane] = box[(f * WIDTH + lane) * MAILBOXES];
             }
-            acc = merge(acc, other);
+            acc = settle(merge(acc, other));
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         members = staying;

@@ -29,6 +29,7 @@ def test_random_problems(engine, problem):
         (1, 3, 55, 55),
         (2, 1030, 3, 2),
         (700, 5, 1, 2),
+        (1, 1, 1, 1),
     ],
     ids=str,
 )

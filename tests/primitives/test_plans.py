@@ -62,6 +62,9 @@ def test_work_cut_into_slices(engine, monkeypatch, layout):
         ((1, 17, 1, 1), "blocked"),
         ((2, 3, 1, 5), "blocked"),
         ((1, 16, 3, 3), "last"),
+        ((1, 16, 3, 3), "plain"),
+        ((2, 3, 1, 5), "plain"),
+        ((3, 1, 2, 2), "blocked"),
     ],
     ids=str,
 )
