@@ -4,6 +4,7 @@
  * that run once. So constants are propagated here along the branches that can be taken. Only
  * 32-bit integers and predicates are followed, in the layout that LLVM writes: one statement a
  * line. A function with any other kind of branch or label is left as it is. */
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,14 +52,31 @@ static bool is_branch(const char *instruction) {
     return has_prefix(instruction, "bra ") || has_prefix(instruction, "bra.uni ");
 }
 
+/* Inline assembly may declare a register of its own under a name that LLVM uses too. */
+static bool shadows_register(const char *statement) {
+    bool is_declaration = false;
+    for (const char *at = statement; *at; at++) {
+        is_declaration = has_prefix(at, ".reg") || (is_declaration && *at != ';');
+        if (is_declaration && register_number(at) != SIZE_MAX)
+            return true;
+    }
+    return false;
+}
+
+static bool is_understood(char *statement) {
+    if (has_prefix(statement, "//") || is_branch(unguarded(statement)))
+        return true;
+    return !strchr(statement, ':') && !strstr(statement, "bra") && !strstr(statement, "brx") &&
+           !strstr(statement, "/*") && !shadows_register(statement);
+}
+
 static bool find_labels(Function *function) {
     for (size_t n = 0; n < function->count; n++) {
         char *statement = skip_spaces(function->lines[n].text);
         size_t number = block_number(function, statement);
         if (number != SIZE_MAX)
             function->labels[number] = n;
-        else if (!has_prefix(statement, "//") && !is_branch(unguarded(statement)) &&
-                 (strchr(statement, ':') || strstr(statement, "bra") || strstr(statement, "brx")))
+        else if (!is_understood(statement))
             return false;
     }
     return true;
@@ -137,8 +155,13 @@ static void blank(Line *line) {
 /* `body` is the line of the opening brace, and `end` the line break before the closing one. */
 static void prune_function(char *body, char *end) {
     Function function = {.count = 1};
-    for (char *at = body; at < end; at++)
+    ptrdiff_t depth = 0;
+    for (char *at = body; at < end; at++) {
         function.count += *at == '\n';
+        depth += (*at == '{') - (*at == '}');
+    }
+    if (depth != 1) /* the brace closes inline assembly, and a later branch could lead back here */
+        return;
     function.lines = calloc(function.count, sizeof *function.lines);
     function.labels = calloc(function.count, sizeof *function.labels);
     if (function.lines && function.labels) {

@@ -1,16 +1,18 @@
 #include "ptx_values.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #define MAX_REGISTER 1000000
 #define MAX_SOURCES 3
 
-/* A number for `%r<n>` or `%p<n>`, or SIZE_MAX for any other operand. */
-static size_t register_number(const char *name) {
+size_t register_number(const char *name) {
     if (name[0] != '%' || (name[1] != 'r' && name[1] != 'p') || name[2] < '0' || name[2] > '9')
         return SIZE_MAX;
-    size_t number = strtoul(name + 2, NULL, 10);
-    return number < MAX_REGISTER ? 2 * number + (name[1] == 'p') : SIZE_MAX;
+    char *end;
+    size_t number = strtoul(name + 2, &end, 10);
+    bool is_whole = !isalpha((unsigned char)*end) && *end != '_' && *end != '$';
+    return is_whole && number < MAX_REGISTER ? 2 * number + (name[1] == 'p') : SIZE_MAX;
 }
 
 static size_t slot_of(const Registers *registers, size_t number) {

@@ -21,6 +21,9 @@ static inline bool has_prefix(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+/* A number for `%r<n>` or `%p<n>`, or SIZE_MAX for any other operand. */
+size_t register_number(const char *name);
+
 void registers_free(Registers *registers);
 
 /* The value of the register or integer at `operand`; a predicate may be negated with `!`. */

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from tests.driver import programs
+from tests.driver.headers import CSRC
 from tests.driver.raw import Session
 
 
@@ -69,6 +71,25 @@ def strict(_libraries):
 def ze(request):
     """A session in each mode: correct programs must behave alike in both."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def read(tmp_path_factory):
+    """Runs read_module.c, built with sanitizers, on a file or on PTX text."""
+    folder = tmp_path_factory.mktemp("readers")
+    names = ("ptx", "ptx_prune", "ptx_values", "spirv", "signature", "support")
+    sources = [CSRC / "driver" / f"{name}.c" for name in names]
+    sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    main = Path(__file__).with_name("read_module.c")
+    program = programs.build(folder / "read_module", main, *sources, *sanitizers)
+
+    def read_module(module, *options):
+        if isinstance(module, str):
+            (folder / "module.ptx").write_text(module)
+            module = folder / "module.ptx"
+        return programs.run(program, module, *options, environment={"PATH": os.environ["PATH"]})
+
+    return read_module
 
 
 @pytest.fixture

@@ -1,34 +1,12 @@
 """The SPIR-V and PTX readers on their own, under AddressSanitizer and UBSan."""
 
-import os
 import re
-from pathlib import Path
 
 import pytest
 
-from tests.driver import programs
-from tests.driver.headers import CSRC
 from tests.driver.raw import KERNELS
 
 HEAD = ".version 7.0\n.target sm_75\n.address_size 64\n"
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("readers")
-    names = ("ptx", "ptx_prune", "ptx_values", "spirv", "signature", "support")
-    sources = [CSRC / "driver" / f"{name}.c" for name in names]
-    sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-    main = Path(__file__).with_name("read_module.c")
-    program = programs.build(folder / "read_module", main, *sources, *sanitizers)
-
-    def read_module(module, *options):
-        if isinstance(module, str):
-            (folder / "module.ptx").write_text(module)
-            module = folder / "module.ptx"
-        return programs.run(program, module, *options, environment={"PATH": os.environ["PATH"]})
-
-    return read_module
 
 
 def test_both_formats_give_the_same_signatures(read):
