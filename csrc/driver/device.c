@@ -50,8 +50,6 @@ static void pose_as_arc(Device *device) {
     device->module.maxArgumentsSize = MIN(device->module.maxArgumentsSize, ARC_ARGUMENT_BYTES);
     device->module.flags &= ~(uint32_t)ZE_DEVICE_MODULE_FLAG_FP64;
     device->module.fp64flags = 0;
-    /* A binary from a lenient run would bypass the checks of its source. */
-    device->module.nativeKernelSupported.id[0] ^= 1;
 }
 
 void device_complete(Device *device) {

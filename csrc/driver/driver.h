@@ -107,8 +107,12 @@ struct _ze_module_handle_t {
     uint32_t function_count;
     Function *functions;
     bool allows_large_buffers;
+    uint32_t spirv_version; /* of its source; 0 for PTX */
+    bool uses_fp64;
 };
 
+/* Refuses a module that needs what its device lacks. */
+ze_result_t module_check_needs(const Module *module);
 void module_release(Module *module);
 
 struct _ze_kernel_handle_t {
@@ -180,6 +184,8 @@ ze_result_t event_create(Context *context, Event **out);
 void event_release(Event *event);
 /* Makes sure that the event has markers on `device`, if its back end uses them. */
 ze_result_t event_prepare(Event *event, Device *device);
+/* A reference to the marker that a start or a signal of the event may record on `device`. */
+ze_result_t event_marker(Event *event, Device *device, bool is_start, Marker **out);
 void event_reset(Event *event);
 /* These take place when the device reaches `marker`, or at once if that is NULL. */
 void event_start(Event *event, Marker *marker);

@@ -6,7 +6,7 @@
 #include "strict.h"
 
 /* The last character is the version of the layout, Signature included. */
-#define BINARY_MAGIC "\177DNNLLZ1"
+#define BINARY_MAGIC "\177DNNLLZ2"
 
 /* A native binary is this header, the signatures, then the back end's own binary. Runtimes may
  * crash on a damaged or foreign binary, so they see only what this driver made for this device. */
@@ -16,6 +16,7 @@ typedef struct {
     ze_native_kernel_uuid_t target;
     uint32_t function_count;
     uint32_t allows_large_buffers;
+    uint32_t spirv_version, uses_fp64;
 } BinaryHeader;
 
 struct _ze_module_build_log_handle_t {
@@ -32,6 +33,26 @@ static bool is_native_binary(const ze_module_desc_t *desc) {
            memcmp(desc->pInputModule, BINARY_MAGIC, strlen(BINARY_MAGIC)) == 0;
 }
 
+ze_result_t module_check_needs(const Module *module) {
+    const Device *device = module->device;
+    uint32_t supported = device->module.spirvVersionSupported;
+    REQUIRE(module->spirv_version <= supported, MODULE_BUILD_FAILURE,
+            "the module is SPIR-V %u.%u; the device takes up to 1.%u",
+            ZE_MAJOR_VERSION(module->spirv_version), ZE_MINOR_VERSION(module->spirv_version),
+            ZE_MINOR_VERSION(supported));
+    REQUIRE(!module->uses_fp64 || device->module.flags & ZE_DEVICE_MODULE_FLAG_FP64,
+            MODULE_BUILD_FAILURE, "the module uses double precision, which the device lacks");
+    const Signature *signatures = (const Signature *)module->signatures.data;
+    for (size_t i = 0; i < module->signatures.size / sizeof *signatures; i++) {
+        uint32_t size = signatures[i].required_sub_group_size;
+        bool is_offered = size == 0;
+        for (uint32_t j = 0; j < device->compute.numSubGroupSizes; j++)
+            is_offered |= device->compute.subGroupSizes[j] == size;
+        REQUIRE(is_offered, MODULE_BUILD_FAILURE, "the device has no sub-groups of size %u", size);
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
 static ze_result_t load_binary(Module *module, const uint8_t *binary, size_t size, Buffer *log) {
     BinaryHeader header;
     memcpy(&header, binary, sizeof header);
@@ -43,16 +64,22 @@ static ze_result_t load_binary(Module *module, const uint8_t *binary, size_t siz
                     sizeof header.target),
             INVALID_NATIVE_BINARY, "the native binary was made for another device or runtime");
     module->allows_large_buffers = header.allows_large_buffers;
+    module->spirv_version = header.spirv_version;
+    module->uses_fp64 = header.uses_fp64;
     buffer_append(&module->signatures, binary + sizeof header, signatures_size);
     if (module->signatures.failed)
         return OUT_OF_MEMORY();
+    /* Strict mode takes the binaries of a lenient run, but holds them to its own limits. */
+    TRY(module_check_needs(module));
     return module->device->backend->load(module, binary + offset, size - offset, log);
 }
 
 static ze_result_t save_binary(Module *module, Buffer *binary) {
     BinaryHeader header = {.target = module->device->module.nativeKernelSupported,
                            .function_count = module->function_count,
-                           .allows_large_buffers = module->allows_large_buffers};
+                           .allows_large_buffers = module->allows_large_buffers,
+                           .spirv_version = module->spirv_version,
+                           .uses_fp64 = module->uses_fp64};
     memcpy(header.magic, BINARY_MAGIC, sizeof header.magic);
     buffer_append(binary, &header, sizeof header);
     buffer_append(binary, module->signatures.data, module->signatures.size);

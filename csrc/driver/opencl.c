@@ -70,32 +70,14 @@ static ze_result_t specialize(void *program, const SpirvNeeds *needs, uint32_t i
     return FAIL(MODULE_BUILD_FAILURE, "the module has no specialization constant %u", id);
 }
 
-static ze_result_t check_needs(const Module *module, const SpirvNeeds *needs) {
-    const Device *device = module->device;
-    uint32_t supported = device->module.spirvVersionSupported;
-    REQUIRE(needs->version <= supported, MODULE_BUILD_FAILURE,
-            "the module is SPIR-V %u.%u; the device takes up to 1.%u",
-            ZE_MAJOR_VERSION(needs->version), ZE_MINOR_VERSION(needs->version),
-            ZE_MINOR_VERSION(supported));
-    REQUIRE(!needs->uses_fp64 || device->module.flags & ZE_DEVICE_MODULE_FLAG_FP64,
-            MODULE_BUILD_FAILURE, "the module uses double precision, which the device lacks");
-    const Signature *signatures = (const Signature *)module->signatures.data;
-    for (size_t i = 0; i < module->signatures.size / sizeof *signatures; i++) {
-        uint32_t size = signatures[i].required_sub_group_size;
-        bool is_offered = size == 0;
-        for (uint32_t j = 0; j < device->compute.numSubGroupSizes; j++)
-            is_offered |= device->compute.subGroupSizes[j] == size;
-        REQUIRE(is_offered, MODULE_BUILD_FAILURE, "the device has no sub-groups of size %u", size);
-    }
-    return ZE_RESULT_SUCCESS;
-}
-
 static ze_result_t compile_spirv(Module *module, const ze_module_desc_t *desc, SpirvNeeds *needs,
                                  Buffer *log) {
     const ze_module_constants_t *constants = desc->pConstants;
     int32_t status;
     TRY(spirv_read(desc->pInputModule, desc->inputSize, &module->signatures, needs));
-    TRY(check_needs(module, needs));
+    module->spirv_version = needs->version;
+    module->uses_fp64 = needs->uses_fp64;
+    TRY(module_check_needs(module));
     module->native =
         cl.clCreateProgramWithIL(cl.context, desc->pInputModule, desc->inputSize, &status);
     REQUIRE(module->native, MODULE_BUILD_FAILURE, "OpenCL refused the SPIR-V (error %d)", status);

@@ -84,9 +84,22 @@ def test_damaged_native_binary_is_refused(lenient, rng):
                 lenient.module(damaged, native=True)
 
 
-def test_native_binary_of_another_device_is_refused(lenient, strict):
+def sealed(magic, body):
+    """A native binary with the checksum of csrc/driver/support.c."""
+    total = len(body)
+    for start in range(0, len(body), 8):
+        total ^= int.from_bytes(body[start : start + 8], "little")
+        total = total * 0x9E3779B97F4A7C15 % 2**64
+        total ^= total >> 29
+    return magic + total.to_bytes(8, "little") + body
+
+
+def test_native_binary_of_another_device_is_refused(lenient):
+    binary = lenient.native_binary(lenient.test_module)
+    magic, target, rest = binary[:8], binary[16:32], binary[32:]
+    assert sealed(magic, target + rest) == binary
     with refused("INVALID_NATIVE_BINARY.*another device"):
-        strict.module(lenient.native_binary(lenient.test_module), native=True)
+        lenient.module(sealed(magic, target[::-1] + rest), native=True)
 
 
 def test_source_for_another_kind_of_device_is_refused(lenient):

@@ -108,6 +108,19 @@ def test_modules_that_an_arc_card_cannot_build(strict):
 
 
 @pytest.mark.usefixtures("spirv")
+def test_binaries_of_a_lenient_run_are_held_to_the_same_limits(strict, lenient):
+    def carry_over(code):
+        return strict.module(lenient.native_binary(lenient.module(code)), native=True)
+
+    code = lenient.source()
+    assert strict.kernel("constants", carry_over(code))
+    with refused("double precision"):
+        carry_over((KERNELS / "demanding.spv").read_bytes())
+    with refused(r"SPIR-V 1\.3"):
+        carry_over(code[:5] + b"\3" + code[6:])
+
+
+@pytest.mark.usefixtures("spirv")
 def test_host_cannot_reach_device_memory(strict, tmp_path):
     def view(kind):
         return (ctypes.c_char * 8).from_address(strict.upload(np.zeros(8, np.uint8), kind))
