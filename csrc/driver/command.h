@@ -149,6 +149,7 @@ struct Stream {
     bool has_thread;
     pthread_t thread;
     Bell work, progress;
+    Marker *tail; /* a timed marker that no work follows, or NULL; for whoever issues commands */
     Stream *previous, *next;
 };
 

@@ -149,6 +149,23 @@ ze_result_t event_prepare(Event *event, Device *device) {
     return result;
 }
 
+ze_result_t event_marker(Event *event, Device *device, bool is_start, Marker **out) {
+    Markers *own = &event->own[device->index];
+    Marker *lent = NULL;
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    pthread_mutex_lock(&lock);
+    /* The last end may also be some event's start, whose time must not be overwritten. */
+    if (!is_start && own->start && own->end->references > 1u + (event->latest.end == own->end)) {
+        Marker *end = own->end;
+        result = marker_create(device, true, &own->end);
+        lent = result == ZE_RESULT_SUCCESS ? end : NULL;
+    }
+    *out = result == ZE_RESULT_SUCCESS ? marker_retain(is_start ? own->start : own->end) : NULL;
+    pthread_mutex_unlock(&lock);
+    marker_release(lent);
+    return result;
+}
+
 static void set_state(Event *event, EventState state, Marker *marker) {
     pthread_mutex_lock(&lock);
     Marker *previous = event->latest.end;

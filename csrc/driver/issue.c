@@ -33,14 +33,41 @@ static void note_marker(const Command *command, Marker *marker) {
         event_signal(command->event, marker);
 }
 
+static void set_tail(Stream *stream, Marker *marker) {
+    if (marker)
+        retain(&marker->references);
+    marker_release(stream->tail);
+    stream->tail = marker;
+}
+
+/* Each marker stalls the device. So while the last command is still running, its end also serves
+ * as the next one's start. Once the stream has run dry, that would count the idle time. */
+static bool can_start_at_tail(const Stream *stream) {
+    Device *device = stream->device;
+    return stream->tail && device->backend->offload->marker_query(device, stream->tail->native) ==
+                               ZE_RESULT_NOT_READY;
+}
+
 static ze_result_t issue_marker(Stream *stream, const Command *command) {
     const Backend *backend = stream->device->backend;
-    Markers own = command->event->own[stream->device->index];
-    Marker *marker = command->kind == COMMAND_START ? own.start : own.end;
-    TRY(marker ? backend->offload->marker_record(stream, marker->native)
-               : backend->stream_finish(stream));
-    note_marker(command, marker);
-    return ZE_RESULT_SUCCESS;
+    bool is_start = command->kind == COMMAND_START;
+    if (is_start && can_start_at_tail(stream)) {
+        event_start(command->event, stream->tail);
+        return ZE_RESULT_SUCCESS;
+    }
+    Marker *marker = NULL;
+    if (backend->offload)
+        TRY(event_marker(command->event, stream->device, is_start, &marker));
+    ze_result_t result = marker ? backend->offload->marker_record(stream, marker->native)
+                                : backend->stream_finish(stream);
+    if (result == ZE_RESULT_SUCCESS) {
+        note_marker(command, marker);
+        /* The owner of a borrowed stream adds work that the driver does not see. */
+        if (!is_start && command->event->is_timed && !stream->is_borrowed)
+            set_tail(stream, marker);
+    }
+    marker_release(marker);
+    return result;
 }
 
 static ze_result_t issue_copy(Stream *stream, const Copy *copy, bool on_host) {
@@ -68,6 +95,7 @@ static ze_result_t issue_timestamp(Stream *stream, const Command *command) {
 }
 
 static ze_result_t issue_batch(Stream *stream, const Recording *recording, const Batch *batch) {
+    set_tail(stream, NULL);
     TRY(stream->device->backend->offload->batch_launch(stream, batch->native));
     Marker **marker = (Marker **)batch->markers.data;
     for (size_t offset = batch->begin; batch->has_events && offset < batch->end;) {
@@ -92,9 +120,16 @@ static ze_result_t issue_run(Stream *stream, Recording *recording, size_t *offse
     return ZE_RESULT_SUCCESS;
 }
 
+static bool takes_device_time(CommandKind kind) {
+    return kind == COMMAND_LAUNCH || kind == COMMAND_COPY || kind == COMMAND_FILL ||
+           kind == COMMAND_TIMESTAMP || kind == COMMAND_WAIT;
+}
+
 ze_result_t issue_command(Stream *stream, Command *command, bool may_block) {
     if (command->blocks && !may_block)
         return ZE_RESULT_NOT_READY;
+    if (takes_device_time(command->kind))
+        set_tail(stream, NULL);
     switch (command->kind) {
     case COMMAND_LAUNCH:
         return stream->device->backend->launch(stream, &command->launch, command->payload);

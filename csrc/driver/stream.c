@@ -158,6 +158,7 @@ void stream_destroy(Stream *stream) {
     }
     if (strict_mode)
         strict_milestone_seen(stream, strict_milestone(stream));
+    marker_release(stream->tail);
     buffer_free(&stream->backlog);
     pthread_mutex_destroy(&stream->lock);
     free(stream);
