@@ -10,6 +10,7 @@ from string import ascii_lowercase
 
 import hypothesis
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 
 from dnnl_lz import MemoryDesc, post_ops
 from tests.reference import pooling as pooling_reference
@@ -29,6 +30,10 @@ LAYOUTS = (*DENSE_LAYOUTS, "plain", "last", "any block", "permuted", "gaps", "br
 
 _EXTENTS = (3, 1, 2, 4, 5, 7, 8, 9, 12, 16, 17, 24, 31, 32, 33, 40, 64, 67, 130)
 _MOST_ELEMENTS = 20_000
+
+# Hypothesis mixes in literals from whichever of our modules are imported, and has no setting for
+# that. The examples, and so the kernels to compile, would change with the choice of tests.
+providers.is_local_module_file = lambda path: False
 
 
 def examples(count, problems):
