@@ -18,6 +18,10 @@ from .ze.interface import pack_constants
 
 KERNEL_DIRECTORY = Path(__file__).parent / "spirv" / "bin"
 
+# Doubles a thread's registers, and halves the threads that an execution unit keeps in flight.
+LARGE_REGISTER_FLAG = "-ze-opt-large-register-file"
+
+_INTEL = 0x8086
 _MODULES_IN_MEMORY = 512
 # Variables by which the runtimes below change the code that they generate.
 _COMPILER_SETTINGS = ("CL_CONFIG_CPU_", "CL_CONFIG_USE_", "IGC_", "POCL_", "NEO", "CUDA_FORCE_")
@@ -35,13 +39,20 @@ class ModuleCache:
         self._disk = DiskCache.from_environment()
         self._identity = _identity(device, build_flags)
         self._modules: dict[tuple[bytes, _Constants], ze.Module] = {}
+        self._with_large_registers: ModuleCache | None = None
+        if _has_large_registers(device) and LARGE_REGISTER_FLAG not in build_flags:
+            flags = f"{build_flags} {LARGE_REGISTER_FLAG}".strip()
+            self._with_large_registers = ModuleCache(context, device, flags)
 
     def shipped(self, launch: Launch, schedule: str) -> ze.Kernel:
         """A new handle of the package's kernel for `launch`. Constants that are left out are 0."""
         stem = f"{launch.kernel}.{schedule}{'.wide' if launch.wide else ''}"
         source = _shipped_source(self._device, KERNEL_DIRECTORY / stem)
         declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
-        return self.module(source, declared).kernel(launch.kernel)
+        kernel = self.module(source, declared).kernel(launch.kernel)
+        if self._with_large_registers and kernel.properties.spill_memory:
+            return self._with_large_registers.shipped(launch, schedule)
+        return kernel
 
     def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
         """The module for `source`, from memory, from disk or else from the driver's compiler."""
@@ -60,6 +71,8 @@ class ModuleCache:
     def clear(self) -> None:
         """Forget the modules in memory."""
         self._modules.clear()
+        if self._with_large_registers:
+            self._with_large_registers.clear()
 
     def _load_or_build(
         self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants
@@ -84,6 +97,12 @@ class ModuleCache:
 @functools.cache
 def _shipped_source(device: ze.Device, stem: Path) -> _source.Source:
     return _source.examine(device, _source.code_for(device, stem))
+
+
+def _has_large_registers(device: ze.Device) -> bool:
+    """Intel's GPUs with 16-lane units have them, and run 32 work-items on one thread."""
+    properties = device.properties
+    return properties.vendor_id == _INTEL and device.type == "gpu" and properties.simd_width >= 16
 
 
 def _identity(device: ze.Device, build_flags: str) -> tuple[object, ...]:

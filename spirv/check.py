@@ -22,6 +22,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import dnnl_lz as lz
+from dnnl_lz._module_cache import LARGE_REGISTER_FLAG
 from dnnl_lz.bench import cases, workload
 from dnnl_lz.plan import Launch, Plan, Target
 from dnnl_lz.primitives import Primitive
@@ -89,29 +90,31 @@ def _run(*command: str | Path, folder: Path | None = None) -> None:
 
 
 def validate(path: Path) -> None:
-    """Requires a module to be valid for OpenCL."""
-    _run("spirv-val", "--target-env", "opencl2.2", path)
+    """Requires valid SPIR-V 1.2. The OpenCL environments would refuse the optional Float16."""
+    _run("spirv-val", "--target-env", "spv1.2", path)
 
 
-def build(code: bytes | str, device: str) -> bytes:
+def build(code: bytes | str, device: str, flags: str = "") -> bytes:
     """The native binary of SPIR-V, or of OpenCL C text."""
     is_text = isinstance(code, str)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "module").write_bytes(code.encode() if isinstance(code, str) else code)
         options = ["--format", "zebin", "-device", device, *([] if is_text else ["-spirv_input"])]
-        _run("ocloc", "compile", "-file", "module", *options, folder=folder)
+        _run("ocloc", "compile", "-file", "module", "-options", flags, *options, folder=folder)
         (binary,) = folder.glob("*.bin")
         return binary.read_bytes()
 
 
 def _require_no_spill(code: bytes, device: str) -> None:
-    if _SPILL_MARK in build(code, device):
+    # An engine builds a kernel that spills there again, with twice the registers.
+    attempts = ("", LARGE_REGISTER_FLAG) if device == "pvc" else ("",)
+    if all(_SPILL_MARK in build(code, device, flags) for flags in attempts):
         raise Failure("it spills registers, or keeps private variables in memory")
 
 
-def _require_visible_spill(device: str) -> None:
-    if _SPILL_MARK not in build(_SPILLING_KERNEL, device):
+def _require_visible_spill() -> None:
+    if _SPILL_MARK not in build(_SPILLING_KERNEL, "dg2"):
         raise Failure("this ocloc does not report spills in the way that is looked for")
 
 
@@ -140,7 +143,6 @@ def _module_checks() -> Iterator[Check]:
 
 def _spill_checks(device: str, selected: Sequence[cases.Case]) -> Iterator[Check]:
     """One check for each distinct specialization that the cases need."""
-    yield Check(f"a kernel that must spill on {device}", lambda: _require_visible_spill(device))
     engine = lz.Engine()
     engine._target = Target("gpu", COMPUTE_UNITS[device])
     seen = set()
@@ -176,7 +178,8 @@ def main() -> int:
     if not selected:
         sys.exit(f"no benchmark case matches {' or '.join(options.patterns)}")
 
-    checks = [check for device in COMPUTE_UNITS for check in _spill_checks(device, selected)]
+    checks = [Check("a kernel that must spill", _require_visible_spill)]
+    checks += [check for device in COMPUTE_UNITS for check in _spill_checks(device, selected)]
     if not options.patterns:
         checks += _module_checks()
     with ThreadPoolExecutor(options.jobs) as pool:

@@ -2,12 +2,15 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz import _module_cache
 from dnnl_lz._disk_cache import DiskCache
+from dnnl_lz.plan import Launch
 from tests.ze.support import SAMPLE, driver_calls, failing
 
 
@@ -45,6 +48,27 @@ def test_the_key_covers_constants_flags_and_compiler_settings(directory, monkeyp
     monkeypatch.setenv("IGC_EnableOptReportPrint", "0")
     assert load(1)
     assert len(list(directory.iterdir())) == 4
+
+
+@pytest.mark.parametrize(
+    ("has_large_registers", "spill", "flags"),
+    [(True, 64, "-g -ze-opt-large-register-file"), (True, 0, "-g"), (False, 64, "-g")],
+)
+def test_a_kernel_that_spills_is_built_with_large_registers(
+    engine, monkeypatch, has_large_registers, spill, flags
+):
+    def build(cache, source, constants):
+        """The portable driver reports no spills, so this stands in for Intel's compiler."""
+        properties = SimpleNamespace(spill_memory=spill)
+        kernel = SimpleNamespace(flags=cache._build_flags, properties=properties)
+        return SimpleNamespace(kernel=lambda name: kernel)
+
+    assert not (_module_cache._has_large_registers(engine.device) and engine.device.type == "cpu")
+    monkeypatch.setattr(_module_cache, "_has_large_registers", lambda _: has_large_registers)
+    monkeypatch.setattr(_module_cache.ModuleCache, "module", build)
+    cache = _module_cache.ModuleCache(engine.context, engine.device, "-g")
+    launch = Launch("sum", {}, (1, 1, 1), (1, 1, 1), (), 0)
+    assert cache.shipped(launch, engine.schedule).flags == flags
 
 
 def test_a_damaged_or_refused_entry_is_built_again(directory):
