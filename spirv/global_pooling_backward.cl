@@ -8,11 +8,15 @@
 #define IS_MAX SPEC(19)
 #define WORKSPACE_TYPE SPEC(20)
 
+#define PREFETCHED_BYTES 64
+
 typedef struct {
     Sweep sweep;
     View diff_src;
     Broadcast diff_dst;
     Broadcast position; /* its offsets are the positions within a plane */
+    Axis phase;         /* the work-items of a phase */
+    idx phase_lines, lines;
     float inverse_size;
 } Params;
 
@@ -38,11 +42,21 @@ INLINE void deliver(const Task *task, Result g, idx i, int lanes) {
 
 #include <map_loop.h>
 
+/* Single reads among so many writes are slow, so the first work-items of each phase of the launch
+ * ask at once for what this phase and the next will read. */
+INLINE void prefetch_phase(const Params *p, const global uchar *diff_dst) {
+    idx phase = item_index();
+    idx item = split_off(&phase, p->phase), line = phase * p->phase_lines + item;
+    if (item < 2 * p->phase_lines && line < p->lines)
+        prefetch(diff_dst + (size_t)line * PREFETCHED_BYTES, 1);
+}
+
 KERNEL global_pooling_backward(Params p, global void *diff_src,
                                const global void *restrict diff_dst,
                                const global void *restrict workspace) {
     Tensor gradient = tensor(diff_dst, DIFF_DST, &p.diff_dst.view);
     Task task = {&p, tensor(diff_src, DIFF_SRC, &p.diff_src), gradient,
                  alike(gradient, workspace, WORKSPACE_TYPE)};
+    prefetch_phase(&p, diff_dst);
     map(&task, &p.sweep);
 }

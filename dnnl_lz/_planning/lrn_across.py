@@ -89,6 +89,7 @@ def normalize_across(
         "PIXELS": form(pixels),
         "BACKWARD": diff_dst is not None,
         "FLAT": flat,
+        "WHOLE_PIXELS": flat and count % width == 0,
         "RAGGED": line.size % width != 0 and not padded,
         "PADDED": padded,
     }

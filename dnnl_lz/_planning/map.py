@@ -54,6 +54,8 @@ class Map:
             self._rows = self._band_rows(GPU_ROWS if periods else rows_in_flight)
         self._row_length = min(self._row_length, round_up(self._total, self.lanes))
         self._rows_in_flight = even_part(self._rows, rows_in_flight)
+        self._columns = ceil_div(self._row_length, self._tile)
+        self.items = self._columns * ceil_div(self._total, self._rows * self._row_length)
 
     def _best_lanes(self, tensors: Sequence[Operand]) -> int:
         """A GPU's stores must be whole vectors or single lanes to fill its memory transactions."""
@@ -85,14 +87,12 @@ class Map:
 
     def launch(self, kernel: str, call: Call, nbytes: int) -> None:
         """Appends the launch. `call` has the fields that follow the Sweep."""
-        columns = ceil_div(self._row_length, self._tile)
-        band_length = self._rows * self._row_length
         constants = {
             "LANES": self.lanes,
             "HAS_TAIL": self._total % self.lanes != 0,
             "BACKWARDS": self._backwards,
             "ROWS_IN_FLIGHT": 0 if self._builder.is_cpu else self._rows_in_flight,
         }
-        sweep = Call(constants, (self._total, self._row_length, band_length, *axis_fields(columns)))
-        items = columns * ceil_div(self._total, band_length)
-        self._builder.launch_items(kernel, sweep + call, items, nbytes)
+        lengths = (self._total, self._row_length, self._rows * self._row_length)
+        sweep = Call(constants, (*lengths, *axis_fields(self._columns)))
+        self._builder.launch_items(kernel, sweep + call, self.items, nbytes)

@@ -227,7 +227,7 @@ def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors, fields: int
         members = min(max(members, sharers), GROUP_SIZE)
         across = GROUP_SIZE // members
     else:
-        across = _teams_across(builder, problem, vectors, GROUP_SIZE // members)
+        across = _teams_across(builder, problem, vectors, GROUP_SIZE // members, min(weight, 2))
         members = min(members, GROUP_SIZE // across)
 
     depth = ceil_div(steps, members)
@@ -241,10 +241,12 @@ def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors, fields: int
     )
 
 
-def _teams_across(builder: Builder, problem: Problem, vectors: _Vectors, at_least: int) -> int:
+def _teams_across(
+    builder: Builder, problem: Problem, vectors: _Vectors, at_least: int, weight: int
+) -> int:
     """The vectors of outputs in one work-group: a whole row of them, if that is about enough."""
     teams, row = problem.kept.size // vectors.lanes, problem.kept.stretch // vectors.lanes
-    wanted = GPU_TEAMS_ACROSS
+    wanted = GPU_TEAMS_ACROSS // weight
     if problem.merging:
         # Partial results are few, so spreading them over the device beats reading long rows.
         spread = power_of_two_below(teams // builder.compute_units)

@@ -137,7 +137,8 @@ def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
         axis.dilation > 1 or axis.has_empty_window() for axis in problem.axes
     )
     constants = {} if builder.is_cpu else {"CARRIED": shared * slides, "REPEATS_EDGE": repeats_edge}
-    call = Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
+    joined = _joined_rows(problem, planes, 0, 0) if not chain else Call({}, (0, 0))
+    call = joined + Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
     call += chain.bind(builder, lambda tensor: tensor.view(dims))
     _launch(builder, "pooling", problem, planes, job, call)
 
@@ -160,8 +161,22 @@ def unpool(builder: Builder, problem: Pooling) -> None:
         extents, _Footprint([problem.image], step_rows, height.before), read, overlaps, 1 + paired
     )
     pointers = tuple(map(pointer, (problem.image, problem.workspace, problem.pooled)))
-    call = Call({"HELD": held * slides, "PAIRED": paired}, (0, 0), pointers)
+    joined = _joined_rows(problem, planes, height.span - 1 - height.before, -height.before)
+    call = joined + Call({"HELD": held * slides, "PAIRED": paired}, (0, 0), pointers)
     _launch(builder, "pooling_backward", problem, planes, job, call)
+
+
+def _joined_rows(problem: Pooling, planes: _Planes, first_shift: int, end_shift: int) -> Call:
+    """The rows that a CPU takes as one: those of the whole windows, with both bounds shifted."""
+    _, height, width = problem.axes
+    dense = all(
+        _spatial_strides(t)[1:] == [width.image, 1] for t in (problem.image, problem.pooled)
+    )
+    alike = width.image == width.pooled and width.stride == height.stride == 1
+    if not (planes.along_width and dense and alike):
+        return Call({}, (0, 0))
+    end = min(height.image + height.before - height.span + 1, height.pooled)
+    return Call({"JOINS_ROWS": True}, (height.before + first_shift, end + end_shift))
 
 
 def _spatial_strides(tensor: Operand) -> list[int]:

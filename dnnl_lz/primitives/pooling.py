@@ -13,7 +13,7 @@ from .._planning import moves
 from .._planning.builder import Builder, Call, Fields, Unsuitable, pointer, type_code
 from .._planning.map import Map
 from .._planning.post_op_chain import PostOpChain
-from .._planning.space import Operand, with_padding
+from .._planning.space import Operand, axis_fields, ceil_div, with_padding
 from .._planning.window import Window, parse_windows
 from .._planning.windowed import Algorithm, Pooling, pool, unpool
 from ..engine import Engine
@@ -32,6 +32,9 @@ from .reduction import RECIPES, check_not_empty, plan_reduction
 
 _ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
 _BYTE_VALUES = 256
+# What the global backward pass writes between prefetches, and what one prefetch brings.
+_PHASE_BYTES = 8 << 20
+_LINE_BYTES = 64
 
 _PerAxis = int | Sequence[int]
 
@@ -194,8 +197,14 @@ class PoolingBackward(Primitive):
             constants[name] = tensor_form
             fields += struct
         constants["WORKSPACE_TYPE"] = type_code(workspace.dtype) if workspace else 0
+        phases, lines = ceil_div(diff_src.nbytes, _PHASE_BYTES), diff_dst.nbytes // _LINE_BYTES
+        fields += (*axis_fields(ceil_div(sweep.items, phases)), ceil_div(lines, phases), lines)
         tensors = (diff_src, diff_dst, workspace)
-        call = Call(constants, (*fields, 1 / plane.size), tuple(map(pointer, tensors)))
+        call = Call(
+            constants,
+            (*fields, 1 / plane.size),
+            tuple(map(pointer, tensors)),
+        )
         sweep.launch("global_pooling_backward", call, sum(t.nbytes for t in tensors if t))
         moves.zero_padding(builder, diff_src)
 

@@ -48,6 +48,17 @@ INLINE ivec lanes_if(bool condition) {
     return (ivec)(-(int)condition);
 }
 
+/* `values`, or zeros. A CPU predicts the branch. */
+INLINE vec zero_unless(bool condition, vec values) {
+#ifdef CPU_SCHEDULE
+    if (__builtin_expect(condition, true))
+        return values;
+    return 0.0f;
+#else
+    return lanes_if(condition) ? values : 0.0f;
+#endif
+}
+
 /* The larger of two values, or NaN if either is NaN. */
 INLINE vec max_or_nan(vec a, vec b) {
 #ifdef HAS_AMPERE_PTX

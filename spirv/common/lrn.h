@@ -24,7 +24,7 @@ typedef struct {
     vec inverse; /* 1 / omega */
 } Damping;
 
-/* NVIDIA's native functions are good to about an ulp; elsewhere they promise nothing. */
+/* NVIDIA's native functions are good to about an ulp; elsewhere to some 11 bits. */
 INLINE Damping damping(const Response *r, vec squares) {
     vec omega = fma(squares, (vec)r->alpha, (vec)r->k);
 #ifdef __NVPTX__
@@ -35,7 +35,10 @@ INLINE Damping damping(const Response *r, vec squares) {
     return (Damping){factor, native_recip(omega)};
 #else
     if (THREE_QUARTERS) {
-        vec root = rsqrt(omega);
+        /* One Newton step. For 0 and infinity it gives NaN, and the rough root is right. */
+        vec rough = native_rsqrt(omega);
+        vec root = fma(fma(-omega * rough, rough, 1.0f), 0.5f * rough, rough);
+        root = root == root ? root : rough;
         return (Damping){root * sqrt(root), root * root};
     }
     return (Damping){r->beta == 0.0f ? (vec)1.0f : exp2(-r->beta * log2(omega)), 1.0f / omega};

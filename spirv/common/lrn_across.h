@@ -9,6 +9,8 @@
 #define PIXELS SPEC(21)
 /* Set when the channels of all pixels are taken as one line, so vectors may span pixels. */
 #define FLAT SPEC(22)
+/* Set when they do not, since each pixel has whole vectors. */
+#define WHOLE_PIXELS SPEC(25)
 /* Set when the line's last vector is not whole. */
 #define RAGGED SPEC(23)
 /* Set when that vector is whole only with a blocked layout's padding lanes. */
@@ -51,24 +53,25 @@ INLINE vec shifted(Neighbours n, int distance) {
     return result;
 }
 
-/* The channels of the vector at `c` along a FLAT line, which has WIDTH channels or more. */
-INLINE ivec flat_channels(const Params *p, idx c) {
-    idx index = max(c, (idx)0);
-    int count = p->channel_count.extent;
-    ivec channels = (int)split_off(&index, p->channel_count) + LANE_IDS;
-    return channels < count ? channels : channels - count;
-}
-
 INLINE vec window_sum(const Params *p, Neighbours n, idx c, int before, int after) {
-    ivec channels = flat_channels(p, c);
+    /* A FLAT line has WIDTH channels or more, so the lanes wrap around once at most. */
+    idx pixel = max(c, (idx)0);
+    int first = split_off(&pixel, p->channel_count), count = p->channel_count.extent;
+    ivec channels = first + LANE_IDS;
+    channels = channels < count ? channels : channels - count;
+    if (WHOLE_PIXELS) {
+        n.previous = zero_unless(first > 0, n.previous);
+        n.next = zero_unless(first + WIDTH < count, n.next);
+    }
+    bool masks = FLAT && !WHOLE_PIXELS;
     vec sum = n.current;
     UNROLLED(step, MAX_REACH, before) {
         vec more = sum + shifted(n, -1 - step);
-        sum = FLAT ? (channels > step ? more : sum) : more;
+        sum = masks ? (channels > step ? more : sum) : more;
     }
     UNROLLED(step, MAX_REACH, after) {
         vec more = sum + shifted(n, 1 + step);
-        sum = FLAT ? (channels < (int)p->channel_count.extent - 1 - step ? more : sum) : more;
+        sum = masks ? (channels < count - 1 - step ? more : sum) : more;
     }
     return sum;
 }
@@ -82,11 +85,11 @@ INLINE int lanes_at(const Params *p, idx c) {
     return RAGGED ? min(p->line_length - c, (idx)LANES) : LANES;
 }
 
-/* `values` with 0 in the lanes that are off the line. */
+/* `values` with 0 in the lanes that are off the line, unless the windows mask those anyway. */
 INLINE vec on_line(const Params *p, idx c, vec values) {
-    if (RAGGED || PADDED)
+    if (!FLAT && (RAGGED || PADDED))
         return LANE_IDS < (c < 0 ? 0 : (int)min(p->line_length - c, (idx)WIDTH)) ? values : 0.0f;
-    return lanes_if((uidx)c < (uidx)p->line_length) ? values : 0.0f;
+    return FLAT ? values : zero_unless((uidx)c < (uidx)p->line_length, values);
 }
 
 INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {

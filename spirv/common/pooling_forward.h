@@ -36,9 +36,11 @@ INLINE Pooled combine(Pooled acc, vec x, ivec tap, ivec valid) {
         return (Pooled){valid ? acc.value + x : acc.value, 0};
     if (ALGORITHM == MAXIMUM && !HAS_WORKSPACE)
         return (Pooled){valid ? max_or_nan(acc.value, x) : acc.value, 0};
-    ivec greater =
-        ALGORITHM == MAXIMUM ? (x > acc.value) | (x != x) : as_ivec(x) > as_ivec(acc.value);
-    ivec wins = valid & greater;
+    /* One comparison decides, since combining lane masks is slow on a CPU. Once the maximum is NaN
+     * it stands at infinity, which only another NaN beats. */
+    x = valid ? x : nothing_pooled(0).value;
+    vec standing = acc.value < INFINITY ? acc.value : INFINITY;
+    ivec wins = ALGORITHM == MAXIMUM ? ~(x <= standing) : as_ivec(x) > as_ivec(acc.value);
     return (Pooled){wins ? x : acc.value, wins ? tap : acc.tap};
 }
 

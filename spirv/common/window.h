@@ -30,6 +30,14 @@ enum {
 
 enum { D, H, W };
 
+#define TAPS_UNROLLED 3
+
+/* A loop over `count` taps, unrolled so that the usual windows are straight code. */
+#define EACH_TAP(tap, start, count)                                                                \
+    for (int tap##_group = start; tap##_group < (count); tap##_group += TAPS_UNROLLED)             \
+        UNROLLED(tap##_member, TAPS_UNROLLED, (count) - tap##_group)                               \
+            for (int tap = tap##_group + tap##_member, once = 1; once; once = 0)
+
 typedef struct {
     View planes;
     idx strides[3];
@@ -45,6 +53,8 @@ typedef struct {
      * Major and minor together pick a plane. */
     Axis minor, columns, strips, depths;
     idx majors, minor_pitch, major_pitch, strip_rows;
+    /* CPU: the rows written, away from the top and bottom, that can be taken as one long row. */
+    idx joined_first, joined_end;
     /* The flat index of post-ops. */
     idx plane_pitch, position_pitch;
 } Pooling;

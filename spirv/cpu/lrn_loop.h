@@ -15,75 +15,95 @@ INLINE void emit(const Task *task, idx offset, idx c, int lanes, vec values) {
     store(task->dst, offset, lanes, values);
 }
 
-/* One vector of pixels in channel `c`. */
+/* The pixels of a sweep in channel `c`. */
 typedef struct {
     idx offset, c;
-    int lanes;
+    int count;
+    bool whole;
 } Pixels;
+
+typedef Terms Kept[KEPT_CHANNELS][SWEEP_PIXELS / WIDTH + 1];
 
 INLINE bool has_channel(const Params *p, idx c) {
     return (uidx)c < (uidx)p->line_length;
 }
 
-INLINE vec load_pixels(const Params *p, Tensor t, Pixels at, int distance) {
-    return load_masked(t, p->span, at.offset + distance * p->channels.step, 1, 1,
-                       LANE_IDS < at.lanes);
+/* The vector `n` pixels on, `distance` channels away. */
+INLINE vec load_pixels(const Params *p, Tensor t, Pixels at, int n, int distance) {
+    idx offset = at.offset + n + distance * p->channels.step;
+    return load_masked(t, (Reading){at.whole, 1, 1}, offset, LANE_IDS < at.count - n);
 }
 
-INLINE vec squares_around(const Task *task, Pixels at) {
-    look_ahead(task->src, at.offset + AFTER * task->p->channels.step);
+#define EACH_DISTANCE(distance, before, after)                                                     \
+    _Pragma("unroll") for (int distance = -MAX_REACH; distance <= MAX_REACH;                       \
+                           distance++) if (distance >= -(before) && distance <= (after))
+
+INLINE vec squares_around(const Task *task, Pixels at, int n) {
+    look_ahead(task->src, at.offset + n + AFTER * task->p->channels.step);
     vec squares = 0.0f;
-    for (int distance = -BEFORE; distance <= AFTER; distance++) {
+    EACH_DISTANCE(distance, BEFORE, AFTER) {
         if (has_channel(task->p, at.c + distance)) {
-            vec x = load_pixels(task->p, task->src, at, distance);
+            vec x = load_pixels(task->p, task->src, at, n, distance);
             squares = fma(x, x, squares);
         }
     }
     return squares;
 }
 
-#define EACH_VECTOR(at, channel, n)                                                                \
-    for (int n = 0; n * WIDTH < count; n++)                                                        \
-        for (Pixels at = {base + (channel) * p->channels.step + n * WIDTH, channel,                \
-                          min(count - n * WIDTH, WIDTH)};                                          \
-             at.lanes; at.lanes = 0)
-
-INLINE void sweep_forward(const Task *task, Writer *dst, idx base, int count) {
+INLINE void sweep_forward(const Task *task, Writer *dst, Pixels at) {
     const Params *p = task->p;
-    for (idx c = 0; c < p->line_length; c++) {
-        EACH_VECTOR(at, c, n) {
-            vec factor = damping(&p->response, squares_around(task, at)).factor;
-            write_values(dst, at.offset, 1, at.lanes, load_pixels(p, task->src, at, 0) * factor);
-        }
+    for (int n = 0; n < at.count; n += WIDTH) {
+        vec factor = damping(&p->response, squares_around(task, at, n)).factor;
+        vec y = load_pixels(p, task->src, at, n, 0) * factor;
+        write_values(dst, at.offset + n, 1, min(at.count - n, WIDTH), y);
     }
 }
 
-/* The terms run BEFORE channels ahead of the stores. */
-INLINE void sweep_backward(const Task *task, Writer *dst, idx base, int count) {
+/* Keeps the terms of channel `at.c`, and stores the channel BEFORE back, which they complete. */
+INLINE void sweep_backward(const Task *task, Writer *dst, Pixels at, Kept kept) {
     const Params *p = task->p;
-    Terms kept[KEPT_CHANNELS][SWEEP_PIXELS / WIDTH + 1];
-    int ring = BEFORE + AFTER + 1;
-    for (idx lead = 0; lead < p->line_length + BEFORE; lead++) {
-        idx c = lead - BEFORE;
-        EACH_VECTOR(at, lead, n) {
-            if (has_channel(p, lead)) {
-                look_ahead(task->diff_dst, at.offset);
-                kept[lead % ring][n] = backward_terms(&p->response, squares_around(task, at),
-                                                      load_pixels(p, task->src, at, 0),
-                                                      load_pixels(p, task->diff_dst, at, 0));
-            }
-            if (c < 0)
-                continue;
-            vec t_sum = 0.0f;
-            for (int distance = -AFTER; distance <= BEFORE; distance++) {
-                if (has_channel(p, c + distance))
-                    t_sum += kept[(c + distance) % ring][n].t;
-            }
-            vec x = load_pixels(p, task->src, at, -BEFORE);
-            write_values(dst, at.offset - BEFORE * p->channels.step, 1, at.lanes,
-                         gradient(&p->response, x, kept[c % ring][n].g, t_sum));
+    uint ring = BEFORE + AFTER + 1;
+    idx c = at.c - BEFORE;
+    for (int n = 0; n < at.count; n += WIDTH) {
+        if (has_channel(p, at.c)) {
+            look_ahead(task->diff_dst, at.offset + n);
+            kept[at.c % ring][n / WIDTH] = backward_terms(&p->response, squares_around(task, at, n),
+                                                          load_pixels(p, task->src, at, n, 0),
+                                                          load_pixels(p, task->diff_dst, at, n, 0));
         }
+        if (c < 0)
+            continue;
+        vec t_sum = 0.0f;
+        EACH_DISTANCE(distance, AFTER, BEFORE) {
+            if (has_channel(p, c + distance))
+                t_sum += kept[(c + distance) % ring][n / WIDTH].t;
+        }
+        vec x = load_pixels(p, task->src, at, n, -BEFORE);
+        write_values(dst, at.offset + n - BEFORE * p->channels.step, 1, min(at.count - n, WIDTH),
+                     gradient(&p->response, x, kept[c % ring][n / WIDTH].g, t_sum));
     }
+}
+
+INLINE void sweep_channel(const Task *task, Writer *dst, Pixels at, Kept kept) {
+    if (BACKWARD)
+        sweep_backward(task, dst, at, kept);
+    else
+        sweep_forward(task, dst, at);
+}
+
+INLINE void sweep(const Task *task, idx base, int count) {
+    const Params *p = task->p;
+    WRITER(dst, task->dst);
+    Kept kept;
+    for (idx c = 0; c < p->line_length + (BACKWARD ? BEFORE : 0); c++) {
+        idx offset = base + c * p->channels.step;
+        idx last = base + min(c + AFTER, p->line_length - 1) * p->channels.step + count - 1;
+        if (reads_whole(task->src, p->span, base, last, 1))
+            sweep_channel(task, &dst, (Pixels){offset, c, count, true}, kept);
+        else
+            sweep_channel(task, &dst, (Pixels){offset, c, count, false}, kept);
+    }
+    flush(&dst);
 }
 
 INLINE void normalize_across(const Task *task) {
@@ -92,14 +112,8 @@ INLINE void normalize_across(const Task *task) {
     idx first = split_off(&outer, p->segments) * p->segment_length;
     idx stretch = p->pixel_items.extent;
     if (ALONG_PIXELS) {
-        WRITER(dst, task->dst);
         idx base = locate(PIXELS, &p->pixels, outer * stretch + first);
-        int count = min(p->segment_length, stretch - first);
-        if (BACKWARD)
-            sweep_backward(task, &dst, base, count);
-        else
-            sweep_forward(task, &dst, base, count);
-        flush(&dst);
+        sweep(task, base, min(p->segment_length, stretch - first));
         return;
     }
     int vectors = vectors_from(p, first);

@@ -1,33 +1,47 @@
-/* Loads whose lanes may hang over the edge of a row. */
+/* Loads whose lanes may hang over the edge of a row. Within the tensor it is quicker to read those
+ * lanes than to skip them, so a loop comes in two forms: a straight one, and a careful one for the
+ * tensor's two ends and for lanes that are not side by side. */
 #pragma once
 
 #include "../common/tensor.h"
 
-/* Rarely reached, so it stays out of the unrolled loops that call it. */
+/* Whether whole vectors can be read at the offsets from `first` to `last`. */
+INLINE bool reads_whole(Tensor t, idx span, idx first, idx last, int spacing) {
+    bool side_by_side = access_of(t.form) <= STREAMED && spacing <= 2;
+    return side_by_side && __builtin_expect(first >= 0 && last + spacing * WIDTH <= span, true);
+}
+
 static __attribute__((noinline)) uvec read_valid_lanes(int size, const global uchar *address,
                                                        idx step, ivec valid) {
-    uvec bits = 0;
-    for (int lane = 0; lane < WIDTH; lane++) {
-        if (valid[lane])
+    uint bits[WIDTH] = {0};
+    int wanted[WIDTH];
+    vstore16(valid, 0, wanted);
+    _Pragma("nounroll") for (int lane = 0; lane < WIDTH; lane++) {
+        if (wanted[lane])
             bits[lane] = read_element(size, address + lane * step * size);
     }
-    return bits;
+    return vload16(0, bits);
 }
 
-/* Lanes `spacing` elements apart, where elements are `step` apart. Lanes that are not `valid` hold
- * anything: within the tensor's `span` it is quicker to read them than to skip them. */
-INLINE uvec load_masked_bits(Tensor t, idx span, idx offset, idx step, int spacing, ivec valid) {
+/* How to read a vector: its lanes are `spacing` elements apart, and elements `step` apart. */
+typedef struct {
+    bool whole;
+    idx step;
+    int spacing;
+} Reading;
+
+/* Lanes that are not `valid` hold anything. */
+INLINE uvec load_masked_bits(Tensor t, Reading how, idx offset, ivec valid) {
     int size = size_of(type_of(t.form));
     const global uchar *address = address_of(t, offset);
-    bool whole = access_of(t.form) <= STREAMED && spacing <= 2 &&
-                 (uidx)offset < (uidx)max(span - spacing * WIDTH + 1, (idx)0);
-    if (!__builtin_expect(whole, true))
-        return read_valid_lanes(size, address, step * spacing, valid);
+    if (!how.whole)
+        return read_valid_lanes(size, address, how.step * how.spacing, valid);
     uvec low = read_run(size, address, WIDTH);
-    return spacing == 1 ? low
-                        : (uvec)(low.even, read_run(size, address + WIDTH * size, WIDTH).even);
+    if (how.spacing == 1)
+        return low;
+    return (uvec)(low.even, read_run(size, address + WIDTH * size, WIDTH).even);
 }
 
-INLINE vec load_masked(Tensor t, idx span, idx offset, idx step, int spacing, ivec valid) {
-    return decode(type_of(t.form), load_masked_bits(t, span, offset, step, spacing, valid));
+INLINE vec load_masked(Tensor t, Reading how, idx offset, ivec valid) {
+    return decode(type_of(t.form), load_masked_bits(t, how, offset, valid));
 }

@@ -4,59 +4,79 @@
 
 #include "window_row.h"
 
-/* The first lane is at column `first + phase`, where `first` is a multiple of STRIDE_W. */
-INLINE vec gather(const Task *task, idx base, Row row, int first, int phase, int lanes) {
+/* `latest` is the offset of the last window that can reach the vector. The lanes are `phase`
+ * columns past `cells`, which count strides. */
+INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Columns cells,
+                          int phase, int lanes) {
     const Pooling *p = task->p;
-    idx step = lane_step(&p->pooled);
     vec total = 0.0f;
-    for (int nd = 0; nd < reach_of(D); nd++) {
-        Cover d = find_cover(p, D, row.depth, nd);
-        for (int nh = 0; nh < reach_of(H); nh++) {
-            Cover h = find_cover(p, H, row.height, nh);
-            if (!covers(p, D, d) || !covers(p, H, h))
-                continue;
-            for (int nw = 0; nw < reach_of(W); nw++) {
-                Cover w = find_cover(p, W, phase, nw);
-                w.window += (uint)first / STRIDE_W;
-                if (!(ALONG_WIDTH ? w.hits : covers(p, W, w)))
+    EACH_TAP(nw, 0, reach_of(W)) {
+        Cover w = find_cover(p, W, phase, nw);
+        ivec windows = w.window + cells.lanes;
+        w.window += cells.distance;
+        if (!(ALONG_WIDTH ? w.hits : covers(p, W, w)))
+            continue;
+        ivec valid = ALONG_WIDTH ? lanes_inside(windows, p->axes[W].pooled) : -1;
+        ivec wanted = valid & (LANE_IDS < lanes);
+        vec column = 0.0f;
+        for (int nd = 0; nd < reach_of(D); nd++) {
+            Cover d = find_cover(p, D, row.depth, nd);
+            EACH_TAP(nh, 0, reach_of(H)) {
+                Cover h = find_cover(p, H, row.height, nh);
+                if (!covers(p, D, d) || !covers(p, H, h))
                     continue;
-                ivec windows = ALONG_WIDTH ? w.window + LANE_IDS : w.window;
-                ivec valid = ALONG_WIDTH ? as_uvec(windows) < (uint)p->axes[W].pooled : -1;
-                ivec wanted = valid & (LANE_IDS < lanes);
-                idx offset = base + spatial_offset(&p->pooled, d.window, h.window, w.window);
+                idx offset = latest - spatial_offset(&p->pooled, nd, nh, 0) -
+                             nw * (ALONG_WIDTH ? how.step : p->pooled.strides[W]);
                 if (nh == 0 && nw == 0) {
                     look_ahead(task->pooled, offset);
                     if (HAS_WORKSPACE)
                         look_ahead(task->workspace, offset);
                 }
-                vec g = load_masked(task->pooled, p->pooled.span, offset, step, 1, wanted);
+                vec g = load_masked(task->pooled, how, offset, wanted);
                 if (is_maximum()) {
-                    uvec bits =
-                        load_masked_bits(task->workspace, p->pooled.span, offset, step, 1, wanted);
-                    valid &=
-                        decode_integers(WORKSPACE_TYPE, bits) == tap_number(d.tap, h.tap, w.tap);
-                } else {
-                    g *= window_share(p, d.window, h.window, windows);
+                    uvec bits = load_masked_bits(task->workspace, how, offset, wanted);
+                    int tap = tap_number(d.tap, h.tap, w.tap);
+                    g = decode_integers(WORKSPACE_TYPE, bits) == tap ? g : 0.0f;
+                } else if (ALGORITHM == CLIPPED_AVERAGE) {
+                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window));
                 }
-                total += valid ? g : 0.0f;
+                column += g;
             }
         }
+        if (ALGORITHM == CLIPPED_AVERAGE)
+            column *= share_of(counted_taps(p, W, windows));
+        total += valid ? column : 0.0f;
     }
-    return total;
+    return ALGORITHM == AVERAGE ? total * window_share(p, 0, 0, 0) : total;
 }
 
-INLINE void unpool_along_width(const Task *task, Writer *image, Row row, idx base, idx target) {
+INLINE vec gather(const Task *task, idx base, Row row, Columns cells, int phase, int lanes) {
+    const Pooling *p = task->p;
+    idx latest = base + spatial_offset(&p->pooled, find_cover(p, D, row.depth, 0).window,
+                                       find_cover(p, H, row.height, 0).window,
+                                       find_cover(p, W, phase, 0).window + cells.distance);
+    idx reach = spatial_offset(&p->pooled, reach_of(D) - 1, reach_of(H) - 1, reach_of(W) - 1);
+    if (reads_whole(task->pooled, p->pooled.span, latest - reach, latest, 1))
+        return gather_windows(task, (Reading){true, 1, 1}, latest, row, cells, phase, lanes);
+    return gather_windows(task, (Reading){false, lane_step(&p->pooled), 1}, latest, row, cells,
+                          phase, lanes);
+}
+
+INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int rows, idx base,
+                               idx target) {
     const Pooling *p = task->p;
     idx step = p->image.strides[W];
-    for (idx first = 0; first < p->axes[W].image; first += (idx)WIDTH * STRIDE_W) {
-        int left = p->axes[W].image - first;
+    int width = p->axes[W].image;
+    for (Columns cells = first_columns(width); (idx)cells.distance * STRIDE_W < width * rows;
+         cells = next_columns(cells, width)) {
+        int first = cells.distance * STRIDE_W, left = width * rows - first;
         idx offset = target + first * step;
         if (STRIDE_W == 1) {
             write_values(image, offset, step, min(left, WIDTH),
-                         gather(task, base, row, first, 0, WIDTH));
+                         gather(task, base, row, cells, 0, WIDTH));
         } else if (STRIDE_W == 2) {
-            vec even = gather(task, base, row, first, 0, WIDTH);
-            vec odd = gather(task, base, row, first, 1, WIDTH);
+            vec even = gather(task, base, row, cells, 0, WIDTH);
+            vec odd = gather(task, base, row, cells, 1, WIDTH);
             vec low, high;
             low.even = even.lo, low.odd = odd.lo, high.even = even.hi, high.odd = odd.hi;
             write_values(image, offset, step, min(left, WIDTH), low);
@@ -65,7 +85,7 @@ INLINE void unpool_along_width(const Task *task, Writer *image, Row row, idx bas
         } else {
             for (int phase = 0; phase < min(left, STRIDE_W); phase++) {
                 int lanes = min((left - phase - 1) / STRIDE_W + 1, WIDTH);
-                uvec bits = encode(type_of(IMAGE), gather(task, base, row, first, phase, lanes));
+                uvec bits = encode(type_of(IMAGE), gather(task, base, row, cells, phase, lanes));
                 write_strided(size_of(type_of(IMAGE)),
                               address_of(task->image, offset + phase * step), STRIDE_W * step,
                               lanes, bits);
@@ -77,11 +97,14 @@ INLINE void unpool_along_width(const Task *task, Writer *image, Row row, idx bas
 INLINE void unpool_along_planes(const Task *task, Writer *image, Row row, idx base, idx target) {
     const Pooling *p = task->p;
     idx step = p->image.planes.step;
-    for (int first = 0; first < p->axes[W].image; first += STRIDE_W) {
-        for (int phase = 0; phase < STRIDE_W; phase++) {
-            for (idx c = 0; c < p->minor.extent && first + phase < p->axes[W].image; c += WIDTH) {
+    int width = p->axes[W].image;
+    for (Columns cells = first_columns(width); cells.distance * STRIDE_W < width;
+         cells = next_columns(cells, width)) {
+        int first = cells.distance * STRIDE_W;
+        EACH_TAP(phase, 0, STRIDE_W) {
+            for (idx c = 0; c < p->minor.extent && first + phase < width; c += WIDTH) {
                 int lanes = min(p->minor.extent - c, (idx)WIDTH);
-                vec g = gather(task, base + c * p->pooled.planes.step, row, first, phase, lanes);
+                vec g = gather(task, base + c * p->pooled.planes.step, row, cells, phase, lanes);
                 write_values(image, target + (first + phase) * p->image.strides[W] + c * step, step,
                              lanes, g);
             }
@@ -92,13 +115,12 @@ INLINE void unpool_along_planes(const Task *task, Writer *image, Row row, idx ba
 INLINE void unpool(const Task *task) {
     const Pooling *p = task->p;
     WRITER(image, task->image);
-    EACH_ROW(index, p) {
-        Row row = find_row(p, index);
+    EACH_ROW(row, p) {
         idx base = plane_offset(task->pooled, row.plane);
         idx target = plane_offset(task->image, row.plane) +
                      spatial_offset(&p->image, row.depth, row.height, 0);
         if (ALONG_WIDTH)
-            unpool_along_width(task, &image, row, base, target);
+            unpool_along_width(task, &image, row, joined(p, row, slice), base, target);
         else
             unpool_along_planes(task, &image, row, base, target);
     }

@@ -7,23 +7,62 @@
 #include "writer.h"
 
 #define ALONG_WIDTH SPEC(15)
+/* Set when both tensors have dense rows of one width and the strides are 1. Vectors may then run
+ * on from one row into the next. */
+#define JOINS_ROWS SPEC(11)
 
 typedef struct {
     idx plane;
     int depth, height;
 } Row;
 
-#define EACH_ROW(index, p)                                                                         \
-    for (idx index = item_index() * (p)->strip_rows,                                               \
-             rows_end = min(index + (p)->strip_rows,                                               \
-                            (p)->majors * (p)->depths.extent * (p)->strips.extent);                \
-         index < rows_end; index++)
+/* The rows of a work-item that lie in one slice of a plane: from `first` up to height `end`. */
+typedef struct {
+    Row first;
+    int end;
+    idx next; /* the number of the row after them */
+} Slice;
 
-INLINE Row find_row(const Pooling *p, idx index) {
-    int height = split_off(&index, p->strips);
-    int depth = split_off(&index, p->depths);
-    return (Row){index * p->major_pitch, depth, height};
+INLINE Slice find_slice(const Pooling *p, idx index) {
+    idx rows = p->majors * p->depths.extent * p->strips.extent;
+    idx left = min((item_index() + 1) * p->strip_rows, rows) - index, major = index;
+    int height = split_off(&major, p->strips);
+    int depth = split_off(&major, p->depths);
+    int count = min(left, p->strips.extent - height);
+    return (Slice){{major * p->major_pitch, depth, height}, height + count, index + count};
 }
+
+/* How many rows from `row` on are taken as one. */
+INLINE int joined(const Pooling *p, Row row, Slice slice) {
+    bool joins = JOINS_ROWS && row.height >= p->joined_first && row.height < p->joined_end;
+    return joins ? min((int)p->joined_end, slice.end) - row.height : 1;
+}
+
+/* The columns of a vector's lanes, and its distance from the row's start. They differ only once a
+ * vector has run into a joined row. */
+typedef struct {
+    ivec lanes;
+    int distance;
+} Columns;
+
+INLINE Columns first_columns(int width) {
+    return (Columns){!ALONG_WIDTH                  ? 0
+                     : JOINS_ROWS && width < WIDTH ? LANE_IDS % width
+                                                   : LANE_IDS,
+                     0};
+}
+
+INLINE Columns next_columns(Columns at, int width) {
+    int step = ALONG_WIDTH ? WIDTH : 1;
+    ivec lanes = at.lanes + (JOINS_ROWS && width < WIDTH ? WIDTH % width : step);
+    return (Columns){JOINS_ROWS ? (lanes < width ? lanes : lanes - width) : lanes,
+                     at.distance + step};
+}
+
+#define EACH_ROW(row, p)                                                                           \
+    for (Slice slice = find_slice(p, item_index() * (p)->strip_rows);                              \
+         slice.first.height < slice.end; slice = find_slice(p, slice.next))                        \
+        for (Row row = slice.first; row.height < slice.end; row.height += joined(p, row, slice))
 
 /* The form's access describes the lanes, which here need not follow the planes. */
 INLINE idx plane_offset(Tensor t, idx plane) {
@@ -32,4 +71,11 @@ INLINE idx plane_offset(Tensor t, idx plane) {
 
 INLINE idx lane_step(const Planes *planes) {
     return ALONG_WIDTH ? planes->strides[W] : planes->planes.step;
+}
+
+/* The lanes whose coordinates lie within `extent`. The signed comparison stands for an unsigned
+ * one, which AVX2 lacks. */
+INLINE ivec lanes_inside(ivec coordinates, idx extent) {
+    uvec biased = as_uvec(coordinates) + 0x80000000u;
+    return as_ivec(biased) < (int)((uint)extent + 0x80000000u);
 }

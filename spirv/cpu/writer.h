@@ -4,7 +4,7 @@
 
 #include "../common/tensor.h"
 
-#define WRITER_CAPACITY 256
+#define WRITER_CAPACITY 512
 
 typedef struct {
     Tensor t;
@@ -22,18 +22,24 @@ INLINE void write_whole(Tensor t, idx offset, uvec bits) {
     write_run(size_of(type_of(t.form)), streamed, address_of(t, offset), WIDTH, bits);
 }
 
+/* Rarely needed, so it stays out of the loops that write. */
+static __attribute__((noinline)) void write_elements(int size, global uchar *address,
+                                                     const uint *bits, int count) {
+    _Pragma("nounroll") for (int n = 0; n < count; n++)
+        write_element(size, address + n * size, bits[n]);
+}
+
 /* Sends out the buffer up to `end`. */
 INLINE void drain(Writer *w, int end) {
     int size = size_of(type_of(w->t.form));
-    for (int at = w->first; at < end;) {
-        if (at % WIDTH == 0 && at + WIDTH <= end) {
-            write_whole(w->t, w->start + at, vload16(0, w->buffer + at));
-            at += WIDTH;
-        } else {
-            write_element(size, address_of(w->t, w->start + at), w->buffer[at]);
-            at++;
-        }
-    }
+    int at = min((w->first + WIDTH - 1) & -WIDTH, end);
+    if (w->first < at)
+        write_elements(size, address_of(w->t, w->start + w->first), w->buffer + w->first,
+                       at - w->first);
+    _Pragma("nounroll") for (; at + WIDTH <= end; at += WIDTH)
+        write_whole(w->t, w->start + at, vload16(0, w->buffer + at));
+    if (at < end)
+        write_elements(size, address_of(w->t, w->start + at), w->buffer + at, end - at);
 }
 
 INLINE void flush(Writer *w) {

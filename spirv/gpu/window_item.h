@@ -4,12 +4,6 @@
 #include "../common/window.h"
 #include "stage.h"
 
-/* A loop over `count` taps, unrolled by three so that the usual windows are straight code. */
-#define EACH_TAP(tap, start, count)                                                                \
-    for (int tap##_group = start; tap##_group < (count); tap##_group += 3)                         \
-        UNROLLED(tap##_member, 3, (count) - tap##_group)                                           \
-            for (int tap = tap##_group + tap##_member, once = 1; once; once = 0)
-
 typedef struct {
     idx plane;
     int depth, first_row, column;
