@@ -330,12 +330,14 @@ def _side(
 ) -> tuple[int, Fields]:
     """The form and the Planes struct of the image or of the pooled tensor."""
     strides = _spatial_strides(tensor)
+    if planes.along_width and tensor.shape[-1] == 1:
+        strides[-1] = 1
     view = tensor.view(planes.dims)
     if not tensor.size:
         view = replace(view, step=0, terms=())
     if not builder.is_cpu:
         access = builder.access(tensor, view, planes.lanes, strides)
-    elif (strides[-1] or 1 if planes.along_width else view.step) != 1:
+    elif (strides[-1] if planes.along_width else view.step) != 1:
         access = Access.STRIDED
     else:
         access = Access.STREAMED if tensor is written and builder.streams(tensor) else Access.RUN

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._planning import windowed
 from tests.reference.pooling import ALGORITHMS
 
 from . import strategies
@@ -175,3 +178,38 @@ def test_empty(engine, shape, algorithm):
     for window in ({"kernel": 2}, {}):
         trial = check_pooling(engine, dense(shape), algorithm, backward=True, **window)
         assert trial.results["diff_src"].shape == shape
+
+
+@pytest.mark.parametrize(
+    ("shape", "algorithm", "options"),
+    [
+        ((8, 3, 23, 35), "avg_exclude_padding", {"kernel": 3, "strides": 1, "padding": 1}),
+        ((4, 5, 19, 7), "max", {"kernel": 3, "strides": 1, "padding": 1}),
+        (
+            (1, 8, 30, 21),
+            "avg_include_padding",
+            {"kernel": (4, 5), "strides": 1, "padding": (0, 2)},
+        ),
+        ((8, 3, 37, 41), "max", {"kernel": 3, "strides": 2, "padding": 1}),
+        ((8, 2, 29, 30), "max", {"kernel": (2, 3), "strides": (3, 2), "ceil_mode": True}),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_planes_that_are_staged_or_joined(engine, monkeypatch, shape, algorithm, options, dtype):
+    """Odd planes go through local memory on a GPU, and rows of one width are joined on a CPU."""
+    # On a device this small, work-items take strips of several rows.
+    monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=1))
+    monkeypatch.setattr(windowed, "RESIDENT_ITEMS", 1)
+    check_pooling(engine, lz.MemoryDesc(shape, dtype), algorithm, backward=True, **options)
+
+
+@pytest.mark.parametrize(
+    "src",
+    [
+        lz.MemoryDesc((3, 8, 9, 1), "f32"),
+        lz.MemoryDesc((3, 4, 9, 20), "f32", strides=(36, 9, 1, 0)),
+    ],
+    ids=["one column", "broadcast columns"],
+)
+def test_columns_that_have_no_stride(engine, src):
+    check_pooling(engine, src, "max", backward=True, **STEM)
