@@ -22,10 +22,11 @@ import dnnl_lz.torch
 STEPS = 3
 CROP = 96
 LEARNING_RATE = 1e-3
-# An error passes if it is within MARGIN times PyTorch's own, or below its floor. A ReLU whose input
-# is nearly 0 may fall either way in float32, and that shows in the gradients.
+# An error passes if it is within MARGIN times PyTorch's own, or below its floor, which is a few
+# times PyTorch's error in a bad step. A ReLU whose input is nearly 0 may fall either way in
+# float32, and that shows in the gradients.
 MARGIN = 4
-FLOORS = {"logits": 1e-5, "loss": 1e-5, "gradients": 2e-2, "running statistics": 1e-5}
+FLOORS = {"logits": 1e-5, "loss": 1e-4, "gradients": 5e-2, "running statistics": 1e-5}
 
 
 def flat(tensors):

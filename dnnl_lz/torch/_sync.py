@@ -19,7 +19,7 @@ from ._batch_norm import BatchNorm, as_float
 @functools.lru_cache(_runtime.CACHE_SIZE)
 def _adder(eps: float, *place: Any) -> _runtime.Step:
     """A batch norm with given statistics that adds its result to `dst`."""
-    flags = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
+    flags: dict[str, Any] = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
     return _batch_norm.Steps(*place, eps=eps, post_ops=[post_ops.Sum()], **flags).forward
 
 
