@@ -120,7 +120,7 @@ typedef struct {
     X(cuMemHostAlloc, (void **, size_t, unsigned))                                                 \
     X(cuMemFree_v2, (void *))                                                                      \
     X(cuMemFreeHost, (void *))                                                                     \
-    X(cuPointerGetAttribute, (void *, int, const void *))                                          \
+    X(cuPointerGetAttributes, (unsigned, int *, void **, const void *))                            \
     X(cuMemcpyAsync, (void *, const void *, size_t, void *))                                       \
     X(cuMemcpy2DAsync_v2, (const CUDA_MEMCPY2D *, void *))                                         \
     X(cuMemsetD8Async, (void *, unsigned char, size_t, void *))                                    \

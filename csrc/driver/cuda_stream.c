@@ -96,8 +96,11 @@ ze_result_t cuda_launch(Stream *stream, const Launch *launch, const char *block)
 
 static Place locate(Device *device, const void *pointer) {
     IN_CONTEXT_OF(device);
+    int attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
     unsigned type = 0;
-    if (cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, pointer) != CUDA_SUCCESS)
+    /* Unlike the call for one attribute, this one answers for ordinary memory too: with zero. */
+    int status = cu.cuPointerGetAttributes(1, &attribute, (void *[]){&type}, pointer);
+    if (status != CUDA_SUCCESS || type == 0)
         return PLACE_PAGEABLE;
     return type == CU_MEMORYTYPE_HOST ? PLACE_PINNED : PLACE_DEVICE;
 }
