@@ -82,6 +82,13 @@ def summary(comparison: Comparison) -> list[str]:
                 f"{form.format(figure.geometric_mean)}, worst {form.format(figure.worst)} "
                 f"({figure.worst_case})"
             )
+    peer_copy = max((peer.copy_bandwidth for peer in comparison.peers), default=comparison.roofline)
+    if peer_copy < comparison.roofline and (shares := figures[0][1]):
+        factor = comparison.roofline / peer_copy
+        lines.append(
+            f"Share of the peers' fastest copy: geometric mean "
+            f"{shares.geometric_mean * factor:.0%}, worst {shares.worst * factor:.0%}"
+        )
     extremes = (
         ("Most scratch memory: {:.2%} of the input", "scratch_share"),
         ("Most growth of time at ten times the size: {:.1f}x", "time_growth"),

@@ -30,7 +30,9 @@ def test_against_peers_the_roofline_and_each_case_take_the_fastest():
 def test_a_slow_copy_by_a_peer_does_not_inflate_our_share():
     comparison = Comparison(OURS, [made_up_run("peer", 4e9, {})])
     assert comparison.rows[0].share == 1
-    assert "a large copy by ours 1.0 (peer 1.0: 4.0 GB/s)" in report.text_report(comparison)
+    text = report.text_report(comparison)
+    assert "a large copy by ours 1.0 (peer 1.0: 4.0 GB/s)" in text
+    assert "Share of the peers' fastest copy: geometric mean 100%, worst 50%" in text
 
 
 def test_an_update_replaces_only_what_is_measured_again(tmp_path):

@@ -67,9 +67,12 @@ class Rig:
 
 def live_handles():
     """The number of native objects of each kind, once all work has ended."""
-    gc.collect()
-    _timeline.finish_all()
-    return _core.live_handles()
+    counts = None
+    # Finished work and collected garbage can each set more of the other free.
+    while counts != (counts := _core.live_handles()):
+        gc.collect()
+        _timeline.finish_all()
+    return counts
 
 
 @contextlib.contextmanager
@@ -77,7 +80,7 @@ def no_leaks():
     before = live_handles()
     yield
     _timeline.finish_all()
-    assert _core.live_handles() == before or live_handles() == before
+    assert _core.live_handles() == before or live_handles() == before, (before, live_handles())
 
 
 @contextlib.contextmanager
