@@ -40,6 +40,8 @@ class Rig:
         self.context = ze.Context(device.driver)
         self.queue = ze.CommandQueue(self.context, device)
         self.module = ze.Module.from_file(self.context, device, SAMPLE)
+        # A queue keeps the fence of its first run for later ones, which would look like a leak.
+        self.run(self.commands())
 
     def commands(self, **options):
         return ze.CommandList(self.context, self.device, **options)
@@ -67,12 +69,9 @@ class Rig:
 
 def live_handles():
     """The number of native objects of each kind, once all work has ended."""
-    counts = None
-    # Finished work and collected garbage can each set more of the other free.
-    while counts != (counts := _core.live_handles()):
-        gc.collect()
-        _timeline.finish_all()
-    return counts
+    gc.collect()
+    _timeline.finish_all()
+    return _core.live_handles()
 
 
 @contextlib.contextmanager
