@@ -213,3 +213,12 @@ def test_planes_that_are_staged_or_joined(engine, monkeypatch, shape, algorithm,
 )
 def test_columns_that_have_no_stride(engine, src):
     check_pooling(engine, src, "max", backward=True, **STEM)
+
+
+@pytest.mark.parametrize(("algorithm", "expected"), [("max", 6.0), ("avg_include_padding", 2.25)])
+def test_an_overhanging_window_has_a_gradient(engine, algorithm, expected):
+    src = np.array([[[3, 6]]], np.float32)
+    trial = check_pooling(
+        engine, desc_of(src), algorithm, kernel=4, strides=3, backward=True, given={"src": src}
+    )
+    assert trial.results["dst"].tolist() == [[[expected]]]

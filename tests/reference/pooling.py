@@ -14,14 +14,14 @@ def _per_axis(value, rank):
 
 
 def _positions(extent, size, stride, pad, dilation, ceil_mode):
-    """On one axis, the position of each (output, tap), and where the declared padding ends."""
+    """On one axis, the position of each (output, tap), and where ceil mode's overhang starts."""
     before, after = (pad, pad) if isinstance(pad, int) else pad
     room = extent + before + after - ((size - 1) * dilation + 1)
-    count = (math.ceil if ceil_mode else math.floor)(room / stride) + 1
+    count = (math.ceil if ceil_mode else math.trunc)(room / stride) + 1
     if ceil_mode and (count - 1) * stride >= extent + before:
         count -= 1
     starts = np.arange(count) * stride - before
-    return starts[:, None] + np.arange(size) * dilation, extent + after
+    return starts[:, None] + np.arange(size) * dilation, extent + after if ceil_mode else math.inf
 
 
 class Windows:
