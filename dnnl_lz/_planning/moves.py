@@ -18,7 +18,7 @@ REORDER_OPTIONS = ("src_scales", "dst_scales", "src_zero_points", "dst_zero_poin
 
 _NO_VIEW = View.of([]).fields()
 _SUM_ROWS_IN_FLIGHT = 2
-_MOST_SLICES = 32
+MOST_SLICES = 32
 _SMALLEST_SLICE = 1 << 20
 
 
@@ -103,7 +103,7 @@ def slices(
     One small temporary serves all the slices of a large problem.
     """
     shape = tensors[0].shape
-    count = min(max(tensors[0].size // _SMALLEST_SLICE, 1), _MOST_SLICES)
+    count = min(max(tensors[0].size // _SMALLEST_SLICE, 1), MOST_SLICES)
     length = ceil_div(shape[axis], count)
     temporary = builder.scratch(desc._like((*shape[:axis], length, *shape[axis + 1 :]), F32))
     for start in range(0, shape[axis], length):

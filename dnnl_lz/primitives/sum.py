@@ -74,7 +74,7 @@ class Sum(Primitive):
             operands = [Operand(t.pointer, t.dtype, (1,), (1,)) for t in operands]
         shape = operands[0].shape
         axes = [axis for axis in range(len(shape)) if axis != CHANNEL_AXIS or not blocked]
-        axis = max(axes, key=lambda axis: min(shape[axis], 32))
+        axis = max(axes, key=lambda axis: min(shape[axis], moves.MOST_SLICES))
         model = self._dst if self._dst.ndim else MemoryDesc(shape, self._dst.dtype)
         for dst, *sources, partial in moves.slices(builder, axis, operands, model):
             scales = self._scales
