@@ -160,7 +160,7 @@ def _bind(case: Case, inputs: Arrays) -> _Work:
     if "addend" in inputs:
         # Nothing fuses these on a CPU; the least work is an addition in place that ends in a ReLU.
         add = onednn.binary(src, src, src, "add", post_ops=[post_ops.Eltwise("relu")])
-        return _Work([call, add.bind(src=call["dst"], src1=inputs["addend"], dst=call["dst"])])
+        return _Work([call, add.bind(src0=call["dst"], src1=inputs["addend"], dst=call["dst"])])
     return _Work([call])
 
 

@@ -11,20 +11,35 @@ Tensors are described by dnnl_lz's MemoryDesc, and arguments go by dnnl_lz's nam
     call["dst"].numpy()
 """
 
+from .elementwise import (
+    binary,
+    eltwise_backward,
+    eltwise_forward,
+    prelu_backward,
+    prelu_forward,
+    weighted_sum,
+)
 from .library import LIBRARY_VARIABLE, OneDnnError, UnimplementedError, process_environment, version
-from .primitives import (
+from .moves import concat, reorder, shuffle_backward, shuffle_forward
+from .normalization import (
     batch_norm_backward,
     batch_norm_forward,
-    binary,
+    group_norm_backward,
+    group_norm_forward,
+    layer_norm_backward,
+    layer_norm_forward,
+)
+from .runtime import Call, Primitive, Tensor
+from .softmax import softmax_backward, softmax_forward
+from .windows import (
     lrn_backward,
     lrn_forward,
     pooling_backward,
     pooling_forward,
     reduction,
-    reorder,
-    weighted_sum,
+    resampling_backward,
+    resampling_forward,
 )
-from .runtime import Call, Primitive, Tensor
 
 __all__ = [
     "LIBRARY_VARIABLE",
@@ -36,13 +51,28 @@ __all__ = [
     "batch_norm_backward",
     "batch_norm_forward",
     "binary",
+    "concat",
+    "eltwise_backward",
+    "eltwise_forward",
+    "group_norm_backward",
+    "group_norm_forward",
+    "layer_norm_backward",
+    "layer_norm_forward",
     "lrn_backward",
     "lrn_forward",
     "pooling_backward",
     "pooling_forward",
+    "prelu_backward",
+    "prelu_forward",
     "process_environment",
     "reduction",
     "reorder",
+    "resampling_backward",
+    "resampling_forward",
+    "shuffle_backward",
+    "shuffle_forward",
+    "softmax_backward",
+    "softmax_forward",
     "version",
     "weighted_sum",
 ]

@@ -18,6 +18,7 @@ _UNIMPLEMENTED = 3
 _ENUM_VALUES: dict[str, Sequence[int]] = {
     "alg_kind": (
         *range(0x20, 0x40),
+        *range(0x100, 0x110),
         *range(0x1FF, 0xC00, 0x100),
         *range(0x1FFF0, 0x20000),
         *range(0x2FFF0, 0x30010),

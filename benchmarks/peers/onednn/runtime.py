@@ -27,9 +27,14 @@ class _Argument(ctypes.Structure):
     _fields_ = (("id", ctypes.c_int), ("memory", ctypes.c_void_p))
 
 
+def data_type(desc: MemoryDesc) -> int:
+    """oneDNN's code for the type of `desc`."""
+    return enum("dt", short_name(desc.dtype))
+
+
 def describe(desc: MemoryDesc) -> ctypes.c_void_p:
     """oneDNN's descriptor of the same tensor."""
-    head = (desc.ndim, dims(desc.shape), enum("dt", short_name(desc.dtype)))
+    head = (desc.ndim, dims(desc.shape), data_type(desc))
     if desc.block == 1:
         return create("memory_desc", "memory_desc_create_with_strides", *head, dims(desc.strides))
     order = sorted(range(desc.ndim), key=lambda axis: -desc.strides[axis])
@@ -80,7 +85,7 @@ class Tensor:
 
 
 class Primitive:
-    """A primitive made by ``dnnl_<kind>_primitive_desc_create(&handle, *args)``.
+    """A primitive made by ``dnnl_<kind>_primitive_desc_create<suffix>(&handle, *args)``.
 
     `arguments` maps each name to oneDNN's id for it and its descriptor. A workspace is added
     if the implementation has one. `options` is what a backward needs to know of its forward.
@@ -92,8 +97,10 @@ class Primitive:
         args: tuple[Any, ...],
         arguments: Mapping[str, tuple[int, MemoryDesc | None]],
         options: tuple[Any, ...] = (),
+        *,
+        suffix: str = "",
     ) -> None:
-        self.descriptor = create("primitive_desc", f"{kind}_primitive_desc_create", *args)
+        self.descriptor = create("primitive_desc", f"{kind}_primitive_desc_create{suffix}", *args)
         self.handle = create("primitive", "primitive_create", self.descriptor)
         self.options = options
         self.arguments = dict(arguments)
