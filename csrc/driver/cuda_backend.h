@@ -9,6 +9,7 @@ typedef struct {
     int handle;
     void *context;   /* the primary one, which PyTorch and CuPy use too */
     bool is_chained; /* kernels use programmatic dependent launch */
+    atomic_bool launch_needs_context;
     atomic_size_t managed_bytes;
     pthread_mutex_t clock_lock; /* guards the rest: an event whose host time is known */
     void *clock_stream, *anchor, *spare_anchor;

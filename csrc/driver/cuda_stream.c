@@ -72,26 +72,43 @@ static void describe_launch(const Launch *launch, const char *block, CudaLaunch 
 }
 
 /* Beside closing the gap between kernels, this takes less host time than a plain launch. */
-static ze_result_t launch_chained(Stream *stream, const CUDA_KERNEL_NODE_PARAMS_v1 *node) {
+static int launch_chained(Stream *stream, const CUDA_KERNEL_NODE_PARAMS_v1 *node) {
     static const CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                             {1}};
     CUlaunchConfig config = {
         node->gridDimX,  node->gridDimY,       node->gridDimZ, node->blockDimX, node->blockDimY,
         node->blockDimZ, node->sharedMemBytes, stream->native, &early,          1};
-    return CUDA(stream->device, cuLaunchKernelEx, &config, node->func, node->kernelParams,
-                node->extra);
+    return cu.cuLaunchKernelEx(&config, node->func, node->kernelParams, node->extra);
+}
+
+static int launch_node(Stream *stream, const CUDA_KERNEL_NODE_PARAMS_v1 *node) {
+    if (((const CudaDevice *)stream->device->native)->is_chained)
+        return launch_chained(stream, node);
+    return cu.cuLaunchKernel(node->func, node->gridDimX, node->gridDimY, node->gridDimZ,
+                             node->blockDimX, node->blockDimY, node->blockDimZ,
+                             node->sharedMemBytes, stream->native, node->kernelParams, node->extra);
+}
+
+/* Newer drivers take a launch's context from its stream, which saves a push and a pop. Older ones
+ * refuse and start nothing. A refusal could end a capture, so a borrowed stream is not tried. */
+static bool may_launch_without_context(const Stream *stream) {
+    const CudaDevice *native = stream->device->native;
+    void *current;
+    return !stream->is_borrowed && !native->launch_needs_context &&
+           cu.cuCtxGetCurrent(&current) == CUDA_SUCCESS && !current;
 }
 
 ze_result_t cuda_launch(Stream *stream, const Launch *launch, const char *block) {
-    IN_CONTEXT_OF(stream->device);
     CudaLaunch described;
     describe_launch(launch, block, &described);
-    const CUDA_KERNEL_NODE_PARAMS_v1 *node = &described.node;
-    if (((const CudaDevice *)stream->device->native)->is_chained)
-        return launch_chained(stream, node);
-    return CUDA(stream->device, cuLaunchKernel, node->func, node->gridDimX, node->gridDimY,
-                node->gridDimZ, node->blockDimX, node->blockDimY, node->blockDimZ,
-                node->sharedMemBytes, stream->native, node->kernelParams, node->extra);
+    bool is_tried = may_launch_without_context(stream);
+    if (is_tried && launch_node(stream, &described.node) == CUDA_SUCCESS)
+        return ZE_RESULT_SUCCESS;
+    IN_CONTEXT_OF(stream->device);
+    TRY(cuda_check(stream->device, launch_node(stream, &described.node), "cuLaunchKernel"));
+    if (is_tried)
+        ((CudaDevice *)stream->device->native)->launch_needs_context = true;
+    return ZE_RESULT_SUCCESS;
 }
 
 static Place locate(Device *device, const void *pointer) {
