@@ -25,7 +25,7 @@ def extension(name, sources, compile_flags, link_flags=(), **options):
         common += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
         optimization = ["-O1", "-g1", "-fno-omit-frame-pointer"]
     else:
-        optimization = ["-O2", "-g0"]
+        optimization = ["-O2", "-g0", "-fno-plt"]
     warnings = ["-Wall", "-Werror"] if os.environ.get("DNNL_LZ_WERROR") == "1" else ["-Wall"]
     flags = ["-std=gnu11", "-fvisibility=hidden", *optimization, *warnings, *compile_flags]
     return Extension(

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
+from dnnl_lz.ze._calls cimport References
 from dnnl_lz.ze._core cimport Handle
 from dnnl_lz.ze._recorder cimport Recorder
 
@@ -23,11 +24,11 @@ cdef class Step:
 @cython.final
 cdef class BuiltPlan:
     cdef object plan
-    cdef list steps
-    cdef list handles
+    cdef References steps
+    cdef References handles
     cdef uint64_t scratch_bytes
 
-    cdef int append(self, Recorder commands, char **addresses, list handles) except -1
+    cdef int append(self, Recorder commands, char **addresses, References handles) except -1
 
 
 cdef BuiltPlan build_plan(engine, origin, dict slots)

@@ -5,6 +5,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport uint32_t, uintptr_t
 from libc.string cimport memcpy
 
+from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._context cimport Region
 from dnnl_lz.ze._core cimport live, to_triple
 from dnnl_lz.ze._module cimport Argument, Kernel, set_bytes, set_word
@@ -28,7 +29,7 @@ cdef class Step:
 
 @cython.final
 cdef class BuiltPlan:
-    cdef int append(self, Recorder commands, char **addresses, list handles) except -1:
+    cdef int append(self, Recorder commands, char **addresses, References handles) except -1:
         """Append every launch on the memory at `addresses`, which `handles` keep alive.
 
         Needs the list's lock, as commands between the launches could spoil the scratch memory.
@@ -37,11 +38,13 @@ cdef class BuiltPlan:
         cdef Argument arguments[MAX_ARGUMENTS]
         cdef const Pointer *pointer
         cdef Step step
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, position
         command.kind, command.ordered, command.arguments = LAUNCH, True, arguments
         command.group_size[0] = 0
-        handles.extend(self.handles)
-        for step in self.steps:
+        for i in range(self.handles.count):
+            refer(handles, <object>self.handles.items[i])
+        for position in range(self.steps.count):
+            step = <Step>self.steps.items[position]
             for i in range(step.count):
                 pointer = &step.pointers[i]
                 arguments[i].index = pointer.index
@@ -61,16 +64,16 @@ cdef BuiltPlan build_plan(engine, origin, dict slots):
     cdef BuiltPlan built = BuiltPlan.__new__(BuiltPlan)
     built.plan = plan
     built.scratch_bytes = plan.scratch_bytes
-    built.steps, built.handles = [], []
+    built.steps, built.handles = new_references(), new_references()
     for position, launch in enumerate(plan.launches):
         step = build_step(engine, launch, slots, built.handles)
         if step is not None:
             step.label = origin, position
-            built.steps.append(step)
+            refer(built.steps, step)
     return built
 
 
-cdef Step build_step(engine, launch, dict slots, list handles):
+cdef Step build_step(engine, launch, dict slots, References handles):
     cdef uint32_t group_size[3]
     cdef Argument arguments[MAX_ARGUMENTS]
     cdef Py_ssize_t index, fixed = 0
@@ -102,11 +105,11 @@ cdef Step build_step(engine, launch, dict slots, list handles):
             fix_argument(engine, value, &arguments[fixed], handles)
             fixed += 1
     configure(step.kernel, group_size, arguments, fixed)
-    handles.append(step.kernel)
+    refer(handles, step.kernel)
     return step
 
 
-cdef int fix_argument(engine, value, Argument *argument, list handles) except -1:
+cdef int fix_argument(engine, value, Argument *argument, References handles) except -1:
     """Fill in an argument that is the same in every run."""
     cdef Region table
     set_word(argument, 0, sizeof(void *))
@@ -117,7 +120,7 @@ cdef int fix_argument(engine, value, Argument *argument, list handles) except -1
     elif isinstance(value, planned.Table):
         table = engine.from_numpy(np.frombuffer(value.data, np.uint8))
         argument.storage = <uintptr_t>table.start
-        handles.append(table._handle)
+        refer(handles, table._handle)
     else:
         set_bytes(argument, value)
     return 0

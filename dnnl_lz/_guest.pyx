@@ -5,6 +5,7 @@ from libc.stdint cimport uintptr_t
 
 from dnnl_lz._built_plan cimport BuiltPlan
 from dnnl_lz._stream cimport Stream
+from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._command_list cimport CommandList
 from dnnl_lz.ze._core cimport KERNEL, Handle, holder_of
 from dnnl_lz.ze._recorder cimport get_observer
@@ -67,15 +68,17 @@ cdef class Guest:
         if self.untracked is None:
             self.run_and_wait(built, addresses, (tensors, scratch))
         elif get_observer() is not None:
-            built.append(self.tracked, addresses, [])
+            built.append(self.tracked, addresses, new_references())
         else:
-            built.append(self.untracked, addresses, [])
+            built.append(self.untracked, addresses, new_references())
             self.shed_kernels()
 
     cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner) except -1:
         # The work holds the tensors, in case Ctrl-C ends the wait.
+        cdef References handles = new_references()
+        refer(handles, holder_of(owner))
         with self.stream:
-            built.append(self.stream.begin_direct(), addresses, [holder_of(owner)])
+            built.append(self.stream.begin_direct(), addresses, handles)
         self.stream.synchronize()
         return 0
 

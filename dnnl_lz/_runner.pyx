@@ -1,7 +1,9 @@
 """The base class of primitives: checks a call's arguments, then appends the plan's launches."""
 
 cimport cython
+from cpython.list cimport PyList_GetItem
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t, uintptr_t
 
 from dnnl_lz._built_plan cimport BuiltPlan, build_plan
@@ -9,10 +11,12 @@ from dnnl_lz._memory cimport Memory, new_memory
 from dnnl_lz._pool cimport MemoryPool
 from dnnl_lz._stream cimport Stream
 from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE, lz_now_ns
+from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._command_list cimport CommandList
-from dnnl_lz.ze._core cimport Handle, live, require
+from dnnl_lz.ze._core cimport Handle, is_live, live, require
 
 import functools
+import sys
 from collections import namedtuple
 from types import MappingProxyType
 
@@ -40,6 +44,7 @@ cdef class Slot:
     cdef str role          # what errors call it
     cdef object desc
     cdef object key        # of the descriptor, which compares faster
+    cdef object accepted   # the last descriptor found equal, which the next call often has again
     cdef uint64_t nbytes
     cdef Py_ssize_t index  # in its list
     cdef Py_ssize_t items  # in its list, or -1 if the argument is a single Memory
@@ -47,18 +52,17 @@ cdef class Slot:
     cdef bint is_optional  # in a one-shot call
 
 
-cdef list slots_of(str name, descs, bint is_output, bint is_optional):
+cdef int add_slots(References slots, str name, descs, bint is_output, bint is_optional) except -1:
     cdef Slot slot
     cdef bint is_list = isinstance(descs, tuple)
-    slots = []
     for index, desc in enumerate(descs if is_list else (descs,)):
         slot = Slot.__new__(Slot)
-        slot.name, slot.role = name, f"{name}[{index}]" if is_list else name
+        slot.name, slot.role = sys.intern(name), f"{name}[{index}]" if is_list else name
         slot.desc, slot.key, slot.nbytes = desc, desc._key, desc.nbytes
         slot.index, slot.items = index, len(descs) if is_list else -1
         slot.is_output, slot.is_optional = is_output, is_optional
-        slots.append(slot)
-    return slots
+        refer(slots, slot)
+    return 0
 
 
 cdef class Runner:
@@ -70,7 +74,7 @@ cdef class Runner:
 
     cdef Stream stream
     cdef MemoryPool pool
-    cdef list slots  # inputs, then outputs
+    cdef References slots  # inputs, then outputs
     cdef Py_ssize_t first_output
     cdef frozenset names
     cdef frozenset in_place
@@ -93,12 +97,12 @@ cdef class Runner:
         self.names = frozenset([*inputs, *outputs])
         self.in_place = frozenset([tuple(pair) for pair in in_place])
         self.outputs_type = _outputs_type(tuple(outputs))
-        self.slots = []
+        self.slots = new_references()
         for name, descs in self.inputs.items():
-            self.slots += slots_of(name, descs, False, False)
-        self.first_output = len(self.slots)
+            add_slots(self.slots, name, descs, False, False)
+        self.first_output = self.slots.count
         for name, descs in self.outputs.items():
-            self.slots += slots_of(name, descs, True, name not in accumulated)
+            add_slots(self.slots, name, descs, True, name not in accumulated)
         self.aligned = build(self, True)
 
     @property
@@ -127,8 +131,8 @@ cdef class Runner:
         cdef Handle scratch = None
         check_ready(self)
         cdef CommandList recording = usable_list(self, commands)
-        cdef list handles = []
-        cdef list memories = gather(self, arguments, False, handles)
+        cdef References handles = new_references()
+        cdef References memories = gather(self, arguments, False, handles)
         cdef BuiltPlan built = choose_plan(self, memories, handles)
         recording.lock.acquire()
         try:
@@ -137,28 +141,28 @@ cdef class Runner:
                 if scratch is None or scratch.nbytes < built.scratch_bytes:
                     scratch = self.pool.lease(built.scratch_bytes, ZE_MEMORY_TYPE_DEVICE)
                     recording.scratch = scratch
-                handles.append(scratch)
+                refer(handles, scratch)
             launch(self, built, recording, memories, scratch, handles)
         finally:
             recording.lock.release()
 
     def __call__(self, **arguments):
-        cdef Handle scratch = None, lease
-        cdef Memory memory
+        cdef Handle scratch = None
         cdef Py_ssize_t i
         check_ready(self)
-        cdef list leases = []
-        cdef list memories = gather(self, arguments, True, leases)
+        cdef References leases = new_references()
+        cdef References memories = gather(self, arguments, True, leases)
         cdef BuiltPlan built = choose_plan(self, memories, leases)
         # Holding blocks in place of leases lets the pool reuse them at once, in the engine's order.
-        cdef list handles = []
-        for i in range(len(memories)):
-            memory, lease = <Memory>memories[i], <Handle>leases[i]
-            reusable = memory.pooled and memory.memory_type == ZE_MEMORY_TYPE_DEVICE
-            handles.append(lease.parent if reusable else lease)
+        cdef References handles = new_references()
+        for i in range(memories.count):
+            if is_reusable(<Memory>memories.items[i]):
+                refer(handles, (<Handle>leases.items[i]).parent)
+            else:
+                refer(handles, <Handle>leases.items[i])
         if built.scratch_bytes:
             scratch = self.pool.lease(built.scratch_bytes, ZE_MEMORY_TYPE_DEVICE)
-            handles.append(scratch.parent)
+            refer(handles, scratch.parent)
         self.stream.lock.acquire()
         try:
             launch(self, built, self.stream.begin_direct(), memories, scratch, handles)
@@ -173,12 +177,20 @@ cdef inline int check_ready(Runner runner) except -1:
     return runner.stream.check_alive()
 
 
+cdef inline bint is_reusable(Memory memory) noexcept:
+    return memory.pooled and memory.memory_type == ZE_MEMORY_TYPE_DEVICE
+
+
+cdef inline Slot slot_at(Runner runner, Py_ssize_t index):
+    return <Slot>runner.slots.items[index]
+
+
 cdef BuiltPlan build(Runner runner, bint aligned):
-    cdef Slot slot
-    numbers = {
-        (slot.name, None if slot.items < 0 else slot.index): number
-        for number, slot in enumerate(runner.slots)
-    }
+    cdef Py_ssize_t number
+    numbers = {}
+    for number in range(runner.slots.count):
+        slot = slot_at(runner, number)
+        numbers[slot.name, None if slot.items < 0 else slot.index] = number
     started = lz_now_ns()
     origin = _notes.Origin(
         type(runner).__name__, runner.inputs, runner.outputs, runner._plan(aligned=aligned), aligned
@@ -200,42 +212,59 @@ cdef CommandList usable_list(Runner runner, commands):
     return recording
 
 
-cdef list gather(Runner runner, dict arguments, bint allocate, list handles):
+cdef References gather(Runner runner, dict arguments, bint allocate, References handles):
     """The checked Memory of each slot. Their handles go to `handles`."""
     cdef Slot slot
-    cdef Memory memory
-    cdef Py_ssize_t i
-    cdef list memories = []
-    for name in arguments:
-        if name not in runner.names:
-            raise TypeError(f"{name!r} is not an argument; {expectation(runner)}")
-    for slot in runner.slots:
-        value = arguments.get(slot.name)
-        if value is None:
+    cdef Py_ssize_t i, names_found = 0
+    cdef References memories = new_references()
+    given = None
+    for i in range(runner.slots.count):
+        slot = slot_at(runner, i)
+        if slot.index == 0:
+            given = arguments.get(slot.name)
+            names_found += given is not None
+        if given is None:
             if not (allocate and slot.is_optional):
+                check_names(runner, arguments)
                 refuse_missing(runner, slot, allocate)
-            memories.append(None)
-            handles.append(None)
+            refer(memories, None)
+            refer(handles, None)
             continue
-        if slot.items >= 0:
-            value = item_of(slot, value)
-        memory = checked(runner, slot, value)
-        memories.append(memory)
-        handles.append(memory._handle)
+        value = given if slot.items < 0 else item_of(slot, given)
+        check_memory(runner, slot, value)
+        refer(memories, value)
+        refer(handles, (<Memory>value)._handle)
+    if names_found != len(arguments):
+        check_names(runner, arguments)
     check_overlaps(runner, memories)
-    for i in range(runner.first_output, len(memories)):
-        if memories[i] is None:
-            slot = <Slot>runner.slots[i]
+    if allocate:
+        allocate_missing(runner, memories, handles)
+    return memories
+
+
+cdef int allocate_missing(Runner runner, References memories, References handles) except -1:
+    cdef Py_ssize_t i
+    for i in range(runner.first_output, memories.count):
+        if memories.items[i] == <PyObject *>None:
+            slot = slot_at(runner, i)
             memory = new_memory(
                 runner.engine, runner.pool, slot.desc, slot.nbytes, ZE_MEMORY_TYPE_DEVICE
             )
-            memories[i], handles[i] = memory, memory._handle
-    return memories
+            memories.replace(i, memory)
+            handles.replace(i, memory._handle)
+    return 0
 
 
 cdef str expectation(Runner runner):
     inputs, outputs = ", ".join(runner.inputs), ", ".join(runner.outputs)
     return f"this {type(runner).__name__} reads {inputs} and writes {outputs}"
+
+
+cdef int check_names(Runner runner, dict arguments) except -1:
+    for name in arguments:
+        if name not in runner.names:
+            raise TypeError(f"{name!r} is not an argument; {expectation(runner)}")
+    return 0
 
 
 cdef int refuse_missing(Runner runner, Slot slot, bint allocate) except -1:
@@ -245,6 +274,8 @@ cdef int refuse_missing(Runner runner, Slot slot, bint allocate) except -1:
 
 
 cdef object item_of(Slot slot, value):
+    if type(value) is list and len(<list>value) == slot.items:
+        return <object>PyList_GetItem(value, slot.index)
     if not isinstance(value, (list, tuple)):
         raise TypeError(
             f"{slot.name} must be a list of {slot.items} Memory objects; got {type(value).__name__}"
@@ -254,21 +285,24 @@ cdef object item_of(Slot slot, value):
     return value[slot.index]
 
 
-cdef Memory checked(Runner runner, Slot slot, value):
+cdef int check_memory(Runner runner, Slot slot, value) except -1:
     if type(value) is not Memory:
         raise TypeError(
             f"{slot.role} must be a Memory, as from engine.from_numpy() or engine.empty(); "
             f"got {type(value).__name__}"
         )
     cdef Memory memory = <Memory>value
-    if memory.desc is not slot.desc and memory.desc is not None and memory.desc._key != slot.key:
-        refuse_descriptor(slot.role, memory.desc, slot.desc)
-    live(memory, slot.role)
+    if memory.desc is not slot.accepted and memory.desc is not None:
+        if memory.desc is not slot.desc and memory.desc._key != slot.key:
+            refuse_descriptor(slot.role, memory.desc, slot.desc)
+        slot.accepted = memory.desc
+    if not is_live(memory):
+        live(memory, slot.role)
     if memory.engine is not runner.engine:
         raise ValueError(f"{slot.role} belongs to another engine than the primitive")
     if slot.is_output and memory.readonly:
         raise ValueError(f"{slot.role} is read-only")
-    return memory
+    return 0
 
 
 cdef int refuse_descriptor(str role, given, needed) except -1:
@@ -280,21 +314,21 @@ cdef int refuse_descriptor(str role, given, needed) except -1:
     raise ValueError(f"{role} has layout {given}, but must have {needed}")
 
 
-cdef int check_overlaps(Runner runner, list memories) except -1:
+cdef int check_overlaps(Runner runner, References memories) except -1:
     cdef Memory output, other
     cdef Py_ssize_t i, j
-    for i in range(runner.first_output, len(memories)):
-        output = <Memory>memories[i]
+    for i in range(runner.first_output, memories.count):
+        output = <Memory>memories.items[i]
         if output is None:
             continue
         for j in range(i):
-            other = <Memory>memories[j]
+            other = <Memory>memories.items[j]
             if (
                 other is not None
                 and output.start < other.start + other.size
                 and other.start < output.start + output.size
             ):
-                check_pair(runner, runner.slots[i], output, runner.slots[j], other)
+                check_pair(runner, slot_at(runner, i), output, slot_at(runner, j), other)
     return 0
 
 
@@ -309,13 +343,13 @@ cdef int check_pair(Runner runner, Slot slot, Memory output, Slot peer, Memory o
     return 0
 
 
-cdef BuiltPlan choose_plan(Runner runner, list memories, list handles):
+cdef BuiltPlan choose_plan(Runner runner, References memories, References handles):
     cdef Memory memory
     cdef Handle block
     cdef uintptr_t start, end
     cdef Py_ssize_t i
-    for i in range(len(memories)):
-        memory, block = <Memory>memories[i], <Handle>handles[i]
+    for i in range(memories.count):
+        memory, block = <Memory>memories.items[i], <Handle>handles.items[i]
         start = <uintptr_t>memory.start
         end = (start + memory.size + ALIGNMENT_MASK) & ~ALIGNMENT_MASK
         if start & ALIGNMENT_MASK or end > <uintptr_t>block.pointer + block.nbytes:
@@ -324,15 +358,15 @@ cdef BuiltPlan choose_plan(Runner runner, list memories, list handles):
 
 
 cdef int launch(
-    Runner runner, BuiltPlan built, CommandList commands, list memories, Handle scratch,
-    list handles,
+    Runner runner, BuiltPlan built, CommandList commands, References memories, Handle scratch,
+    References handles,
 ) except -1:
-    cdef Py_ssize_t i, count = len(memories)
+    cdef Py_ssize_t i, count = memories.count
     cdef char **addresses = <char **>PyMem_Malloc((count + 1) * sizeof(char *))
     if addresses == NULL:
         raise MemoryError()
     for i in range(count):
-        addresses[i] = (<Memory>memories[i]).start
+        addresses[i] = (<Memory>memories.items[i]).start
     addresses[count] = NULL if scratch is None else <char *>scratch.pointer
     try:
         return built.append(commands, addresses, handles)
@@ -340,12 +374,13 @@ cdef int launch(
         PyMem_Free(addresses)
 
 
-cdef list output_values(Runner runner, list memories):
-    cdef Slot slot
-    cdef Py_ssize_t i
+cdef list output_values(Runner runner, References memories):
+    cdef Py_ssize_t i, j
     cdef list values = []
-    for i in range(runner.first_output, len(memories)):
-        slot = <Slot>runner.slots[i]
-        if slot.index == 0:
-            values.append(memories[i] if slot.items < 0 else memories[i:i + slot.items])
+    for i in range(runner.first_output, memories.count):
+        slot = slot_at(runner, i)
+        if slot.items < 0:
+            values.append(<Memory>memories.items[i])
+        elif slot.index == 0:
+            values.append([<Memory>memories.items[j] for j in range(i, i + slot.items)])
     return values

@@ -24,7 +24,8 @@ cdef class Stream:
         """Raise if the engine was destroyed, or the process has forked."""
         if self.immediate._handle is None:
             raise ValueError("this Engine was destroyed")
-        live(self.immediate)
+        if self.immediate._handle.api.process.forked:
+            live(self.immediate)
         return 0
 
     cdef Timeline direct_timeline(self):
@@ -34,8 +35,8 @@ cdef class Stream:
     cdef CommandList begin_direct(self):
         """The immediate list, once all earlier recorded work has ended. Needs the lock."""
         self.check_alive()
-        queued = self.queue.timeline
-        if queued.busy:
+        if self.queue.timeline.busy:
+            queued = self.queue.timeline
             queued.wait(NEVER)
         return self.immediate
 

@@ -52,6 +52,18 @@ def test_one_shot_calls(engine, primitive, srcs):
     np.testing.assert_array_equal(dst.numpy(), affine(X, Y))
 
 
+def test_a_repeated_call_is_checked_like_the_first(engine, primitive, srcs):
+    other = poisoned(engine, lz.MemoryDesc(SHAPE, "f32", "nhwc"))
+    for _ in range(2):
+        primitive(srcs=srcs, dst=None)
+        with pytest.raises(ValueError, match=r"srcs\[1\] has layout"):
+            primitive(srcs=[srcs[0], other])
+        with pytest.raises(ValueError, match=r"srcs\[1\] has layout"):
+            primitive(srcs=[srcs[0], other])
+        with pytest.raises(TypeError, match="'dts' is not an argument"):
+            primitive(srcs=srcs, dts=None)
+
+
 def test_a_list_replays_with_new_data_and_outlives_the_primitive(engine, srcs):
     dst = poisoned(engine)
     with engine.record() as commands:

@@ -3,6 +3,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from dnnl_lz.ze cimport _api as ze
+from dnnl_lz.ze._calls cimport new_references
 from dnnl_lz.ze._command_list cimport CommandList
 from dnnl_lz.ze._core cimport Handle, check, live, to_triple
 from dnnl_lz.ze._module cimport Argument, Kernel
@@ -22,7 +23,7 @@ def time_launches(
     commands.append_launch(kernel, groups, group_size, args)
     to_triple("groups", groups, 1, 1, grid)
     to_triple("group_size", group_size, 1, 1, size)
-    storage, held = bytearray(kernel.arity * sizeof(Argument)), []
+    storage, held = bytearray(kernel.arity * sizeof(Argument)), new_references()
     cdef Argument *arguments = <Argument *><char *>storage
     kernel.pack(args, arguments, held)
     cdef Handle recording = commands.open_handle(), launched = live(kernel)

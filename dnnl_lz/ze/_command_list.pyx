@@ -1,19 +1,23 @@
 """Command lists, regular and immediate: the checks that each command passes on its way in."""
 
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, UINT32_MAX, UINT64_MAX, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze cimport _recorder as recorder
+from dnnl_lz.ze._calls cimport MAX_PARAMETERS, References, Shortcut, new_references, refer
 from dnnl_lz.ze._context cimport Region, as_region, bytes_of, context_child
 from dnnl_lz.ze._core cimport (
-    COMMAND_LIST, NEVER, Handle, Lock, check, deadline_after, holder_of, live, require, to_triple,
-    to_unsigned,
+    COMMAND_LIST, NEVER, Handle, Lock, check, deadline_after, holder_of, is_live, live, require,
+    to_triple, to_unsigned,
 )
 from dnnl_lz.ze._module cimport Argument, Kernel
 from dnnl_lz.ze._queue cimport describe_queue
-from dnnl_lz.ze._recorder cimport Box, Command, CommandKind, Journal, Recorder, event_handle
+from dnnl_lz.ze._recorder cimport (
+    Box, Command, CommandKind, Journal, Recorder, check_open, event_handle,
+)
 from dnnl_lz.ze._timeline cimport Holdings, Submission, timeline_of
 
 
@@ -103,30 +107,7 @@ cdef class CommandList(Recorder):
         `group_size` may be left out if the kernel requires one. `args` are checked against
         `kernel.parameters` and copied now. `label` names the launch in profiles.
         """
-        cdef Command command
-        cdef Argument on_stack[STACK_ARGUMENTS]
-        cdef Argument *arguments = on_stack
-        cdef Kernel launched = usable_kernel(self, kernel)
-        cdef list handles = [launched._handle]
-        start(&command, recorder.LAUNCH, launched._handle.pointer)
-        to_triple("groups", groups, 0, 1, command.groups)
-        if group_size is not None:
-            to_triple("group_size", group_size, 1, 1, command.group_size)
-        elif launched.required_size[0]:
-            memcpy(command.group_size, launched.required_size, sizeof(command.group_size))
-        else:
-            raise TypeError(f"group_size must be given, as {launched.name} requires none")
-        if not launched.check_grid(command.groups, command.group_size):
-            command.kind = recorder.BARRIER
-        if type(args) is not tuple and not isinstance(args, (tuple, list)):
-            raise TypeError(f"args must be a tuple or a list; got {type(args).__name__}")
-        if launched.arity > STACK_ARGUMENTS:
-            on_heap = bytearray(launched.arity * sizeof(Argument))
-            arguments = <Argument *><char *>on_heap
-        launched.pack(tuple(args), arguments, handles)
-        command.arguments, command.argument_count = arguments, launched.arity
-        label = launched.name if label is None else checked(label)
-        self.append(&command, handles, label, signal, wait)
+        launch(self, kernel, groups, group_size, args, signal, wait, label)
 
     def append_copy(self, dst, src, nbytes=None, *, signal=None, wait=None, label=None):
         """Copy `nbytes` bytes, by default all of `src`, to the start of `dst`.
@@ -135,7 +116,7 @@ cdef class CommandList(Recorder):
         command runs, not now.
         """
         cdef Command command
-        cdef list handles = []
+        cdef References handles = new_references()
         cdef Region target = operand(self, "dst", dst, True, handles)
         cdef Region source = operand(self, "src", src, False, handles)
         start(&command, recorder.COPY, target.start)
@@ -163,7 +144,7 @@ cdef class CommandList(Recorder):
         """
         cdef Command command
         cdef uint32_t size[3]
-        cdef list handles = []
+        cdef References handles = new_references()
         cdef Region target = operand(self, "dst", dst, True, handles)
         cdef Region source = operand(self, "src", src, False, handles)
         start(&command, recorder.COPY_REGION, target.start)
@@ -182,7 +163,7 @@ cdef class CommandList(Recorder):
         The pattern's size is a power of two that divides the size and the address of `dst`.
         """
         cdef Command command
-        cdef list handles = []
+        cdef References handles = new_references()
         cdef Region target = device_operand(self, dst, handles)
         cdef bytes data = bytes_of("pattern", pattern)
         cdef size_t size = len(data)
@@ -193,7 +174,7 @@ cdef class CommandList(Recorder):
             raise ValueError(
                 f"pattern has {size} bytes, which must divide the size and address of dst, {dst!r}"
             )
-        handles.append(holder_of(data))
+        refer(handles, holder_of(data))
         start(&command, recorder.FILL if target.size else recorder.BARRIER, target.start)
         command.source, command.pattern_size = <char *>data, size
         command.nbytes = target.size
@@ -202,7 +183,7 @@ cdef class CommandList(Recorder):
     def append_timestamp(self, dst, *, signal=None, wait=None):
         """Write the device's global clock, a uint64 in ticks, at the start of the Buffer `dst`."""
         cdef Command command
-        cdef list handles = []
+        cdef References handles = new_references()
         cdef Region target = device_operand(self, dst, handles)
         if target.size < sizeof(uint64_t) or <uintptr_t>target.start % sizeof(uint64_t):
             raise ValueError(f"dst must have 8 bytes on a multiple of 8; got {dst!r}")
@@ -213,14 +194,14 @@ cdef class CommandList(Recorder):
         """Make later commands wait for all earlier ones, or with `wait` for those events alone."""
         cdef Command command
         start(&command, recorder.BARRIER, NULL)
-        self.append(&command, [], None, signal, wait)
+        self.append(&command, new_references(), None, signal, wait)
 
     def append_signal(self, event):
         """Signal `event`. It does not wait for earlier commands unless a barrier precedes it."""
         cdef Command command
         event_handle(self.open_handle(), "event", event)
         start(&command, recorder.SIGNAL, NULL)
-        self.append(&command, [], None, event, None)
+        self.append(&command, new_references(), None, event, None)
 
     def append_wait(self, events):
         """Make later commands wait for an Event, or for each in a list."""
@@ -228,14 +209,16 @@ cdef class CommandList(Recorder):
         events = tuple(events) if isinstance(events, (list, tuple)) else (events,)
         start(&command, recorder.WAIT, NULL)
         if events:
-            self.append(&command, [], None, None, events)
+            self.append(&command, new_references(), None, None, events)
 
     def append_reset(self, event):
         """Make `event` not signalled."""
         cdef Command command
+        cdef References handles = new_references()
         handle = event_handle(self.open_handle(), "event", event)
+        refer(handles, handle)
         start(&command, recorder.RESET, handle.pointer)
-        self.append(&command, [handle], None, None, None)
+        self.append(&command, handles, None, None, None)
 
     def close(self):
         """End recording, so that a queue can run the list. Closing again does nothing."""
@@ -287,6 +270,57 @@ cdef class CommandList(Recorder):
         return self.describe(f"on {self.device.name!r}, {state}{order}")
 
 
+cdef object launch_by_shortcut(commands, PyObject **values, Py_ssize_t count, PyObject *names):
+    cdef PyObject *bound[MAX_PARAMETERS]
+    if not launch_shortcut.bind(values, count, names, bound):
+        return launch_shortcut.call_general(commands, values, count, names)
+    launch(
+        <CommandList>commands, <object>bound[0], <object>bound[1], <object>bound[2],
+        <object>bound[3], <object>bound[4], <object>bound[5], <object>bound[6],
+    )
+
+
+cdef Shortcut launch_shortcut = Shortcut(
+    ("kernel", "groups"), dict(group_size=None, args=()), dict(signal=None, wait=None, label=None)
+)
+launch_shortcut.install(CommandList, "append_launch", launch_by_shortcut)
+
+
+cdef int launch(
+    CommandList commands, kernel, groups, group_size, args, signal, wait, label
+) except -1:
+    cdef Command command
+    cdef Argument on_stack[STACK_ARGUMENTS]
+    cdef Argument *arguments = on_stack
+    cdef References handles = new_references()
+    check_kernel(commands, kernel)
+    cdef Kernel launched = <Kernel>kernel
+    refer(handles, launched._handle)
+    start(&command, recorder.LAUNCH, launched._handle.pointer)
+    to_triple("groups", groups, 0, 1, command.groups)
+    if group_size is not None:
+        to_triple("group_size", group_size, 1, 1, command.group_size)
+    elif launched.required_size[0]:
+        memcpy(command.group_size, launched.required_size, sizeof(command.group_size))
+    else:
+        raise TypeError(f"group_size must be given, as {launched.name} requires none")
+    if not launched.check_grid(command.groups, command.group_size):
+        command.kind = recorder.BARRIER
+    if launched.arity > STACK_ARGUMENTS:
+        on_heap = bytearray(launched.arity * sizeof(Argument))
+        arguments = <Argument *><char *>on_heap
+    if type(args) is tuple:
+        launched.pack(<tuple>args, arguments, handles)
+    elif isinstance(args, (tuple, list)):
+        launched.pack(tuple(args), arguments, handles)
+    else:
+        raise TypeError(f"args must be a tuple or a list; got {type(args).__name__}")
+    command.arguments, command.argument_count = arguments, launched.arity
+    return commands.append(
+        &command, handles, launched.name if label is None else checked(label), signal, wait
+    )
+
+
 cdef inline void start(Command *command, CommandKind kind, void *target) noexcept:
     command.kind = kind
     command.ordered = False
@@ -306,19 +340,23 @@ cdef Handle regular_handle(CommandList commands, str verb):
     return handle
 
 
-cdef Kernel usable_kernel(CommandList commands, kernel):
-    own = commands.open_handle()
+cdef int check_kernel(CommandList commands, kernel) except -1:
+    check_open(commands)
     if type(kernel) is not Kernel:
         require("kernel", kernel, Kernel)
-    handle = live(<Kernel>kernel, "kernel")
-    if handle.context != own.context or handle.device != own.device:
+    if not is_live(<Kernel>kernel):
+        live(<Kernel>kernel, "kernel")
+    if (
+        (<Kernel>kernel)._handle.context != commands._handle.context
+        or (<Kernel>kernel)._handle.device != commands._handle.device
+    ):
         raise ValueError("kernel was built for another context or device than the command list")
     if not commands.runs_kernels:
         raise ValueError(f"queue group {commands.queue_group.ordinal} cannot run kernels")
-    return <Kernel>kernel
+    return 0
 
 
-cdef Region operand(CommandList commands, str name, value, bint writable, list handles):
+cdef Region operand(CommandList commands, str name, value, bint writable, References handles):
     """The bytes of one side of a copy. Their handle goes to `handles`."""
     own = commands.open_handle()
     region = as_region(name, value, writable)
@@ -326,11 +364,11 @@ cdef Region operand(CommandList commands, str name, value, bint writable, list h
         raise ValueError(f"{name} belongs to another context")
     if writable and region.readonly:
         raise ValueError(f"{name} is read-only")
-    handles.append(region._handle)
+    refer(handles, region._handle)
     return region
 
 
-cdef Region device_operand(CommandList commands, dst, list handles):
+cdef Region device_operand(CommandList commands, dst, References handles):
     if not isinstance(dst, Region):
         raise TypeError(f"dst must be a Buffer or a Memory; got {type(dst).__name__}")
     return operand(commands, "dst", dst, True, handles)

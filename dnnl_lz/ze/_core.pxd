@@ -86,8 +86,12 @@ cdef inline int check(lz_status status) except -1:
     return 0 if status.result == ZE_RESULT_SUCCESS else fail(status)
 
 
+cdef inline bint is_live(Object target) noexcept:
+    return target._handle is not None and not target._handle.api.process.forked
+
+
 cdef inline Handle live(Object target, str role=None):
     """The handle of `target`, which errors call `role`. Holding it defers any destroy()."""
-    if target._handle is None or target._handle.api.process.forked:
+    if not is_live(target):
         fail_unusable(target, role)
     return target._handle

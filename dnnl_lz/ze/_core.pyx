@@ -9,8 +9,9 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GetItem
-from libc.stdint cimport UINT32_MAX, int64_t, int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport malloc
 from posix.time cimport CLOCK_REALTIME, clock_gettime, timespec
 
@@ -36,6 +37,10 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_trylock(pthread_mutex_t *)
     int pthread_mutex_timedlock(pthread_mutex_t *, const timespec *)
     int pthread_mutex_unlock(pthread_mutex_t *)
+
+cdef extern from "Python.h":
+    bint is_plain_integer "PyLong_CheckExact"(PyObject *)
+    int64_t small_integer "PyLong_AsLongLongAndOverflow"(PyObject *, int *overflow)
 
 
 cdef uint64_t SECOND = 1_000_000_000
@@ -236,7 +241,7 @@ cdef class Lock:
         pthread_mutex_init(&self.mutex, &attributes)
 
     cdef int acquire(self) except -1:
-        return self.acquire_by(NEVER)
+        return 0 if pthread_mutex_trylock(&self.mutex) == 0 else self.acquire_by(NEVER)
 
     cdef bint acquire_by(self, uint64_t deadline) except -1:
         cdef timespec until
@@ -316,19 +321,30 @@ cdef uint64_t to_unsigned(str name, value, uint64_t low, uint64_t high) except? 
 
 cdef int to_triple(str name, value, uint32_t low, uint32_t fill, uint32_t *triple) except -1:
     """Read an integer, or one to three of them, as x, y, z; the missing ones are `fill`."""
-    cdef Py_ssize_t axis
-    cdef tuple items
-    if type(value) is tuple:
-        items = <tuple>value
-    else:
-        items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
-    cdef Py_ssize_t count = len(items)
-    if not 1 <= count <= 3:
-        raise ValueError(f"{name} must have one to three values; got {value!r}")
     triple[1] = triple[2] = fill
-    for axis in range(count):
-        triple[axis] = to_unsigned(name, <object>PyTuple_GetItem(items, axis), low, UINT32_MAX)
+    if type(value) is tuple:
+        return read_axes(name, <tuple>value, low, triple)
+    if isinstance(value, (list, tuple)):
+        return read_axes(name, tuple(value), low, triple)
+    triple[0] = to_uint32(name, <PyObject *>value, low)
     return 0
+
+
+cdef int read_axes(str name, tuple items, uint32_t low, uint32_t *triple) except -1:
+    cdef Py_ssize_t axis, count = len(items)
+    if not 1 <= count <= 3:
+        raise ValueError(f"{name} must have one to three values; got {items!r}")
+    for axis in range(count):
+        triple[axis] = to_uint32(name, PyTuple_GetItem(items, axis), low)
+    return 0
+
+
+cdef inline int64_t to_uint32(str name, PyObject *value, uint32_t low) except -1:
+    cdef int overflow
+    cdef int64_t number = small_integer(value, &overflow) if is_plain_integer(value) else -1
+    if low <= number <= UINT32_MAX:
+        return number
+    return to_unsigned(name, <object>value, low, UINT32_MAX)
 
 
 cdef int require(str name, value, type expected) except -1:

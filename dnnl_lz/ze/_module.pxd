@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from dnnl_lz.ze._calls cimport References
 from dnnl_lz.ze._core cimport Handle, Object
 from dnnl_lz.ze._device cimport Device
 
@@ -55,7 +56,7 @@ cdef class Kernel(Object):
     """Its KernelProperties."""
 
     cdef bint check_grid(self, const uint32_t *groups, const uint32_t *size) except -1
-    cdef int pack(self, tuple values, Argument *arguments, list handles) except -1
+    cdef int pack(self, tuple values, Argument *arguments, References handles) except -1
 
 
 cdef inline void set_word(Argument *argument, uint64_t word, size_t size) noexcept:

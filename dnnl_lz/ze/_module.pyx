@@ -3,6 +3,7 @@
 cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
 from cpython.tuple cimport PyTuple_GetItem
 from libc.float cimport FLT_MAX
 from libc.math cimport fabs
@@ -11,6 +12,7 @@ from libc.string cimport memcpy, memset
 
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze._api cimport lz_status
+from dnnl_lz.ze._calls cimport References, refer
 from dnnl_lz.ze._context cimport Region, bytes_of, context_child
 from dnnl_lz.ze._core cimport (
     BUILD_LOG, KERNEL, MODULE, Handle, Object, check, child_of, fail, holder_of, live, require,
@@ -278,29 +280,33 @@ cdef class Kernel(Object):
                 )
         return groups[0] != 0 and groups[1] != 0 and groups[2] != 0
 
-    cdef int pack(self, tuple values, Argument *arguments, list handles) except -1:
+    cdef int pack(self, tuple values, Argument *arguments, References handles) except -1:
         """Fill in `arguments` from `values`, and add the memory they point at to `handles`."""
         cdef Handle own = live(self, "kernel")
         cdef Py_ssize_t index
+        cdef PyObject *item
         cdef Argument *argument
         cdef const ParameterType *parameter
         cdef uint64_t local_memory = self.local_memory
         if len(values) != self.arity:
             raise TypeError(f"{signature(self)} takes {self.arity} args; got {len(values)}")
         for index in range(self.arity):
-            value = <object>PyTuple_GetItem(values, index)
+            item = PyTuple_GetItem(values, index)
             argument, parameter = &arguments[index], &self.types[index]
             argument.index = index
-            if parameter.kind == POINTER:
-                pack_pointer(self, own, value, argument, handles)
+            if parameter.kind == POINTER and item == <PyObject *>None:
+                # Older Intel drivers refuse the address of a null pointer.
+                argument.size, argument.value = sizeof(void *), NULL
+            elif parameter.kind == POINTER:
+                pack_pointer(self, own, <object>item, argument, handles)
             elif parameter.kind == INTEGER or parameter.kind == REAL:
-                pack_number(self, value, argument)
+                pack_number(self, <object>item, argument)
             elif parameter.kind == BYTES:
-                pack_bytes(self, value, argument, handles)
+                pack_bytes(self, <object>item, argument, handles)
             elif parameter.kind == LOCAL:
-                if type(value) is not LocalMemory:
-                    require(role(self, argument), value, LocalMemory)
-                argument.size, argument.value = value.nbytes, NULL
+                if type(<object>item) is not LocalMemory:
+                    require(role(self, argument), <object>item, LocalMemory)
+                argument.size, argument.value = (<object>item).nbytes, NULL
                 local_memory += argument.size
             else:
                 raise TypeError(f"{role(self, argument)} has a type that is not supported")
@@ -327,32 +333,30 @@ cdef str role(Kernel kernel, const Argument *argument):
     return f"args[{argument.index}] of {kernel.name}"
 
 
-cdef int pack_pointer(Kernel kernel, Handle own, value, Argument *argument, list handles) except -1:
-    if value is None:
-        # Older Intel drivers refuse the address of a null pointer.
-        argument.size, argument.value = sizeof(void *), NULL
-        return 0
+cdef int pack_pointer(
+    Kernel kernel, Handle own, value, Argument *argument, References handles
+) except -1:
     if not isinstance(value, Region):
         raise TypeError(
             f"{role(kernel, argument)} must be a Buffer, a Memory or None; "
             f"got {type(value).__name__}"
         )
-    cdef Region region = <Region>value
-    cdef Handle memory = region._handle
+    cdef Handle memory = (<Region>value)._handle
+    cdef uintptr_t address = <uintptr_t>(<Region>value).start
     cdef size_t alignment = kernel.types[argument.index].alignment
     if memory is None:
-        live(region, role(kernel, argument))
+        live(<Region>value, role(kernel, argument))
     if memory.context != own.context:
         raise ValueError(f"{role(kernel, argument)} belongs to another context")
     if memory.device != NULL and memory.device != own.device:
         raise ValueError(f"{role(kernel, argument)} is in the memory of another device")
-    if <uintptr_t>region.start & (alignment - 1):
+    if address & (alignment - 1):
         raise ValueError(
             f"{role(kernel, argument)} must start on a multiple of {alignment} bytes; "
-            f"its address is {<uintptr_t>region.start:#x}"
+            f"its address is {address:#x}"
         )
-    set_word(argument, <uintptr_t>region.start, sizeof(void *))
-    handles.append(memory)
+    set_word(argument, address, sizeof(void *))
+    refer(handles, memory)
     return 0
 
 
@@ -386,7 +390,7 @@ cdef int pack_number(Kernel kernel, value, Argument *argument) except -1:
     return 0
 
 
-cdef int pack_bytes(Kernel kernel, value, Argument *argument, list handles) except -1:
+cdef int pack_bytes(Kernel kernel, value, Argument *argument, References handles) except -1:
     cdef size_t size = kernel.types[argument.index].size
     cdef bytes data = value if type(value) is bytes else bytes_of(role(kernel, argument), value)
     if <size_t>len(data) != size:
@@ -395,5 +399,5 @@ cdef int pack_bytes(Kernel kernel, value, Argument *argument, list handles) exce
     cdef Handle holder = kernel.last_bytes
     if holder is None or holder.keep is not data:
         holder = kernel.last_bytes = holder_of(data)
-    handles.append(holder)
+    refer(handles, holder)
     return 0

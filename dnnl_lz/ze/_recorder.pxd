@@ -2,7 +2,8 @@ cimport cython
 from libc.stdint cimport uint32_t
 
 from dnnl_lz.ze._api cimport lz_status, ze_copy_region_t
-from dnnl_lz.ze._core cimport Handle, Lock, Object
+from dnnl_lz.ze._calls cimport References
+from dnnl_lz.ze._core cimport Handle, Lock, Object, is_live
 from dnnl_lz.ze._device cimport Device
 from dnnl_lz.ze._module cimport Argument
 from dnnl_lz.ze._timeline cimport Holdings, Submission, Timeline
@@ -89,8 +90,14 @@ cdef class Recorder(Object):
     """Whether it has been closed, and not reset since."""
 
     cdef Handle open_handle(self, str role=*)
-    cdef int append(self, Command *command, list handles, label, signal, wait) except -1
+    cdef int append(self, Command *command, References handles, label, signal, wait) except -1
     cdef bint is_running(self) noexcept
+
+
+cdef inline int check_open(Recorder commands) except -1:
+    if commands.closed or not is_live(commands):
+        commands.open_handle()
+    return 0
 
 
 cdef inline bint does_work(const Command *command) noexcept:

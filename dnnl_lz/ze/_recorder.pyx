@@ -1,12 +1,12 @@
 """The one way by which a command enters a command list."""
 
 cimport cython
-from cpython.list cimport PyList_GetItem
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.stdint cimport uint32_t, uint64_t
 
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze._api cimport lz_api, lz_status
+from dnnl_lz.ze._calls cimport References, refer
 from dnnl_lz.ze._core cimport NEVER, Handle, Object, check, live, require
 from dnnl_lz.ze._event cimport Event
 from dnnl_lz.ze._timeline cimport Timeline, hold
@@ -87,11 +87,12 @@ cdef class Journal:
         """Copy a command for which there is room."""
         cdef Entry *entry = <Entry *>(self.entries + self.size)
         cdef Argument *arguments = <Argument *>(entry + 1)
-        cdef Py_ssize_t i
+        cdef const Argument *given = command.arguments
+        cdef Py_ssize_t i, count = argument_count(command)
         entry.command, entry.signal = command[0], signal
-        for i in range(argument_count(command)):
-            arguments[i] = command.arguments[i]
-            if arguments[i].value == &command.arguments[i].storage:
+        for i in range(count):
+            arguments[i] = given[i]
+            if given[i].value == &given[i].storage:
                 arguments[i].value = &IN_STORAGE
         if waits is not None:
             self.waits[self.size] = waits
@@ -138,9 +139,10 @@ cdef class Recorder(Object):
     cdef bint is_running(self) noexcept:
         return self.last_run is not None and not self.last_run.done
 
-    cdef int append(self, Command *command, list handles, label, signal, wait) except -1:
-        """Append `command`, which uses `handles`, after the events `wait`."""
-        cdef Handle own = self.open_handle()
+    cdef int append(self, Command *command, References handles, label, signal, wait) except -1:
+        """Append `command`, which uses `handles`, after the events `wait`, which join them."""
+        check_open(self)
+        cdef Handle own = self._handle
         cdef Py_ssize_t i
         cdef Handle signaled = None
         cdef bytearray waits = None
@@ -148,13 +150,12 @@ cdef class Recorder(Object):
         cdef Observer watcher = observer
         cdef void *event = NULL
         ticket = None
-        for i in range(len(handles)):
-            if handle_at(handles, i).earlier_use is not None:
-                wait_for_earlier_use(handle_at(handles, i))
+        for i in range(handles.count):
+            if (<Handle>handles.items[i]).earlier_use is not None:
+                wait_for_earlier_use(<Handle>handles.items[i])
         if signal is not None:
             signaled = event_handle(own, "signal", signal)
         if wait is not None:
-            handles = list(handles)
             waits = event_array(own, wait, signaled, handles)
 
         self.lock.acquire()
@@ -163,11 +164,12 @@ cdef class Recorder(Object):
                 ticket = watcher.before_append(self, command, label, signal)
             if timeline is not None:
                 timeline.collect()
-            self.open_handle()
+            check_open(self)
             # No Python code runs from here to the driver's append, so the GIL guards the
             # kernel's state, and nothing can seal the list between holding and using a handle.
-            for i in range(len(handles)):
-                hold(self.holdings, handle_at(handles, i))
+            for i in range(handles.count):
+                if (<Handle>handles.items[i]).stamp != self.holdings.stamp:
+                    hold(self.holdings, <Handle>handles.items[i])
             if signaled is not None:
                 hold(self.holdings, signaled)
                 event = signaled.pointer
@@ -192,11 +194,6 @@ cdef class Recorder(Object):
         return 0
 
 
-cdef inline Handle handle_at(list handles, Py_ssize_t index):
-    # Under the stable ABI, this is several times faster than indexing or iterating.
-    return <Handle>PyList_GetItem(handles, index)
-
-
 cdef int wait_for_earlier_use(Handle memory) except -1:
     cdef Timeline earlier = memory.earlier_use
     earlier.wait(NEVER)
@@ -212,14 +209,14 @@ cdef Handle event_handle(Handle commands, str role, event):
     return handle
 
 
-cdef bytearray event_array(Handle commands, events, Handle signaled, list handles):
+cdef bytearray event_array(Handle commands, events, Handle signaled, References handles):
     """The native handles of an event or a sequence of them, which also go to `handles`."""
     cdef bytearray array = bytearray()
     for event in events if isinstance(events, (list, tuple)) else (events,):
         handle = event_handle(commands, "wait", event)
         if handle is signaled:
             raise ValueError("a command cannot wait for the event that it signals")
-        handles.append(handle)
+        refer(handles, handle)
         array.extend((<char *>&handle.pointer)[:sizeof(void *)])
     return array or None
 
