@@ -179,7 +179,7 @@ def parameter_obstacle(src: Tensor, eps: Any, vectors: Sequence[Tensor | None]) 
     shape, device, types = (src.shape[1],), src.device, (torch.float32, src.dtype)
     for vector in vectors:
         if vector is not None and not (
-            type(vector) in _runtime.PLAIN_TYPES
+            _runtime.is_plain(vector)
             and vector.shape == shape
             and vector.dtype in types
             and vector.device == device

@@ -146,6 +146,6 @@ def _report_fusion(result: Report, name: str, module: nn.Module) -> None:
         for layer, kind in ({} if program is None else program.fused).items():
             result.fused.setdefault(f"{name}.{layer}" if name else layer, kind)
     elif any(type(child) in _tracing.BATCH_NORMS for child in module.children()):
-        failure = _fusion.obstacle(module) or _fusion.Program(module).failure
+        failure = _fusion.failure(module)
     if failure:
         result.untraced[name] = failure

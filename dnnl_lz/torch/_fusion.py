@@ -16,6 +16,7 @@ from torch import Tensor, fx, nn
 from torch.nn.modules import module as module_internals
 
 from . import _tracing
+from ._sandbox import ARITHMETIC
 from ._tracing import BATCH_NORMS, layer_class, original_class
 
 WITH_RELU = "batch norm + ReLU"
@@ -29,6 +30,8 @@ _ADD_TARGETS = (operator.add, torch.add, "add")
 _IN_PLACE_ADD_TARGETS = (operator.iadd, "add_")
 # These return a new tensor, which nothing else can reach and change.
 _PRODUCERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
+# torch.fx writes ``(-2) ** n`` without brackets, and lets ``n += 1`` rebind the old number's name.
+_MISSPELT_OPERATORS = (operator.pow, *[getattr(operator, f"i{name}") for name in ARITHMETIC])
 _COPYING_METHODS = ("__reduce__", "__reduce_ex__", "__deepcopy__", "__copy__", "__getattribute__")
 
 
@@ -47,7 +50,14 @@ class Program:
                 self.fused, self.failure = {}, f"torch.fx cannot write it as code ({error})"
 
 
+def _operate(name: str, *operands: Any) -> Any:
+    return getattr(operator, name)(*operands)
+
+
 def _generate(graph: fx.Graph) -> Callable[..., Any]:
+    for node in graph.nodes:
+        if node.target in _MISSPELT_OPERATORS:
+            node.target, node.args = _operate, (node.target.__name__, *node.args)
     code = graph.python_code("self")
     scope = dict(code.globals)
     exec(compile(code.src, "<forward fused by dnnl_lz>", "exec"), scope)
@@ -197,12 +207,28 @@ def obstacle(module: nn.Module) -> str | None:
     return None
 
 
+def failure(module: nn.Module) -> str | None:
+    """Why `fuse` leaves `module` as it is, unless there is simply nothing to fuse."""
+    if reason := obstacle(module):
+        return reason
+    program = Program(module)
+    if program.fused and _subclass(module) is None:
+        return "its class refuses a subclass"
+    return program.failure
+
+
+def _subclass(module: nn.Module) -> Any:
+    try:
+        return _fused_class(original_class(module))
+    except Exception:  # The user's __init_subclass__ or metaclass may raise anything.
+        return None
+
+
 def fuse(module: nn.Module) -> None:
     """Make `module` run fused layers, if its own `forward` has any to fuse."""
     if is_fused(module):
         module.__dict__.pop(_PROGRAMS, None)
     elif obstacle(module) is None and _tracing.has_batch_norm(module) and Program(module).fused:
-        module.__class__ = _fused_class(original_class(module))
-    else:
-        return
-    program_of(module)
+        module.__class__ = _subclass(module) or type(module)
+    if is_fused(module):
+        program_of(module)

@@ -24,7 +24,7 @@ CACHE_SIZE = 2048
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 _lock = threading.Lock()
 
@@ -101,7 +101,7 @@ def device_obstacle(device: torch.device) -> str | None:
 
 def is_plain(tensor: Any) -> bool:
     """Whether `tensor` is no more than values in memory."""
-    if type(tensor) not in PLAIN_TYPES or tensor.is_nested:
+    if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
         return False
     return torch.compiler.is_compiling() or (
         torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
@@ -155,7 +155,16 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
 
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether results should be channels-last, as PyTorch's would be."""
-    return tensor.ndim > 3 and not tensor.is_contiguous() and tensor.stride(1) == 1
+    if tensor.ndim not in _CHANNELS_LAST or tensor.is_contiguous() or tensor.stride(1) == 0:
+        return False
+    if tensor.is_contiguous(memory_format=_CHANNELS_LAST[tensor.ndim]):
+        return True
+    shape, strides, reach = tensor.shape, tensor.stride(), 0
+    for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
+        if strides[axis] < reach:
+            return False
+        reach = strides[axis] * shape[axis]
+    return True
 
 
 def dense(tensor: Tensor, channels_last: bool) -> Tensor:
@@ -187,7 +196,10 @@ class Step:
     def __init__(self, site: Site, primitive: Primitive, workspace_bytes: int = 0) -> None:
         self.site = site
         self.primitive = primitive
-        self._inputs = tuple(primitive.inputs)
+        self._inputs = [
+            (name, torch.uint8 if name == "workspace" else _dtype_of(desc), desc.nbytes)
+            for name, desc in primitive.inputs.items()
+        ]
         self._makers = {
             name: self._maker(name, desc, workspace_bytes)
             for name, desc in primitive.outputs.items()
@@ -196,8 +208,7 @@ class Step:
     def _maker(self, name: str, desc: MemoryDesc, nbytes: int) -> functools.partial[Tensor]:
         make = functools.partial(torch.empty_strided, device=self.site.device)
         if name != "workspace":
-            dtype = getattr(torch, dtypes.name(desc.dtype))
-            return functools.partial(make, desc.shape, desc.strides, dtype=dtype)
+            return functools.partial(make, desc.shape, desc.strides, dtype=_dtype_of(desc))
         if desc.nbytes > nbytes:
             raise AssertionError(f"the workspace {desc!r} outgrew {nbytes} bytes")
         return functools.partial(make, (nbytes,), (1,), dtype=torch.uint8)
@@ -208,10 +219,22 @@ class Step:
             name: tensors[name] if name in tensors else make()
             for name, make in self._makers.items()
         }
-        self.site.run(
-            self.primitive, [*[tensors[name] for name in self._inputs], *outputs.values()]
-        )
+        arguments, device = [], self.site.device
+        for name, dtype, nbytes in self._inputs:
+            tensor = tensors[name]
+            # Module.to() and saved-tensor hooks can replace what the forward pass saved.
+            if tensor.dtype != dtype or tensor.nbytes < nbytes or tensor.device != device:
+                raise RuntimeError(
+                    f"{name} must be {nbytes} bytes of {dtype} on {device}; got {tensor.nbytes} of "
+                    f"{tensor.dtype} on {tensor.device}. Did it change after the forward pass?"
+                )
+            arguments.append(tensor)
+        self.site.run(self.primitive, [*arguments, *outputs.values()])
         return outputs
+
+
+def _dtype_of(desc: MemoryDesc) -> Any:
+    return getattr(torch, dtypes.name(desc.dtype))
 
 
 def in_order(outputs: Mapping[str, Tensor], *names: str) -> list[Tensor]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import dis
+import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterator
@@ -19,9 +20,11 @@ from torch import fx
 
 _CONSTANT_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.memory_format)
 _BUILTINS = ("enumerate", "len", "list", "range", "reversed", "tuple", "zip")
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
 _OTHER_OPERATORS = ("neg", "getitem", "eq", "ne", "lt", "le", "gt", "ge")
 _FORBIDDEN_INSTRUCTIONS = ("STORE_GLOBAL", "DELETE_GLOBAL", "IS_OP", "IMPORT_NAME")
+_TRUSTED_MODULES = ("_operator", "torch", "torch._C._nn", "torch.functional", "torch.nn.functional")
+_NONE_TEST = "it compares a run-time value with None"
 
 
 class UntraceableError(Exception):
@@ -52,7 +55,27 @@ def as_argument(value: Any) -> Any:
 
 def record(graph: fx.Graph, kind: str, target: Any, args: Any = (), kwargs: Any = None) -> Value:
     """Add a node, and return the stand-in for its result."""
+    if _may_fill(kind, target) and _has_container((*args, *(kwargs or {}).values())):
+        raise UntraceableError("it passes a list or a dict to code that may change it")
     return Value(graph.create_node(kind, target, as_argument(args), as_argument(kwargs or {})))
+
+
+def _may_fill(kind: str, target: Any) -> bool:
+    """Whether a callee may change a container, of which the graph would give it only a copy."""
+    if kind == "call_method":
+        return not hasattr(torch.Tensor, target)
+    home = getattr(target, "__module__", None) if kind == "call_function" else None
+    return home not in _TRUSTED_MODULES
+
+
+def _has_container(value: Any) -> bool:
+    return any(map(_has_container, value)) if type(value) is tuple else type(value) in (list, dict)
+
+
+def check_graph(graph: fx.Graph) -> None:
+    """Refuse a run-time attribute that no node uses, as only `is None` can have looked at it."""
+    if any(node.target is getattr and not node.users for node in graph.nodes):
+        raise UntraceableError(_NONE_TEST)
 
 
 class Opaque:
@@ -94,9 +117,9 @@ def _define(method: str, name: str, *, reflected: bool = False) -> None:
     setattr(Value, f"__{method}__", apply)
 
 
-for _name in (*_ARITHMETIC, *_OTHER_OPERATORS):
+for _name in (*ARITHMETIC, *_OTHER_OPERATORS):
     _define(_name, _name)
-for _name in _ARITHMETIC:
+for _name in ARITHMETIC:
     _define(f"i{_name}", f"i{_name}")
     _define(f"r{_name}", _name, reflected=True)
 
@@ -135,15 +158,28 @@ def confined(function: Any, graph: fx.Graph) -> Callable[..., Any]:
     if not is_constant((function.__defaults__, *keywords.values())):
         raise UntraceableError("it has a mutable default argument")
     scope: dict[str, Any] = {"__builtins__": {name: getattr(builtins, name) for name in _BUILTINS}}
+    tested = _check_instructions(function.__code__)
     for code in _with_nested(function.__code__):
-        _check_instructions(code)
+        if code is not function.__code__ and _check_instructions(code):
+            raise UntraceableError(_NONE_TEST)
         for name in function.__globals__.keys() & code.co_names:
             scope["__builtins__"].pop(name, None)
             if _is_code(function.__globals__[name]):
                 scope[name] = Outside(graph, function.__globals__[name])
     copy = FunctionType(function.__code__, scope, argdefs=function.__defaults__)
     copy.__kwdefaults__ = dict(keywords)
-    return copy
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(copy).bind(*args, **kwargs).arguments
+        if any(_may_be_none(given.get(name)) for name in tested):
+            raise UntraceableError(_NONE_TEST)
+        return copy(*args, **kwargs)
+
+    return run
+
+
+def _may_be_none(value: Any) -> bool:
+    return isinstance(value, Value) and value._node.op not in ("placeholder", "get_attr")
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -153,8 +189,11 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from _with_nested(constant)
 
 
-def _check_instructions(code: CodeType) -> None:
-    """Refuse what Python gives a stand-in no say in: handlers, and tests of identity."""
+def _check_instructions(code: CodeType) -> set[str]:
+    """Refuse what Python gives a stand-in no say in: handlers, and tests of identity.
+
+    Returns the parameters that are compared with None.
+    """
     if code.co_exceptiontable:
         raise UntraceableError("it uses `with` or `try`")
     instructions = list(dis.get_instructions(code))
@@ -163,9 +202,12 @@ def _check_instructions(code: CodeType) -> None:
         if "STORE_FAST" in instruction.opname:
             names = instruction.argval
             fixed -= set(names if isinstance(names, tuple) else (names,))
+    tested = set()
     for before, instruction in itertools.pairwise(instructions):
-        is_known = before.opname == "LOAD_ATTR" or before.argval in tuple(fixed)
-        if instruction.opname.endswith("_NONE") and not is_known:
-            raise UntraceableError("it compares a run-time value with None")
+        if instruction.opname.endswith("_NONE") and before.opname != "LOAD_ATTR":
+            if before.argval not in tuple(fixed):
+                raise UntraceableError(_NONE_TEST)
+            tested.add(before.argval)
         if instruction.opname in _FORBIDDEN_INSTRUCTIONS:
             raise UntraceableError("it uses `global`, `import` or `is`")
+    return tested

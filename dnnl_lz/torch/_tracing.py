@@ -80,6 +80,7 @@ class Trace:
             self.arity = sum(parameter.default is parameter.empty for parameter in parameters)
             inputs = [Value(self.graph.placeholder(f"input_{n}")) for n in range(self.arity)]
             result = _sandbox.confined(forward, self.graph)(_StandIn(self, (), module), *inputs)
+            _sandbox.check_graph(self.graph)
             self.graph.output(_sandbox.as_argument(result))
         except UntraceableError as error:
             self.failure = str(error)

@@ -158,7 +158,7 @@ def test_subclasses_and_replaced_forwards_are_left():
 
 def Custom(forward):
     """A module with the layers of Block, and this `forward`."""
-    module = type("Custom", (Block,), {"forward": forward})()
+    module = type("Custom", (Block,), {"forward": forward, "add_optional": add_optional})()
     module.scale, module.notes, module.alias = 2.0, [], nn.Sequential(module.bn1)
     return module
 
@@ -248,6 +248,47 @@ def branches_on_none(self, x):
     return x if gradient is not None else self.relu(self.bn1(x))
 
 
+def branches_on_an_attribute_of_a_tensor(self, x):
+    y = self.relu(self.bn1(x))
+    return y if x.grad is None else -y
+
+
+def method_branches_on_none(self, x):
+    return self.add_optional(self.relu(self.bn1(x)), x.grad)
+
+
+def method_gets_a_constant_none(self, x):
+    return self.add_optional(self.relu(self.bn1(x)), None)
+
+
+def add_optional(self, x, other):
+    return x if other is None else x + other
+
+
+def collect(items, item):
+    items.append(item)
+
+
+def callee_fills_a_list(self, x):
+    items = [x]
+    collect(items, self.relu(self.bn1(x)))
+    return torch.cat(items)
+
+
+def passes_pytorch_a_list(self, x):
+    return torch.cat([x, self.relu(self.bn1(x))]).permute([1, 0, 2, 3])
+
+
+def increments_a_number(self, x):
+    before = after = x.size(0)
+    after += 1
+    return self.relu(self.bn1(x)) * before / after
+
+
+def raises_a_negative_number(self, x):
+    return self.relu(self.bn1(x)) * (-1) ** x.size(0)
+
+
 def reads_a_global(self, x):
     return self.relu(self.bn1(x)) * SETTINGS["scale"]
 
@@ -287,6 +328,13 @@ def stops_gradients(self, x):
         (branches_on_random_numbers, "untraced"),
         (branches_on_shape, "untraced"),
         (branches_on_none, "untraced"),
+        (branches_on_an_attribute_of_a_tensor, "untraced"),
+        (method_branches_on_none, "untraced"),
+        (method_gets_a_constant_none, RELU),
+        (callee_fills_a_list, "untraced"),
+        (passes_pytorch_a_list, RELU),
+        (increments_a_number, RELU),
+        (raises_a_negative_number, RELU),
         (reads_a_global, "untraced"),
         (keeps_notes, "untraced"),
         (counts_calls, "untraced"),
@@ -318,6 +366,18 @@ def test_other_ways_to_call_a_fused_module_work():
     source = random(*IMAGES)
     assert_close(model(source, 3), reference(source.double(), 3))
     assert_close(model(x=source), reference(source.double()))
+
+
+def test_a_class_that_refuses_a_subclass_is_swapped_but_not_fused():
+    class Registered(Block):
+        def __init_subclass__(cls, *, key):
+            pass
+
+    model, reference = pair(Registered())
+    compare(model, reference, random(*IMAGES))
+    report = lzt.report(model)
+    assert "bn1" in report.swapped
+    assert (report.fused, report.untraced) == ({}, {"": "its class refuses a subclass"})
 
 
 def test_batch_norms_of_nested_modules_are_fused():

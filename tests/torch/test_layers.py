@@ -238,3 +238,28 @@ def test_a_tensor_whose_storage_was_freed_is_refused():
     source.untyped_storage().resize_(0)
     with pytest.raises((ValueError, RuntimeError), match=r"no memory|not allocated"):
         ours.max_pool2d(source, 3, 2, 1)
+
+
+def test_views_give_pytorchs_layout():
+    last = random(4, 16, 8, 8, channels_last=True)
+    views = last[:, ::2], last[:, 8:].transpose(2, 3), random(4, 8, 1, 1).expand(IMAGES)
+    for source in views:
+        result = ours.max_pool2d(source, 3, 2, 1)
+        assert result.stride() == theirs.max_pool2d(source, 3, 2, 1).stride()
+
+
+def test_a_lazily_negated_weight_keeps_its_sign():
+    source, weight = random(*IMAGES), torch.complex(random(8), random(8)).conj().imag
+    weight = weight.as_strided((8,), (1,))
+    assert weight.is_neg()
+    expected = theirs.batch_norm(source, None, None, weight.resolve_neg(), training=True)
+    assert_close(ours.batch_norm(source, None, None, weight, training=True), expected)
+
+
+@pytest.mark.parametrize("change", [torch.Tensor.half, torch.Tensor.double, lambda w: w[:4]])
+def test_a_parameter_replaced_between_the_passes_is_refused(change):
+    model = lzt.BatchNorm2d(8, device=DEVICE)
+    result = model(random(*IMAGES))
+    model.weight.data = change(model.weight.data)
+    with pytest.raises(RuntimeError, match=r"scale must be 32 bytes of torch\.float32"):
+        result.sum().backward()
