@@ -14,7 +14,7 @@ import dnnl_lz as lz
 from benchmarks.peers import onednn
 from dnnl_lz import MemoryDesc
 from dnnl_lz.post_ops import Binary, Sum
-from tests.primitives import checks, strategies
+from tests.primitives import checks, problems, strategies
 from tests.primitives.harness import desc_of, uniform
 from tests.primitives.strategies import BYTES, DENSE_LAYOUTS, dense, examples
 from tests.reference import Estimate, assert_within
@@ -52,14 +52,14 @@ def assert_agree(trial, theirs, floor=0.0):
         assert_within(theirs[name], Estimate(value, SLACK * error + floor), f"oneDNN's {name}")
 
 
-@examples(10, strategies.lrn_problems(F32, LAYOUTS, conventions=("onednn",)))
+@examples(10, problems.lrn_problems(F32, LAYOUTS, conventions=("onednn",)))
 def test_lrn(engine, peer, problem):
     trial = checks.check_lrn(engine, **problem, backward=True)
     options = {name: value for name, value in problem.items() if name != "convention"}
     assert_agree(trial, peer("both_ways", "lrn", trial.inputs, **options))
 
 
-@examples(10, strategies.batch_norm_problems(F32, LAYOUTS, fusions=1))
+@examples(10, problems.batch_norm_problems(F32, LAYOUTS, fusions=1))
 def test_batch_norm(engine, peer, problem):
     trial = checks.check_batch_norm(engine, **problem, backward=True)
     options = {name: value for name, value in problem.items() if name != "training"}
@@ -84,7 +84,7 @@ def _has_onednn_meaning(problem):
 
 
 def _pooling_options(problem, trial):
-    window = strategies.window_of(problem)
+    window = problems.window_of(problem)
     window.pop("ceil_mode", None)
     return {
         "src": problem["src"],
@@ -94,14 +94,14 @@ def _pooling_options(problem, trial):
     }
 
 
-@examples(16, strategies.pooling_problems(F32, LAYOUTS).filter(_has_onednn_meaning))
+@examples(16, problems.pooling_problems(F32, LAYOUTS).filter(_has_onednn_meaning))
 def test_pooling(engine, peer, problem):
     trial = checks.check_pooling(engine, **problem, backward=True)
     options = _pooling_options(problem, trial)
     assert_agree(trial, peer("both_ways", "pooling", trial.inputs, **options))
 
 
-@examples(6, strategies.pooling_problems(BYTES, LAYOUTS).filter(_has_onednn_meaning))
+@examples(6, problems.pooling_problems(BYTES, LAYOUTS).filter(_has_onednn_meaning))
 def test_integer_pooling(engine, peer, problem):
     trial = checks.check_pooling(engine, **problem)
     options = _pooling_options(problem, trial)
@@ -110,10 +110,10 @@ def test_integer_pooling(engine, peer, problem):
 
 def _reduces_something(problem):
     integer_product = problem["algorithm"] == "mul" and problem["src"].dtype.kind != "f"
-    return strategies.reduced_shape(problem) != problem["src"].shape and not integer_product
+    return problems.reduced_shape(problem) != problem["src"].shape and not integer_product
 
 
-@examples(20, strategies.reduction_problems((*F32, *BYTES), LAYOUTS).filter(_reduces_something))
+@examples(20, problems.reduction_problems((*F32, *BYTES), LAYOUTS).filter(_reduces_something))
 def test_reduction(engine, peer, problem):
     trial = checks.check_reduction(engine, **problem)
     options = {name: value for name, value in problem.items() if name != "axes"}
@@ -122,14 +122,14 @@ def test_reduction(engine, peer, problem):
     )
 
 
-@examples(10, strategies.sum_problems(F32, LAYOUTS))
+@examples(10, problems.sum_problems(F32, LAYOUTS))
 def test_sum(engine, peer, problem):
     trial = checks.check_sum(engine, **problem)
     options = problem | {"dst": trial.descs["dst"]}
     assert_agree(trial, peer("forward", "weighted_sum", trial.inputs, **options))
 
 
-@examples(16, strategies.reorder_problems(("f32", "bf16", *BYTES), LAYOUTS))
+@examples(16, problems.reorder_problems(("f32", "bf16", *BYTES), LAYOUTS))
 def test_reorder(engine, peer, problem):
     trial = checks.check_reorder(engine, **problem)
     assert_agree(trial, peer("forward", "reorder", trial.inputs, **problem))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import strategies as st
 
 from dnnl_lz import MemoryDesc
-from tests.primitives import checks, strategies
+from tests.primitives import checks, problems, strategies
 from tests.primitives.harness import desc_of, few_values, ordinary, with_specials
 from tests.primitives.strategies import DENSE_LAYOUTS, FLOATS, examples, one_of
 from tests.reference import Estimate, assert_within
@@ -34,14 +34,14 @@ def _pytorch_has_it(problem):
     return problem["algorithm"] == "across_channels" and problem["src"].ndim > 2
 
 
-@examples(10, strategies.lrn_problems(FLOATS, DENSE_LAYOUTS, ("torch",)).filter(_pytorch_has_it))
+@examples(10, problems.lrn_problems(FLOATS, DENSE_LAYOUTS, ("torch",)).filter(_pytorch_has_it))
 def test_lrn(engine, peer, problem):
     trial = checks.check_lrn(engine, **problem, backward=True)
     numbers = {name: parameter(problem[name]) for name in ("alpha", "beta", "k")}
     assert_agree(trial, peer.lrn(trial.inputs, local_size=problem["local_size"], **numbers))
 
 
-@examples(10, strategies.batch_norm_problems(FLOATS, DENSE_LAYOUTS))
+@examples(10, problems.batch_norm_problems(FLOATS, DENSE_LAYOUTS))
 def test_batch_norm(engine, peer, problem):
     trial = checks.check_batch_norm(engine, **problem, backward=True)
     relu = "fuse_relu" in problem or "fuse_add_relu" in problem
@@ -79,12 +79,12 @@ def pooling_problems(draw):
 @examples(16, pooling_problems())
 def test_pooling(engine, peer, problem):
     trial = checks.check_pooling(engine, **problem, backward=True)
-    window = strategies.window_of(problem)
+    window = problems.window_of(problem)
     assert_agree(trial, peer.pooling(trial.inputs, problem["algorithm"], **window))
 
 
 @examples(
-    16, strategies.combined(strategies.reduction_problems(FLOATS, DENSE_LAYOUTS), eps=st.just(0.0))
+    16, strategies.combined(problems.reduction_problems(FLOATS, DENSE_LAYOUTS), eps=st.just(0.0))
 )
 def test_reduction(engine, peer, problem):
     trial = checks.check_reduction(engine, **problem)
@@ -99,7 +99,7 @@ def test_reductions_of_nan_and_infinities(engine, peer, algorithm):
     assert_agree(trial, peer.reduction(trial.inputs, algorithm, axes=[1]))
 
 
-@examples(6, strategies.sum_problems(FLOATS, DENSE_LAYOUTS))
+@examples(6, problems.sum_problems(FLOATS, DENSE_LAYOUTS))
 def test_sum(engine, peer, problem):
     trial = checks.check_sum(engine, **problem)
     scales = [parameter(scale) for scale in problem["scales"] or ()]

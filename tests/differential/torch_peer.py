@@ -80,7 +80,7 @@ _ELTWISE = {
     "relu": lambda x, a, b: functional.leaky_relu(x, a) if a else x.relu(),
     "linear": lambda x, a, b: a * x + b,
     "clip": torch.clamp,
-    "clip_v2": torch.clamp,
+    "clip_v2": functional.hardtanh,
     "hardsigmoid": lambda x, a, b: functional.hardsigmoid(6 * (a * x + b) - 3),
     "hardswish": lambda x, a, b: x * functional.hardsigmoid(6 * (a * x + b) - 3),
     "pow": lambda x, a, b: a * x.pow(b),
@@ -95,5 +95,66 @@ _ELTWISE = {
 
 
 def eltwise(inputs, algorithm, alpha, beta):
-    function = _ELTWISE.get(algorithm, lambda x, a, b: getattr(torch, algorithm)(x))
-    return _arrays(dst=function(_tensor(inputs["src"]), alpha, beta))
+    """The function, and its gradient if `inputs` has a diff_dst."""
+    name, src = algorithm.removesuffix("_use_dst_for_bwd"), _tensor(inputs["src"])
+    dst = _ELTWISE.get(name, lambda x, a, b: getattr(torch, name)(x))(src, alpha, beta)
+    return _with_gradients(dst, inputs, src=src) if "diff_dst" in inputs else _arrays(dst=dst)
+
+
+def binary(inputs, algorithm):
+    first, second = _tensor(inputs["src0"]), _tensor(inputs["src1"])
+    if algorithm == "select":
+        return _arrays(dst=torch.where(_tensor(inputs["src2"]).bool(), first, second))
+    name = {"max": "maximum", "min": "minimum"}.get(algorithm, algorithm)
+    return _arrays(dst=getattr(torch, name)(first, second))
+
+
+def prelu(inputs):
+    """PyTorch's weights are per channel, so each element gets a channel of its own."""
+    src, weights = _tensor(inputs["src"]), _tensor(inputs["weights"])
+    dst = functional.prelu(src.reshape(1, -1), weights.expand_as(src).flatten())
+    return _with_gradients(dst.view_as(src), inputs, src=src, weights=weights)
+
+
+def softmax(inputs, *, axis, log):
+    src = _tensor(inputs["src"])
+    return _with_gradients(src.log_softmax(axis) if log else src.softmax(axis), inputs, src=src)
+
+
+def _affine_leaves(inputs):
+    return {name: _tensor(inputs[name]) for name in ("src", "scale", "shift") if name in inputs}
+
+
+def layer_norm(inputs, *, eps, rms):
+    leaves = _affine_leaves(inputs)
+    src, norm = leaves["src"], functional.rms_norm if rms else functional.layer_norm
+    dst = norm(src, src.shape[-1:], leaves.get("scale"), eps=eps) + leaves.get("shift", 0)
+    return _with_gradients(dst, inputs, **leaves)
+
+
+def group_norm(inputs, *, eps, groups):
+    leaves = _affine_leaves(inputs)
+    ones = torch.ones(leaves["src"].shape[1], dtype=torch.float64)
+    affine = leaves.get("scale", ones), leaves.get("shift", 0 * ones)
+    return _with_gradients(torch.group_norm(leaves["src"], groups, *affine, eps), inputs, **leaves)
+
+
+def concat(inputs, axis):
+    return _arrays(dst=torch.cat([_tensor(src) for src in inputs["srcs"]], axis))
+
+
+def shuffle(inputs, *, group_size, axis):
+    src = _tensor(inputs["src"])
+    channels = src.movedim(axis, 0)[None, ..., None]
+    dst = functional.channel_shuffle(channels, src.shape[axis] // group_size)
+    return _with_gradients(dst[0, ..., 0].movedim(0, axis), inputs, src=src)
+
+
+def resampling(inputs, algorithm, *, size, coordinates):
+    src = _tensor(inputs["src"])
+    if algorithm == "nearest":
+        options = {"mode": "nearest" if coordinates == "asymmetric" else "nearest-exact"}
+    else:
+        mode = ("linear", "bilinear", "trilinear")[src.ndim - 3]
+        options = {"mode": mode, "align_corners": coordinates == "align_corners"}
+    return _with_gradients(functional.interpolate(src, size, **options), inputs, src=src)

@@ -4,7 +4,8 @@ Each takes the primitive's own options, and:
 
 - `values`, the source of the main input's numbers, or `given`, arrays to use as they are;
 - `offset`, as in `harness.run`;
-- `backward`, to check the gradients as well.
+- `backward`, to check the gradients as well;
+- `in_place`, where it is offered, to overwrite an input if the descriptors allow it.
 """
 
 from dataclasses import dataclass, field
@@ -13,10 +14,12 @@ import numpy as np
 
 import dnnl_lz as lz
 from tests import reference
+from tests.reference.elementwise import USE_DST
 
-from .harness import generator, is_integer, ordinary, random_tensor, run, uniform
+from .harness import few_values, generator, is_integer, ordinary, random_tensor, run, uniform
 
 _SOURCES = {
+    "src2": few_values,
     "variance": uniform(0.25, 4),
     "src_scales": uniform(0.25, 4),
     "dst_scales": uniform(0.25, 4),
@@ -55,7 +58,7 @@ class Trial:
             else:
                 other = _operand if name.startswith("post_op") else _SOURCES.get(name, ordinary)
                 self.inputs[name] = random_tensor(
-                    self.rng, desc, values if name == "src" else other
+                    self.rng, desc, values if name in ("src", "src0", "src1") else other
                 )
 
     def take(self, *names):
@@ -185,4 +188,134 @@ def check_reorder(engine, src, dst, **options):
     sum_scale = post_ops[0].scale if post_ops else None
     expected = reference.reorder(**trial.inputs, dst_dtype=dst.dtype, sum_scale=sum_scale)
     trial.verify(primitive, expected)
+    return trial
+
+
+def _over(primitive, output, source, wanted):
+    """The `in_place` that puts `output` over `source`, if that is wanted and they lie alike."""
+    alike = wanted and primitive.outputs[output] == primitive.inputs[source]
+    return {output: source} if alike else None
+
+
+def _verify_backward(trial, primitive, function, names, in_place=False, **options):
+    """Hold `primitive` to the reference `function` of the arguments `names`."""
+    trial.draw(primitive)
+    expected = function(**trial.take(*names), **options)
+    trial.verify(primitive, expected, in_place=_over(primitive, "diff_src", "diff_dst", in_place))
+
+
+def check_eltwise(engine, src, algorithm, *, backward=False, in_place=False, **options):
+    data = _split(options, *_DATA)
+    forward = lz.EltwiseForward(engine, src, algorithm, **options)
+    trial = _start(forward, **data)
+    expected = reference.eltwise_forward(trial.inputs["src"], algorithm, **options)
+    trial.verify(forward, expected, in_place=_over(forward, "dst", "src", in_place))
+    if backward:
+        names = ("dst" if algorithm.endswith(USE_DST) else "src", "diff_dst")
+        gradient, function = lz.EltwiseBackward(forward), reference.eltwise_backward
+        _verify_backward(trial, gradient, function, names, in_place, algorithm=algorithm, **options)
+    return trial
+
+
+def check_binary(engine, src0, src1, algorithm, *, overwrite=None, **options):
+    """`overwrite` names the input that dst replaces."""
+    data = _split(options, *_DATA)
+    primitive = lz.Binary(engine, src0, src1, algorithm, **options)
+    trial = _start(primitive, **data)
+    expected = reference.binary(**trial.take("src0", "src1", "src2"), algorithm=algorithm)
+    trial.verify(primitive, expected, options.get("post_ops"), overwrite and {"dst": overwrite})
+    return trial
+
+
+def check_prelu(engine, src, weights, *, backward=False, in_place=False, **data):
+    forward = lz.PReLUForward(engine, src, weights)
+    trial = _start(forward, **data)
+    expected = reference.prelu_forward(**trial.take("src", "weights"))
+    trial.verify(forward, expected, in_place=_over(forward, "dst", "src", in_place))
+    if backward:
+        names = ("src", "weights", "diff_dst")
+        _verify_backward(trial, lz.PReLUBackward(forward), reference.prelu_backward, names)
+    return trial
+
+
+def check_softmax(engine, src, *, backward=False, in_place=False, **options):
+    data = _split(options, *_DATA)
+    forward = lz.SoftmaxForward(engine, src, **options)
+    trial = _start(forward, **data)
+    formula = _split(options, "axis", "log")
+    expected = reference.softmax_forward(trial.inputs["src"], **formula)
+    trial.verify(forward, expected, in_place=_over(forward, "dst", "src", in_place))
+    if backward:
+        gradient, function = lz.SoftmaxBackward(forward), reference.softmax_backward
+        _verify_backward(trial, gradient, function, ("dst", "diff_dst"), in_place, **formula)
+    return trial
+
+
+_NORM_INPUTS = ("src", "mean", "variance", "scale", "shift")
+_NORM_BACKWARD_INPUTS = ("src", "diff_dst", "mean", "variance", "scale")
+
+
+def check_layer_norm(engine, src, *, backward=False, data_only=False, in_place=False, **options):
+    data = _split(options, *_DATA)
+    forward = lz.LayerNormForward(engine, src, **options)
+    trial = _start(forward, **data)
+    formula = {"eps": options.get("eps", 1e-5)}
+    tensors = trial.take(*_NORM_INPUTS)
+    expected = reference.layer_norm_forward(**tensors, **formula, **_split(options, "rms"))
+    trial.verify(forward, expected, in_place=_over(forward, "dst", "src", in_place))
+    if backward:
+        gradient = lz.LayerNormBackward(forward, data_only=data_only)
+        formula |= _split(options, "use_global_stats")
+        function = reference.layer_norm_backward
+        _verify_backward(trial, gradient, function, _NORM_BACKWARD_INPUTS, in_place, **formula)
+    return trial
+
+
+def check_group_norm(
+    engine, src, groups, *, backward=False, data_only=False, in_place=False, **options
+):
+    data = _split(options, *_DATA)
+    forward = lz.GroupNormForward(engine, src, groups, **options)
+    trial = _start(forward, **data)
+    formula = {"groups": groups, **_split(options, "eps")}
+    expected = reference.group_norm_forward(**trial.take(*_NORM_INPUTS), **formula)
+    trial.verify(forward, expected, options.get("post_ops"), _over(forward, "dst", "src", in_place))
+    if backward:
+        gradient = lz.GroupNormBackward(forward, data_only=data_only)
+        formula |= _split(options, "use_global_stats")
+        function = reference.group_norm_backward
+        _verify_backward(trial, gradient, function, _NORM_BACKWARD_INPUTS, in_place, **formula)
+    return trial
+
+
+def check_concat(engine, srcs, axis=1, *, dst=None, **data):
+    primitive = lz.Concat(engine, srcs, axis, dst=dst)
+    trial = _start(primitive, **data)
+    dtype = (srcs[0] if dst is None else dst).dtype
+    trial.verify(primitive, reference.concat(trial.inputs["srcs"], axis, dtype))
+    return trial
+
+
+def check_shuffle(engine, src, group_size, *, axis=1, backward=False, **data):
+    forward = lz.ShuffleForward(engine, src, group_size, axis=axis)
+    trial = _start(forward, **data)
+    formula = {"group_size": group_size, "axis": axis}
+    trial.verify(forward, reference.shuffle_forward(trial.inputs["src"], **formula))
+    if backward:
+        gradient = lz.ShuffleBackward(forward)
+        _verify_backward(trial, gradient, reference.shuffle_backward, ["diff_dst"], **formula)
+    return trial
+
+
+def check_resampling(engine, src, algorithm, *, backward=False, **options):
+    """The output's extents come from `size`, one per axis, or from `dst`."""
+    data = _split(options, *_DATA)
+    forward = lz.ResamplingForward(engine, src, algorithm, **options)
+    trial = _start(forward, **data)
+    size = options["size"] if "size" in options else options["dst"].shape[2:]
+    formula = {"algorithm": algorithm, **_split(options, "coordinates")}
+    trial.verify(forward, reference.resampling_forward(trial.inputs["src"], size=size, **formula))
+    if backward:
+        gradient, function = lz.ResamplingBackward(forward), reference.resampling_backward
+        _verify_backward(trial, gradient, function, ["diff_dst"], size=src.shape[2:], **formula)
     return trial

@@ -72,6 +72,27 @@ def with_specials(rng, count, dtype):
     return np.where(rng.random(count) < 0.04, specials, ordinary(rng, count, dtype))
 
 
+_SPECIALS = [np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0, 2.5]
+
+
+def sweep():
+    """Arguments for a function: both signs from tiny to huge, NaN and infinities."""
+    magnitudes = np.concatenate([np.geomspace(1e-10, 1e10, 401), np.arange(0, 110, 0.125)])
+    return np.float32([*magnitudes, *-magnitudes, *_SPECIALS])
+
+
+def all_pairs():
+    """Two arrays that pair each of some numbers, NaN and infinities with each."""
+    values = [*_SPECIALS, *np.random.default_rng(0).normal(0, 10, 9)]
+    return [np.float32(grid).ravel() for grid in np.meshgrid(values, values)]
+
+
+def any_bits(rng, desc):
+    """Random bytes as an array, with subnormals and signalling NaNs, but without poison."""
+    data = rng.bytes(desc.size * desc.itemsize).replace(_FLOAT_POISON, b"\x01\x7f")
+    return np.frombuffer(data, desc.dtype).reshape(desc.shape)
+
+
 def random_tensor(rng, desc, values=ordinary):
     """A logical array that `desc` can hold: elements that share an address are equal."""
     storage = store(values(rng, desc.nbytes // desc.itemsize, desc.dtype), desc.dtype)

@@ -1,7 +1,7 @@
-"""Hypothesis strategies for tensors and for whole problems.
+"""Hypothesis strategies for tensors and post-ops, and the choice of examples.
 
-A problem is a dict of keyword arguments for its function in `checks`. The examples are the same
-on every run. DNNL_LZ_TEST_DEPTH multiplies their number, and DNNL_LZ_TEST_SEED picks others.
+The examples are the same on every run. DNNL_LZ_TEST_DEPTH multiplies their number, and
+DNNL_LZ_TEST_SEED picks others.
 """
 
 import math
@@ -13,11 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
 
 from dnnl_lz import MemoryDesc, post_ops
-from tests.reference import pooling as pooling_reference
 from tests.reference.post_ops import ARITHMETIC, COMPARISONS, ELTWISE
-from tests.reference.reduction import ALGORITHMS, NORMS
-
-from .harness import few_values, ordinary
 
 DEPTH = float(os.environ.get("DNNL_LZ_TEST_DEPTH", "1"))
 SEED = int(os.environ.get("DNNL_LZ_TEST_SEED", "0"))
@@ -48,6 +44,11 @@ def examples(count, problems):
         suppress_health_check=[hypothesis.HealthCheck.too_slow],
     )
     return lambda test: hypothesis.seed(SEED)(settings(hypothesis.given(problem=problems)(test)))
+
+
+def leading(count, cases):
+    """The first `count` times the depth of `cases`, and all of them from a depth of 2."""
+    return list(cases)[: None if DEPTH >= 2 else math.ceil(count * DEPTH)]
 
 
 def one_of(*choices):
@@ -155,152 +156,6 @@ def chains(draw, shape):
     accumulate = st.builds(post_ops.Sum, one_of(1.0, -0.5))
     length = draw(one_of(0, 0, 0, 1, 2, 3))
     return [draw(binary | _TAME | accumulate) for _ in range(length)]
-
-
-@st.composite
-def _dst_options(draw, shape, types):
-    """The keywords that describe a dst of `shape` and its post-ops."""
-    options = {"post_ops": draw(chains(shape))}
-    how = draw(one_of("like src", "like src", "dst_dtype", "dst"))
-    if how == "dst_dtype":
-        options["dst_dtype"] = draw(st.sampled_from(types))
-    elif how == "dst":
-        options["dst"] = draw(descs(shape, types, distinct(LAYOUTS)))
-    return options
-
-
-@st.composite
-def lrn_problems(draw, types=FLOATS, layouts=LAYOUTS, conventions=("onednn", "torch", "onnx")):
-    algorithm = draw(one_of("across_channels", "across_channels", "within_channel"))
-    across = algorithm == "across_channels"
-    return {
-        "src": draw(descs(draw(shapes(2, 5)), types, layouts)),
-        "algorithm": algorithm,
-        "local_size": draw(one_of(5, 1, 2, 3, 4, 6, *((9, 16, 35) if across else ()))),
-        "convention": draw(st.sampled_from(conventions)),
-        "alpha": draw(one_of(1.0, 0.1, 3.0)),
-        "beta": draw(one_of(0.75, 0.5, 1.0, 0.6, 1.75)),
-        "k": draw(one_of(1.0, 2.0, 0.125)),
-    }
-
-
-@st.composite
-def batch_norm_problems(draw, types=FLOATS, layouts=LAYOUTS, training=True, fusions=2):
-    """`fusions` is how many of the ReLU and the add with ReLU may be chosen."""
-    problem = {
-        "src": draw(descs(draw(shapes(2, 5)), types, layouts)),
-        "eps": draw(one_of(1e-5, 0.25)),
-        "training": training,
-        "use_global_stats": types == ("s8",) or draw(one_of(False, False, True)),
-        "use_scale": draw(st.booleans()),
-        "use_shift": draw(st.booleans()),
-    }
-    if fusion := draw(one_of(None, *("fuse_relu", "fuse_add_relu")[:fusions])):
-        problem[fusion] = True
-    return problem
-
-
-@st.composite
-def reduction_problems(draw, types=(*FLOATS, *BYTES), layouts=LAYOUTS):
-    algorithm, shape = draw(st.sampled_from(ALGORITHMS)), draw(shapes(1, 6))
-    axes = draw(st.sets(st.sampled_from(range(len(shape))), min_size=1))
-    problem = {"algorithm": algorithm, "axes": tuple(sorted(axes))}
-    if algorithm in NORMS:
-        types = [name for name in types if name in FLOATS]
-        problem |= {"p": draw(one_of(2.0, 1.0, 1.5, 3.0)), "eps": draw(one_of(0.0, 0.5, 20.0))}
-    if algorithm == "mul":
-        # Repeated factors would leave float32's range.
-        layouts = distinct(layouts)
-    return problem | {"src": draw(descs(shape, types, layouts))}
-
-
-def reduced_shape(problem):
-    return tuple(1 if i in problem["axes"] else n for i, n in enumerate(problem["src"].shape))
-
-
-@st.composite
-def fused_reduction_problems(draw):
-    problem = draw(reduction_problems())
-    return problem | draw(_dst_options(reduced_shape(problem), (*FLOATS, *BYTES)))
-
-
-@st.composite
-def _axis_windows(draw, extent, algorithm, ceil_mode):
-    """Kernel, stride, padding and dilation of an axis on which at least one window fits."""
-    kernel, stride = draw(one_of(3, 2, 1, 4, 5)), draw(one_of(2, 1, 3))
-    dilation = min(draw(one_of(1, 1, 2, 3)), extent)
-    span = (kernel - 1) * dilation + 1
-    # Only the average that leaves padding out has no value for a window of padding alone.
-    most = span - 1 if algorithm == "avg_exclude_padding" else span
-    before = draw(st.integers(0, most))
-    after = draw(st.integers(max(span - extent - before, 0 if ceil_mode else -1), most))
-    return kernel, stride, (before, after), dilation
-
-
-@st.composite
-def pooling_problems(draw, types=FLOATS, layouts=LAYOUTS):
-    algorithm, shape = draw(st.sampled_from(pooling_reference.ALGORITHMS)), draw(shapes(3, 5))
-    problem = {"src": draw(descs(shape, types, layouts)), "algorithm": algorithm}
-    if algorithm == "max":
-        problem["values"] = draw(one_of(ordinary, few_values))
-    if draw(one_of(True, True, True, False)):
-        ceil_mode = draw(one_of(False, False, True))
-        axes = [draw(_axis_windows(extent, algorithm, ceil_mode)) for extent in shape[2:]]
-        window = zip(
-            ("kernel", "strides", "padding", "dilation"), zip(*axes, strict=True), strict=True
-        )
-        problem |= dict(window, ceil_mode=ceil_mode)
-    return problem
-
-
-def window_of(problem):
-    names = ("kernel", "strides", "padding", "dilation", "ceil_mode")
-    return {name: problem[name] for name in names if name in problem}
-
-
-@st.composite
-def fused_pooling_problems(draw):
-    problem = draw(pooling_problems(TYPES))
-    shape = problem["src"].shape
-    plane = pooling_reference.Windows(shape[2:], **window_of(problem)).plane
-    return problem | draw(_dst_options(shape[:2] + plane, TYPES))
-
-
-@st.composite
-def sum_problems(draw, types=TYPES, layouts=LAYOUTS):
-    shape = draw(shapes(1, 6))
-    first = draw(descs(shape, types, layouts))
-    others = st.just(first) if draw(st.booleans()) else descs(shape, types, layouts)
-    srcs = [first] + [draw(others) for _ in range(draw(one_of(1, 0, 2, 3, 4)))]
-    scales = st.tuples(*[one_of(1.0, -1.0, 0.3, 2.5, 0.0)] * len(srcs))
-    return {
-        "srcs": srcs,
-        "scales": draw(st.none() | scales),
-        "dst": draw(st.none() | descs(shape, types, distinct(layouts))),
-    }
-
-
-@st.composite
-def reorder_problems(draw, types=TYPES, layouts=LAYOUTS):
-    shape = draw(shapes(1, 6))
-    return {
-        "src": draw(descs(shape, types, layouts)),
-        "dst": draw(descs(shape, types, distinct(layouts))),
-    }
-
-
-@st.composite
-def quantizing_problems(draw):
-    problem = draw(reorder_problems((*FLOATS, *BYTES)))
-    extents = st.just((1,)) | broadcast_shapes(problem["src"].shape)
-    for side in ("src", "dst"):
-        if draw(st.booleans()):
-            problem[f"{side}_scales"] = draw(descs(draw(extents), ["f32"]))
-        if problem[side].dtype.kind in "iu" and draw(st.booleans()):
-            problem[f"{side}_zero_points"] = draw(descs(draw(extents), ["s32"]))
-    if draw(one_of(False, False, True)):
-        problem["post_ops"] = [post_ops.Sum(draw(one_of(1.0, -0.5)))]
-    return problem
 
 
 def combined(problems, **extras):

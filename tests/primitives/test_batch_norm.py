@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import dnnl_lz as lz
 
-from . import strategies
+from . import problems, strategies
 from .checks import check_batch_norm
 from .harness import desc_of, few_values, run
 from .strategies import DENSE_LAYOUTS, FLOATS, dense
@@ -17,7 +17,7 @@ RESIDUAL = {"fuse_add_relu": True, **TRAINING}
 @strategies.examples(
     14,
     strategies.combined(
-        strategies.batch_norm_problems(),
+        problems.batch_norm_problems(),
         data_only=strategies.one_of(False, False, True),
         offset=strategies.offsets("src", "scale", "diff_src"),
     ),
@@ -29,7 +29,7 @@ def test_random_training_problems(engine, problem):
 @st.composite
 def inference_problems(draw):
     types = draw(strategies.one_of(FLOATS, FLOATS, ("s8",)))
-    problem = draw(strategies.batch_norm_problems(types, training=False))
+    problem = draw(problems.batch_norm_problems(types, training=False))
     chain = draw(strategies.chains(problem["src"].shape))
     return problem | {"post_ops": chain, "offset": draw(strategies.offsets("dst", "mean"))}
 

@@ -8,10 +8,8 @@ from dnnl_lz.post_ops import Binary, Eltwise, Sum
 from tests.reference.post_ops import ARITHMETIC, COMPARISONS
 
 from .checks import check_batch_norm, check_pooling, check_reduction
-from .harness import desc_of
+from .harness import all_pairs, desc_of, sweep
 from .strategies import DENSE_LAYOUTS, FUNCTIONS, dense, function_id
-
-SPECIALS = [np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0, 2.5]
 
 
 def apply(engine, values, chain, **operands):
@@ -48,14 +46,12 @@ def on_batch_norm(engine, layout, chain_for):
 
 @pytest.mark.parametrize("op", FUNCTIONS, ids=function_id)
 def test_each_function_from_tiny_to_huge_arguments(engine, op):
-    magnitudes = np.concatenate([np.geomspace(1e-10, 1e10, 401), np.arange(0, 110, 0.125)])
-    apply(engine, [*magnitudes, *-magnitudes, *SPECIALS], [op])
+    apply(engine, sweep(), [op])
 
 
 @pytest.mark.parametrize("algorithm", [*ARITHMETIC, *COMPARISONS])
 def test_each_binary_operation_on_all_pairs(engine, algorithm):
-    values = [*SPECIALS, *np.random.default_rng(0).normal(0, 10, 9)]
-    left, right = (np.float32(grid).ravel() for grid in np.meshgrid(values, values))
+    left, right = all_pairs()
     apply(engine, left, [Binary(algorithm, desc_of(right[None]))], post_op_0=right[None])
 
 

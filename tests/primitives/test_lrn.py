@@ -3,7 +3,7 @@ import pytest
 
 import dnnl_lz as lz
 
-from . import strategies
+from . import problems, strategies
 from .checks import check_lrn
 from .harness import desc_of, run, with_specials
 from .strategies import DENSE_LAYOUTS, dense
@@ -13,7 +13,7 @@ STRONG = {"alpha": 2.0, "k": 1.5, "backward": True}
 
 
 @strategies.examples(
-    20, strategies.combined(strategies.lrn_problems(), offset=strategies.offsets("src", "diff_dst"))
+    20, strategies.combined(problems.lrn_problems(), offset=strategies.offsets("src", "diff_dst"))
 )
 def test_random_problems(engine, problem):
     check_lrn(engine, **problem, backward=True)

@@ -7,7 +7,7 @@ import dnnl_lz as lz
 from dnnl_lz._planning import windowed
 from tests.reference.pooling import ALGORITHMS
 
-from . import strategies
+from . import problems, strategies
 from .checks import check_pooling
 from .harness import desc_of, few_values, run, uniform, with_specials
 from .strategies import DENSE_LAYOUTS, dense
@@ -27,7 +27,7 @@ def pool_row(engine, row, algorithm, **options):
     src = row[None, None]
     given = {"src": src}
     if options.get("backward"):
-        window = strategies.window_of(options)
+        window = problems.window_of(options)
         dst = lz.PoolingForward(engine, desc_of(src), algorithm, **window).outputs["dst"]
         given["diff_dst"] = np.arange(1, dst.size + 1, dtype=dst.dtype).reshape(dst.shape)
     results = check_pooling(engine, desc_of(src), algorithm, given=given, **options).results
@@ -37,7 +37,7 @@ def pool_row(engine, row, algorithm, **options):
 @strategies.examples(
     24,
     strategies.combined(
-        strategies.pooling_problems(), offset=strategies.offsets("src", "workspace", "diff_src")
+        problems.pooling_problems(), offset=strategies.offsets("src", "workspace", "diff_src")
     ),
 )
 def test_random_training_problems(engine, problem):
@@ -45,7 +45,7 @@ def test_random_training_problems(engine, problem):
 
 
 @strategies.examples(
-    24, strategies.combined(strategies.fused_pooling_problems(), offset=strategies.offsets("dst"))
+    24, strategies.combined(problems.fused_pooling_problems(), offset=strategies.offsets("dst"))
 )
 def test_random_inference_problems(engine, problem):
     check_pooling(engine, **problem)

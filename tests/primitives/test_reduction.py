@@ -5,7 +5,7 @@ import pytest
 
 from tests.reference.reduction import ALGORITHMS
 
-from . import strategies
+from . import problems, strategies
 from .checks import check_reduction
 from .harness import desc_of, uniform
 from .strategies import DENSE_LAYOUTS, dense
@@ -19,7 +19,7 @@ def reduce_all(engine, src, algorithm, **options):
 @strategies.examples(
     36,
     strategies.combined(
-        strategies.fused_reduction_problems(), offset=strategies.offsets("src", "dst")
+        problems.fused_reduction_problems(), offset=strategies.offsets("src", "dst")
     ),
 )
 def test_random_problems(engine, problem):

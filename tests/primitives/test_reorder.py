@@ -7,7 +7,7 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz import MemoryDesc
 
-from . import strategies
+from . import problems, strategies
 from .checks import check_reorder
 from .harness import desc_of
 from .strategies import DENSE_LAYOUTS, TYPES, dense
@@ -19,14 +19,14 @@ def convert(engine, src, dtype):
 
 
 @strategies.examples(
-    24, strategies.combined(strategies.reorder_problems(), offset=strategies.offsets("src", "dst"))
+    24, strategies.combined(problems.reorder_problems(), offset=strategies.offsets("src", "dst"))
 )
 def test_random_problems(engine, problem):
     check_reorder(engine, **problem)
 
 
 @strategies.examples(
-    16, strategies.combined(strategies.quantizing_problems(), offset=strategies.offsets("src"))
+    16, strategies.combined(problems.quantizing_problems(), offset=strategies.offsets("src"))
 )
 def test_random_quantization(engine, problem):
     check_reorder(engine, **problem)

@@ -3,7 +3,7 @@ import pytest
 
 import dnnl_lz as lz
 
-from . import strategies
+from . import problems, strategies
 from .checks import check_sum
 from .harness import desc_of, with_specials
 from .strategies import DENSE_LAYOUTS, dense
@@ -15,7 +15,7 @@ def add(engine, arrays, **options):
 
 
 @strategies.examples(
-    24, strategies.combined(strategies.sum_problems(), offset=strategies.offsets("srcs", "dst"))
+    24, strategies.combined(problems.sum_problems(), offset=strategies.offsets("srcs", "dst"))
 )
 def test_random_problems(engine, problem):
     check_sum(engine, **problem)

@@ -5,11 +5,26 @@ gives an Estimate per output: the exact value, and how far float32 arithmetic ma
 """
 
 from .batch_norm import batch_norm_backward, batch_norm_forward
+from .elementwise import binary, eltwise_backward, eltwise_forward, prelu_backward, prelu_forward
 from .estimate import Estimate, assert_within
 from .lrn import lrn_backward, lrn_forward
+from .moves import (
+    concat,
+    resampling_backward,
+    resampling_forward,
+    shuffle_backward,
+    shuffle_forward,
+)
+from .normalization import (
+    group_norm_backward,
+    group_norm_forward,
+    layer_norm_backward,
+    layer_norm_forward,
+)
 from .pooling import pooling_backward, pooling_forward
 from .post_ops import apply_post_ops
 from .reduction import reduction
+from .softmax import softmax_backward, softmax_forward
 from .weighted import reorder, weighted_sum
 
 __all__ = [
@@ -18,11 +33,27 @@ __all__ = [
     "assert_within",
     "batch_norm_backward",
     "batch_norm_forward",
+    "binary",
+    "concat",
+    "eltwise_backward",
+    "eltwise_forward",
+    "group_norm_backward",
+    "group_norm_forward",
+    "layer_norm_backward",
+    "layer_norm_forward",
     "lrn_backward",
     "lrn_forward",
     "pooling_backward",
     "pooling_forward",
+    "prelu_backward",
+    "prelu_forward",
     "reduction",
     "reorder",
+    "resampling_backward",
+    "resampling_forward",
+    "shuffle_backward",
+    "shuffle_forward",
+    "softmax_backward",
+    "softmax_forward",
     "weighted_sum",
 ]

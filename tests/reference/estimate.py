@@ -9,6 +9,8 @@ import numpy as np
 ROUNDING = 2.0**-24
 # That of pow, exp and their kin: 8 ulp, where OpenCL allows pow 16.
 FUNCTION = 16 * ROUNDING
+# Functions may flush results below this to 0.
+SMALLEST_NORMAL = 2.0**-126
 
 # NaN and infinities are data here.
 quiet = np.errstate(all="ignore")
@@ -26,6 +28,11 @@ def wide(array):
     return np.asarray(array).astype(np.float64)
 
 
+def as_float32(array):
+    """`array` as a kernel loads it, in float64: only int32 changes."""
+    return wide(np.asarray(array).astype(np.float32))
+
+
 def parameter(number):
     """An option as a kernel gets it: rounded to float32."""
     return float(np.float32(number))
@@ -38,6 +45,13 @@ def summation(count):
     grows with the logarithm of the length, and one serial accumulator would break it.
     """
     return ROUNDING * min(count, 8 + 2 * math.log2(max(count, 1)))
+
+
+def through(function, x, error):
+    """`function` at `x`, and how far it moves when `x` moves by `error`."""
+    value = function(x)
+    moved = np.fmax(abs(function(x - error) - value), abs(function(x + error) - value))
+    return value, np.nan_to_num(moved, posinf=0.0)
 
 
 @quiet

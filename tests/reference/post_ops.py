@@ -6,13 +6,22 @@ import numpy as np
 
 from dnnl_lz import post_ops
 
-from .estimate import FUNCTION, ROUNDING, Estimate, parameter, quiet, wide
+from .estimate import (
+    FUNCTION,
+    ROUNDING,
+    SMALLEST_NORMAL,
+    Estimate,
+    as_float32,
+    parameter,
+    quiet,
+    through,
+    wide,
+)
 
-_SMALLEST_NORMAL = 2.0**-126
-_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
-def _logistic(x):
+def logistic(x):
     return 1 / (1 + np.exp(-x))
 
 
@@ -21,7 +30,7 @@ def _relu(x, slope):
 
 
 def _gelu_tanh(x):
-    return x * _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
+    return x * logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
 
 
 ELTWISE = {
@@ -40,12 +49,12 @@ ELTWISE = {
     "pow": lambda x, a, b: a * np.power(x, np.full_like(x, b)),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
     "tanh": lambda x, a, b: np.tanh(x),
-    "logistic": lambda x, a, b: _logistic(x),
-    "swish": lambda x, a, b: x * _logistic(a * x),
+    "logistic": lambda x, a, b: logistic(x),
+    "swish": lambda x, a, b: x * logistic(a * x),
     "soft_relu": lambda x, a, b: np.logaddexp(0, a * x) / a,
     "mish": lambda x, a, b: x * np.tanh(np.logaddexp(0, x)),
     "gelu_tanh": lambda x, a, b: _gelu_tanh(x),
-    "gelu_erf": lambda x, a, b: x * _erfc(-x / math.sqrt(2)) / 2,
+    "gelu_erf": lambda x, a, b: x * erfc(-x / math.sqrt(2)) / 2,
 }
 ARITHMETIC = {
     "add": np.add,
@@ -65,13 +74,6 @@ COMPARISONS = {
 }
 
 
-def _through(function, x, error):
-    """`function` at `x`, and how far it moves when `x` moves by `error`."""
-    value = function(x)
-    moved = np.fmax(abs(function(x - error) - value), abs(function(x + error) - value))
-    return value, np.nan_to_num(moved, posinf=0.0)
-
-
 def _eltwise(op, x, error):
     name, alpha, beta = op.algorithm, parameter(op.alpha), parameter(op.beta)
 
@@ -79,21 +81,21 @@ def _eltwise(op, x, error):
         return ELTWISE[name](x, alpha, beta)
 
     if name in ("clip", "clip_v2", "abs", "round") or (name == "relu" and not alpha):
-        return _through(function, x, error)
+        return through(function, x, error)
     # The other functions round their argument as they scale it.
-    value, error = _through(function, x, error + 2 * ROUNDING * abs(x))
+    value, error = through(function, x, error + 2 * ROUNDING * abs(x))
     if name in ("relu", "linear", "square", "sqrt", "hardsigmoid", "hardswish"):
-        return value, error + 2 * ROUNDING * abs(value) + _SMALLEST_NORMAL * ROUNDING * 2
+        return value, error + 2 * ROUNDING * abs(value) + SMALLEST_NORMAL * ROUNDING * 2
     if name.startswith("gelu"):
         error = error + 2 * ROUNDING * abs(x)  # 1 + erf cancels in the negative tail
-    return value, error + FUNCTION * abs(value) + _SMALLEST_NORMAL * np.fmax(abs(x), 1)
+    return value, error + FUNCTION * abs(value) + SMALLEST_NORMAL * np.fmax(abs(x), 1)
 
 
 def _binary(op, x, error, other):
     if op.algorithm in COMPARISONS:
         undecided = (error > 0) & (abs(x - other) <= error)
         return wide(COMPARISONS[op.algorithm](x, other)), wide(undecided)
-    value, error = _through(lambda x: ARITHMETIC[op.algorithm](x, other), x, error)
+    value, error = through(lambda x: ARITHMETIC[op.algorithm](x, other), x, error)
     roundings = {"max": 0, "min": 0, "div": 5}.get(op.algorithm, 1)  # OpenCL divides to 2.5 ulp
     return value, error + roundings * ROUNDING * abs(value)
 
@@ -109,10 +111,10 @@ def apply_post_ops(result, chain, tensors):
         if isinstance(op, post_ops.Eltwise):
             value, error = _eltwise(op, value, error)
         elif isinstance(op, post_ops.Binary):
-            other = wide(tensors[f"post_op_{i}"].astype(np.float32))
+            other = as_float32(tensors[f"post_op_{i}"])
             value, error = _binary(op, value, error, other)
         else:
-            old, scale = wide(tensors["dst"].astype(np.float32)), parameter(op.scale)
+            old, scale = as_float32(tensors["dst"]), parameter(op.scale)
             term = scale * (old - op.zero_point)
             value = value + term
             error = error + ROUNDING * (2 * abs(term) + abs(value))

@@ -1,0 +1,138 @@
+"""Layer and group normalization, and what they share with batch normalization."""
+
+import math
+
+import numpy as np
+
+from .estimate import ROUNDING, Estimate, parameter, quiet, summation, wide
+
+# Of gamma * (x - mean) / sqrt(variance + eps): a reciprocal root of 2 ulp, and four roundings.
+NORMALIZING = 8 * ROUNDING
+
+
+class Sums:
+    """Sums over `axes` of tensors of one shape, kept ready to broadcast."""
+
+    def __init__(self, shape, axes, result_shape):
+        self.axes, self.result_shape = axes, result_shape
+        self.count = math.prod(shape[axis] for axis in axes)
+        self.shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+
+    def sum(self, array):
+        return array.sum(self.axes, keepdims=True)
+
+    def mean(self, array):
+        return self.sum(array) / np.float64(self.count)
+
+    def total(self, terms, relative=0.0):
+        """The sum of `terms`, each of which has the error `relative`."""
+        return Estimate(self.sum(terms), (relative + summation(self.count)) * self.sum(abs(terms)))
+
+    def spread(self, array, default=None):
+        """An argument with one value per sum, ready to broadcast."""
+        return default if array is None else wide(array).reshape(self.shape)
+
+    def result(self, estimate):
+        """`estimate` in the shape of such an argument."""
+        return _reshaped(estimate, self.result_shape)
+
+
+def _reshaped(estimate, shape):
+    value, error = np.broadcast_arrays(*estimate)
+    return Estimate(value.reshape(shape), error.reshape(shape))
+
+
+def statistics(x, sums):
+    """Mean and variance. Only the rounding of the mean itself may grow with the mean."""
+    mean = sums.mean(x)
+    variance = sums.mean((x - mean) ** 2)
+    deviation, relative = np.sqrt(variance), summation(sums.count)
+    mean_error = relative * deviation + 4 * ROUNDING * abs(mean)
+    variance_error = (relative + 4 * ROUNDING) * variance + mean_error * (deviation + mean_error)
+    return Estimate(mean, mean_error), Estimate(variance, variance_error)
+
+
+def normalize(x, mean, variance, eps, scale, offsets):
+    """scale * (x - mean) / sqrt(variance + eps), plus each of `offsets`."""
+    widened = variance.value + parameter(eps)
+    gain = scale / np.sqrt(widened)
+    normalized = gain * (x - mean.value)
+    error = abs(normalized) * (NORMALIZING + variance.error / widened / 2) + abs(gain) * mean.error
+    return Estimate(normalized + sum(offsets), error + 2 * ROUNDING * sum(map(abs, offsets)))
+
+
+class _Layer:
+    """A tensor seen as `shape`. `rows` sums for statistics, and `channels` for scale and shift."""
+
+    def __init__(self, shape, rows, channels):
+        self.shape, self.rows, self.channels = shape, rows, channels
+
+    def forward(self, src, mean=None, variance=None, scale=None, shift=None, *, eps, rms=False):
+        x, rows, channels = wide(src).reshape(self.shape), self.rows, self.channels
+        if variance is not None:
+            mean, variance = Estimate(rows.spread(mean, 0.0)), Estimate(rows.spread(variance))
+        elif rms:
+            square = rows.mean(x * x)
+            relative = summation(rows.count) + 4 * ROUNDING
+            mean, variance = Estimate(0.0), Estimate(square, relative * square)
+        else:
+            mean, variance = statistics(x, rows)
+        offsets = [channels.spread(shift, 0.0)]
+        y = normalize(x, mean, variance, eps, channels.spread(scale, 1.0), offsets)
+        results = {"dst": _reshaped(y, src.shape), "variance": rows.result(variance)}
+        return results if rms else results | {"mean": rows.result(mean)}
+
+    def backward(self, src, diff_dst, variance, mean=None, scale=None, *, eps, use_global_stats):
+        """Without a `mean`, this is the gradient of RMS normalization."""
+        x, gradient = wide(src).reshape(self.shape), wide(diff_dst).reshape(self.shape)
+        rows, channels = self.rows, self.channels
+        inverse_deviation = 1 / np.sqrt(rows.spread(variance) + parameter(eps))
+        normalized = (x - rows.spread(mean, 0.0)) * inverse_deviation
+        scaled = gradient * channels.spread(scale, 1.0)
+        inner, magnitude, inherited = scaled, abs(scaled), 0.0
+        if not use_global_stats:
+            share = 1 / max(rows.count, 1)
+            through_mean = Estimate(0.0) if mean is None else rows.total(scaled, ROUNDING)
+            projection = rows.total(scaled * normalized, NORMALIZING + ROUNDING)
+            through_variance = normalized * projection.value
+            inner = inner - share * (through_mean.value + through_variance)
+            magnitude = magnitude + share * (abs(through_mean.value) + 2 * abs(through_variance))
+            inherited = share * (through_mean.error + abs(normalized) * projection.error)
+        error = inverse_deviation * (NORMALIZING * magnitude + inherited)
+        return {
+            "diff_src": _reshaped(Estimate(inverse_deviation * inner, error), src.shape),
+            "diff_scale": channels.result(channels.total(gradient * normalized, NORMALIZING)),
+            "diff_shift": channels.result(channels.total(gradient)),
+        }
+
+
+def _last_axis(shape):
+    flat = (math.prod(shape[:-1]), shape[-1])
+    return _Layer(flat, Sums(flat, (1,), shape[:-1]), Sums(flat, (0,), shape[-1:]))
+
+
+def _groups(shape, groups):
+    split = (shape[0], groups, shape[1] // groups, math.prod(shape[2:]))
+    return _Layer(split, Sums(split, (2, 3), split[:2]), Sums(split, (0, 3), shape[1:2]))
+
+
+@quiet
+def layer_norm_forward(src, *, eps=1e-5, rms=False, **tensors):
+    return _last_axis(src.shape).forward(src, **tensors, eps=eps, rms=rms)
+
+
+@quiet
+def layer_norm_backward(src, *, eps=1e-5, use_global_stats=False, **tensors):
+    layer = _last_axis(src.shape)
+    return layer.backward(src, **tensors, eps=eps, use_global_stats=use_global_stats)
+
+
+@quiet
+def group_norm_forward(src, groups, *, eps=1e-5, **tensors):
+    return _groups(src.shape, groups).forward(src, **tensors, eps=eps)
+
+
+@quiet
+def group_norm_backward(src, groups, *, eps=1e-5, use_global_stats=False, **tensors):
+    layer = _groups(src.shape, groups)
+    return layer.backward(src, **tensors, eps=eps, use_global_stats=use_global_stats)
