@@ -160,7 +160,9 @@ class Builder:
         needed = min(lanes, ALIGNMENT // tensor.dtype.itemsize)
         return Access.RUN if self.aligned_lanes(tensor, strides) >= needed else Access.STRIDED
 
-    def broadcast(self, tensor: Operand, view: View, lanes: int) -> tuple[int, Fields]:
+    def broadcast(
+        self, tensor: Operand, view: View, lanes: int, ahead: int = 0
+    ) -> tuple[int, Fields]:
         """The form and the Broadcast struct of an operand whose lanes may be unevenly spaced."""
         stretch = view.pitches[0] if view.terms else lanes
         if stretch % lanes == 0:
@@ -169,7 +171,7 @@ class Builder:
             access = Access.SCATTERED
         else:
             access = Access.SPLIT_RUN if view.step else Access.SPLIT_SPLAT
-        return form(view, access, tensor.dtype), (*view.fields(), *axis_fields(stretch))
+        return form(view, access, tensor.dtype), (*view.fields(ahead), *axis_fields(stretch))
 
     def pack(self, fields: Iterable[int | float]) -> bytes:
         """A struct in which each int is a kernel's idx, and each float has 32 bits."""

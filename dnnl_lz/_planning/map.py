@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from .._checks import INT32_MAX
-from .builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Access, Builder, Call, Fields, form
-from .space import Dim, Operand, axis_fields, ceil_div, even_part, round_up, size_of, walk
+from .builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, Call, Fields, form
+from .space import Dim, Operand, View, axis_fields, ceil_div, even_part, round_up, size_of, walk
 
 GPU_ROWS = 4
 CPU_TILE_VECTORS = 128
@@ -18,8 +18,8 @@ class Map:
     """The geometry of one element-wise launch over `tensors`, in the first one's memory order.
 
     `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
-    then takes rows that share them. It `rereads` if the launch before it read the same
-    tensors. `lanes` overrides the most lanes a vector has.
+    then takes rows that share them; `loose` ones it loads with every vector. It `rereads` if the
+    launch before it read the same tensors. `lanes` overrides the most lanes a vector has.
     """
 
     def __init__(
@@ -29,6 +29,7 @@ class Map:
         broadcasts: Sequence[Operand] = (),
         *,
         prepared: bool = False,
+        loose: Sequence[Operand] = (),
         rereads: bool = False,
         dims: Sequence[Dim] | None = None,
         lanes: int | None = None,
@@ -36,10 +37,10 @@ class Map:
     ) -> None:
         self._builder = builder
         self._backwards = rereads and not builder.is_cpu
-        self.dims = walk(tensors[0], [*tensors, *broadcasts]) if dims is None else dims
+        self.dims = walk(tensors[0], [*tensors, *broadcasts, *loose]) if dims is None else dims
         self._total = size_of(self.dims)
         # Unevenly spaced lanes have 32-bit offsets.
-        even = [*tensors, *(tensor for tensor in broadcasts if tensor.span > INT32_MAX)]
+        even = [*tensors, *(tensor for tensor in (*broadcasts, *loose) if tensor.span > INT32_MAX)]
         pitches = [pitch for tensor in even for pitch in tensor.view(self.dims).pitches]
         self.lanes = math.gcd(lanes or self._best_lanes(tensors), *pitches)
 
@@ -77,13 +78,16 @@ class Map:
         """The form and the View struct of one of the tensors."""
         view = tensor.view(self.dims)
         access = self._builder.access(tensor, view, self.lanes, stored=stored)
-        jumps_rows = self._rows > 1 and self._row_length > self._tile and access <= Access.STREAMED
-        ahead = self._row_length if jumps_rows else PREFETCH_BYTES // tensor.dtype.itemsize
-        return form(view, access, tensor.dtype), view.fields(ahead)
+        return form(view, access, tensor.dtype), view.fields(self._ahead(tensor, view))
+
+    def _ahead(self, tensor: Operand, view: View) -> int:
+        jumps_rows = self._rows > 1 and self._row_length > self._tile and view.step == 1
+        return self._row_length if jumps_rows else PREFETCH_BYTES // tensor.dtype.itemsize
 
     def bind_broadcast(self, tensor: Operand) -> tuple[int, Fields]:
         """The form and the Broadcast struct of one of the small operands."""
-        return self._builder.broadcast(tensor, tensor.view(self.dims), self.lanes)
+        view = tensor.view(self.dims)
+        return self._builder.broadcast(tensor, view, self.lanes, self._ahead(tensor, view))
 
     def launch(self, kernel: str, call: Call, nbytes: int) -> None:
         """Appends the launch. `call` has the fields that follow the Sweep."""

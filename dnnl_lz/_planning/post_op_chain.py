@@ -17,6 +17,11 @@ _KINDS = (Eltwise, Binary, Sum)
 _NO_VIEW = View.of([])
 
 
+def eltwise_code(algorithm: str) -> int:
+    """The code of `algorithm` in spirv/common/eltwise.h."""
+    return _ELTWISE_ALGORITHMS.index(algorithm)
+
+
 def binary_code(algorithm: str) -> int:
     """The code of `algorithm` in spirv/common/binary.h."""
     return _BINARY_ALGORITHMS.index(algorithm)
@@ -70,7 +75,7 @@ class PostOpChain:
         for n, op in enumerate(self.ops):
             algorithm, operand, parameters = 0, None, (0.0, 0.0)
             if isinstance(op, Eltwise):
-                algorithm, parameters = _ELTWISE_ALGORITHMS.index(op.algorithm), (op.alpha, op.beta)
+                algorithm, parameters = eltwise_code(op.algorithm), (op.alpha, op.beta)
                 masks["POST_ELTWISE"] |= 1 << algorithm
             elif isinstance(op, Binary):
                 algorithm, operand = binary_code(op.algorithm), builder.operand(f"post_op_{n}")

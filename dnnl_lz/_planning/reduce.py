@@ -50,7 +50,8 @@ class Problem:
     """What to reduce: the element at kept(k) + reduced(j) of `source` goes to output k.
 
     Outputs are evenly spaced within stretches of `output_stretch`. A vector has up to
-    `max_lanes` lanes, which lie side by side unless the kernel `gathers`.
+    `max_lanes` lanes, which lie side by side unless the kernel `gathers`. A kernel may also fill
+    a tensor that lies as the source does: the `written` one.
     """
 
     source: Operand
@@ -59,6 +60,7 @@ class Problem:
     output_stretch: int
     max_lanes: int = CPU_WIDTH
     gathers: bool = True
+    written: Operand | None = None
     merging: bool = False
 
 
@@ -158,6 +160,7 @@ def _shared_arguments(
         "RAGGED": vectors.ragged,
         "MERGING": problem.merging,
         "SPLIT": partials is not None,
+        "STREAMS": _streams(builder, problem, vectors),
         "STEPS_IN_FLIGHT": grid.steps_in_flight,
     }
     fields = (
@@ -171,6 +174,15 @@ def _shared_arguments(
     )
     merged = problem.source.pointer if problem.merging else None
     return Call(constants, fields, (partials.pointer if partials else None, merged))
+
+
+def _streams(builder: Builder, problem: Problem, vectors: _Vectors) -> bool:
+    """Whether all vectors of the written tensor are whole and aligned, and it is large."""
+    kept, reduced = problem.kept, problem.reduced
+    along, other = (reduced, kept) if vectors.along_runs else (kept, reduced)
+    if problem.written is None or vectors.ragged or along.step != 1:
+        return False
+    return builder.streams(problem.written, (*along.jumps, other.step, *other.jumps))
 
 
 def _repeats(builder: Builder, problem: Problem) -> int:

@@ -115,6 +115,14 @@ class View:
         """The length of the equal parts within which offsets are evenly spaced."""
         return math.gcd(self.size, *self.pitches)
 
+    def repeated(self, times: int) -> View:
+        """This view, gone through `times` over."""
+        if times == 1:
+            return self
+        end = self.size * self.step + sum(self.size // pitch * scale for pitch, scale in self.terms)
+        terms = (*self.terms, (self.size, -end)) if end else self.terms
+        return View(self.size * times, self.step, terms, self.period)
+
     def fields(self, ahead: int = 0) -> tuple[int, ...]:
         """The View of spirv/common/index.h."""
         terms = [*self.terms, *[(1, 0)] * (MAX_TERMS - len(self.terms))]

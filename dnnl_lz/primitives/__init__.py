@@ -2,8 +2,11 @@
 
 from .base import Primitive
 from .batch_norm import BatchNormBackward, BatchNormForward
+from .binary import Binary
+from .eltwise import EltwiseBackward, EltwiseForward
 from .lrn import LRNBackward, LRNForward
 from .pooling import PoolingBackward, PoolingForward
+from .prelu import PReLUBackward, PReLUForward
 from .reduction import Reduction
 from .reorder import Reorder
 from .sum import Sum
@@ -11,8 +14,13 @@ from .sum import Sum
 __all__ = [
     "BatchNormBackward",
     "BatchNormForward",
+    "Binary",
+    "EltwiseBackward",
+    "EltwiseForward",
     "LRNBackward",
     "LRNForward",
+    "PReLUBackward",
+    "PReLUForward",
     "PoolingBackward",
     "PoolingForward",
     "Primitive",

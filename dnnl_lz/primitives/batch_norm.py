@@ -274,7 +274,7 @@ class BatchNormBackward(Primitive):
         pointers = Call(pointers=tuple(map(pointer, tensors)))
 
         def arguments(stage: Stage) -> Call:
-            view = View.of([(problem.kept.size, 1), (stage.repeats, 0)])
+            view = View.of([(problem.kept.size, 1)]).repeated(stage.repeats)
             mean = builder.operand("mean")
             return layer.channel_arguments(builder, mean, view, stage.lanes) + pointers
 

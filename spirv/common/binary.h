@@ -6,7 +6,11 @@
 /* In the order of dnnl_lz/post_ops.py. */
 enum { ADD, SUB, MUL, DIV, MAX, MIN, EQ, NE, LT, LE, GT, GE };
 
-INLINE vec binary(int possible, int algorithm, vec a, vec b) {
+INLINE vec prelu(vec x, vec weight) {
+    return x > 0.0f ? x : x * weight;
+}
+
+INLINE vec apply_binary(int possible, int algorithm, vec a, vec b) {
 #define IS(wanted) picks(possible, algorithm, wanted)
     if (IS(ADD))
         return a + b;

@@ -1,7 +1,7 @@
 /* oneDNN's element-wise functions, with PyTorch's answers for NaN and infinities. */
 #pragma once
 
-#include "base.h"
+#include "functions.h"
 
 /* In the order of dnnl_lz/post_ops.py. */
 enum {
@@ -38,16 +38,26 @@ INLINE vec clip(vec x, float low, float high) {
     return x < low ? low : x > high ? high : x;
 }
 
-INLINE vec logistic(vec x) {
-    return 1.0f / (1.0f + exp(-x));
+/* tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2). Past 20 it rounds to 1. */
+typedef struct {
+    vec value, slope;
+} MishGate;
+
+INLINE MishGate mish_gate(vec x) {
+    vec e = quick_exp(x > 20.0f ? 20.0f : x);
+    vec n = e * (e + 2.0f), share = quick_recip(n + 2.0f);
+    return (MishGate){n * share, x > 20.0f ? 0.0f : 4.0f * (e * share) * ((e + 1.0f) * share)};
 }
 
-/* log(1 + e^x), without overflow. */
-INLINE vec softplus(vec x) {
-    return (x > 0.0f ? x : 0.0f) + log1p(exp(-fabs(x)));
+/* (1 + tanh u) / 2 is logistic(2u), which does not cancel for negative x. This is that 2u. */
+#define GELU_SCALE (M_2_SQRTPI_F * M_SQRT2_F)
+#define GELU_CUBIC (GELU_SCALE * 0.044715f)
+
+INLINE vec gelu_argument(vec x) {
+    return x * fma(x * x, (vec)GELU_CUBIC, (vec)GELU_SCALE);
 }
 
-INLINE vec eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
+INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
 #define IS(wanted) picks(possible, algorithm, wanted)
     vec line = fma(x, (vec)alpha, (vec)beta);
     if (IS(RELU))
@@ -75,22 +85,21 @@ INLINE vec eltwise(int possible, int algorithm, vec x, float alpha, float beta) 
     if (IS(POW))
         return alpha * pow(x, (vec)beta);
     if (IS(ELU))
-        return x > 0.0f ? x : alpha * expm1(x);
+        return x > 0.0f ? x : alpha * quick_expm1(x);
     if (IS(TANH))
-        return tanh(x);
+        return quick_tanh(x);
     if (IS(LOGISTIC))
         return logistic(x);
     if (IS(SWISH))
         return x * logistic(alpha * x);
     if (IS(SOFT_RELU))
-        return softplus(alpha * x) / alpha;
+        return softplus(alpha * x) * (1.0f / alpha);
     if (IS(MISH))
-        return x * tanh(softplus(x));
-    /* (1 + tanh u) / 2 is logistic(2u), which does not cancel for negative x. */
+        return x * mish_gate(x).value;
     if (IS(GELU_TANH))
-        return x * logistic(M_2_SQRTPI_F * M_SQRT2_F * x * fma(0.044715f * x, x, (vec)1.0f));
+        return x * logistic(gelu_argument(x));
     if (IS(GELU_ERF))
-        return 0.5f * x * (1.0f + erf(x * M_SQRT1_2_F));
+        return x * normal_cdf(x);
     return x;
 #undef IS
 }

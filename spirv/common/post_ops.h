@@ -70,14 +70,14 @@ INLINE vec apply_post_ops(const PostOps *chain, idx i, int lanes, vec values) {
     for (int n = 0; n < POST_COUNT; n++) {
         const global PostOp *op = chain->table + n;
         if (picks(POST_KINDS, op->kind, ELTWISE_KIND)) {
-            values = eltwise(POST_ELTWISE, op->algorithm, values, op->alpha, op->beta);
+            values = apply_eltwise(POST_ELTWISE, op->algorithm, values, op->alpha, op->beta);
             continue;
         }
         vec operand = load_operand(chain, n, i, lanes);
         if (picks(POST_KINDS, op->kind, SUM_KIND))
             values = fma(operand - op->beta, (vec)op->alpha, values);
         else
-            values = binary(POST_BINARY, op->algorithm, values, operand);
+            values = apply_binary(POST_BINARY, op->algorithm, values, operand);
     }
     return values;
 }

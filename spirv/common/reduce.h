@@ -10,9 +10,10 @@
  *   Acc identity()
  *   Acc begin(task, k, lanes, place)     the accumulator that will absorb `place` first
  *   Acc absorb(task, acc, place)
- *   Acc settle(acc)                      called now and then, and last, to keep rounding errors
- * small Acc merge(a, b) void finish(task, acc, k, lanes)     stores the outputs from k on Without
- * CUSTOM_BEGIN and CUSTOM_SETTLE, begin is identity and settle does nothing. */
+ *   Acc settle(acc)                      called now and then, and last, to limit rounding errors
+ *   Acc merge(a, b)
+ *   void finish(task, acc, k, lanes)     stores the outputs from k on
+ * Without CUSTOM_BEGIN and CUSTOM_SETTLE, begin is identity and settle does nothing. */
 #pragma once
 
 #include "tensor.h"
@@ -25,6 +26,8 @@
 #define RAGGED SPEC(11)
 #define MERGING SPEC(12)
 #define SPLIT SPEC(13)
+/* Set when write_place may store past the caches. */
+#define STREAMS SPEC(15)
 
 /* Fields past SAVED_FIELDS only serve absorb. */
 #ifndef SAVED_FIELDS
@@ -71,6 +74,19 @@ INLINE Tensor source(const Reduction *shape, const global void *data) {
 
 INLINE vec read_place(Place place, const global void *data) {
     return load_next(source(place.shape, data), place.offset, place.lanes);
+}
+
+/* Stores to a tensor that lies as the source does. A place may come more than once. */
+INLINE void write_place(Place place, global void *data, vec values) {
+    Tensor t = source(place.shape, data);
+    t.form |= STREAMS ? STREAMED << 4 : 0;
+#ifndef CPU_SCHEDULE
+    if (RAGGED) {
+        store_masked(t, place.offset, place.valid, values);
+        return;
+    }
+#endif
+    store(t, place.offset, place.lanes, values);
 }
 
 INLINE void save_partials(Stage stage, Acc acc, idx split, idx k, int lanes) {

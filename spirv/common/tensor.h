@@ -72,6 +72,25 @@ INLINE void store(Tensor t, idx offset, int lanes, vec values) {
         write_strided(size_of(type), address, t.view->step, lanes, encode(type, values));
 }
 
+/* Stores the `valid` lanes of a RUN. */
+INLINE void store_masked(Tensor t, idx offset, ivec valid, vec values) {
+    int type = type_of(t.form), size = size_of(type);
+    ivec missing = LANE_IDS < LANES ? ~valid : 0;
+    int any_missing = 0;
+    EACH_LANE(lane)
+        any_missing |= missing[lane];
+    if (!any_missing) {
+        store(t, offset, LANES, values);
+        return;
+    }
+    uvec bits = encode(type, values);
+    global uchar *address = address_of(t, offset);
+    UNROLLED(lane, WIDTH, LANES) {
+        if (valid[lane])
+            write_element(size, address + lane * size, bits[lane]);
+    }
+}
+
 /* load_next and store by flat index. */
 INLINE vec fetch(Tensor t, idx i, int lanes) {
     return load_next(t, offset_of(t, i), lanes);
