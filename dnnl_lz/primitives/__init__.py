@@ -3,18 +3,22 @@
 from .base import Primitive
 from .batch_norm import BatchNormBackward, BatchNormForward
 from .binary import Binary
+from .concat import Concat
 from .eltwise import EltwiseBackward, EltwiseForward
 from .lrn import LRNBackward, LRNForward
 from .pooling import PoolingBackward, PoolingForward
 from .prelu import PReLUBackward, PReLUForward
 from .reduction import Reduction
 from .reorder import Reorder
+from .resampling import ResamplingBackward, ResamplingForward
+from .shuffle import ShuffleBackward, ShuffleForward
 from .sum import Sum
 
 __all__ = [
     "BatchNormBackward",
     "BatchNormForward",
     "Binary",
+    "Concat",
     "EltwiseBackward",
     "EltwiseForward",
     "LRNBackward",
@@ -26,5 +30,9 @@ __all__ = [
     "Primitive",
     "Reduction",
     "Reorder",
+    "ResamplingBackward",
+    "ResamplingForward",
+    "ShuffleBackward",
+    "ShuffleForward",
     "Sum",
 ]

@@ -1,0 +1,55 @@
+"""Launches of spirv/gather.cl: copies that keep every bit between equal types."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._checks import INT32_MAX
+from .._layouts import CHANNEL_AXIS
+from ..dtypes import S32
+from ..plan import Scratch, Table
+from .builder import CPU_WIDTH, Builder, Call, form
+from .map import Map
+from .space import Operand, View, axis_fields
+from .taps import Integers
+
+
+def copy(builder: Builder, dst: Operand, src: Operand) -> None:
+    """Copies `src` to `dst`, which has the same shape."""
+    sweep = Map(builder, [dst, src])
+    src_form, src_view = sweep.bind(src)
+    dst_form, dst_view = sweep.bind(dst, stored=True)
+    fields = (*src_view, *dst_view, *View.of([]).fields(), *axis_fields(1), src.span)
+    call = Call({"SRC": src_form, "DST": dst_form}, fields, (dst.pointer, src.pointer, None))
+    sweep.launch("gather", call, src.nbytes + dst.nbytes)
+
+
+def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Integers) -> None:
+    """Copies to each place along `axis` of `dst` the place of `src` that `indices` names."""
+    unshifted = src.sliced(axis, 0, len(indices))
+    shifts = _offsets(src, axis, indices) - _offsets(src, axis, np.arange(len(indices)))
+    # A Table is aligned as scratch memory is.
+    shape = tuple(len(indices) if n == axis else 1 for n in range(len(dst.shape)))
+    table = Operand(Scratch(), S32, shape, (1,) * len(shape))
+    sweep = Map(builder, [dst, unshifted], [table], prepared=True)
+    view = unshifted.view(sweep.dims)
+    if int(np.abs(shifts).max()) + CPU_WIDTH * view.step > INT32_MAX:
+        for place, index in enumerate(map(int, indices)):
+            copy(builder, dst.sliced(axis, place, place + 1), src.sliced(axis, index, index + 1))
+        return
+
+    access = builder.access(unshifted, view, sweep.lanes, [int(np.gcd.reduce(shifts))])
+    _, src_view = sweep.bind(unshifted)
+    dst_form, dst_view = sweep.bind(dst, stored=True)
+    shifts_form, shifts_view = sweep.bind_broadcast(table)
+    call = Call(
+        {"SRC": form(view, access, src.dtype), "DST": dst_form, "SHIFTS": shifts_form},
+        (*src_view, *dst_view, *shifts_view, src.span),
+        (dst.pointer, src.pointer, Table(shifts.astype(np.int32).tobytes())),
+    )
+    sweep.launch("gather", call, unshifted.nbytes + dst.nbytes)
+
+
+def _offsets(tensor: Operand, axis: int, indices: Integers) -> Integers:
+    block = tensor.block if axis == CHANNEL_AXIS else 1
+    return indices // block * tensor.strides[axis] + indices % block
