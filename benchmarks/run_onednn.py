@@ -17,15 +17,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from dnnl_lz import post_ops
 from dnnl_lz.bench import method, options, reference
-from dnnl_lz.bench.cases import LRN, BatchNorm, Case, Pooling, Reduction, Shape, Sum
+from dnnl_lz.bench.operation import Case
 from dnnl_lz.bench.results import Recorder, Result, Run
 from dnnl_lz.memory_desc import MemoryDesc
 
 from .peers import cpu, onednn
-
-Arrays = dict[str, npt.NDArray[Any]]
+from .peers.onednn_families import calls_for
 
 _LIBRARY = "oneDNN"
 _RESTARTED = "DNNL_LZ_ONEDNN_PROCESS"
@@ -78,28 +76,27 @@ def _restart_in_environment() -> None:
 
 def _copy_bandwidth() -> float:
     desc = MemoryDesc((method.COPY_BYTES["cpu"] // 4,), "f32")
-    copy = onednn.reorder(desc, desc).bind(src=_random("src", desc.shape, desc.dtype))
+    copy = onednn.reorder(desc, desc).bind(src=_random("src", desc))
     return 2 * desc.nbytes / method.median_seconds(lambda: method.host_sample(copy), 1)
 
 
 def _measure(case: Case) -> Result:
-    dtype = MemoryDesc((), case.dtype).dtype
-    inputs = {name: _random(name, shape, dtype) for name, shape in case.tensor_inputs.items()}
-    inputs |= {name: reference.channel_values(name, case.shape[1]) for name in case.channel_inputs}
+    inputs = {name: _random(name, desc) for name, desc in case.inputs.items()} | case.parameters
+    if (mask := case.operation.mask(case)) is not None:
+        inputs["src"] += mask.astype(case.src.dtype)
     rotation = method.rotation(case.footprint, "cpu")
-    sets = [_bind(case, inputs) for _ in range(rotation.sets)]
+    sets = [_Work(calls_for(case, inputs)) for _ in range(rotation.sets)]
 
-    def fetch(name: str, images: Sequence[int], channels: Sequence[int]) -> reference.Array:
+    def fetch(name: str, *sample: Sequence[int]) -> reference.Array:
         array = inputs[name] if name in inputs else sets[0].output(name)
-        sample = array[channels] if array.ndim == 1 else array[np.ix_(images, channels)]
-        return sample.astype(np.float64)
+        return array[np.ix_(*sample)].astype(np.float64)
 
     def batch() -> None:
         for index in range(rotation.calls):
             sets[index % rotation.sets].run()
 
     sets[0].run()
-    reference.check(reference.expect(case, fetch)[:1], fetch)
+    reference.check([next(case.operation.expect(case, fetch))], fetch)
     seconds = method.median_seconds(lambda: method.host_sample(batch), rotation.calls)
     implementation = " + ".join(call.primitive.implementation for call in sets[0].calls)
     return Result.of(_LIBRARY, case, seconds=seconds, implementation=implementation)
@@ -110,62 +107,10 @@ def _period(name: str) -> npt.NDArray[np.float64]:
     return np.random.default_rng(zlib.crc32(name.encode())).normal(reference.MEAN, size=_PERIOD)
 
 
-def _random(name: str, shape: Shape, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
-    array = np.resize(_period(name).astype(dtype), shape)
+def _random(name: str, desc: MemoryDesc) -> npt.NDArray[Any]:
+    array = np.resize(_period(name).astype(desc.dtype), desc.shape)
     array.flat[-1] = reference.PEAK
     return array
-
-
-def _bind(case: Case, inputs: Arrays) -> _Work:
-    src = MemoryDesc(case.shape, case.dtype, case.src_layout)
-    dst = MemoryDesc(case.dst_shape, case.dst_dtype, case.dst_layout)
-    match operation := case.operation:
-        case LRN(size=size, alpha=alpha, beta=beta, k=k):
-            training = case.is_backward
-            forward = onednn.lrn_forward(
-                src, local_size=size, alpha=alpha, beta=beta, k=k, training=training
-            )
-            backward = onednn.lrn_backward
-        case BatchNorm(mode=mode, eps=eps):
-            forward = onednn.batch_norm_forward(
-                src,
-                eps=eps,
-                training=mode != "inference",
-                use_global_stats=mode == "inference",
-                use_scale=True,
-                use_shift=True,
-            )
-            backward = onednn.batch_norm_backward
-        case Pooling():
-            forward = onednn.pooling_forward(
-                src,
-                dst,
-                operation.algorithm,
-                kernel=operation.kernel,
-                strides=operation.stride,
-                padding=operation.padding,
-                training=operation.mode != "forward",
-            )
-            backward = onednn.pooling_backward
-        case Reduction():
-            forward = onednn.reduction(src, dst, operation.algorithm)
-        case Sum(count=count):
-            return _Work([onednn.weighted_sum([src] * count, dst).bind(srcs=inputs.values())])
-        case _:
-            forward = onednn.reorder(src, dst)
-
-    call = _bind_known(forward, inputs)
-    if case.is_backward:
-        return _Work([_bind_known(backward(forward), {**inputs, **call()})])
-    if "addend" in inputs:
-        # Nothing fuses these on a CPU; the least work is an addition in place that ends in a ReLU.
-        add = onednn.binary(src, src, src, "add", post_ops=[post_ops.Eltwise("relu")])
-        return _Work([call, add.bind(src0=call["dst"], src1=inputs["addend"], dst=call["dst"])])
-    return _Work([call])
-
-
-def _bind_known(primitive: onednn.Primitive, values: dict[str, Any]) -> onednn.Call:
-    return primitive.bind(**{name: values[name] for name in primitive.arguments if name in values})
 
 
 if __name__ == "__main__":

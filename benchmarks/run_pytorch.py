@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dnnl_lz.bench import options
-from dnnl_lz.bench.cases import Case
+from dnnl_lz.bench.operation import Case
 from dnnl_lz.bench.results import Recorder, Result, Run
 
 from .peers import cpu

@@ -128,7 +128,7 @@ def _launches(engine: lz.Engine, case: cases.Case) -> list[Launch]:
         return Plan("none", ())
 
     with mock.patch.object(Primitive, "_plan", note_plan):
-        workload._primitives(engine, case)
+        workload.build(engine, case)
     return launches
 
 

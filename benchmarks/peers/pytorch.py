@@ -1,31 +1,30 @@
-"""The benchmark cases as a PyTorch user writes them, checked and timed.
+"""Checks and times PyTorch on a benchmark case.
 
 A training case runs with gradients on, so that it saves what its backward needs. A backward case
-runs its forward beforehand, and times autograd alone.
+runs its forward beforehand, and times the gradients alone.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 
 from dnnl_lz.bench import method, reference
-from dnnl_lz.bench.cases import LRN, BatchNorm, Case, Pooling, Reduction, Reorder, Shape, Sum
+from dnnl_lz.bench.operation import Case
 from dnnl_lz.bench.overheads import REPLAYED_PRIMITIVES
+from dnnl_lz.dtypes import short_name
+from dnnl_lz.memory_desc import MemoryDesc
 
-Tensors = dict[str, torch.Tensor]
-Function = Callable[[Tensors], torch.Tensor]
-Call = Callable[[], torch.Tensor]
+from .pytorch_families import Tensors, Work
+
+Call = Callable[[], torch.Tensor | tuple[torch.Tensor, ...]]
 
 _DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
-_FORMATS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
-_TRAINING_MODES = ("training", "add-relu", "backward")
 # Eager PyTorch rounds every intermediate tensor, and should not be disqualified for it.
 _SLACK = 4
 _TINY_ELEMENTS = 256
@@ -33,47 +32,32 @@ _TINY_ELEMENTS = 256
 _SLEEP_CYCLES = 50_000_000
 
 
-def forward_function(case: Case) -> Function:
-    """The forward pass of `case`, from its named inputs to its output."""
-    match case.operation:
-        case LRN(size=size, alpha=alpha, beta=beta, k=k):
-            return lambda t: F.local_response_norm(t["src"], size, alpha, beta, k)
-        case BatchNorm() as operation:
-            return _batch_norm(operation)
-        case Pooling() as operation:
-            return _pooling(operation, case)
-        case Reduction(algorithm=algorithm, axes=axes):
-            reduce = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax}.get(algorithm, _norm)
-            return lambda t: reduce(t["src"], dim=axes, keepdim=True)
-        case Sum(count=count):
-            return _sum([f"src{index}" for index in range(count)])
-        case Reorder(change="layout"):
-            memory_format = _FORMATS[case.dst_layout]
-            return lambda t: t["src"].contiguous(memory_format=memory_format)
-        case _:
-            return lambda t: t["src"].to(torch.bfloat16)
+def compiled(work: Work) -> Work:
+    """The same work through torch.compile."""
+    function = torch.compile(work.for_compiler or work.function, dynamic=False, fullgraph=True)
+    return replace(work, function=function)
 
 
-def check(case: Case, function: Function, device: str) -> None:
-    """Raise WrongResult unless `function` gives the right output, or gradient, for `case`."""
+def check(case: Case, work: Work, device: str) -> None:
+    """Raise WrongResult unless `work` gives the right output, or gradient, for `case`."""
     inputs = _inputs(case, device)
-    output = _call(case, function, inputs)()
+    outputs = _call(case, work, inputs)()
+    output = outputs if isinstance(outputs, torch.Tensor) else outputs[0]
     if output.untyped_storage().nbytes() < output.nbytes:
         raise reference.WrongResult("the output is a broadcast view, which nobody has written")
 
-    def fetch(name: str, images: Sequence[int], channels: Sequence[int]) -> reference.Array:
-        tensor = inputs.get(name, output).detach()
-        rows = torch.tensor(list(images), device=device)[:, None]
-        return tensor[rows, torch.tensor(list(channels), device=device)].cpu().double().numpy()
+    def fetch(name: str, *sample: Sequence[int]) -> reference.Array:
+        index = tuple(torch.tensor(positions, device=device) for positions in np.ix_(*sample))
+        return inputs.get(name, output).detach()[index].cpu().double().numpy()
 
-    main = reference.expect(case, fetch)[0]
+    main = next(case.operation.expect(case, fetch))
     reference.check([replace(main, allowed=_SLACK * main.allowed)], fetch)
 
 
-def seconds(case: Case, function: Function, device: str) -> float:
+def seconds(case: Case, work: Work, device: str) -> float:
     """The time of one call, as dnnl_lz.bench.method describes it."""
     rotation = method.rotation(case.footprint, _device_type(device))
-    calls = [_call(case, function, _inputs(case, device)) for _ in range(rotation.sets)]
+    calls = [_call(case, work, _inputs(case, device)) for _ in range(rotation.sets)]
     return _time(calls, rotation.calls, device)
 
 
@@ -106,73 +90,30 @@ def _device_type(device: str) -> str:
     return "cpu" if device == "cpu" else "gpu"
 
 
-def _batch_norm(operation: BatchNorm) -> Function:
-    training, add_relu = operation.mode != "inference", operation.mode == "add-relu"
-    eps = operation.eps
-
-    def normalize(t: Tensors) -> torch.Tensor:
-        mean, variance = (None, None) if training else (t["mean"], t["variance"])
-        dst = F.batch_norm(t["src"], mean, variance, t["scale"], t["shift"], training, eps=eps)
-        return dst.add_(t["addend"]).relu_() if add_relu else dst
-
-    return normalize
-
-
-def _pooling(operation: Pooling, case: Case) -> Function:
-    if operation.kernel is not None:
-        window = (operation.kernel, operation.stride, operation.padding)
-        maximum = F.max_pool3d if len(case.shape) == 5 else F.max_pool2d
-        pool = maximum if operation.algorithm == "max" else F.avg_pool2d
-        return lambda t: pool(t["src"], *window)
-    if operation.algorithm != "max":
-        return lambda t: F.adaptive_avg_pool2d(t["src"], 1)
-    if case.is_backward:
-        return lambda t: F.adaptive_max_pool2d(t["src"], 1)
-    # Faster than the pooling function, which also finds indices; but its gradient splits ties.
-    return lambda t: t["src"].amax((2, 3), keepdim=True)
-
-
-def _norm(src: torch.Tensor, dim: Shape, keepdim: bool) -> torch.Tensor:
-    if src.is_cuda:
-        return torch.linalg.vector_norm(src, dim=dim, keepdim=keepdim)
-    # On a CPU, vector_norm over an outer axis is many times slower than this.
-    return src.square().sum(dim, keepdim).sqrt_()
-
-
-def _sum(names: list[str]) -> Function:
-    def add(t: Tensors) -> torch.Tensor:
-        total = t[names[0]] + t[names[1]]
-        for name in names[2:]:
-            total += t[name]
-        return total
-
-    return add
-
-
-def _random(shape: Shape, case: Case, device: str) -> torch.Tensor:
-    flat = torch.empty(math.prod(shape), dtype=_DTYPES[case.dtype], device=device)
+def _random(desc: MemoryDesc, device: str) -> torch.Tensor:
+    flat = torch.empty(desc.size, dtype=_DTYPES[short_name(desc.dtype)], device=device)
     flat.normal_(reference.MEAN)[-1] = reference.PEAK
-    if case.layout == "nchw":
-        return flat.view(shape)
-    return flat.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1).detach()
+    return flat.as_strided(desc.shape, desc.strides).detach()
 
 
 def _inputs(case: Case, device: str) -> Tensors:
-    inputs = {name: _random(shape, case, device) for name, shape in case.tensor_inputs.items()}
-    for name in case.channel_inputs:
-        inputs[name] = torch.from_numpy(reference.channel_values(name, case.shape[1])).to(device)
-    if getattr(case.operation, "mode", None) in _TRAINING_MODES:
-        for name in inputs.keys() - {"diff_dst"}:
-            inputs[name].requires_grad_()
+    inputs = {name: _random(desc, device) for name, desc in case.inputs.items()}
+    for name, values in case.parameters.items():
+        dtype = _DTYPES[short_name(values.dtype)]
+        inputs[name] = torch.from_numpy(values.astype(np.float32)).to(device, dtype)
+    if (mask := case.operation.mask(case)) is not None:
+        inputs["src"] += torch.from_numpy(mask).to(inputs["src"])
     return inputs
 
 
-def _call(case: Case, function: Function, inputs: Tensors) -> Call:
-    if not case.is_backward:
-        return functools.partial(function, inputs)
-    dst = function(inputs)
-    leaves = [tensor for tensor in inputs.values() if tensor.requires_grad]
-    return lambda: torch.autograd.grad(dst, leaves, inputs["diff_dst"], retain_graph=True)[0]
+def _call(case: Case, work: Work, inputs: Tensors) -> Call:
+    inputs = inputs | work.prepare(inputs)
+    trained = inputs.keys() - {"diff_dst"} if work.autograd else ()
+    leaves = [tensor.requires_grad_() for name, tensor in inputs.items() if name in trained]
+    if not (work.autograd and case.is_backward):
+        return functools.partial(work.function, inputs)
+    dst = work.function(inputs)
+    return lambda: torch.autograd.grad(dst, leaves, inputs["diff_dst"], retain_graph=True)
 
 
 def _time(calls: Sequence[Call], count: int, device: str, *, graph: bool = True) -> float:

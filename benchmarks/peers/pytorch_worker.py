@@ -11,12 +11,13 @@ import torch
 import torch._dynamo
 import torch._functorch.config
 
-from dnnl_lz.bench.cases import Case
+from dnnl_lz.bench.operation import Case
 from dnnl_lz.bench.results import Result, Run
 
 from . import cpu, pytorch
+from .pytorch_families import Work, work_for
 
-_checked: dict[tuple[Case, str], pytorch.Function] = {}
+_checked: dict[tuple[Case, str], Work] = {}
 
 
 def start(device: str) -> None:
@@ -47,15 +48,15 @@ def prepare(case: Case, library: str, device: str, deadline: float) -> Result | 
     """Compile and check a case. Returns the failure, if any. `deadline` is a time.time()."""
     with _releasing_memory(device):
         try:
-            function = pytorch.forward_function(case)
+            work = work_for(case)
             if library == "torch.compile":
                 if time.time() > deadline:
                     raise TimeoutError("not compiled within --compile-seconds")
-                function = torch.compile(function, dynamic=False, fullgraph=True)
-            pytorch.check(case, function, device)
+                work = pytorch.compiled(work)
+            pytorch.check(case, work, device)
         except Exception as error:
             return Result.failure(library, case, error)
-    _checked[case, library] = function
+    _checked[case, library] = work
     return None
 
 

@@ -9,6 +9,7 @@ from . import cases
 from .results import Run
 
 _MAX_BATCH = 1 << 16
+_DEFAULT_SUITES = ("standard", "networks")
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:
@@ -16,13 +17,14 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         "patterns",
         nargs="*",
         metavar="PATTERN",
-        help="only cases whose name and shape contain one of these, such as lrn or 'max*backward'",
+        help="only cases whose name and shape contain one of these, such as softmax or 'pool*3x3'",
     )
     parser.add_argument(
         "--suite",
+        action="append",
         choices=list(cases.SUITES),
-        default="standard",
-        help="odd has odd channel counts and odd spatial sizes (default: standard)",
+        help="standard: LRN, batch norm, pooling, reduction, sum and reorder; networks: the other "
+        "primitives; odd: standard with odd extents; may be repeated (default: the first two)",
     )
     parser.add_argument(
         "--dtype",
@@ -37,7 +39,10 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         help="may be repeated (default: nchw, nhwc, and nChw16c on a CPU)",
     )
     parser.add_argument(
-        "--batch", type=_batch, metavar="N", help="images a batch (default: 256 on a GPU, else 32)"
+        "--batch",
+        type=_batch,
+        metavar="N",
+        help="scales every batch by N/256 (default: 256 on a GPU, else 32)",
     )
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="save the results here, after every case"
@@ -58,15 +63,21 @@ def chosen_cases(args: argparse.Namespace, device_type: str) -> list[cases.Case]
     """The cases that the options choose. Raises ValueError for a pattern that matches none."""
 
     def select(patterns: list[str]) -> list[cases.Case]:
-        return cases.select(
-            device_type,
-            suite=args.suite,
-            patterns=patterns,
-            types=args.dtype or (),
-            layouts=args.layout or (),
-            batch=args.batch,
-        )
+        return [
+            case
+            for suite in dict.fromkeys(args.suite or _DEFAULT_SUITES)
+            for case in cases.select(
+                device_type,
+                suite=suite,
+                patterns=patterns,
+                types=args.dtype or (),
+                layouts=args.layout or (),
+                batch=args.batch,
+            )
+        ]
 
+    if not select([]):
+        raise ValueError("the suite has no case in the chosen layouts")
     for pattern in args.patterns:
         if not select([pattern]):
             names = ", ".join(dict.fromkeys(case.name for case in select([])))

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .cases import Case
+from .operation import Case
 
 FORMAT = "dnnl-lz bench 1"
 _ERROR_LENGTH = 300

@@ -14,7 +14,7 @@ from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Reorder
 from . import method, reference, tensors
-from .cases import Case
+from .operation import Case
 from .results import Result, Run
 from .workload import Workload
 
@@ -92,8 +92,8 @@ class Runner:
         primitive, first = workload.primitive, workload.arguments()
         primitive(**first)
 
-        def outputs(name: str, images: Sequence[int], channels: Sequence[int]) -> reference.Array:
-            return tensors.read(self._engine, first[name], images, channels)
+        def outputs(name: str, *sample: Sequence[int]) -> reference.Array:
+            return tensors.read(self._engine, first[name], *sample)
 
         def bound(arguments: dict[str, Any]) -> Append:
             return functools.partial(primitive.append, **arguments)

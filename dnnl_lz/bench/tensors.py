@@ -7,6 +7,7 @@ The period is prime, so that no two images, channels or rows of a tensor are ali
 
 from __future__ import annotations
 
+import functools
 import math
 import zlib
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from .._memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Reorder
-from .reference import MEAN, PEAK, Array
+from .reference import MEAN, PEAK, Array, Sample
 
 PERIOD = 1_000_003
 
@@ -38,7 +39,7 @@ class RandomTensors:
         for dtype in {dtypes.as_dtype(name) for name in types}:
             rounded = numbers.astype(dtype)
             self._on_device[dtype] = engine.from_numpy(rounded)
-            self._on_host[dtype] = rounded[:PERIOD].astype(np.float64)
+            self._on_host[dtype] = rounded.astype(np.float64)
 
     def make(self, name: str, desc: MemoryDesc) -> Memory:
         """The tensor `name`, which is dense."""
@@ -54,25 +55,24 @@ class RandomTensors:
         self._engine.execute(commands)
         return memory if filled == desc else Reorder(self._engine, filled, desc)(src=memory).dst
 
-    def values(
-        self, name: str, desc: MemoryDesc, images: Sequence[int], channels: Sequence[int]
-    ) -> Array:
-        """What `make` puts at `images` and `channels`, without asking the device."""
+    def values(self, name: str, desc: MemoryDesc, *sample: Sequence[int]) -> Array:
+        """A sample of what `make` gives, without asking the device."""
         filled = _filled_as(desc)
-        starts = np.asarray(images) * filled.strides[0] + _start(name)
-        within_image = _offsets_in_image(filled, channels)
-        places = np.add.outer(starts % PERIOD, within_image % PERIOD)
-        values: Array = self._on_host[desc.dtype].take(places, mode="wrap")
-        if (images[-1] + 1, channels[-1] + 1) == desc.shape[:2]:
+        starts = np.asarray(sample[0]) * filled.strides[0] + _start(name)
+        *outer, last = _steps_in_image(filled, sample[1:])
+        rows = functools.reduce(np.add.outer, outer, starts)
+        places = np.add.outer(rows % PERIOD, last % PERIOD)
+        values: Array = self._on_host[desc.dtype].take(places)
+        if all(chosen[-1] == n - 1 for chosen, n in zip(sample, desc.shape, strict=False)):
             values.flat[-1] = PEAK
         return values
 
 
-def read(engine: Engine, memory: Memory, images: Sequence[int], channels: Sequence[int]) -> Array:
-    """The values of `memory` at `images` and `channels`, copying only those images."""
-    desc = memory.desc
+def read(engine: Engine, memory: Memory, *sample: Sequence[int]) -> Array:
+    """A sample of `memory`, copying only the images that it needs."""
+    desc, images = memory.desc, sample[0]
     if desc.ndim == 1:
-        return np.asarray(memory.numpy()[channels], np.float64)
+        return np.asarray(memory.numpy()[images], np.float64)
     nbytes = desc.nbytes // desc.shape[0]
     copies = np.empty((len(images), nbytes), np.uint8)
     with engine.record() as commands:
@@ -80,7 +80,8 @@ def read(engine: Engine, memory: Memory, images: Sequence[int], channels: Sequen
             commands.append_copy(copy, _bytes(memory, image * nbytes, nbytes))
     engine.execute(commands)
     engine.synchronize()
-    return copies.view(desc.dtype)[:, _offsets_in_image(desc, channels)].astype(np.float64)
+    offsets = functools.reduce(np.add.outer, _steps_in_image(desc, sample[1:]))
+    return copies.view(desc.dtype)[:, offsets].astype(np.float64)
 
 
 def _start(name: str) -> int:
@@ -93,12 +94,12 @@ def _filled_as(desc: MemoryDesc) -> MemoryDesc:
     return MemoryDesc(desc.shape, desc.dtype) if padded else desc
 
 
-def _offsets_in_image(desc: MemoryDesc, channels: Sequence[int]) -> npt.NDArray[Any]:
-    blocks, lanes = np.divmod(np.asarray(channels), desc.block)
-    offsets: npt.NDArray[Any] = blocks * desc.strides[1] + lanes
-    for extent, stride in zip(desc.shape[2:], desc.strides[2:], strict=True):
-        offsets = np.add.outer(offsets, np.arange(extent) * stride)
-    return offsets
+def _steps_in_image(desc: MemoryDesc, sample: Sample) -> list[npt.NDArray[Any]]:
+    """For each axis after the first, the offsets of its sampled positions."""
+    positions = [*sample, *map(range, desc.shape[1 + len(sample) :])]
+    blocks, lanes = np.divmod(np.asarray(positions[0]), desc.block)
+    others = zip(positions[1:], desc.strides[2:], strict=True)
+    return [blocks * desc.strides[1] + lanes, *(np.asarray(at) * stride for at, stride in others)]
 
 
 def _bytes(memory: Memory, offset: int, nbytes: int) -> Memory:

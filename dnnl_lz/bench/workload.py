@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import primitives
+from .. import post_ops, primitives
 from .._memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from . import reference
-from .cases import LRN, BatchNorm, Case, Pooling, Reduction, Sum
+from .operation import Case
 from .tensors import RandomTensors
 
 # NaN in every floating-point type.
@@ -27,12 +27,10 @@ class Workload:
         self.case = case
         self._engine = engine
         self._random = random
-        self._inputs = {
-            name: MemoryDesc(shape, case.dtype, case.src_layout)
-            for name, shape in case.tensor_inputs.items()
-        }
-        self._forward, self.primitive = _primitives(engine, case)
-        self.expectations = reference.expect(case, self._input_values)
+        self._inputs = case.inputs
+        self._mask = case.operation.mask(case)
+        self._forward, self.primitive = build(engine, case)
+        self.expectations = list(case.operation.expect(case, self._input_values))
 
     @property
     def scratch_bytes(self) -> int:
@@ -46,22 +44,32 @@ class Workload:
     def arguments(self) -> dict[str, Any]:
         """A new set of the primitive's arguments: random inputs and poisoned outputs."""
         engine = self._engine
-        known: dict[str, Any] = {
-            name: self._random.make(name, desc) for name, desc in self._inputs.items()
-        }
-        if isinstance(self.case.operation, Sum):
+        known: dict[str, Any] = {name: self._input(name) for name in self._inputs}
+        if "srcs" in self.primitive.inputs:
             known = {"srcs": list(known.values())}
-        for name in self.case.channel_inputs:
-            known[name] = engine.from_numpy(reference.channel_values(name, self.case.shape[1]))
+        known |= {name: engine.from_numpy(array) for name, array in self.case.parameters.items()}
         if self._forward is not None:
             saved = self._forward(**_only(known, self._forward.inputs))
             known |= {name: getattr(saved, name) for name in self._forward.outputs}
         return _only(known, self.primitive.inputs) | poisoned(engine, self.primitive.outputs)
 
-    def _input_values(
-        self, name: str, images: Sequence[int], channels: Sequence[int]
-    ) -> reference.Array:
-        return self._random.values(name, self._inputs[name], images, channels)
+    def _input(self, name: str) -> Memory:
+        desc = self._inputs[name]
+        memory = self._random.make(name, desc)
+        if name != "src" or self._mask is None:
+            return memory
+        mask = self._engine.from_numpy(self._mask.astype(desc.dtype))
+        add = primitives.Reorder(
+            self._engine, desc, desc, post_ops=[post_ops.Binary("add", mask.desc)]
+        )
+        masked: Memory = add(src=memory, post_op_0=mask).dst
+        return masked
+
+    def _input_values(self, name: str, *sample: Sequence[int]) -> reference.Array:
+        values = self._random.values(name, self._inputs[name], *sample)
+        if name == "src" and self._mask is not None:
+            values += reference.broadcast_sample(self._mask, self.case.shape, sample)
+        return values
 
 
 def poisoned(engine: Engine, descs: Mapping[str, MemoryDesc]) -> dict[str, Memory]:
@@ -78,43 +86,7 @@ def _only(known: Mapping[str, Any], names: Mapping[str, object]) -> dict[str, An
     return {name: known[name] for name in names}
 
 
-def _primitives(
-    engine: Engine, case: Case
-) -> tuple[primitives.Primitive | None, primitives.Primitive]:
-    src = MemoryDesc(case.shape, case.dtype, case.src_layout)
-    match operation := case.operation:
-        case LRN(size=size, alpha=alpha, beta=beta, k=k):
-            lrn = primitives.LRNForward(
-                engine, src, local_size=size, alpha=alpha, beta=beta, k=k, training=case.is_backward
-            )
-            return (lrn, primitives.LRNBackward(lrn)) if case.is_backward else (None, lrn)
-        case BatchNorm(mode=mode, eps=eps):
-            norm = primitives.BatchNormForward(
-                engine,
-                src,
-                eps=eps,
-                training=mode != "inference",
-                use_global_stats=mode == "inference",
-                use_scale=True,
-                use_shift=True,
-                fuse_add_relu=mode == "add-relu",
-            )
-            return (norm, primitives.BatchNormBackward(norm)) if case.is_backward else (None, norm)
-        case Pooling():
-            pool = primitives.PoolingForward(
-                engine,
-                src,
-                operation.algorithm,
-                kernel=operation.kernel,
-                strides=operation.kernel and operation.stride,
-                padding=operation.padding,
-                training=operation.mode != "forward",
-            )
-            return (pool, primitives.PoolingBackward(pool)) if case.is_backward else (None, pool)
-        case Reduction(algorithm=algorithm, axes=axes):
-            return None, primitives.Reduction(engine, src, algorithm, axes=axes)
-        case Sum(count=count):
-            return None, primitives.Sum(engine, [src] * count)
-        case _:
-            dst = MemoryDesc(case.shape, case.dst_dtype, case.dst_layout)
-            return None, primitives.Reorder(engine, src, dst)
+def build(engine: Engine, case: Case) -> tuple[primitives.Primitive | None, primitives.Primitive]:
+    """The forward pass that must run first, if any, and the primitive that is timed."""
+    forward = case.operation.forward(engine, case)
+    return (forward, case.operation.backward(forward)) if case.is_backward else (None, forward)

@@ -16,7 +16,9 @@ import numpy as np
 
 from .. import primitives, ze
 from .._memory import Memory
-from ..bench import cases, reference, report
+from ..bench import reference, report
+from ..bench.families.lrn import LRN
+from ..bench.families.pooling import Pooling
 from ..bench.reference import Array
 from ..bench.workload import poisoned
 from ..engine import Engine
@@ -26,8 +28,8 @@ from ._common import FAILURE, SUCCESS, CommandError, add_device_option, open_eng
 _RANDOM_SHAPE = (8, 64, 56, 56)
 _REPLAYS = 9
 _TOLERANCE = 1e-4
-_LRN = cases.LRN("forward")
-_POOL = cases.Pooling("forward", "max", kernel=3, stride=2, padding=1)
+_LRN = LRN("forward")
+_POOL = Pooling("forward", "max", kernel=3, stride=2, padding=1)
 _EPS = 1e-3
 
 
@@ -108,13 +110,13 @@ def _network(engine: Engine, src: Memory) -> list[_Step]:
         return normalized
 
     lrn = primitives.LRNForward(engine, src.desc, local_size=_LRN.size, alpha=_LRN.alpha)
-    x = add("LRN", lrn, lambda x: reference.lrn(_LRN, x), src)
+    x = add("LRN", lrn, _LRN.answer, src)
     x = add("batch norm", primitives.BatchNormForward(engine, x.desc, eps=_EPS), normalize, x)
     x = add("sum", primitives.Sum(engine, [x.desc, src.desc]), np.add, x, src)
     pool = primitives.PoolingForward(
         engine, x.desc, "max", kernel=_POOL.kernel, strides=_POOL.stride, padding=_POOL.padding
     )
-    x = add("max pooling", pool, lambda x: reference.pool(_POOL, x), x)
+    x = add("max pooling", pool, _POOL.answer, x)
     mean = primitives.Reduction(engine, x.desc, "mean", axes=spatial)
     add("mean", mean, lambda x: x.mean(spatial, keepdims=True), x)
     return steps

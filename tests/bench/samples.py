@@ -7,9 +7,14 @@ from dnnl_lz.bench.results import Result, Run
 
 
 def small_cases(**choices):
-    """One case of each name, type and layout, on a small shape with no even extent."""
+    """One case of each name, type and layout, on a small shape with few even extents."""
     by_name = {(case.name, case.variant): case for case in cases.select("cpu", **choices)}
-    return [replace(case, shape=(3, 19, 9, 7, 5)[: len(case.shape)]) for case in by_name.values()]
+    return [replace(case, shape=_small_shape(case)) for case in by_name.values()]
+
+
+def _small_shape(case):
+    groups = getattr(case.operation, "groups", None)
+    return (3, 3 * groups if groups else 19, 9, 7, 5)[: len(case.shape)]
 
 
 def case_id(case):

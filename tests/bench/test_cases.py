@@ -10,7 +10,7 @@ def only(pattern, device_type="gpu", dtype="f32"):
     return case
 
 
-@pytest.mark.parametrize("suite", cases.SUITES)
+@pytest.mark.parametrize("suite", ["standard", "odd"])
 @pytest.mark.parametrize(("device_type", "count"), [("gpu", 150), ("cpu", 106)])
 def test_every_case_is_listed_once(suite, device_type, count):
     chosen = cases.select(device_type, suite=suite)

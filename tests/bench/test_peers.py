@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -12,6 +14,8 @@ from tests.bench.samples import case_id, small_cases
 from tests.tools import require_module, require_path
 
 pytestmark = pytest.mark.differential
+
+CASES = [*small_cases(layouts=["nchw", "nhwc"]), *small_cases(suite="networks")]
 
 
 @pytest.fixture(scope="module")
@@ -27,25 +31,38 @@ def run_peer(tmp_path, module, *arguments):
     return Run.load(path)
 
 
-@pytest.mark.parametrize("case", small_cases(layouts=["nchw", "nhwc"]), ids=case_id)
+def work_for(case):
+    return require_module("benchmarks.peers.pytorch_families").work_for(case)
+
+
+def scaled(function, factor):
+    def near_miss(inputs):
+        outputs = function(inputs)
+        return (outputs[0] if isinstance(outputs, tuple) else outputs) * factor
+
+    return near_miss
+
+
+@pytest.mark.parametrize("case", CASES, ids=case_id)
 def test_pytorch_passes_the_check_and_a_near_miss_does_not(pytorch, case):
-    function = pytorch.forward_function(case)
-    pytorch.check(case, function, "cpu")
-    factor = 1.01 if case.dst_dtype == "f32" else 1.25
-    with pytest.raises(reference.WrongResult):
-        pytorch.check(case, lambda inputs: function(inputs) * factor, "cpu")
+    work = work_for(case)
+    factor = 1.01 if case.dst.itemsize == 4 else 1.25
+    for function in filter(None, (work.function, work.for_compiler)):
+        pytorch.check(case, replace(work, function=function), "cpu")
+        with pytest.raises(reference.WrongResult):
+            pytorch.check(case, replace(work, function=scaled(function, factor)), "cpu")
 
 
-def test_a_backward_case_runs_no_forward_in_its_timed_calls(pytorch):
-    (case,) = small_cases(patterns=["norm-backward"], layouts=["nchw"])
-    function, forwards = pytorch.forward_function(case), []
-
-    def counted(inputs):
-        forwards.append(inputs)
-        return function(inputs)
-
-    assert pytorch.seconds(case, counted, "cpu") > 0
-    assert len(forwards) == 2
+@pytest.mark.parametrize(
+    ("suite", "pattern", "forward"),
+    [("standard", "norm-backward", "function"), ("networks", "layer-norm-backward", "prepare")],
+)
+def test_a_backward_case_runs_no_forward_in_its_timed_calls(pytorch, suite, pattern, forward):
+    (case,) = small_cases(suite=suite, patterns=[pattern], layouts=["nchw"])
+    work = work_for(case)
+    counted = mock.Mock(wraps=getattr(work, forward))
+    assert pytorch.seconds(case, replace(work, **{forward: counted}), "cpu") > 0
+    assert counted.call_count == 2
 
 
 def test_the_pytorch_runner_reports_what_it_had_no_time_to_compile(pytorch, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz.bench import cases, reference, runner, tensors, workload
+from dnnl_lz.bench.families.reduction import Reduction
 from tests.bench.samples import case_id, small_cases
 
 CASES = [
@@ -44,7 +45,7 @@ def test_the_host_knows_what_a_tensor_of_several_periods_holds(engine, layout, c
 def test_a_wrong_result_is_reported_and_the_run_goes_on(engine, monkeypatch):
     right = lz.primitives.Sum
     monkeypatch.setattr(
-        workload.primitives, "Sum", lambda engine, srcs: right(engine, srcs, scales=[1, 1.001])
+        lz.primitives, "Sum", lambda engine, srcs: right(engine, srcs, scales=[1, 1.001])
     )
     wrong, following = measure(engine, SUM, MAX_ALL)
     assert wrong.seconds is None
@@ -53,7 +54,7 @@ def test_a_wrong_result_is_reported_and_the_run_goes_on(engine, monkeypatch):
 
 
 def test_a_case_that_cannot_be_built_is_reported(engine):
-    (result,) = measure(engine, replace(MAX_ALL, operation=cases.Reduction("max", (7,))))
+    (result,) = measure(engine, replace(MAX_ALL, operation=Reduction("max", (7,))))
     assert result.seconds is None
     assert "axes" in result.error
 

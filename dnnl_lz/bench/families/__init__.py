@@ -1,0 +1,1 @@
+"""One module for each operation: its tensors, byte count, primitives and reference."""

@@ -1,0 +1,43 @@
+"""Element-wise operations on two tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ... import primitives
+from ...engine import Engine
+from ...memory_desc import MemoryDesc
+from ..operation import Case, Operation
+from ..reference import Expected, Fetch, broadcast_sample
+
+
+@dataclass(frozen=True)
+class Binary(Operation):
+    """src1 is as large as src0, or with `axis` has one value for each position on that axis."""
+
+    algorithm: Literal["add", "mul"]
+    axis: int | None = None
+
+    def sources(self, case: Case) -> dict[str, MemoryDesc]:
+        return dict.fromkeys(("src0", "src1") if self.axis is None else ("src0",), case.src)
+
+    def parameters(self, case: Case) -> dict[str, MemoryDesc]:
+        return {} if self.axis is None else {"src1": self.src1(case)}
+
+    def src1(self, case: Case) -> MemoryDesc:
+        return case.src if self.axis is None else case.along(self.axis)
+
+    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+        return primitives.Binary(engine, case.src, self.src1(case), self.algorithm)
+
+    def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
+        src0 = inputs("src0", *case.corners)
+        if self.axis is None:
+            src1 = inputs("src1", *case.corners)
+        else:
+            src1 = broadcast_sample(case.parameter("src1"), case.shape, case.corners)
+        yield case.main_output(
+            case.corners, src0 + src1 if self.algorithm == "add" else src0 * src1
+        )

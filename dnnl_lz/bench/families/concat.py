@@ -1,0 +1,41 @@
+"""Concatenation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ... import primitives
+from ...engine import Engine
+from ...memory_desc import MemoryDesc
+from ..operation import Case, Operation
+from ..reference import Expected, Fetch, ends
+
+
+@dataclass(frozen=True)
+class Concat(Operation):
+    """Appends src1, which has `channels` channels, to the channels of src0."""
+
+    channels: int
+
+    def sources(self, case: Case) -> dict[str, MemoryDesc]:
+        return {"src0": case.src, "src1": _with_channels(case, self.channels)}
+
+    def dst(self, case: Case) -> MemoryDesc:
+        return _with_channels(case, case.shape[1] + self.channels)
+
+    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+        return primitives.Concat(engine, list(case.inputs.values()), axis=1)
+
+    def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
+        images, first = case.corners
+        second = ends(self.channels)
+        parts = [inputs("src0", images, first), inputs("src1", images, second)]
+        channels = [*first, *(case.shape[1] + channel for channel in second)]
+        yield case.main_output((images, channels), np.concatenate(parts, axis=1))
+
+
+def _with_channels(case: Case, channels: int) -> MemoryDesc:
+    return case.describe((case.shape[0], channels, *case.shape[2:]))

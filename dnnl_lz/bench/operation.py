@@ -1,0 +1,171 @@
+"""What a benchmark case is: an operation on one shape, type and layout.
+
+Each module of `families` defines one Operation. The peers' runners in benchmarks/ share its
+tensors, its byte count and its reference, and have a module of the same name that runs it.
+"""
+
+from __future__ import annotations
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import dtypes
+from ..engine import Engine
+from ..memory_desc import MemoryDesc
+from ..primitives import Primitive
+from .reference import Array, Expected, Fetch, Sample, allowed_error, ends
+
+Shape = tuple[int, ...]
+Direction = Literal["forward", "backward"]
+
+_VOLUME_LAYOUTS = {"nhwc": "ndhwc", "nChw16c": "nCdhw16c"}
+
+
+class Operation(ABC):
+    """A primitive's options, as a frozen dataclass. With ``mode="backward"``, its gradient."""
+
+    # Whether the backward pass needs a whole tensor of the forward pass, src or dst.
+    saves_a_tensor: ClassVar[bool] = True
+
+    @property
+    def family(self) -> str:
+        """The name of the module that defines the operation."""
+        return type(self).__module__.rpartition(".")[2]
+
+    def sources(self, case: Case) -> dict[str, MemoryDesc]:
+        """The large inputs of the forward pass, which hold random numbers."""
+        return {"src": case.src}
+
+    def parameters(self, case: Case) -> dict[str, MemoryDesc]:
+        """The small inputs, such as a scale for each channel."""
+        return {}
+
+    def mask(self, case: Case) -> Array | None:
+        """Zeros and -inf that are broadcast and added to src beforehand, if any."""
+        return None
+
+    def dst(self, case: Case) -> MemoryDesc:
+        """The output of the forward pass."""
+        return case.src
+
+    def nbytes(self, case: Case) -> int:
+        """The bytes counted: the same for every library, whatever it really moves.
+
+        By default, each large input and output once.
+        """
+        saved = [case.src] if case.is_backward and self.saves_a_tensor else []
+        return sum(map(data_bytes, [*self.sources(case).values(), case.dst, *saved]))
+
+    @abstractmethod
+    def forward(self, engine: Engine, case: Case) -> Primitive:
+        """dnnl_lz's primitive for the forward pass."""
+
+    def backward(self, forward: Any) -> Primitive:
+        """dnnl_lz's primitive for the gradient of `forward`."""
+        raise NotImplementedError(f"{self.family} has no backward pass")
+
+    @abstractmethod
+    def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
+        """What `case` must give for `inputs`. The main output is first; peers check no other."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """One operation on one shape, type and layout. "nchw" is the plain layout of any rank."""
+
+    name: str
+    operation: Operation
+    shape: Shape
+    dtype: str = "f32"
+    layout: str = "nchw"
+
+    @property
+    def label(self) -> str:
+        """The name and shape, which the cases that differ only in type and layout share."""
+        return f"{self.name} {'x'.join(map(str, self.shape))}"
+
+    @property
+    def variant(self) -> str:
+        return f"{self.dtype} {self.layout}"
+
+    @property
+    def is_backward(self) -> bool:
+        return getattr(self.operation, "mode", None) == "backward"
+
+    @property
+    def src(self) -> MemoryDesc:
+        return self.describe(self.shape)
+
+    @property
+    def dst(self) -> MemoryDesc:
+        return self.operation.dst(self)
+
+    @property
+    def inputs(self) -> dict[str, MemoryDesc]:
+        """The large inputs of the forward pass, and of the backward pass if that is timed."""
+        gradient = {"diff_dst": self.dst} if self.is_backward else {}
+        return self.operation.sources(self) | gradient
+
+    @property
+    def parameters(self) -> dict[str, npt.NDArray[Any]]:
+        """The values of the small inputs: random, positive, and the same for every library."""
+        descs = self.operation.parameters(self)
+        return {name: _parameter(name, desc) for name, desc in descs.items()}
+
+    @property
+    def nbytes(self) -> int:
+        return self.operation.nbytes(self)
+
+    @property
+    def footprint(self) -> int:
+        """No more than the distinct bytes that one call touches."""
+        return data_bytes(self.src) + data_bytes(self.dst)
+
+    @property
+    def corners(self) -> Sample:
+        """The usual sample: both ends of the first two axes."""
+        return ends(self.shape[0]), ends(self.shape[1])
+
+    def describe(self, shape: Shape) -> MemoryDesc:
+        """A tensor of this case's type and layout."""
+        if self.layout == "nchw":
+            return MemoryDesc(shape, self.dtype)
+        layout = _VOLUME_LAYOUTS[self.layout] if len(shape) == 5 else self.layout
+        return MemoryDesc(shape, self.dtype, layout)
+
+    def along(self, axis: int) -> MemoryDesc:
+        """A tensor that has one value for each position on `axis`, and broadcasts to src."""
+        shape = [1] * len(self.shape)
+        shape[axis] = self.shape[axis]
+        return MemoryDesc(shape, self.dtype)
+
+    def parameter(self, name: str) -> Array:
+        """A small input, for the reference."""
+        return self.parameters[name].astype(np.float64)
+
+    def main_output(self, sample: Sample, values: Array, allowed: Array | None = None) -> Expected:
+        """The expectation of dst, or of diff_src; by default, to the precision of its type."""
+        if allowed is None:
+            allowed = allowed_error(values, dtypes.short_name(self.dst.dtype))
+        return Expected("diff_src" if self.is_backward else "dst", sample, values, allowed)
+
+    def enlarged(self, factor: int) -> Case:
+        """The same case on a batch `factor` times as large."""
+        return replace(self, shape=(self.shape[0] * factor, *self.shape[1:]))
+
+
+def data_bytes(desc: MemoryDesc) -> int:
+    """The size of a tensor without its block padding."""
+    return desc.size * desc.itemsize
+
+
+def _parameter(name: str, desc: MemoryDesc) -> npt.NDArray[Any]:
+    """Exact in bf16, so a library may hold the values in any type."""
+    generator = np.random.default_rng(zlib.crc32(name.encode()))
+    return (generator.integers(64, 192, desc.shape) / 128).astype(desc.dtype)
