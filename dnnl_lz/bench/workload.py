@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import post_ops, primitives
+from .. import primitives
 from .._memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
@@ -59,10 +59,8 @@ class Workload:
         if name != "src" or self._mask is None:
             return memory
         mask = self._engine.from_numpy(self._mask.astype(desc.dtype))
-        add = primitives.Reorder(
-            self._engine, desc, desc, post_ops=[post_ops.Binary("add", mask.desc)]
-        )
-        masked: Memory = add(src=memory, post_op_0=mask).dst
+        add = primitives.Binary(self._engine, desc, mask.desc, "add")
+        masked: Memory = add(src0=memory, src1=mask).dst
         return masked
 
     def _input_values(self, name: str, *sample: Sequence[int]) -> reference.Array:
