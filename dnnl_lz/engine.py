@@ -43,8 +43,11 @@ class Engine:
         properties = self._device.properties
         units = max(properties.slices * properties.subslices_per_slice, 1)
         # Only the wide PTX runs on NVIDIA GPUs before Ampere. Their id is the compute capability.
-        wide_only = self._device.module.spirv_version is None and properties.device_id < 80
-        self._target = Target(_choose_schedule(self._device), units, wide_only)
+        takes_ptx = self._device.module.spirv_version is None
+        wide_only = takes_ptx and properties.device_id < 80
+        # On Intel GPUs the limit falls with the vector width that the compiler picks.
+        group_limit = 1024 if takes_ptx else 256
+        self._target = Target(_choose_schedule(self._device), units, wide_only, group_limit)
         self._context = _own_context(self._device, context)
         self._stream = Stream(self._context, self._device)
         self._pool = MemoryPool(self._context, self._device, self._stream, large_buffers)

@@ -96,9 +96,11 @@ class Target:
     """What planning knows of an engine, which offers it as ``engine._target``.
 
     `compute_units` counts what runs a work-group: a CPU's threads, NVIDIA's multiprocessors,
-    Intel's sub-slices. With `wide_only`, every GPU launch is a wide one.
+    Intel's sub-slices. With `wide_only`, every GPU launch is a wide one. `group_limit` is the
+    largest work-group that every kernel can have.
     """
 
     schedule: str
     compute_units: int
     wide_only: bool = False
+    group_limit: int = 256

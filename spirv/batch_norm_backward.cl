@@ -1,17 +1,12 @@
 /* diff_src = scale * s * (g - (diff_shift + (src - mean) * s * diff_scale) / size), where
- * s = 1 / sqrt(variance + eps) and g is diff_dst behind the ReLU mask. diff_addend = g. */
-#include "common/batch_norm.h"
-#include "common/map.h"
+ * s = 1 / sqrt(variance + eps) and g is diff_dst behind the ReLU mask. diff_addend = g.
+ *
+ * A group has several scales, so its two sums come weighted by them, and lack the factor s. */
+#include "common/batch_norm_map.h"
 
 /* Global statistics do not depend on src, so diff_src is just scale * s * g. */
 #define GLOBAL_STATS SPEC(21)
 #define HAS_ADDEND SPEC(22)
-
-typedef struct {
-    Sweep sweep;
-    View data;
-    Channels channels;
-} Params;
 
 typedef struct {
     const Channels *channels;
@@ -33,9 +28,10 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     vec s = inverse_deviation(at, task->variance);
     State state = {scaled(at, task->scale, s), 0.0f, 0.0f, 0.0f};
     if (!GLOBAL_STATS) {
-        state.mean = per_channel(at, task->mean);
-        state.slope = per_channel(at, task->diff_scale) * s * task->channels->inverse_size;
-        state.offset = per_channel(at, task->diff_shift) * task->channels->inverse_size;
+        vec share = (GROUPED ? s : 1.0f) * task->channels->inverse_size;
+        state.mean = per_mean(at, task->mean);
+        state.slope = per_mean(at, task->diff_scale) * s * (GROUPED ? s * share : share);
+        state.offset = per_mean(at, task->diff_shift) * share;
     }
     return state;
 }
@@ -46,7 +42,8 @@ INLINE Result compute(const Task *task, State state, idx i, int lanes) {
     if (GLOBAL_STATS)
         return (Result){state.factor * g, g};
     vec centred = load_next(task->src, offset, lanes) - state.mean;
-    return (Result){state.factor * (g - fma(centred, state.slope, state.offset)), g};
+    vec pull = fma(centred, state.slope, state.offset);
+    return (Result){GROUPED ? state.factor * g - pull : state.factor * (g - pull), g};
 }
 
 INLINE void deliver(const Task *task, Result result, idx i, int lanes) {

@@ -1,5 +1,5 @@
 /* diff_shift = the sum of g, and diff_scale = the sum of g * (src - mean) / sqrt(variance + eps),
- * where g is diff_dst behind the ReLU mask. */
+ * where g is diff_dst behind the ReLU mask. With GROUPED, the division is left out. */
 #define FIELDS 3
 #define SAVED_FIELDS 2
 #define CUSTOM_BEGIN
@@ -28,7 +28,7 @@ INLINE Acc identity(void) {
 }
 
 INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
-    vec mean = per_channel(find_channels(task->channels, k, lanes), task->mean);
+    vec mean = per_mean(find_channels(task->channels, k, lanes), task->mean);
     return (Acc){{0.0f, 0.0f, ALONG_RUNS ? mean.s0 : mean}};
 }
 
@@ -46,8 +46,11 @@ INLINE Acc merge(Acc a, Acc b) {
 
 INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
     lanes = min((idx)lanes, task->channels->count - k);
-    vec variance = as_vec(read_evenly(4, (const global uchar *)(task->variance + k), 1, lanes));
-    vec diff_scale = acc.MOMENT * rsqrt(variance + task->channels->eps);
+    vec diff_scale = acc.MOMENT;
+    if (!GROUPED) {
+        vec variance = as_vec(read_evenly(4, (const global uchar *)(task->variance + k), 1, lanes));
+        diff_scale *= rsqrt(variance + task->channels->eps);
+    }
     write_evenly(4, (global uchar *)(task->diff_scale + k), 1, lanes, as_uvec(diff_scale));
     write_evenly(4, (global uchar *)(task->diff_shift + k), 1, lanes, as_uvec(acc.SUM));
 }

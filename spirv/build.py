@@ -92,6 +92,8 @@ def _compile(kernel: str, ending: str) -> bytes:
     ptx = toolchain.compile_ptx(source, [*_WARNINGS, *options], architecture)
     if b"__local_depot" in ptx:
         raise SystemExit(f"{kernel}.{ending} keeps private variables in memory, not in registers")
+    if number := _constants(kernel).get("REGISTERS"):
+        ptx = ptx.replace(b")\n{\n", b")\n.maxnreg __spec_%d_255\n{\n" % number, 1)
     return ptx
 
 

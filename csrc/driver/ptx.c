@@ -103,6 +103,10 @@ static void drop(Editor *editor) {
     editor->copied = editor->token.text + editor->token.length;
 }
 
+static bool is_constant(Token token) {
+    return starts_with(token, CONSTANT_PREFIX) && is_digit(token.text[strlen(CONSTANT_PREFIX)]);
+}
+
 static ze_result_t fill_constant(Editor *editor) {
     Token token = editor->token;
     const char *at = token.text + strlen(CONSTANT_PREFIX);
@@ -187,6 +191,8 @@ static ze_result_t read_kernel(Editor *editor, Buffer *signatures) {
             TRY(read_parameter(editor, signature));
         else if (is(editor->token, ".reqntid"))
             read_required_size(editor, signature->required_group_size);
+        else if (is_constant(editor->token))
+            TRY(fill_constant(editor));
     }
     if (editor->chained) {
         keep(editor);
@@ -241,8 +247,7 @@ static ze_result_t edit(Editor *editor, Buffer *signatures) {
         Token token = editor->token;
         if (is(token, ".entry")) {
             TRY(read_kernel(editor, signatures));
-        } else if (starts_with(token, CONSTANT_PREFIX) &&
-                   is_digit(token.text[strlen(CONSTANT_PREFIX)])) {
+        } else if (is_constant(token)) {
             TRY(fill_constant(editor));
         } else if (editor->local_count && starts_with(token, "ld.param")) {
             rebase_local(editor);

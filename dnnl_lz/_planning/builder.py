@@ -93,6 +93,7 @@ class Builder:
     ) -> None:
         self.is_cpu = target.schedule == "cpu"
         self.compute_units = target.compute_units
+        self.group_limit = target.group_limit
         self.launches: list[Launch] = []
         self.scratch_bytes = 0
         self._descs = descs
@@ -161,12 +162,12 @@ class Builder:
         return Access.RUN if self.aligned_lanes(tensor, strides) >= needed else Access.STRIDED
 
     def broadcast(
-        self, tensor: Operand, view: View, lanes: int, ahead: int = 0
+        self, tensor: Operand, view: View, lanes: int, ahead: int = 0, strides: Sequence[int] = ()
     ) -> tuple[int, Fields]:
         """The form and the Broadcast struct of an operand whose lanes may be unevenly spaced."""
         stretch = view.pitches[0] if view.terms else lanes
         if stretch % lanes == 0:
-            access = self.access(tensor, view, lanes)
+            access = self.access(tensor, view, lanes, strides)
         elif stretch < lanes:
             access = Access.SCATTERED
         else:

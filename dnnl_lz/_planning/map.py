@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._checks import INT32_MAX
 from .builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, Call, Fields, form
@@ -12,13 +13,24 @@ from .space import Dim, Operand, View, axis_fields, ceil_div, even_part, round_u
 GPU_ROWS = 4
 CPU_TILE_VECTORS = 128
 CPU_ROWS = 32
+# The vectors of a row within a segment, at least.
+GPU_SEGMENT_COLUMNS = 32
+CPU_SEGMENT_COLUMNS = 4
+
+
+class Segment(NamedTuple):
+    """The small operands repeat after `period` indices, but only within each `length` of them."""
+
+    length: int
+    period: int
 
 
 class Map:
     """The geometry of one element-wise launch over `tensors`, in the first one's memory order.
 
     `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
-    then takes rows that share them; `loose` ones it loads with every vector. It `rereads` if the
+    then takes rows that share them; `loose` ones it loads with every vector. A `segment`
+    says instead how prepared operands repeat. It `rereads` if the
     launch before it read the same tensors. `lanes` overrides the most lanes a vector has.
     """
 
@@ -30,6 +42,7 @@ class Map:
         *,
         prepared: bool = False,
         loose: Sequence[Operand] = (),
+        segment: Segment | None = None,
         rereads: bool = False,
         dims: Sequence[Dim] | None = None,
         lanes: int | None = None,
@@ -48,7 +61,10 @@ class Map:
         period = math.lcm(self.lanes, *periods)
         self._tile = self.lanes * (CPU_TILE_VECTORS if builder.is_cpu else 1)
         row = self._tile if builder.is_cpu else self.lanes * GROUP_SIZE
-        if period >= self._total:
+        self._segment = self._total
+        if segment:
+            self._row_length, self._rows = self._cut_segments(segment, row)
+        elif period >= self._total:
             self._row_length, self._rows = row, 1
         else:
             self._row_length = period * max(row // period, 1)
@@ -56,7 +72,22 @@ class Map:
         self._row_length = min(self._row_length, round_up(self._total, self.lanes))
         self._rows_in_flight = even_part(self._rows, rows_in_flight)
         self._columns = ceil_div(self._row_length, self._tile)
-        self.items = self._columns * ceil_div(self._total, self._rows * self._row_length)
+        self._bands = ceil_div(self._segment, self._rows * self._row_length)
+        self.items = self._columns * self._bands * (self._total // self._segment)
+
+    def _cut_segments(self, segment: Segment, row: int) -> tuple[int, int]:
+        """The length of a row and the rows of a band. Vectors must tile a segment to use it."""
+        is_cpu = self._builder.is_cpu
+        columns = CPU_SEGMENT_COLUMNS if is_cpu else GPU_SEGMENT_COLUMNS
+        shortest = round_up(columns * self.lanes, math.lcm(self.lanes, segment.period))
+        if segment.length % self.lanes or segment.length < 2 * shortest:
+            return row, 1
+        self._segment = segment.length
+        most = max(CPU_ROWS * self._tile // shortest, CPU_ROWS) if is_cpu else GPU_ROWS
+        length = (
+            shortest if is_cpu else shortest * max(min(row, segment.length // most) // shortest, 1)
+        )
+        return length, even_part(ceil_div(segment.length, length), most)
 
     def _best_lanes(self, tensors: Sequence[Operand]) -> int:
         """A GPU's stores must be whole vectors or single lanes to fill its memory transactions."""
@@ -94,9 +125,13 @@ class Map:
         constants = {
             "LANES": self.lanes,
             "HAS_TAIL": self._total % self.lanes != 0,
+            "SEGMENTED": self._segment < self._total,
             "BACKWARDS": self._backwards,
             "ROWS_IN_FLIGHT": 0 if self._builder.is_cpu else self._rows_in_flight,
         }
         lengths = (self._total, self._row_length, self._rows * self._row_length)
-        sweep = Call(constants, (*lengths, *axis_fields(self._columns)))
+        sweep = Call(
+            constants,
+            (*lengths, *axis_fields(self._columns), self._segment, *axis_fields(self._bands)),
+        )
         self._builder.launch_items(kernel, sweep + call, self.items, nbytes)

@@ -52,6 +52,9 @@ class Problem:
     Outputs are evenly spaced within stretches of `output_stretch`. A vector has up to
     `max_lanes` lanes, which lie side by side unless the kernel `gathers`. A kernel may also fill
     a tensor that lies as the source does: the `written` one.
+
+    With `groups`, several outputs are merged into one at the end. It holds the view of each group's
+    first output, the number of its outputs, and their distance.
     """
 
     source: Operand
@@ -61,6 +64,7 @@ class Problem:
     max_lanes: int = CPU_WIDTH
     gathers: bool = True
     written: Operand | None = None
+    groups: tuple[View, int, int] | None = None
     merging: bool = False
 
 
@@ -127,15 +131,19 @@ def reduce(
         )
         splits = max(ceil_div(vectors.steps, grid.split_steps), 1)
         parts = splits * repeats
-        partials = builder.scratch(MemoryDesc((fields, parts, outputs), F32)) if parts > 1 else None
+        partials = None
+        if parts > 1 or stage.groups:
+            partials = builder.scratch(MemoryDesc((fields, parts, outputs), F32))
         own = arguments(Stage(1 if vectors.along_runs else vectors.lanes, repeats))
         shared = _shared_arguments(builder, stage, vectors, grid, splits, partials)
         builder.launch(kernel, shared + own, grid.tiles * splits, grid.group_size, nbytes)
         if partials is None:
             return
-        kept, reduced = View.of([(outputs, 1)]), View.of([(parts, outputs)])
-        stage = Problem(partials, kept, reduced, problem.output_stretch, merging=True)
-        repeats, nbytes = 1, partials.nbytes
+        kept, members, distance = stage.groups or (View.of([(outputs, 1)]), 1, 0)
+        reduced = View.of([(members, distance), (parts, outputs)])
+        stretch = math.gcd(problem.output_stretch, kept.size)
+        stage = Problem(partials, kept, reduced, stretch, merging=True)
+        outputs, repeats, nbytes = kept.size, 1, partials.nbytes
 
 
 def _shared_arguments(

@@ -5,6 +5,8 @@ from .batch_norm import BatchNormBackward, BatchNormForward
 from .binary import Binary
 from .concat import Concat
 from .eltwise import EltwiseBackward, EltwiseForward
+from .group_norm import GroupNormBackward, GroupNormForward
+from .layer_norm import LayerNormBackward, LayerNormForward
 from .lrn import LRNBackward, LRNForward
 from .pooling import PoolingBackward, PoolingForward
 from .prelu import PReLUBackward, PReLUForward
@@ -12,6 +14,7 @@ from .reduction import Reduction
 from .reorder import Reorder
 from .resampling import ResamplingBackward, ResamplingForward
 from .shuffle import ShuffleBackward, ShuffleForward
+from .softmax import SoftmaxBackward, SoftmaxForward
 from .sum import Sum
 
 __all__ = [
@@ -21,8 +24,12 @@ __all__ = [
     "Concat",
     "EltwiseBackward",
     "EltwiseForward",
+    "GroupNormBackward",
+    "GroupNormForward",
     "LRNBackward",
     "LRNForward",
+    "LayerNormBackward",
+    "LayerNormForward",
     "PReLUBackward",
     "PReLUForward",
     "PoolingBackward",
@@ -34,5 +41,7 @@ __all__ = [
     "ResamplingForward",
     "ShuffleBackward",
     "ShuffleForward",
+    "SoftmaxBackward",
+    "SoftmaxForward",
     "Sum",
 ]

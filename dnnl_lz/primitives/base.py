@@ -134,6 +134,19 @@ def retyped(desc: MemoryDesc, dtype: dtypes.DType) -> MemoryDesc:
     return MemoryDesc(desc.shape, dtype, strides=desc.strides)
 
 
+def float_dtype(name: str, value: npt.DTypeLike) -> dtypes.DType:
+    """The floating-point type that the option `name` asks for."""
+    dtype = dtypes.as_dtype(value, name)
+    if dtypes.name(dtype) not in dtypes.FLOAT_NAMES:
+        raise TypeError(f"{name} must be one of {', '.join(dtypes.FLOAT_NAMES)}; got {dtype}")
+    return dtype
+
+
+def float_like(desc: MemoryDesc, dst_dtype: npt.DTypeLike | None) -> MemoryDesc:
+    """`desc`, or a tensor of the floating-point type `dst_dtype` that lies as it does."""
+    return desc if dst_dtype is None else retyped(desc, float_dtype("dst_dtype", dst_dtype))
+
+
 def check_forward(forward: Any, kind: type[_Forward]) -> _Forward:
     """`forward`, if a backward pass can be built from it."""
     if not isinstance(forward, kind):

@@ -77,7 +77,8 @@ class _Layer:
             "HAS_SCALE": self.use_scale,
             "MASK_BITS": self.mask_bits,
         }
-        return Call(constants, (*fields, self.channels, self.eps, self.channels / self.data.size))
+        inverse_size = self.channels / self.data.size
+        return Call(constants, (*fields, *fields, self.channels, self.eps, inverse_size))
 
     def sweep(
         self, builder: Builder, others: Sequence[Operand] = (), rows: int = GPU_ROWS

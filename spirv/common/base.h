@@ -59,6 +59,15 @@ INLINE vec zero_unless(bool condition, vec values) {
 #endif
 }
 
+/* The larger of two values, or `a` if `b` is NaN. */
+INLINE vec larger(vec a, vec b) {
+#ifdef CPU_SCHEDULE
+    return b > a ? b : a;
+#else
+    return fmax(a, b);
+#endif
+}
+
 /* The larger of two values, or NaN if either is NaN. */
 INLINE vec max_or_nan(vec a, vec b) {
 #ifdef HAS_AMPERE_PTX

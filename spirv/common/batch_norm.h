@@ -1,4 +1,4 @@
-/* What the batch normalization kernels share: per-channel values and the ReLU mask. */
+/* What the kernels of batch and group normalization share: per-channel values and the ReLU mask. */
 #pragma once
 
 #include "broadcast.h"
@@ -12,21 +12,27 @@
 /* Elements per byte of the ReLU mask, which follows the data's offsets; 0 if there is none. */
 #define MASK_BITS SPEC(20)
 
+/* Set when the statistics are per group, with this form, and not per channel. */
+#define GROUPED SPEC(24)
+#define GROUP SPEC(25)
+
 typedef struct {
-    Broadcast where;
+    Broadcast where, groups;
     idx count;
     float eps;
-    float inverse_size; /* 1 / (values per channel) */
+    float inverse_size; /* 1 / (values per mean) */
 } Channels;
 
 typedef struct {
     const Channels *channels;
-    Spots spots;
+    Spots spots, group_spots;
     int lanes;
 } ChannelLanes;
 
 INLINE ChannelLanes find_channels(const Channels *channels, idx i, int lanes) {
-    return (ChannelLanes){channels, find_spots(CHANNEL, &channels->where, i, lanes), lanes};
+    Spots spots = find_spots(CHANNEL, &channels->where, i, lanes);
+    Spots group_spots = GROUPED ? find_spots(GROUP, &channels->groups, i, lanes) : spots;
+    return (ChannelLanes){channels, spots, group_spots, lanes};
 }
 
 /* Padding lanes get 0. */
@@ -42,8 +48,14 @@ INLINE vec per_channel(ChannelLanes at, const global float *values) {
     return without_padding(at, loaded);
 }
 
+INLINE vec per_mean(ChannelLanes at, const global float *values) {
+    if (!GROUPED)
+        return per_channel(at, values);
+    return load_at(tensor(values, GROUP, &at.channels->groups.view), at.group_spots, at.lanes);
+}
+
 INLINE vec inverse_deviation(ChannelLanes at, const global float *variance) {
-    return without_padding(at, rsqrt(per_channel(at, variance) + at.channels->eps));
+    return without_padding(at, rsqrt(per_mean(at, variance) + at.channels->eps));
 }
 
 INLINE vec scaled(ChannelLanes at, const global float *scale, vec values) {

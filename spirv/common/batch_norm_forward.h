@@ -1,19 +1,12 @@
 /* dst = scale * (src - mean) / sqrt(variance + eps) + shift, with the fused add and ReLU. */
 #pragma once
 
-#include "batch_norm.h"
-#include "map.h"
+#include "batch_norm_map.h"
 #include "post_ops.h"
 
 #define HAS_SHIFT SPEC(21)
 #define HAS_ADDEND SPEC(22)
 #define HAS_RELU SPEC(23)
-
-typedef struct {
-    Sweep sweep;
-    View data;
-    Channels channels;
-} Params;
 
 typedef struct {
     const Channels *channels;
@@ -49,7 +42,7 @@ typedef vec Result;
 INLINE State prepare(const Task *task, idx i, int lanes) {
     ChannelLanes at = find_channels(task->channels, i, lanes);
     return (State){
-        per_channel(at, task->mean),
+        per_mean(at, task->mean),
         scaled(at, task->scale, inverse_deviation(at, task->variance)),
         HAS_SHIFT ? per_channel(at, task->shift) : 0.0f,
     };

@@ -13,13 +13,34 @@
 
 /* Set when the total is no multiple of LANES. */
 #define HAS_TAIL SPEC(8)
+/* Set when the rows start anew with each segment of the index space. */
+#define SEGMENTED SPEC(11)
 
 typedef struct {
     idx total;
     idx row_length;  /* a multiple of LANES */
     idx band_length; /* a work-item's rows times row_length */
     Axis columns;    /* the work-items across a row */
+    idx segment_length;
+    Axis bands; /* of a segment */
 } Sweep;
+
+/* The indices from `first` up to `end`. */
+typedef struct {
+    idx first, end;
+} Band;
+
+INLINE Band find_band(const Sweep *sweep, idx band) {
+    idx start = 0, end = sweep->total & -(idx)LANES;
+    if (SEGMENTED) {
+        idx segment = band;
+        band = split_off(&segment, sweep->bands);
+        start = segment * sweep->segment_length;
+        end = min(start + sweep->segment_length, end);
+    }
+    idx first = start + band * sweep->band_length;
+    return (Band){first, min(first + sweep->band_length, end)};
+}
 
 #ifdef STATELESS
 typedef int State;

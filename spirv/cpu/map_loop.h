@@ -4,22 +4,22 @@
 #define TILE_VECTORS 128
 
 INLINE void map(const Task *task, const Sweep *sweep) {
-    idx band = item_index();
+    idx item = item_index();
     idx body = sweep->total & -(idx)LANES;
-    if (HAS_TAIL && band == 0) {
+    if (HAS_TAIL && item == 0) {
         int lanes = sweep->total & (LANES - 1);
         deliver(task, compute(task, prepare(task, body, lanes), body, lanes), body, lanes);
     }
 
-    idx column = split_off(&band, sweep->columns) * TILE_VECTORS * LANES;
+    idx column = split_off(&item, sweep->columns) * TILE_VECTORS * LANES;
     idx width = min((idx)TILE_VECTORS * LANES, sweep->row_length - column);
-    idx first = band * sweep->band_length + column;
-    idx end = min(first + sweep->band_length, body);
+    Band band = find_band(sweep, item);
+    idx first = band.first + column, end = band.end;
     State states[TILE_VECTORS];
-    for (idx k = 0; k * LANES < min(width, body - first); k++)
+    for (idx k = 0; k * LANES < min(width, end - first); k++)
         states[k] = prepare(task, first + k * LANES, LANES);
     for (idx row = first; row < end; row += sweep->row_length) {
-        idx count = min(width, body - row) / LANES;
+        idx count = min(width, end - row) / LANES;
         for (idx k = 0; k < count; k++) {
             idx i = row + k * LANES;
             deliver(task, compute(task, states[k], i, LANES), i, LANES);

@@ -39,13 +39,16 @@ INLINE void write_words(global uchar *address, int bytes, uvec words) {
         *(global uint4 *)(address + 16) = words.hi;
 }
 
-INLINE uvec read_run(int size, const global uchar *address, int lanes) {
-    uvec words = read_words(address, size * lanes);
+INLINE uvec unpack(int size, uvec words) {
     if (size == 4)
         return words;
     if (size == 2)
         return (words.s00112233 << (uvec)(16, 0, 16, 0, 16, 0, 16, 0)) & 0xffff0000;
     return (words.s00001111 << (uvec)(24, 16, 8, 0, 24, 16, 8, 0)) & 0xff000000;
+}
+
+INLINE uvec read_run(int size, const global uchar *address, int lanes) {
+    return unpack(size, read_words(address, size * lanes));
 }
 
 INLINE void write_run(int size, bool streamed, global uchar *address, int lanes, uvec bits) {

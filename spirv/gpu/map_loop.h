@@ -18,12 +18,11 @@ INLINE void map(const Task *task, const Sweep *sweep) {
         deliver(task, compute(task, prepare(task, body, lanes), body, lanes), body, lanes);
     }
 
-    idx band = item;
-    idx column = split_off(&band, sweep->columns);
-    idx first = band * sweep->band_length + column * LANES;
-    if (first >= body)
+    idx column = split_off(&item, sweep->columns);
+    Band band = find_band(sweep, item);
+    idx first = band.first + column * LANES, end = band.end;
+    if (first >= end)
         return;
-    idx end = min(first + sweep->band_length, body);
     State state = prepare(task, first, LANES);
     for (idx i = first; i < end; i = i + ROWS_IN_FLIGHT * sweep->row_length) {
         Result results[MAX_ROWS_IN_FLIGHT];

@@ -1,0 +1,167 @@
+/* Kernels that sum up each row and then rewrite it, as softmax and the norms do. A row is any set
+ * of axes: the element j of row k is at kept(k) + reduced(j), in all full-size tensors.
+ *
+ * The lanes of a vector are neighbouring rows, or with ALONG_ROWS neighbouring elements of one row.
+ * A row is taken in chunks, each of which is read once but looked at twice: first for a pivot, such
+ * as its maximum, and then for sums about that pivot. Few long rows are split, over two launches.
+ *
+ * A kernel defines SOURCES and FIELDS, includes this file, defines the following, and then
+ * includes <rows_loop.h>:
+ *   Task, Row                                   its arguments, and what it knows of one row
+ *   Row enter(task, k, lanes)
+ *   Acc identity()
+ *   Acc survey(acc, values, valid)              the first look, if it defines HAS_PIVOT,
+ *   Acc choose_pivot(acc)                       and its outcome
+ *   Acc absorb(task, row, acc, values, place)   the second look,
+ *   Acc close_chunk(acc)                        and its outcome, the same in all of a row's lanes
+ *   Acc merge(a, b)
+ *   Row conclude(task, row, acc, k, lanes, stores)
+ *   Output emit(task, row, values, place)
+ * With COLUMN_FIELDS, emit also gives terms that the loop sums down the columns, to `partials` as
+ * [field][work-group][column]. */
+#pragma once
+
+#include "broadcast.h"
+
+/* The number of terms of the two views. */
+#define KEPT SPEC(8)
+#define REDUCED SPEC(9)
+#define ALONG_ROWS SPEC(10)
+/* Set when vectors do not tile the rows, or the stretches of rows, exactly. */
+#define RAGGED SPEC(11)
+#define PHASE SPEC(12)
+/* The leading column fields that are summed. */
+#define SUMMED_COLUMNS SPEC(13)
+
+/* The forms of the full-size tensors. */
+#define DST SPEC(16)
+#define SRC0 SPEC(17)
+#define SRC1 SPEC(18)
+
+enum { WHOLE, SUMMARIZE_SPLITS, FINISH_SPLITS, REWRITE_ONLY };
+
+#ifndef USED_FIELDS
+#define USED_FIELDS FIELDS
+#endif
+#ifndef COLUMN_FIELDS
+#define COLUMN_FIELDS 0
+#endif
+
+typedef struct {
+    vec field[FIELDS];
+} Acc;
+
+typedef struct {
+    vec of[SOURCES];
+} Values;
+
+typedef struct {
+    vec dst, columns[COLUMN_FIELDS + 1];
+} Output;
+
+/* dnnl_lz/_planning/rows.py builds this. */
+typedef struct {
+    View kept, reduced;
+    View lanes; /* the one of those two that the lanes follow */
+    idx count, length;
+    idx span;  /* of the tensors, in elements */
+    idx steps; /* the vectors of a row */
+    idx split_steps;
+    Axis splits;
+    idx band;    /* the rows, or vectors of rows, that are taken in turn */
+    idx bands;   /* the work-groups of one split */
+    idx stretch; /* CPU: the rows that are evenly spaced, */
+    Axis slots;  /* and the vectors across them */
+} Rows;
+
+typedef struct {
+    const Rows *shape;
+    global float *partials;
+    Tensor dst, srcs[2];
+} Job;
+
+#define ROWS_PARAMETERS                                                                            \
+    global float *partials, global void *dst, const global void *src0, const global void *src1
+#define ROWS_JOB(shape)                                                                            \
+    ((Job){&(shape),                                                                               \
+           partials,                                                                               \
+           tensor(dst, DST, &(shape).lanes),                                                       \
+           {tensor(src0, SRC0, &(shape).lanes), tensor(src1, SRC1, &(shape).lanes)}})
+
+/* A vector from element j of row k on. Lanes that are not `valid` hold anything. */
+typedef struct {
+    idx k, j, offset;
+    int lanes;
+    ivec valid;
+} Place;
+
+/* Along a row, all lanes become their sum or their maximum. */
+#define FOLD_LANES(x, neutral, combined)                                                           \
+    if (!ALONG_ROWS)                                                                               \
+        return x;                                                                                  \
+    vec a = LANE_IDS < LANES ? x : (neutral), b;                                                   \
+    _Pragma("unroll") for (int distance = WIDTH / 2; distance > 0; distance /= 2) {                \
+        EACH_LANE(lane)                                                                            \
+            b[lane] = a[lane ^ distance];                                                          \
+        a = distance < LANES ? (combined) : a;                                                     \
+    }                                                                                              \
+    return a.s0
+
+INLINE vec sum_lanes(vec x) {
+    FOLD_LANES(x, 0.0f, a + b);
+}
+
+INLINE vec max_lanes(vec x) {
+    FOLD_LANES(x, -INFINITY, larger(a, b));
+}
+
+/* A value for each of the rows from k on, in all of a row's lanes. */
+INLINE vec read_per_row(Tensor t, idx k, int lanes) {
+    idx offset = offset_of(t, k);
+    if (ALONG_ROWS)
+        return decode(F32, read_element(4, address_of(t, offset)));
+    return load(t, offset, lanes);
+}
+
+/* The values at `place` of an operand that varies along a row, as `where` says. */
+INLINE vec read_per_column(const global void *data, int form, const Broadcast *where,
+                           const Rows *shape, Place place) {
+    int size = size_of(type_of(form));
+    Tensor t = tensor(data, form, &where->view);
+    if (!ALONG_ROWS)
+        return decode(type_of(form), read_element(size, address_of(t, offset_of(t, place.j))));
+#ifndef CPU_SCHEDULE
+    if (RAGGED) {
+        uvec bits = 0;
+        UNROLLED(lane, WIDTH, LANES) {
+            idx j = min((uidx)(place.j + lane), (uidx)(shape->length - 1));
+            bits[lane] = read_element(size, address_of(t, offset_of(t, j)));
+        }
+        return decode(type_of(form), bits);
+    }
+#endif
+    return fetch_broadcast(data, form, where, place.j, place.lanes);
+}
+
+/* Between the launches of split rows, accumulators lie as [split][field][row]. */
+INLINE global uchar *summary_of(Job job, idx split, int field, idx k) {
+    return (global uchar *)(job.partials + (split * USED_FIELDS + field) * job.shape->count + k);
+}
+
+INLINE void save_summary(Job job, Acc acc, idx split, idx k, int lanes) {
+    UNROLLED(f, FIELDS, USED_FIELDS)
+        write_evenly(4, summary_of(job, split, f, k), 1, lanes, as_uvec(acc.field[f]));
+}
+
+INLINE Acc load_summary(Job job, Acc acc, idx split, idx k, int lanes) {
+    UNROLLED(f, FIELDS, USED_FIELDS) {
+        vec saved = as_vec(read_evenly(4, summary_of(job, split, f, k), 1, lanes));
+        acc.field[f] = ALONG_ROWS ? saved.s0 : saved;
+    }
+    return acc;
+}
+
+/* This work-group's sums of one field. */
+INLINE global float *column_sums_of(Job job, int field, idx band) {
+    return job.partials + (field * job.shape->bands + band) * job.shape->length;
+}

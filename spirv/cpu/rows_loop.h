@@ -1,0 +1,131 @@
+/* A work-item takes a band of rows in turn. A chunk's second look finds it in the first cache, and
+ * the rewriting finds the row in a later one. Meanwhile what comes next is prefetched. */
+#pragma once
+
+#include "masked_load.h"
+#include "writer.h"
+
+#define CHUNK_STEPS 128
+
+#define ROWS_MEMORY
+#define FOR_EACH_ROW(task, job) for_each_row(task, job)
+
+typedef struct {
+    Job job;
+    idx k, base;
+    int lanes; /* of a vector of rows */
+} Cursor;
+
+INLINE Place find_place(Cursor at, idx step) {
+    idx j = ALONG_ROWS ? step * LANES : step;
+    idx offset = at.base + locate(REDUCED, &at.job.shape->reduced, j);
+    return (Place){at.k, j, offset, ALONG_ROWS ? LANES : at.lanes, -1};
+}
+
+/* The vector that ends a ragged row. */
+INLINE Place find_last_place(Cursor at) {
+    Place place = find_place(at, at.job.shape->steps - 1);
+    place.lanes = at.job.shape->length - place.j;
+    place.valid = LANE_IDS < place.lanes;
+    return place;
+}
+
+/* Runs BODY for the `place` of each step from `first` up to `end`. */
+#define FOR_PLACES(at, first, end, BODY)                                                           \
+    {                                                                                              \
+        bool ragged = ALONG_ROWS && RAGGED && (end) == (at).job.shape->steps;                      \
+        for (idx step = (first); step < (end) - ragged; step++) {                                  \
+            Place place = find_place(at, step);                                                    \
+            BODY;                                                                                  \
+        }                                                                                          \
+        if (ragged) {                                                                              \
+            Place place = find_last_place(at);                                                     \
+            BODY;                                                                                  \
+        }                                                                                          \
+    }
+
+INLINE Values values_at(Cursor at, Place place, bool prefetches) {
+    Values values;
+    UNROLLED(s, SOURCES, SOURCES) {
+        Tensor t = at.job.srcs[s];
+        if (prefetches)
+            look_ahead(t, place.offset);
+        /* Lanes past the end of a row are read too, if the tensor goes on. */
+        bool whole = place.lanes == WIDTH ||
+                     reads_whole(t, at.job.shape->span, place.offset, place.offset, 1);
+        values.of[s] = load(t, place.offset, whole ? WIDTH : place.lanes);
+    }
+    return values;
+}
+
+INLINE Acc summarize(const Task *task, Row row, Cursor at, idx first, idx end) {
+    Acc acc = identity();
+#ifdef HAS_PIVOT
+    FOR_PLACES(at, first, end, acc = survey(acc, values_at(at, place, false), place.valid))
+    acc = choose_pivot(acc);
+#endif
+    FOR_PLACES(at, first, end, acc = absorb(task, row, acc, values_at(at, place, true), place))
+    return close_chunk(acc);
+}
+
+INLINE void rewrite(const Task *task, Row row, Cursor at, Place place, Writer *writer, idx band) {
+    Output output = emit(task, row, values_at(at, place, true), place);
+    UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS) {
+        global uchar *sum = (global uchar *)(column_sums_of(at.job, f, band) + place.j);
+        vec total = as_vec(read_evenly(4, sum, 1, place.lanes)) + output.columns[f];
+        write_evenly(4, sum, 1, place.lanes, as_uvec(total));
+    }
+    if (ALONG_ROWS && RAGGED)
+        write_values(writer, place.offset, 1, place.lanes, output.dst);
+    else
+        store(at.job.dst, place.offset, place.lanes, output.dst);
+}
+
+INLINE void take_row(const Task *task, Cursor at, Writer *writer, idx band, idx split) {
+    const Rows *shape = at.job.shape;
+    idx first = split * shape->split_steps, end = min(first + shape->split_steps, shape->steps);
+    Row row = enter(task, at.k, at.lanes);
+    Acc acc = identity();
+    for (idx from = first; PHASE <= SUMMARIZE_SPLITS && from < end; from += CHUNK_STEPS) {
+        Acc part = summarize(task, row, at, from, min(from + CHUNK_STEPS, end));
+        acc = from == first ? part : merge(acc, part);
+    }
+    for (idx n = 0; PHASE == FINISH_SPLITS && n < shape->splits.extent; n++)
+        acc = merge(acc, load_summary(at.job, identity(), n, at.k, at.lanes));
+    if (PHASE == SUMMARIZE_SPLITS) {
+        save_summary(at.job, acc, split, at.k, at.lanes);
+        return;
+    }
+    row = conclude(task, row, acc, at.k, at.lanes, split == 0);
+    FOR_PLACES(at, first, end, rewrite(task, row, at, place, writer, band))
+}
+
+INLINE void for_each_row(const Task *task, Job job) {
+    const Rows *shape = job.shape;
+    idx band = item_index();
+    idx split = split_off(&band, shape->splits);
+    if (band >= shape->bands)
+        return;
+    UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS) {
+        for (idx j = 0; j < shape->length; j += WIDTH) {
+            global uchar *sum = (global uchar *)(column_sums_of(job, f, band) + j);
+            write_evenly(4, sum, 1, min(shape->length - j, (idx)WIDTH), 0);
+        }
+    }
+
+    WRITER(writer, job.dst);
+    for (idx turn = band * shape->band; turn < (band + 1) * shape->band; turn++) {
+        Cursor at = {job, turn, 0, 1};
+        if (!ALONG_ROWS) {
+            idx within = split_off(&at.k, shape->slots) * LANES;
+            at.k = at.k * shape->stretch + within;
+            at.lanes = RAGGED ? min(shape->stretch - within, (idx)LANES) : LANES;
+        }
+        if (at.k >= shape->count)
+            break;
+        at.base = locate(KEPT, &shape->kept, at.k);
+        take_row(task, at, &writer, band, split);
+    }
+    if (ALONG_ROWS && RAGGED)
+        flush(&writer);
+}

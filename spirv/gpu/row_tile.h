@@ -1,0 +1,53 @@
+/* Short rows that vectors do not tile go by way of local memory, as floats. A work-group's rows
+ * are one contiguous piece of each tensor, which moves in aligned vectors. */
+#pragma once
+
+/* The lanes of those vectors, or 0 if rows are not staged. */
+#define TILE_LANES SPEC(3)
+#define MAX_TILE_LOADS 8
+
+typedef struct {
+    local float *memory; /* the sources' pieces, `pitch` apart; dst takes the first one's place */
+    idx first;
+    int size, pitch;
+} Tile;
+
+INLINE int tile_position(int n) {
+    return (n * (int)get_local_size(0) + (int)get_local_id(0)) * TILE_LANES;
+}
+
+INLINE void fill_tile(Job job, Tile tile) {
+    UNROLLED(s, SOURCES, SOURCES) {
+        int type = type_of(job.srcs[s].form);
+        uvec words[MAX_TILE_LOADS];
+        UNROLLED(n, MAX_TILE_LOADS, 32 / TILE_LANES) {
+            idx offset = tile.first + (tile_position(n) < tile.size ? tile_position(n) : 0);
+            words[n] = read_words(address_of(job.srcs[s], offset), size_of(type) * TILE_LANES);
+        }
+        UNROLLED(n, MAX_TILE_LOADS, 32 / TILE_LANES) {
+            vec x = decode(type, unpack(size_of(type), words[n]));
+            local float4 *to = (local float4 *)(tile.memory + s * tile.pitch + tile_position(n));
+            if (tile_position(n) < tile.size) {
+                to[0] = x.lo;
+                if (TILE_LANES > 4)
+                    to[1] = x.hi;
+            }
+        }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE void drain_tile(Job job, Tile tile) {
+    int type = type_of(job.dst.form), whole = tile.size & -TILE_LANES;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (int n = 0; tile_position(n) < whole; n++) {
+        local float4 *from = (local float4 *)(tile.memory + tile_position(n));
+        vec y = (vec)(from[0], from[TILE_LANES > 4]);
+        store_run(type, false, address_of(job.dst, tile.first + tile_position(n)), TILE_LANES, y);
+    }
+    int at = whole + get_local_id(0);
+    if (at < tile.size) {
+        uint bits = encode(type, tile.memory[at]).s0;
+        write_element(size_of(type), address_of(job.dst, tile.first + at), bits);
+    }
+}

@@ -1,0 +1,268 @@
+/* A team of work-items holds a row, or a vector of rows, in registers, so memory is read once. Of a
+ * longer row it holds the last chunk, and reads the others again, latest first, from the cache. */
+#pragma once
+
+#include "row_tile.h"
+#include "team.h"
+
+/* spirv/build.py makes this NVIDIA's limit on a work-item's registers. */
+#define REGISTERS SPEC(1)
+/* Set when a row may be more than one chunk. */
+#define LONG_ROWS SPEC(2)
+#define MEMBERS SPEC(14)
+/* The vectors of a chunk that each member holds. */
+#define HELD SPEC(15)
+#ifndef MAX_HELD
+#define MAX_HELD 8
+#endif
+
+#define ROWS_MEMORY , local float4 *shared
+#define FOR_EACH_ROW(task, job) for_each_row(task, job, (local float *)shared)
+
+/* Elements stay packed as they were in memory. */
+typedef struct {
+    uvec words[MAX_HELD][SOURCES];
+} Chunk;
+
+/* One member's part in one row. */
+typedef struct {
+    Job job;
+    Tile tile;
+    idx k, base;
+    idx step, end; /* its first vector of the chunk at hand, and the end of the split */
+    bool active;
+} Cursor;
+
+typedef struct {
+    vec sums[MAX_HELD][COLUMN_FIELDS + 1];
+} Columns;
+
+INLINE int row_lanes(void) {
+    return ALONG_ROWS ? 1 : LANES;
+}
+
+INLINE bool is_wanted(Cursor at, int n) {
+    return (!LONG_ROWS && n < HELD - 1) || at.step + n * MEMBERS < at.end;
+}
+
+/* Ragged rows start anywhere. Aligned vectors cover each, and the lanes outside it are masked. */
+INLINE Place find_place(Cursor at, int n) {
+    const Rows *shape = at.job.shape;
+    idx step = is_wanted(at, n) ? at.step + n * MEMBERS : 0;
+    Place place = {at.k, ALONG_ROWS ? step * LANES : step, 0, LANES, -1};
+    if (!RAGGED) {
+        place.offset = at.base + locate(REDUCED, &shape->reduced, place.j);
+        return place;
+    }
+    place.j -= TILE_LANES ? 0 : at.base & (LANES - 1);
+    idx left = shape->length - place.j;
+    place.offset = at.base + (left > 0 ? place.j : place.j - LANES);
+    uint valid = ~0u;
+    if (LONG_ROWS || n >= HELD - 2)
+        valid = (1u << (int)clamp(left, (idx)0, (idx)LANES)) - 1;
+    if (n == 0 && !TILE_LANES)
+        valid &= ~0u << (int)max(-place.j, (idx)0);
+    place.valid = (valid & LANE_BITS) != 0;
+    return place;
+}
+
+INLINE local float *in_tile(Cursor at, Place place) {
+    return at.tile.memory + (int)(place.offset - at.tile.first);
+}
+
+INLINE int held_type(Cursor at, int source) {
+    return TILE_LANES ? F32 : type_of(at.job.srcs[source].form);
+}
+
+INLINE Chunk load_chunk(Cursor at) {
+    Chunk chunk;
+    UNROLLED(n, MAX_HELD, HELD) {
+        Place place = find_place(at, n);
+        UNROLLED(s, SOURCES, SOURCES) {
+            uvec words = 0;
+            if (TILE_LANES) {
+                UNROLLED(lane, WIDTH, LANES) {
+                    if (place.valid[lane] && at.active && is_wanted(at, n))
+                        words[lane] = as_uint(in_tile(at, place)[s * at.tile.pitch + lane]);
+                }
+            } else {
+                global uchar *address = address_of(at.job.srcs[s], place.offset);
+                words = read_words(address, size_of(held_type(at, s)) * LANES);
+            }
+            chunk.words[n][s] = words;
+        }
+    }
+    return chunk;
+}
+
+/* Each `look` unpacks the words anew. Mixing in a zero that the compiler cannot know keeps it from
+ * holding on to the floats instead, which take twice the registers. */
+INLINE Values values_of(Cursor at, const Chunk *chunk, int n, int look) {
+    Values values;
+    UNROLLED(s, SOURCES, SOURCES) {
+        int type = held_type(at, s);
+        uint zero = size_of(type) < 4 ? (uint)at.job.shape->lanes.ahead * look : 0;
+        values.of[s] = decode(type, unpack(size_of(type), chunk->words[n][s] ^ zero));
+    }
+    return values;
+}
+
+INLINE Acc summarize(const Task *task, Row row, Cursor at, const Chunk *chunk) {
+    Acc acc = identity();
+#ifdef HAS_PIVOT
+    UNROLLED(n, MAX_HELD, HELD) {
+        if (is_wanted(at, n))
+            acc = survey(acc, values_of(at, chunk, n, 0), find_place(at, n).valid);
+    }
+    acc = choose_pivot(acc);
+#endif
+    UNROLLED(n, MAX_HELD, HELD) {
+        if (is_wanted(at, n))
+            acc = absorb(task, row, acc, values_of(at, chunk, n, 1), find_place(at, n));
+    }
+    return uniform(close_chunk(acc));
+}
+
+INLINE void rewrite(const Task *task, Row row, Cursor at, const Chunk *chunk, Columns *columns) {
+    UNROLLED(n, MAX_HELD, HELD) {
+        if (!(at.active && is_wanted(at, n)))
+            continue;
+        Place place = find_place(at, n);
+        Output output = emit(task, row, values_of(at, chunk, n, 2), place);
+        UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS)
+            columns->sums[n][f] += output.columns[f];
+        if (TILE_LANES) {
+            UNROLLED(lane, WIDTH, LANES) {
+                if (place.valid[lane])
+                    in_tile(at, place)[lane] = output.dst[lane];
+            }
+        } else {
+            store_masked(at.job.dst, place.offset, place.valid, output.dst);
+        }
+    }
+}
+
+/* `chunk` is the first one. */
+INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns *columns,
+                     local float *boxes, int member, idx split, int turn) {
+    idx first = at.step;
+    bool summarizes = PHASE == WHOLE || PHASE == SUMMARIZE_SPLITS;
+    Acc acc = identity();
+    while (summarizes) {
+        Acc part = summarize(task, row, at, &chunk);
+        acc = LONG_ROWS ? uniform(merge(acc, part)) : part;
+        if (!LONG_ROWS || at.step - member + HELD * MEMBERS >= at.end)
+            break;
+        at.step += HELD * MEMBERS;
+        chunk = load_chunk(at);
+    }
+    for (idx n = member; PHASE == FINISH_SPLITS && n < at.job.shape->splits.extent; n += MEMBERS)
+        acc = uniform(merge(acc, load_summary(at.job, identity(), n, at.k, row_lanes())));
+    if (PHASE != REWRITE_ONLY)
+        acc = merge_team(acc, boxes, MEMBERS, turn);
+
+    bool leads = at.active && member == 0;
+    if (PHASE == SUMMARIZE_SPLITS) {
+        if (leads)
+            save_summary(at.job, acc, split, at.k, row_lanes());
+        return;
+    }
+    row = conclude(task, row, acc, at.k, row_lanes(), leads && split == 0);
+    while (true) {
+        rewrite(task, row, at, &chunk, columns);
+        at.step += summarizes ? -HELD * MEMBERS : HELD * MEMBERS;
+        if (!LONG_ROWS || (summarizes ? at.step < first : at.step >= at.end))
+            break;
+        chunk = load_chunk(at);
+    }
+}
+
+/* The teams of a work-group add up their sums, which then leave as one row. */
+INLINE void save_columns(Cursor at, const Columns *columns, local float *boxes, idx band) {
+    int id = get_local_id(0), items = get_local_size(0);
+    UNROLLED(n, MAX_HELD, HELD) {
+        UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS) {
+            vec sum = columns->sums[n][f];
+            if (MEMBERS < items) {
+                barrier(CLK_LOCAL_MEM_FENCE);
+                UNROLLED(lane, WIDTH, LANES)
+                    boxes[lane * items + id] = sum[lane];
+                barrier(CLK_LOCAL_MEM_FENCE);
+                for (int other = id + MEMBERS; id < MEMBERS && other < items; other += MEMBERS) {
+                    UNROLLED(lane, WIDTH, LANES)
+                        sum[lane] += boxes[lane * items + other];
+                }
+            }
+            global float *to = column_sums_of(at.job, f, band) + find_place(at, n).j;
+            if (id < MEMBERS && is_wanted(at, n))
+                write_words((global uchar *)to, 4 * LANES, as_uvec(sum));
+        }
+    }
+}
+
+INLINE Cursor at_row(Cursor at, idx k) {
+    const Rows *shape = at.job.shape;
+    at.active = k < shape->count;
+    at.k = at.active ? k : 0;
+    at.base = locate(KEPT, &shape->kept, at.k);
+    return at;
+}
+
+INLINE void for_each_row(const Task *task, Job job, local float *shared) {
+    const Rows *shape = job.shape;
+    int id = get_local_id(0), team_bits = 31 - clz(MEMBERS), teams = get_local_size(0) >> team_bits;
+    int member = ALONG_ROWS ? id & (MEMBERS - 1) : id >> (31 - clz(teams));
+    int team = ALONG_ROWS ? id >> team_bits : id & (teams - 1);
+    /* The second launch starts with what the first one has left in the cache. */
+    idx groups = get_num_groups(0) * get_num_groups(1);
+    idx band = PHASE == FINISH_SPLITS ? groups - 1 - group_index() : group_index();
+    idx split = LONG_ROWS ? split_off(&band, shape->splits) : 0;
+    if (band >= shape->bands)
+        return;
+
+    bool banded = TILE_LANES || (COLUMN_FIELDS && SUMMED_COLUMNS);
+    idx turns = banded ? shape->band : 1, pitch = teams * row_lanes();
+    idx k = band * turns * pitch + team * row_lanes();
+    Cursor at = {job, {shared, 0, 0, 0}};
+    at.step = split * shape->split_steps + member;
+    at.end = min((split + 1) * shape->split_steps, shape->steps);
+    if (TILE_LANES) {
+        at.tile.pitch = turns * teams * shape->length;
+        at.tile.first = band * at.tile.pitch;
+        at.tile.size = min((idx)at.tile.pitch, shape->span - at.tile.first);
+        fill_tile(job, at.tile);
+    }
+    local float *boxes = shared + SOURCES * at.tile.pitch;
+
+    Columns columns;
+    UNROLLED(n, MAX_HELD, MAX_HELD) {
+        UNROLLED(f, COLUMN_FIELDS, COLUMN_FIELDS)
+            columns.sums[n][f] = 0.0f;
+    }
+    Cursor next = at_row(at, k);
+    Chunk next_chunk = load_chunk(next);
+    Row next_row = enter(task, next.k, row_lanes());
+    for (idx turn = 0; turn < turns; turn++) {
+        at = next;
+        Chunk chunk = next_chunk;
+        Row row = next_row;
+        /* Column sums leave room for few work-items, so each keeps its next row in flight. */
+        bool looks_ahead = COLUMN_FIELDS && SUMMED_COLUMNS;
+        next = at_row(at, turn + 1 < turns ? k + (turn + 1) * pitch : shape->count);
+        if (looks_ahead) {
+            next_chunk = load_chunk(next);
+            next_row = enter(task, next.k, row_lanes());
+        }
+        take_row(task, row, at, chunk, &columns, boxes, member, split, turn);
+        if (TILE_LANES) {
+            next_chunk = load_chunk(next);
+            next_row = enter(task, next.k, row_lanes());
+        }
+        if (!banded)
+            break;
+    }
+    if (TILE_LANES)
+        drain_tile(job, at.tile);
+    if (COLUMN_FIELDS && SUMMED_COLUMNS)
+        save_columns(at, &columns, boxes, band);
+}

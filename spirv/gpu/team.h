@@ -1,0 +1,67 @@
+/* Gives each member of a team of work-items the merge of all their accumulators. Along rows a
+ * team's members are neighbours; otherwise the teams are. */
+#pragma once
+
+#define WARP 32
+
+/* Lets the compiler drop all lanes but one. */
+INLINE Acc uniform(Acc acc) {
+    UNROLLED(f, FIELDS, FIELDS)
+        acc.field[f] = ALONG_ROWS ? acc.field[f].s0 : acc.field[f];
+    return acc;
+}
+
+#ifdef __NVPTX__
+INLINE Acc merge_in_warp(Acc acc, int members) {
+    UNROLLED(level, 5, 5) {
+        if (1 << level < members) {
+            Acc other = acc;
+            UNROLLED(f, FIELDS, USED_FIELDS)
+                other.field[f] = __nvvm_shfl_sync_bfly_f32(~0u, acc.field[f].s0, 1 << level, 31);
+            acc = uniform(merge(acc, other));
+        }
+    }
+    return acc;
+}
+
+/* `turn` alternates between two sets of boxes, which saves a second barrier. */
+INLINE Acc merge_warps(Acc acc, local float *boxes, int members, int turn) {
+    int id = get_local_id(0), warps = members / WARP;
+    acc = merge_in_warp(acc, members);
+    if (members <= WARP)
+        return acc;
+    boxes += (turn & 1) * FIELDS * WARP;
+    if ((id & (WARP - 1)) == 0) {
+        UNROLLED(f, FIELDS, USED_FIELDS)
+            boxes[f * WARP + (id >> 5)] = acc.field[f].s0;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLLED(f, FIELDS, USED_FIELDS)
+        acc.field[f] = boxes[f * WARP + ((id >> 5 & -warps) | (id & (warps - 1)))];
+    return merge_in_warp(acc, warps);
+}
+#endif
+
+INLINE Acc merge_team(Acc acc, local float *boxes, int members, int turn) {
+#ifdef __NVPTX__
+    if (ALONG_ROWS)
+        return merge_warps(acc, boxes, members, turn);
+#endif
+    int id = get_local_id(0), items = get_local_size(0), lanes = ALONG_ROWS ? 1 : LANES;
+    int distance = ALONG_ROWS ? 1 : items >> (31 - clz(members));
+    for (int merged = 1; merged < members; merged *= 2, distance *= 2) {
+        UNROLLED(f, FIELDS, USED_FIELDS) {
+            UNROLLED(lane, WIDTH, lanes)
+                boxes[(f * lanes + lane) * items + id] = acc.field[f][lane];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        Acc other = acc;
+        UNROLLED(f, FIELDS, USED_FIELDS) {
+            UNROLLED(lane, WIDTH, lanes)
+                other.field[f][lane] = boxes[(f * lanes + lane) * items + (id ^ distance)];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        acc = uniform(merge(acc, other));
+    }
+    return acc;
+}

@@ -1,0 +1,78 @@
+/* diff_src = s * (g - mean(g) - z * mean(g * z)), where s = 1 / sqrt(variance + eps),
+ * z = (src - mean) * s and g = scale * diff_dst. The same pass may sum the terms of diff_scale and
+ * diff_shift down the columns. */
+#define SOURCES 2
+#define FIELDS 2
+#define USED_FIELDS (SPEC(19) ? 1 : FIELDS)
+#define COLUMN_FIELDS 2
+#define MAX_HELD 4
+#include "common/layer_norm.h"
+
+#define MOMENT field[0]
+#define SUM field[1]
+
+typedef struct {
+    const Params *p;
+    const global float *mean, *variance;
+    const global uchar *scale;
+} Task;
+
+typedef struct {
+    vec mean, variance, s, slope, offset;
+} Row;
+
+INLINE Row enter(const Task *task, idx k, int lanes) {
+    vec mean = RMS ? 0.0f : read_per_row(per_row(task->p, task->mean), k, lanes);
+    return (Row){mean, read_per_row(per_row(task->p, task->variance), k, lanes), 0.0f, 0.0f, 0.0f};
+}
+
+INLINE vec centred(Row row, Values values) {
+    return RMS ? values.of[0] : values.of[0] - row.mean;
+}
+
+INLINE vec scaled_gradient(const Task *task, Values values, Place place) {
+    return HAS_SCALE ? values.of[1] * per_column(task->p, task->scale, place) : values.of[1];
+}
+
+INLINE Acc identity(void) {
+    return (Acc){{0.0f, 0.0f}};
+}
+
+INLINE Acc absorb(const Task *task, Row row, Acc acc, Values values, Place place) {
+    vec g = scaled_gradient(task, values, place);
+    acc.MOMENT = place.valid ? fma(g, centred(row, values), acc.MOMENT) : acc.MOMENT;
+    if (!RMS)
+        acc.SUM = place.valid ? acc.SUM + g : acc.SUM;
+    return acc;
+}
+
+INLINE Acc close_chunk(Acc acc) {
+    return (Acc){{sum_lanes(acc.MOMENT), RMS ? 0.0f : sum_lanes(acc.SUM)}};
+}
+
+INLINE Acc merge(Acc a, Acc b) {
+    return (Acc){{a.MOMENT + b.MOMENT, a.SUM + b.SUM}};
+}
+
+INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
+    row.s = inverse_deviation(task->p, row.variance);
+    row.slope = acc.MOMENT * row.s * task->p->inverse_length;
+    row.offset = RMS ? 0.0f : acc.SUM * task->p->inverse_length;
+    return row;
+}
+
+/* Given statistics do not depend on src, so diff_src is then just s * g. */
+INLINE Output emit(const Task *task, Row row, Values values, Place place) {
+    vec g = scaled_gradient(task, values, place), z = centred(row, values) * row.s;
+    g = PHASE == REWRITE_ONLY ? g : g - fma(z, row.slope, row.offset);
+    return (Output){row.s * g, {values.of[1] * z, values.of[1]}};
+}
+
+#include <rows_loop.h>
+
+KERNEL layer_norm_backward(Params p, ROWS_PARAMETERS, const global float *restrict mean,
+                           const global float *restrict variance,
+                           const global uchar *restrict scale ROWS_MEMORY) {
+    Task task = {&p, mean, variance, scale};
+    FOR_EACH_ROW(&task, ROWS_JOB(p.shape));
+}

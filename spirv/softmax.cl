@@ -1,0 +1,68 @@
+/* dst = exp(src - max) / the sum of those, or its logarithm. */
+#define SOURCES 1
+#define FIELDS 2
+#define HAS_PIVOT
+#include "common/functions.h"
+#include "common/rows.h"
+
+#define TAKES_LOG SPEC(19)
+
+#define PEAK field[0]
+#define SUM field[1]
+
+typedef int Task;
+
+typedef struct {
+    vec peak, correction;
+} Row;
+
+INLINE Row enter(const Task *task, idx k, int lanes) {
+    return (Row){0.0f, 0.0f};
+}
+
+/* A finite peak lets a chunk of only -inf sum to 0. A NaN or +inf makes the sum NaN. */
+INLINE Acc identity(void) {
+    return (Acc){{-FLT_MAX, 0.0f}};
+}
+
+INLINE Acc survey(Acc acc, Values values, ivec valid) {
+    acc.PEAK = valid ? larger(acc.PEAK, values.of[0]) : acc.PEAK;
+    return acc;
+}
+
+INLINE Acc choose_pivot(Acc acc) {
+    return (Acc){{max_lanes(acc.PEAK), 0.0f}};
+}
+
+INLINE Acc absorb(const Task *task, Row row, Acc acc, Values values, Place place) {
+    acc.SUM = place.valid ? acc.SUM + quick_exp(values.of[0] - acc.PEAK) : acc.SUM;
+    return acc;
+}
+
+INLINE Acc close_chunk(Acc acc) {
+    return (Acc){{acc.PEAK, sum_lanes(acc.SUM)}};
+}
+
+INLINE Acc merge(Acc a, Acc b) {
+    ivec keeps = a.PEAK > b.PEAK;
+    vec share = quick_exp(-fabs(a.PEAK - b.PEAK));
+    return (Acc){
+        {keeps ? a.PEAK : b.PEAK, fma(keeps ? b.SUM : a.SUM, share, keeps ? a.SUM : b.SUM)}};
+}
+
+INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
+    if (!TAKES_LOG)
+        return (Row){acc.PEAK, 1.0f / acc.SUM};
+    return (Row){acc.PEAK, ALONG_ROWS ? log(acc.SUM.s0) : log(acc.SUM)};
+}
+
+INLINE Output emit(const Task *task, Row row, Values values, Place place) {
+    vec below = values.of[0] - row.peak;
+    return (Output){TAKES_LOG ? below - row.correction : quick_exp(below) * row.correction};
+}
+
+#include <rows_loop.h>
+
+KERNEL softmax(Rows shape, ROWS_PARAMETERS ROWS_MEMORY) {
+    FOR_EACH_ROW(0, ROWS_JOB(shape));
+}
