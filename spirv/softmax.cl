@@ -52,7 +52,7 @@ INLINE Acc merge(Acc a, Acc b) {
 
 INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
     if (!TAKES_LOG)
-        return (Row){acc.PEAK, 1.0f / acc.SUM};
+        return (Row){acc.PEAK, quick_recip(acc.SUM)};
     return (Row){acc.PEAK, ALONG_ROWS ? log(acc.SUM.s0) : log(acc.SUM)};
 }
 

@@ -37,6 +37,7 @@ _WARP = 32
 # The 16-byte vectors that a work-item holds, over all sources: usually, and at most.
 GPU_USUAL_VECTORS = 4
 GPU_MOST_VECTORS = 8
+GPU_REGISTERS = 64
 GPU_SHARERS = 4
 GPU_SMALLEST_GROUP = 128
 GPU_SPLIT_CHUNKS = 4
@@ -50,6 +51,7 @@ GPU_TILE_ELEMENTS = 32
 GPU_USUAL_COLUMNS = 16
 GPU_COLUMN_ITEMS = 512
 _UNIT_REGISTERS = 65536
+_MOST_REGISTERS = 255
 
 CPU_BAND_ELEMENTS = 1 << 15
 CPU_FEWEST_SPLIT_STEPS = 1024
@@ -255,7 +257,8 @@ def _team_grid(
     rows = group_size // members * band * vectors.row_lanes
     # The boxes through which a team merges, which sub-groups may share.
     boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, 8 * _WARP)
-    registers = min(_UNIT_REGISTERS // group_size, 255)
+    is_packed = vectors.along and not vectors.tile_lanes
+    registers = min(_UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else _MOST_REGISTERS)
     return _Grid(
         ceil_div(problem.kept.size, rows),
         band,
@@ -273,7 +276,8 @@ def _tiled_grid(problem: RowProblem, vectors: Vectors) -> _Grid:
     held = ceil_div(vectors.steps, members)
     grid = _team_grid(problem, vectors, members, held, GPU_TILE_GROUP, band)
     tiles = len(problem.sources) * GPU_TILE_GROUP // members * band * length
-    constants = {**grid.constants, "TILE_LANES": vectors.tile_lanes}
+    tiny = length if members == 1 else 0
+    constants = {**grid.constants, "TILE_LANES": vectors.tile_lanes, "TINY_LENGTH": tiny}
     return replace(grid, local_floats=tiles + grid.local_floats, constants=constants)
 
 

@@ -23,7 +23,7 @@ INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta)
     if (algorithm == HARDSIGMOID)
         return ((line > 0.0f) & (line < 1.0f)) ? g * alpha : 0.0f;
     if (algorithm == HARDSWISH)
-        return line <= 0.0f ? 0.0f : line < 1.0f ? g * fma(x, (vec)alpha, line) : g;
+        return line <= 0.0f ? 0.0f : line >= 1.0f ? g : g * fma(x, (vec)alpha, line);
     if (algorithm == EXP)
         return g * exp(x);
     if (algorithm == LOG)

@@ -4,6 +4,8 @@
 
 /* The lanes of those vectors, or 0 if rows are not staged. */
 #define TILE_LANES SPEC(3)
+/* The length of rows that are so short that masks would cost more than the arithmetic, or 0. */
+#define TINY_LENGTH SPEC(4)
 #define MAX_TILE_LOADS 8
 
 typedef struct {

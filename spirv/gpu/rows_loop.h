@@ -16,6 +16,8 @@
 #define MAX_HELD 8
 #endif
 
+#define SUMS_COLUMNS (COLUMN_FIELDS && SUMMED_COLUMNS)
+
 #define ROWS_MEMORY , local float4 *shared
 #define FOR_EACH_ROW(task, job) for_each_row(task, job, (local float *)shared)
 
@@ -42,7 +44,7 @@ INLINE int row_lanes(void) {
 }
 
 INLINE bool is_wanted(Cursor at, int n) {
-    return (!LONG_ROWS && n < HELD - 1) || at.step + n * MEMBERS < at.end;
+    return TINY_LENGTH || (!LONG_ROWS && n < HELD - 1) || at.step + n * MEMBERS < at.end;
 }
 
 /* Ragged rows start anywhere. Aligned vectors cover each, and the lanes outside it are masked. */
@@ -55,19 +57,19 @@ INLINE Place find_place(Cursor at, int n) {
         return place;
     }
     place.j -= TILE_LANES ? 0 : at.base & (LANES - 1);
-    idx left = shape->length - place.j;
-    place.offset = at.base + (left > 0 ? place.j : place.j - LANES);
-    uint valid = ~0u;
-    if (LONG_ROWS || n >= HELD - 2)
-        valid = (1u << (int)clamp(left, (idx)0, (idx)LANES)) - 1;
+    place.offset = at.base + place.j;
+    if (LONG_ROWS || n >= HELD - (TILE_LANES ? 1 : 2)) {
+        int left = TINY_LENGTH ? TINY_LENGTH - n * LANES : min(shape->length - place.j, (idx)LANES);
+        place.offset -= left > 0 ? 0 : LANES;
+        place.valid = LANE_IDS < left;
+    }
     if (n == 0 && !TILE_LANES)
-        valid &= ~0u << (int)max(-place.j, (idx)0);
-    place.valid = (valid & LANE_BITS) != 0;
+        place.valid &= LANE_IDS >= (int)max(-place.j, (idx)0);
     return place;
 }
 
 INLINE local float *in_tile(Cursor at, Place place) {
-    return at.tile.memory + (int)(place.offset - at.tile.first);
+    return at.tile.memory + (int)place.offset;
 }
 
 INLINE int held_type(Cursor at, int source) {
@@ -82,7 +84,7 @@ INLINE Chunk load_chunk(Cursor at) {
             uvec words = 0;
             if (TILE_LANES) {
                 UNROLLED(lane, WIDTH, LANES) {
-                    if (place.valid[lane] && at.active && is_wanted(at, n))
+                    if (place.valid[lane] && is_wanted(at, n))
                         words[lane] = as_uint(in_tile(at, place)[s * at.tile.pitch + lane]);
                 }
             } else {
@@ -125,7 +127,7 @@ INLINE Acc summarize(const Task *task, Row row, Cursor at, const Chunk *chunk) {
 
 INLINE void rewrite(const Task *task, Row row, Cursor at, const Chunk *chunk, Columns *columns) {
     UNROLLED(n, MAX_HELD, HELD) {
-        if (!(at.active && is_wanted(at, n)))
+        if (!((TILE_LANES || at.active) && is_wanted(at, n)))
             continue;
         Place place = find_place(at, n);
         Output output = emit(task, row, values_of(at, chunk, n, 2), place);
@@ -200,11 +202,12 @@ INLINE void save_columns(Cursor at, const Columns *columns, local float *boxes, 
     }
 }
 
+/* A team past the last row reads the first one, or an unused part of the tile. */
 INLINE Cursor at_row(Cursor at, idx k) {
     const Rows *shape = at.job.shape;
     at.active = k < shape->count;
     at.k = at.active ? k : 0;
-    at.base = locate(KEPT, &shape->kept, at.k);
+    at.base = TILE_LANES ? k * shape->length - at.tile.first : locate(KEPT, &shape->kept, at.k);
     return at;
 }
 
@@ -220,7 +223,7 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
     if (band >= shape->bands)
         return;
 
-    bool banded = TILE_LANES || (COLUMN_FIELDS && SUMMED_COLUMNS);
+    bool banded = TILE_LANES || SUMS_COLUMNS;
     idx turns = banded ? shape->band : 1, pitch = teams * row_lanes();
     idx k = band * turns * pitch + team * row_lanes();
     Cursor at = {job, {shared, 0, 0, 0}};
@@ -239,30 +242,23 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
         UNROLLED(f, COLUMN_FIELDS, COLUMN_FIELDS)
             columns.sums[n][f] = 0.0f;
     }
-    Cursor next = at_row(at, k);
-    Chunk next_chunk = load_chunk(next);
-    Row next_row = enter(task, next.k, row_lanes());
-    for (idx turn = 0; turn < turns; turn++) {
-        at = next;
-        Chunk chunk = next_chunk;
-        Row row = next_row;
-        /* Column sums leave room for few work-items, so each keeps its next row in flight. */
-        bool looks_ahead = COLUMN_FIELDS && SUMMED_COLUMNS;
-        next = at_row(at, turn + 1 < turns ? k + (turn + 1) * pitch : shape->count);
-        if (looks_ahead) {
-            next_chunk = load_chunk(next);
-            next_row = enter(task, next.k, row_lanes());
-        }
-        take_row(task, row, at, chunk, &columns, boxes, member, split, turn);
-        if (TILE_LANES) {
-            next_chunk = load_chunk(next);
-            next_row = enter(task, next.k, row_lanes());
-        }
+    /* Column sums leave room for few work-items, so each keeps its next row in flight. */
+    Chunk next_chunk = SUMS_COLUMNS ? load_chunk(at_row(at, k)) : (Chunk){0};
+    Row next_row = enter(task, at_row(at, k).k, row_lanes());
+    for (idx turn = 0; turn < turns; turn++, k += pitch) {
+        at = at_row(at, k);
+        Cursor loaded = SUMS_COLUMNS && turn + 1 < turns ? at_row(at, k + pitch) : at;
+        Chunk chunk = load_chunk(loaded);
+        Row row = enter(task, loaded.k, row_lanes());
+        take_row(task, SUMS_COLUMNS ? next_row : row, at, SUMS_COLUMNS ? next_chunk : chunk,
+                 &columns, boxes, member, split, turn);
+        next_chunk = chunk;
+        next_row = row;
         if (!banded)
             break;
     }
     if (TILE_LANES)
         drain_tile(job, at.tile);
-    if (COLUMN_FIELDS && SUMMED_COLUMNS)
+    if (SUMS_COLUMNS)
         save_columns(at, &columns, boxes, band);
 }
