@@ -78,6 +78,11 @@ class Taps:
         """The coordinate of each tap of each output."""
         return (self.firsts + np.arange(self.count)[:, None]).clip(0, self.extent - 1)
 
+    def padded(self, multiple: int) -> Taps:
+        """These taps, and more of weight 0 up to a `multiple`."""
+        spare = round_up(self.count, multiple) - self.count
+        return Taps(self.extent, self.firsts, np.pad(self.weights, [(0, spare), (0, 0)]))
+
     def table(self) -> bytes:
         """A row of firsts and a row for each tap's weights, as spirv/common/resampling.h reads."""
         rows = np.zeros((1 + self.count, self.pitch), np.int32)

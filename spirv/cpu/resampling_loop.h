@@ -13,6 +13,10 @@
 #define WINDOWS SPEC(28)
 /* Set if what the lanes follow does not end with a whole vector. */
 #define IS_RAGGED SPEC(29)
+/* Set if the first half of an output's taps, along each axis, were read for earlier outputs. */
+#define REREADS SPEC(30)
+/* Set if a pixel's planes are exactly one vector. */
+#define ONE_VECTOR SPEC(31)
 
 #define MAX_WINDOWS 4
 #define BUFFER_ELEMENTS 16384
@@ -24,40 +28,66 @@ typedef struct {
     int windows[2][MAX_WINDOWS];
 } Lookup;
 
-INLINE vec read_vector(const Task *task, idx offset, int lanes) {
+/* The vector to compute: `within` elements into a pixel, or into a row of a batch. */
+typedef struct {
+    idx base, within;
+    int od, oh, ow, lanes;
+} Output;
+
+INLINE vec read_vector(const Task *task, idx offset, Output out) {
     Tensor src = task->src;
-    bool whole = access_of(SRC) == RUN && !IS_RAGGED;
-    Reading how = {whole || reads_whole(src, task->p->src.span, 0, offset, 1), src.view->step, 1};
-    look_ahead(src, offset);
-    return from_bits(load_masked_bits(src, how, offset, LANE_IDS < lanes));
+    bool is_run = access_of(SRC) == RUN;
+    offset += is_run ? out.within : out.within * src.view->step;
+    bool whole = (is_run && !IS_RAGGED) || reads_whole(src, task->p->src.span, 0, offset, 1);
+    Reading how = {whole, src.view->step, 1};
+    return from_bits(load_masked_bits(src, how, offset, LANE_IDS < out.lanes));
 }
 
-INLINE vec sum_along_width(const Task *task, idx row, int ow, int lanes) {
-    if (IN_BATCHES)
-        return read_vector(task, row, lanes);
+INLINE int first_new_tap(const Task *task, int axis) {
+    return REREADS ? tap_count(task, axis) / 2 : 0;
+}
+
+/* The new taps along `axis` start at `offset` and are read in turns. Memory is much faster in
+ * order, so that is how their successors are prefetched. */
+INLINE void prefetch_taps(const Task *task, int axis, idx offset, Output out) {
+    int count = tap_count(task, axis) - first_new_tap(task, axis);
+    for (int n = 0; n < count; n++)
+        look_ahead(task->src, offset + out.within * count + n * WIDTH);
+}
+
+INLINE vec sum_along_width(const Task *task, idx row, Output out, bool is_new) {
+    int count = tap_count(task, W);
+    const global idx *offsets = (const global idx *)task->lookups + (idx)out.ow * count;
+    if (is_new)
+        prefetch_taps(task, W, row + offsets[first_new_tap(task, W)], out);
     vec sum = 0.0f;
-    for (int t = 0; t < tap_count(task, W); t++) {
-        vec x = read_vector(task, row + tap_offset(task, W, first_tap(task, W, ow) + t), lanes);
-        sum = add_tap(sum, x, weight_of(task, W, ow, t));
+    for (int t = 0; t < count; t++) {
+        vec x = read_vector(task, row + offsets[t], out);
+        sum = add_tap(sum, x, weight_of(task, W, out.ow, t));
     }
     return sum;
 }
 
-INLINE vec sum_along_height(const Task *task, idx image, int oh, int ow, int lanes) {
+INLINE vec sum_along_height(const Task *task, idx image, Output out) {
+    int first = first_tap(task, H, out.oh), first_new = first_new_tap(task, H);
+    if (IN_BATCHES)
+        prefetch_taps(task, H, image + tap_offset(task, H, first + first_new), out);
     vec sum = 0.0f;
     for (int t = 0; t < tap_count(task, H); t++) {
-        idx row = image + tap_offset(task, H, first_tap(task, H, oh) + t);
-        sum = add_tap(sum, sum_along_width(task, row, ow, lanes), weight_of(task, H, oh, t));
+        idx row = image + tap_offset(task, H, first + t);
+        vec x = IN_BATCHES ? read_vector(task, row, out)
+                           : sum_along_width(task, row, out, t >= first_new);
+        sum = add_tap(sum, x, weight_of(task, H, out.oh, t));
     }
     return sum;
 }
 
-INLINE vec sum_taps(const Task *task, idx base, int od, int oh, int ow, int lanes) {
+INLINE vec sum_taps(const Task *task, Output out) {
     vec sum = 0.0f;
     for (int t = 0; t < tap_count(task, D); t++) {
-        idx image = HAS_DEPTH ? base + tap_offset(task, D, first_tap(task, D, od) + t) : base;
-        vec x = sum_along_height(task, image, oh, ow, lanes);
-        sum = HAS_DEPTH ? add_tap(sum, x, weight_of(task, D, od, t)) : x;
+        idx image = HAS_DEPTH ? tap_offset(task, D, first_tap(task, D, out.od) + t) : 0;
+        vec x = sum_along_height(task, out.base + image, out);
+        sum = HAS_DEPTH ? add_tap(sum, x, weight_of(task, D, out.od, t)) : x;
     }
     return sum;
 }
@@ -66,33 +96,40 @@ INLINE int lanes_left(idx remaining) {
     return IS_RAGGED ? min(remaining, (idx)WIDTH) : WIDTH;
 }
 
+INLINE void write_vector(Writer *writer, idx offset, int lanes, vec values) {
+    if (IS_RAGGED)
+        write_bits(writer, offset, writer->t.view->step, lanes, to_bits(values));
+    else
+        store_bits(writer->t, offset, WIDTH, to_bits(values));
+}
+
+INLINE void resample_pixel(const Task *task, Writer *writer, idx target, Output out) {
+    idx planes = ONE_VECTOR ? WIDTH : task->p->major_pitch;
+    idx step = access_of(DST) <= STREAMED ? 1 : task->p->dst.lane_step;
+    _Pragma("nounroll") for (out.within = 0; out.within < planes; out.within += WIDTH) {
+        out.lanes = lanes_left(planes - out.within);
+        write_vector(writer, target + out.within * step, out.lanes, sum_taps(task, out));
+    }
+}
+
+/* Long rows are cut into chunks, so that those which the next output shares stay in the cache. */
 INLINE void resample_pixels(const Task *task, Writer *writer) {
     const Params *p = task->p;
     idx major = item_index();
+    int first_column = split_off(&major, p->chunks) * p->columns.extent;
     int first_row = split_off(&major, p->strips) * p->strip_rows;
     int od = split_off(&major, p->depths);
     if (major >= p->majors)
         return;
-    idx planes = p->major_pitch, base = src_plane(task, major * planes);
-    for (int oh = first_row; oh < min(first_row + p->strip_rows, p->dst.extents[H]); oh++) {
-        for (int ow = 0; ow < p->dst.extents[W]; ow++) {
-            idx target = dst_offset(task, major * planes, od, oh, ow);
-            _Pragma("nounroll") for (idx plane = 0; plane < planes; plane += WIDTH) {
-                int lanes = lanes_left(planes - plane);
-                vec sum = sum_taps(task, base + plane * p->src.lane_step, od, oh, ow, lanes);
-                write_bits(writer, target + plane * p->dst.lane_step, p->dst.lane_step, lanes,
-                           to_bits(sum));
-            }
+    int end_column = min(first_column + p->columns.extent, p->dst.extents[W]);
+    int end_row = min(first_row + p->strip_rows, p->dst.extents[H]);
+    idx plane = major * p->major_pitch, base = src_plane(task, plane);
+    for (int oh = first_row; oh < end_row; oh++) {
+        _Pragma("nounroll") for (int ow = first_column; ow < end_column; ow++) {
+            Output out = {base, .od = od, .oh = oh, .ow = ow};
+            resample_pixel(task, writer, dst_offset(task, plane, od, oh, ow), out);
         }
     }
-}
-
-/* Compilers turn this into one permutation. */
-INLINE float8 permuted(float8 window, int8 places) {
-    float8 picked;
-    UNROLLED(lane, 8, 8)
-        picked[lane] = window[places[lane]];
-    return picked;
 }
 
 INLINE float8 look_up(const float *buffer, const global Lookup *lookup, int part) {
@@ -103,7 +140,7 @@ INLINE float8 look_up(const float *buffer, const global Lookup *lookup, int part
     }
     int8 places = vload8(part, lookup->places);
     for (int n = 0; n < WINDOWS; n++) {
-        float8 found = permuted(vload8(0, buffer + lookup->windows[part][n]), places & 7);
+        float8 found = shuffle(vload8(0, buffer + lookup->windows[part][n]), as_uint8(places));
         picked = n == 0 ? found : places >= 8 * n ? found : picked;
     }
     return picked;
@@ -118,7 +155,7 @@ INLINE void fill_buffer(const Task *task, float *buffer, idx first_row, int rows
         int od = HAS_DEPTH ? split_off(&major, p->depths) : 0;
         idx base = src_plane(task, major * p->major_pitch);
         _Pragma("nounroll") for (int at = 0; at < length; at += WIDTH) {
-            vec sum = sum_taps(task, base + at, od, oh, 0, lanes_left(length - at));
+            vec sum = sum_taps(task, (Output){base, at, od, oh, 0, lanes_left(length - at)});
             vstore16(sum, 0, buffer + row * length + at);
         }
     }
@@ -141,8 +178,7 @@ INLINE void resample_batches(const Task *task, Writer *writer) {
                 vec x = (vec)(look_up(buffer, lookup, 0), look_up(buffer, lookup, 1));
                 sum = add_tap(sum, x, vload16(0, lookup->weights));
             }
-            int lanes = min(rows * length - at, (idx)WIDTH);
-            write_bits(writer, row * length + at, 1, lanes, to_bits(sum));
+            write_vector(writer, row * length + at, lanes_left(rows * length - at), sum);
         }
     }
 }

@@ -12,12 +12,15 @@
 #define PHASE SPEC(25)
 /* Set if rows are needed two at a time, so that both can be in flight. */
 #define PAIRS_ROWS SPEC(26)
+/* Set to walk every other strip upwards. The rows that two strips share are then read by both at
+ * about the same time, and come from memory once. */
+#define ALTERNATES SPEC(15)
 
 enum { ANY_SCALING, DOUBLED, HALVED };
 
 typedef struct {
     idx plane;
-    int depth, first_row, column;
+    int depth, strip, column;
 } Item;
 
 /* What a work-item knows of its taps along the width. Where the lanes follow the width, the
@@ -25,15 +28,17 @@ typedef struct {
 typedef struct {
     idx offsets[MAX_TAPS];
     vec weights[MAX_TAPS];
-    int first;
+    idx base;
+    int od, ow, first;
 } Column;
 
 INLINE int run_length(void) {
     return SCALING == DOUBLED ? LANES / 2 : LANES * 2;
 }
 
-INLINE Column find_column(const Task *task, int ow) {
-    Column column = {0};
+INLINE Column find_column(const Task *task, Item item) {
+    int ow = item.column;
+    Column column = {.base = src_plane(task, item.plane), .od = item.depth, .ow = ow};
     if (SCALING == ANY_SCALING) {
         column.first = first_tap(task, W, ow);
         UNROLLED(t, MAX_TAPS, TAPS_W) {
@@ -57,13 +62,16 @@ INLINE vec read_planes(const Task *task, idx offset) {
     return from_bits(load_bits(task->src, offset, LANES));
 }
 
-INLINE vec filter_planes(const Task *task, const Column *column, idx row, int ow) {
+INLINE vec filter_planes(const Task *task, const Column *column, idx row) {
     vec sum = 0.0f;
     UNROLLED(t, MAX_TAPS, TAPS_W)
         sum = add_tap(sum, read_planes(task, row + column->offsets[t]), column->weights[t]);
-    for (int t = 0; !TAPS_W && t < tap_count(task, W); t++) {
-        vec x = read_planes(task, row + tap_offset(task, W, column->first + t));
-        sum = add_tap(sum, x, weight_of(task, W, ow, t));
+    for (int group = 0; !TAPS_W && group < tap_count(task, W); group += MAX_TAPS) {
+        UNROLLED(member, MAX_TAPS, MAX_TAPS) {
+            int t = group + member;
+            vec x = read_planes(task, row + tap_offset(task, W, column->first + t));
+            sum = add_tap(sum, x, weight_of(task, W, column->ow, t));
+        }
     }
     return sum;
 }
@@ -100,52 +108,82 @@ INLINE vec filter_run(const Task *task, const Column *column, idx row) {
     return sum;
 }
 
-INLINE vec filter_row(const Task *task, Item item, const Column *column, idx base, int ih) {
-    base += tap_offset(task, H, ih);
+INLINE vec filter_row(const Task *task, const Column *column, int ih) {
+    idx base = column->base + tap_offset(task, H, ih);
     vec sum = 0.0f;
     int tap = 0;
     do {
         idx row = base;
         if (HAS_DEPTH)
-            row += tap_offset(task, D, first_tap(task, D, item.depth) + tap);
-        vec x = SCALING == ANY_SCALING ? filter_planes(task, column, row, item.column)
+            row += tap_offset(task, D, first_tap(task, D, column->od) + tap);
+        vec x = SCALING == ANY_SCALING ? filter_planes(task, column, row)
                                        : filter_run(task, column, row);
-        sum = HAS_DEPTH ? add_tap(sum, x, weight_of(task, D, item.depth, tap)) : x;
+        sum = HAS_DEPTH ? add_tap(sum, x, weight_of(task, D, column->od, tap)) : x;
     } while (HAS_DEPTH && ++tap < tap_count(task, D));
     return sum;
 }
 
-/* recent[0] is the latest row. */
-INLINE void carry(vec *recent, vec row) {
+/* What one output leaves for the next in its strip. */
+typedef struct {
+    int next;             /* the first row that has not been read */
+    vec recent[MAX_TAPS]; /* with few taps, the rows before it, latest first */
+    vec sum;              /* with many, the part that those rows have in the next output */
+} Carried;
+
+INLINE void push_row(Carried *carried, vec row) {
     UNROLLED(n, MAX_TAPS - 1, MAX_TAPS)
-        recent[MAX_TAPS - 1 - n] = recent[MAX_TAPS - 2 - n];
-    recent[0] = row;
+        carried->recent[MAX_TAPS - 1 - n] = carried->recent[MAX_TAPS - 2 - n];
+    carried->recent[0] = row;
+    carried->next++;
+}
+
+/* Upwards, rows are counted by their negatives. */
+INLINE vec sum_few_rows(const Task *task, const Column *column, Carried *carried, int oh,
+                        bool upwards) {
+    int first = upwards ? 1 - TAPS_H - first_tap(task, H, oh) : first_tap(task, H, oh);
+    carried->next = max(carried->next, first);
+    while (carried->next < first + TAPS_H) {
+        UNROLLED(n, 2, 1 + PAIRS_ROWS)
+            push_row(carried, filter_row(task, column, upwards ? -carried->next : carried->next));
+    }
+    vec sum = 0.0f;
+    UNROLLED(age, MAX_TAPS, TAPS_H) {
+        float weight = weight_of(task, H, oh, upwards ? age : TAPS_H - 1 - age);
+        sum = add_tap(sum, carried->recent[age], weight);
+    }
+    return sum;
+}
+
+/* Only a gradient has many taps, and there a row has a part in two outputs at most. */
+INLINE vec sum_many_rows(const Task *task, const Column *column, Carried *carried, int oh) {
+    int left = task->p->dst.extents[H] - oh;
+    int first = first_tap(task, H, oh);
+    int shared = left > 1 ? first_tap(task, H, oh + 1) : INT_MAX;
+    int end = min(first + tap_count(task, H), left > 2 ? first_tap(task, H, oh + 2) : INT_MAX);
+    vec sum = carried->sum;
+    carried->sum = 0.0f;
+    for (int ih = max(carried->next, first); ih < end; ih++) {
+        vec row = filter_row(task, column, ih);
+        sum = add_tap(sum, row, weight_of(task, H, oh, ih - first));
+        if (ih >= shared)
+            carried->sum = add_tap(carried->sum, row, weight_of(task, H, oh + 1, ih - shared));
+    }
+    carried->next = end;
+    return sum;
 }
 
 INLINE void resample_strip(const Task *task, Stage stage, Item item) {
     const Params *p = task->p;
-    Column column = find_column(task, item.column);
-    idx base = src_plane(task, item.plane);
-    idx target = dst_offset(task, item.plane, item.depth, item.first_row, item.column);
-    int end = min(item.first_row + (int)p->strip_rows, (int)p->dst.extents[H]);
-    vec recent[MAX_TAPS] = {0};
-    int next = INT_MIN;
-    for (int oh = item.first_row; oh < end; oh++, target += p->dst.strides[H]) {
-        int first = first_tap(task, H, oh);
-        vec sum = 0.0f;
-        if (TAPS_H) {
-            for (next = max(next, first); next < first + TAPS_H; next += 1 + PAIRS_ROWS) {
-                UNROLLED(n, 2, 1 + PAIRS_ROWS)
-                    carry(recent, filter_row(task, item, &column, base, next + n));
-            }
-            UNROLLED(age, MAX_TAPS, TAPS_H)
-                sum = add_tap(sum, recent[age], weight_of(task, H, oh, TAPS_H - 1 - age));
-        } else {
-            for (int t = 0; t < tap_count(task, H); t++) {
-                vec row = filter_row(task, item, &column, base, first + t);
-                sum = add_tap(sum, row, weight_of(task, H, oh, t));
-            }
-        }
+    Column column = find_column(task, item);
+    int first = item.strip * (int)p->strip_rows;
+    int rows = min((int)p->strip_rows, (int)p->dst.extents[H] - first);
+    bool upwards = ALTERNATES && item.strip % 2;
+    idx top = dst_offset(task, item.plane, item.depth, 0, item.column);
+    Carried carried = {INT_MIN};
+    for (int oh = upwards ? first + rows - 1 : first; rows > 0; rows--, oh += upwards ? -1 : 1) {
+        idx target = top + oh * p->dst.strides[H];
+        vec sum = TAPS_H ? sum_few_rows(task, &column, &carried, oh, upwards)
+                         : sum_many_rows(task, &column, &carried, oh);
         if (keeps_bits())
             give_bits(stage, target, as_uvec(sum));
         else
@@ -159,8 +197,7 @@ INLINE Item find_item(const Params *p, idx index) {
     minor += split_off(&index, p->chunks) * p->minor.extent;
     int strip = split_off(&index, p->strips);
     int depth = split_off(&index, p->depths);
-    return (Item){index * p->major_pitch + minor * p->minor_pitch, depth,
-                  strip * (int)p->strip_rows, column};
+    return (Item){index * p->major_pitch + minor * p->minor_pitch, depth, strip, column};
 }
 
 /* A staged dst is dense, and a work-group has whole strips. So a lane's piece runs from its first
