@@ -16,7 +16,11 @@ typedef struct {
 } Source;
 
 typedef struct {
+#ifdef CPU_SCHEDULE
+    idx total, band_length;
+#else
     Sweep sweep;
+#endif
     View dst;
     Axis row;
     idx count;

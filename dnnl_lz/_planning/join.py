@@ -98,7 +98,6 @@ def _launch_bands(builder: Builder, dst: Operand, dims: Sequence[Dim], own: Call
     access = Access.STREAMED if builder.streams(dst) else Access.RUN
     if view.step != 1:
         access = Access.STRIDED
-    sweep = (dst.size, 0, band, *axis_fields(1))
     ahead = PREFETCH_BYTES // dst.dtype.itemsize
-    call = Call({"DST": form(view, access, dst.dtype)}, (*sweep, *view.fields(ahead))) + own
-    builder.launch_items("concat", call, ceil_div(dst.size, band), 2 * dst.nbytes)
+    call = Call({"DST": form(view, access, dst.dtype)}, (dst.size, band, *view.fields(ahead)))
+    builder.launch_items("concat", call + own, ceil_div(dst.size, band), 2 * dst.nbytes)

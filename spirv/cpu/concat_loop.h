@@ -18,8 +18,8 @@ INLINE void copy_part(const Task *task, Writer *writer, int n, idx from, idx to,
 
 INLINE void join(const Task *task) {
     const Params *p = task->p;
-    idx i = item_index() * p->sweep.band_length;
-    idx end = min(i + p->sweep.band_length, p->sweep.total);
+    idx i = item_index() * p->band_length;
+    idx end = min(i + p->band_length, p->total);
     idx row = i;
     idx column = split_off(&row, p->row);
     int n = 0;
