@@ -1,5 +1,6 @@
 """The peers compute what the cases describe, which also holds the references to their word."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -8,6 +9,7 @@ from unittest import mock
 
 import pytest
 
+from benchmarks.peers import onednn
 from dnnl_lz.bench import reference
 from dnnl_lz.bench.results import Run
 from tests.bench.samples import case_id, small_cases
@@ -15,6 +17,7 @@ from tests.tools import require_module, require_path
 
 pytestmark = pytest.mark.differential
 
+ROOT = Path(__file__).parents[2]
 CASES = [*small_cases(layouts=["nchw", "nhwc"]), *small_cases(suite="networks")]
 
 
@@ -27,7 +30,8 @@ def pytorch():
 def run_peer(tmp_path, module, *arguments):
     path = tmp_path / "peer.json"
     command = [sys.executable, "-m", module, "--batch", "1", "--json", path, *arguments]
-    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    # On a busy machine, threads that spin for each other make every call take a time slice.
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_WAIT_POLICY": "passive"}, check=True)
     return Run.load(path)
 
 
@@ -76,3 +80,19 @@ def test_the_onednn_runner(tmp_path):
     require_path("DNNL_LZ_ONEDNN", "oneDNN's library")
     run = run_peer(tmp_path, "benchmarks.run_onednn", "norm*x7x7", "--layout", "nhwc")
     assert [result.error for result in run.results] == [None] * 4
+
+
+def test_onednn_passes_the_check_on_the_networks_cases():
+    require_path("DNNL_LZ_ONEDNN", "oneDNN's library")
+    # oneDNN 3.13's RMS gradient keeps layer norm's centring term, and rightly fails the check.
+    script = """
+from benchmarks import run_onednn
+from tests.bench.samples import small_cases
+run_onednn.method._MAX_SETS = run_onednn.method._MAX_CALLS = 1
+for case in small_cases(suite="networks"):
+    if case.name != "rms-norm-backward":
+        print(run_onednn._measure(case).seconds)
+"""
+    environment = os.environ | onednn.process_environment() | {"OMP_NUM_THREADS": "1"}
+    times = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)
+    assert sum(float(time) > 0 for time in times.split()) == len(small_cases(suite="networks")) - 1

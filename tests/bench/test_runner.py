@@ -12,6 +12,16 @@ CASES = [
     *small_cases(layouts=["nhwc"]),
     *small_cases(patterns=["norm-backward", "3x3-backward"], layouts=["nchw", "nChw16c"]),
     *small_cases(patterns=["lrn-forward", "reorder"], layouts=["nchw"], types=["bf16"]),
+    # One case for each way in which a family builds its primitive or checks its outputs.
+    *small_cases(
+        suite="networks", patterns=["masked", "bias", "rms-norm-backward"], types=["bf16"]
+    ),
+    *small_cases(suite="networks", patterns=["erf-b", "log-softmax-b", "layer-norm-b"]),
+    *small_cases(
+        suite="networks",
+        patterns=["group-norm-[bs]", "prelu-b", "concat", "shuffle-b", "linear-b"],
+        layouts=["nhwc"],
+    ),
 ]
 SUM, MAX_ALL = small_cases(patterns=["sum-2", "max-all"], layouts=["nchw"])[::-1]
 
@@ -38,6 +48,8 @@ def test_the_host_knows_what_a_tensor_of_several_periods_holds(engine, layout, c
     assert desc.size > 2 * tensors.PERIOD
     assert np.array_equal(random.values("src", desc, range(3), range(channels)), actual)
     assert np.array_equal(tensors.read(engine, memory, [2], [0, 17]), actual[2:, [0, 17]])
+    sample = ([0, 2], [3, channels - 1], [7, 159])
+    assert np.array_equal(random.values("src", desc, *sample), actual[np.ix_(*sample)])
     assert np.flatnonzero(actual == actual.max()).tolist() == [actual.size - 1]
     assert 0.99 < actual.std() < 1.01
 
@@ -51,6 +63,25 @@ def test_a_wrong_result_is_reported_and_the_run_goes_on(engine, monkeypatch):
     assert wrong.seconds is None
     assert "dst is wrong" in wrong.error
     assert following.error is None
+
+
+def test_a_wrong_parameter_gradient_is_reported(engine):
+    (case,) = small_cases(suite="networks", patterns=["layer-norm-backward"])
+    work = workload.Workload(engine, case, tensors.RandomTensors(engine, ["f32"]))
+    arguments = work.arguments()
+    work.primitive(**arguments)
+    arguments["diff_scale"].write(arguments["diff_scale"].numpy() * np.float32(1.01))
+    with pytest.raises(reference.WrongResult, match="diff_scale"):
+        reference.check(
+            work.expectations, lambda name, *at: tensors.read(engine, arguments[name], *at)
+        )
+
+
+def test_the_masked_softmax_gets_a_causal_mask(engine):
+    (case,) = small_cases(suite="networks", patterns=["masked"], types=["bf16"])
+    work = workload.Workload(engine, case, tensors.RandomTensors(engine, ["bf16"]))
+    src = work.arguments()["src"].numpy().astype(np.float32)
+    assert (np.isfinite(src) == np.tri(*case.shape[-2:], dtype=bool)).all()
 
 
 def test_a_case_that_cannot_be_built_is_reported(engine):
