@@ -7,6 +7,26 @@ except ModuleNotFoundError as error:
     raise
 
 from . import functional
+from ._activations import (
+    ELU,
+    GELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    LeakyReLU,
+    LogSigmoid,
+    LogSoftmax,
+    Mish,
+    PReLU,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softmax2d,
+    Softplus,
+    Tanh,
+)
 from ._convert import Report, convert, report
 from ._normalization import (
     BatchNorm1d,
@@ -14,7 +34,10 @@ from ._normalization import (
     BatchNorm3d,
     BatchNormAddReLU,
     BatchNormReLU,
+    GroupNorm,
+    LayerNorm,
     LocalResponseNorm,
+    RMSNorm,
     SyncBatchNorm,
 )
 from ._pooling_modules import (
@@ -32,8 +55,11 @@ from ._pooling_modules import (
     MaxPool3d,
 )
 from ._runtime import engine_for
+from ._spatial_modules import ChannelShuffle, Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 
 __all__ = [
+    "ELU",
+    "GELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -48,12 +74,35 @@ __all__ = [
     "BatchNorm3d",
     "BatchNormAddReLU",
     "BatchNormReLU",
+    "ChannelShuffle",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "LayerNorm",
+    "LeakyReLU",
     "LocalResponseNorm",
+    "LogSigmoid",
+    "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "Mish",
+    "PReLU",
+    "RMSNorm",
+    "ReLU",
+    "ReLU6",
     "Report",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softmax2d",
+    "Softplus",
     "SyncBatchNorm",
+    "Tanh",
+    "Upsample",
+    "UpsamplingBilinear2d",
+    "UpsamplingNearest2d",
     "convert",
     "engine_for",
     "functional",

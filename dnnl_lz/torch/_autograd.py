@@ -34,7 +34,11 @@ class Operation:
     # (ctx, gradient) gives the same from PyTorch's operators, so that they have gradients too.
     gradients_by_pytorch: Callable[..., Gradients]
 
+    # These are made from the above: (differentiable, *inputs) runs the layer, and the other two
+    # are the parts of its autograd function.
     run: Callable[..., Sequence[Tensor]]
+    set_up: Callable[..., None]
+    eager_backward: Callable[..., tuple[Any, ...]]
 
     def __init_subclass__(cls, name: str) -> None:
         forward_op = _register(name, cls.forward, cls.fake_forward)
@@ -67,17 +71,23 @@ class Operation:
         forward_op.register_autograd(
             lambda ctx, gradients: pull_back(ctx, gradients[0], backward_op), setup_context=set_up
         )
-        methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}
-        function: Any = type(f"DnnlLz{cls.__name__}", (torch.autograd.Function,), methods)
-        # Function.apply only adds support for transforms, under which no layer gets here.
-        apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        apply = eager_function(cls.__name__, eager_forward, eager_backward)
 
         def run(differentiable: bool, *inputs: Any) -> Any:
             if torch.compiler.is_compiling():
                 return forward_op(*inputs)
             return apply(*inputs) if differentiable else cls.forward(*inputs)
 
-        cls.run = staticmethod(run)
+        cls.run, cls.set_up = staticmethod(run), staticmethod(set_up)
+        cls.eager_backward = staticmethod(eager_backward)
+
+
+def eager_function(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
+    """The `apply` of an autograd function with these two methods."""
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"DnnlLz{name}", (torch.autograd.Function,), methods)
+    # Function.apply only adds support for transforms, under which no layer gets here.
+    return super(torch.autograd.Function, function).apply
 
 
 def _register(name: str, kernel: Kernel, fake: Kernel) -> Any:

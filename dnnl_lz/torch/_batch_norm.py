@@ -13,7 +13,7 @@ from torch import Tensor
 from ..primitives import BatchNormBackward, BatchNormForward, Sum
 from . import _runtime
 from ._autograd import Gradients, Kernel, Operation, differentiate
-from ._runtime import Step, dense, in_order
+from ._runtime import Passes, as_float, contiguous, dense, in_order
 
 RANKS = (2, 3, 4, 5)
 # A byte of the ReLU mask covers at least this many bytes of data.
@@ -30,25 +30,17 @@ _OPTIONS = (
 )
 
 
-class Steps:
+def plan(
+    device: torch.device,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    channels_last: bool,
+    **options: Any,
+) -> Passes:
     """Both passes of one configuration."""
-
-    def __init__(
-        self,
-        device: torch.device,
-        shape: Sequence[int],
-        dtype: torch.dtype,
-        channels_last: bool,
-        **options: Any,
-    ) -> None:
-        site = _runtime.site_of(device)
-        desc = _runtime.describe(shape, dtype, channels_last)
-        self._primitive = BatchNormForward(site.engine, desc, **options)
-        self.forward = Step(site, self._primitive, _mask_bytes(shape, dtype))
-
-    @functools.cached_property
-    def backward(self) -> Step:
-        return Step(self.forward.site, BatchNormBackward(self._primitive))
+    site, desc = _runtime.site_of(device), _runtime.describe(shape, dtype, channels_last)
+    forward = BatchNormForward(site.engine, desc, **options)
+    return Passes(site, forward, BatchNormBackward, _mask_bytes(shape, dtype))
 
 
 def _mask_bytes(shape: Sequence[int], dtype: torch.dtype) -> int:
@@ -56,13 +48,9 @@ def _mask_bytes(shape: Sequence[int], dtype: torch.dtype) -> int:
 
 
 @functools.lru_cache(_runtime.CACHE_SIZE)
-def _steps(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any) -> Steps:
+def _steps(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any) -> Passes:
     channels_last, *values = options
-    return Steps(device, shape, dtype, channels_last, **dict(zip(_OPTIONS, values, strict=True)))
-
-
-def _vector(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
+    return plan(device, shape, dtype, channels_last, **dict(zip(_OPTIONS, values, strict=True)))
 
 
 def _new_vector(src: Tensor) -> Tensor:
@@ -88,12 +76,12 @@ class BatchNorm(Operation, name="batch_norm"):
         channels_last: bool,
     ) -> list[Tensor]:
         present = mean is not None, scale is not None, shift is not None, addend is not None
-        given = {} if mean is None else {"mean": _vector(mean), "variance": _vector(variance)}
+        given = {} if mean is None else {"mean": contiguous(mean), "variance": contiguous(variance)}
         options = channels_last, eps, training, *present, relu
         outputs = _steps(src.device, src.shape, src.dtype, *options).forward(
             src=dense(src, channels_last),
-            scale=_vector(scale),
-            shift=_vector(shift),
+            scale=contiguous(scale),
+            shift=contiguous(shift),
             addend=None if addend is None else dense(addend, channels_last),
             **given,
         )
@@ -127,10 +115,10 @@ class BatchNorm(Operation, name="batch_norm"):
         outputs = _steps(src.device, src.shape, src.dtype, *options).backward(
             src=dense(src, channels_last),
             diff_dst=dense(diff_dst, channels_last),
-            mean=_vector(mean),
-            variance=_vector(variance),
-            scale=_vector(scale),
-            workspace=_vector(mask),
+            mean=contiguous(mean),
+            variance=contiguous(variance),
+            scale=contiguous(scale),
+            workspace=contiguous(mask),
         )
         return in_order(outputs, "diff_src", "diff_scale", "diff_shift", "diff_addend")
 
@@ -176,19 +164,12 @@ class BatchNorm(Operation, name="batch_norm"):
 
 def parameter_obstacle(src: Tensor, eps: Any, vectors: Sequence[Tensor | None]) -> str | None:
     """Why the weight, bias and running statistics in `vectors` are not for the kernels."""
-    shape, device, types = (src.shape[1],), src.device, (torch.float32, src.dtype)
-    for vector in vectors:
-        if vector is not None and not (
-            _runtime.is_plain(vector)
-            and vector.shape == shape
-            and vector.dtype in types
-            and vector.device == device
-        ):
-            return "a parameter or statistic does not suit the input"
+    if not _runtime.parameters_suit(src, (src.shape[1],), vectors):
+        return "a parameter or statistic does not suit the input"
     mean, variance = vectors[2:]
     if (mean is None) != (variance is None) or _runtime.needs_gradient(mean, variance):
         return "the running statistics are incomplete or need gradients"
-    return None if _runtime.is_number(eps, 1e-37) else "eps is not a positive number"
+    return _runtime.eps_obstacle(eps)
 
 
 def obstacle(
@@ -213,11 +194,6 @@ def can_add(src: Tensor, addend: Any) -> bool:
         and addend.dtype == src.dtype
         and addend.device == src.device
     )
-
-
-def as_float(vector: Tensor | None) -> Tensor | None:
-    """`vector` in the type that the kernels take."""
-    return vector if vector is None or vector.dtype == torch.float32 else vector.float()
 
 
 def normalize(

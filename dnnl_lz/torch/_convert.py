@@ -9,15 +9,23 @@ from typing import Any, TypeVar
 from torch import nn
 
 from .. import _checks
-from . import _fusion, _normalization, _pooling_modules, _runtime, _tracing
-from ._layer import Layer
+from . import (
+    _activations,
+    _fusion,
+    _normalization,
+    _pooling_modules,
+    _runtime,
+    _spatial_modules,
+    _tracing,
+)
+from ._layer import Layer, SelectiveLayer
 from ._normalization import SyncBatchNorm
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
-_REPLACEMENTS: dict[type, type] = {
+_REPLACEMENTS: dict[type, type[Layer]] = {
     getattr(nn, name): layer
-    for module in (_normalization, _pooling_modules)
+    for module in (_activations, _normalization, _pooling_modules, _spatial_modules)
     for name, layer in vars(module).items()
     if isinstance(layer, type) and issubclass(layer, Layer) and hasattr(nn, name)
 }
@@ -57,18 +65,20 @@ def convert(
     model: _Model,
     *,
     fuse: bool = True,
+    force: bool = False,
     sync_batch_norm: bool = False,
     process_group: Any = None,
     verbose: bool = False,
 ) -> _Model:
-    """Make `model` run its batch norm, LRN and pooling layers on dnnl_lz, and return it.
+    """Make `model` run the layers that have a counterpart here on dnnl_lz, and return it.
 
     It works in place: every module, parameter and hook stays the same object. With `fuse`, a
-    batch norm also does the add and ReLU after it. With `sync_batch_norm`, training statistics
-    cover all ranks of `process_group`. `verbose` prints the `report`.
+    batch norm also does the add and ReLU after it. With `force`, layers use the kernels also where
+    PyTorch is likely to be faster. With `sync_batch_norm`, training statistics cover all ranks of
+    `process_group`. `verbose` prints the `report`.
     """
     _check_model(model)
-    fuse = _checks.flag("fuse", fuse)
+    fuse, force = _checks.flag("fuse", fuse), _checks.flag("force", force)
     if not _checks.flag("sync_batch_norm", sync_batch_norm) and process_group is not None:
         raise ValueError("process_group needs sync_batch_norm=True")
     for module in model.modules():
@@ -78,6 +88,10 @@ def convert(
                 module.process_group = process_group
         elif _refusal(module) is None:
             module.__class__ = _REPLACEMENTS[type(module)]
+            if isinstance(module, SelectiveLayer):
+                module._is_selective = not force
+        elif force and isinstance(module, SelectiveLayer):
+            module._is_selective = False
     if fuse:
         for module in model.modules():
             _fusion.fuse(module)
@@ -106,11 +120,8 @@ def _refusal(module: nn.Module) -> str | None:
         return f"{kind.__name__}, whose forward was replaced"
     if kind is nn.SyncBatchNorm:
         return "SyncBatchNorm, without sync_batch_norm=True"
-    replacement: Any = _REPLACEMENTS[kind]
-    if issubclass(replacement, _pooling_modules.PoolingLayer):
-        reason = replacement._refusal(module)
-        return reason and f"{kind.__name__}: {reason}"
-    return None
+    reason = _REPLACEMENTS[kind]._refusal(module)
+    return reason and f"{kind.__name__}: {reason}"
 
 
 def report(model: nn.Module) -> Report:

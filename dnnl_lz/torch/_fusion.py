@@ -16,6 +16,7 @@ from torch import Tensor, fx, nn
 from torch.nn.modules import module as module_internals
 
 from . import _tracing
+from ._activations import ReLU
 from ._sandbox import ARITHMETIC
 from ._tracing import BATCH_NORMS, layer_class, original_class
 
@@ -83,7 +84,7 @@ def _fuse_all(graph: fx.Graph) -> dict[str, str]:
 
 def _is_relu(node: fx.Node) -> bool:
     if node.op == "call_module":
-        return layer_class(node) is nn.ReLU
+        return layer_class(node) in (nn.ReLU, ReLU)
     return node.op != "get_attr" and node.target in _RELU_TARGETS and bool(node.args)
 
 

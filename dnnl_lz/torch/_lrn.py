@@ -40,14 +40,10 @@ def _launch(src: Tensor, diff_dst: Tensor | None, *options: Any) -> list[Tensor]
     return list(step(src=dense(src, channels_last), diff_dst=gradient).values())
 
 
-def _fake(src: Tensor, *inputs: Any) -> list[Tensor]:
-    return [_runtime.empty(src, src.shape, inputs[-1])]
-
-
 class LRN(Operation, name="lrn"):
     """Across channels, with PyTorch's window."""
 
-    fake_forward = fake_backward = staticmethod(_fake)
+    fake_forward = fake_backward = staticmethod(_runtime.fake_like_input)
 
     @staticmethod
     def forward(
@@ -87,7 +83,7 @@ class LRN(Operation, name="lrn"):
 
 def obstacle(src: Any, size: Any, alpha: Any, beta: Any, k: Any) -> str | None:
     """Why PyTorch must run this layer, or raise its own error."""
-    usual = isinstance(size, int) and _runtime.is_number(size, 1, _LARGEST)
+    usual = _runtime.is_integer(size, 1, _LARGEST)
     for value in (alpha, beta, k):
         usual = usual and _runtime.is_number(value, -_LARGEST, _LARGEST)
     return _runtime.obstacle(src, (3, 4, 5)) or (None if usual else "an option is out of range")

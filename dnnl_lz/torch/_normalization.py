@@ -1,4 +1,4 @@
-"""Modules for batch normalization and local response normalization."""
+"""Modules for batch, layer, RMS, group and local response normalization."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from . import _batch_norm, _lrn, _sync
-from ._layer import Layer
+from . import _batch_norm, _lrn, _sample_norm, _sync
+from ._layer import Layer, SelectiveLayer, SimpleLayer
 
 
 class BatchNormLayer(Layer, _BatchNorm):
@@ -137,11 +137,38 @@ class SyncBatchNorm(_AnyRank):
         return result if obstacle is None else finish(result, addend, relu)
 
 
-class LocalResponseNorm(Layer, nn.LocalResponseNorm):
+class LocalResponseNorm(SimpleLayer, nn.LocalResponseNorm):
     """torch.nn.LocalResponseNorm on dnnl_lz."""
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _attempt(self, input: Tensor) -> Tensor | str:
         options = self.size, self.alpha, self.beta, self.k
-        obstacle = _lrn.obstacle(input, *options)
-        self._note(obstacle)
-        return _lrn.normalize(input, *options) if obstacle is None else super().forward(input)
+        return _lrn.obstacle(input, *options) or _lrn.normalize(input, *options)
+
+
+class _SampleNorm(SelectiveLayer):
+    @classmethod
+    def _refusal(cls, module: Any) -> str | None:
+        return _sample_norm.eps_refusal(module.eps, rms=isinstance(module, nn.RMSNorm))
+
+
+class LayerNorm(_SampleNorm, nn.LayerNorm):
+    """torch.nn.LayerNorm on dnnl_lz."""
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        shape = self.normalized_shape
+        return _sample_norm.layer_norm(input, shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_SampleNorm, nn.RMSNorm):
+    """torch.nn.RMSNorm on dnnl_lz."""
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        shape = self.normalized_shape
+        return _sample_norm.layer_norm(input, shape, self.weight, None, self.eps, rms=True)
+
+
+class GroupNorm(_SampleNorm, nn.GroupNorm):
+    """torch.nn.GroupNorm on dnnl_lz."""
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        return _sample_norm.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

@@ -14,7 +14,7 @@ from .._planning.window import MAX_EXTENT
 from ..primitives import PoolingBackward, PoolingForward
 from . import _runtime
 from ._autograd import Gradients, Kernel, Operation, differentiate
-from ._runtime import Step, dense, in_order
+from ._runtime import Passes, dense, in_order
 
 # Up to this many taps, a byte names the winner.
 _BYTE_TAPS = 256
@@ -44,33 +44,24 @@ def _workspace_bytes(pooled: Sequence[int], window: Sequence[int]) -> int:
     return math.prod(pooled) * (1 if math.prod(window[::_FIELDS]) <= _BYTE_TAPS else 4)
 
 
-class _Steps:
-    def __init__(
-        self, device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any
-    ) -> None:
-        window, algorithm, ceil_mode, channels_last, training = options
-        site = _runtime.site_of(device)
-        kernel, strides, padding, dilation = _columns(window)
-        self._primitive = PoolingForward(
-            site.engine,
-            _runtime.describe(shape, dtype, channels_last),
-            algorithm,
-            kernel=kernel,
-            strides=strides,
-            padding=[(amount, amount) for amount in padding],
-            dilation=dilation,
-            ceil_mode=ceil_mode,
-            training=training,
-        )
-        nbytes = _workspace_bytes(self._primitive.outputs["dst"].shape, window)
-        self.forward = Step(site, self._primitive, nbytes)
-
-    @functools.cached_property
-    def backward(self) -> Step:
-        return Step(self.forward.site, PoolingBackward(self._primitive))
-
-
-_steps = functools.lru_cache(_runtime.CACHE_SIZE)(_Steps)
+@functools.lru_cache(_runtime.CACHE_SIZE)
+def _steps(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any) -> Passes:
+    window, algorithm, ceil_mode, channels_last, training = options
+    site = _runtime.site_of(device)
+    kernel, strides, padding, dilation = _columns(window)
+    forward = PoolingForward(
+        site.engine,
+        _runtime.describe(shape, dtype, channels_last),
+        algorithm,
+        kernel=kernel,
+        strides=strides,
+        padding=[(amount, amount) for amount in padding],
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        training=training,
+    )
+    nbytes = _workspace_bytes(forward.outputs["dst"].shape, window)
+    return Passes(site, forward, PoolingBackward, nbytes)
 
 
 class Pooling(Operation, name="pooling"):
@@ -152,7 +143,7 @@ def _per_axis(value: Any, axes: int) -> list[Any]:
 
 
 def _is_count(value: Any, low: int) -> bool:
-    return isinstance(value, int) and _runtime.is_number(value, low, MAX_EXTENT // 4)
+    return _runtime.is_integer(value, low, MAX_EXTENT // 4)
 
 
 def fixed_window(

@@ -7,19 +7,17 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from . import _pooling
-from ._layer import Layer
+from ._layer import SimpleLayer
 
 _NO_INDICES = "return_indices is not supported"
 
 
-class PoolingLayer(Layer):
-    """The forward pass of every pooling module."""
-
+class _Pool(SimpleLayer):
     _axes: ClassVar[int]
 
-    def _refusal(self) -> str | None:
-        """Why the options rule out the kernels, whatever the input."""
-        return _NO_INDICES if getattr(self, "return_indices", False) else None
+    @classmethod
+    def _refusal(cls, module: Any) -> str | None:
+        return _NO_INDICES if getattr(module, "return_indices", False) else None
 
     def _window(self, input: Tensor) -> list[int] | str:
         return _pooling.adaptive_window(input, self._axes, self.output_size)
@@ -28,16 +26,12 @@ class PoolingLayer(Layer):
         """The algorithm, and the ceil mode."""
         raise NotImplementedError
 
-    def forward(self, input: Tensor) -> Any:
-        window = self._refusal() or self._window(input)
-        if isinstance(window, str):
-            self._note(window)
-            return super().forward(input)
-        self._note(None)
-        return _pooling.pool(input, window, *self._options())
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        window = self._refusal(self) or self._window(input)
+        return window if isinstance(window, str) else _pooling.pool(input, window, *self._options())
 
 
-class _Max(PoolingLayer):
+class _Max(_Pool):
     def _window(self, input: Tensor) -> list[int] | str:
         options = self.kernel_size, self.stride, self.padding, self.dilation
         return _pooling.fixed_window(input, self._axes, *options)
@@ -46,11 +40,12 @@ class _Max(PoolingLayer):
         return "max", self.ceil_mode
 
 
-class _Average(PoolingLayer):
+class _Average(_Pool):
     count_include_pad: bool
 
-    def _refusal(self) -> str | None:
-        overridden = getattr(self, "divisor_override", None) is not None
+    @classmethod
+    def _refusal(cls, module: Any) -> str | None:
+        overridden = getattr(module, "divisor_override", None) is not None
         return "divisor_override is not supported" if overridden else None
 
     def _window(self, input: Tensor) -> list[int] | str:
@@ -61,12 +56,12 @@ class _Average(PoolingLayer):
         return _pooling.average_algorithm(self.count_include_pad), self.ceil_mode
 
 
-class _AdaptiveMax(PoolingLayer):
+class _AdaptiveMax(_Pool):
     def _options(self) -> tuple[str, Any]:
         return "max", False
 
 
-class _AdaptiveAverage(PoolingLayer):
+class _AdaptiveAverage(_Pool):
     def _options(self) -> tuple[str, Any]:
         return "avg_include_padding", False
 

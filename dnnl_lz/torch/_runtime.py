@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -123,7 +123,7 @@ def _is_watched() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
 
 
-def obstacle(tensor: Any, ranks: Sequence[int]) -> str | None:
+def obstacle(tensor: Any, ranks: Sequence[int] | None = None) -> str | None:
     """Why PyTorch must compute a layer on `tensor` itself, if it must."""
     if _is_watched():
         return "a transform, tracer or dispatch mode is active"
@@ -131,7 +131,7 @@ def obstacle(tensor: Any, ranks: Sequence[int]) -> str | None:
         return "the input is not a plain tensor"
     if tensor.dtype not in FLOATS:
         return f"{tensor.dtype} is not supported"
-    if tensor.ndim not in ranks:
+    if ranks is not None and tensor.ndim not in ranks:
         return f"rank {tensor.ndim} is not supported"
     if tensor.numel() == 0:
         return "the input is empty"
@@ -142,6 +142,40 @@ def obstacle(tensor: Any, ranks: Sequence[int]) -> str | None:
 def is_number(value: Any, low: float = -1e30, high: float = 1e30) -> bool:
     """Whether `value` is a Python number within bounds, which NaN never is."""
     return isinstance(value, (int, float)) and not isinstance(value, bool) and low <= value <= high
+
+
+def is_integer(value: Any, low: float = -1e18, high: float = 1e18) -> bool:
+    """Whether `value` is a Python integer within bounds."""
+    return isinstance(value, int) and is_number(value, low, high)
+
+
+def eps_obstacle(eps: Any) -> str | None:
+    """Why a normalization's kernels cannot take `eps`."""
+    return None if is_number(eps, 1e-37) else "eps is not a positive number"
+
+
+def parameters_suit(src: Tensor, shape: Sequence[int], parameters: Sequence[Any]) -> bool:
+    """Whether those present have `shape`, the device of `src`, and its type or float32."""
+    device, types = src.device, (torch.float32, src.dtype)
+    for parameter in parameters:
+        if parameter is not None and not (
+            is_plain(parameter)
+            and parameter.shape == shape
+            and parameter.dtype in types
+            and parameter.device == device
+        ):
+            return False
+    return True
+
+
+def in_cuda_autocast(tensor: Tensor) -> bool:
+    """Whether CUDA's autocast governs `tensor`. It has more float32 operators than the CPU's."""
+    return tensor.is_cuda and torch.is_autocast_enabled("cuda")
+
+
+def cuda_autocast_widens(operator: str) -> bool:
+    """Whether this PyTorch's CUDA autocast has a rule for `operator`, which would be float32."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", "AutocastCUDA")
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
@@ -174,16 +208,51 @@ def dense(tensor: Tensor, channels_last: bool) -> Tensor:
     return tensor.contiguous()
 
 
-def empty(model: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
-    """A dense tensor with the type and device of `model`."""
+def contiguous(tensor: Tensor | None) -> Tensor | None:
+    """`tensor` without gaps, if there is one."""
+    return None if tensor is None else tensor.contiguous()
+
+
+def as_float(tensor: Tensor | None) -> Tensor | None:
+    """`tensor` in float32, if there is one."""
+    return tensor if tensor is None or tensor.dtype == torch.float32 else tensor.float()
+
+
+def arranged_like(tensor: Tensor, model: Tensor) -> Tensor:
+    """`tensor`, or a copy if its elements do not lie as those of the dense `model` do."""
+    strides, wanted = tensor.stride(), model.stride()
+    if strides == wanted or all(
+        extent == 1 or own == other
+        for extent, own, other in zip(model.shape, strides, wanted, strict=True)
+    ):
+        return tensor
+    return torch.empty_like(model, dtype=tensor.dtype).copy_(tensor)
+
+
+def empty(
+    model: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A dense tensor with the device of `model`, and by default its type."""
     layout = _CHANNELS_LAST[len(shape)] if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=model.dtype, device=model.device, memory_format=layout)
+    return torch.empty(shape, dtype=dtype or model.dtype, device=model.device, memory_format=layout)
+
+
+def fake_like_input(src: Tensor, *inputs: Any) -> list[Tensor]:
+    """The outputs of an operator that keeps the shape, and whose last input is `channels_last`."""
+    return [empty(src, src.shape, inputs[-1])]
 
 
 def describe(shape: Sequence[int], dtype: torch.dtype, channels_last: bool = False) -> MemoryDesc:
     """The descriptor of a dense tensor."""
     order = (_layouts.channels_last if channels_last else _layouts.plain)(len(shape))
     return MemoryDesc(tuple(shape), FLOATS[dtype], _layouts.spell(_layouts.Layout(order)))
+
+
+def describe_strided(
+    shape: Sequence[int], dtype: torch.dtype, strides: Sequence[int]
+) -> MemoryDesc:
+    """The descriptor of any tensor."""
+    return MemoryDesc(tuple(shape), FLOATS[dtype], strides=strides)
 
 
 class Step:
@@ -231,6 +300,27 @@ class Step:
             arguments.append(tensor)
         self.site.run(self.primitive, [*arguments, *outputs.values()])
         return outputs
+
+
+class Passes:
+    """A forward step, and the backward one, which is planned when it is first needed."""
+
+    def __init__(
+        self,
+        site: Site,
+        forward: Primitive,
+        backward: Callable[..., Primitive],
+        workspace_bytes: int = 0,
+    ) -> None:
+        self.forward = Step(site, forward, workspace_bytes)
+        self._backward_class = backward
+
+    @functools.cached_property
+    def backward(self) -> Step:
+        return self._backward_step()
+
+    def _backward_step(self, **options: Any) -> Step:
+        return Step(self.forward.site, self._backward_class(self.forward.primitive, **options))
 
 
 def _dtype_of(desc: MemoryDesc) -> Any:

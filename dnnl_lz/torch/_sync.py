@@ -13,14 +13,15 @@ from torch import Tensor
 from .. import post_ops
 from . import _batch_norm, _runtime
 from ._autograd import differentiate
-from ._batch_norm import BatchNorm, as_float
+from ._batch_norm import BatchNorm
+from ._runtime import as_float
 
 
 @functools.lru_cache(_runtime.CACHE_SIZE)
 def _adder(eps: float, *place: Any) -> _runtime.Step:
     """A batch norm with given statistics that adds its result to `dst`."""
     flags: dict[str, Any] = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
-    return _batch_norm.Steps(*place, eps=eps, post_ops=[post_ops.Sum()], **flags).forward
+    return _batch_norm.plan(*place, eps=eps, post_ops=[post_ops.Sum()], **flags).forward
 
 
 def has_peers(group: Any) -> bool:

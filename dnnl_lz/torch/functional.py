@@ -8,10 +8,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as pytorch
 
-from . import _batch_norm, _lrn, _pooling
+from . import (
+    _batch_norm,
+    _concat,
+    _eltwise,
+    _lrn,
+    _pooling,
+    _prelu,
+    _resampling,
+    _sample_norm,
+    _shuffle,
+    _softmax,
+)
 from ._normalization import finish
 
 __all__ = [
@@ -21,12 +33,35 @@ __all__ = [
     "batch_norm",
     "batch_norm_add_relu",
     "batch_norm_relu",
+    "cat",
+    "channel_shuffle",
+    "elu",
+    "gelu",
     "global_avg_pool",
     "global_max_pool",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "interpolate",
+    "layer_norm",
+    "leaky_relu",
     "local_response_norm",
+    "log_softmax",
+    "logsigmoid",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "rms_norm",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "tanh",
 ]
 
 _Sizes = int | Sequence[int]
@@ -154,3 +189,149 @@ def global_avg_pool(input: Tensor) -> Tensor:
 def global_max_pool(input: Tensor) -> Tensor:
     """The maximum over all axes after N and C, which stay with extent 1."""
     return _global_pool(input, "max", "max")
+
+
+def _or_pytorch(result: Tensor | str, name: str, *args: Any, **kwargs: Any) -> Tensor:
+    """`result`, unless it is the reason why PyTorch's function `name` must run."""
+    return getattr(pytorch, name)(*args, **kwargs) if isinstance(result, str) else result
+
+
+def _activation(name: str, formula: _eltwise.Formula) -> Callable[[Tensor], Tensor]:
+    def activate(input: Tensor) -> Tensor:
+        return _or_pytorch(_eltwise.activate(input, formula), name, input)
+
+    return _named(activate, name)
+
+
+def _in_place_activation(name: str, formula: _eltwise.Formula) -> Callable[..., Tensor]:
+    def activate(input: Tensor, inplace: bool = False) -> Tensor:
+        return _or_pytorch(_eltwise.activate(input, formula, inplace), name, input, inplace)
+
+    return _named(activate, name)
+
+
+sigmoid = _activation("sigmoid", _eltwise.SIGMOID)
+tanh = _activation("tanh", _eltwise.TANH)
+logsigmoid = _activation("logsigmoid", _eltwise.LOGSIGMOID)
+relu = _in_place_activation("relu", _eltwise.RELU)
+relu6 = _in_place_activation("relu6", _eltwise.RELU6)
+silu = _in_place_activation("silu", _eltwise.SILU)
+mish = _in_place_activation("mish", _eltwise.MISH)
+hardsigmoid = _in_place_activation("hardsigmoid", _eltwise.HARDSIGMOID)
+hardswish = _in_place_activation("hardswish", _eltwise.HARDSWISH)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input`, times `negative_slope` where it is negative."""
+    result = _eltwise.activate(input, _eltwise.leaky_relu(negative_slope, inplace), inplace)
+    return _or_pytorch(result, "leaky_relu", input, negative_slope, inplace)
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """`input`, clipped to the two bounds."""
+    result = _eltwise.activate(input, _eltwise.hardtanh(min_val, max_val), inplace)
+    return _or_pytorch(result, "hardtanh", input, min_val, max_val, inplace)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and ``alpha * (exp(input) - 1)`` elsewhere."""
+    result = _eltwise.activate(input, _eltwise.elu(alpha, inplace), inplace)
+    return _or_pytorch(result, "elu", input, alpha, inplace)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """GELU by the error function, or by "tanh"."""
+    result = _eltwise.activate(input, _eltwise.gelu(approximate))
+    return _or_pytorch(result, "gelu", input, approximate=approximate)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """``log(1 + exp(beta * input)) / beta``."""
+    result = _eltwise.activate_softplus(input, _eltwise.softplus(beta, threshold))
+    return _or_pytorch(result, "softplus", input, beta, threshold)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """A leaky ReLU whose slope is learned, for all channels or for each."""
+    return _or_pytorch(_prelu.activate(input, weight), "prelu", input, weight)
+
+
+def _along_axis(name: str, log: bool) -> Callable[..., Tensor]:
+    def normalize(
+        input: Tensor,
+        dim: int | None = None,
+        _stacklevel: int = 3,
+        dtype: torch.dtype | None = None,
+    ) -> Tensor:
+        result = _softmax.normalize(input, dim, log, dtype)
+        return _or_pytorch(result, name, input, dim, _stacklevel + 2, dtype)
+
+    return _named(normalize, name)
+
+
+softmax, log_softmax = _along_axis("softmax", False), _along_axis("log_softmax", True)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalization over the last axes, whose extents are `normalized_shape`."""
+    arguments = input, normalized_shape, weight, bias, eps
+    return _or_pytorch(_sample_norm.layer_norm(*arguments), "layer_norm", *arguments)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """Division by the root mean square over the last axes, whose extents are `normalized_shape`."""
+    result = _sample_norm.layer_norm(input, normalized_shape, weight, None, eps, rms=True)
+    return _or_pytorch(result, "rms_norm", input, normalized_shape, weight, eps)
+
+
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalization over each group of channels of each sample."""
+    arguments = input, num_groups, weight, bias, eps
+    return _or_pytorch(_sample_norm.group_norm(*arguments), "group_norm", *arguments)
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleaves the channels of `groups` groups."""
+    return _or_pytorch(_shuffle.shuffle(input, groups), "channel_shuffle", input, groups)
+
+
+def interpolate(
+    input: Tensor,
+    size: _Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resamples the axes after N and C."""
+    arguments = input, size, scale_factor, mode, align_corners, recompute_scale_factor
+    result = "antialias is not supported" if antialias else _resampling.interpolate(*arguments)
+    return _or_pytorch(result, "interpolate", *arguments, antialias)
+
+
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """torch.cat on dnnl_lz."""
+    if out is not None:
+        return torch.cat(tensors, dim, out=out)  # type: ignore[arg-type]
+    result = _concat.concatenate(tensors, dim)
+    return torch.cat(tensors, dim) if isinstance(result, str) else result  # type: ignore[arg-type]

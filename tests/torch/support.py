@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import io
 import os
 
 import pytest
@@ -34,6 +35,9 @@ def randomize(model):
                     vector.data.uniform_(0.5, 1.5)
             if module.bias is not None:
                 module.bias.data -= 1
+        elif isinstance(module, (nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.PReLU)):
+            for vector in module.parameters():
+                vector.data.uniform_(0.5, 1.5)
     return model.to(DEVICE)
 
 
@@ -76,6 +80,23 @@ def compare(model, reference, *inputs, gradient=None):
     if isinstance(model, nn.Module):
         assert_same_state(model, reference, tolerance)
     return result
+
+
+def assert_same_second_derivatives(model, reference, source):
+    """Those of a loss that is curved even if the layer is linear."""
+    found = []
+    for layer, x in ((model, source.detach()), (reference, source.detach().double())):
+        loss = layer(x.requires_grad_()).sin().sum()
+        (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
+        found += torch.autograd.grad(gradient.square().sum(), x)
+    assert_close(*found, 1e-4)
+
+
+def saved_and_loaded(model):
+    file = io.BytesIO()
+    torch.save(model, file)
+    file.seek(0)
+    return torch.load(file, weights_only=False)
 
 
 class Block(nn.Module):

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import io
 import random as python_random
 
 import pytest
@@ -17,6 +16,7 @@ from tests.torch.support import (
     nn,
     pair,
     random,
+    saved_and_loaded,
     small_network,
     torch,
 )
@@ -47,7 +47,7 @@ def test_it_keeps_objects_and_keys_and_reports(capsys):
     assert list(inspect.signature(model[4].forward).parameters) == ["x"]
 
     report = lzt.report(model)
-    assert list(report.swapped) == ["1", "3", "4.bn1", "4.bn2", "4.downsample.1", "5", "6"]
+    assert " ".join(report.swapped) == "1 2 3 4.bn1 4.bn2 4.relu 4.downsample.1 5 6"
     assert report.fused == {"1": RELU, "4.bn1": RELU, "4.bn2": ADD_RELU}
     assert (report.left["0"], report.untraced, report.fallbacks) == ("Conv2d", {}, {})
     assert capsys.readouterr().out == f"{report}\n"
@@ -67,13 +67,6 @@ def test_channels_last_stays():
     model, reference = pair(small_network()[:6].to(memory_format=torch.channels_last))
     result = compare(model, reference, random(*IMAGES, channels_last=True))
     assert result.is_contiguous(memory_format=torch.channels_last)
-
-
-def saved_and_loaded(model):
-    file = io.BytesIO()
-    torch.save(model, file)
-    file.seek(0)
-    return torch.load(file, weights_only=False)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, saved_and_loaded])
@@ -150,7 +143,7 @@ def test_subclasses_and_replaced_forwards_are_left():
     model = nn.Sequential(Doubled(8), nn.ReLU(), nn.MaxPool2d(2), nn.SyncBatchNorm(8))
     model[2].forward = torch.tanh
     report = lzt.report(lzt.convert(model))
-    assert (report.swapped, report.fused, type(model)) == ({}, {}, nn.Sequential)
+    assert (list(report.swapped), report.fused, type(model)) == (["1"], {}, nn.Sequential)
     assert "subclass" in report.left["0"]
     assert "replaced" in report.left["2"]
     assert "sync_batch_norm" in report.left["3"]
@@ -396,6 +389,8 @@ def test_bad_arguments_change_nothing():
         lzt.convert(model.state_dict())
     with pytest.raises(TypeError, match="fuse"):
         lzt.convert(model, fuse="no")
+    with pytest.raises(TypeError, match="force"):
+        lzt.convert(model, force="yes")
     with pytest.raises(ValueError, match="sync_batch_norm"):
         lzt.convert(model, process_group=object())
     assert not lzt.report(model).swapped
