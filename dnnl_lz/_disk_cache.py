@@ -13,6 +13,9 @@ DEFAULT_LIMIT = 256 * 2**20
 # Entries, and the temporary files of writers that may have died. Nothing else is ever deleted.
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.bin(\.[0-9a-f]{16})?")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+# Measuring a large directory takes as long as a build. A writer does it again once it has used
+# this share of the room that it saw, since other writers use that room too.
+_SHARE_OF_ROOM = 1 / 16
 
 
 class DiskCache:
@@ -21,6 +24,7 @@ class DiskCache:
     def __init__(self, directory: Path, limit: int = DEFAULT_LIMIT) -> None:
         self.directory = directory
         self.limit = limit
+        self._allowance = 0  # The bytes that may be stored before the directory is measured again.
 
     @classmethod
     def from_environment(cls) -> DiskCache | None:
@@ -64,25 +68,30 @@ class DiskCache:
                 temporary.replace(path)
             finally:
                 temporary.unlink(missing_ok=True)
-            self._evict()
+            self._allowance -= _CHECKSUM_BYTES + len(data)
+            if self._allowance < 0:
+                self._allowance = int(self._evict() * _SHARE_OF_ROOM)
 
     def _path(self, key: bytes) -> Path:
         return self.directory / f"{hashlib.sha256(key).hexdigest()}.bin"
 
-    def _evict(self) -> None:
+    def _evict(self) -> int:
+        """Deletes what is past the limit, and returns the bytes that are left below it."""
         entries = []
-        for path in self.directory.iterdir():
-            if _OWN_FILE.fullmatch(path.name):
-                with contextlib.suppress(OSError):
-                    status = path.stat()
-                    entries.append((status.st_mtime_ns, status.st_size, path))
-        excess = sum(size for _, size, _ in entries) - self.limit
-        for _, size, path in sorted(entries):
-            if excess <= 0:
+        with os.scandir(self.directory) as files:
+            for file in files:
+                if _OWN_FILE.fullmatch(file.name):
+                    with contextlib.suppress(OSError):
+                        status = file.stat()
+                        entries.append((status.st_mtime_ns, status.st_size, file.name))
+        room = self.limit - sum(size for _, size, _ in entries)
+        for _, size, name in sorted(entries):
+            if room >= 0:
                 break
             with contextlib.suppress(OSError):
-                path.unlink()
-            excess -= size
+                (self.directory / name).unlink()
+            room += size
+        return room
 
 
 def _default_directory() -> Path:

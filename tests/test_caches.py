@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -140,3 +141,14 @@ def test_the_least_recently_used_go_and_other_files_stay(tmp_path):
     cache.store(b"too large", bytes(4000))
     assert [key for key in (b"a", b"b", b"c", b"d") if cache.load(key)] == [b"a", b"c", b"d"]
     assert (tmp_path / "notes.bin").exists()
+
+
+def test_writers_keep_to_the_limit_without_measuring_at_each_store(tmp_path):
+    writers = [DiskCache(tmp_path, limit=200_000) for _ in range(2)]
+    with mock.patch.object(os, "scandir", wraps=os.scandir) as scandir:
+        for key in range(100):
+            writers[key % 2].store(b"%d" % key, bytes(968))
+    assert 2 <= scandir.call_count < 20
+    for key in range(100, 220):
+        writers[key % 2].store(b"%d" % key, bytes(968))
+        assert len(list(tmp_path.iterdir())) == min(key + 1, 200)
