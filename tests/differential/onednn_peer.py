@@ -24,12 +24,12 @@ def both_ways(family, inputs, *args, **options):
     """The outputs of a training forward and of its backward."""
     primitive = getattr(onednn, f"{family}_forward")(*args, training=True, **options)
     computes_statistics = not options.get("use_global_stats")
-    hidden = ("mean", "variance") if computes_statistics else ()
+    hidden = ("dst", "mean", "variance") if computes_statistics else ("dst",)
     forward_inputs = {name: array for name, array in inputs.items() if name not in hidden}
     first = _run(primitive, forward_inputs)
     backward = getattr(onednn, f"{family}_backward")(primitive)
     second = _run(backward, inputs, workspace=first.get("workspace"))
-    return _arrays(first, forward_inputs) | _arrays(second, inputs)
+    return _arrays(second, inputs) | _arrays(first, forward_inputs)
 
 
 def layout_bytes(desc, array):

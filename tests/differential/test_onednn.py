@@ -15,7 +15,7 @@ from benchmarks.peers import onednn
 from dnnl_lz import MemoryDesc
 from dnnl_lz.post_ops import Binary, Sum
 from tests.primitives import checks, problems, strategies
-from tests.primitives.harness import desc_of, uniform
+from tests.primitives.harness import desc_of, sweep, uniform
 from tests.primitives.strategies import BYTES, DENSE_LAYOUTS, dense, examples
 from tests.reference import Estimate, assert_within
 from tests.reference.post_ops import ARITHMETIC, COMPARISONS
@@ -45,6 +45,10 @@ def peer():
         ).result()
 
 
+def _without(problem, name):
+    return {key: value for key, value in problem.items() if key != name}
+
+
 def assert_agree(trial, theirs, floor=0.0):
     """oneDNN gives the same outputs, and they lie within the bounds that ours were held to."""
     assert theirs.keys() == trial.expected.keys()
@@ -55,14 +59,14 @@ def assert_agree(trial, theirs, floor=0.0):
 @examples(10, problems.lrn_problems(F32, LAYOUTS, conventions=("onednn",)))
 def test_lrn(engine, peer, problem):
     trial = checks.check_lrn(engine, **problem, backward=True)
-    options = {name: value for name, value in problem.items() if name != "convention"}
+    options = _without(problem, "convention")
     assert_agree(trial, peer("both_ways", "lrn", trial.inputs, **options))
 
 
 @examples(10, problems.batch_norm_problems(F32, LAYOUTS, fusions=1))
 def test_batch_norm(engine, peer, problem):
     trial = checks.check_batch_norm(engine, **problem, backward=True)
-    options = {name: value for name, value in problem.items() if name != "training"}
+    options = _without(problem, "training")
     assert_agree(trial, peer("both_ways", "batch_norm", trial.inputs, **options))
 
 
@@ -116,7 +120,7 @@ def _reduces_something(problem):
 @examples(20, problems.reduction_problems((*F32, *BYTES), LAYOUTS).filter(_reduces_something))
 def test_reduction(engine, peer, problem):
     trial = checks.check_reduction(engine, **problem)
-    options = {name: value for name, value in problem.items() if name != "axes"}
+    options = _without(problem, "axes")
     assert_agree(
         trial, peer("forward", "reduction", trial.inputs, dst=trial.descs["dst"], **options)
     )
@@ -189,6 +193,96 @@ def test_layouts_are_the_same_byte_for_byte(engine, peer, problem):
     array = np.arange(1, desc.size + 1, dtype=np.float32).reshape(shape)
     ours = engine.from_numpy(array, desc.layout).view(MemoryDesc((desc.nbytes,), "u8"))
     assert ours.numpy().tobytes() == peer("layout_bytes", desc, array)
+
+
+@pytest.mark.parametrize("options", problems.ELTWISE_OPTIONS, ids=problems.eltwise_id)
+def test_eltwise(engine, peer, options):
+    """Whole numbers fall on the kinks."""
+    desc, backward = desc_of(sweep()), options["algorithm"] != "round"
+    low = 0.1 if options["algorithm"].startswith(("sqrt", "log", "pow")) else -6
+    src = np.linspace(low, 6, desc.size, dtype=np.float32)
+    src[::5] = np.ceil(src[::5])
+    trial = checks.check_eltwise(engine, desc, **options, given={"src": src}, backward=backward)
+    how = ("both_ways", "eltwise") if backward else ("forward", "eltwise_forward")
+    assert_agree(trial, peer(*how, trial.inputs, desc, **options), floor=2e-5)
+
+
+def _is_onednn_binary(problem):
+    """Its select broadcasts only src1, and has a condition of type s8."""
+    return problem["algorithm"] != "select"
+
+
+@examples(8, problems.binary_problems((*F32, *BYTES), LAYOUTS).filter(_is_onednn_binary))
+def test_binary(engine, peer, problem):
+    trial = checks.check_binary(engine, **problem)
+    options = _without(problem, "values") | {"dst": trial.descs["dst"]}
+    assert_agree(trial, peer("forward", "binary", trial.inputs, **options))
+
+
+def test_select(engine, peer):
+    src, condition = dense((5, 40)), dense((5, 40), dtype="s8")
+    problem = {"src0": src, "src1": dense((1, 40)), "algorithm": "select", "src2": condition}
+    trial = checks.check_binary(engine, **problem)
+    assert_agree(trial, peer("forward", "binary", trial.inputs, dst=src, **problem))
+
+
+@examples(4, problems.prelu_problems(F32, LAYOUTS).filter(lambda problem: problem["src"].ndim < 6))
+def test_prelu(engine, peer, problem):
+    trial = checks.check_prelu(engine, **problem, backward=True)
+    assert_agree(trial, peer("both_ways", "prelu", trial.inputs, **problem))
+
+
+@examples(6, problems.softmax_problems(F32, LAYOUTS))
+def test_softmax(engine, peer, problem):
+    trial = checks.check_softmax(engine, **problem, backward=True)
+    options = problem | {"axis": problem["axis"] % problem["src"].ndim}
+    assert_agree(trial, peer("both_ways", "softmax", trial.inputs, **options))
+
+
+@examples(6, problems.layer_norm_problems(F32, LAYOUTS, ranks=(2, 5)))
+def test_layer_norm(engine, peer, problem):
+    """In the gradient of RMS normalization, oneDNN 3.13 keeps layer normalization's mean term."""
+    trial = checks.check_layer_norm(engine, **problem, backward=True)
+    theirs = peer("both_ways", "layer_norm", trial.inputs, **_without(problem, "training"))
+    if problem["rms"]:
+        del theirs["diff_src"], trial.expected["diff_src"]
+    assert_agree(trial, theirs)
+
+
+@examples(4, problems.group_norm_problems(F32, LAYOUTS).filter(lambda it: it["src"].ndim > 2))
+def test_group_norm(engine, peer, problem):
+    """Without a spatial axis, oneDNN 3.13 differs from its own formula and from PyTorch."""
+    trial = checks.check_group_norm(engine, **problem, backward=True)
+    options = _without(problem, "training")
+    assert_agree(trial, peer("both_ways", "group_norm", trial.inputs, **options))
+
+
+@examples(6, st.one_of(problems.concat_problems([dtype], LAYOUTS) for dtype in (*F32, *BYTES)))
+def test_concat(engine, peer, problem):
+    """oneDNN's sources all have one type."""
+    trial = checks.check_concat(engine, **problem)
+    dst = trial.descs["dst"]
+    options = problem | {"dst": dst, "axis": problem["axis"] % dst.ndim}
+    assert_agree(trial, peer("forward", "concat", trial.inputs, **options))
+
+
+@examples(4, problems.shuffle_problems(F32, LAYOUTS))
+def test_shuffle(engine, peer, problem):
+    trial = checks.check_shuffle(engine, **problem, backward=True)
+    options = problem | {"axis": problem["axis"] % problem["src"].ndim}
+    assert_agree(trial, peer("both_ways", "shuffle", trial.inputs, **options))
+
+
+@examples(
+    6,
+    problems.resampling_problems(F32, LAYOUTS, problems.MAPPINGS[:2]).filter(problems.has_no_ties),
+)
+def test_resampling(engine, peer, problem):
+    """oneDNN rounds positions to float32, which moves weights in proportion to the extent."""
+    trial = checks.check_resampling(engine, **problem, backward=True)
+    args = (problem["src"], trial.descs["dst"], problem["algorithm"])
+    floor = 2e-6 * max(*problem["src"].shape[2:], *problem["size"])
+    assert_agree(trial, peer("both_ways", "resampling", trial.inputs, *args), floor)
 
 
 def test_the_documented_differences_are_real(engine, peer):

@@ -314,7 +314,8 @@ def check_resampling(engine, src, algorithm, *, backward=False, **options):
     trial = _start(forward, **data)
     size = options["size"] if "size" in options else options["dst"].shape[2:]
     formula = {"algorithm": algorithm, **_split(options, "coordinates")}
-    trial.verify(forward, reference.resampling_forward(trial.inputs["src"], size=size, **formula))
+    result = {"size": size, "dst_dtype": trial.descs["dst"].dtype}
+    trial.verify(forward, reference.resampling_forward(trial.inputs["src"], **result, **formula))
     if backward:
         gradient, function = lz.ResamplingBackward(forward), reference.resampling_backward
         _verify_backward(trial, gradient, function, ["diff_dst"], size=src.shape[2:], **formula)

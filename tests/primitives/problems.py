@@ -20,6 +20,7 @@ from .strategies import (
     chains,
     descs,
     distinct,
+    long_shapes,
     one_of,
     shapes,
 )
@@ -240,11 +241,12 @@ def prelu_problems(draw, types=FLOATS, layouts=LAYOUTS):
 
 
 @st.composite
-def softmax_problems(draw, types=FLOATS, layouts=LAYOUTS):
-    shape = draw(shapes(1, 6))
+def softmax_problems(draw, types=FLOATS, layouts=LAYOUTS, long=False):
+    shape = draw(long_shapes(1, 3) if long else shapes(1, 6))
+    axes = st.just(shape.index(max(shape))) if long else _axes(shape)
     return {
         "src": draw(descs(shape, types, layouts)),
-        "axis": draw(_axes(shape)),
+        "axis": draw(axes),
         "log": draw(st.booleans()),
         "dst_dtype": draw(_other_type(types)),
     }
@@ -263,9 +265,12 @@ def _norm_options(training):
 
 
 @st.composite
-def layer_norm_problems(draw, types=FLOATS, layouts=LAYOUTS, training=True, ranks=(1, 6)):
+def layer_norm_problems(
+    draw, types=FLOATS, layouts=LAYOUTS, training=True, ranks=(1, 6), long=False
+):
+    shape = draw(long_shapes(1, 3) if long else shapes(*ranks))
     return draw(_norm_options(training)) | {
-        "src": draw(descs(draw(shapes(*ranks)), types, layouts)),
+        "src": draw(descs(shape, types, layouts)),
         "rms": draw(one_of(False, False, True)),
         "scale_shift_dtype": draw(one_of("f32", *types)),
         "dst_dtype": draw(_other_type(types)),
@@ -273,8 +278,8 @@ def layer_norm_problems(draw, types=FLOATS, layouts=LAYOUTS, training=True, rank
 
 
 @st.composite
-def group_norm_problems(draw, types=FLOATS, layouts=LAYOUTS, training=True):
-    shape = draw(shapes(2, 5))
+def group_norm_problems(draw, types=FLOATS, layouts=LAYOUTS, training=True, long=False):
+    shape = draw(long_shapes(2, 4) if long else shapes(2, 5))
     return draw(_norm_options(training)) | {
         "src": draw(descs(shape, types, layouts)),
         "groups": draw(_divisors(shape[1])),

@@ -79,6 +79,19 @@ def shapes(draw, min_rank, max_rank):
 
 
 @st.composite
+def long_shapes(draw, min_rank, max_rank):
+    """Shapes of up to a million elements, with one axis of any length up to 2**18."""
+    shape = list(draw(shapes(min_rank, max_rank)))
+    axis, scale = draw(st.sampled_from(range(len(shape))[::-1])), draw(one_of(*range(5, 18)))
+    length = draw(st.integers(2**scale, 2 ** (scale + 1)))
+    shape[axis] = length - length % draw(one_of(1, 2, 8, 32))
+    while math.prod(shape) > 2**20:
+        other = max((i for i in range(len(shape)) if i != axis), key=shape.__getitem__)
+        shape[other] = -(-shape[other] // 3)
+    return tuple(shape)
+
+
+@st.composite
 def descs(draw, shape, types=FLOATS, layouts=LAYOUTS):
     dtype, kind, rank = draw(st.sampled_from(types)), draw(st.sampled_from(layouts)), len(shape)
     if kind == "any block":

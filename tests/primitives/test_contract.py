@@ -5,29 +5,50 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import MemoryDesc
+from tests.profiler.support import profiler
 
 from .harness import generator, random_tensor, uniform
 
 SRC = MemoryDesc((6, 24, 20, 20), "f32", "nhwc")
+_TRAINING = {"training": True, "use_scale": True, "use_shift": True}
 
 
 def _batch_norm(engine, src):
-    options = {"use_scale": True, "use_shift": True, "fuse_add_relu": True}
-    return lz.BatchNormForward(engine, src, training=True, **options)
+    return lz.BatchNormForward(engine, src, fuse_add_relu=True, **_TRAINING)
 
 
 def _pooling(engine, src):
     return lz.PoolingForward(engine, src, "max", kernel=3, strides=2, padding=1, training=True)
 
 
+def _per_channel(src):
+    return MemoryDesc((1, src.shape[1], 1, 1), "f32")
+
+
+_LAYERS = {
+    "Eltwise": lambda engine, src: lz.EltwiseForward(engine, src, "logistic"),
+    "PReLU": lambda engine, src: lz.PReLUForward(engine, src, _per_channel(src)),
+    "Softmax": lambda engine, src: lz.SoftmaxForward(engine, src, axis=1),
+    "LayerNorm": lambda engine, src: lz.LayerNormForward(engine, src, **_TRAINING),
+    "GroupNorm": lambda engine, src: lz.GroupNormForward(engine, src, 6, **_TRAINING),
+    "Shuffle": lambda engine, src: lz.ShuffleForward(engine, src, 4),
+    "Resampling": lambda engine, src: lz.ResamplingForward(engine, src, "linear", size=40),
+    "LRN": lz.LRNForward,
+    "BatchNorm": _batch_norm,
+    "Pooling": _pooling,
+}
+
+
+def _backward(layer):
+    return lambda engine, src: getattr(lz, f"{layer}Backward")(_LAYERS[layer](engine, src))
+
+
 BUILDERS = {
-    "LRNForward": lz.LRNForward,
-    "LRNBackward": lambda engine, src: lz.LRNBackward(lz.LRNForward(engine, src)),
-    "BatchNormForward": _batch_norm,
-    "BatchNormBackward": lambda engine, src: lz.BatchNormBackward(_batch_norm(engine, src)),
+    **{f"{layer}Forward": forward for layer, forward in _LAYERS.items()},
+    **{f"{layer}Backward": _backward(layer) for layer in _LAYERS},
+    "Binary": lambda engine, src: lz.Binary(engine, src, _per_channel(src), "div"),
+    "Concat": lambda engine, src: lz.Concat(engine, [src, src], 2),
     "Reduction": lambda engine, src: lz.Reduction(engine, src, "mean", axes=[0, 2, 3]),
-    "PoolingForward": _pooling,
-    "PoolingBackward": lambda engine, src: lz.PoolingBackward(_pooling(engine, src)),
     "Sum": lambda engine, src: lz.Sum(engine, [src, src]),
     "Reorder": lambda engine, src: lz.Reorder(engine, src, MemoryDesc(src.shape, src.dtype)),
 }
@@ -44,6 +65,22 @@ ARGUMENTS = {
     "PoolingBackward": ("diff_dst workspace", "diff_src"),
     "Sum": ("srcs", "dst"),
     "Reorder": ("src", "dst"),
+    "EltwiseForward": ("src", "dst"),
+    "EltwiseBackward": ("src diff_dst", "diff_src"),
+    "Binary": ("src0 src1", "dst"),
+    "PReLUForward": ("src weights", "dst"),
+    "PReLUBackward": ("src weights diff_dst", "diff_src diff_weights"),
+    "SoftmaxForward": ("src", "dst"),
+    "SoftmaxBackward": ("dst diff_dst", "diff_src"),
+    "LayerNormForward": ("src scale shift", "dst mean variance"),
+    "LayerNormBackward": ("src diff_dst mean variance scale", "diff_src diff_scale diff_shift"),
+    "GroupNormForward": ("src scale shift", "dst mean variance"),
+    "GroupNormBackward": ("src diff_dst mean variance scale", "diff_src diff_scale diff_shift"),
+    "Concat": ("srcs", "dst"),
+    "ShuffleForward": ("src", "dst"),
+    "ShuffleBackward": ("diff_dst", "diff_src"),
+    "ResamplingForward": ("src", "dst"),
+    "ResamplingBackward": ("diff_dst", "diff_src"),
 }
 
 
@@ -88,6 +125,10 @@ def assert_refused(primitive, tensors, change, error, match):
     assert output_bytes(primitive, tensors) == before
 
 
+def test_every_primitive_is_tested_here():
+    assert BUILDERS.keys() == set(lz.primitives.__all__) - {"Primitive"}
+
+
 def test_argument_names(primitive):
     inputs, outputs = ARGUMENTS[type(primitive).__name__]
     assert set(primitive.inputs) == set(inputs.split())
@@ -102,18 +143,26 @@ def test_options_that_are_off_add_no_arguments(engine):
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw16c"])
 def test_outputs_follow_src(engine, layout):
-    src = MemoryDesc(SRC.shape, "f32", layout)
-    shapes = {"Reduction": (1, 24, 1, 1), "PoolingForward": (6, 24, 10, 10)}
+    """An empty batch has a layout too, and needs no kernels."""
+    src = MemoryDesc((0, *SRC.shape[1:]), "f32", layout)
+    shapes = {
+        "Reduction": (1, 24, 1, 1),
+        "PoolingForward": (0, 24, 10, 10),
+        "ResamplingForward": (0, 24, 40, 40),
+        "Concat": (0, 24, 40, 20),
+    }
     for name in BUILDERS.keys() - {"Reorder"}:
         outputs = BUILDERS[name](engine, src).outputs
         main = outputs["diff_src" if name.endswith("Backward") else "dst"]
-        assert main == MemoryDesc(shapes.get(name, SRC.shape), "f32", layout), name
+        expected = MemoryDesc(shapes.get(name, src.shape), "f32", layout)
+        assert (main, main.strides) == (expected, expected.strides), name
 
 
-def test_only_normalizations_keep_the_gaps_of_src(engine):
+def test_only_primitives_of_one_tensor_and_shape_keep_its_gaps(engine):
     gaps = MemoryDesc((2, 3, 4), "f32", strides=(50, 1, 5))
     assert lz.LRNForward(engine, gaps).outputs["dst"] == gaps
     assert lz.BatchNormForward(engine, gaps).outputs["dst"] == gaps
+    assert lz.EltwiseForward(engine, gaps, "relu").outputs["dst"] == gaps
     assert lz.Sum(engine, [gaps]).outputs["dst"] == MemoryDesc((2, 3, 4), "f32", "nwc")
     broadcast = MemoryDesc((2, 3, 4), "f32", strides=(0, 4, 1))
     assert lz.LRNForward(engine, broadcast).outputs["dst"] == MemoryDesc((2, 3, 4), "f32")
@@ -141,6 +190,21 @@ def test_one_primitive_twice_in_a_list_keeps_its_calls_apart(engine, primitive):
     for tensors, expected in zip(calls, recorded, strict=True):
         primitive(**tensors)
         assert output_bytes(primitive, tensors) == expected
+
+
+def test_the_profiler_names_each_launch_and_counts_its_bytes(engine, primitive):
+    tensors = tensors_for(primitive)
+    with profiler(engine) as profile:
+        primitive(**tensors)
+    assert {record.name for record in profile.records} == {type(primitive).__name__}
+    assert {record.implementation for record in profile.records} == {primitive.implementation}
+    described = profile.records[0].inputs + profile.records[0].outputs
+    assert {tensor.name.partition("[")[0] for tensor in described} == tensors.keys()
+    descs = [memory.desc for memory in (*tensors.pop("srcs", []), *tensors.values())]
+    # Statistics and masks need not count, and normalizations may read their inputs twice.
+    least = sum(desc.nbytes for desc in descs if desc.ndim == 4 and desc.dtype == SRC.dtype)
+    most = sum(desc.nbytes for desc in descs) * (2 if "Norm" in type(primitive).__name__ else 1.05)
+    assert least <= sum(record.nbytes for record in profile.records) <= most
 
 
 @pytest.mark.parametrize("fault", ["shape", "type", "layout"])
@@ -178,7 +242,7 @@ def test_wrong_argument_names_are_refused(primitive):
 def test_an_output_that_partly_overlaps_an_input_is_refused(engine, primitive):
     name, desc, as_argument = first_input(primitive)
     output, output_desc = next(iter(primitive.outputs.items()))
-    arena = engine.empty(MemoryDesc((2 * SRC.nbytes,), "u8"))
+    arena = engine.empty(MemoryDesc((5 * SRC.nbytes,), "u8"))
     change = {name: as_argument(arena.view(desc)), output: arena.view(output_desc, offset=64)}
     assert_refused(primitive, tensors_for(primitive), change, ValueError, f"{output}.*overlap")
 
@@ -192,6 +256,15 @@ def test_an_output_that_partly_overlaps_an_input_is_refused(engine, primitive):
         ("BatchNormForward", "mean", "scale"),
         ("BatchNormBackward", "diff_src", "diff_addend"),
         ("BatchNormBackward", "diff_scale", "scale"),
+        ("EltwiseBackward", "diff_src", "src"),
+        ("PReLUBackward", "diff_src", "diff_dst"),
+        ("PReLUBackward", "diff_weights", "weights"),
+        ("SoftmaxBackward", "diff_src", "dst"),
+        ("LayerNormForward", "mean", "variance"),
+        ("LayerNormBackward", "diff_src", "src"),
+        ("GroupNormBackward", "diff_scale", "scale"),
+        ("ShuffleForward", "dst", "src"),
+        ("ShuffleBackward", "diff_src", "diff_dst"),
     ],
 )
 def test_in_place_is_refused_where_it_is_not_offered(engine, kind, output, other):

@@ -164,6 +164,79 @@ def test_reorder(engine, layout):
     run_huge(lz.Reorder(engine, huge(src), huge(dst)), checks.check_reorder(engine, src, dst), {})
 
 
+@cases()
+def test_eltwise(engine, layout):
+    src = dense(BATCH, layout, "bf16")
+    trial = checks.check_eltwise(engine, src, "logistic", backward=True)
+    forward = lz.EltwiseForward(engine, huge(src), "logistic")
+    run_huge(forward, trial, {}, {"dst": "src"})
+    run_huge(lz.EltwiseBackward(forward), trial, {}, {"diff_src": "diff_dst"})
+
+
+@cases()
+def test_binary(engine, layout):
+    src, gates = dense(BATCH, layout, "s8"), dense((*BATCH[:2], 1, 1))
+    trial = checks.check_binary(engine, src, gates, "mul")
+    run_huge(lz.Binary(engine, huge(src), huge(gates), "mul"), trial, {}, {"dst": "src0"})
+
+
+@cases()
+def test_prelu(engine, layout):
+    src, weights = dense(BATCH, layout, "bf16"), dense((1, BATCH[1], 1, 1))
+    trial = checks.check_prelu(engine, src, weights, backward=True)
+    loosen(trial, "diff_weights", REPEATS)
+    forward = lz.PReLUForward(engine, huge(src), weights)
+    run_huge(forward, trial, {}, {"dst": "src"})
+    run_huge(lz.PReLUBackward(forward), trial, {})
+
+
+@cases()
+@pytest.mark.parametrize("axis", [1, 3])
+def test_softmax(engine, axis, layout):
+    src = dense(BATCH, layout, "bf16")
+    trial = checks.check_softmax(engine, src, axis=axis, backward=True)
+    forward = lz.SoftmaxForward(engine, huge(src), axis=axis)
+    run_huge(forward, trial, {}, {"dst": "src"})
+    run_huge(lz.SoftmaxBackward(forward), trial, {}, {"diff_src": "diff_dst"})
+
+
+@cases()
+@pytest.mark.parametrize("groups", [None, 12], ids=["layer", "group"])
+def test_layer_and_group_norm(engine, groups, layout):
+    src, options = dense(BATCH, layout, "bf16"), {"training": True, "use_scale": True}
+    if groups:
+        trial = checks.check_group_norm(engine, src, groups, backward=True, **options)
+        forward = lz.GroupNormForward(engine, huge(src), groups, **options)
+    else:
+        trial = checks.check_layer_norm(engine, src, backward=True, **options)
+        forward = lz.LayerNormForward(engine, huge(src), **options)
+    loosen(trial, "diff_scale", REPEATS)
+    run_huge(forward, trial, {}, {"dst": "src"})
+    backward = (lz.GroupNormBackward if groups else lz.LayerNormBackward)(forward)
+    run_huge(backward, trial, {}, {"diff_src": "diff_dst"})
+
+
+@cases()
+def test_concat(engine, layout):
+    srcs = [dense(BATCH, layout, "s8"), dense((BATCH[0], 3, *BATCH[2:]), layout, "s8")]
+    run_huge(lz.Concat(engine, list(map(huge, srcs))), checks.check_concat(engine, srcs), {})
+
+
+@cases()
+def test_shuffle(engine, layout):
+    src = dense(BATCH, layout, "s8")
+    run_huge(lz.ShuffleForward(engine, huge(src), 16), checks.check_shuffle(engine, src, 16), {})
+
+
+@cases()
+def test_resampling(engine, layout):
+    src = dense((*BATCH[:2], 18, 20), layout, "bf16")
+    trial = checks.check_resampling(engine, src, "linear", size=BATCH[2:], backward=True)
+    forward = lz.ResamplingForward(engine, huge(src), "linear", size=BATCH[2:])
+    run_huge(forward, trial, {})
+    run_huge(lz.ResamplingBackward(forward), trial, {})
+
+
 def test_a_small_tensor_whose_strides_span_more_than_4_gib(engine):
     desc = lz.MemoryDesc((3, 40), "s8", strides=(2**31 + 16, 1))
     memory, row = engine.empty(desc), lz.MemoryDesc((40,), "s8")

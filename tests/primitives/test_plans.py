@@ -7,7 +7,8 @@ import pytest
 from dnnl_lz._planning import builder, moves
 
 from . import checks
-from .strategies import DENSE_LAYOUTS, dense
+from .strategies import DENSE_LAYOUTS, DEPTH, dense
+from .tour import check_layers
 
 SHAPES = [(5, 48, 20, 36), (7, 37, 13, 11)]
 STEM = {"kernel": 3, "strides": 2, "padding": 1}
@@ -24,6 +25,9 @@ def check_each_primitive(engine, shape, layout):
         checks.check_reduction(engine, src, "mean", axes=axes)
     checks.check_sum(engine, [src, src], scales=[0.5, -3])
     checks.check_reorder(engine, src, other)
+    # Each of these plans compiles some thirty more kernels.
+    if DEPTH >= 2:
+        check_layers(engine, src)
 
 
 @pytest.mark.parametrize("layout", DENSE_LAYOUTS)

@@ -18,6 +18,8 @@ def desc(shape=SHAPE, dtype="f32", **placement):
 
 
 SRC = desc()
+# A primitive of empty tensors compiles nothing.
+EMPTY = desc((0, 6, 8))
 RELU = Eltwise("relu")
 VALID = {
     lz.LRNForward: {"src": SRC},
@@ -26,6 +28,15 @@ VALID = {
     lz.PoolingForward: {"src": SRC, "algorithm": "avg_exclude_padding", "kernel": 2},
     lz.Sum: {"srcs": [SRC, SRC]},
     lz.Reorder: {"src": SRC, "dst": desc(dtype="s8")},
+    lz.EltwiseForward: {"src": EMPTY, "algorithm": "relu"},
+    lz.Binary: {"src0": EMPTY, "src1": EMPTY, "algorithm": "add"},
+    lz.PReLUForward: {"src": EMPTY, "weights": desc((1, 6, 1))},
+    lz.SoftmaxForward: {"src": EMPTY},
+    lz.LayerNormForward: {"src": EMPTY},
+    lz.GroupNormForward: {"src": EMPTY, "groups": 2},
+    lz.Concat: {"srcs": [EMPTY, EMPTY]},
+    lz.ShuffleForward: {"src": EMPTY, "group_size": 2},
+    lz.ResamplingForward: {"src": EMPTY, "algorithm": "linear", "size": 4},
 }
 POST_OPS = [
     ({"post_ops": RELU}, TypeError, "post_ops must be a sequence of post-ops"),
@@ -45,6 +56,21 @@ DESTINATIONS = [
     ({"dst": desc(strides=(0, 64, 8, 1))}, ValueError, "dst must not overlap itself"),
     ({"dst": desc(strides=(192, 64, 7, 1))}, ValueError, "dst must not overlap itself"),
 ]
+FLOATS_ONLY = ({"src": desc(dtype="s8")}, TypeError, "type float32, float16, bfloat16; got int8")
+NORMS = [
+    FLOATS_ONLY,
+    ({"eps": -1e-5}, ValueError, "eps must be at least 0; got -1e-05"),
+    *(
+        ({flag: 1}, TypeError, f"{flag} must be True or False; got 1")
+        for flag in ("training", "use_global_stats", "use_scale", "use_shift")
+    ),
+]
+AXES = [
+    ({"axis": 3}, ValueError, "axis must be at most 2; got 3"),
+    ({"axis": -4}, ValueError, "axis must be at least -3; got -4"),
+    ({"axis": (1, 2)}, TypeError, "axis must be an integer; got (1, 2)"),
+]
+SCALAR = ({"src": desc(())}, ValueError, "src must have rank 1 to 6; got rank 0")
 REFUSALS = {
     lz.LRNForward: [
         ({"src": SHAPE}, TypeError, "src must be a MemoryDesc, such as memory.desc"),
@@ -142,6 +168,94 @@ REFUSALS = {
         ({"post_ops": [Sum(1, 3)]}, ValueError, "with no zero_point of its own"),
         *DESTINATIONS,
     ],
+    lz.EltwiseForward: [
+        ({"src": SHAPE}, TypeError, "src must be a MemoryDesc"),
+        ({"algorithm": "gelu"}, ValueError, "algorithm must be one of 'relu', 'linear'"),
+        ({"algorithm": "abs_use_dst_for_bwd"}, ValueError, "got 'abs_use_dst_for_bwd'"),
+        ({"alpha": math.inf}, ValueError, "alpha must be finite"),
+        ({"beta": "1"}, TypeError, "beta must be a number; got '1'"),
+        ({"algorithm": "clip", "alpha": 1}, ValueError, "beta must be at least 1; got 0"),
+        ({"algorithm": "soft_relu"}, ValueError, "alpha must not be 0 for soft_relu"),
+        ({"algorithm": "relu_use_dst_for_bwd", "alpha": -1}, ValueError, "at least 0 for relu_use"),
+        ({"algorithm": "elu_use_dst_for_bwd", "alpha": -1}, ValueError, "at least 0 for elu_use"),
+    ],
+    lz.Binary: [
+        ({"algorithm": "prelu"}, ValueError, "'ge', 'select'; got 'prelu'"),
+        ({"src1": 2.0}, TypeError, "src1 must be a MemoryDesc"),
+        ({"src1": desc((6, 8))}, ValueError, "src0 (0, 6, 8), src1 (6, 8) do not broadcast"),
+        ({"src1": desc((1, 3, 8))}, ValueError, "src1 (1, 3, 8) do not broadcast"),
+        ({"algorithm": "select"}, ValueError, "src2 must be given for 'select'"),
+        ({"src2": EMPTY}, ValueError, "and only for it"),
+        ({"algorithm": "select", "src2": True}, TypeError, "src2 must be a MemoryDesc"),
+        ({"algorithm": "select", "src2": SRC}, ValueError, "src2 (2, 3, 8, 8) do not broadcast"),
+        *RESULTS,
+        *POST_OPS,
+    ],
+    lz.PReLUForward: [
+        FLOATS_ONLY,
+        ({"weights": desc((1, 6, 1), "u8")}, TypeError, "weights must have type float32"),
+        ({"weights": desc((6,))}, ValueError, "weights has shape (6,), which does not"),
+        ({"src": desc((2, 1, 8))}, ValueError, "weights has shape (1, 6, 1), which does not"),
+    ],
+    lz.SoftmaxForward: [
+        FLOATS_ONLY,
+        SCALAR,
+        ({"log": "yes"}, TypeError, "log must be True or False; got 'yes'"),
+        ({"dst_dtype": "u8"}, TypeError, "dst_dtype must"),
+        *AXES,
+    ],
+    lz.LayerNormForward: [
+        SCALAR,
+        ({"src": desc((0, 2**31))}, ValueError, "last extent of src must be at most 2147483647"),
+        ({"src": desc((2**31, 0))}, ValueError, "the rows of src must be at most 2147483647"),
+        ({"rms": None}, TypeError, "rms must be True or False; got None"),
+        ({"dst_dtype": "s8"}, TypeError, "dst_dtype must"),
+        ({"scale_shift_dtype": "s32"}, TypeError, "scale_shift_dtype must"),
+        *NORMS,
+    ],
+    lz.GroupNormForward: [
+        ({"src": desc((4,))}, ValueError, "src must have rank 2 to 5; got rank 1"),
+        ({"src": desc((2**15, 2**16, 0))}, ValueError, "of src must be at most 1073741824"),
+        ({"groups": 0}, ValueError, "groups must be at least 1; got 0"),
+        ({"groups": 2.0}, TypeError, "groups must be an integer; got 2.0"),
+        ({"groups": 4}, ValueError, "groups must divide"),
+        ({"training": True, "post_ops": [RELU]}, ValueError, "post_ops need training=False"),
+        *NORMS,
+        *POST_OPS,
+    ],
+    lz.Concat: [
+        ({"srcs": SRC}, TypeError, "srcs must be a sequence of MemoryDesc"),
+        ({"srcs": []}, ValueError, "srcs must hold at least one MemoryDesc"),
+        ({"srcs": [SRC, None]}, TypeError, "srcs[1] must be a MemoryDesc"),
+        ({"srcs": [desc(())]}, ValueError, "srcs[0] must have rank 1 to 6"),
+        ({"srcs": [SRC, desc((2, 3, 8, 7))]}, ValueError, "except along axis 1; got (2, 3, 8, 7)"),
+        ({"srcs": [desc((2, 3)), desc((2,))]}, ValueError, "srcs[1] must have shape (2, 3)"),
+        *AXES,
+        *(({"srcs": [SRC], **change}, *rest) for change, *rest in DESTINATIONS),
+    ],
+    lz.ShuffleForward: [
+        SCALAR,
+        ({"group_size": 0}, ValueError, "group_size must be at least 1; got 0"),
+        ({"group_size": 4}, ValueError, "group_size must divide 6"),
+        *AXES,
+    ],
+    lz.ResamplingForward: [
+        ({"src": desc((2, 3))}, ValueError, "src must have rank 3 to 5; got rank 2"),
+        ({"algorithm": "bilinear"}, ValueError, "'nearest', 'linear'; got 'bilinear'"),
+        ({"coordinates": "asymmetric"}, ValueError, "'align_corners'; got 'asymmetric'"),
+        ({"algorithm": "nearest", "coordinates": "align_corners"}, ValueError, "of nearest"),
+        ({"size": None}, ValueError, "exactly one of size, factors and dst; got none"),
+        ({"factors": 2}, ValueError, "got size and factors"),
+        ({"size": (4, 4)}, ValueError, "one per spatial axis: 1; got (4, 4)"),
+        ({"size": -1}, ValueError, "size must be at least 0; got -1"),
+        ({"size": 4.0}, TypeError, "size must be an integer; got 4.0"),
+        ({"size": 2**24 + 1}, ValueError, "extents of at most 16777216"),
+        ({"size": None, "factors": 0}, ValueError, "factors must be positive"),
+        ({"size": None, "factors": [math.inf]}, ValueError, "factors[0] must be finite"),
+        ({"size": None, "dst": desc((0, 5, 8))}, ValueError, "dst must have shape (0, 6, 8)"),
+        ({"size": None, "dst": SRC}, ValueError, "dst must have rank 3"),
+        ({"src": desc((2, 3, 0))}, ValueError, "is empty, so it cannot fill shape (2, 3, 4)"),
+    ],
 }
 
 
@@ -165,7 +279,7 @@ def test_the_engine_must_be_one(engine, kind):
         kind("cpu", **VALID[kind])
 
 
-@pytest.mark.parametrize("kind", [lz.LRNBackward, lz.BatchNormBackward, lz.PoolingBackward])
+@pytest.mark.parametrize("kind", [getattr(lz, name) for name in lz.__all__ if "Backward" in name])
 def test_a_backward_needs_its_own_kind_of_forward(engine, kind):
     forward = kind.__name__.replace("Backward", "Forward")
     with pytest.raises(TypeError, match=f"forward must be a {forward}; got <Sum"):
@@ -184,3 +298,21 @@ def test_forwards_that_have_no_backward(engine):
         lz.PoolingBackward(pool(desc(dtype="s8"), "max", training=True))
     with pytest.raises(TypeError, match=r"dst of forward must have type .*; got uint8"):
         lz.PoolingBackward(pool(SRC, "avg_include_padding", dst_dtype="u8"))
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "error", "message"),
+    [
+        ("Eltwise", {"algorithm": "round"}, ValueError, "'round', which has no backward"),
+        ("Eltwise", {"src": desc((0,), "s8")}, TypeError, "src of forward must have type"),
+        ("LayerNorm", {}, ValueError, "training=True"),
+        ("GroupNorm", {}, ValueError, "training=True"),
+        ("Resampling", {"dst_dtype": "u8"}, TypeError, "dst of forward must have type"),
+        ("Resampling", {"src": desc((0, 1, 1), "u8")}, TypeError, "src of forward must have type"),
+    ],
+)
+def test_options_that_rule_out_a_backward(engine, kind, change, error, message):
+    forward = getattr(lz, f"{kind}Forward")
+    primitive = forward(engine, **VALID[forward] | change)
+    with pytest.raises(error, match=message):
+        getattr(lz, f"{kind}Backward")(primitive)

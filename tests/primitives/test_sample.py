@@ -9,7 +9,8 @@ from dnnl_lz import post_ops
 from dnnl_lz.primitives.base import Primitive
 
 from . import checks
-from .strategies import dense
+from .strategies import dense, leading
+from .tour import check_layers
 
 pytestmark = pytest.mark.sample
 
@@ -30,12 +31,15 @@ def planned(monkeypatch):
 
 @pytest.mark.parametrize(
     ("shape", "layout", "dtype", "offset"),
-    [
-        ((4, 32, 24, 24), "plain", "f32", 0),
-        ((4, 32, 24, 24), "last", "bf16", 0),
-        ((3, 19, 7, 7), "blocked", "f32", 0),
-        ((3, 19, 7, 7), "plain", "f16", 1),
-    ],
+    leading(
+        4,
+        [
+            ((6, 24, 20, 20), "last", "f32", 0),
+            ((4, 32, 24, 24), "plain", "bf16", 0),
+            ((3, 19, 7, 7), "blocked", "f32", 0),
+            ((3, 19, 7, 7), "plain", "f16", 1),
+        ],
+    ),
     ids=str,
 )
 def test_every_kernel(engine, planned, shape, layout, dtype, offset):
@@ -57,6 +61,7 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
         engine, src, dense(shape, "last" if layout == "plain" else "plain"), **data
     )
     checks.check_reorder(engine, src, dense(shape, layout, "s8"), dst_scales=dense((1,)), **data)
+    check_layers(engine, src, **data)
 
     manifest = json.loads((files("dnnl_lz") / "spirv/bin/manifest.json").read_text())
     assert planned == manifest.keys()

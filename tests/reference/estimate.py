@@ -23,6 +23,7 @@ class Estimate(NamedTuple):
     error: np.ndarray | float = 0.0
 
 
+@quiet
 def wide(array):
     """`array` in float64, which holds every supported type exactly."""
     return np.asarray(array).astype(np.float64)

@@ -1,8 +1,5 @@
 """Concat, shuffle and resampling: each output comes from a few places of the input."""
 
-import math
-from fractions import Fraction
-
 import numpy as np
 
 from .estimate import ROUNDING, Estimate, as_float32, quiet, wide
@@ -35,32 +32,29 @@ def shuffle_backward(diff_dst, group_size, *, axis=1):
 
 
 def _taps(inputs, outputs, algorithm, coordinates):
-    """On one axis, an (output, input, weight) for each input that counts in an output."""
-    half = Fraction(1, 2)
-    for output in range(outputs):
-        if coordinates == "align_corners":
-            position = Fraction(output * (inputs - 1), max(outputs - 1, 1))
-        elif coordinates == "asymmetric":
-            position = Fraction(output * inputs, outputs) - half
-        else:
-            position = (output + half) * inputs / outputs - half
-        if algorithm == "nearest":
-            yield output, math.floor(position + half), 1.0
-            continue
-        left = math.floor(position)
-        for tap, weight in ((left, 1 - (position - left)), (left + 1, position - left)):
-            if weight:
-                yield output, min(max(tap, 0), inputs - 1), float(weight)
+    """On one axis, the output, the input and the weight of each input that counts in an output."""
+    places = np.arange(outputs)
+    # The position of each output, as a ratio of integers.
+    above, below = {
+        "half_pixel": ((2 * places + 1) * inputs - outputs, 2 * outputs),
+        "align_corners": (places * (inputs - 1), max(outputs - 1, 1)),
+        "asymmetric": (2 * places * inputs - outputs, 2 * outputs),
+    }[coordinates]
+    if algorithm == "nearest":
+        return places, (above + outputs) // below, np.ones(outputs)
+    left, rest = np.divmod(above, below)
+    weights = np.concatenate([below - rest, rest]) / below
+    origins = np.clip(np.concatenate([left, left + 1]), 0, inputs - 1)
+    return np.tile(places, 2)[weights > 0], origins[weights > 0], weights[weights > 0]
 
 
 def _scatter(array, axes_taps, extents, weighted=True):
     """`array` after each spatial axis has been mapped by its (to, from, weight) taps."""
-    for axis, (taps, extent) in enumerate(zip(axes_taps, extents, strict=True), start=2):
-        source = np.moveaxis(array, axis, 0)
-        result = np.zeros((extent, *source.shape[1:]))
-        for to, origin, weight in taps:
-            result[to] += source[origin] * (weight if weighted else 1)
-        array = np.moveaxis(result, 0, axis)
+    for axis, (to, origins, weights) in enumerate(axes_taps, start=2):
+        terms = np.moveaxis(array, axis, -1)[..., origins] * (weights if weighted else 1)
+        result = np.zeros((*terms.shape[:-1], extents[axis - 2]))
+        np.add.at(result, (..., to), terms)
+        array = np.moveaxis(result, -1, axis)
     return array
 
 
@@ -75,17 +69,17 @@ def _resampled(array, axes_taps, extents, algorithm):
 
 
 @quiet
-def resampling_forward(src, algorithm, size, *, coordinates="half_pixel"):
+def resampling_forward(src, algorithm, size, *, coordinates="half_pixel", dst_dtype=None):
     pairs = zip(src.shape[2:], size, strict=True)
-    taps = [list(_taps(*pair, algorithm, coordinates)) for pair in pairs]
-    return {"dst": _resampled(as_float32(src), taps, size, algorithm)}
+    taps = [_taps(*pair, algorithm, coordinates) for pair in pairs]
+    x = wide(src) if algorithm == "nearest" and src.dtype == dst_dtype else as_float32(src)
+    return {"dst": _resampled(x, taps, size, algorithm)}
 
 
 @quiet
 def resampling_backward(diff_dst, algorithm, size, *, coordinates="half_pixel"):
     """`size` holds the spatial extents of src."""
-    taps = [
-        [(origin, to, weight) for to, origin, weight in _taps(*pair, algorithm, coordinates)]
-        for pair in zip(size, diff_dst.shape[2:], strict=True)
-    ]
+    pairs = zip(size, diff_dst.shape[2:], strict=True)
+    forward = [_taps(*pair, algorithm, coordinates) for pair in pairs]
+    taps = [(origins, to, weights) for to, origins, weights in forward]
     return {"diff_src": _resampled(wide(diff_dst), taps, size, algorithm)}

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import dnnl_lz as lz
+from tests.reference.post_ops import ARITHMETIC, COMPARISONS
+
+from . import problems, strategies
+from .checks import check_binary
+from .harness import all_pairs, desc_of
+from .strategies import DENSE_LAYOUTS, dense, leading
+
+SHAPE = (3, 37, 9, 20)
+
+
+def compute(engine, algorithm, *arrays, **options):
+    given = dict(zip(("src0", "src1", "src2"), arrays, strict=False))
+    descs = {name: desc_of(array) for name, array in given.items()}
+    return check_binary(engine, **descs, algorithm=algorithm, given=given, **options).results["dst"]
+
+
+@strategies.examples(
+    12,
+    strategies.combined(
+        problems.fused_binary_problems(), offset=strategies.offsets("src0", "src1", "dst")
+    ),
+)
+def test_random_problems(engine, problem):
+    check_binary(engine, **problem)
+
+
+@pytest.mark.parametrize("algorithm", [*ARITHMETIC, *COMPARISONS])
+def test_each_operation_on_all_pairs(arithmetic_engine, algorithm):
+    compute(arithmetic_engine, algorithm, *all_pairs())
+
+
+_BROADCASTS = [(1, 37, 1, 1), (3, 1, 9, 20), (3, 37, 1, 1), (1, 1, 1, 20), (3, 1, 1, 20), (1,) * 4]
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"), leading(6, [(s, x) for s in _BROADCASTS for x in DENSE_LAYOUTS]), ids=str
+)
+def test_broadcasts_of_layers(engine, shape, layout):
+    """0 / 0 is NaN, which block padding must not show."""
+    check_binary(engine, dense(SHAPE, layout), dense(shape, layout), "div", overwrite="src0")
+
+
+def test_the_first_source_broadcasts_and_the_second_is_overwritten(engine):
+    first, second = dense((1, 37, 1, 1), dtype="bf16"), dense(SHAPE, "last", "bf16")
+    assert check_binary(engine, first, second, "sub", overwrite="src1").descs["dst"] == second
+
+
+def test_both_sources_broadcast(engine):
+    result = compute(engine, "sub", np.float32([[10], [20]]), np.int8([[1, 2, 3]]))
+    assert result.tolist() == [[9, 8, 7], [19, 18, 17]]
+
+
+def test_one_tensor_as_both_sources_and_the_output(engine):
+    values = all_pairs()[0]
+    tensor = engine.from_numpy(values)
+    lz.Binary(engine, tensor.desc, tensor.desc, "mul")(src0=tensor, src1=tensor, dst=tensor)
+    np.testing.assert_array_equal(tensor.numpy(), values * values)
+
+
+def test_select_leaves_no_trace_of_the_other_source(engine):
+    first, second = np.float32([1, 2, np.nan, np.inf, 5]), np.float32([np.nan, np.inf, 3, 4, 0])
+    condition = np.float32([0.5, -1, 0, -0.0, np.nan])
+    assert compute(engine, "select", first, second, condition).tolist() == [1, 2, 3, 4, 5]
+
+
+def test_integer_division_rounds_to_even_and_saturates(engine):
+    result = compute(engine, "div", np.int8([9, 1, -1, 0, -128, 8]), np.int8([4, 0, 0, 0, -1, 3]))
+    assert result.tolist() == [2, 127, -128, 0, 127, 3]
+
+
+def test_scalars(engine):
+    assert compute(engine, "max", np.array(2, np.float32), np.array(3, np.uint8)) == 3
+
+
+def test_an_extent_of_one_broadcasts_to_none(engine):
+    assert check_binary(engine, dense((1, 3)), dense((0, 1)), "add").results["dst"].shape == (0, 3)
