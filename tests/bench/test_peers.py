@@ -23,8 +23,12 @@ CASES = [*small_cases(layouts=["nchw", "nhwc"]), *small_cases(suite="networks")]
 
 @pytest.fixture(scope="module")
 def pytorch():
-    require_module("torch")
-    return require_module("benchmarks.peers.pytorch")
+    torch = require_module("torch")
+    threads = torch.get_num_threads()
+    # On tensors this small, more threads would only spin.
+    torch.set_num_threads(1)
+    yield require_module("benchmarks.peers.pytorch")
+    torch.set_num_threads(threads)
 
 
 def run_peer(tmp_path, module, *arguments):
