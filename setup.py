@@ -1,7 +1,8 @@
 """Builds the Cython extensions and the portable Level Zero driver.
 
 DNNL_LZ_WERROR=1 makes warnings errors, and DNNL_LZ_SANITIZE=address,undefined turns sanitizers
-on. Add --force to `build_ext` when either changes.
+on. Add --force to `build_ext` when either changes. Builds that name one CYTHON_CACHE_DIR share
+the C that Cython generates.
 """
 
 import os
@@ -23,7 +24,7 @@ def extension(name, sources, compile_flags, link_flags=(), **options):
     common = ["-pthread"]
     if sanitizers := os.environ.get("DNNL_LZ_SANITIZE"):
         common += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
-        optimization = ["-O1", "-g1", "-fno-omit-frame-pointer"]
+        optimization = ["-O0", "-g1"]
     else:
         optimization = ["-O2", "-g0", "-fno-plt"]
     warnings = ["-Wall", "-Werror"] if os.environ.get("DNNL_LZ_WERROR") == "1" else ["-Wall"]
@@ -71,7 +72,13 @@ def cython_modules():
         "embedsignature": True,
         "embedsignature.format": "clinic",
     }
-    return cythonize(modules, build_dir="build/cython", compiler_directives=directives, quiet=True)
+    return cythonize(
+        modules,
+        build_dir="build/cython",
+        cache=os.environ.get("CYTHON_CACHE_DIR"),
+        compiler_directives=directives,
+        quiet=True,
+    )
 
 
 class BuildExtensions(build_ext):
