@@ -32,6 +32,7 @@ DEVICES = ("tgllp", "dg2", "pvc")
 # Where spills are refused, with the sub-slices of an Arc A770 and of one tile of a Max 1550.
 COMPUTE_UNITS = {"dg2": 32, "pvc": 64}
 
+_DEFAULT_SUITES = ("standard",)
 _TOOLS = {"spirv-val": "spirv-tools", "ocloc": "intel-opencl-icd"}
 _HEADER_WORDS = 5
 _OP_SPEC_CONSTANT, _OP_DECORATE, _SPEC_ID = 50, 71, 1
@@ -169,12 +170,17 @@ def main() -> int:
     """Runs the checks, and prints those that fail."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="only look for spills, in these cases")
+    parser.add_argument("--suite", action="append", choices=list(cases.SUITES))
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
     for tool, package in _TOOLS.items():
         if not shutil.which(tool):
             sys.exit(f"{tool} is not on PATH; Debian has it in {package}")
-    selected = cases.select("gpu", patterns=options.patterns)
+    selected = [
+        case
+        for suite in options.suite or _DEFAULT_SUITES
+        for case in cases.select("gpu", suite=suite, patterns=options.patterns)
+    ]
     if not selected:
         sys.exit(f"no benchmark case matches {' or '.join(options.patterns)}")
 
