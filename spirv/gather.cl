@@ -6,6 +6,8 @@
 #define DST SPEC(17)
 /* The form of the shifts, which are a small operand, or 0 if there are none. */
 #define SHIFTS SPEC(18)
+/* Set if the lanes come from several blocks of channels, which a CPU must prefetch one by one. */
+#define SPANS_BLOCKS SPEC(19)
 
 typedef struct {
     Sweep sweep;
@@ -47,8 +49,15 @@ INLINE Result compute(const Task *task, State places, idx i, int lanes) {
             return places - LANE_IDS == places.s0 ? load_run(task, first, lanes)
                                                   : load_bits(src, second, lanes);
     }
-    /* Lanes from all over a row do not show where the next row starts. */
-    look_ahead(src, access_of(SHIFTS) == SPLIT_SPLAT ? offset + places.s0 : offset);
+    if (SPANS_BLOCKS) {
+        /* Interleaved blocks show in the first lanes, and consecutive ones further on. */
+        look_ahead(src, offset + places.s0);
+        look_ahead(src, offset + places.s1);
+        look_ahead(src, offset + places.s8);
+        look_ahead(src, offset + places.sf);
+    } else {
+        look_ahead(src, access_of(SHIFTS) == SPLIT_SPLAT ? offset + places.s0 : offset);
+    }
 #endif
     int size = size_of(type_of(SRC));
     const global uchar *address = address_of(src, offset);

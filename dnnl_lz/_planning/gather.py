@@ -9,8 +9,8 @@ from .._layouts import CHANNEL_AXIS
 from ..dtypes import S32
 from ..plan import Scratch, Table
 from .builder import CPU_WIDTH, Builder, Call, form
-from .map import Map
-from .space import Operand, View, axis_fields
+from .map import Map, Segment
+from .space import Operand, View, axis_fields, walk
 from .taps import Integers
 
 
@@ -31,7 +31,9 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
     # A Table is aligned as scratch memory is.
     shape = tuple(len(indices) if n == axis else 1 for n in range(len(dst.shape)))
     table = Operand(Scratch(), S32, shape, (1,) * len(shape))
-    sweep = Map(builder, [dst, unshifted], [table], prepared=True)
+    spans_blocks = builder.is_cpu and axis == CHANNEL_AXIS and src.block > 1
+    segment = _segment(table.view(walk(dst, [unshifted]))) if spans_blocks else None
+    sweep = Map(builder, [dst, unshifted], [table], prepared=True, segment=segment)
     view = unshifted.view(sweep.dims)
     if int(np.abs(shifts).max()) + CPU_WIDTH * view.step > INT32_MAX:
         for place, index in enumerate(map(int, indices)):
@@ -43,11 +45,24 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
     dst_form, dst_view = sweep.bind(dst, stored=True)
     shifts_form, shifts_view = sweep.bind_broadcast(table)
     call = Call(
-        {"SRC": form(view, access, src.dtype), "DST": dst_form, "SHIFTS": shifts_form},
+        {
+            "SRC": form(view, access, src.dtype),
+            "DST": dst_form,
+            "SHIFTS": shifts_form,
+            "SPANS_BLOCKS": spans_blocks,
+        },
         (*src_view, *dst_view, *shifts_view, src.span),
         (dst.pointer, src.pointer, Table(shifts.astype(np.int32).tobytes())),
     )
     sweep.launch("gather", call, unshifted.nbytes + dst.nbytes)
+
+
+def _segment(shifts: View) -> Segment | None:
+    """The plane of one block of channels, if `shifts` start again with each of its pixels."""
+    match shifts.terms:
+        case ((block, jump), (plane, _), *_) if jump == -block * shifts.step:
+            return Segment(plane, block)
+    return None
 
 
 def _offsets(tensor: Operand, axis: int, indices: Integers) -> Integers:

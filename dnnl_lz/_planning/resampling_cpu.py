@@ -19,7 +19,7 @@ from .taps import Integers, Taps
 _ITEM_ELEMENTS = 1 << 18
 _CHUNK_ELEMENTS = 1 << 14
 _FARTHEST_PREFETCH = 16 << 10
-_LOOKUP_TAPS = 1 << 20
+_LOOKUP_TAPS = 1 << 22
 _BUFFER_ELEMENTS = 16384
 _WINDOW = 8
 _MAX_WINDOWS = 4
@@ -31,7 +31,7 @@ _BATCH_ELEMENTS = range(256, 2048)
 def cpu_work(problem: Problem) -> Work:
     """Batches of rows where they apply, and else pixels."""
     work = _batches(problem) or _pixels(problem)
-    work.ahead = _prefetch_distance(problem)
+    work.ahead = _prefetch_distance(problem, work)
     work.constants["REREADS"] = all(
         ceil_div(taps.count, 2) * taps.outputs >= taps.extent
         for taps in (problem.height, problem.width)
@@ -48,31 +48,45 @@ def _item_rows(problem: Problem, rows: int, row_elements: int) -> int:
 def _batches(problem: Problem) -> Work | None:
     """Rows that go through a buffer, if they are contiguous and their pixels are short."""
     inner, width = problem.inner, problem.width
-    length = width.extent * inner
-    too_long = length > _BUFFER_ELEMENTS or width.weights.size * inner > _LOOKUP_TAPS
-    contiguous = problem.dst_is_dense and is_run(problem.pixel_view(problem.src, 2))
-    if inner >= CPU_WIDTH or too_long or not contiguous:
+    contiguous = all(is_run(problem.pixel_view(tensor, 2)) for tensor in problem.tensors)
+    if inner >= CPU_WIDTH or width.weights.size * inner > _LOOKUP_TAPS or not contiguous:
+        return None
+    columns, starts, longest = _chunks(width, inner)
+    if longest > _BUFFER_ELEMENTS:
         return None
     majors = problem.planes // inner
     rows = majors * problem.depth.outputs * problem.height.outputs
-    batch = min(_batch_rows(length, width.outputs * inner), rows)
-    windows, table = _lookups(width, inner, batch)
-    share = round_up(_item_rows(problem, rows, max(length, width.outputs * inner)), batch)
+    follows_on = len(starts) == 1 and problem.dst_is_dense
+    batch = min(_batch_rows(longest, columns * inner), rows) if follows_on else 1
+    windows, table = _lookups(width, inner, batch, starts.repeat(columns))
+    share = round_up(_item_rows(problem, rows, max(longest, columns * inner)), batch)
     stored = Access.STREAMED if problem.builder.streams(problem.dst) else Access.RUN
-    is_ragged = math.gcd(length, width.outputs * inner) % CPU_WIDTH != 0
+    is_ragged = not follows_on or math.gcd(longest, columns * inner) % CPU_WIDTH != 0
     return Work(
         CPU_WIDTH,
         (Access.RUN, stored),
         (1, 1),
         majors,
         inner,
+        columns=columns,
+        chunks=len(starts),
         strips=problem.height.outputs,
         strip_rows=batch,
         group_share=share,
-        groups=ceil_div(rows, share),
+        groups=ceil_div(rows, share) * len(starts),
         lookups=table,
         constants={"IN_BATCHES": True, "WINDOWS": windows, "IS_RAGGED": is_ragged},
     )
+
+
+def _chunks(width: Taps, inner: int) -> tuple[int, Integers, int]:
+    """The outputs of a chunk of a row, where each starts in src, and the most elements it reads."""
+    count = ceil_div(max(width.extent, width.outputs) * inner, _BATCH_ELEMENTS.stop)
+    columns = min(round_up(ceil_div(width.outputs, count), CPU_WIDTH), width.outputs)
+    sources = width.sources
+    starts = np.append(0, sources[0, columns::columns])
+    ends = np.append(sources[-1, columns - 1 : -1 : columns] + 1, width.extent)
+    return columns, starts, int((ends - starts).max()) * inner
 
 
 def _pixels(problem: Problem) -> Work:
@@ -108,10 +122,12 @@ def _pixels(problem: Problem) -> Work:
     )
 
 
-def _prefetch_distance(problem: Problem) -> int:
-    """Where rows are short, the next row of outputs reads what lies a whole advance ahead."""
+def _prefetch_distance(problem: Problem, work: Work) -> int:
+    """Where rows or their chunks are short, as far as the next row of outputs reads."""
     height, itemsize = problem.height, problem.src.dtype.itemsize
     advance = problem.strides(problem.src)[1] * max(round(height.extent / height.outputs), 1)
+    if work.chunks > 1 and "IN_BATCHES" in work.constants:
+        return advance or problem.views[0].step * problem.inner
     is_near = PREFETCH_BYTES < advance * itemsize <= _FARTHEST_PREFETCH
     return advance if is_near else PREFETCH_BYTES // itemsize
 
@@ -124,12 +140,15 @@ def _batch_rows(src_length: int, dst_length: int) -> int:
     return whole if whole * longer < _BATCH_ELEMENTS.stop else rows
 
 
-def _lookups(width: Taps, inner: int, rows: int) -> tuple[int, Table]:
-    """The constant WINDOWS and the Lookup structs for `rows` rows of pixels with `inner` planes."""
+def _lookups(width: Taps, inner: int, rows: int, starts: Integers) -> tuple[int, Table]:
+    """The constant WINDOWS and the Lookup structs for `rows` rows of pixels with `inner` planes.
+
+    `starts` has, for each output, the coordinate of src with which the buffer starts.
+    """
     outputs = rows * width.outputs * inner
     flat = np.minimum(np.arange(round_up(outputs, CPU_WIDTH)), outputs - 1)
     row, column, plane = np.unravel_index(flat, (rows, width.outputs, inner))
-    places = (row * width.extent + width.sources[:, column]) * inner + plane
+    places = (row * width.extent + width.sources[:, column] - starts[column]) * inner + plane
     count, places, windows = _cover(places.reshape(-1, _WINDOW))
     members = places, width.weights[:, column].view(np.int32), windows
     by_vector = [member.reshape(width.count, len(flat) // CPU_WIDTH, -1) for member in members]

@@ -32,13 +32,15 @@ typedef struct {
 typedef struct {
     idx base, within;
     int od, oh, ow, lanes;
+    bool is_inside; /* whether whole vectors are known to end within src */
 } Output;
 
 INLINE vec read_vector(const Task *task, idx offset, Output out) {
     Tensor src = task->src;
     bool is_run = access_of(SRC) == RUN;
     offset += is_run ? out.within : out.within * src.view->step;
-    bool whole = (is_run && !IS_RAGGED) || reads_whole(src, task->p->src.span, 0, offset, 1);
+    bool whole = (is_run && (!IS_RAGGED || out.is_inside)) ||
+                 reads_whole(src, task->p->src.span, 0, offset, 1);
     Reading how = {whole, src.view->step, 1};
     return from_bits(load_masked_bits(src, how, offset, LANE_IDS < out.lanes));
 }
@@ -146,40 +148,86 @@ INLINE float8 look_up(const float *buffer, const global Lookup *lookup, int part
     return picked;
 }
 
-INLINE void fill_buffer(const Task *task, float *buffer, idx first_row, int rows) {
+/* The part of each row that a work-item takes, in elements. */
+typedef struct {
+    idx src_start, src_length, dst_start, dst_length;
+} Chunk;
+
+INLINE Chunk find_chunk(const Task *task, idx number) {
     const Params *p = task->p;
-    int length = p->src.extents[W] * p->major_pitch;
-    for (int row = 0; row < rows; row++) {
-        idx major = first_row + row;
-        int oh = split_off(&major, p->strips);
-        int od = HAS_DEPTH ? split_off(&major, p->depths) : 0;
-        idx base = src_plane(task, major * p->major_pitch);
-        _Pragma("nounroll") for (int at = 0; at < length; at += WIDTH) {
-            vec sum = sum_taps(task, (Output){base, at, od, oh, 0, lanes_left(length - at)});
-            vstore16(sum, 0, buffer + row * length + at);
+    idx first = number * p->columns.extent, end = min(first + p->columns.extent, p->dst.extents[W]);
+    idx high = p->src.extents[W];
+    idx low = first ? clamp((idx)first_tap(task, W, first), (idx)0, high - 1) : 0;
+    if (end < p->dst.extents[W])
+        high = clamp((idx)first_tap(task, W, end - 1) + tap_count(task, W), (idx)1, high);
+    idx planes = p->major_pitch;
+    return (Chunk){low * planes, (high - low) * planes, first * planes, (end - first) * planes};
+}
+
+/* Where a row of the flat order lies. Its strips are single rows. */
+INLINE Output find_row(const Params *p, idx row, idx *plane) {
+    int oh = split_off(&row, p->strips);
+    int od = HAS_DEPTH ? split_off(&row, p->depths) : 0;
+    *plane = row * p->major_pitch;
+    return (Output){.od = od, .oh = oh};
+}
+
+INLINE void fill_rows(const Task *task, float *buffer, Output out, idx rows, idx length,
+                      bool is_inside) {
+    out.is_inside = is_inside;
+    _Pragma("nounroll") for (; rows > 0; rows--, out.oh++, buffer += length) {
+        _Pragma("nounroll") for (out.within = 0; out.within < length; out.within += WIDTH) {
+            out.lanes = lanes_left(length - out.within);
+            vstore16(sum_taps(task, out), 0, buffer + out.within);
         }
     }
 }
 
-/* dst is dense, and a batch has strip_rows rows, which may span several planes. */
+INLINE void fill_buffer(const Task *task, float *buffer, Chunk chunk, idx row, idx end) {
+    const Params *p = task->p;
+    idx reach = tap_offset(task, D, INT_MAX) + tap_offset(task, H, INT_MAX) + chunk.src_length;
+    while (row < end) {
+        idx plane;
+        Output out = find_row(p, row, &plane);
+        out.base = src_plane(task, plane) + chunk.src_start;
+        idx rows = min(end - row, p->strips.extent - out.oh);
+        if (!IS_RAGGED || out.base + reach + WIDTH <= p->src.span)
+            fill_rows(task, buffer, out, rows, chunk.src_length, true);
+        else
+            fill_rows(task, buffer, out, rows, chunk.src_length, false);
+        buffer += rows * chunk.src_length;
+        row += rows;
+    }
+}
+
+INLINE void empty_buffer(const Task *task, Writer *writer, const float *buffer,
+                         const global Lookup *lookup, idx target, idx length) {
+    _Pragma("nounroll") for (idx at = 0; at < length; at += WIDTH) {
+        vec sum = 0.0f;
+        for (int t = 0; t < tap_count(task, W); t++, lookup++) {
+            vec x = (vec)(look_up(buffer, lookup, 0), look_up(buffer, lookup, 1));
+            sum = add_tap(sum, x, vload16(0, lookup->weights));
+        }
+        write_vector(writer, target + at, lanes_left(length - at), sum);
+    }
+}
+
+/* A batch has strip_rows rows, which follow one another in dst and may span several planes. */
 INLINE void resample_batches(const Task *task, Writer *writer) {
     const Params *p = task->p;
     float buffer[BUFFER_ELEMENTS + WIDTH] __attribute__((aligned(64)));
-    idx length = p->dst.extents[W] * p->major_pitch;
-    idx first = item_index() * p->group_share;
+    idx share = item_index();
+    Chunk chunk = find_chunk(task, split_off(&share, p->chunks));
+    const global Lookup *lookups = task->lookups;
+    lookups += chunk.dst_start / WIDTH * tap_count(task, W);
+    idx first = share * p->group_share;
     idx end = min(first + p->group_share, p->majors * p->depths.extent * p->strips.extent);
     for (idx row = first; row < end; row += p->strip_rows) {
-        int rows = min(end - row, p->strip_rows);
-        fill_buffer(task, buffer, row, rows);
-        const global Lookup *lookup = task->lookups;
-        _Pragma("nounroll") for (idx at = 0; at < rows * length; at += WIDTH) {
-            vec sum = 0.0f;
-            for (int t = 0; t < tap_count(task, W); t++, lookup++) {
-                vec x = (vec)(look_up(buffer, lookup, 0), look_up(buffer, lookup, 1));
-                sum = add_tap(sum, x, vload16(0, lookup->weights));
-            }
-            write_vector(writer, row * length + at, lanes_left(rows * length - at), sum);
-        }
+        idx rows = min(end - row, p->strip_rows), plane;
+        fill_buffer(task, buffer, chunk, row, row + rows);
+        Output out = find_row(p, row, &plane);
+        idx target = dst_offset(task, plane, out.od, out.oh, 0) + chunk.dst_start;
+        empty_buffer(task, writer, buffer, lookups, target, rows * chunk.dst_length);
     }
 }
 
