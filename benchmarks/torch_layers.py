@@ -20,8 +20,8 @@ from dnnl_lz.bench.report import align
 
 CHANNELS = 64
 ROW = 512
-BATCH_SECONDS = 0.02
-ROUNDS = 5
+BATCH_SECONDS = 0.001
+ROUNDS = 60
 IMAGE_LAYERS = {
     "ReLU": nn.ReLU(),
     "Hardswish": nn.Hardswish(),
@@ -66,7 +66,7 @@ def microseconds(layers, source, training):
         calls = [make_call(layer, source, training) for layer in layers]
         for call in calls:
             call()
-        count = max(int(BATCH_SECONDS / seconds_per_call(calls[0], 3, source.device)), 3)
+        count = max(int(BATCH_SECONDS / seconds_per_call(calls[1], 3, source.device)), 3)
         rounds = [[seconds_per_call(c, count, source.device) for c in calls] for _ in range(ROUNDS)]
     return [f"{min(times) * 1e6:.1f}" for times in zip(*rounds, strict=True)]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from . import _eltwise, _prelu, _runtime, _softmax
 from ._eltwise import Formula
-from ._layer import ELEMENTWISE_BYTES, SelectiveLayer
+from ._layer import ELEMENTWISE_BYTES, SLOW_IN_PYTORCH_BYTES, SelectiveLayer
 
 
 class _Activation(SelectiveLayer):
@@ -132,6 +132,8 @@ class Hardswish(_InPlaceActivation, nn.Hardswish):
 
 class PReLU(SelectiveLayer, nn.PReLU):
     """torch.nn.PReLU on dnnl_lz."""
+
+    _worthwhile_bytes = SLOW_IN_PYTORCH_BYTES
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         return _prelu.activate(input, self.weight)

@@ -9,9 +9,10 @@ from torch import Tensor
 
 _MIB = 2**20
 # The sizes of input, on a CPU and on a GPU, from which a kernel outlasts the host time that a call
-# adds to PyTorch's. PyTorch's element-wise kernels are short, so there it takes larger ones.
+# adds to PyTorch's. The faster PyTorch's own kernel is, the larger they must be.
 ELEMENTWISE_BYTES = (8 * _MIB, 32 * _MIB)
-OTHER_BYTES = (_MIB, 8 * _MIB)
+USUAL_BYTES = (4 * _MIB, 8 * _MIB)
+SLOW_IN_PYTORCH_BYTES = (_MIB, 8 * _MIB)
 
 
 class Layer(torch.nn.Module):
@@ -55,7 +56,7 @@ class SimpleLayer(Layer):
 class SelectiveLayer(SimpleLayer):
     """A layer that, when `convert` made it, leaves to PyTorch the calls that it would slow down."""
 
-    _worthwhile_bytes: ClassVar[tuple[int, int]] = OTHER_BYTES
+    _worthwhile_bytes: ClassVar[tuple[int, int]] = USUAL_BYTES
     _is_selective = False
 
     def _shortfall(self, input: Tensor) -> str | None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from . import _batch_norm, _lrn, _sample_norm, _sync
-from ._layer import Layer, SelectiveLayer, SimpleLayer
+from ._layer import SLOW_IN_PYTORCH_BYTES, Layer, SelectiveLayer, SimpleLayer
 
 
 class BatchNormLayer(Layer, _BatchNorm):
@@ -161,6 +161,8 @@ class LayerNorm(_SampleNorm, nn.LayerNorm):
 
 class RMSNorm(_SampleNorm, nn.RMSNorm):
     """torch.nn.RMSNorm on dnnl_lz."""
+
+    _worthwhile_bytes = SLOW_IN_PYTORCH_BYTES
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         shape = self.normalized_shape
