@@ -1,5 +1,4 @@
 /* Spreads each diff_dst evenly over its plane, or puts it where the maximum stood. */
-#define STATELESS
 #include "common/map.h"
 
 #define DIFF_SRC SPEC(16)
@@ -7,6 +6,9 @@
 #define POSITION SPEC(18)
 #define IS_MAX SPEC(19)
 #define WORKSPACE_TYPE SPEC(20)
+
+/* Set when a column stays with the same planes, whose values are then loaded once. */
+#define PREPARED SPEC(21)
 
 #define PREFETCHED_BYTES 64
 
@@ -17,6 +19,7 @@ typedef struct {
     Broadcast position; /* its offsets are the positions within a plane */
     Axis phase;         /* the work-items of a phase */
     idx phase_lines, lines;
+    idx pixel_pitch; /* of the index, if PREPARED */
     float inverse_size;
 } Params;
 
@@ -27,13 +30,27 @@ typedef struct {
 
 typedef vec Result;
 
-INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+typedef struct {
+    vec g;
+    uvec winner; /* the index of the vector in which a lane wins, or else how far off it is */
+} State;
+
+INLINE State prepare(const Task *task, idx i, int lanes) {
     Spots spots = find_spots(DIFF_DST, &task->p->diff_dst, i, lanes);
     vec g = load_at(task->diff_dst, spots, lanes);
     if (!IS_MAX)
-        return g * task->p->inverse_size;
+        return (State){g * task->p->inverse_size, 0u};
     ivec winner = decode_integers(WORKSPACE_TYPE, load_bits_at(task->workspace, spots, lanes));
-    return find_spots(POSITION, &task->p->position, i, lanes).offsets == winner ? g : 0.0f;
+    ivec distance = winner - find_spots(POSITION, &task->p->position, i, lanes).offsets;
+    return (State){g, PREPARED ? (uint)i + as_uvec(distance) * (uint)task->p->pixel_pitch
+                               : as_uvec(distance)};
+}
+
+INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+    state = PREPARED ? state : prepare(task, i, lanes);
+    if (!IS_MAX)
+        return state.g;
+    return state.winner == (PREPARED ? (uint)i : 0) ? state.g : 0.0f;
 }
 
 INLINE void deliver(const Task *task, Result g, idx i, int lanes) {

@@ -3,6 +3,7 @@
 #define SOURCES 2
 #define FIELDS 1
 #define MAX_HELD 4
+#define IS_SUMMED(s) ((s) == 1 || !SPEC(19))
 #include "common/functions.h"
 #include "common/rows.h"
 

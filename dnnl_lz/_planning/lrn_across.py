@@ -29,6 +29,7 @@ GPU_SEGMENT_VECTORS = 16
 GPU_FEWEST_STAGED_PIXELS = 64
 # A staged segment is short, which keeps what the device works on close together.
 GPU_STAGED_SEGMENT_BYTES = 64
+GPU_LINE_BYTES = 128
 CPU_SWEEP_PIXELS = 1024
 CPU_ITEM_ELEMENTS = 32768
 
@@ -129,7 +130,9 @@ def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backwa
     group_size = round_up(even_part(image, GROUP_SIZE), 32)
     parts = ceil_div(image, group_size)
     items = segments * parts * group_size * (pixels.size // image)
-    call = stage(Pieces(group_size, 2 * GPU_WIDTH * itemsize))
+    call = Call({"SHARERS": GPU_LINE_BYTES // itemsize}) + stage(
+        Pieces(group_size, 2 * GPU_WIDTH * itemsize)
+    )
     return _Cut(call, length * GPU_WIDTH, segments, parts, items, group_size=group_size)
 
 

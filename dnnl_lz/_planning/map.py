@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from .._checks import INT32_MAX
+from .._layouts import CHANNEL_AXIS
 from .builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, Call, Fields, form
 from .space import Dim, Operand, View, axis_fields, ceil_div, even_part, round_up, size_of, walk
 
@@ -23,6 +25,14 @@ class Segment(NamedTuple):
 
     length: int
     period: int
+
+    @classmethod
+    def of_planes(cls, dims: Sequence[Dim]) -> Segment:
+        """That of operands with a value for each image and channel, whatever the pixel."""
+        inner = list(takewhile(lambda dim: dim.axis <= CHANNEL_AXIS, reversed(dims)))
+        outer = dims[: len(dims) - len(inner)]
+        pixels = size_of(takewhile(lambda dim: dim.axis > CHANNEL_AXIS, reversed(outer)))
+        return cls(size_of(inner) * pixels, size_of(inner))
 
 
 class Map:
@@ -76,11 +86,11 @@ class Map:
         self.items = self._columns * self._bands * (self._total // self._segment)
 
     def _cut_segments(self, segment: Segment, row: int) -> tuple[int, int]:
-        """The length of a row and the rows of a band. Vectors must tile a segment to use it."""
+        """The length of a row and the rows of a band. Short segments go unused."""
         is_cpu = self._builder.is_cpu
         columns = CPU_SEGMENT_COLUMNS if is_cpu else GPU_SEGMENT_COLUMNS
         shortest = round_up(columns * self.lanes, math.lcm(self.lanes, segment.period))
-        if segment.length % self.lanes or segment.length < 2 * shortest:
+        if segment.length < 2 * shortest:
             return row, 1
         self._segment = segment.length
         most = max(CPU_ROWS * self._tile // shortest, CPU_ROWS) if is_cpu else GPU_ROWS
@@ -124,7 +134,7 @@ class Map:
         """Appends the launch. `call` has the fields that follow the Sweep."""
         constants = {
             "LANES": self.lanes,
-            "HAS_TAIL": self._total % self.lanes != 0,
+            "HAS_TAIL": self._segment % self.lanes != 0,
             "SEGMENTED": self._segment < self._total,
             "BACKWARDS": self._backwards,
             "ROWS_IN_FLIGHT": 0 if self._builder.is_cpu else self._rows_in_flight,

@@ -37,17 +37,26 @@ class RowNorm:
     activation: Eltwise | None = None
 
     def problem(
-        self, dst: Operand, sources: Sequence[Operand], fields: int, column_fields: int = 0
+        self,
+        builder: Builder,
+        dst: Operand,
+        sources: Sequence[Operand],
+        fields: int,
+        column_fields: int = 0,
     ) -> RowProblem:
         """The rows of these tensors."""
         # The rows of one vector must share their scales.
         stretch = self.statistics.stretch if self.affine_start.period == 1 else 1
-        return RowProblem(dst, sources, self.kept, self.reduced, fields, stretch, column_fields)
+        small = map(builder.optional, ("mean", "variance", "scale", "shift"))
+        nbytes = sum(tensor.nbytes for tensor in small if tensor)
+        return RowProblem(
+            dst, sources, self.kept, self.reduced, fields, stretch, column_fields, nbytes
+        )
 
     def arguments(self, builder: Builder, vectors: Vectors) -> Call:
         """The constants and the rest of the Params struct."""
         variance, scale = builder.optional("variance"), builder.optional("scale")
-        constants = {"RMS": self.rms, "HAS_SCALE": scale is not None}
+        constants: dict[str, int] = {"RMS": self.rms, "HAS_SCALE": scale is not None}
         if variance:
             access = builder.access(variance, self.statistics, vectors.row_lanes)
             constants["STATISTICS"] = form(self.statistics, access)
@@ -75,7 +84,7 @@ class RowNorm:
         }
         tensors = (*saved, *read, builder.optional("scale"), shift)
         own = Call(constants, (), tuple(map(pointer, tensors)))
-        problem = self.problem(dst, [src], 0 if given else 1 if self.rms else 4)
+        problem = self.problem(builder, dst, [src], 0 if given else 1 if self.rms else 4)
         rewrite_rows(builder, "layer_norm", problem, lambda v: self.arguments(builder, v) + own)
 
 

@@ -254,7 +254,8 @@ def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors, fields: int
     fills_device = problem.merging or 2 * teams * members >= resident
     if depth > (GPU_MOST_STEPS if fills_device else min(4 * even_share, GPU_MOST_STEPS)):
         depth = even_part(depth, min(even_share, GPU_SPLIT_STEPS))
-    in_flight = even_part(depth, GPU_STEPS_IN_FLIGHT)
+    is_scalar = vectors.lanes == 1 and not problem.merging
+    in_flight = even_part(depth, GPU_STEPS_IN_FLIGHT * (2 if is_scalar else 1))
     group_size = (members, across) if vectors.along_runs else (across, members)
     return _Grid(
         ceil_div(teams, across), members * round_up(depth, in_flight), group_size, in_flight

@@ -35,11 +35,12 @@ _WHOLE, _SUMMARIZE_SPLITS, _FINISH_SPLITS, _REWRITE_ONLY = range(4)
 
 _WARP = 32
 # The 16-byte vectors that a work-item holds, over all sources: usually, and at most.
-GPU_USUAL_VECTORS = 4
+GPU_USUAL_VECTORS = 8
 GPU_MOST_VECTORS = 8
 GPU_REGISTERS = 64
 GPU_SHARERS = 4
 GPU_SMALLEST_GROUP = 128
+GPU_SPLIT_VECTORS = 4
 GPU_SPLIT_CHUNKS = 4
 GPU_MOST_CHUNKS = 32
 GPU_TEAMS_ACROSS = 16
@@ -69,7 +70,8 @@ class RowProblem:
     """Element j of row k lies at kept(k) + reduced(j), in `dst` and in each of the `sources`.
 
     Per-row operands are evenly spaced within stretches of `stretch` rows. An accumulator has
-    `fields` values, or none if the kernel only rewrites. The kernel offers `column_fields` sums.
+    `fields` values, or none if the kernel only rewrites. The kernel offers `column_fields` sums,
+    and its small operands have `other_bytes`.
     """
 
     dst: Operand
@@ -79,6 +81,7 @@ class RowProblem:
     fields: int
     stretch: int = 0
     column_fields: int = 0
+    other_bytes: int = 0
 
     @property
     def tensors(self) -> tuple[Operand, ...]:
@@ -157,7 +160,7 @@ def rewrite_rows(
         "ALONG_ROWS": vectors.along,
         "RAGGED": vectors.ragged,
         "SUMMED_COLUMNS": problem.column_fields * grid.sums_columns,
-        **_forms(builder, problem, vectors),
+        **_forms(builder, problem, vectors, rereads="LONG_ROWS" in grid.constants),
         **grid.constants,
     }
     fields = (
@@ -174,7 +177,7 @@ def rewrite_rows(
         call += Call(pointers=(Local(4 * grid.local_floats),))
     for phase in phases:
         moved = problem.sources if phase == _SUMMARIZE_SPLITS else problem.tensors
-        nbytes = sum(tensor.nbytes for tensor in moved)
+        nbytes = sum(tensor.nbytes for tensor in moved) + problem.other_bytes
         size = (grid.group_size, 1)
         builder.launch(kernel, call + Call({"PHASE": phase}), grid.bands * splits, size, nbytes)
     return partials if grid.sums_columns else None
@@ -191,7 +194,9 @@ def _layout(builder: Builder, problem: RowProblem) -> tuple[Vectors, _Grid]:
     return vectors, grid
 
 
-def _forms(builder: Builder, problem: RowProblem, vectors: Vectors) -> dict[str, int]:
+def _forms(
+    builder: Builder, problem: RowProblem, vectors: Vectors, *, rereads: bool
+) -> dict[str, int]:
     """A GPU's lanes are always side by side, or else there is only one."""
     kept, reduced = problem.kept, problem.reduced
     along, other = (reduced, kept) if vectors.along else (kept, reduced)
@@ -199,6 +204,9 @@ def _forms(builder: Builder, problem: RowProblem, vectors: Vectors) -> dict[str,
     strides = () if vectors.along and vectors.ragged else (*along.jumps, other.step, *other.jumps)
     if access == Access.RUN and builder.streams(problem.dst, strides):
         stored = Access.STREAMED
+    if rereads:
+        # What is done with must not push what will be read again out of the cache.
+        access = stored = Access.STREAMED
     plain = View.of([])
     forms = {f"SRC{n}": form(plain, access, src.dtype) for n, src in enumerate(problem.sources)}
     return {"DST": form(plain, stored, problem.dst.dtype), **forms}
@@ -325,7 +333,7 @@ def _gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> _Grid:
         return grid
     if depth > most * GPU_MOST_CHUNKS or grid.bands < builder.compute_units or not problem.fields:
         members = min(members, GROUP_SIZE)
-        held = GPU_USUAL_VECTORS // sources
+        held = GPU_SPLIT_VECTORS // sources
         grid = _team_grid(problem, vectors, members, held, GROUP_SIZE)
         spread = ceil_div(steps * grid.bands, members * held * 8 * builder.compute_units)
         # The second launch merges all of a row's splits in every one of them.

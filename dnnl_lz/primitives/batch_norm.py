@@ -30,6 +30,10 @@ from .base import (
 
 MAX_CHANNELS = 2**30
 
+_SMALL_PLANE = 128
+# A column this long dwarfs its accumulator.
+_LONG_COLUMN_BYTES = 384
+
 
 @dataclass(frozen=True)
 class _Layer:
@@ -67,6 +71,20 @@ class _Layer:
         kept = src.view([dim for dim in dims if dim.axis == CHANNEL_AXIS])
         reduced = src.view([dim for dim in dims if dim.axis != CHANNEL_AXIS])
         return Problem(src, kept, reduced, kept.size)
+
+    def statistics_problem(self, builder: Builder, src: Operand) -> Problem:
+        """Small planes that vectors do not tile are first reduced over a large batch."""
+        problem, images = self.problem(src), src.shape[0]
+        plane = problem.reduced.stretch
+        pixels = self.channels * plane
+        planes = View.of([(self.channels, plane)])
+        is_plain = (problem.kept, problem.reduced.step, src.size) == (planes, 1, images * pixels)
+        lanes = builder.full_lanes(src)
+        is_ragged = plane % lanes and plane < _SMALL_PLANE and pixels % lanes == 0
+        if not (is_plain and is_ragged and images * src.dtype.itemsize >= _LONG_COLUMN_BYTES):
+            return problem
+        columns = View.of([(pixels, 1)]), View.of([(images, src.strides[0])])
+        return Problem(src, *columns, pixels, groups=(problem.kept, plane, 1))
 
     def channel_arguments(self, builder: Builder, values: Operand, view: View, lanes: int) -> Call:
         """The constants and the Channels struct of spirv/common/batch_norm.h."""
@@ -181,7 +199,7 @@ class BatchNormForward(Primitive):
         src = moves.source_like(builder, "src", layer.data).padded()
         if not layer.global_stats:
             call = Call({}, (layer.channels,), (mean.pointer, variance.pointer, src.pointer))
-            kernel, problem = "batch_norm_statistics", layer.problem(src)
+            kernel, problem = "batch_norm_statistics", layer.statistics_problem(builder, src)
             reduce(builder, kernel, problem, lambda _: call, fields=4, nbytes=src.nbytes)
 
         dst, mask, addend, scale, shift = map(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
@@ -85,11 +84,7 @@ class _Layer:
         blocks = [tensor.block for tensor in (data, *others)]
         nests = all(self.width % block == 0 or block % self.width == 0 for block in blocks)
         dims = walk(data, others, split=nests)
-        # The same channels come again and again, as long as only the pixel changes.
-        inner = list(takewhile(lambda dim: dim.axis <= CHANNEL_AXIS, reversed(dims)))
-        outer = dims[: len(dims) - len(inner)]
-        pixels = size_of(takewhile(lambda dim: dim.axis > CHANNEL_AXIS, reversed(outer)))
-        segment = Segment(size_of(inner) * pixels, size_of(inner))
+        segment = Segment.of_planes(dims)
         rereads = bool(builder.launches)
         sweep = Map(
             builder, [data], segment=segment, rereads=rereads, dims=dims, rows_in_flight=rows

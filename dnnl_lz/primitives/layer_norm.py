@@ -153,7 +153,7 @@ class LayerNormBackward(Primitive):
         sources = moves.source_like(builder, "src", layer.data), builder.operand("diff_dst")
         rows = layer.rows(diff_src)
         fields = 0 if layer.global_stats else 1 if layer.rms else 2
-        problem = rows.problem(diff_src, sources, fields, 2 if sums[1] else int(any(sums)))
+        problem = rows.problem(builder, diff_src, sources, fields, 2 if sums[1] else int(any(sums)))
         if any(sums) and not sums_columns(builder, problem):
             # This pass goes first, since the other may overwrite diff_dst.
             terms = Terms.RESCALED if layer.rms else Terms.NORMALIZED

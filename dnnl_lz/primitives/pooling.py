@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 import numpy.typing as npt
 
 from .. import _checks, dtypes
+from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Call, Fields, Unsuitable, pointer, type_code
-from .._planning.map import Map
+from .._planning.map import Map, Segment
 from .._planning.post_op_chain import PostOpChain
-from .._planning.space import Operand, axis_fields, ceil_div, with_padding
+from .._planning.space import Operand, axis_fields, ceil_div, walk, with_padding
 from .._planning.window import Window, parse_windows
 from .._planning.windowed import Algorithm, Pooling, pool, unpool
 from ..engine import Engine
@@ -33,6 +34,7 @@ from .reduction import RECIPES, check_not_empty, plan_reduction
 _ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
 _BYTE_VALUES = 256
 # What the global backward pass writes between prefetches, and what one prefetch brings.
+_SHORTEST_SEGMENT = 1024
 _PHASE_BYTES = 8 << 20
 _LINE_BYTES = 64
 
@@ -186,8 +188,20 @@ class PoolingBackward(Primitive):
         workspace = builder.optional("workspace")
         plane = MemoryDesc((1, 1, *diff_src.shape[2:]), dtypes.S32)
         position = Operand.of(diff_dst.pointer, plane)
-        sweep = Map(builder, [diff_src], [diff_dst, position], rows_in_flight=2)
-        constants: dict[str, int] = {"IS_MAX": workspace is not None}
+        dims = walk(diff_src, [diff_dst])
+        segment = Segment.of_planes(dims)
+        pixels = [dim.axis for dim in dims if dim.axis > CHANNEL_AXIS]
+        in_order = pixels == sorted(pixels) and segment.length == segment.period * plane.size
+        prepared = in_order and _SHORTEST_SEGMENT <= segment.length <= _checks.INT32_MAX
+        sweep = Map(
+            builder,
+            [diff_src],
+            [diff_dst, position],
+            segment=segment if prepared else None,
+            dims=dims,
+            rows_in_flight=2,
+        )
+        constants: dict[str, int] = {"IS_MAX": workspace is not None, "PREPARED": prepared}
         fields: Fields = ()
         for name, (tensor_form, struct) in {
             "DIFF_SRC": sweep.bind(diff_src, stored=True),
@@ -198,7 +212,12 @@ class PoolingBackward(Primitive):
             fields += struct
         constants["WORKSPACE_TYPE"] = type_code(workspace.dtype) if workspace else 0
         phases, lines = ceil_div(diff_src.nbytes, _PHASE_BYTES), diff_dst.nbytes // _LINE_BYTES
-        fields += (*axis_fields(ceil_div(sweep.items, phases)), ceil_div(lines, phases), lines)
+        fields += (
+            *axis_fields(ceil_div(sweep.items, phases)),
+            ceil_div(lines, phases),
+            lines,
+            segment.period,
+        )
         tensors = (diff_src, diff_dst, workspace)
         call = Call(
             constants,

@@ -42,6 +42,11 @@ typedef VECTOR(uint) uvec;
     _Pragma("unroll") for (int i = 0; i < (limit); i++) if (i < (count))
 #define EACH_LANE(lane) _Pragma("unroll") for (int lane = 0; lane < WIDTH; lane++)
 
+/* Of a power of two. Division by a constant is slow on NVIDIA, but this folds. */
+INLINE int log2_of(int n) {
+    return 31 - clz(n);
+}
+
 /* A condition as a lane mask. Selecting by it cannot turn into a branch, which would keep the
  * loads on either side from being in flight together. */
 INLINE ivec lanes_if(bool condition) {

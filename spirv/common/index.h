@@ -71,7 +71,7 @@ typedef struct {
 /* How the lanes of a vector lie in memory. */
 enum {
     RUN,         /* side by side, and aligned if the device needs that */
-    STREAMED,    /* a RUN that a CPU stores past its caches */
+    STREAMED,    /* a RUN that should not stay in the caches */
     STRIDED,     /* a step apart, accessed one by one */
     SPLAT,       /* all at one element */
     SPLIT_SPLAT, /* at one element, then from some lane on at another */

@@ -11,7 +11,7 @@
 
 #include "broadcast.h"
 
-/* Set when the total is no multiple of LANES. */
+/* Set when the total, or a segment, is no multiple of LANES. */
 #define HAS_TAIL SPEC(8)
 /* Set when the rows start anew with each segment of the index space. */
 #define SEGMENTED SPEC(11)
@@ -25,21 +25,27 @@ typedef struct {
     Axis bands; /* of a segment */
 } Sweep;
 
-/* The indices from `first` up to `end`. */
+/* The indices from `first` up to `end`. A vector across a segment's end belongs to no row: it is
+ * the `leftover` of the segment's first band, with so many `lanes`. */
 typedef struct {
-    idx first, end;
+    idx first, end, leftover;
+    int lanes;
 } Band;
 
 INLINE Band find_band(const Sweep *sweep, idx band) {
-    idx start = 0, end = sweep->total & -(idx)LANES;
+    idx start = 0, end = sweep->total;
     if (SEGMENTED) {
         idx segment = band;
         band = split_off(&segment, sweep->bands);
         start = segment * sweep->segment_length;
         end = min(start + sweep->segment_length, end);
     }
-    idx first = start + band * sweep->band_length;
-    return (Band){first, min(first + sweep->band_length, end)};
+    idx first = ((start + LANES - 1) & -(idx)LANES) + band * sweep->band_length;
+    idx body = end & -(idx)LANES;
+    int lanes = HAS_TAIL && band == 0 && start <= body && body < end
+                    ? min(sweep->total - body, (idx)LANES)
+                    : 0;
+    return (Band){first, min(first + sweep->band_length, body), body, lanes};
 }
 
 #ifdef STATELESS

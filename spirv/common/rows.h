@@ -43,6 +43,10 @@ enum { WHOLE, SUMMARIZE_SPLITS, FINISH_SPLITS, REWRITE_ONLY };
 #ifndef USED_FIELDS
 #define USED_FIELDS FIELDS
 #endif
+/* Whether the looks need source s, or only emit does. */
+#ifndef IS_SUMMED
+#define IS_SUMMED(s) true
+#endif
 #ifndef COLUMN_FIELDS
 #define COLUMN_FIELDS 0
 #endif

@@ -5,15 +5,13 @@
 
 INLINE void map(const Task *task, const Sweep *sweep) {
     idx item = item_index();
-    idx body = sweep->total & -(idx)LANES;
-    if (HAS_TAIL && item == 0) {
-        int lanes = sweep->total & (LANES - 1);
-        deliver(task, compute(task, prepare(task, body, lanes), body, lanes), body, lanes);
-    }
-
     idx column = split_off(&item, sweep->columns) * TILE_VECTORS * LANES;
     idx width = min((idx)TILE_VECTORS * LANES, sweep->row_length - column);
     Band band = find_band(sweep, item);
+    if (band.lanes && column == 0) {
+        idx i = band.leftover;
+        deliver(task, compute(task, prepare(task, i, band.lanes), i, band.lanes), i, band.lanes);
+    }
     idx first = band.first + column, end = band.end;
     State states[TILE_VECTORS];
     for (idx k = 0; k * LANES < min(width, end - first); k++)

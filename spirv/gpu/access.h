@@ -39,6 +39,31 @@ INLINE void write_words(global uchar *address, int bytes, uvec words) {
         *(global uint4 *)(address + 16) = words.hi;
 }
 
+/* What is `streamed` is not needed again, so NVIDIA's cache is told to evict it first. */
+INLINE uvec stream_in(bool streamed, const global uchar *address, int bytes) {
+#ifdef __NVPTX__
+    if (streamed && bytes == 16) {
+        uint a, b, c, d;
+        __asm__ volatile("ld.global.cs.v4.b32 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                         : "l"(address));
+        return (uvec)(a, b, c, d, 0, 0, 0, 0);
+    }
+#endif
+    return read_words(address, bytes);
+}
+
+INLINE void stream_out(bool streamed, global uchar *address, int bytes, uvec words) {
+#ifdef __NVPTX__
+    if (streamed && bytes == 16) {
+        __asm__ volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address),
+                         "r"(words.s0), "r"(words.s1), "r"(words.s2), "r"(words.s3));
+        return;
+    }
+#endif
+    write_words(address, bytes, words);
+}
+
 INLINE uvec unpack(int size, uvec words) {
     if (size == 4)
         return words;
@@ -59,7 +84,7 @@ INLINE void write_run(int size, bool streamed, global uchar *address, int lanes,
         bits >>= 24;
         words.s01 = bits.s04 | bits.s15 << 8 | bits.s26 << 16 | bits.s37 << 24;
     }
-    write_words(address, size * lanes, words);
+    stream_out(streamed, address, size * lanes, words);
 }
 
 INLINE void store_run(int type, bool streamed, global uchar *address, int lanes, vec values) {
@@ -69,7 +94,7 @@ INLINE void store_run(int type, bool streamed, global uchar *address, int lanes,
         UNROLLED(pair, WIDTH / 2, WIDTH / 2) {
             words[pair] = pack_bf16(values[2 * pair], values[2 * pair + 1]);
         }
-        write_words(address, 2 * lanes, words);
+        stream_out(streamed, address, 2 * lanes, words);
         return;
     }
 #endif

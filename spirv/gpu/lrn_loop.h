@@ -6,6 +6,8 @@
 #include "stage.h"
 
 #define ONE_VECTOR SPEC(8)
+/* The work-items whose pixels share a cache line, if they prefetch; else 0. */
+#define SHARERS SPEC(3)
 
 /* When staged, a work-group takes consecutive pixels of one image. */
 INLINE int pixels_of_group(const Params *p) {
@@ -29,6 +31,19 @@ INLINE void emit(const Task *task, idx offset, idx c, int lanes, vec values) {
     flush_stage(stage, pixels, lanes);
 }
 
+/* A barrier after each vector keeps few loads in flight. So neighbours first share out the channels
+ * of their segment, and ask for them all at once. */
+INLINE void prefetch_segment(const Task *task, idx pixel, idx first) {
+    const Params *p = task->p;
+    idx base = locate(PIXELS, &p->pixels, pixel);
+    idx end = min(first + p->segment_length + WIDTH, p->line_length);
+    for (idx c = first + (get_local_id(0) & (SHARERS - 1)); SHARERS && c < end; c += SHARERS) {
+        prefetch(address_of(task->src, base + offset_of(task->src, c)), 1);
+        if (BACKWARD)
+            prefetch(address_of(task->diff_dst, base + offset_of(task->src, c)), 1);
+    }
+}
+
 INLINE void normalize_across(const Task *task) {
     const Params *p = task->p;
     idx pixel, segment;
@@ -47,6 +62,7 @@ INLINE void normalize_across(const Task *task) {
     if (pixel >= p->pixel_count || segment >= p->segments.extent)
         return;
     idx first = segment * p->segment_length;
+    prefetch_segment(task, pixel, first);
     if (ONE_VECTOR)
         march(task, pixel, first, 1);
     else

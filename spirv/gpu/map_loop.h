@@ -12,14 +12,12 @@ INLINE void map(const Task *task, const Sweep *sweep) {
     idx groups = get_num_groups(0) * get_num_groups(1);
     idx group = BACKWARDS ? groups - 1 - group_index() : group_index();
     idx item = group * get_local_size(0) + get_local_id(0);
-    idx body = sweep->total & -(idx)LANES;
-    if (HAS_TAIL && item == 0) {
-        int lanes = sweep->total & (LANES - 1);
-        deliver(task, compute(task, prepare(task, body, lanes), body, lanes), body, lanes);
-    }
-
     idx column = split_off(&item, sweep->columns);
     Band band = find_band(sweep, item);
+    if (band.lanes && column == 0) {
+        idx i = band.leftover;
+        deliver(task, compute(task, prepare(task, i, band.lanes), i, band.lanes), i, band.lanes);
+    }
     idx first = band.first + column * LANES, end = band.end;
     if (first >= end)
         return;

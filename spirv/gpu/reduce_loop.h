@@ -65,6 +65,11 @@ INLINE Acc merge_team(Acc acc, local float *mailboxes, int lanes) {
     return acc;
 }
 
+/* Past the end, the first step is loaded again and masked. */
+#define TAKE_STEP(n)                                                                               \
+    idx next = step + (n) * members;                                                               \
+    acc = next_acc(task, stage, acc, find_place(shape, base, next < end ? next : step, next < end))
+
 INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
     const Reduction *shape = stage.shape;
     int members = get_local_size(!ALONG_RUNS), member = get_local_id(!ALONG_RUNS);
@@ -82,9 +87,14 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
         acc = first_acc(task, k, lanes, find_place(shape, base, step, true));
         for (; step < end; step = step + STEPS_IN_FLIGHT * members) {
             UNROLLED(n, MAX_STEPS_IN_FLIGHT, STEPS_IN_FLIGHT) {
-                idx next = step + n * members;
-                Place place = find_place(shape, base, next < end ? next : step, next < end);
-                acc = next_acc(task, stage, acc, place);
+                TAKE_STEP(n);
+            }
+            /* Single elements need twice as many loads in flight. */
+            if (LANES == 1 && !MERGING && STEPS_IN_FLIGHT > MAX_STEPS_IN_FLIGHT) {
+                acc = settle(acc);
+                UNROLLED(n, MAX_STEPS_IN_FLIGHT, STEPS_IN_FLIGHT - MAX_STEPS_IN_FLIGHT) {
+                    TAKE_STEP(MAX_STEPS_IN_FLIGHT + n);
+                }
             }
             acc = settle(acc);
         }

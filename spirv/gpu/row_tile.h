@@ -22,11 +22,11 @@ INLINE void fill_tile(Job job, Tile tile) {
     UNROLLED(s, SOURCES, SOURCES) {
         int type = type_of(job.srcs[s].form);
         uvec words[MAX_TILE_LOADS];
-        UNROLLED(n, MAX_TILE_LOADS, 32 / TILE_LANES) {
+        UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
             idx offset = tile.first + (tile_position(n) < tile.size ? tile_position(n) : 0);
             words[n] = read_words(address_of(job.srcs[s], offset), size_of(type) * TILE_LANES);
         }
-        UNROLLED(n, MAX_TILE_LOADS, 32 / TILE_LANES) {
+        UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
             vec x = decode(type, unpack(size_of(type), words[n]));
             local float4 *to = (local float4 *)(tile.memory + s * tile.pitch + tile_position(n));
             if (tile_position(n) < tile.size) {

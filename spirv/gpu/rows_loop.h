@@ -76,7 +76,8 @@ INLINE int held_type(Cursor at, int source) {
     return TILE_LANES ? F32 : type_of(at.job.srcs[source].form);
 }
 
-INLINE Chunk load_chunk(Cursor at) {
+/* A chunk that will be read again is only `scanned`, and may lack sources that no look needs. */
+INLINE Chunk load_chunk(Cursor at, bool scanned) {
     Chunk chunk;
     UNROLLED(n, MAX_HELD, HELD) {
         Place place = find_place(at, n);
@@ -87,9 +88,11 @@ INLINE Chunk load_chunk(Cursor at) {
                     if (place.valid[lane] && is_wanted(at, n))
                         words[lane] = as_uint(in_tile(at, place)[s * at.tile.pitch + lane]);
                 }
-            } else {
-                global uchar *address = address_of(at.job.srcs[s], place.offset);
-                words = read_words(address, size_of(held_type(at, s)) * LANES);
+            } else if (!scanned || IS_SUMMED(s)) {
+                Tensor t = at.job.srcs[s];
+                bool streamed = !scanned && access_of(t.form) == STREAMED;
+                words = stream_in(streamed, address_of(t, place.offset),
+                                  size_of(held_type(at, s)) * LANES);
             }
             chunk.words[n][s] = words;
         }
@@ -144,6 +147,16 @@ INLINE void rewrite(const Task *task, Row row, Cursor at, const Chunk *chunk, Co
     }
 }
 
+INLINE bool is_last_chunk(Cursor at, int member) {
+    return !LONG_ROWS || at.step - member + HELD * MEMBERS >= at.end;
+}
+
+INLINE Chunk load_next_chunk(Cursor at, int member) {
+    if (PHASE == SUMMARIZE_SPLITS || (PHASE == WHOLE && !is_last_chunk(at, member)))
+        return load_chunk(at, true);
+    return load_chunk(at, false);
+}
+
 /* `chunk` is the first one. */
 INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns *columns,
                      local float *boxes, int member, idx split, int turn) {
@@ -153,10 +166,10 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
     while (summarizes) {
         Acc part = summarize(task, row, at, &chunk);
         acc = LONG_ROWS ? uniform(merge(acc, part)) : part;
-        if (!LONG_ROWS || at.step - member + HELD * MEMBERS >= at.end)
+        if (is_last_chunk(at, member))
             break;
         at.step += HELD * MEMBERS;
-        chunk = load_chunk(at);
+        chunk = load_next_chunk(at, member);
     }
     for (idx n = member; PHASE == FINISH_SPLITS && n < at.job.shape->splits.extent; n += MEMBERS)
         acc = uniform(merge(acc, load_summary(at.job, identity(), n, at.k, row_lanes())));
@@ -175,7 +188,7 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
         at.step += summarizes ? -HELD * MEMBERS : HELD * MEMBERS;
         if (!LONG_ROWS || (summarizes ? at.step < first : at.step >= at.end))
             break;
-        chunk = load_chunk(at);
+        chunk = load_chunk(at, false);
     }
 }
 
@@ -213,8 +226,8 @@ INLINE Cursor at_row(Cursor at, idx k) {
 
 INLINE void for_each_row(const Task *task, Job job, local float *shared) {
     const Rows *shape = job.shape;
-    int id = get_local_id(0), team_bits = 31 - clz(MEMBERS), teams = get_local_size(0) >> team_bits;
-    int member = ALONG_ROWS ? id & (MEMBERS - 1) : id >> (31 - clz(teams));
+    int id = get_local_id(0), team_bits = log2_of(MEMBERS), teams = get_local_size(0) >> team_bits;
+    int member = ALONG_ROWS ? id & (MEMBERS - 1) : id >> log2_of(teams);
     int team = ALONG_ROWS ? id >> team_bits : id & (teams - 1);
     /* The second launch starts with what the first one has left in the cache. */
     idx groups = get_num_groups(0) * get_num_groups(1);
@@ -243,12 +256,12 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
             columns.sums[n][f] = 0.0f;
     }
     /* Column sums leave room for few work-items, so each keeps its next row in flight. */
-    Chunk next_chunk = SUMS_COLUMNS ? load_chunk(at_row(at, k)) : (Chunk){0};
+    Chunk next_chunk = SUMS_COLUMNS ? load_chunk(at_row(at, k), false) : (Chunk){0};
     Row next_row = enter(task, at_row(at, k).k, row_lanes());
     for (idx turn = 0; turn < turns; turn++, k += pitch) {
         at = at_row(at, k);
         Cursor loaded = SUMS_COLUMNS && turn + 1 < turns ? at_row(at, k + pitch) : at;
-        Chunk chunk = load_chunk(loaded);
+        Chunk chunk = load_next_chunk(loaded, member);
         Row row = enter(task, loaded.k, row_lanes());
         take_row(task, SUMS_COLUMNS ? next_row : row, at, SUMS_COLUMNS ? next_chunk : chunk,
                  &columns, boxes, member, split, turn);

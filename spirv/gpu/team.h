@@ -26,7 +26,7 @@ INLINE Acc merge_in_warp(Acc acc, int members) {
 
 /* `turn` alternates between two sets of boxes, which saves a second barrier. */
 INLINE Acc merge_warps(Acc acc, local float *boxes, int members, int turn) {
-    int id = get_local_id(0), warps = members / WARP;
+    int id = get_local_id(0), warps = members >> 5;
     acc = merge_in_warp(acc, members);
     if (members <= WARP)
         return acc;
@@ -48,7 +48,7 @@ INLINE Acc merge_team(Acc acc, local float *boxes, int members, int turn) {
         return merge_warps(acc, boxes, members, turn);
 #endif
     int id = get_local_id(0), items = get_local_size(0), lanes = ALONG_ROWS ? 1 : LANES;
-    int distance = ALONG_ROWS ? 1 : items >> (31 - clz(members));
+    int distance = ALONG_ROWS ? 1 : items >> log2_of(members);
     for (int merged = 1; merged < members; merged *= 2, distance *= 2) {
         UNROLLED(f, FIELDS, USED_FIELDS) {
             UNROLLED(lane, WIDTH, lanes)

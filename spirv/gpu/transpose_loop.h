@@ -10,29 +10,35 @@
     local float tile[TILE_ELEMENTS + TILE_ELEMENTS / 4];                                           \
     turn_tile(task, tile)
 
+/* The place in its row, and the row, of a work-item's vector. All sizes are powers of two, so the
+ * move adds a constant to each. */
+INLINE int2 find_vector(int move, int lanes, int row_length) {
+    int own = get_local_id(0) * lanes, moved = move * GROUP_SIZE * lanes;
+    int mask = row_length - 1, bits = log2_of(row_length);
+    return (int2)((own & mask) + (moved & mask), (own >> bits) + (moved >> bits));
+}
+
 INLINE void turn_tile(const Task *task, local float *tile) {
     const Params *p = task->p;
-    uint pitch = TILE_ALONG + 1;
-    UNROLLED(move, MAX_MOVES, MAX_MOVES / SRC_LANES) {
-        uint element = (move * GROUP_SIZE + (uint)get_local_id(0)) * SRC_LANES;
-        int along = element % TILE_ALONG, across = element / TILE_ALONG;
+    int pitch = TILE_ALONG + 1;
+    UNROLLED(move, MAX_MOVES, MAX_MOVES >> log2_of(SRC_LANES)) {
+        int2 at = find_vector(move, SRC_LANES, TILE_ALONG);
         /* Past the edge the last elements are loaded again, which keeps the code straight. */
-        idx offset = src_offset(task, min(task->along + along, p->along - SRC_LANES),
-                                min(task->across + across, p->across - 1));
+        idx offset = src_offset(task, min(task->along + at.x, p->along - SRC_LANES),
+                                min(task->across + at.y, p->across - 1));
         int type = type_of(SRC);
         vec x = decode(type, read_run(size_of(type), address_of(task->src, offset), SRC_LANES));
         UNROLLED(lane, WIDTH, SRC_LANES)
-            tile[across * pitch + along + lane] = x[lane];
+            tile[at.y * pitch + at.x + lane] = x[lane];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int move = 0; move < MAX_MOVES / DST_LANES; move++) {
-        uint element = (move * GROUP_SIZE + (uint)get_local_id(0)) * DST_LANES;
-        int across = element % TILE_ACROSS, along = element / TILE_ACROSS;
+    UNROLLED(move, MAX_MOVES, MAX_MOVES >> log2_of(DST_LANES)) {
+        int2 at = find_vector(move, DST_LANES, TILE_ACROSS);
         vec x = 0.0f;
         UNROLLED(lane, WIDTH, DST_LANES)
-            x[lane] = tile[(across + lane) * pitch + along];
-        if (task->along + along < p->along && task->across + across < p->across) {
-            idx offset = dst_offset(task, task->along + along, task->across + across);
+            x[lane] = tile[(at.x + lane) * pitch + at.y];
+        if (task->along + at.y < p->along && task->across + at.x < p->across) {
+            idx offset = dst_offset(task, task->along + at.y, task->across + at.x);
             store_run(type_of(DST), false, address_of(task->dst, offset), DST_LANES, x);
         }
     }
