@@ -5,12 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..plan import Table
-from .builder import (
-    Builder,
-    Call,
-    Fields,
-    form,
-)
+from .builder import Builder, Call, Fields, form
 from .resampling_cpu import cpu_work
 from .resampling_gpu import gpu_work
 from .resampling_work import MAX_TAPS, Problem

@@ -7,19 +7,18 @@ import math
 import numpy as np
 
 from ..plan import Table
-from .builder import (
-    CPU_WIDTH,
-    PREFETCH_BYTES,
-    Access,
-)
+from .builder import CPU_WIDTH, PREFETCH_BYTES, Access
 from .resampling_work import Problem, Work, is_run
 from .space import ceil_div, even_part, round_up
 from .taps import Integers, Taps
 
 _ITEM_ELEMENTS = 1 << 18
+# Of a row of pixels, so that a few such rows stay in the second cache.
 _CHUNK_ELEMENTS = 1 << 14
 _FARTHEST_PREFETCH = 16 << 10
+# The most taps in a row that are worth a table of lookups.
 _LOOKUP_TAPS = 1 << 22
+# These three are the kernel's.
 _BUFFER_ELEMENTS = 16384
 _WINDOW = 8
 _MAX_WINDOWS = 4

@@ -8,18 +8,15 @@ import math
 import numpy as np
 
 from ..plan import ALIGNMENT
-from .builder import (
-    GROUP_SIZE,
-    RESIDENT_ITEMS,
-    Access,
-)
+from .builder import GROUP_SIZE, RESIDENT_ITEMS, Access
 from .resampling_work import MAX_TAPS, Problem, Work
 from .space import ceil_div, even_part, round_up
 from .staging import SECTOR_BYTES, Pieces
 from .taps import Taps
 
 _STRIP_ROWS = 4
-_STAGE_BYTES = 32 << 10
+# With its padding, a stage stays within the 32 KiB of local memory that every device has.
+_STAGE_BYTES = 31 << 10
 _LINE_BYTES = 128
 _CHUNK_VECTORS = 16
 _SUB_GROUP_SIZE = 32

@@ -9,11 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..plan import Table
-from .builder import (
-    GROUP_SIZE,
-    Access,
-    Builder,
-)
+from .builder import GROUP_SIZE, Access, Builder
 from .space import Dim, Operand, View, size_of, walk
 from .staging import UNSTAGED, Pieces
 from .taps import Taps

@@ -40,7 +40,8 @@ typedef struct {
         idx start, pitch, taps;
     } filters[3];
     /* A GPU's work is ordered by major, depth, strip of rows, chunk, column and minor, with the
-     * last fastest. Major, chunk and minor together pick a plane. */
+     * last fastest. Major, chunk and minor together pick a plane. On a CPU a major has
+     * major_pitch planes, and a row is cut into chunks of so many columns. */
     Axis minor, columns, chunks, strips, depths;
     idx majors, minor_pitch, major_pitch, strip_rows;
     /* What a work-group takes: work-items on a GPU, and rows on a CPU that batches them. */

@@ -62,6 +62,7 @@ INLINE vec read_planes(const Task *task, idx offset) {
     return from_bits(load_bits(task->src, offset, LANES));
 }
 
+/* Many taps come in whole groups, filled up with weights of 0. */
 INLINE vec filter_planes(const Task *task, const Column *column, idx row) {
     vec sum = 0.0f;
     UNROLLED(t, MAX_TAPS, TAPS_W)
