@@ -21,24 +21,25 @@ def files(folder, pattern):
 
 
 def extension(name, sources, compile_flags, link_flags=(), **options):
-    common = ["-pthread"]
-    if sanitizers := os.environ.get("DNNL_LZ_SANITIZE"):
-        common += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
-        optimization = ["-O0", "-g1"]
-    else:
-        optimization = ["-O2", "-g0", "-fno-plt"]
-    warnings = ["-Wall", "-Werror"] if os.environ.get("DNNL_LZ_WERROR") == "1" else ["-Wall"]
-    flags = ["-std=gnu11", "-fvisibility=hidden", *optimization, *warnings, *compile_flags]
     return Extension(
         name,
         sources,
         include_dirs=["csrc"],
         libraries=["dl"],
-        extra_compile_args=[*common, *flags],
-        extra_link_args=[*common, *link_flags],
+        extra_compile_args=["-pthread", "-std=gnu11", "-fvisibility=hidden", *compile_flags],
+        extra_link_args=["-pthread", *link_flags],
         py_limited_api=True,
         **options,
     )
+
+
+def chosen_flags():
+    """The compiler's and the linker's flags that the environment decides."""
+    warnings = ["-Wall", "-Werror"] if os.environ.get("DNNL_LZ_WERROR") == "1" else ["-Wall"]
+    if sanitizers := os.environ.get("DNNL_LZ_SANITIZE"):
+        checks = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
+        return ["-O0", "-g1", *warnings, *checks], checks
+    return ["-O2", "-g0", "-fno-plt", *warnings], []
 
 
 def driver():
@@ -87,6 +88,13 @@ class BuildExtensions(build_ext):
     def finalize_options(self):
         super().finalize_options()
         self.parallel = self.parallel or JOBS
+
+    def build_extension(self, ext):
+        # Added only now, since Cython's cache tells builds apart by an extension's flags.
+        compile_flags, link_flags = chosen_flags()
+        ext.extra_compile_args = [*compile_flags, *ext.extra_compile_args]
+        ext.extra_link_args = [*link_flags, *ext.extra_link_args]
+        super().build_extension(ext)
 
     def get_ext_filename(self, fullname):
         if DRIVER.endswith(fullname):
