@@ -9,7 +9,15 @@ def engine(scheduled_engine):
     return scheduled_engine
 
 
-@pytest.fixture
-def arithmetic_engine(engine, _engines_by_schedule):
-    """For tests of formulas, which the schedules share. Below a depth of 1, one schedule does."""
-    return engine if DEPTH >= 1 else next(iter(_engines_by_schedule.values()))
+# For tests of formulas, which the schedules share: at a small depth, one schedule does.
+if DEPTH >= 1:
+
+    @pytest.fixture(scope="session")
+    def arithmetic_engine(engine):
+        return engine
+
+else:
+
+    @pytest.fixture(scope="session")
+    def arithmetic_engine(_engines_by_schedule):
+        return next(iter(_engines_by_schedule.values()))

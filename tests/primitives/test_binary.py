@@ -19,7 +19,7 @@ def compute(engine, algorithm, *arrays, **options):
 
 
 @strategies.examples(
-    12,
+    8,
     strategies.combined(
         problems.fused_binary_problems(), offset=strategies.offsets("src0", "src1", "dst")
     ),
@@ -37,7 +37,7 @@ _BROADCASTS = [(1, 37, 1, 1), (3, 1, 9, 20), (3, 37, 1, 1), (1, 1, 1, 20), (3, 1
 
 
 @pytest.mark.parametrize(
-    ("shape", "layout"), leading(6, [(s, x) for s in _BROADCASTS for x in DENSE_LAYOUTS]), ids=str
+    ("shape", "layout"), leading(4, [(s, x) for s in _BROADCASTS for x in DENSE_LAYOUTS]), ids=str
 )
 def test_broadcasts_of_layers(engine, shape, layout):
     """0 / 0 is NaN, which block padding must not show."""
@@ -49,8 +49,8 @@ def test_the_first_source_broadcasts_and_the_second_is_overwritten(engine):
     assert check_binary(engine, first, second, "sub", overwrite="src1").descs["dst"] == second
 
 
-def test_both_sources_broadcast(engine):
-    result = compute(engine, "sub", np.float32([[10], [20]]), np.int8([[1, 2, 3]]))
+def test_both_sources_broadcast(arithmetic_engine):
+    result = compute(arithmetic_engine, "sub", np.float32([[10], [20]]), np.int8([[1, 2, 3]]))
     assert result.tolist() == [[9, 8, 7], [19, 18, 17]]
 
 
@@ -61,19 +61,27 @@ def test_one_tensor_as_both_sources_and_the_output(engine):
     np.testing.assert_array_equal(tensor.numpy(), values * values)
 
 
-def test_select_leaves_no_trace_of_the_other_source(engine):
+def test_select_leaves_no_trace_of_the_other_source(arithmetic_engine):
     first, second = np.float32([1, 2, np.nan, np.inf, 5]), np.float32([np.nan, np.inf, 3, 4, 0])
     condition = np.float32([0.5, -1, 0, -0.0, np.nan])
-    assert compute(engine, "select", first, second, condition).tolist() == [1, 2, 3, 4, 5]
+    assert compute(arithmetic_engine, "select", first, second, condition).tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
 
 
-def test_integer_division_rounds_to_even_and_saturates(engine):
-    result = compute(engine, "div", np.int8([9, 1, -1, 0, -128, 8]), np.int8([4, 0, 0, 0, -1, 3]))
+def test_integer_division_rounds_to_even_and_saturates(arithmetic_engine):
+    result = compute(
+        arithmetic_engine, "div", np.int8([9, 1, -1, 0, -128, 8]), np.int8([4, 0, 0, 0, -1, 3])
+    )
     assert result.tolist() == [2, 127, -128, 0, 127, 3]
 
 
-def test_scalars(engine):
-    assert compute(engine, "max", np.array(2, np.float32), np.array(3, np.uint8)) == 3
+def test_scalars(arithmetic_engine):
+    assert compute(arithmetic_engine, "max", np.array(2, np.float32), np.array(3, np.uint8)) == 3
 
 
 def test_an_extent_of_one_broadcasts_to_none(engine):

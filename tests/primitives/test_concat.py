@@ -52,7 +52,9 @@ def test_empty_sources(engine):
     assert check_concat(engine, parts((0, 1, 3), 1, (2, 5))).results["dst"].shape == (0, 7, 3)
 
 
-def test_worked_example(engine):
+def test_worked_example(arithmetic_engine):
     srcs = [np.int8([[1], [2]]), np.float32([[2.5, 300], [np.nan, -3.5]])]
-    trial = check_concat(engine, [desc_of(src) for src in srcs], -1, given={"srcs": srcs})
+    trial = check_concat(
+        arithmetic_engine, [desc_of(src) for src in srcs], -1, given={"srcs": srcs}
+    )
     assert trial.results["dst"].tolist() == [[1, 2, 127], [2, 0, -4]]

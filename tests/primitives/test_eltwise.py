@@ -45,12 +45,12 @@ def test_each_function_from_tiny_to_huge_arguments(arithmetic_engine, options):
 
 @pytest.mark.parametrize("options", leading(1, ELTWISE_OPTIONS), ids=eltwise_id)
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
-def test_each_function_on_every_16_bit_number(engine, dtype, options):
+def test_each_function_on_every_16_bit_number(arithmetic_engine, dtype, options):
     desc = dense((2**16,), dtype=dtype)
     src = np.arange(2**16, dtype=np.uint16).view(desc.dtype)
     # Other NaNs could come out with the payload that marks an element as not written.
     src[np.isnan(src.astype(np.float32))] = np.nan
-    check_eltwise(engine, desc, **options, given={"src": src})
+    check_eltwise(arithmetic_engine, desc, **options, given={"src": src})
 
 
 @pytest.mark.parametrize(
@@ -68,8 +68,8 @@ def test_an_infinite_slope_puts_no_nan_in_block_padding(engine):
 
 
 @pytest.mark.parametrize("dtype", leading(2, ["s8", "u8", "s32"]))
-def test_integers_round_to_even_and_saturate(engine, dtype):
-    check_eltwise(engine, dense((5, 400), dtype=dtype), "linear", alpha=-1.5, beta=100)
+def test_integers_round_to_even_and_saturate(arithmetic_engine, dtype):
+    check_eltwise(arithmetic_engine, dense((5, 400), dtype=dtype), "linear", alpha=-1.5, beta=100)
 
 
 @pytest.mark.parametrize(

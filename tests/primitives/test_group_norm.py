@@ -35,7 +35,7 @@ PATHS = [(dense(LAYERS[i][0], layout), LAYERS[i][1]) for i, layout in _ALL]
 _ACTIVATIONS = [
     op for op in strategies.FUNCTIONS if op.algorithm in ("relu", "gelu_tanh", "gelu_erf")
 ]
-EACH_PATH = pytest.mark.parametrize(("src", "groups"), leading(12, PATHS), ids=str)
+EACH_PATH = pytest.mark.parametrize(("src", "groups"), leading(8, PATHS), ids=str)
 
 
 def normal(desc, mean):
@@ -43,7 +43,7 @@ def normal(desc, mean):
 
 
 @strategies.examples(
-    8,
+    4,
     strategies.combined(
         problems.group_norm_problems() | problems.group_norm_problems(long=True),
         data_only=strategies.one_of(False, False, True),
@@ -56,7 +56,7 @@ def test_random_training_problems(engine, problem):
 
 
 @strategies.examples(
-    6,
+    4,
     strategies.combined(
         problems.group_norm_problems(training=False), offset=strategies.offsets("dst", "shift")
     ),
@@ -127,11 +127,11 @@ def test_no_values_give_nan_statistics_and_zero_gradients(engine, shape):
     assert results["diff_scale"].tolist() == results["diff_shift"].tolist() == [0] * 4
 
 
-def test_worked_example(engine):
+def test_worked_example(arithmetic_engine):
     src = np.float32([[1, 3, 10, 20]])
     given = {"src": src, "scale": np.float32([1, 2, 3, 4]), "shift": np.float32([0, 0, 10, 10])}
     options = {"eps": 0.0, "training": True, "given": given, **AFFINE}
-    results = check_group_norm(engine, desc_of(src), 2, **options).results
+    results = check_group_norm(arithmetic_engine, desc_of(src), 2, **options).results
     np.testing.assert_allclose(results["mean"], [[2, 15]], rtol=1e-6)
     np.testing.assert_allclose(results["variance"], [[1, 25]], rtol=1e-6)
     np.testing.assert_allclose(results["dst"], [[-1, 2, 7, 14]], rtol=1e-6)

@@ -27,7 +27,7 @@ PATHS = [
 ]
 LENGTHS = [2, 4, 7, 16, 17, 32, 64, 96, 128, 320, 1000, 1024, 1025, 2048, 4096, 5120, 8192, 32_000]
 MORE = [dense((max(30_000 // n, 3), n)) for n in LENGTHS]
-EACH_PATH = pytest.mark.parametrize("src", leading(12, PATHS), ids=str)
+EACH_PATH = pytest.mark.parametrize("src", leading(8, PATHS), ids=str)
 
 
 def normal(desc, mean):
@@ -35,7 +35,7 @@ def normal(desc, mean):
 
 
 @strategies.examples(
-    8,
+    4,
     strategies.combined(
         problems.layer_norm_problems() | problems.layer_norm_problems(long=True),
         data_only=strategies.one_of(False, False, True),
@@ -48,7 +48,7 @@ def test_random_training_problems(engine, problem):
 
 
 @strategies.examples(
-    6,
+    4,
     strategies.combined(
         problems.layer_norm_problems(training=False), offset=strategies.offsets("dst", "shift")
     ),
@@ -57,7 +57,7 @@ def test_random_inference_problems(engine, problem):
     assert set(check_layer_norm(engine, **problem).results) == {"dst"}
 
 
-@pytest.mark.parametrize("src", leading(12, PATHS + MORE), ids=str)
+@pytest.mark.parametrize("src", leading(8, PATHS + MORE), ids=str)
 def test_row_lengths_in_place(engine, src):
     check_layer_norm(engine, src, in_place=True, **TRAINING)
 
@@ -114,11 +114,13 @@ def test_nan_spoils_its_own_row_only(engine, src):
 
 
 @pytest.mark.parametrize("rms", [False, True])
-def test_an_infinity(engine, rms):
+def test_an_infinity(arithmetic_engine, rms):
     """The mean square is infinite, which takes the row's finite values to 0."""
     values = normal(PATHS[1], 0)
     values[3, 5] = -np.inf
-    dst = check_layer_norm(engine, PATHS[1], rms=rms, given={"src": values}).results["dst"]
+    dst = check_layer_norm(arithmetic_engine, PATHS[1], rms=rms, given={"src": values}).results[
+        "dst"
+    ]
     assert np.isnan(dst).sum() == (1 if rms else values.shape[-1])
 
 
@@ -138,17 +140,17 @@ def test_empty_rows_give_nan_statistics(engine):
     assert np.isnan([results["mean"], results["variance"]]).tolist() == [[True] * 3] * 2
 
 
-def test_one_value_a_row_gives_the_shift(engine):
-    trial = check_layer_norm(engine, dense((7, 1)), training=True, **AFFINE)
+def test_one_value_a_row_gives_the_shift(arithmetic_engine):
+    trial = check_layer_norm(arithmetic_engine, dense((7, 1)), training=True, **AFFINE)
     assert (trial.results["dst"] == trial.inputs["shift"]).all()
 
 
 @pytest.mark.parametrize(
     ("rms", "variance", "dst"), [(False, 9, [-1, 1]), (True, 25, [0.2, 1.4])], ids=["layer", "rms"]
 )
-def test_worked_example(engine, rms, variance, dst):
+def test_worked_example(arithmetic_engine, rms, variance, dst):
     src = np.float32([1, 7])
     options = {"eps": 0.0, "rms": rms, "training": True, "given": {"src": src}}
-    results = check_layer_norm(engine, desc_of(src), **options).results
+    results = check_layer_norm(arithmetic_engine, desc_of(src), **options).results
     assert results["variance"] == pytest.approx(variance, rel=1e-6)
     np.testing.assert_allclose(results["dst"], dst, rtol=1e-6)

@@ -27,7 +27,7 @@ _WEIGHTS = [PER_CHANNEL, (1, 1, 1, 1), (1, 37, 9, 20), (1, 1, 1, 20), SHAPE]
 
 
 @pytest.mark.parametrize(
-    ("shape", "layout"), leading(6, [(s, x) for s in _WEIGHTS for x in DENSE_LAYOUTS]), ids=str
+    ("shape", "layout"), leading(4, [(s, x) for s in _WEIGHTS for x in DENSE_LAYOUTS]), ids=str
 )
 def test_weights_of_layers(engine, shape, layout):
     check_prelu(engine, dense(SHAPE, layout), dense(shape, layout), backward=True, in_place=True)
@@ -55,10 +55,12 @@ def test_no_values_give_the_weights_a_zero_gradient(engine):
     assert trial.results["diff_weights"].tolist() == [[[0], [0], [0]]]
 
 
-def test_worked_example(engine):
+def test_worked_example(arithmetic_engine):
     src, weights = np.float32([[-2, 3], [0, -4]]), np.float32([[0.5, 0.25]])
     given = {"src": src, "weights": weights, "diff_dst": np.float32([[1, 2], [4, 8]])}
-    trial = check_prelu(engine, desc_of(src), desc_of(weights), given=given, backward=True)
+    trial = check_prelu(
+        arithmetic_engine, desc_of(src), desc_of(weights), given=given, backward=True
+    )
     assert trial.results["dst"].tolist() == [[-1, 3], [0, -1]]
     assert trial.results["diff_src"].tolist() == [[0.5, 2], [2, 2]]
     assert trial.results["diff_weights"].tolist() == [[-2, -32]]

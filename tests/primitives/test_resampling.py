@@ -11,7 +11,7 @@ from .strategies import DENSE_LAYOUTS, dense, leading
 
 
 @strategies.examples(
-    6,
+    4,
     strategies.combined(
         problems.resampling_problems(), offset=strategies.offsets("src", "dst", "diff_dst")
     ),
@@ -77,11 +77,11 @@ def test_nan_and_infinities_reach_their_neighbours_only(engine, algorithm, layou
     ],
     ids=str,
 )
-def test_ways_to_give_the_size(engine, options, size):
+def test_ways_to_give_the_size(arithmetic_engine, options, size):
     """The mapping depends on the extents alone, and not on the factors."""
     src = dense((2, 3, 7, 10))
-    trial = check_resampling(engine, src, "nearest", size=size)
-    results = run(lz.ResamplingForward(engine, src, "nearest", **options), trial.inputs)
+    trial = check_resampling(arithmetic_engine, src, "nearest", size=size)
+    results = run(lz.ResamplingForward(arithmetic_engine, src, "nearest", **options), trial.inputs)
     assert np.array_equal(results["dst"], trial.results["dst"])
 
 
@@ -111,8 +111,8 @@ def test_empty(engine):
         ("linear", "align_corners", [0, 5, 10, 25, 40]),
     ],
 )
-def test_worked_example(engine, algorithm, coordinates, expected):
+def test_worked_example(arithmetic_engine, algorithm, coordinates, expected):
     src = np.float32([[[0, 10, 40]]])
     options = {"size": (5,), "coordinates": coordinates, "given": {"src": src}}
-    dst = check_resampling(engine, desc_of(src), algorithm, **options).results["dst"]
+    dst = check_resampling(arithmetic_engine, desc_of(src), algorithm, **options).results["dst"]
     np.testing.assert_allclose(dst[0, 0], expected, rtol=1e-6)

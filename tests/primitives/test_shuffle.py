@@ -44,9 +44,9 @@ def test_empty(engine, shape):
     assert check_shuffle(engine, dense(shape), 2, backward=True).results["dst"].shape == shape
 
 
-def test_worked_example(engine):
+def test_worked_example(arithmetic_engine):
     src = np.float32([[0, 1, 2, 3, 4, 5]])
     given = {"src": src, "diff_dst": src}
-    results = check_shuffle(engine, desc_of(src), 3, given=given, backward=True).results
+    results = check_shuffle(arithmetic_engine, desc_of(src), 3, given=given, backward=True).results
     assert results["dst"].tolist() == [[0, 3, 1, 4, 2, 5]]
     assert results["diff_src"].tolist() == [[0, 2, 4, 1, 3, 5]]

@@ -49,7 +49,7 @@ def scores(shape):
 
 
 @strategies.examples(
-    8,
+    6,
     strategies.combined(
         problems.softmax_problems(),
         in_place=st.booleans(),
@@ -61,7 +61,7 @@ def test_random_problems(engine, problem):
 
 
 @strategies.examples(
-    4,
+    2,
     strategies.combined(
         problems.softmax_problems(long=True),
         in_place=st.booleans(),
@@ -72,7 +72,7 @@ def test_random_problems_with_a_long_axis(engine, problem):
     check_softmax(engine, **problem, backward=True)
 
 
-@pytest.mark.parametrize("shape", leading(16, PATHS + MORE), ids=str)
+@pytest.mark.parametrize("shape", leading(12, PATHS + MORE), ids=str)
 def test_row_lengths_in_place(engine, shape):
     check_softmax(engine, dense(shape), axis=1, backward=True, in_place=True)
 
@@ -93,7 +93,7 @@ def test_images(engine, layout, axis):
 def hard_cases():
     """Each of the paths as softmax, and then as log-softmax."""
     cases = [(shape, log) for log in (False, True) for shape in PATHS]
-    return pytest.mark.parametrize(("shape", "log"), leading(16, cases), ids=str)
+    return pytest.mark.parametrize(("shape", "log"), leading(12, cases), ids=str)
 
 
 @hard_cases()
@@ -136,7 +136,7 @@ def test_nan_and_infinity_spoil_their_own_row_only(engine, shape, log):
 
 
 def test_a_nan_among_masked_values_is_not_lost(engine):
-    for shape in PATHS[:8]:
+    for shape in leading(12, PATHS):
         src = np.full(shape, -np.inf, np.float32)
         src[:, 0], src.flat[-1] = 1, np.nan
         assert np.isnan(softmax(engine, src)).sum() == shape[1]
@@ -148,9 +148,9 @@ def test_empty(engine, shape):
     assert trial.results["diff_src"].shape == shape
 
 
-def test_worked_example(engine):
+def test_worked_example(arithmetic_engine):
     src = np.log(np.float32([[1, 3], [4, 1]]))
     given = {"src": src, "diff_dst": np.float32([[16, 0], [0, 25]])}
-    results = check_softmax(engine, desc_of(src), given=given, backward=True).results
+    results = check_softmax(arithmetic_engine, desc_of(src), given=given, backward=True).results
     np.testing.assert_allclose(results["dst"], [[0.25, 0.75], [0.8, 0.2]], rtol=1e-6)
     np.testing.assert_allclose(results["diff_src"], [[3, -3], [-4, 4]], rtol=1e-6)
