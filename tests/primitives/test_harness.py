@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dnnl_lz import MemoryDesc
+from tests import reference
 from tests.reference import Estimate, assert_within, reduction
 
 from .harness import GUARD_BYTES, Guarded
@@ -37,6 +38,31 @@ def test_one_serial_accumulator_is_not_accurate_enough():
     assert_within(values.sum(keepdims=True), expected)
     with pytest.raises(AssertionError):
         assert_within(values.cumsum()[-1:], expected)
+
+
+def test_shortcuts_that_cancel_are_not_accurate_enough():
+    x = np.random.default_rng(0).normal(1000, 1, (8, 64)).astype(np.float32)
+    variance = reference.layer_norm_forward(x)["variance"]
+    assert_within(x.var(-1), variance)
+    with pytest.raises(AssertionError):
+        assert_within((x * x).mean(-1) - x.mean(-1) ** 2, variance)
+
+    expected, largest = reference.softmax_forward(x, log=True)["dst"], x.max(-1, keepdims=True)
+    log_total = np.log(np.exp(x - largest).sum(-1, keepdims=True))
+    assert_within(x - largest - log_total, expected)
+    with pytest.raises(AssertionError):
+        assert_within(x - (largest + log_total), expected)
+
+
+def test_the_gradients_of_the_two_gelus_are_told_apart():
+    x = np.linspace(-4, 4, 100, dtype=np.float32)
+    exact, approximate = (
+        reference.eltwise_backward(np.ones_like(x), name, src=x)["diff_src"]
+        for name in ("gelu_erf", "gelu_tanh")
+    )
+    for result, expected in [(exact, approximate), (approximate, exact)]:
+        with pytest.raises(AssertionError):
+            assert_within(np.float32(result.value), expected)
 
 
 @pytest.mark.parametrize(
