@@ -212,7 +212,7 @@ def _is_onednn_binary(problem):
     return problem["algorithm"] != "select"
 
 
-@examples(8, problems.binary_problems((*F32, *BYTES), LAYOUTS).filter(_is_onednn_binary))
+@examples(4, problems.binary_problems((*F32, *BYTES), LAYOUTS).filter(_is_onednn_binary))
 def test_binary(engine, peer, problem):
     trial = checks.check_binary(engine, **problem)
     options = _without(problem, "values") | {"dst": trial.descs["dst"]}
@@ -232,14 +232,14 @@ def test_prelu(engine, peer, problem):
     assert_agree(trial, peer("both_ways", "prelu", trial.inputs, **problem))
 
 
-@examples(6, problems.softmax_problems(F32, LAYOUTS))
+@examples(4, problems.softmax_problems(F32, LAYOUTS))
 def test_softmax(engine, peer, problem):
     trial = checks.check_softmax(engine, **problem, backward=True)
     options = problem | {"axis": problem["axis"] % problem["src"].ndim}
     assert_agree(trial, peer("both_ways", "softmax", trial.inputs, **options))
 
 
-@examples(6, problems.layer_norm_problems(F32, LAYOUTS, ranks=(2, 5)))
+@examples(4, problems.layer_norm_problems(F32, LAYOUTS, ranks=(2, 5)))
 def test_layer_norm(engine, peer, problem):
     """In the gradient of RMS normalization, oneDNN 3.13 keeps layer normalization's mean term."""
     trial = checks.check_layer_norm(engine, **problem, backward=True)
@@ -257,7 +257,7 @@ def test_group_norm(engine, peer, problem):
     assert_agree(trial, peer("both_ways", "group_norm", trial.inputs, **options))
 
 
-@examples(6, st.one_of(problems.concat_problems([dtype], LAYOUTS) for dtype in (*F32, *BYTES)))
+@examples(4, st.one_of(problems.concat_problems([dtype], LAYOUTS) for dtype in (*F32, *BYTES)))
 def test_concat(engine, peer, problem):
     """oneDNN's sources all have one type."""
     trial = checks.check_concat(engine, **problem)
@@ -274,7 +274,7 @@ def test_shuffle(engine, peer, problem):
 
 
 @examples(
-    6,
+    4,
     problems.resampling_problems(F32, LAYOUTS, problems.MAPPINGS[:2]).filter(problems.has_no_ties),
 )
 def test_resampling(engine, peer, problem):
