@@ -6,8 +6,10 @@ the C that Cython generates.
 """
 
 import os
+import shutil
 from pathlib import Path
 
+import Cython
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -53,6 +55,15 @@ def driver():
     )
 
 
+def cache_options():
+    if not (cache := os.environ.get("CYTHON_CACHE_DIR")):
+        return {}
+    # The cache's key has the paths of Cython's own declarations, which differ in each environment.
+    declarations = "build/cython/includes"
+    shutil.copytree(Path(Cython.__file__).with_name("Includes"), declarations, dirs_exist_ok=True)
+    return {"cache": cache, "include_path": [".", declarations]}
+
+
 def cython_modules():
     modules = [
         extension(
@@ -76,9 +87,9 @@ def cython_modules():
     return cythonize(
         modules,
         build_dir="build/cython",
-        cache=os.environ.get("CYTHON_CACHE_DIR"),
         compiler_directives=directives,
         quiet=True,
+        **cache_options(),
     )
 
 
