@@ -2,6 +2,7 @@
 #define SOURCES 1
 #define FIELDS 2
 #define HAS_PIVOT
+#define REMEMBERS (!SPEC(19))
 #include "common/functions.h"
 #include "common/rows.h"
 
@@ -34,8 +35,12 @@ INLINE Acc choose_pivot(Acc acc) {
     return (Acc){{max_lanes(acc.PEAK), 0.0f}};
 }
 
+INLINE vec remember(Acc acc, Values values) {
+    return quick_exp(values.of[0] - acc.PEAK);
+}
+
 INLINE Acc absorb(const Task *task, Row row, Acc acc, Values values, Place place) {
-    acc.SUM = place.valid ? acc.SUM + quick_exp(values.of[0] - acc.PEAK) : acc.SUM;
+    acc.SUM = place.valid ? acc.SUM + remember(acc, values) : acc.SUM;
     return acc;
 }
 
@@ -59,6 +64,10 @@ INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool s
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
     vec below = values.of[0] - row.peak;
     return (Output){TAKES_LOG ? below - row.correction : quick_exp(below) * row.correction};
+}
+
+INLINE Output recall(Row row, vec remembered) {
+    return (Output){remembered * row.correction};
 }
 
 #include <rows_loop.h>

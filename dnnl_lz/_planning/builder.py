@@ -25,6 +25,8 @@ RESIDENT_ITEMS = 2048
 NARROW_LIMIT = 2**30 - 2**24
 # How far ahead of its loads a CPU prefetches.
 PREFETCH_BYTES = 2048
+# It prefetches larger tensors in several streams, which pays only for what is not in its caches.
+INTERLEAVED_BYTES = 4 << 20
 # A CPU streams larger outputs past its caches, which they would only flush.
 STREAM_BYTES = 8 << 20
 
@@ -138,6 +140,12 @@ class Builder:
     def streams(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
         """Whether whole vectors of `tensor` should be stored past the caches."""
         return self.is_cpu and self.is_aligned(tensor, strides) and tensor.nbytes >= STREAM_BYTES
+
+    def ahead(self, tensor: Operand, reads: int = 1) -> int:
+        """How a CPU prefetches one of `reads` tensors that are each read from start to end."""
+        if self.is_cpu and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
+            return -2 if reads == 1 else -1
+        return PREFETCH_BYTES // tensor.dtype.itemsize
 
     def is_aligned(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
         """Whether `tensor` and all multiples of `strides` start on 16 bytes."""

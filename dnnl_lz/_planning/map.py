@@ -39,9 +39,9 @@ class Map:
     """The geometry of one element-wise launch over `tensors`, in the first one's memory order.
 
     `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
-    then takes rows that share them; `loose` ones it loads with every vector. A `segment`
-    says instead how prepared operands repeat. It `rereads` if the
-    launch before it read the same tensors. `lanes` overrides the most lanes a vector has.
+    then takes rows that share them, which a `segment` may say how to find; `loose` ones it loads
+    with every vector. It `rereads` if the launch before it read the same tensors. `lanes` overrides
+    the most lanes a vector has, and `reads` the number of tensors read: all but the first.
     """
 
     def __init__(
@@ -53,12 +53,14 @@ class Map:
         prepared: bool = False,
         loose: Sequence[Operand] = (),
         segment: Segment | None = None,
+        reads: int | None = None,
         rereads: bool = False,
         dims: Sequence[Dim] | None = None,
         lanes: int | None = None,
         rows_in_flight: int = GPU_ROWS,
     ) -> None:
         self._builder = builder
+        self._reads = len(tensors) - 1 if reads is None else reads
         self._backwards = rereads and not builder.is_cpu
         self.dims = walk(tensors[0], [*tensors, *broadcasts, *loose]) if dims is None else dims
         self._total = size_of(self.dims)
@@ -123,7 +125,11 @@ class Map:
 
     def _ahead(self, tensor: Operand, view: View) -> int:
         jumps_rows = self._rows > 1 and self._row_length > self._tile and view.step == 1
-        return self._row_length if jumps_rows else PREFETCH_BYTES // tensor.dtype.itemsize
+        if jumps_rows:
+            return self._row_length
+        if view.step == 1 and not view.terms:
+            return self._builder.ahead(tensor, self._reads)
+        return PREFETCH_BYTES // tensor.dtype.itemsize
 
     def bind_broadcast(self, tensor: Operand) -> tuple[int, Fields]:
         """The form and the Broadcast struct of one of the small operands."""

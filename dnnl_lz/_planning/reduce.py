@@ -43,6 +43,8 @@ CPU_FEWEST_STEPS = 256
 CPU_MOST_STEPS = 1024
 CPU_TILE_VECTORS = 128
 CPU_ROWS_PER_PASS = 4
+CPU_LONG_RUN_STEPS = 128
+CPU_LONG_PIECE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ class Problem:
     """What to reduce: the element at kept(k) + reduced(j) of `source` goes to output k.
 
     Outputs are evenly spaced within stretches of `output_stretch`. A vector has up to
-    `max_lanes` lanes, which lie side by side unless the kernel `gathers`. A kernel may also fill
-    a tensor that lies as the source does: the `written` one.
+    `max_lanes` lanes, which lie side by side unless the kernel `gathers`. It `reads` so many
+    tensors that lie as the source does, and may fill another: the `written` one.
 
     With `groups`, several outputs are merged into one at the end. It holds the view of each group's
     first output, the number of its outputs, and their distance.
@@ -63,6 +65,7 @@ class Problem:
     output_stretch: int
     max_lanes: int = CPU_WIDTH
     gathers: bool = True
+    reads: int = 1
     written: Operand | None = None
     groups: tuple[View, int, int] | None = None
     merging: bool = False
@@ -168,6 +171,7 @@ def _shared_arguments(
         "RAGGED": vectors.ragged,
         "MERGING": problem.merging,
         "SPLIT": partials is not None,
+        "STEP_BY_STEP": builder.is_cpu and not vectors.along_runs and _has_adjacent_rows(problem),
         "STREAMS": _streams(builder, problem, vectors),
         "STEPS_IN_FLIGHT": grid.steps_in_flight,
     }
@@ -277,6 +281,13 @@ def _teams_across(
     return row if fits else across
 
 
+def _has_adjacent_rows(problem: Problem) -> bool:
+    """Whether a CPU's tile of several vectors of outputs covers rows that follow one another."""
+    row = math.gcd(problem.kept.stretch, problem.output_stretch)
+    fits = CPU_WIDTH < row <= CPU_WIDTH * CPU_TILE_VECTORS
+    return fits and problem.kept.step == 1 and problem.reduced.step == row
+
+
 def _cpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
     reduced = problem.reduced
     run = reduced.stretch
@@ -286,7 +297,7 @@ def _cpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
         return _Vectors(True, CPU_WIDTH, run % CPU_WIDTH != 0, run, slots, steps)
     row = math.gcd(problem.kept.stretch, problem.output_stretch)
     lanes = min(row, problem.max_lanes) if problem.gathers or problem.kept.step == 1 else 1
-    if row > lanes:
+    if row > lanes and not _has_adjacent_rows(problem):
         rows = CPU_ROWS_PER_PASS * max(PREFETCH_BYTES // (16 * row), 1)
         run = math.gcd(rows, *reduced.pitches)
     return _Vectors(False, lanes, row % lanes != 0, max(run, 1), max(run, 1), reduced.size)
@@ -312,5 +323,15 @@ def _cpu_grid(builder: Builder, problem: Problem, vectors: _Vectors) -> _Grid:
     shared_out = ceil_div(vectors.steps * tiles, 8 * builder.compute_units)
     limit = min(max(shared_out, CPU_FEWEST_STEPS), CPU_MOST_STEPS)
     # Whole runs keep a tile's reads in one piece.
-    limit = limit // vectors.slots * vectors.slots or limit
+    limit = limit // vectors.slots * vectors.slots or even_part(vectors.slots, limit)
+    if vectors.along_runs:
+        # With one long run in each split, the work-items go through the source in order.
+        follows = kept.step == vectors.run_length and vectors.slots <= CPU_MOST_STEPS
+        limit = vectors.slots if follows and vectors.slots >= CPU_LONG_RUN_STEPS else limit
+        in_order = (follows and limit == vectors.slots) or (tiles == 1 and not reduced.terms)
+    else:
+        is_long = tiles == 1 or limit >= vectors.steps or limit * row >= CPU_LONG_PIECE
+        in_order = is_long and _has_adjacent_rows(problem)
+    if in_order:
+        ahead = builder.ahead(problem.source, problem.reads)
     return _Grid(tiles, limit, row_outputs=row, tile_outputs=tile, ahead=ahead)

@@ -54,6 +54,8 @@ GPU_COLUMN_ITEMS = 512
 _UNIT_REGISTERS = 65536
 _MOST_REGISTERS = 255
 
+# As in spirv/cpu/rows_loop.h.
+CPU_CHUNK_STEPS = 256
 CPU_BAND_ELEMENTS = 1 << 15
 CPU_FEWEST_SPLIT_STEPS = 1024
 CPU_MOST_STEPS = 1 << 15
@@ -232,8 +234,12 @@ def _cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> _Grid:
         band = min(max(ceil_div(turns, wanted), FEWEST_SUMMED_ROWS), MOST_SUMMED_ROWS, turns)
     near = PREFETCH_BYTES // problem.dst.dtype.itemsize
     ahead = max(min(problem.reduced.size, CPU_FARTHEST_PREFETCH), near)
-    ahead = ahead if problem.reduced.step == 1 else CPU_PREFETCH_ACROSS
-    return _Grid(ceil_div(turns, band), band, split_steps, summing, ahead=ahead)
+    if problem.reduced.step != 1:
+        ahead = CPU_PREFETCH_ACROSS
+    constants = {"SHORT_ROWS": int(vectors.steps <= CPU_CHUNK_STEPS)}
+    return _Grid(
+        ceil_div(turns, band), band, split_steps, summing, ahead=ahead, constants=constants
+    )
 
 
 def _gpu_vectors(builder: Builder, problem: RowProblem) -> Vectors:

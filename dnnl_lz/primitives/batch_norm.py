@@ -10,7 +10,7 @@ from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, pointer
-from .._planning.map import GPU_ROWS, Map
+from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.post_op_chain import PostOpChain
 from .._planning.reduce import Problem, Stage, reduce
 from .._planning.space import Operand, View, ceil_div, walk
@@ -31,6 +31,7 @@ from .base import (
 MAX_CHANNELS = 2**30
 
 _SMALL_PLANE = 128
+_LONG_PLANE = 2048
 # A column this long dwarfs its accumulator.
 _LONG_COLUMN_BYTES = 384
 
@@ -99,7 +100,7 @@ class _Layer:
         return Call(constants, (*fields, *fields, self.channels, self.eps, inverse_size))
 
     def sweep(
-        self, builder: Builder, others: Sequence[Operand] = (), rows: int = GPU_ROWS
+        self, builder: Builder, reads: int, others: Sequence[Operand] = (), rows: int = GPU_ROWS
     ) -> tuple[Map, Call]:
         """An element-wise pass, which writes the padding lanes unless it reads `others` too."""
         data = Operand.of(builder.operand("src").pointer, self.data)
@@ -109,11 +110,18 @@ class _Layer:
         # A vector writes whole bytes of the mask.
         lanes = CPU_WIDTH if builder.is_cpu and self.mask_bits > 1 else self.mask_bits
         dims = walk(data, others)
+        # A CPU goes through long planes in order, rather than down the batch.
+        segment = Segment.of_planes(dims)
+        in_order = (
+            builder.is_cpu and segment.period < self.channels and segment.length >= _LONG_PLANE
+        )
         sweep = Map(
             builder,
             [data],
             [values],
             prepared=True,
+            segment=segment if in_order else None,
+            reads=reads,
             rereads=bool(builder.launches),
             dims=dims,
             lanes=lanes,
@@ -210,12 +218,14 @@ class BatchNormForward(Primitive):
         call = Call(constants, (), tuple(map(pointer, tensors)))
         nbytes = sum(tensor.nbytes for tensor in tensors if tensor)
         if self._chain:
-            sweep, shared = layer.sweep(builder, [src, *self._chain.operands(builder)], rows=2)
+            sweep, shared = layer.sweep(
+                builder, 1 + layer.add, [src, *self._chain.operands(builder)], rows=2
+            )
             post_ops = self._chain.bind(builder, lambda tensor: tensor.view(sweep.dims))
             sweep.launch("batch_norm_post_ops", shared + call + post_ops, nbytes)
             moves.zero_padding(builder, dst)
         else:
-            sweep, shared = layer.sweep(builder)
+            sweep, shared = layer.sweep(builder, 1 + layer.add + bool(mask))
             sweep.launch("batch_norm", shared + call, nbytes)
 
 
@@ -278,13 +288,13 @@ class BatchNormBackward(Primitive):
         nbytes = (
             sum(tensor.nbytes for tensor in tensors if tensor) - layer.global_stats * src.nbytes
         )
-        sweep, shared = layer.sweep(builder)
+        sweep, shared = layer.sweep(builder, 2 - layer.global_stats)
         sweep.launch("batch_norm_backward", shared + call, nbytes)
 
     def _plan_sums(self, builder: Builder, src: Operand, tensors: Sequence[Operand | None]) -> None:
         layer = self._layer
         # src may be an aligned copy, so diff_dst decides how wide the loads can be.
-        problem = layer.problem(builder.operand("diff_dst").padded())
+        problem = replace(layer.problem(builder.operand("diff_dst").padded()), reads=2)
         if layer.mask_bits:
             # A vector's bits of the mask must lie side by side.
             problem = replace(

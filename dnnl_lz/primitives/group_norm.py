@@ -78,7 +78,12 @@ class _Layer:
         return Call(constants, (*channels, *groups, values.size, self.eps, inverse_size))
 
     def sweep(
-        self, builder: Builder, data: Operand, others: Sequence[Operand] = (), rows: int = GPU_ROWS
+        self,
+        builder: Builder,
+        data: Operand,
+        reads: int,
+        others: Sequence[Operand] = (),
+        rows: int = GPU_ROWS,
     ) -> tuple[Map, Call]:
         """An element-wise pass over tensors that lie as `data` does."""
         blocks = [tensor.block for tensor in (data, *others)]
@@ -87,7 +92,13 @@ class _Layer:
         segment = Segment.of_planes(dims)
         rereads = bool(builder.launches)
         sweep = Map(
-            builder, [data], segment=segment, rereads=rereads, dims=dims, rows_in_flight=rows
+            builder,
+            [data],
+            segment=segment,
+            reads=reads,
+            rereads=rereads,
+            dims=dims,
+            rows_in_flight=rows,
         )
         data_form, data_view = sweep.bind(data, stored=True)
         # The small operands are aligned if the argument src is.
@@ -219,11 +230,11 @@ class GroupNormForward(Primitive):
         call = Call({"HAS_SHIFT": layer.shift is not None}, (), tuple(map(pointer, tensors)))
         nbytes = sum(tensor.nbytes for tensor in tensors if tensor)
         if self._chain:
-            sweep, shared = layer.sweep(builder, dst, self._chain.operands(builder), rows=2)
+            sweep, shared = layer.sweep(builder, dst, 1, self._chain.operands(builder), rows=2)
             post_ops = self._chain.bind(builder, lambda tensor: tensor.view(sweep.dims))
             sweep.launch("batch_norm_post_ops", shared + call + post_ops, nbytes)
         else:
-            sweep, shared = layer.sweep(builder, dst)
+            sweep, shared = layer.sweep(builder, dst, 1)
             sweep.launch("batch_norm", shared + call, nbytes)
         moves.zero_padding(builder, dst)
 
@@ -277,7 +288,7 @@ class GroupNormBackward(Primitive):
 
         tensors = (diff_src, None, *read, scale, *per_group)
         call = Call({"GLOBAL_STATS": layer.global_stats}, (), tuple(map(pointer, tensors)))
-        sweep, shared = layer.sweep(builder, diff_src)
+        sweep, shared = layer.sweep(builder, diff_src, 2 - layer.global_stats)
         sweep.launch("batch_norm_backward", shared + call, (3 - layer.global_stats) * src.nbytes)
         moves.zero_padding(builder, diff_src)
 
@@ -304,5 +315,12 @@ class GroupNormBackward(Primitive):
             return layer.channel_arguments(builder, layout, views, stage.lanes) + pointers
 
         nbytes = 2 * problem.source.nbytes
-        reduce(builder, "batch_norm_sums", problem, arguments, fields=2, nbytes=nbytes)
+        reduce(
+            builder,
+            "batch_norm_sums",
+            replace(problem, reads=2),
+            arguments,
+            fields=2,
+            nbytes=nbytes,
+        )
         return planes

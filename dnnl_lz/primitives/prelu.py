@@ -60,7 +60,9 @@ class PReLUBackward(Primitive):
         kept = [dim for dim in dims if weights.shape[dim.axis] > 1]
         reduced = diff_dst.view([dim for dim in dims if dim not in kept])
         sums = diff_weights.view(kept)
-        problem = Problem(diff_dst, diff_dst.view(kept), reduced, sums.stretch, written=diff_src)
+        problem = Problem(
+            diff_dst, diff_dst.view(kept), reduced, sums.stretch, reads=2, written=diff_src
+        )
         tensors = (diff_weights, diff_src, src, diff_dst, weights)
 
         def arguments(stage: Stage) -> Call:

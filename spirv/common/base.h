@@ -8,8 +8,8 @@
 #define PASTE_TOKENS(a, b) a##b
 
 /* `#define NAME SPEC(id)` declares a specialization constant, 0 unless the host sets it by NAME.
- * Ids 0 to 3 are shared, 4 to 7 belong to post-ops if any, 8 to 15 to a loop and the rest to a
- * kernel. One function per id keeps each id to one declaration in SPIR-V. */
+ * Id 0 is shared, 1 to 15 belong to a loop (but 4 to 7 to post-ops) and the rest to a kernel. One
+ * function per id keeps each id to one declaration in SPIR-V. */
 #define SPEC(id) spec_##id()
 #define DECLARE_SPEC(id)                                                                           \
     INLINE __attribute__((unused)) int spec_##id(void) {                                           \

@@ -16,7 +16,6 @@
 enum { SELECT = GE + 1, PRELU };
 
 #define MAX_SOURCES 3
-#define SOURCES (ALGORITHM == SELECT ? 3 : 2)
 
 typedef struct {
     Sweep sweep;
@@ -42,17 +41,21 @@ typedef struct {
 
 typedef vec Result;
 
-/* Fills in the sources whose bits are set in `wanted`. */
+INLINE vec load_source(const Task *task, int n, int form, idx i, int lanes) {
+    const Broadcast *where = &task->p->srcs[n];
+    if (access_of(form) == RUN)
+        return fetch(tensor(task->srcs[n], form, &where->view), i, lanes);
+    return fetch_broadcast(task->srcs[n], form, where, i, lanes);
+}
+
+/* Fills in the sources whose bits are set in `wanted`. Intel's compiler would not unroll a loop. */
 INLINE State load_sources(const Task *task, State state, int wanted, idx i, int lanes) {
-    int forms[MAX_SOURCES] = {SRC0, SRC1, SRC2};
-    UNROLLED(n, MAX_SOURCES, SOURCES) {
-        const Broadcast *where = &task->p->srcs[n];
-        if (wanted >> n & 1) {
-            state.x[n] = access_of(forms[n]) == RUN
-                             ? fetch(tensor(task->srcs[n], forms[n], &where->view), i, lanes)
-                             : fetch_broadcast(task->srcs[n], forms[n], where, i, lanes);
-        }
-    }
+    if (wanted & 1)
+        state.x[0] = load_source(task, 0, SRC0, i, lanes);
+    if (wanted & 2)
+        state.x[1] = load_source(task, 1, SRC1, i, lanes);
+    if (wanted & 4 && ALGORITHM == SELECT)
+        state.x[2] = load_source(task, 2, SRC2, i, lanes);
     return state;
 }
 

@@ -14,8 +14,9 @@ INLINE vec quick_exp2(vec x) {
     const float rounder = 0x1.8p23f + 127; /* leaves the biased exponent in the lowest bits */
     vec biased = x + rounder;
     vec f = x - (biased - rounder);
-    vec p = HORNER(f, HORNER(f, (vec)1.32647423e-3f, 9.67151798e-3f), 5.55073376e-2f);
-    p = HORNER(f, HORNER(f, HORNER(f, p, 2.40222420e-1f), 6.93146978e-1f), 1.0f);
+    vec high = HORNER(f, (vec)1.32647423e-3f, 9.67151798e-3f);
+    vec low = HORNER(f, (vec)5.55073376e-2f, 2.40222420e-1f);
+    vec p = fma(fma(high, f * f, low), f * f, HORNER(f, (vec)6.93146978e-1f, 1.0f));
     return p * as_vec(as_uvec(biased) << 23);
 #elif defined(__NVPTX__)
     return native_exp2(x);

@@ -61,7 +61,7 @@ INLINE idx item_index(void) {
  * that continue one another need no term, so a dense tensor has none. */
 typedef struct {
     idx step;
-    idx ahead; /* elements from a load to what a CPU should prefetch with it */
+    idx ahead; /* elements from a load to what a CPU prefetches with it; see prefetch_ahead */
     struct {
         Divisor by;
         idx scale;

@@ -17,8 +17,9 @@
  *   Acc merge(a, b)
  *   Row conclude(task, row, acc, k, lanes, stores)
  *   Output emit(task, row, values, place)
- * With COLUMN_FIELDS, emit also gives terms that the loop sums down the columns, to `partials` as
- * [field][work-group][column]. */
+ * If it REMEMBERS, a loop may keep remember(acc, values) from the second look at a row of one
+ * chunk, and call recall(row, remembered) instead of emit. With COLUMN_FIELDS, emit also gives
+ * terms that the loop sums down the columns, to `partials` as [field][work-group][column]. */
 #pragma once
 
 #include "broadcast.h"

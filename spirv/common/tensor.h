@@ -46,7 +46,7 @@ INLINE vec load(Tensor t, idx offset, int lanes) {
 }
 
 INLINE void look_ahead(Tensor t, idx offset) {
-    prefetch_ahead(address_of(t, offset + t.view->ahead));
+    prefetch_ahead(address_of(t, offset), t.view->ahead, size_of(type_of(t.form)));
 }
 
 /* A load from a tensor that is being walked through. */

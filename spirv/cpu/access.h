@@ -5,6 +5,7 @@
 #include "../common/types.h"
 
 typedef uint16 __attribute__((aligned(16))) streamed_uvec;
+typedef ushort16 __attribute__((aligned(16))) streamed_halves;
 
 /* Whether a RUN with this many lanes in use can move as a whole. */
 INLINE bool is_whole(int lanes) {
@@ -26,6 +27,9 @@ INLINE void write_run(int size, bool streamed, global uchar *address, int lanes,
         __builtin_nontemporal_store(bits, (global streamed_uvec *)address);
     else if (size == 4)
         vstore16(bits, 0, (global uint *)address);
+    else if (size == 2 && streamed)
+        __builtin_nontemporal_store(convert_ushort16(bits >> 16),
+                                    (global streamed_halves *)address);
     else if (size == 2)
         vstore16(convert_ushort16(bits >> 16), 0, (global ushort *)address);
     else
@@ -57,9 +61,22 @@ INLINE uvec read_scattered(int size, const global uchar *data, ivec offsets, int
     return bits;
 }
 
-/* Hardware prefetchers stop at each page, and the CPU runtimes ignore OpenCL's prefetch(). */
-INLINE void prefetch_ahead(const global uchar *address) {
-    __builtin_prefetch(address);
+#define LINE_BITS 6
+#define STREAM_BITS 14
+
+/* Hardware prefetchers stop at each page, and the CPU runtimes ignore OpenCL's prefetch().
+ *
+ * A core gets more from memory in four streams than in one. So with a negative `ahead`, a pass from
+ * start to end prefetches its next block as 2^-ahead streams, which take turns line by line. */
+INLINE void prefetch_ahead(const global uchar *address, idx ahead, int size) {
+    if (ahead >= 0) {
+        __builtin_prefetch(address + ahead * size);
+        return;
+    }
+    int bits = -ahead;
+    size_t block = (size_t)1 << (STREAM_BITS + bits), within = (size_t)address & (block - 1);
+    size_t stream = within >> LINE_BITS & ((1 << bits) - 1);
+    __builtin_prefetch(address + (block - within + (stream << STREAM_BITS) + (within >> bits)));
 }
 
 /* For a step that is known only at run time. */

@@ -4,6 +4,9 @@
 
 #include "../common/reduce_steps.h"
 
+/* Set when a tile of outputs is read one step at a time, which goes through memory in order. */
+#define STEP_BY_STEP SPEC(3)
+
 #define TILE_ACCUMULATORS 128
 #define STEPS_BETWEEN_SETTLING 16
 
@@ -53,6 +56,20 @@ INLINE Acc absorb_slots(const Task *task, Stage stage, Acc acc, idx offset, idx 
     return ragged ? next_acc(task, stage, acc, find_last_place(shape, offset, j)) : acc;
 }
 
+INLINE void absorb_steps(const Task *task, Stage stage, const Slice *slices, Acc *accs, int count,
+                         idx offset, idx j, idx slot, idx end, int absorbed) {
+    for (; slot < end; slot++) {
+        for (int n = 0; n < count; n++) {
+            Place place = find_place(stage.shape, slices[n].base + offset, j, slot);
+            accs[n] = next_acc(task, stage, accs[n], place);
+        }
+        if (++absorbed % STEPS_BETWEEN_SETTLING == 4) {
+            for (int n = 0; n < count; n++)
+                accs[n] = settle(accs[n]);
+        }
+    }
+}
+
 /* Moves each lane `distance` lanes down. */
 INLINE Acc drop_lanes(Acc acc, int distance) {
     UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
@@ -94,7 +111,9 @@ INLINE void reduce(const Task *task, Stage stage) {
                 accs[n] = first_acc(task, slices[n].k, slices[n].lanes, place);
             }
         }
-        for (int n = 0; n < count; n++) {
+        if (STEP_BY_STEP)
+            absorb_steps(task, stage, slices, accs, count, offset, j, slot, slot + slots, absorbed);
+        for (int n = 0; !STEP_BY_STEP && n < count; n++) {
             idx start = slices[n].base + offset;
             accs[n] = absorb_slots(task, stage, accs[n], start, j, slot, slot + slots, absorbed);
         }

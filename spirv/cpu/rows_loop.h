@@ -5,7 +5,17 @@
 #include "masked_load.h"
 #include "writer.h"
 
-#define CHUNK_STEPS 128
+/* Set when each row is one chunk. */
+#define SHORT_ROWS SPEC(5)
+#define CHUNK_STEPS 256
+
+#ifdef REMEMBERS
+#define RECALLS (REMEMBERS && SHORT_ROWS)
+#else
+#define RECALLS false
+#define remember(acc, values) 0.0f
+#define recall(row, remembered) ((Output){0.0f})
+#endif
 
 #define ROWS_MEMORY
 #define FOR_EACH_ROW(task, job) for_each_row(task, job)
@@ -14,6 +24,7 @@ typedef struct {
     Job job;
     idx k, base;
     int lanes; /* of a vector of rows */
+    vec *remembered;
 } Cursor;
 
 INLINE Place find_place(Cursor at, idx step) {
@@ -30,7 +41,7 @@ INLINE Place find_last_place(Cursor at) {
     return place;
 }
 
-/* Runs BODY for the `place` of each step from `first` up to `end`. */
+/* Runs BODY for each `step` and its `place`, from `first` up to `end`. */
 #define FOR_PLACES(at, first, end, BODY)                                                           \
     {                                                                                              \
         bool ragged = ALONG_ROWS && RAGGED && (end) == (at).job.shape->steps;                      \
@@ -39,6 +50,7 @@ INLINE Place find_last_place(Cursor at) {
             BODY;                                                                                  \
         }                                                                                          \
         if (ragged) {                                                                              \
+            idx step __attribute__((unused)) = (end) - 1;                                          \
             Place place = find_last_place(at);                                                     \
             BODY;                                                                                  \
         }                                                                                          \
@@ -58,18 +70,27 @@ INLINE Values values_at(Cursor at, Place place, bool prefetches) {
     return values;
 }
 
+INLINE Acc look_again(const Task *task, Row row, Cursor at, Acc acc, Place place, idx step) {
+    Values values = values_at(at, place, true);
+    if (RECALLS)
+        at.remembered[step] = remember(acc, values);
+    return absorb(task, row, acc, values, place);
+}
+
 INLINE Acc summarize(const Task *task, Row row, Cursor at, idx first, idx end) {
     Acc acc = identity();
 #ifdef HAS_PIVOT
     FOR_PLACES(at, first, end, acc = survey(acc, values_at(at, place, false), place.valid))
     acc = choose_pivot(acc);
 #endif
-    FOR_PLACES(at, first, end, acc = absorb(task, row, acc, values_at(at, place, true), place))
+    FOR_PLACES(at, first, end, acc = look_again(task, row, at, acc, place, step))
     return close_chunk(acc);
 }
 
-INLINE void rewrite(const Task *task, Row row, Cursor at, Place place, Writer *writer, idx band) {
-    Output output = emit(task, row, values_at(at, place, true), place);
+INLINE void rewrite(const Task *task, Row row, Cursor at, Place place, idx step, Writer *writer,
+                    idx band) {
+    Output output = RECALLS ? recall(row, at.remembered[step])
+                            : emit(task, row, values_at(at, place, true), place);
     UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS) {
         global uchar *sum = (global uchar *)(column_sums_of(at.job, f, band) + place.j);
         vec total = as_vec(read_evenly(4, sum, 1, place.lanes)) + output.columns[f];
@@ -97,7 +118,7 @@ INLINE void take_row(const Task *task, Cursor at, Writer *writer, idx band, idx 
         return;
     }
     row = conclude(task, row, acc, at.k, at.lanes, split == 0);
-    FOR_PLACES(at, first, end, rewrite(task, row, at, place, writer, band))
+    FOR_PLACES(at, first, end, rewrite(task, row, at, place, step, writer, band))
 }
 
 INLINE void for_each_row(const Task *task, Job job) {
@@ -114,8 +135,9 @@ INLINE void for_each_row(const Task *task, Job job) {
     }
 
     WRITER(writer, job.dst);
+    vec remembered[CHUNK_STEPS];
     for (idx turn = band * shape->band; turn < (band + 1) * shape->band; turn++) {
-        Cursor at = {job, turn, 0, 1};
+        Cursor at = {job, turn, 0, 1, remembered};
         if (!ALONG_ROWS) {
             idx within = split_off(&at.k, shape->slots) * LANES;
             at.k = at.k * shape->stretch + within;

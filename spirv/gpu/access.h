@@ -128,7 +128,7 @@ INLINE uvec read_scattered(int size, const global uchar *data, ivec offsets, int
 }
 
 /* A GPU hides latency with other work-items, so its loads prefetch nothing. */
-INLINE void prefetch_ahead(const global uchar *address) {}
+INLINE void prefetch_ahead(const global uchar *address, idx ahead, int size) {}
 
 /* For a step and an alignment that are known only at run time. */
 INLINE uvec read_evenly(int size, const global uchar *address, idx step, int lanes) {

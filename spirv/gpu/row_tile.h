@@ -18,24 +18,28 @@ INLINE int tile_position(int n) {
     return (n * (int)get_local_size(0) + (int)get_local_id(0)) * TILE_LANES;
 }
 
-INLINE void fill_tile(Job job, Tile tile) {
-    UNROLLED(s, SOURCES, SOURCES) {
-        int type = type_of(job.srcs[s].form);
-        uvec words[MAX_TILE_LOADS];
-        UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
-            idx offset = tile.first + (tile_position(n) < tile.size ? tile_position(n) : 0);
-            words[n] = read_words(address_of(job.srcs[s], offset), size_of(type) * TILE_LANES);
-        }
-        UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
-            vec x = decode(type, unpack(size_of(type), words[n]));
-            local float4 *to = (local float4 *)(tile.memory + s * tile.pitch + tile_position(n));
-            if (tile_position(n) < tile.size) {
-                to[0] = x.lo;
-                if (TILE_LANES > 4)
-                    to[1] = x.hi;
-            }
+INLINE void read_piece(Tensor t, Tile tile, local float *memory) {
+    int type = type_of(t.form);
+    uvec words[MAX_TILE_LOADS];
+    UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
+        idx offset = tile.first + (tile_position(n) < tile.size ? tile_position(n) : 0);
+        words[n] = read_words(address_of(t, offset), size_of(type) * TILE_LANES);
+    }
+    UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
+        vec x = decode(type, unpack(size_of(type), words[n]));
+        local float4 *to = (local float4 *)(memory + tile_position(n));
+        if (tile_position(n) < tile.size) {
+            to[0] = x.lo;
+            if (TILE_LANES > 4)
+                to[1] = x.hi;
         }
     }
+}
+
+INLINE void fill_tile(Job job, Tile tile) {
+    read_piece(job.srcs[0], tile, tile.memory);
+    if (SOURCES > 1)
+        read_piece(job.srcs[1], tile, tile.memory + tile.pitch);
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 

@@ -16,7 +16,26 @@
 #define MAX_HELD 8
 #endif
 
+/* Runs a statement for each vector n that is held. Intel's compiler would not unroll the loop. */
+#define IF_HELD(number, statement)                                                                 \
+    if (number < MAX_HELD && number < HELD) {                                                      \
+        const int n = number % MAX_HELD;                                                           \
+        statement;                                                                                 \
+    }
+// clang-format off
+#define EACH_HELD(statement)                                                                       \
+    IF_HELD(0, statement) IF_HELD(1, statement) IF_HELD(2, statement) IF_HELD(3, statement)        \
+    IF_HELD(4, statement) IF_HELD(5, statement) IF_HELD(6, statement) IF_HELD(7, statement)
+// clang-format on
+
 #define SUMS_COLUMNS (COLUMN_FIELDS && SUMMED_COLUMNS)
+/* Column sums leave room for few work-items, so each keeps its next row in flight. Intel's GPUs
+ * lack the registers for that. */
+#ifdef __NVPTX__
+#define LOOKS_AHEAD SUMS_COLUMNS
+#else
+#define LOOKS_AHEAD false
+#endif
 
 #define ROWS_MEMORY , local float4 *shared
 #define FOR_EACH_ROW(task, job) for_each_row(task, job, (local float *)shared)
@@ -32,7 +51,7 @@ typedef struct {
     Tile tile;
     idx k, base;
     idx step, end; /* its first vector of the chunk at hand, and the end of the split */
-    bool active;
+    int active;    /* Intel's compiler would keep the padding after a bool in memory */
 } Cursor;
 
 typedef struct {
@@ -72,78 +91,75 @@ INLINE local float *in_tile(Cursor at, Place place) {
     return at.tile.memory + (int)place.offset;
 }
 
-INLINE int held_type(Cursor at, int source) {
-    return TILE_LANES ? F32 : type_of(at.job.srcs[source].form);
+/* A chunk that will be read again is only `scanned`, and may lack sources that no look needs. */
+INLINE uvec load_words(Cursor at, int n, int s, bool scanned) {
+    Place place = find_place(at, n);
+    Tensor t = s ? at.job.srcs[1] : at.job.srcs[0];
+    uvec words = 0;
+    if (TILE_LANES) {
+        UNROLLED(lane, WIDTH, LANES) {
+            if (place.valid[lane] && is_wanted(at, n))
+                words[lane] = as_uint(in_tile(at, place)[s * at.tile.pitch + lane]);
+        }
+    } else if (!scanned || IS_SUMMED(s)) {
+        bool streamed = !scanned && access_of(t.form) == STREAMED;
+        words = stream_in(streamed, address_of(t, place.offset), size_of(type_of(t.form)) * LANES);
+    }
+    return words;
 }
 
-/* A chunk that will be read again is only `scanned`, and may lack sources that no look needs. */
 INLINE Chunk load_chunk(Cursor at, bool scanned) {
     Chunk chunk;
-    UNROLLED(n, MAX_HELD, HELD) {
-        Place place = find_place(at, n);
-        UNROLLED(s, SOURCES, SOURCES) {
-            uvec words = 0;
-            if (TILE_LANES) {
-                UNROLLED(lane, WIDTH, LANES) {
-                    if (place.valid[lane] && is_wanted(at, n))
-                        words[lane] = as_uint(in_tile(at, place)[s * at.tile.pitch + lane]);
-                }
-            } else if (!scanned || IS_SUMMED(s)) {
-                Tensor t = at.job.srcs[s];
-                bool streamed = !scanned && access_of(t.form) == STREAMED;
-                words = stream_in(streamed, address_of(t, place.offset),
-                                  size_of(held_type(at, s)) * LANES);
-            }
-            chunk.words[n][s] = words;
-        }
-    }
+    EACH_HELD(chunk.words[n][0] = load_words(at, n, 0, scanned))
+#if SOURCES > 1
+    EACH_HELD(chunk.words[n][1] = load_words(at, n, 1, scanned))
+#endif
     return chunk;
 }
 
 /* Each `look` unpacks the words anew. Mixing in a zero that the compiler cannot know keeps it from
  * holding on to the floats instead, which take twice the registers. */
+INLINE vec unpacked(Cursor at, int form, uvec words, int look) {
+    int type = TILE_LANES ? F32 : type_of(form);
+    uint zero = size_of(type) < 4 ? (uint)at.job.shape->lanes.ahead * look : 0;
+    return decode(type, unpack(size_of(type), words ^ zero));
+}
+
 INLINE Values values_of(Cursor at, const Chunk *chunk, int n, int look) {
-    Values values;
-    UNROLLED(s, SOURCES, SOURCES) {
-        int type = held_type(at, s);
-        uint zero = size_of(type) < 4 ? (uint)at.job.shape->lanes.ahead * look : 0;
-        values.of[s] = decode(type, unpack(size_of(type), chunk->words[n][s] ^ zero));
-    }
+    Values values = {{unpacked(at, SRC0, chunk->words[n][0], look)}};
+#if SOURCES > 1
+    values.of[1] = unpacked(at, SRC1, chunk->words[n][1], look);
+#endif
     return values;
 }
 
 INLINE Acc summarize(const Task *task, Row row, Cursor at, const Chunk *chunk) {
     Acc acc = identity();
 #ifdef HAS_PIVOT
-    UNROLLED(n, MAX_HELD, HELD) {
-        if (is_wanted(at, n))
-            acc = survey(acc, values_of(at, chunk, n, 0), find_place(at, n).valid);
-    }
+    EACH_HELD(if (is_wanted(at, n)) acc =
+                  survey(acc, values_of(at, chunk, n, 0), find_place(at, n).valid))
     acc = choose_pivot(acc);
 #endif
-    UNROLLED(n, MAX_HELD, HELD) {
-        if (is_wanted(at, n))
-            acc = absorb(task, row, acc, values_of(at, chunk, n, 1), find_place(at, n));
-    }
+    EACH_HELD(if (is_wanted(at, n)) acc =
+                  absorb(task, row, acc, values_of(at, chunk, n, 1), find_place(at, n)))
     return uniform(close_chunk(acc));
 }
 
-INLINE void rewrite(const Task *task, Row row, Cursor at, const Chunk *chunk, Columns *columns) {
-    UNROLLED(n, MAX_HELD, HELD) {
-        if (!((TILE_LANES || at.active) && is_wanted(at, n)))
-            continue;
-        Place place = find_place(at, n);
-        Output output = emit(task, row, values_of(at, chunk, n, 2), place);
-        UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS)
-            columns->sums[n][f] += output.columns[f];
-        if (TILE_LANES) {
-            UNROLLED(lane, WIDTH, LANES) {
-                if (place.valid[lane])
-                    in_tile(at, place)[lane] = output.dst[lane];
-            }
-        } else {
-            store_masked(at.job.dst, place.offset, place.valid, output.dst);
-        }
+INLINE void rewrite(const Task *task, Row row, Cursor at, const Chunk *chunk, Columns *columns,
+                    int n) {
+    if (!((TILE_LANES || at.active) && is_wanted(at, n)))
+        return;
+    Place place = find_place(at, n);
+    Output output = emit(task, row, values_of(at, chunk, n, 2), place);
+    UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS)
+        columns->sums[n][f] += output.columns[f];
+    if (!TILE_LANES) {
+        store_masked(at.job.dst, place.offset, place.valid, output.dst);
+        return;
+    }
+    UNROLLED(lane, WIDTH, LANES) {
+        if (place.valid[lane])
+            in_tile(at, place)[lane] = output.dst[lane];
     }
 }
 
@@ -184,7 +200,7 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
     }
     row = conclude(task, row, acc, at.k, row_lanes(), leads && split == 0);
     while (true) {
-        rewrite(task, row, at, &chunk, columns);
+        EACH_HELD(rewrite(task, row, at, &chunk, columns, n))
         at.step += summarizes ? -HELD * MEMBERS : HELD * MEMBERS;
         if (!LONG_ROWS || (summarizes ? at.step < first : at.step >= at.end))
             break;
@@ -193,27 +209,24 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
 }
 
 /* The teams of a work-group add up their sums, which then leave as one row. */
-INLINE void save_columns(Cursor at, const Columns *columns, local float *boxes, idx band) {
+INLINE void save_columns(Cursor at, vec sum, local float *boxes, int n, global float *to) {
     int id = get_local_id(0), items = get_local_size(0);
-    UNROLLED(n, MAX_HELD, HELD) {
-        UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS) {
-            vec sum = columns->sums[n][f];
-            if (MEMBERS < items) {
-                barrier(CLK_LOCAL_MEM_FENCE);
-                UNROLLED(lane, WIDTH, LANES)
-                    boxes[lane * items + id] = sum[lane];
-                barrier(CLK_LOCAL_MEM_FENCE);
-                for (int other = id + MEMBERS; id < MEMBERS && other < items; other += MEMBERS) {
-                    UNROLLED(lane, WIDTH, LANES)
-                        sum[lane] += boxes[lane * items + other];
-                }
-            }
-            global float *to = column_sums_of(at.job, f, band) + find_place(at, n).j;
-            if (id < MEMBERS && is_wanted(at, n))
-                write_words((global uchar *)to, 4 * LANES, as_uvec(sum));
+    if (MEMBERS < items) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLLED(lane, WIDTH, LANES)
+            boxes[lane * items + id] = sum[lane];
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int other = id + MEMBERS; id < MEMBERS && other < items; other += MEMBERS) {
+            UNROLLED(lane, WIDTH, LANES)
+                sum[lane] += boxes[lane * items + other];
         }
     }
+    if (id < MEMBERS && is_wanted(at, n))
+        write_words((global uchar *)(to + find_place(at, n).j), 4 * LANES, as_uvec(sum));
 }
+
+INLINE void save_field(Cursor at, const Columns *columns, int f, local float *boxes, idx band){
+    EACH_HELD(save_columns(at, columns -> sums[n][f], boxes, n, column_sums_of(at.job, f, band)))}
 
 /* A team past the last row reads the first one, or an unused part of the tile. */
 INLINE Cursor at_row(Cursor at, idx k) {
@@ -250,21 +263,16 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
     }
     local float *boxes = shared + SOURCES * at.tile.pitch;
 
-    Columns columns;
-    UNROLLED(n, MAX_HELD, MAX_HELD) {
-        UNROLLED(f, COLUMN_FIELDS, COLUMN_FIELDS)
-            columns.sums[n][f] = 0.0f;
-    }
-    /* Column sums leave room for few work-items, so each keeps its next row in flight. */
-    Chunk next_chunk = SUMS_COLUMNS ? load_chunk(at_row(at, k), false) : (Chunk){0};
+    Columns columns = {0};
+    Chunk next_chunk = LOOKS_AHEAD ? load_chunk(at_row(at, k), false) : (Chunk){0};
     Row next_row = enter(task, at_row(at, k).k, row_lanes());
     for (idx turn = 0; turn < turns; turn++, k += pitch) {
         at = at_row(at, k);
-        Cursor loaded = SUMS_COLUMNS && turn + 1 < turns ? at_row(at, k + pitch) : at;
+        Cursor loaded = LOOKS_AHEAD && turn + 1 < turns ? at_row(at, k + pitch) : at;
         Chunk chunk = load_next_chunk(loaded, member);
         Row row = enter(task, loaded.k, row_lanes());
-        take_row(task, SUMS_COLUMNS ? next_row : row, at, SUMS_COLUMNS ? next_chunk : chunk,
-                 &columns, boxes, member, split, turn);
+        take_row(task, LOOKS_AHEAD ? next_row : row, at, LOOKS_AHEAD ? next_chunk : chunk, &columns,
+                 boxes, member, split, turn);
         next_chunk = chunk;
         next_row = row;
         if (!banded)
@@ -272,6 +280,10 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
     }
     if (TILE_LANES)
         drain_tile(job, at.tile);
-    if (SUMS_COLUMNS)
-        save_columns(at, &columns, boxes, band);
+#if COLUMN_FIELDS
+    if (SUMMED_COLUMNS > 0)
+        save_field(at, &columns, 0, boxes, band);
+    if (SUMMED_COLUMNS > 1)
+        save_field(at, &columns, 1, boxes, band);
+#endif
 }
