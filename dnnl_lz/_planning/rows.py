@@ -49,7 +49,7 @@ GPU_TILED_LENGTH = 256
 GPU_TILE_GROUP = 128
 GPU_TILE_ELEMENTS = 32
 # The columns whose sums a work-item keeps, and the work-items of such a launch on each unit.
-GPU_USUAL_COLUMNS = 16
+GPU_MOST_COLUMNS = 16
 GPU_COLUMN_ITEMS = 512
 _UNIT_REGISTERS = 65536
 _MOST_REGISTERS = 255
@@ -300,11 +300,13 @@ def _summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> _G
     if not problem.column_fields or not vectors.along or vectors.ragged:
         return None
     most = GPU_MOST_VECTORS // len(problem.sources)
-    usual = min(GPU_USUAL_COLUMNS // vectors.lanes, most)
+    most = min(GPU_MOST_COLUMNS // vectors.lanes, most)
     limit = min(builder.group_limit, GPU_COLUMN_ITEMS)
+    # The GPUs with small work-groups are Intel's, whose work-items have fewer registers too.
+    usual = most if limit == GPU_COLUMN_ITEMS else most // 2
     members = min(power_of_two_above(ceil_div(vectors.steps, usual)), limit)
     held = ceil_div(vectors.steps, members)
-    if held > usual:
+    if held > most:
         return None
     group_size = max(members, GROUP_SIZE)
     teams = builder.compute_units * GPU_COLUMN_ITEMS // members
