@@ -61,7 +61,16 @@ KERNEL batch_norm_sums(Params p, global float *partials, const global float *res
                        global float *diff_scale, global float *diff_shift,
                        const global void *restrict src, const global void *restrict diff_dst,
                        const global uchar *restrict mask, const global float *restrict mean,
-                       const global float *restrict variance) {
+                       const global float *restrict variance, const global float *scale) {
+    /* Asked for now, these are in the cache when the sums are done and the next pass starts. */
+    idx line =
+        (group_index() * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
+    if (MERGING && !GROUPED && line * 8 < p.channels.count) {
+        prefetch(variance + line * 8, 1);
+        prefetch(mean + line * 8, 1);
+        if (HAS_SCALE)
+            prefetch(scale + line * 8, 1);
+    }
     Task task = {&p.channels, diff_scale, diff_shift, src, diff_dst, mask, mean, variance};
     REDUCE(&task, ((Stage){&p.shape, merged, partials}));
 }

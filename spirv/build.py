@@ -30,14 +30,16 @@ _CPU = (f"-I{ROOT / 'cpu'}", "-DWIDE", "-mllvm", "--spv-allow-unknown-intrinsics
 _GPU = (f"-I{ROOT / 'gpu'}",)
 # Loops are unrolled where the source asks for it, however long, and nowhere else.
 _UNROLLING = ("-fno-unroll-loops", "-mllvm", "-pragma-unroll-threshold=1000000")
+# The driver drops the code that constants rule out, which it cannot do past a jump table.
+_PTX = (*_GPU, *_UNROLLING, "-fno-jump-tables")
 # Each file's ending, with its options and NVIDIA architecture. sm_80 rounds to bf16 in hardware;
 # the wide kernels, with 64-bit indices, also serve the GPUs before it.
 VARIANTS = {
     "cpu.spv": (_CPU, None),
     "gpu.spv": (_GPU, None),
-    "gpu.ptx.gz": ((*_GPU, *_UNROLLING, "-DHAS_AMPERE_PTX"), "sm_80"),
+    "gpu.ptx.gz": ((*_PTX, "-DHAS_AMPERE_PTX"), "sm_80"),
     "gpu.wide.spv": ((*_GPU, "-DWIDE"), None),
-    "gpu.wide.ptx.gz": ((*_GPU, *_UNROLLING, "-DWIDE"), "sm_75"),
+    "gpu.wide.ptx.gz": ((*_PTX, "-DWIDE"), "sm_75"),
 }
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..dtypes import F32
 from ..memory_desc import MemoryDesc
+from ..plan import ALIGNMENT
 from .builder import (
     CPU_WIDTH,
     GROUP_SIZE,
@@ -38,6 +39,10 @@ GPU_MERGING_TEAMS_ACROSS = 4
 GPU_MOST_STEPS = 128
 GPU_STEPS_IN_FLIGHT = 8
 GPU_TEAMS_ACROSS = 32
+# One wave: the work-groups on each unit, and their steps at least and in flight.
+GPU_WAVE_GROUPS = 6
+GPU_WAVE_STEPS = 16
+GPU_WAVE_IN_FLIGHT = 2
 
 CPU_FEWEST_STEPS = 256
 CPU_MOST_STEPS = 1024
@@ -52,8 +57,9 @@ class Problem:
     """What to reduce: the element at kept(k) + reduced(j) of `source` goes to output k.
 
     Outputs are evenly spaced within stretches of `output_stretch`. A vector has up to
-    `max_lanes` lanes, which lie side by side unless the kernel `gathers`. It `reads` so many
-    tensors that lie as the source does, and may fill another: the `written` one.
+    `max_lanes` lanes, which lie side by side unless the kernel `gathers`. The kernel `reads` so
+    many tensors that lie as the source does, and may fill another: the `written` one. They are
+    `reread` if the next pass goes through them again.
 
     With `groups`, several outputs are merged into one at the end. It holds the view of each group's
     first output, the number of its outputs, and their distance.
@@ -66,6 +72,7 @@ class Problem:
     max_lanes: int = CPU_WIDTH
     gathers: bool = True
     reads: int = 1
+    reread: bool = False
     written: Operand | None = None
     groups: tuple[View, int, int] | None = None
     merging: bool = False
@@ -105,6 +112,7 @@ class _Grid:
     row_outputs: int = 1
     tile_outputs: int = 1
     ahead: int = 0
+    turn_steps: int = 0
 
 
 def reduce(
@@ -132,7 +140,7 @@ def reduce(
             if builder.is_cpu
             else _gpu_grid(builder, stage, vectors, fields)
         )
-        splits = max(ceil_div(vectors.steps, grid.split_steps), 1)
+        splits = max(ceil_div(grid.turn_steps or vectors.steps, grid.split_steps), 1)
         parts = splits * repeats
         partials = None
         if parts > 1 or stage.groups:
@@ -179,7 +187,14 @@ def _shared_arguments(
         *kept.fields(),
         *reduced.fields(),
         *(reduced if vectors.along_runs else kept).fields(grid.ahead),
-        *(kept.size, vectors.steps, grid.split_steps, splits, *axis_fields(grid.tiles)),
+        *(
+            kept.size,
+            vectors.steps,
+            grid.split_steps,
+            splits,
+            grid.turn_steps,
+            *axis_fields(grid.tiles),
+        ),
         *(vectors.run_length, *axis_fields(vectors.slots), grid.row_outputs),
         *(*axis_fields(ceil_div(grid.row_outputs, grid.tile_outputs)), grid.tile_outputs),
         kept.size * reduced.size,
@@ -238,6 +253,8 @@ def _gpu_vectors(builder: Builder, problem: Problem) -> _Vectors:
 
 
 def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors, fields: int) -> _Grid:
+    if grid := _one_wave(builder, problem, vectors):
+        return grid
     steps = max(vectors.steps, 1)
     teams = problem.kept.size // (1 if vectors.along_runs else vectors.lanes)
     # Larger accumulators leave room for fewer work-items, and cost more to merge.
@@ -263,6 +280,26 @@ def _gpu_grid(builder: Builder, problem: Problem, vectors: _Vectors, fields: int
     group_size = (members, across) if vectors.along_runs else (across, members)
     return _Grid(
         ceil_div(teams, across), members * round_up(depth, in_flight), group_size, in_flight
+    )
+
+
+def _one_wave(builder: Builder, problem: Problem, vectors: _Vectors) -> _Grid | None:
+    """Work-groups that are all resident at once, and whose splits take turns.
+
+    They go through the source together from start to end, so its end is left in the cache.
+    """
+    # Other vectors take more registers, which leave room for fewer work-groups.
+    if not problem.reread or vectors.along_runs or vectors.lanes * F32.itemsize != ALIGNMENT:
+        return None
+    teams, groups = problem.kept.size // vectors.lanes, builder.compute_units * GPU_WAVE_GROUPS
+    depth = teams * vectors.steps // (groups * GROUP_SIZE)
+    across = _teams_across(builder, problem, vectors, 1, 1)
+    tiles, members = ceil_div(teams, across), GROUP_SIZE // across
+    if not GPU_WAVE_STEPS <= depth <= GPU_MOST_STEPS or tiles > groups // 4:
+        return None
+    turn = members * GPU_WAVE_IN_FLIGHT
+    return _Grid(
+        tiles, turn, (across, members), GPU_WAVE_IN_FLIGHT, turn_steps=groups // tiles * turn
     )
 
 

@@ -279,7 +279,9 @@ class BatchNormBackward(Primitive):
         if self._needs_sums:
             diff_scale = diff_scale or builder.scratch(layer.per_channel)
             diff_shift = diff_shift or builder.scratch(layer.per_channel)
-            self._plan_sums(builder, src, (diff_scale, diff_shift, *read))
+            self._plan_sums(
+                builder, src, (diff_scale, diff_shift, *read, builder.optional("scale"))
+            )
 
         written = map(builder.optional, ("diff_src", "diff_addend"))
         tensors = (*written, *read, builder.optional("scale"), diff_scale, diff_shift)
@@ -294,7 +296,9 @@ class BatchNormBackward(Primitive):
     def _plan_sums(self, builder: Builder, src: Operand, tensors: Sequence[Operand | None]) -> None:
         layer = self._layer
         # src may be an aligned copy, so diff_dst decides how wide the loads can be.
-        problem = replace(layer.problem(builder.operand("diff_dst").padded()), reads=2)
+        problem = replace(
+            layer.problem(builder.operand("diff_dst").padded()), reads=2, reread=not layer.mask_bits
+        )
         if layer.mask_bits:
             # A vector's bits of the mask must lie side by side.
             problem = replace(

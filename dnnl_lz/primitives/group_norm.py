@@ -308,7 +308,7 @@ class GroupNormBackward(Primitive):
         problem, order, layout = layer.planes(builder.operand("diff_dst"))
         desc = MemoryDesc(layout.shape, dtypes.F32)
         planes = [replace(layout, pointer=builder.scratch(desc).pointer) for _ in range(2)]
-        pointers = Call(pointers=tuple(map(pointer, (*planes, *read))))
+        pointers = Call(pointers=tuple(map(pointer, (*planes, *read, None))))
 
         def arguments(stage: Stage) -> Call:
             views = View.of([]), layer.group_view(order).repeated(stage.repeats)

@@ -35,7 +35,7 @@ _ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
 _BYTE_VALUES = 256
 # What the global backward pass writes between prefetches, and what one prefetch brings.
 _SHORTEST_SEGMENT = 1024
-_PHASE_BYTES = 8 << 20
+_PHASE_BYTES = 16 << 20
 _LINE_BYTES = 64
 
 _PerAxis = int | Sequence[int]

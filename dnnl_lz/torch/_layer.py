@@ -11,8 +11,8 @@ _MIB = 2**20
 # The sizes of input, on a CPU and on a GPU, from which a kernel outlasts the host time that a call
 # adds to PyTorch's. The faster PyTorch's own kernel is, the larger they must be.
 ELEMENTWISE_BYTES = (8 * _MIB, 32 * _MIB)
-USUAL_BYTES = (4 * _MIB, 8 * _MIB)
-SLOW_IN_PYTORCH_BYTES = (_MIB, 8 * _MIB)
+USUAL_BYTES = (4 * _MIB, 32 * _MIB)
+SLOW_IN_PYTORCH_BYTES = (_MIB, 32 * _MIB)
 
 
 class Layer(torch.nn.Module):

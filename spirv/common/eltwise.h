@@ -93,7 +93,7 @@ INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float 
     if (IS(SWISH))
         return x * logistic(alpha * x);
     if (IS(SOFT_RELU))
-        return softplus(alpha * x) * (1.0f / alpha);
+        return fma(softplus_excess(alpha * x), (vec)(1.0f / alpha), alpha * x > 0.0f ? x : 0.0f);
     if (IS(MISH))
         return x * mish_gate(x).value;
     if (IS(GELU_TANH))

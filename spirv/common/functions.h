@@ -70,12 +70,12 @@ INLINE Logistic logistic_with_slope(vec x) {
     return (Logistic){x < 0.0f ? lower : upper, lower * upper};
 }
 
-/* log(1 + e^x). With e = e^-|x|, log(1 + e) is 2 atanh(e / (2 + e)). */
-INLINE vec softplus(vec x) {
+/* What log(1 + e^x) has above max(x, 0). With e = e^-|x|, that is 2 atanh(e / (2 + e)). */
+INLINE vec softplus_excess(vec x) {
     vec e = quick_exp2(fabs(x) * -M_LOG2E_F);
     vec s = e * quick_recip(2.0f + e), z = s * s;
     vec p = HORNER(z, HORNER(z, (vec)2.80246772e-1f, 2.79991004e-1f), 4.00217012e-1f);
-    return fma(s, HORNER(z, HORNER(z, p, 6.66664130e-1f), 2.0f), x > 0.0f ? x : 0.0f);
+    return s * HORNER(z, HORNER(z, p, 6.66664130e-1f), 2.0f);
 }
 
 /* The standard normal distribution function. The fit is of log2 of its tail. */

@@ -44,7 +44,8 @@ typedef struct {
     idx outputs;
     idx steps; /* the vectors that an accumulator absorbs, over all splits */
     idx split_steps, splits;
-    Axis tiles; /* the work-groups across the outputs */
+    idx turn_steps; /* GPU: if splits take turns, the steps from one turn to the next; else 0 */
+    Axis tiles;     /* the work-groups across the outputs */
     idx run_length;
     Axis slots;       /* the vectors of a run */
     idx row_outputs;  /* CPU: the outputs that are evenly spaced, */

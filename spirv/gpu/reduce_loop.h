@@ -80,12 +80,14 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
     bool active = k < shape->outputs && split < shape->splits;
 
     Acc acc = identity();
-    idx end = min((split + 1) * shape->split_steps, shape->steps);
+    idx end =
+        shape->turn_steps ? shape->steps : min((split + 1) * shape->split_steps, shape->steps);
+    idx advance = shape->turn_steps ? shape->turn_steps : STEPS_IN_FLIGHT * members;
     idx step = split * shape->split_steps + member;
     if (active && step < end) {
         idx base = locate(KEPT, &shape->kept, k);
         acc = first_acc(task, k, lanes, find_place(shape, base, step, true));
-        for (; step < end; step = step + STEPS_IN_FLIGHT * members) {
+        for (; step < end; step = step + advance) {
             UNROLLED(n, MAX_STEPS_IN_FLIGHT, STEPS_IN_FLIGHT) {
                 TAKE_STEP(n);
             }
