@@ -57,7 +57,7 @@ def main() -> None:
         parser.error(str(error))
     run = Run(software, cpu.name(), "cpu", _copy_bandwidth(), cpu.threads())
     print(f"{software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
-    recorder = Recorder(run, len(cases), args.json, earlier)
+    recorder = Recorder(run, len(cases), args.json, earlier, best=args.best)
     for case in cases:
         try:
             result = _measure(case)

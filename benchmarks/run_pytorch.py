@@ -64,7 +64,7 @@ def main() -> None:
         jobs = _prepare(cases, libraries, workers, device, time.time() + args.compile_seconds)
         run = _describe(workers, device)
         print(f"{run.software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
-        recorder = Recorder(run, len(jobs), args.json, earlier)
+        recorder = Recorder(run, len(jobs), args.json, earlier, best=args.best)
         for job in jobs:
             recorder.add(_measure(job, device))
     print(f"Timed {sum(result.error is None for result in run.results)} of {len(run.results)}")

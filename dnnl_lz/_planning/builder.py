@@ -120,6 +120,8 @@ class Builder:
 
     def scratch(self, desc: MemoryDesc) -> Operand:
         """A temporary tensor."""
+        # Partial results can outnumber the elements that they come from.
+        self._wide |= desc.size > NARROW_LIMIT
         start = self.scratch_bytes
         self.scratch_bytes += round_up(desc.nbytes, _SCRATCH_ALIGNMENT)
         return Operand.of(Scratch(start), desc)

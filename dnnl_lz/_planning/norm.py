@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from ..post_ops import Eltwise
 from .builder import CPU_WIDTH, Builder, Call, form, pointer, type_code
 from .post_op_chain import eltwise_code
-from .reduce import Problem, Stage, reduce
-from .rows import RowProblem, Vectors, rewrite_rows
+from .reduce import Stage, reduce
+from .reduce_problem import Problem
+from .rows import rewrite_rows
+from .rows_problem import RowProblem, Vectors
 from .space import Operand, View
 
 # The functions that spirv/layer_norm.cl can apply to its result.

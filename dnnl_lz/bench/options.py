@@ -50,13 +50,19 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--update", action="store_true", help="keep the other cases that the --json file holds"
     )
+    parser.add_argument(
+        "--best",
+        action="store_true",
+        help="like --update, but also keep an earlier time that is faster; for noisy machines",
+    )
 
 
 def earlier_run(args: argparse.Namespace) -> Run | None:
-    """The run that --update adds to, if any. Raises ValueError if it cannot be read."""
-    if args.update and args.json is None:
-        raise ValueError("--update needs --json")
-    return Run.load(args.json) if args.update and args.json.exists() else None
+    """The run that --update or --best adds to, if any. Raises ValueError if it cannot be read."""
+    adds = args.update or args.best
+    if adds and args.json is None:
+        raise ValueError(f"{'--update' if args.update else '--best'} needs --json")
+    return Run.load(args.json) if adds and args.json.exists() else None
 
 
 def chosen_cases(args: argparse.Namespace, device_type: str) -> list[cases.Case]:

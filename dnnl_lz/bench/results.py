@@ -94,14 +94,24 @@ class Recorder:
     """Adds results to `run`, shows progress on stderr and keeps the file at `path` current.
 
     A run that is cut off therefore keeps all that it has measured. The results of an `earlier`
-    run are kept too, except those that are measured again.
+    run are kept too, except those that are measured again. With `best`, the faster time of the
+    two stays, as does the faster copy; a new failure still replaces a time.
     """
 
-    def __init__(self, run: Run, total: int, path: Path | None, earlier: Run | None = None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        total: int,
+        path: Path | None,
+        earlier: Run | None = None,
+        *,
+        best: bool = False,
+    ) -> None:
         self._run = run
         self._total = total
         self._path = path
         self._count = 0
+        self._best = best
         if earlier is not None:
             setting = (earlier.software, earlier.device, earlier.threads)
             if setting != (run.software, run.device, run.threads):
@@ -110,12 +120,17 @@ class Recorder:
                     "with another version, device or thread count"
                 )
             run.results = list(earlier.results)
+            if best:
+                run.copy_bandwidth = max(run.copy_bandwidth, earlier.copy_bandwidth)
             run.overheads = earlier.overheads | run.overheads
 
     def add(self, result: Result) -> None:
-        results = (*self._run.results, result)
-        latest = {(each.library, each.label, each.variant): each for each in results}
-        self._run.results = list(latest.values())
+        kept = {(each.library, each.label, each.variant): each for each in self._run.results}
+        key = result.library, result.label, result.variant
+        was_faster = key in kept and (kept[key].seconds or math.inf) < (result.seconds or 0)
+        if not (self._best and was_faster):
+            kept[key] = result
+        self._run.results = list(kept.values())
         self._count += 1
         # A pipe or a terminal cannot be rewritten, and gets the run once, when it is whole.
         if self._path is not None and (self._path.is_file() or not self._path.exists()):

@@ -90,7 +90,7 @@ def _load(path: Path) -> Run:
 
 def _saved_run(args: argparse.Namespace) -> Run:
     choices = (args.patterns, args.dtype, args.layout, args.batch, args.scaling, args.overheads)
-    if any(choices) or args.update or args.suite:
+    if any(choices) or args.update or args.best or args.suite:
         raise CommandError("--load reports on a whole saved run; it cannot choose or add cases")
     return _load(args.load)
 
@@ -103,7 +103,7 @@ def _measure(args: argparse.Namespace, peers: Sequence[Run]) -> Run:
     print(f"Preparing {len(cases)} cases on {engine.device.name}", file=sys.stderr, flush=True)
     runner = Runner(engine, cases, scaling=args.scaling)
     measured = runner.describe()
-    recorder = Recorder(measured, len(cases), args.json, earlier)
+    recorder = Recorder(measured, len(cases), args.json, earlier, best=args.best)
     for result in runner.results():
         recorder.add(result)
     if args.overheads:

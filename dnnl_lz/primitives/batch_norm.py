@@ -12,7 +12,8 @@ from .._planning import moves
 from .._planning.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, pointer
 from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.post_op_chain import PostOpChain
-from .._planning.reduce import Problem, Stage, reduce
+from .._planning.reduce import Stage, reduce
+from .._planning.reduce_problem import Problem
 from .._planning.space import Operand, View, ceil_div, walk
 from ..engine import Engine
 from ..memory_desc import MemoryDesc

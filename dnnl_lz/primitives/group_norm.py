@@ -13,7 +13,8 @@ from .._planning.builder import Builder, Call, Unsuitable, pointer
 from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
 from .._planning.post_op_chain import PostOpChain
-from .._planning.reduce import Problem, Stage, reduce
+from .._planning.reduce import Stage, reduce
+from .._planning.reduce_problem import Problem
 from .._planning.space import Dim, Operand, View, size_of, walk
 from ..engine import Engine
 from ..memory_desc import MemoryDesc

@@ -8,7 +8,8 @@ from .. import dtypes
 from .._planning import moves
 from .._planning.builder import Builder, Call, form, pointer
 from .._planning.post_op_chain import check_broadcast
-from .._planning.reduce import Problem, Stage, reduce
+from .._planning.reduce import Stage, reduce
+from .._planning.reduce_problem import Problem
 from .._planning.space import walk
 from ..engine import Engine
 from ..memory_desc import MemoryDesc

@@ -12,7 +12,8 @@ from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Call, form, pointer, type_code
 from .._planning.post_op_chain import PostOpChain, binary_code
-from .._planning.reduce import Problem, Stage, reduce
+from .._planning.reduce import Stage, reduce
+from .._planning.reduce_problem import Problem
 from .._planning.space import Dim, walk, with_padding
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc

@@ -10,7 +10,8 @@ from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Call
-from .._planning.rows import RowProblem, rewrite_rows
+from .._planning.rows import rewrite_rows
+from .._planning.rows_problem import RowProblem
 from .._planning.space import Operand, walk, with_padding
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc

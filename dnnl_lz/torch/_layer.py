@@ -13,6 +13,7 @@ _MIB = 2**20
 ELEMENTWISE_BYTES = (8 * _MIB, 32 * _MIB)
 USUAL_BYTES = (4 * _MIB, 32 * _MIB)
 SLOW_IN_PYTORCH_BYTES = (_MIB, 32 * _MIB)
+ENLARGING_BYTES = (_MIB, 8 * _MIB)
 
 
 class Layer(torch.nn.Module):

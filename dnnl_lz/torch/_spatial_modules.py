@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import _resampling, _shuffle
-from ._layer import SLOW_IN_PYTORCH_BYTES, SelectiveLayer
+from ._layer import ENLARGING_BYTES, SelectiveLayer
 
 
 class ChannelShuffle(SelectiveLayer, nn.ChannelShuffle):
@@ -18,7 +18,7 @@ class ChannelShuffle(SelectiveLayer, nn.ChannelShuffle):
 
 
 class _Resampler(SelectiveLayer):
-    _worthwhile_bytes = SLOW_IN_PYTORCH_BYTES
+    _worthwhile_bytes = ENLARGING_BYTES
 
     @classmethod
     def _refusal(cls, module: Any) -> str | None:

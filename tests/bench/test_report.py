@@ -44,6 +44,16 @@ def test_an_update_replaces_only_what_is_measured_again(tmp_path):
         Recorder(run, 1, path, PEERS[0])
 
 
+def test_best_keeps_the_faster_time_but_not_past_a_failure(tmp_path):
+    path, first = tmp_path / "run.json", made_up_run("ours", 9e9, {"a": 2.0, "b": 2.0, "c": 2.0})
+    recorder = Recorder(made_up_run("ours", 5e9, {}), 3, path, first, best=True)
+    for result in made_up_run("ours", 5e9, {"a": 1.0, "b": 3.0, "c": "wrong"}).results:
+        recorder.add(result)
+    saved = Run.load(path)
+    assert [result.seconds for result in saved.results] == [1.0, 2.0, None]
+    assert saved.copy_bandwidth == 9e9
+
+
 def test_alone_the_roofline_is_our_own_copy():
     text = report.text_report(Comparison(OURS), details=True)
     assert "Roofline: 8.0 GB/s, our own large copy" in text
