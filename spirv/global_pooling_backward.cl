@@ -7,8 +7,10 @@
 #define IS_MAX SPEC(19)
 #define WORKSPACE_TYPE SPEC(20)
 
-/* Set when a column stays with the same planes, whose values are then loaded once. */
+/* What stays the same down a column. */
 #define PREPARED SPEC(21)
+
+enum { NOTHING, PLANES, POSITIONS };
 
 #define PREFETCHED_BYTES 64
 
@@ -19,7 +21,7 @@ typedef struct {
     Broadcast position; /* its offsets are the positions within a plane */
     Axis phase;         /* the work-items of a phase */
     idx phase_lines, lines;
-    idx pixel_pitch; /* of the index, if PREPARED */
+    idx pixel_pitch; /* of the index, with PLANES */
     float inverse_size;
 } Params;
 
@@ -32,25 +34,42 @@ typedef vec Result;
 
 typedef struct {
     vec g;
-    uvec winner; /* the index of the vector in which a lane wins, or else how far off it is */
+    uvec winner, position;
 } State;
 
-INLINE State prepare(const Task *task, idx i, int lanes) {
+INLINE State with_plane(const Task *task, State state, idx i, int lanes) {
     Spots spots = find_spots(DIFF_DST, &task->p->diff_dst, i, lanes);
-    vec g = load_at(task->diff_dst, spots, lanes);
+    state.g = load_at(task->diff_dst, spots, lanes);
     if (!IS_MAX)
-        return (State){g * task->p->inverse_size, 0u};
-    ivec winner = decode_integers(WORKSPACE_TYPE, load_bits_at(task->workspace, spots, lanes));
-    ivec distance = winner - find_spots(POSITION, &task->p->position, i, lanes).offsets;
-    return (State){g, PREPARED ? (uint)i + as_uvec(distance) * (uint)task->p->pixel_pitch
-                               : as_uvec(distance)};
+        state.g *= task->p->inverse_size;
+    else
+        state.winner =
+            as_uvec(decode_integers(WORKSPACE_TYPE, load_bits_at(task->workspace, spots, lanes)));
+    return state;
+}
+
+INLINE uvec positions_at(const Task *task, idx i, int lanes) {
+    return as_uvec(find_spots(POSITION, &task->p->position, i, lanes).offsets);
+}
+
+INLINE State prepare(const Task *task, idx i, int lanes) {
+    State state = {0.0f, 0u, IS_MAX && PREPARED ? positions_at(task, i, lanes) : 0u};
+    if (PREPARED != PLANES)
+        return state;
+    /* Down a column only the pixel changes, so a lane wins at one known index. */
+    state = with_plane(task, state, i, lanes);
+    state.winner = (uint)i + (state.winner - state.position) * (uint)task->p->pixel_pitch;
+    return state;
 }
 
 INLINE Result compute(const Task *task, State state, idx i, int lanes) {
-    state = PREPARED ? state : prepare(task, i, lanes);
+    state = PREPARED == PLANES ? state : with_plane(task, state, i, lanes);
     if (!IS_MAX)
         return state.g;
-    return state.winner == (PREPARED ? (uint)i : 0) ? state.g : 0.0f;
+    uvec here = PREPARED == PLANES ? (uint)i
+                : PREPARED         ? state.position
+                                   : positions_at(task, i, lanes);
+    return state.winner == here ? state.g : 0.0f;
 }
 
 INLINE void deliver(const Task *task, Result g, idx i, int lanes) {

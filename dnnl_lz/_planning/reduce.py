@@ -58,7 +58,8 @@ def reduce(
             partials = builder.scratch(MemoryDesc((fields, parts, outputs), F32))
         own = arguments(Stage(1 if vectors.along_runs else vectors.lanes, repeats))
         shared = _shared_arguments(builder, stage, vectors, grid, splits, partials)
-        builder.launch(kernel, shared + own, grid.tiles * splits, grid.group_size, nbytes)
+        groups = ceil_div(grid.tiles * splits, grid.item_tiles)
+        builder.launch(kernel, shared + own, groups, grid.group_size, nbytes)
         if partials is None:
             return
         kept, members, distance = stage.groups or (View.of([(outputs, 1)]), 1, 0)
@@ -91,6 +92,10 @@ def _shared_arguments(
         "MERGING": problem.merging,
         "SPLIT": partials is not None,
         "STEP_BY_STEP": builder.is_cpu and not vectors.along_runs and has_adjacent_rows(problem),
+        "ONE_RUN": builder.is_cpu
+        and vectors.along_runs
+        and splits == 1
+        and vectors.steps == vectors.slots,
         "STREAMS": _streams(builder, problem, vectors),
         "STEPS_IN_FLIGHT": grid.steps_in_flight,
     }
@@ -108,7 +113,7 @@ def _shared_arguments(
         ),
         *(vectors.run_length, *axis_fields(vectors.slots), grid.row_outputs),
         *(*axis_fields(ceil_div(grid.row_outputs, grid.tile_outputs)), grid.tile_outputs),
-        kept.size * reduced.size,
+        *(grid.item_tiles, kept.size * reduced.size),
     )
     merged = problem.source.pointer if problem.merging else None
     return Call(constants, fields, (partials.pointer if partials else None, merged))

@@ -10,6 +10,7 @@ from .space import ceil_div, even_part
 
 CPU_FEWEST_STEPS = 256
 CPU_MOST_STEPS = 1024
+CPU_ITEM_STEPS = 2048
 CPU_TILE_VECTORS = 128
 CPU_ROWS_PER_PASS = 4
 CPU_LONG_RUN_STEPS = 128
@@ -71,4 +72,8 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors) -> Grid:
         in_order = is_long and has_adjacent_rows(problem)
     if in_order:
         ahead = builder.ahead(problem.source, problem.reads)
-    return Grid(tiles, limit, row_outputs=row, tile_outputs=tile, ahead=ahead)
+    work = max(accumulators * min(limit, vectors.steps), 1)
+    item_tiles = max(min(CPU_ITEM_STEPS // work, tiles // (8 * builder.compute_units)), 1)
+    return Grid(
+        tiles, limit, row_outputs=row, tile_outputs=tile, item_tiles=item_tiles, ahead=ahead
+    )

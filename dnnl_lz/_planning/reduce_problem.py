@@ -56,5 +56,6 @@ class Grid:
     steps_in_flight: int = 0
     row_outputs: int = 1
     tile_outputs: int = 1
+    item_tiles: int = 1
     ahead: int = 0
     turn_steps: int = 0

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 import numpy.typing as npt
 
 from .. import _checks, dtypes
-from .._layouts import CHANNEL_AXIS
 from .._planning import moves
-from .._planning.builder import Builder, Call, Fields, Unsuitable, pointer, type_code
-from .._planning.map import Map, Segment
+from .._planning.builder import Builder, Unsuitable
+from .._planning.global_pooling import spread_over_planes
 from .._planning.post_op_chain import PostOpChain
-from .._planning.space import Operand, axis_fields, ceil_div, walk, with_padding
+from .._planning.space import Operand, with_padding
 from .._planning.window import Window, parse_windows
 from .._planning.windowed import Algorithm, Pooling, pool, unpool
 from ..engine import Engine
@@ -33,10 +32,6 @@ from .reduction import RECIPES, check_not_empty, plan_reduction
 
 _ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
 _BYTE_VALUES = 256
-# What the global backward pass writes between prefetches, and what one prefetch brings.
-_SHORTEST_SEGMENT = 1024
-_PHASE_BYTES = 16 << 20
-_LINE_BYTES = 64
 
 _PerAxis = int | Sequence[int]
 
@@ -185,46 +180,7 @@ class PoolingBackward(Primitive):
     def _plan_global(self, builder: Builder) -> None:
         self._layer.require_global()
         diff_src, diff_dst = self._operands(builder)
-        workspace = builder.optional("workspace")
-        plane = MemoryDesc((1, 1, *diff_src.shape[2:]), dtypes.S32)
-        position = Operand.of(diff_dst.pointer, plane)
-        dims = walk(diff_src, [diff_dst])
-        segment = Segment.of_planes(dims)
-        pixels = [dim.axis for dim in dims if dim.axis > CHANNEL_AXIS]
-        in_order = pixels == sorted(pixels) and segment.length == segment.period * plane.size
-        prepared = in_order and _SHORTEST_SEGMENT <= segment.length <= _checks.INT32_MAX
-        sweep = Map(
-            builder,
-            [diff_src],
-            [diff_dst, position],
-            segment=segment if prepared else None,
-            dims=dims,
-            rows_in_flight=2,
-        )
-        constants: dict[str, int] = {"IS_MAX": workspace is not None, "PREPARED": prepared}
-        fields: Fields = ()
-        for name, (tensor_form, struct) in {
-            "DIFF_SRC": sweep.bind(diff_src, stored=True),
-            "DIFF_DST": sweep.bind_broadcast(diff_dst),
-            "POSITION": sweep.bind_broadcast(position),
-        }.items():
-            constants[name] = tensor_form
-            fields += struct
-        constants["WORKSPACE_TYPE"] = type_code(workspace.dtype) if workspace else 0
-        phases, lines = ceil_div(diff_src.nbytes, _PHASE_BYTES), diff_dst.nbytes // _LINE_BYTES
-        fields += (
-            *axis_fields(ceil_div(sweep.items, phases)),
-            ceil_div(lines, phases),
-            lines,
-            segment.period,
-        )
-        tensors = (diff_src, diff_dst, workspace)
-        call = Call(
-            constants,
-            (*fields, 1 / plane.size),
-            tuple(map(pointer, tensors)),
-        )
-        sweep.launch("global_pooling_backward", call, sum(t.nbytes for t in tensors if t))
+        spread_over_planes(builder, diff_src, diff_dst, builder.optional("workspace"))
         moves.zero_padding(builder, diff_src)
 
     def _plan_windowed(self, builder: Builder) -> None:

@@ -51,6 +51,7 @@ typedef struct {
     idx row_outputs;  /* CPU: the outputs that are evenly spaced, */
     Axis row_tiles;   /* the tiles across them, */
     idx tile_outputs; /* and the outputs of a tile */
+    idx item_tiles;   /* CPU: the tiles of a work-item */
     idx merged_field; /* elements between the fields of the partials being merged */
 } Reduction;
 

@@ -1,11 +1,14 @@
-/* A work-item takes one split of a tile of outputs. It passes over the tile once per run, so that
- * it reads memory in long stretches whichever axes are reduced. */
+/* A work-item takes one split of a tile of outputs, or several if they are small. It passes over
+ * the tile once per run, so that it reads memory in long stretches whichever axes are reduced. */
 #pragma once
 
 #include "../common/reduce_steps.h"
 
 /* Set when a tile of outputs is read one step at a time, which goes through memory in order. */
 #define STEP_BY_STEP SPEC(3)
+
+/* Set when each output is one run, so its accumulator need not wait in memory. */
+#define ONE_RUN SPEC(2)
 
 #define TILE_ACCUMULATORS 128
 #define STEPS_BETWEEN_SETTLING 16
@@ -80,9 +83,27 @@ INLINE Acc drop_lanes(Acc acc, int distance) {
     return acc;
 }
 
-INLINE void reduce(const Task *task, Stage stage) {
+/* Makes lane 0 of `acc` lane n of `outputs`. */
+INLINE void collect(Acc *outputs, int n, Acc acc) {
+    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+        ((float *)&outputs->field[f])[n] = acc.field[f].s0;
+}
+
+INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
     const Reduction *shape = stage.shape;
-    idx split = item_index();
+    Acc outputs = identity();
+    for (int n = 0; n < count; n++) {
+        idx base = locate(KEPT, &shape->kept, first + n);
+        Acc acc = first_acc(task, first + n, 1, find_place(shape, base, 0, 0));
+        acc = absorb_slots(task, stage, acc, base, 0, 0, shape->slots.extent, 0);
+        collect(&outputs, n, fold_lanes(settle(acc)));
+    }
+    hand_over(task, stage, outputs, 0, first, count);
+}
+
+INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
+    const Reduction *shape = stage.shape;
+    idx split = number;
     idx row = split_off(&split, shape->tiles);
     idx column = split_off(&row, shape->row_tiles) * shape->tile_outputs;
     if (split >= shape->splits)
@@ -90,6 +111,10 @@ INLINE void reduce(const Task *task, Stage stage) {
     idx first = row * shape->row_outputs + column;
     idx row_end = (row + 1) * shape->row_outputs;
     idx tile_end = min(first + shape->tile_outputs, row_end);
+    if (ONE_RUN) {
+        reduce_runs(task, stage, first, tile_end - first);
+        return;
+    }
     idx step = split * shape->split_steps, end = min(step + shape->split_steps, shape->steps);
 
     Slice slices[TILE_ACCUMULATORS];
@@ -126,11 +151,8 @@ INLINE void reduce(const Task *task, Stage stage) {
 
     /* Along runs a tile has WIDTH outputs at most, which leave as one vector. */
     if (ALONG_RUNS) {
-        for (int n = 0; n < count; n++) {
-            Acc folded = fold_lanes(accs[n]);
-            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
-                ((float *)&accs[0].field[f])[n] = folded.field[f].s0;
-        }
+        for (int n = 0; n < count; n++)
+            collect(accs, n, fold_lanes(accs[n]));
         slices[0].lanes = count;
         count = 1;
     }
@@ -139,4 +161,10 @@ INLINE void reduce(const Task *task, Stage stage) {
         Acc acc = slice.repeated ? drop_lanes(accs[n], slice.repeated) : accs[n];
         hand_over(task, stage, acc, split, slice.k + slice.repeated, slice.lanes - slice.repeated);
     }
+}
+
+INLINE void reduce(const Task *task, Stage stage) {
+    idx count = stage.shape->item_tiles;
+    for (idx number = item_index() * count; number < (item_index() + 1) * count; number++)
+        reduce_tile(task, stage, number);
 }
