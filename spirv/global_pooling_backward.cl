@@ -56,8 +56,9 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     State state = {0.0f, 0u, IS_MAX && PREPARED ? positions_at(task, i, lanes) : 0u};
     if (PREPARED != PLANES)
         return state;
-    /* Down a column only the pixel changes, so a lane wins at one known index. */
+    /* Down a column only the pixel changes, so g is rounded once, and wins at one known index. */
     state = with_plane(task, state, i, lanes);
+    state.g = as_vec(encode(type_of(DIFF_SRC), state.g));
     state.winner = (uint)i + (state.winner - state.position) * (uint)task->p->pixel_pitch;
     return state;
 }
@@ -73,7 +74,10 @@ INLINE Result compute(const Task *task, State state, idx i, int lanes) {
 }
 
 INLINE void deliver(const Task *task, Result g, idx i, int lanes) {
-    put(task->diff_src, i, lanes, g);
+    if (PREPARED == PLANES)
+        store_bits(task->diff_src, offset_of(task->diff_src, i), lanes, as_uvec(g));
+    else
+        put(task->diff_src, i, lanes, g);
 }
 
 #include <map_loop.h>

@@ -30,6 +30,8 @@ INTERLEAVED_BYTES = 4 << 20
 # A CPU streams larger outputs past its caches, which they would only flush.
 STREAM_BYTES = 8 << 20
 
+_FIXED_STEP_BYTES = 8 << 20
+_LONGEST_FIXED_STEP = 1 << 20
 _MAX_GLOBAL_SIZE = 2**31
 _SCRATCH_ALIGNMENT = 64
 _MANIFEST = Path(__file__).parent.parent / "spirv" / "bin" / "manifest.json"
@@ -170,6 +172,15 @@ class Builder:
             return Access.STREAMED if stored and self.streams(tensor, strides) else Access.RUN
         needed = min(lanes, ALIGNMENT // tensor.dtype.itemsize)
         return Access.RUN if self.aligned_lanes(tensor, strides) >= needed else Access.STRIDED
+
+    def fixed_step(self, tensor: Operand, view: View, access: Access) -> int:
+        """What makes the step part of a form, for 16-bit lanes that a GPU moves one by one.
+
+        Such kernels are bound by their instructions, and worth compiling for each large shape.
+        """
+        is_slow = access == Access.STRIDED and tensor.dtype.itemsize == 2 and not self.is_cpu
+        pays = is_slow and tensor.nbytes >= _FIXED_STEP_BYTES and view.step < _LONGEST_FIXED_STEP
+        return view.step << 11 if pays else 0
 
     def broadcast(
         self, tensor: Operand, view: View, lanes: int, ahead: int = 0, strides: Sequence[int] = ()

@@ -86,7 +86,7 @@ def normalize_across(
         cut = _cpu_marches(dst, line, pixels)
     constants = {
         "LANES": width,
-        "DATA": form(line, access, dst.dtype),
+        "DATA": form(line, access, dst.dtype) | builder.fixed_step(dst, line, access),
         "PIXELS": form(pixels),
         "BACKWARD": diff_dst is not None,
         "FLAT": flat,

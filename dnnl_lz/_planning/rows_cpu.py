@@ -7,7 +7,7 @@ from .rows_problem import FEWEST_SUMMED_ROWS, MOST_SUMMED_ROWS, Grid, RowProblem
 from .space import ceil_div, even_part
 
 # As in spirv/cpu/rows_loop.h.
-CPU_CHUNK_STEPS = 256
+CPU_MAX_RECALLED = 256
 CPU_BAND_ELEMENTS = 1 << 15
 CPU_FEWEST_SPLIT_STEPS = 1024
 CPU_MOST_STEPS = 1 << 15
@@ -39,5 +39,5 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     ahead = max(min(problem.reduced.size, CPU_FARTHEST_PREFETCH), near)
     if problem.reduced.step != 1:
         ahead = CPU_PREFETCH_ACROSS
-    constants = {"SHORT_ROWS": int(vectors.steps <= CPU_CHUNK_STEPS)}
+    constants = {"SHORT_ROWS": int(vectors.steps <= CPU_MAX_RECALLED)}
     return Grid(ceil_div(turns, band), band, split_steps, summing, ahead=ahead, constants=constants)

@@ -31,6 +31,8 @@ from .window import Window
 GPU_MAX_CARRIED = 4
 GPU_MAX_HELD = 4
 GPU_STRIP_ROWS = 4
+# The rows that strips share cost more where 16-bit elements are loaded one by one.
+GPU_SCALAR_STRIP_ROWS = 5
 GPU_STAGED_ROWS = 6
 GPU_STAGE_BYTES = 46000
 # Shorter runs of channels are better read across planes.
@@ -259,6 +261,8 @@ def _launch(
         across = lines * columns * planes.minor
         affordable = max(across * rows // (builder.compute_units * RESIDENT_ITEMS), 1)
         longest = GPU_STRIP_ROWS if job.overlaps else 1
+        if job.overlaps and planes.minor_pitch > planes.lanes and problem.image.dtype != F32:
+            longest = GPU_SCALAR_STRIP_ROWS
         if planes.staged:
             longest = GPU_STAGED_ROWS * job.columns_each
         strip_rows = even_part(rows, min(affordable, longest))
@@ -344,4 +348,5 @@ def _side(
     # A CPU prefetches the same column of rows that it will reach soon.
     step = max(rows_per_step * strides[1], 1)
     ahead = step * ceil_div(PREFETCH_BYTES // tensor.dtype.itemsize, step)
-    return form(view, access, tensor.dtype), (*view.fields(ahead), *strides, tensor.span)
+    tensor_form = form(view, access, tensor.dtype) | builder.fixed_step(tensor, view, access)
+    return tensor_form, (*view.fields(ahead), *strides, tensor.span)

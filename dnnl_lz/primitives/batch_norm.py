@@ -82,7 +82,11 @@ class _Layer:
         planes = View.of([(self.channels, plane)])
         is_plain = (problem.kept, problem.reduced.step, src.size) == (planes, 1, images * pixels)
         lanes = builder.full_lanes(src)
-        is_ragged = plane % lanes and plane < _SMALL_PLANE and pixels % lanes == 0
+        is_ragged = (
+            plane % lanes
+            and plane < _SMALL_PLANE
+            and (pixels % lanes == 0 or src.dtype == dtypes.F32)
+        )
         if not (is_plain and is_ragged and images * src.dtype.itemsize >= _LONG_COLUMN_BYTES):
             return problem
         columns = View.of([(pixels, 1)]), View.of([(images, src.strides[0])])

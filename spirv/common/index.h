@@ -89,7 +89,12 @@ INLINE int access_of(int form) {
 }
 
 INLINE int terms_of(int form) {
-    return form >> 8;
+    return form >> 8 & 7;
+}
+
+/* The view's step, if the kernel is made for that one; else 0. */
+INLINE int fixed_step_of(int form) {
+    return form >> 11;
 }
 
 INLINE idx locate(int form, const View *view, idx i) {

@@ -26,6 +26,11 @@ INLINE idx offset_of(Tensor t, idx i) {
     return locate(t.form, t.view, i);
 }
 
+/* A constant step saves a GPU working out each lane's address. */
+INLINE idx step_of(Tensor t) {
+    return fixed_step_of(t.form) ? fixed_step_of(t.form) : t.view->step;
+}
+
 INLINE bool moves_whole(Tensor t, int lanes) {
     return access_of(t.form) <= STREAMED && is_whole(lanes);
 }
@@ -38,6 +43,10 @@ INLINE uvec load_bits(Tensor t, idx offset, int lanes) {
         return read_element(size, address);
     if (moves_whole(t, lanes))
         return read_run(size, address, lanes);
+#ifndef CPU_SCHEDULE
+    if (fixed_step_of(t.form))
+        return read_fixed(size, address, step_of(t), lanes);
+#endif
     return read_strided(size, address, t.view->step, lanes);
 }
 
@@ -60,7 +69,7 @@ INLINE void store_bits(Tensor t, idx offset, int lanes, uvec bits) {
     if (moves_whole(t, lanes))
         write_run(size, access_of(t.form) == STREAMED, address_of(t, offset), lanes, bits);
     else
-        write_strided(size, address_of(t, offset), t.view->step, lanes, bits);
+        write_strided(size, address_of(t, offset), step_of(t), lanes, bits);
 }
 
 INLINE void store(Tensor t, idx offset, int lanes, vec values) {
@@ -69,7 +78,7 @@ INLINE void store(Tensor t, idx offset, int lanes, vec values) {
     if (moves_whole(t, lanes))
         store_run(type, access_of(t.form) == STREAMED, address, lanes, values);
     else
-        write_strided(size_of(type), address, t.view->step, lanes, encode(type, values));
+        write_strided(size_of(type), address, step_of(t), lanes, encode(type, values));
 }
 
 /* Stores the `valid` lanes of a RUN. */

@@ -5,9 +5,10 @@
 #include "masked_load.h"
 #include "writer.h"
 
-/* Set when each row is one chunk. */
+/* Set when no row has more than MAX_RECALLED vectors. */
 #define SHORT_ROWS SPEC(5)
-#define CHUNK_STEPS 256
+#define MAX_RECALLED 256
+#define CHUNK_STEPS (RECALLS ? MAX_RECALLED : 128)
 
 #ifdef REMEMBERS
 #define RECALLS (REMEMBERS && SHORT_ROWS)
@@ -135,7 +136,7 @@ INLINE void for_each_row(const Task *task, Job job) {
     }
 
     WRITER(writer, job.dst);
-    vec remembered[CHUNK_STEPS];
+    vec remembered[MAX_RECALLED];
     for (idx turn = band * shape->band; turn < (band + 1) * shape->band; turn++) {
         Cursor at = {job, turn, 0, 1, remembered};
         if (!ALONG_ROWS) {

@@ -50,6 +50,31 @@ def test_64_bit_indices(engine, monkeypatch, shape, layout):
     check_each_primitive(engine, shape, layout)
 
 
+def test_kernels_made_for_one_step(engine, monkeypatch):
+    """The workspace's elements are half as large as the others, and share their step."""
+    monkeypatch.setattr(builder, "_FIXED_STEP_BYTES", 0)
+    src = dense((8, 37, 13, 11), "last", "bf16")
+    checks.check_pooling(engine, src, "max", backward=True, **STEM)
+    checks.check_pooling(engine, src, "avg_exclude_padding", backward=True, kernel=3, strides=1)
+    checks.check_lrn(engine, dense((2, 37, 13, 11), "plain", "bf16"), alpha=2.0, backward=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [((97, 16, 7, 7), "plain"), ((9, 64, 19, 17), "last"), ((3, 5, 47, 45), "plain")],
+    ids=["small planes over the batch", "one wave", "long planes in order"],
+)
+def test_batch_norm_of_large_batches_and_planes(engine, monkeypatch, shape, layout):
+    monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=1))
+    options = {"use_scale": True, "use_shift": True, "fuse_relu": shape[-1] == 45}
+    checks.check_batch_norm(engine, dense(shape, layout), training=True, backward=True, **options)
+
+
+@pytest.mark.parametrize("layout", ["plain", "last"])
+def test_global_pooling_of_planes_that_vectors_run_across(engine, layout):
+    checks.check_pooling(engine, dense((3, 5, 47, 45), layout, "bf16"), "max", backward=True)
+
+
 @pytest.mark.parametrize("layout", DENSE_LAYOUTS)
 def test_work_cut_into_slices(engine, monkeypatch, layout):
     src = dense(SHAPES[1], layout)
