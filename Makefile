@@ -52,8 +52,8 @@ kernels: $(BUILT)
 	$(BIN)/python spirv/build.py
 
 check-kernels: $(BUILT)
-	$(BIN)/python spirv/build.py --check
-	$(BIN)/python spirv/check.py
+	$(BIN)/python spirv/build.py --check $(ARGS)
+	$(BIN)/python spirv/check.py $(ARGS)
 
 dist: $(PACKAGERS)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python tools/build_dist.py

@@ -131,13 +131,17 @@ def main() -> int:
     """Builds what is stale, or checks everything."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="write nothing; fail on a difference")
-    check = parser.parse_args().check
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="check every Nth kernel")
+    options = parser.parse_args()
+    check = options.check
+    if options.every < 1 or (options.every > 1 and not check):
+        parser.error("--every needs --check, and a positive number")
     _require_pinned_clang()
 
     old = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else {}
     stale = [
         kernel
-        for kernel in kernels()
+        for kernel in kernels()[:: options.every]
         if check
         or old.get(kernel, {}).get("sources") != source_hash(kernel)
         or not all((BIN / f"{kernel}.{ending}").exists() for ending in VARIANTS)
@@ -146,7 +150,11 @@ def main() -> int:
         built = dict(zip(stale, pool.map(_build, stale), strict=True))
     if check:
         changed = [n for files in built.values() for n, data in files.items() if _differs(n, data)]
-        print(f"not reproduced: {', '.join(changed)}" if changed else "all binaries reproduced")
+        print(
+            f"not reproduced: {', '.join(changed)}"
+            if changed
+            else f"{len(built)} kernels reproduced"
+        )
         return int(bool(changed))
 
     BIN.mkdir(exist_ok=True)

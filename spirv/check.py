@@ -1,7 +1,7 @@
 """Check the shipped SPIR-V with outside tools: ``python spirv/check.py``.
 
 spirv-val must accept every module, and Intel's offline compiler must build every GPU module for
-three generations of GPUs. The specializations that the standard GPU benchmark needs must build
+three generations of GPUs. The specializations that the default GPU benchmarks need must build
 without spilling registers. Nothing runs on a GPU; planning needs any one device.
 """
 
@@ -32,7 +32,7 @@ DEVICES = ("tgllp", "dg2", "pvc")
 # Where spills are refused, with the sub-slices of an Arc A770 and of one tile of a Max 1550.
 COMPUTE_UNITS = {"dg2": 32, "pvc": 64}
 
-_DEFAULT_SUITES = ("standard",)
+_DEFAULT_SUITES = ("standard", "networks")
 _TOOLS = {"spirv-val": "spirv-tools", "ocloc": "intel-opencl-icd"}
 _HEADER_WORDS = 5
 _OP_SPEC_CONSTANT, _OP_DECORATE, _SPEC_ID = 50, 71, 1
@@ -172,7 +172,12 @@ def main() -> int:
     parser.add_argument("patterns", nargs="*", help="only look for spills, in these cases")
     parser.add_argument("--suite", action="append", choices=list(cases.SUITES))
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--every", type=int, default=1, metavar="N", help="look for spills in every Nth variant"
+    )
     options = parser.parse_args()
+    if options.every < 1:
+        parser.error("--every needs a positive number")
     for tool, package in _TOOLS.items():
         if not shutil.which(tool):
             sys.exit(f"{tool} is not on PATH; Debian has it in {package}")
@@ -185,7 +190,8 @@ def main() -> int:
         sys.exit(f"no benchmark case matches {' or '.join(options.patterns)}")
 
     checks = [Check("a kernel that must spill", _require_visible_spill)]
-    checks += [check for device in COMPUTE_UNITS for check in _spill_checks(device, selected)]
+    for device in COMPUTE_UNITS:
+        checks += list(_spill_checks(device, selected))[:: options.every]
     if not options.patterns:
         checks += _module_checks()
     with ThreadPoolExecutor(options.jobs) as pool:

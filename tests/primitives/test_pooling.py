@@ -10,7 +10,7 @@ from tests.reference.pooling import ALGORITHMS
 from . import problems, strategies
 from .checks import check_pooling
 from .harness import desc_of, few_values, run, uniform, with_specials
-from .strategies import DENSE_LAYOUTS, dense
+from .strategies import DENSE_LAYOUTS, DEPTH, dense
 
 STEM = {"kernel": 3, "strides": 2, "padding": 1}
 WINDOWS = {
@@ -119,7 +119,7 @@ def test_a_nan_takes_the_gradient(engine, window):
     assert np.array_equal(run(lz.PoolingBackward(forward), arrays)["diff_src"], np.isnan(src))
 
 
-@pytest.mark.parametrize("taps", [255, 256, 257, 70_000])
+@pytest.mark.parametrize("taps", [255, 256, 257, *([70_000] if DEPTH >= 1 else [])])
 def test_the_workspace_can_name_the_last_of_many_taps(engine, taps):
     row = np.arange(taps + 1, dtype=np.float32)
     windowed = pool_row(engine, row, "max", kernel=taps, strides=1, backward=True)

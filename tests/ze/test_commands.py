@@ -311,7 +311,8 @@ def test_kernel_and_global_timestamps(rig):
     properties = rig.device.properties
     elapsed = (int(ticks[1]) - int(ticks[0])) % 2**properties.timestamp_bits
     times = second.timestamps()
-    assert 0 < times.duration_ns <= times.ns_since(first.timestamps())
+    # CUDA gives times as float32 milliseconds, so neighbours may overlap by a rounding error.
+    assert 0 < times.duration_ns <= times.ns_since(first.timestamps()) + 1000
     assert times.duration_ns < elapsed * 1e9 / properties.timer_frequency
     with pytest.raises(ValueError, match="timestamps=True"):
         rig.event().timestamps()
