@@ -4,42 +4,42 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-from . import post_ops, ze
+from . import post_ops, primitives, ze
 from ._memory import Memory
 from ._pool import MemoryPool, PoolStatistics
 from .engine import Engine
 from .memory_desc import MemoryDesc
-from .primitives import (
-    BatchNormBackward,
-    BatchNormForward,
-    Binary,
-    Concat,
-    EltwiseBackward,
-    EltwiseForward,
-    GroupNormBackward,
-    GroupNormForward,
-    LayerNormBackward,
-    LayerNormForward,
-    LRNBackward,
-    LRNForward,
-    PoolingBackward,
-    PoolingForward,
-    PReLUBackward,
-    PReLUForward,
-    Primitive,
-    Reduction,
-    Reorder,
-    ResamplingBackward,
-    ResamplingForward,
-    ShuffleBackward,
-    ShuffleForward,
-    SoftmaxBackward,
-    SoftmaxForward,
-    Sum,
-)
 
 if _typing.TYPE_CHECKING:
     from . import profiler
+    from .primitives import (
+        BatchNormBackward,
+        BatchNormForward,
+        Binary,
+        Concat,
+        EltwiseBackward,
+        EltwiseForward,
+        GroupNormBackward,
+        GroupNormForward,
+        LayerNormBackward,
+        LayerNormForward,
+        LRNBackward,
+        LRNForward,
+        PoolingBackward,
+        PoolingForward,
+        PReLUBackward,
+        PReLUForward,
+        Primitive,
+        Reduction,
+        Reorder,
+        ResamplingBackward,
+        ResamplingForward,
+        ShuffleBackward,
+        ShuffleForward,
+        SoftmaxBackward,
+        SoftmaxForward,
+        Sum,
+    )
     from .profiler import Profiler
 
 __version__ = "0.1.0"
@@ -85,7 +85,10 @@ __all__ = [
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name):
-        # The profiler loads on first use, which keeps the import of the package quick.
+        # These load on first use, which keeps the import of the package quick.
+        if name in primitives.__all__:
+            globals()[name] = getattr(primitives, name)
+            return globals()[name]
         if name not in ("Profiler", "profiler"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = _importlib.import_module(".profiler", __name__)

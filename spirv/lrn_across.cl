@@ -1,4 +1,5 @@
 /* LRN across channels, forward or backward, for windows of up to nine. */
+#define FIXED_STEPS
 #include "common/lrn_across.h"
 
 #include <lrn_loop.h>

@@ -1,4 +1,5 @@
 /* Max and average pooling over windows of up to three axes. */
+#define FIXED_STEPS
 #include "common/pooling_forward.h"
 
 #include <pooling_loop.h>

@@ -1,4 +1,5 @@
 /* The gradient of max and average pooling over windows. */
+#define FIXED_STEPS
 #include "common/pooling_backward.h"
 
 #include <pooling_backward_loop.h>

@@ -177,6 +177,7 @@ class Builder:
         """What makes the step part of a form, for 16-bit lanes that a GPU moves one by one.
 
         Such kernels are bound by their instructions, and worth compiling for each large shape.
+        The kernel must define FIXED_STEPS.
         """
         is_slow = access == Access.STRIDED and tensor.dtype.itemsize == 2 and not self.is_cpu
         pays = is_slow and tensor.nbytes >= _FIXED_STEP_BYTES and view.step < _LONGEST_FIXED_STEP

@@ -88,13 +88,22 @@ INLINE int access_of(int form) {
     return form >> 4 & 15;
 }
 
+/* A kernel that defines FIXED_STEPS may be made for one step of a view, which the form then holds.
+ * The others leave that out, since it makes every load's PTX longer. */
+#ifdef FIXED_STEPS
+#define TERM_BITS 7
+#define STEP_BITS -1
+#else
+#define TERM_BITS -1
+#define STEP_BITS 0
+#endif
+
 INLINE int terms_of(int form) {
-    return form >> 8 & 7;
+    return form >> 8 & TERM_BITS;
 }
 
-/* The view's step, if the kernel is made for that one; else 0. */
 INLINE int fixed_step_of(int form) {
-    return form >> 11;
+    return form >> 11 & STEP_BITS;
 }
 
 INLINE idx locate(int form, const View *view, idx i) {
