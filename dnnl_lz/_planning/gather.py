@@ -10,7 +10,7 @@ from ..dtypes import S32
 from ..plan import Scratch, Table
 from .builder import CPU_WIDTH, Builder, Call, form
 from .map import Map, Segment
-from .space import Operand, View, axis_fields, walk
+from .space import NO_BROADCAST, Operand, View, walk
 from .taps import Integers
 
 
@@ -19,7 +19,7 @@ def copy(builder: Builder, dst: Operand, src: Operand) -> None:
     sweep = Map(builder, [dst, src])
     src_form, src_view = sweep.bind(src)
     dst_form, dst_view = sweep.bind(dst, stored=True)
-    fields = (*src_view, *dst_view, *View.of([]).fields(), *axis_fields(1), src.span)
+    fields = (*src_view, *dst_view, *NO_BROADCAST, src.span)
     call = Call({"SRC": src_form, "DST": dst_form}, fields, (dst.pointer, src.pointer, None))
     sweep.launch("gather", call, src.nbytes + dst.nbytes)
 

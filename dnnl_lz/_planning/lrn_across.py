@@ -21,7 +21,17 @@ from .builder import (
     form,
     pointer,
 )
-from .space import Dim, Operand, View, axis_fields, ceil_div, even_part, round_up, walk
+from .space import (
+    NO_VIEW,
+    Dim,
+    Operand,
+    View,
+    axis_fields,
+    ceil_div,
+    even_part,
+    round_up,
+    walk,
+)
 from .staging import SECTOR_BYTES, Pieces, stage
 
 MAX_REACH = 4
@@ -73,7 +83,7 @@ def normalize_across(
     pays = builder.is_cpu or (count % width != 0 and dst.size % width == 0)
     flat = packed and pays and width <= count <= INT32_MAX
     if flat:
-        line, pixels = View.of([(dst.size, 1)]), View.of([])
+        line, pixels = View.of([(dst.size, 1)]), NO_VIEW
     padded = dst.block % width == 0 and count % width != 0 and count > 1
 
     access = builder.access(dst, line, width, (pixels.step, *pixels.jumps), stored=True)

@@ -10,13 +10,12 @@ from ..dtypes import F32, S32
 from ..memory_desc import MemoryDesc
 from .builder import Builder, Call, Fields, pointer
 from .map import Map
-from .space import Operand, View, axis_fields, ceil_div
+from .space import NO_BROADCAST, NO_VIEW, Operand, ceil_div
 
 MAX_SOURCES = 8
 # In the order of spirv/reorder.cl.
 REORDER_OPTIONS = ("src_scales", "dst_scales", "src_zero_points", "dst_zero_points")
 
-_NO_VIEW = View.of([]).fields()
 _SUM_ROWS_IN_FLIGHT = 2
 MOST_SLICES = 32
 _SMALLEST_SLICE = 1 << 20
@@ -33,7 +32,7 @@ def weighted_sum(
         constants[f"SRC{n}"], view = sweep.bind(source)
         fields += view
     unused = MAX_SOURCES - len(sources)
-    fields += (*_NO_VIEW * unused, *scales, *[0.0] * (MAX_SOURCES - len(scales)))
+    fields += (*NO_VIEW.fields() * unused, *scales, *[0.0] * (MAX_SOURCES - len(scales)))
     pointers = tuple(map(pointer, (dst, *sources, *[None] * unused)))
     nbytes = sum(tensor.nbytes for tensor in (dst, *sources))
     sweep.launch("sum", Call(constants, fields, pointers), nbytes)
@@ -75,7 +74,7 @@ def convert(
     constants = {"SRC": src_form, "DST": dst_form, "ACCUMULATES": beta is not None, "PRESENT": 0}
     fields: Fields = src_view + dst_view
     for bit, name in enumerate(REORDER_OPTIONS):
-        broadcast: Fields = _NO_VIEW + axis_fields(1)
+        broadcast: Fields = NO_BROADCAST
         if name in options:
             constants[name.upper()], broadcast = sweep.bind_broadcast(options[name])
             constants["PRESENT"] |= 1 << bit

@@ -13,12 +13,10 @@ from .reduce import Stage, reduce
 from .reduce_problem import Problem
 from .rows import rewrite_rows
 from .rows_problem import RowProblem, Vectors
-from .space import Operand, View
+from .space import NO_VIEW, Operand, View
 
 # The functions that spirv/layer_norm.cl can apply to its result.
 ACTIVATIONS = ("relu", "swish", "gelu_tanh", "gelu_erf")
-
-_NO_VIEW = View.of([])
 
 
 @dataclass(frozen=True)
@@ -107,8 +105,8 @@ class Factors:
     terms: Terms = Terms.PLAIN
     u: Operand | None = None
     v: Operand | None = None
-    by_position: View = _NO_VIEW
-    by_output: View = _NO_VIEW
+    by_position: View = NO_VIEW
+    by_output: View = NO_VIEW
     eps: float = 0.0
 
 

@@ -9,12 +9,11 @@ from ..memory_desc import MemoryDesc
 from ..plan import KernelArgument, Table
 from ..post_ops import _BINARY_ALGORITHMS, _ELTWISE_ALGORITHMS, Binary, Eltwise, PostOp, Sum
 from .builder import Builder, Call, type_code
-from .space import Operand, View
+from .space import NO_VIEW, Operand, View
 
 MAX_POST_OPS = 32
 
 _KINDS = (Eltwise, Binary, Sum)
-_NO_VIEW = View.of([])
 
 
 def eltwise_code(algorithm: str) -> int:
@@ -84,7 +83,7 @@ class PostOpChain:
                 operand, parameters = builder.operand("dst"), (op.scale, op.zero_point)
             kind = next(code for code, cls in enumerate(_KINDS) if isinstance(op, cls))
             masks["POST_KINDS"] |= 1 << kind
-            view = view_of(operand) if operand else _NO_VIEW
+            view = view_of(operand) if operand else NO_VIEW
             head = (kind, algorithm, type_code(operand.dtype) if operand else 0, len(view.terms))
             records.append(builder.pack((*head, *map(float, parameters), *view.fields())))
             pointers[n] = operand.pointer if operand else None

@@ -9,7 +9,7 @@ from .builder import Builder, Call, Fields, form
 from .resampling_cpu import cpu_work
 from .resampling_gpu import gpu_work
 from .resampling_work import MAX_TAPS, Problem
-from .space import Operand, View, axis_fields
+from .space import NO_VIEW, Operand, axis_fields
 from .staging import stage
 from .taps import Taps
 
@@ -20,8 +20,8 @@ def resample(builder: Builder, dst: Operand, src: Operand, taps: Sequence[Taps])
     work = cpu_work(problem) if builder.is_cpu else gpu_work(problem)
     constants = {
         "LANES": work.lanes,
-        "SRC": form(View.of([]), work.accesses[0], src.dtype),
-        "DST": form(View.of([]), work.accesses[1], dst.dtype),
+        "SRC": form(NO_VIEW, work.accesses[0], src.dtype),
+        "DST": form(NO_VIEW, work.accesses[1], dst.dtype),
         "SRC_PLANES": form(problem.views[0]),
         "DST_PLANES": form(problem.views[1]),
         "WEIGHING": problem.weighing,

@@ -11,7 +11,7 @@ from .builder import Access, Builder, Call, form, pointer
 from .rows_cpu import cpu_grid, cpu_vectors
 from .rows_gpu import gpu_grid, gpu_vectors, summing_grid, tiled_grid
 from .rows_problem import Grid, RowProblem, Vectors
-from .space import Operand, View, axis_fields, ceil_div
+from .space import NO_VIEW, Operand, axis_fields, ceil_div
 
 # As in spirv/common/rows.h.
 _WHOLE, _SUMMARIZE_SPLITS, _FINISH_SPLITS, _REWRITE_ONLY = range(4)
@@ -95,6 +95,5 @@ def _forms(
     if rereads:
         # What is done with must not push what will be read again out of the cache.
         access = stored = Access.STREAMED
-    plain = View.of([])
-    forms = {f"SRC{n}": form(plain, access, src.dtype) for n, src in enumerate(problem.sources)}
-    return {"DST": form(plain, stored, problem.dst.dtype), **forms}
+    forms = {f"SRC{n}": form(NO_VIEW, access, src.dtype) for n, src in enumerate(problem.sources)}
+    return {"DST": form(NO_VIEW, stored, problem.dst.dtype), **forms}

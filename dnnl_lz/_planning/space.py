@@ -129,6 +129,11 @@ class View:
         return (self.step, ahead, *(x for pitch, scale in terms for x in (Divisor(pitch), scale)))
 
 
+# For the places in a kernel's struct that a launch does not use.
+NO_VIEW = View.of([])
+NO_BROADCAST = (*NO_VIEW.fields(), *axis_fields(1))
+
+
 @dataclass(frozen=True)
 class Operand:
     """A tensor as a kernel sees it. Along an axis of extent 1 it is broadcast."""

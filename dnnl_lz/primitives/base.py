@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy.typing as npt
 
-from .. import dtypes
+from .. import _checks, dtypes
 from .._planning.builder import Builder, Unsuitable
 from .._runner import Runner
 from ..engine import Engine
@@ -99,6 +99,21 @@ def check_desc(
     return desc
 
 
+def check_srcs(srcs: Any, ranks: tuple[int, int] = (0, MAX_RANK)) -> tuple[MemoryDesc, ...]:
+    """`srcs`, if it holds one descriptor or more."""
+    given = _checks.sequence("srcs", srcs, "MemoryDesc")
+    descs = tuple(check_desc(f"srcs[{n}]", desc, ranks=ranks) for n, desc in enumerate(given))
+    if not descs:
+        raise ValueError("srcs must hold at least one MemoryDesc; got none")
+    return descs
+
+
+def like_srcs(srcs: Sequence[MemoryDesc], shape: tuple[int, ...]) -> MemoryDesc:
+    """A tensor of the first source's type, laid out as the first blocked one or else the first."""
+    model = next((desc for desc in srcs if desc.block > 1), srcs[0])
+    return model._like(shape, srcs[0].dtype)
+
+
 def check_dst(dst: Any, shape: tuple[int, ...]) -> MemoryDesc:
     """`dst`, if it can take a result of `shape`."""
     desc = check_desc("dst", dst)
@@ -152,3 +167,9 @@ def check_forward(forward: Any, kind: type[_Forward]) -> _Forward:
     if not isinstance(forward, kind):
         raise TypeError(f"forward must be a {kind.__name__}; got {forward!r}")
     return forward
+
+
+def require_training(training: bool) -> None:
+    """Refuses the backward pass of a forward that keeps nothing for one."""
+    if not training:
+        raise ValueError("forward must be made with training=True to have a backward pass")

@@ -25,6 +25,7 @@ from .base import (
     check_desc,
     check_engine,
     check_forward,
+    require_training,
     retyped,
     writable_like,
 )
@@ -244,8 +245,7 @@ class BatchNormBackward(Primitive):
     def __init__(self, forward: BatchNormForward, *, data_only: bool = False) -> None:
         forward = check_forward(forward, BatchNormForward)
         self._layer = layer = forward._layer
-        if not layer.training:
-            raise ValueError("forward must be made with training=True to have a backward pass")
+        require_training(layer.training)
         learns = not _checks.flag("data_only", data_only)
         vector = layer.per_channel
         inputs = {

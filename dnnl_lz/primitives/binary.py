@@ -11,7 +11,7 @@ from .._planning import moves
 from .._planning.builder import Builder, Call, pointer
 from .._planning.map import GPU_ROWS, Map
 from .._planning.post_op_chain import PostOpChain
-from .._planning.space import Operand, View, axis_fields, walk, with_padding
+from .._planning.space import NO_BROADCAST, Operand, walk, with_padding
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import _BINARY_ALGORITHMS, PostOp
@@ -110,7 +110,7 @@ def plan_binary(
         constants["PREPARED"] |= repeats(source) << n
         fields += broadcast
     unused = _MAX_SOURCES - len(sources)
-    fields += (*View.of([]).fields(), *axis_fields(1)) * unused
+    fields += NO_BROADCAST * unused
     call = Call(constants, fields, tuple(map(pointer, (*tensors, *[None] * unused))))
     nbytes = sum(tensor.nbytes for tensor in tensors)
     if chain:

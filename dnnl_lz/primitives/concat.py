@@ -18,7 +18,7 @@ from .._planning.space import Operand, round_up
 from .._planning.transpose import transpose
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
-from .base import Implementation, Primitive, check_desc, check_dst
+from .base import Implementation, Primitive, check_dst, check_srcs, like_srcs
 
 
 class Concat(Primitive):
@@ -37,19 +37,13 @@ class Concat(Primitive):
         *,
         dst: MemoryDesc | None = None,
     ) -> None:
-        given = _checks.sequence("srcs", srcs, "MemoryDesc")
-        descs = tuple(
-            check_desc(f"srcs[{n}]", desc, ranks=(1, MAX_RANK)) for n, desc in enumerate(given)
-        )
-        if not descs:
-            raise ValueError("srcs must hold at least one MemoryDesc; got none")
+        descs = check_srcs(srcs, (1, MAX_RANK))
         rank = descs[0].ndim
         self._axis = _checks.integer("axis", axis, -rank, rank - 1) % rank
         self._count = len(descs)
         shape = _joined_shape(descs, self._axis)
         if dst is None:
-            model = next((desc for desc in descs if desc.block > 1), descs[0])
-            dst = model._like(shape, descs[0].dtype)
+            dst = like_srcs(descs, shape)
         self._set_up(engine, {"srcs": descs}, {"dst": check_dst(dst, shape)})
 
     def _implementations(self) -> Sequence[Implementation]:

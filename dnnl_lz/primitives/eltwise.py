@@ -9,7 +9,7 @@ from .._planning import moves
 from .._planning.builder import Builder, Call, pointer
 from .._planning.map import Map
 from .._planning.post_op_chain import eltwise_code
-from .._planning.space import View, with_padding
+from .._planning.space import NO_VIEW, with_padding
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
@@ -86,7 +86,7 @@ def _plan_pass(
     sweep = Map(builder, tensors, rows_in_flight=_ROWS_IN_FLIGHT)
     dst_form, dst_view = sweep.bind(dst, stored=True)
     src_form, src_view = sweep.bind(src)
-    diff_form, diff_view = sweep.bind(gradient[0]) if gradient else (0, View.of([]).fields())
+    diff_form, diff_view = sweep.bind(gradient[0]) if gradient else (0, NO_VIEW.fields())
     constants = {
         "DST": dst_form,
         "SRC": src_form,

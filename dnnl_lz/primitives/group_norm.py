@@ -15,11 +15,18 @@ from .._planning.norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
 from .._planning.post_op_chain import PostOpChain
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
-from .._planning.space import Dim, Operand, View, size_of, walk
+from .._planning.space import NO_VIEW, Dim, Operand, View, size_of, walk
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import Eltwise, PostOp
-from .base import Implementation, Primitive, check_desc, check_forward, writable_like
+from .base import (
+    Implementation,
+    Primitive,
+    check_desc,
+    check_forward,
+    require_training,
+    writable_like,
+)
 from .batch_norm import MAX_CHANNELS
 
 # A group is taken as a row if it lies in runs of this many bytes, or on a GPU has few pixels.
@@ -250,8 +257,7 @@ class GroupNormBackward(Primitive):
     def __init__(self, forward: GroupNormForward, *, data_only: bool = False) -> None:
         forward = check_forward(forward, GroupNormForward)
         self._layer = layer = forward._layer
-        if not layer.training:
-            raise ValueError("forward must be made with training=True to have a backward pass")
+        require_training(layer.training)
         learns = not _checks.flag("data_only", data_only)
         statistics = dict.fromkeys(("mean", "variance"), layer.per_group)
         inputs = {"src": forward._src, "diff_dst": layer.data, **statistics, "scale": layer.scale}
@@ -312,7 +318,7 @@ class GroupNormBackward(Primitive):
         pointers = Call(pointers=tuple(map(pointer, (*planes, *read, None))))
 
         def arguments(stage: Stage) -> Call:
-            views = View.of([]), layer.group_view(order).repeated(stage.repeats)
+            views = NO_VIEW, layer.group_view(order).repeated(stage.repeats)
             return layer.channel_arguments(builder, layout, views, stage.lanes) + pointers
 
         nbytes = 2 * problem.source.nbytes

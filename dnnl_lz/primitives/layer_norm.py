@@ -13,7 +13,7 @@ from .._planning import moves
 from .._planning.builder import Builder, Call, pointer
 from .._planning.norm import Factors, RowNorm, Terms, sum_pairs
 from .._planning.rows import rewrite_rows, sums_columns
-from .._planning.space import Operand, View, walk
+from .._planning.space import NO_VIEW, Operand, View, walk
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import (
@@ -23,6 +23,7 @@ from .base import (
     check_forward,
     float_dtype,
     float_like,
+    require_training,
     writable_like,
 )
 
@@ -52,7 +53,7 @@ class _Layer:
         columns = sorted((dim for dim in dims if dim.axis == last), key=lambda dim: -dim.unit)
         per_row = Operand.of(src.pointer, MemoryDesc((*src.shape[:-1], 1), dtypes.F32))
         affine = View.of([(src.shape[last], 1)])
-        views = src.view(kept), src.view(columns), per_row.view(kept), affine, View.of([])
+        views = src.view(kept), src.view(columns), per_row.view(kept), affine, NO_VIEW
         return RowNorm(*views, self.eps, self.rms)
 
 
@@ -121,8 +122,7 @@ class LayerNormBackward(Primitive):
     def __init__(self, forward: LayerNormForward, *, data_only: bool = False) -> None:
         forward = check_forward(forward, LayerNormForward)
         self._layer = layer = forward._layer
-        if not layer.training:
-            raise ValueError("forward must be made with training=True to have a backward pass")
+        require_training(layer.training)
         learnt = {"diff_scale": layer.scale, "diff_shift": layer.shift}
         inputs = {
             "src": forward._src,

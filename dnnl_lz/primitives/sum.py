@@ -11,7 +11,7 @@ from .._planning.builder import Builder, Unsuitable
 from .._planning.space import Operand, with_padding
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from .base import Implementation, Primitive, check_desc, check_dst
+from .base import Implementation, Primitive, check_dst, check_srcs, like_srcs
 
 
 class Sum(Primitive):
@@ -30,10 +30,7 @@ class Sum(Primitive):
         scales: Sequence[float] | None = None,
         dst: MemoryDesc | None = None,
     ) -> None:
-        given = _checks.sequence("srcs", srcs, "MemoryDesc")
-        descs = tuple(check_desc(f"srcs[{n}]", desc) for n, desc in enumerate(given))
-        if not descs:
-            raise ValueError("srcs must hold at least one MemoryDesc; got none")
+        descs = check_srcs(srcs)
         shape = descs[0].shape
         for n, desc in enumerate(descs):
             if desc.shape != shape:
@@ -47,8 +44,7 @@ class Sum(Primitive):
             )
         self._scales = [_checks.real(f"scales[{n}]", value) for n, value in enumerate(factors)]
         if dst is None:
-            model = next((desc for desc in descs if desc.block > 1), descs[0])
-            dst = model._like(dtype=descs[0].dtype)
+            dst = like_srcs(descs, shape)
         self._dst = check_dst(dst, shape)
         self._set_up(engine, {"srcs": descs}, {"dst": self._dst}, [("dst", "srcs")])
 
