@@ -36,12 +36,22 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     return state;
 }
 
-INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+typedef struct {
+    vec g, src;
+} Inputs;
+
+INLINE Inputs gather(const Task *task, idx i, int lanes, bool is_cached) {
     idx offset = offset_of(task->src, i);
-    vec g = apply_mask(task->mask, offset, lanes, load_next(task->diff_dst, offset, lanes));
+    vec g =
+        apply_mask(task->mask, offset, lanes, load_again(task->diff_dst, offset, lanes, is_cached));
+    return (Inputs){g, GLOBAL_STATS ? 0.0f : load_again(task->src, offset, lanes, is_cached)};
+}
+
+INLINE Result combine(State state, Inputs in) {
+    vec g = in.g;
     if (GLOBAL_STATS)
         return (Result){state.factor * g, g};
-    vec centred = load_next(task->src, offset, lanes) - state.mean;
+    vec centred = in.src - state.mean;
     vec pull = fma(centred, state.slope, state.offset);
     return (Result){GROUPED ? state.factor * g - pull : state.factor * (g - pull), g};
 }

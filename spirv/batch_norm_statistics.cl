@@ -1,8 +1,9 @@
-/* Each channel's mean and biased variance, in one pass. The first value is the first pivot, and
- * now and then the pivot moves to the running mean. */
+/* Each channel's mean and biased variance, in one pass. The first vector gives the first pivot,
+ * and now and then the pivot moves to the running mean. */
 #define FIELDS 4
 #define CUSTOM_BEGIN
 #define CUSTOM_SETTLE
+#define FOLDS_EACH_STEP
 #include "common/reduce.h"
 
 #include "common/moments.h"
@@ -18,20 +19,38 @@ typedef struct {
     const global void *src;
 } Task;
 
+/* The moments of a vector's valid lanes about one pivot, in each lane. */
+INLINE Acc moments_of(vec x, Place place, float pivot) {
+    float squares = 0.0f, sum = 0.0f;
+    UNROLLED(lane, WIDTH, LANES) {
+        float d = !RAGGED || place.valid[lane] ? x[lane] - pivot : 0.0f;
+        squares = fma(d, d, squares);
+        sum += d;
+    }
+    bool counts = RAGGED || place.valid_count;
+    return (Acc){{counts ? squares : 0.0f, (float)place.valid_count, pivot, counts ? sum : 0.0f}};
+}
+
 INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
     vec x = as_pivot(read_place(place, task->src));
     /* A masked lane holds another channel's value, and borrows a valid lane's instead. */
-    if (RAGGED && ALONG_RUNS) {
+    if (ALONG_RUNS && (RAGGED || HAS_ONE_LANE)) {
         float borrowed = 0.0f;
         UNROLLED(lane, WIDTH, LANES)
             borrowed = place.valid[lane] ? x[lane] : borrowed;
         x = place.valid ? x : borrowed;
+        if (HAS_ONE_LANE) {
+            Acc first = moments_of(x, place, borrowed);
+            x = as_pivot(borrowed + first.SUM / max(first.COUNT, 1.0f));
+        }
     }
     return (Acc){{0.0f, 0.0f, x, 0.0f}};
 }
 
 INLINE Acc absorb(const Task *task, Acc acc, Place place) {
-    vec d = read_place(place, task->src) - acc.PIVOT;
+    vec x = read_place(place, task->src), d = x - acc.PIVOT;
+    if (HAS_ONE_LANE)
+        return add_moments(acc, moments_of(x, place, acc.PIVOT.s0));
     acc.COUNT = place.valid ? acc.COUNT + 1.0f : acc.COUNT;
     acc.SUM = place.valid ? acc.SUM + d : acc.SUM;
     acc.SQUARES = place.valid ? fma(d, d, acc.SQUARES) : acc.SQUARES;
@@ -49,9 +68,8 @@ INLINE Acc merge(Acc a, Acc b) {
 
 INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
     Statistics found = statistics_of(acc);
-    lanes = min((idx)lanes, task->channels - k);
-    write_evenly(4, (global uchar *)(task->mean + k), 1, lanes, as_uvec(found.mean));
-    write_evenly(4, (global uchar *)(task->variance + k), 1, lanes, as_uvec(found.variance));
+    store_below(task->mean, task->channels, k, lanes, found.mean);
+    store_below(task->variance, task->channels, k, lanes, found.variance);
 }
 
 #include <reduce_loop.h>

@@ -45,14 +45,15 @@ INLINE Acc merge(Acc a, Acc b) {
 }
 
 INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
-    lanes = min((idx)lanes, task->channels->count - k);
+    idx count = task->channels->count;
     vec diff_scale = acc.MOMENT;
     if (!GROUPED) {
-        vec variance = as_vec(read_evenly(4, (const global uchar *)(task->variance + k), 1, lanes));
+        vec variance = as_vec(read_evenly(4, (const global uchar *)(task->variance + k), 1,
+                                          min((idx)lanes, count - k)));
         diff_scale *= rsqrt(variance + task->channels->eps);
     }
-    write_evenly(4, (global uchar *)(task->diff_scale + k), 1, lanes, as_uvec(diff_scale));
-    write_evenly(4, (global uchar *)(task->diff_shift + k), 1, lanes, as_uvec(acc.SUM));
+    store_below(task->diff_scale, count, k, lanes, diff_scale);
+    store_below(task->diff_shift, count, k, lanes, acc.SUM);
 }
 
 #include <reduce_loop.h>

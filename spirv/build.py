@@ -7,9 +7,9 @@ and fails if the committed binaries differ.
 from __future__ import annotations
 
 import argparse
-import gzip
 import hashlib
 import json
+import lzma
 import os
 import re
 import subprocess
@@ -37,9 +37,9 @@ _PTX = (*_GPU, *_UNROLLING, "-fno-jump-tables")
 VARIANTS = {
     "cpu.spv": (_CPU, None),
     "gpu.spv": (_GPU, None),
-    "gpu.ptx.gz": ((*_PTX, "-DHAS_AMPERE_PTX"), "sm_80"),
+    "gpu.ptx.xz": ((*_PTX, "-DHAS_AMPERE_PTX"), "sm_80"),
     "gpu.wide.spv": ((*_GPU, "-DWIDE"), None),
-    "gpu.wide.ptx.gz": ((*_PTX, "-DWIDE"), "sm_75"),
+    "gpu.wide.ptx.xz": ((*_PTX, "-DWIDE"), "sm_75"),
 }
 
 
@@ -70,9 +70,9 @@ def source_hash(kernel: str) -> str:
 
 
 def content(path: Path) -> bytes:
-    """A binary without its compression, whose bytes depend on the zlib at hand."""
+    """A binary without its compression, whose bytes depend on the liblzma at hand."""
     data = path.read_bytes()
-    return gzip.decompress(data) if path.suffix == ".gz" else data
+    return lzma.decompress(data) if path.suffix == ".xz" else data
 
 
 def _constants(kernel: str) -> dict[str, int]:
@@ -118,7 +118,7 @@ def _write(kernel: str, binaries: dict[str, bytes]) -> dict[str, object]:
     """Stores a kernel's binaries, and returns its entry in the manifest."""
     for name, binary in binaries.items():
         if _differs(name, binary):
-            packed = gzip.compress(binary, mtime=0) if name.endswith(".gz") else binary
+            packed = lzma.compress(binary) if name.endswith(".xz") else binary
             (BIN / name).write_bytes(packed)
     return {
         "sources": source_hash(kernel),

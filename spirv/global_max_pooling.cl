@@ -1,5 +1,6 @@
 /* Global max pooling that also records where each maximum stands. */
 #define FIELDS 2
+#define CAN_SKEW
 #include "common/post_ops.h"
 #include "common/reduce.h"
 

@@ -1,12 +1,19 @@
 /* diff_src = s * (g - mean(g) - z * mean(g * z)), where s = 1 / sqrt(variance + eps),
  * z = (src - mean) * s and g = scale * diff_dst. The same pass may sum the terms of diff_scale and
- * diff_shift down the columns. */
+ * diff_shift down the columns.
+ *
+ * Batch normalization is the same with a channel as the row, but has one scale for each row. */
 #define SOURCES 2
 #define FIELDS 2
 #define USED_FIELDS (SPEC(19) ? 1 : FIELDS)
 #define COLUMN_FIELDS 2
 #define MAX_HELD 4
 #include "common/layer_norm.h"
+
+#define SCALES_ROWS SPEC(24)
+/* Set when each row's own diff_scale, or diff_shift, is stored. */
+#define STORES_DIFF_SCALE SPEC(25)
+#define STORES_DIFF_SHIFT SPEC(26)
 
 #define MOMENT field[0]
 #define SUM field[1]
@@ -15,15 +22,16 @@ typedef struct {
     const Params *p;
     const global float *mean, *variance;
     const global uchar *scale;
+    global float *diff_scale, *diff_shift;
 } Task;
 
 typedef struct {
-    vec mean, variance, s, slope, offset;
+    vec mean, variance, s, factor, slope, offset;
 } Row;
 
 INLINE Row enter(const Task *task, idx k, int lanes) {
     vec mean = RMS ? 0.0f : read_per_row(per_row(task->p, task->mean), k, lanes);
-    return (Row){mean, read_per_row(per_row(task->p, task->variance), k, lanes), 0.0f, 0.0f, 0.0f};
+    return (Row){mean, read_per_row(per_row(task->p, task->variance), k, lanes)};
 }
 
 INLINE vec centred(Row row, Values values) {
@@ -56,6 +64,13 @@ INLINE Acc merge(Acc a, Acc b) {
 
 INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
     row.s = inverse_deviation(task->p, row.variance);
+    row.factor = row.s;
+    if (SCALES_ROWS)
+        row.factor *= read_per_row(per_row(task->p, (const global float *)task->scale), k, lanes);
+    if (STORES_DIFF_SCALE && stores)
+        put(per_row(task->p, task->diff_scale), k, lanes, acc.MOMENT * row.s);
+    if (STORES_DIFF_SHIFT && stores)
+        put(per_row(task->p, task->diff_shift), k, lanes, acc.SUM);
     row.slope = acc.MOMENT * row.s * task->p->inverse_length;
     row.offset = RMS ? 0.0f : acc.SUM * task->p->inverse_length;
     return row;
@@ -65,14 +80,15 @@ INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool s
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
     vec g = scaled_gradient(task, values, place), z = centred(row, values) * row.s;
     g = PHASE == REWRITE_ONLY ? g : g - fma(z, row.slope, row.offset);
-    return (Output){row.s * g, {values.of[1] * z, values.of[1]}};
+    return (Output){row.factor * g, {values.of[1] * z, values.of[1]}};
 }
 
 #include <rows_loop.h>
 
-KERNEL layer_norm_backward(Params p, ROWS_PARAMETERS, const global float *restrict mean,
+KERNEL layer_norm_backward(Params p, ROWS_PARAMETERS, global float *diff_scale,
+                           global float *diff_shift, const global float *restrict mean,
                            const global float *restrict variance,
                            const global uchar *restrict scale ROWS_MEMORY) {
-    Task task = {&p, mean, variance, scale};
+    Task task = {&p, mean, variance, scale, diff_scale, diff_shift};
     FOR_EACH_ROW(&task, ROWS_JOB(p.shape));
 }

@@ -2,6 +2,7 @@
 #define FIELDS 2
 #define SAVED_FIELDS 1
 #define CUSTOM_SETTLE
+#define CAN_SKEW
 #include "common/post_ops.h"
 #include "common/reduce.h"
 

@@ -8,10 +8,12 @@
 
 /* A chained kernel may be started early, so it first waits for the one before it. The exit is
  * never taken; it keeps the compiler from moving read-only loads above the wait. */
-#define CHAINING_PROLOGUE                                                                          \
+#define CHAINING_WAIT                                                                              \
     " griddepcontrol.wait; griddepcontrol.launch_dependents;"                                      \
     " { .reg .b32 %size; .reg .pred %never; mov.u32 %size, %dynamic_smem_size;"                    \
     " setp.eq.u32 %never, %size, 0x7fffffff; @%never exit; }"
+/* A kernel with this statement waits there instead. */
+#define AWAIT_PREVIOUS "__await_previous"
 
 /* A word, a quoted string or one punctuation mark. It is empty at the end of the text. */
 typedef struct {
@@ -180,6 +182,22 @@ static void read_required_size(Editor *editor, uint32_t size[3]) {
     }
 }
 
+static bool places_its_wait(Token token) {
+    while (token.length && !is(token, ".entry") && !is(token, ".func") &&
+           !is(token, AWAIT_PREVIOUS))
+        token = token_after(token);
+    return is(token, AWAIT_PREVIOUS);
+}
+
+static ze_result_t fill_wait(Editor *editor) {
+    drop(editor);
+    REQUIRE(is(advance(editor), ";"), MODULE_BUILD_FAILURE,
+            AWAIT_PREVIOUS " must be followed by a semicolon");
+    drop(editor);
+    buffer_printf(editor->out, "%s", editor->chained ? CHAINING_WAIT : "");
+    return ZE_RESULT_SUCCESS;
+}
+
 /* Reads from `.entry` to the brace that opens the body. */
 static ze_result_t read_kernel(Editor *editor, Buffer *signatures) {
     Token name = advance(editor);
@@ -194,9 +212,9 @@ static ze_result_t read_kernel(Editor *editor, Buffer *signatures) {
         else if (is_constant(editor->token))
             TRY(fill_constant(editor));
     }
-    if (editor->chained) {
+    if (editor->chained && !places_its_wait(editor->token)) {
         keep(editor);
-        buffer_printf(editor->out, "%s", CHAINING_PROLOGUE);
+        buffer_printf(editor->out, "%s", CHAINING_WAIT);
     }
     return ZE_RESULT_SUCCESS;
 }
@@ -249,6 +267,8 @@ static ze_result_t edit(Editor *editor, Buffer *signatures) {
             TRY(read_kernel(editor, signatures));
         } else if (is_constant(token)) {
             TRY(fill_constant(editor));
+        } else if (is(token, AWAIT_PREVIOUS)) {
+            TRY(fill_wait(editor));
         } else if (editor->local_count && starts_with(token, "ld.param")) {
             rebase_local(editor);
         } else if (is(token, ".address_size")) {

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import json
 import math
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,8 @@ GPU_WIDTH = 8
 CPU_WIDTH = 16
 # The work-items that one compute unit of a GPU keeps in flight.
 RESIDENT_ITEMS = 2048
+# The highest limit on an NVIDIA work-item's registers, for a kernel that must be given one.
+MOST_REGISTERS = 255
 # Past this many elements, a kernel's indices and their overshoot may not fit 31 bits.
 NARROW_LIMIT = 2**30 - 2**24
 # How far ahead of its loads a CPU prefetches.
@@ -29,8 +32,9 @@ PREFETCH_BYTES = 2048
 INTERLEAVED_BYTES = 4 << 20
 # A CPU streams larger outputs past its caches, which they would only flush.
 STREAM_BYTES = 8 << 20
+# On a GPU, larger tensors repay another launch, or a kernel that is compiled for their shape.
+LARGE_BYTES = 8 << 20
 
-_FIXED_STEP_BYTES = 8 << 20
 _LONGEST_FIXED_STEP = 1 << 20
 _MAX_GLOBAL_SIZE = 2**31
 _SCRATCH_ALIGNMENT = 64
@@ -73,9 +77,14 @@ def type_code(dtype: dtypes.DType) -> int:
     return dtypes.NAMES.index(dtypes.name(dtype))
 
 
-def form(view: View, access: Access = Access.STRIDED, dtype: dtypes.DType = dtypes.F32) -> int:
-    """The constant part of a tensor's description."""
-    return type_code(dtype) | access << 4 | len(view.terms) << 8
+def form(
+    view: View,
+    access: Access = Access.STRIDED,
+    dtype: dtypes.DType = dtypes.F32,
+    fixed_step: int = 0,
+) -> int:
+    """The constant part of a tensor's description. A `fixed_step` needs FIXED_STEPS."""
+    return type_code(dtype) | access << 4 | len(view.terms) << 8 | fixed_step << 11
 
 
 def pointer(operand: Operand | None) -> KernelArgument:
@@ -102,14 +111,27 @@ class Builder:
         self.scratch_bytes = 0
         self._descs = descs
         self._aligned = aligned
-        self._wide = (
-            self.is_cpu
-            or target.wide_only
-            or any(
-                max(desc.size, desc.nbytes // desc.itemsize) > NARROW_LIMIT
-                for desc in descs.values()
-            )
+        self._wide_only = self.is_cpu or target.wide_only
+        self._wide = self._wide_only or any(
+            max(desc.size, desc.nbytes // desc.itemsize) > NARROW_LIMIT for desc in descs.values()
         )
+
+    def needs_wide(self, tensors: Iterable[Operand]) -> bool:
+        """Whether any of `tensors` is past the reach of narrow indices."""
+        return any(max(t.padded().size, t.padded().span) > NARROW_LIMIT for t in tensors)
+
+    @contextlib.contextmanager
+    def narrowed(self) -> Iterator[None]:
+        """For launches on parts of the arguments, of which none `needs_wide`."""
+        wide, self._wide = self._wide, self._wide_only
+        try:
+            yield
+        finally:
+            self._wide = wide
+
+    def is_large(self, tensor: Operand) -> bool:
+        """Whether `tensor` has LARGE_BYTES."""
+        return tensor.nbytes >= LARGE_BYTES
 
     def operand(self, name: str, index: int | None = None) -> Operand:
         """The primitive's argument `name`."""
@@ -173,15 +195,19 @@ class Builder:
         needed = min(lanes, ALIGNMENT // tensor.dtype.itemsize)
         return Access.RUN if self.aligned_lanes(tensor, strides) >= needed else Access.STRIDED
 
-    def fixed_step(self, tensor: Operand, view: View, access: Access) -> int:
-        """What makes the step part of a form, for 16-bit lanes that a GPU moves one by one.
+    def can_fix_step(self, step: int) -> bool:
+        """Whether a form can hold `step`."""
+        return 0 < step < _LONGEST_FIXED_STEP
 
-        Such kernels are bound by their instructions, and worth compiling for each large shape.
-        The kernel must define FIXED_STEPS.
+    def step_to_fix(self, tensor: Operand, view: View, access: Access) -> int:
+        """The step of large 16-bit lanes that a GPU moves one by one, or else 0.
+
+        Such kernels are bound by their instructions, of which a fixed step saves many.
         """
         is_slow = access == Access.STRIDED and tensor.dtype.itemsize == 2 and not self.is_cpu
-        pays = is_slow and tensor.nbytes >= _FIXED_STEP_BYTES and view.step < _LONGEST_FIXED_STEP
-        return view.step << 11 if pays else 0
+        return (
+            view.step if is_slow and self.is_large(tensor) and self.can_fix_step(view.step) else 0
+        )
 
     def broadcast(
         self, tensor: Operand, view: View, lanes: int, ahead: int = 0, strides: Sequence[int] = ()
@@ -211,6 +237,8 @@ class Builder:
     ) -> None:
         """Appends a launch of at least `groups` work-groups."""
         ids = _constant_ids()[kernel]
+        if "REGISTERS" in ids and not self.is_cpu and not call.constants.get("REGISTERS"):
+            call += Call({"REGISTERS": MOST_REGISTERS})
         # Level Zero computes each dimension's global size in 32 bits.
         rows = ceil_div(groups * group_size[0], _MAX_GLOBAL_SIZE - group_size[0])
         self.launches.append(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._checks import INT32_MAX
 from .._layouts import CHANNEL_AXIS
 from . import moves
+from .batches import batch_ranges
 from .builder import (
     CPU_WIDTH,
     GPU_WIDTH,
@@ -76,6 +78,17 @@ def normalize_across(
     if dst.block % width and 1 < dst.block < count:
         raise Unsuitable(f"blocks of {dst.block} channels are shorter than a vector")
 
+    tensors = [dst, src, diff_dst] if diff_dst else [dst, src]
+    # Only a whole number of vectors can be taken as one line.
+    is_packed = dst.strides[CHANNEL_AXIS] == 1 and dst.size % width != 0
+    for images in batch_ranges(builder, tensors, width if is_packed else 1):
+        part, *sources = (tensor.sliced(0, images.start, images.stop) for tensor in tensors)
+        _launch(builder, part, sources, response)
+
+
+def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response: Call) -> None:
+    width = CPU_WIDTH if builder.is_cpu else GPU_WIDTH
+    count, backward = dst.shape[CHANNEL_AXIS], len(sources) > 1
     line = dst.view([Dim(CHANNEL_AXIS, count)])
     pixels = dst.view([dim for dim in walk(dst) if dim.axis != CHANNEL_AXIS])
     packed = line.step == 1 and not line.terms and pixels.step == count and not pixels.terms
@@ -88,21 +101,23 @@ def normalize_across(
 
     access = builder.access(dst, line, width, (pixels.step, *pixels.jumps), stored=True)
     if not builder.is_cpu:
-        cut = _gpu_cut(builder, dst, line, pixels, backward=diff_dst is not None)
+        cut = _gpu_cut(builder, dst, line, pixels, backward=backward)
     elif pixels.step == 1 and not line.terms:
         access = Access.STREAMED if builder.streams(dst) else Access.RUN
         cut = _cpu_sweeps(line, pixels)
     else:
         cut = _cpu_marches(dst, line, pixels)
+    by_lane = not builder.is_cpu and access == Access.STRIDED and not line.terms and not padded
     constants = {
         "LANES": width,
-        "DATA": form(line, access, dst.dtype) | builder.fixed_step(dst, line, access),
+        "DATA": form(line, access, dst.dtype, builder.step_to_fix(dst, line, access)),
         "PIXELS": form(pixels),
-        "BACKWARD": diff_dst is not None,
+        "BACKWARD": backward,
         "FLAT": flat,
         "WHOLE_PIXELS": flat and count % width == 0,
         "RAGGED": line.size % width != 0 and not padded,
         "PADDED": padded,
+        "TAIL": line.size % width if by_lane and line.size > width else 0,
     }
     fields = (
         *pixels.fields(),
@@ -110,14 +125,9 @@ def normalize_across(
         *(pixels.size, line.size, dst.span, pixels.stretch, cut.segment_length),
         *(*axis_fields(cut.segments), *axis_fields(cut.pixel_items), *axis_fields(count)),
     )
-    call = cut.call + Call(constants, fields, tuple(map(pointer, (dst, src, diff_dst))))
-    builder.launch_items(
-        "lrn_across",
-        call + response,
-        cut.items,
-        dst.nbytes * (3 if diff_dst else 2),
-        cut.group_size,
-    )
+    call = cut.call + Call(constants, fields, tuple(map(pointer, (dst, *sources, None)[:3])))
+    nbytes = dst.nbytes * (1 + len(sources))
+    builder.launch_items("lrn_across", call + response, cut.items, nbytes, cut.group_size)
     if not padded or round_up(count, width) % dst.block:
         moves.zero_padding(builder, dst)
 
@@ -132,7 +142,7 @@ def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backwa
     # In 16 bits the backward pass is bound by its arithmetic, which staging would add to.
     staged = planar and line.step * itemsize % SECTOR_BYTES and (itemsize == 4 or not backward)
     longest = GPU_STAGED_SEGMENT_BYTES // (GPU_WIDTH * itemsize) * (1 + backward)
-    affordable = max(vectors * pixels.size // (builder.compute_units * RESIDENT_ITEMS), 1)
+    affordable = max(vectors * pixels.size // (2 * builder.compute_units * RESIDENT_ITEMS), 1)
     length = even_part(vectors, min(affordable, longest if staged else GPU_SEGMENT_VECTORS))
     segments = ceil_div(vectors, length)
     if not staged:

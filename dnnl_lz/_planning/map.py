@@ -9,10 +9,14 @@ from typing import NamedTuple
 
 from .._checks import INT32_MAX
 from .._layouts import CHANNEL_AXIS
+from ..dtypes import F32
+from ..plan import ALIGNMENT
 from .builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, Call, Fields, form
 from .space import Dim, Operand, View, axis_fields, ceil_div, even_part, round_up, size_of, walk
 
 GPU_ROWS = 4
+# What a pass leaves in the cache for the next one.
+GPU_CACHED_BYTES = 16 << 20
 CPU_TILE_VECTORS = 128
 CPU_ROWS = 32
 # The vectors of a row within a segment, at least.
@@ -40,8 +44,9 @@ class Map:
 
     `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
     then takes rows that share them, which a `segment` may say how to find; `loose` ones it loads
-    with every vector. It `rereads` if the launch before it read the same tensors. `lanes` overrides
-    the most lanes a vector has, and `reads` the number of tensors read: all but the first.
+    with every vector. It `rereads` after a reduction of the same tensors, and may then load them
+    before that has ended. `lanes` overrides the most lanes a vector has, and `reads` the number of
+    tensors read: all but the first.
     """
 
     def __init__(
@@ -69,6 +74,12 @@ class Map:
         pitches = [pitch for tensor in even for pitch in tensor.view(self.dims).pitches]
         self.lanes = math.gcd(lanes or self._best_lanes(tensors), *pitches)
 
+        # Smaller elements would take too many registers while they wait.
+        self._early = (
+            self._backwards
+            and tensors[0].dtype == F32
+            and self.lanes == builder.full_lanes(*tensors)
+        )
         periods = [tensor.view(self.dims).period for tensor in broadcasts] if prepared else []
         period = math.lcm(self.lanes, *periods)
         self._tile = self.lanes * (CPU_TILE_VECTORS if builder.is_cpu else 1)
@@ -138,7 +149,9 @@ class Map:
 
     def launch(self, kernel: str, call: Call, nbytes: int) -> None:
         """Appends the launch. `call` has the fields that follow the Sweep."""
+        group_bytes = GROUP_SIZE * self._rows * ALIGNMENT * max(self._reads, 1)
         constants = {
+            "CACHED_GROUPS": GPU_CACHED_BYTES // group_bytes if self._early else 0,
             "LANES": self.lanes,
             "HAS_TAIL": self._segment % self.lanes != 0,
             "SEGMENTED": self._segment < self._total,

@@ -56,7 +56,7 @@ def reduce(
         partials = None
         if parts > 1 or stage.groups:
             partials = builder.scratch(MemoryDesc((fields, parts, outputs), F32))
-        own = arguments(Stage(1 if vectors.along_runs else vectors.lanes, repeats))
+        own = arguments(Stage(vectors.output_lanes, repeats))
         shared = _shared_arguments(builder, stage, vectors, grid, splits, partials)
         groups = ceil_div(grid.tiles * splits, grid.item_tiles)
         builder.launch(kernel, shared + own, groups, grid.group_size, nbytes)
@@ -89,6 +89,8 @@ def _shared_arguments(
         "REDUCED": form_of(reduced, vectors.along_runs),
         "ALONG_RUNS": vectors.along_runs,
         "RAGGED": vectors.ragged,
+        "REGISTERS": grid.registers,
+        "SKEWS": vectors.skewed,
         "MERGING": problem.merging,
         "SPLIT": partials is not None,
         "STEP_BY_STEP": builder.is_cpu and not vectors.along_runs and has_adjacent_rows(problem),
@@ -132,6 +134,8 @@ def _repeats(builder: Builder, problem: Problem) -> int:
     """How many rows of a dense matrix to take as one, so that whole vectors tile a row."""
     kept, reduced = problem.kept, problem.reduced
     if kept.step != 1 or kept.terms or reduced.step != kept.size or reduced.terms:
+        return 1
+    if not builder.is_cpu and gpu_vectors(builder, problem).skewed:
         return 1
     lanes = min(builder.full_lanes(problem.source), problem.max_lanes)
     repeats = math.gcd(lanes // math.gcd(lanes, kept.size), reduced.size)

@@ -19,7 +19,7 @@ _WHOLE, _SUMMARIZE_SPLITS, _FINISH_SPLITS, _REWRITE_ONLY = range(4)
 
 def sums_columns(builder: Builder, problem: RowProblem) -> bool:
     """Whether `rewrite_rows` can sum the problem's column fields as it goes."""
-    return _layout(builder, problem)[1].sums_columns
+    return rows_layout(builder, problem)[1].sums_columns
 
 
 def rewrite_rows(
@@ -29,7 +29,7 @@ def rewrite_rows(
 
     Returns the column sums, if it made any, as a tensor of [field][part][column].
     """
-    vectors, grid = _layout(builder, problem)
+    vectors, grid = rows_layout(builder, problem)
     kept, reduced = problem.kept, problem.reduced
     splits = ceil_div(vectors.steps, grid.split_steps)
     phases = [_WHOLE if problem.fields else _REWRITE_ONLY]
@@ -48,16 +48,17 @@ def rewrite_rows(
         "ALONG_ROWS": vectors.along,
         "RAGGED": vectors.ragged,
         "SUMMED_COLUMNS": problem.column_fields * grid.sums_columns,
-        **_forms(builder, problem, vectors, rereads="LONG_ROWS" in grid.constants),
+        **_forms(builder, problem, vectors, rereads=grid.has_long_rows),
         **grid.constants,
     }
+    stretch = reduced.stretch if vectors.along else problem.row_stretch
     fields = (
         *kept.fields(),
         *reduced.fields(),
         *(reduced if vectors.along else kept).fields(grid.ahead),
         *(kept.size, reduced.size, problem.dst.span, vectors.steps, grid.split_steps),
-        *(*axis_fields(splits), grid.band, grid.bands, problem.row_stretch),
-        *axis_fields(ceil_div(problem.row_stretch, vectors.lanes)),
+        *(*axis_fields(splits), grid.band, grid.bands, stretch),
+        *axis_fields(ceil_div(stretch, vectors.lanes)),
     )
     pointers = tuple(map(pointer, (partials, *problem.tensors, None)[:4]))
     call = Call(constants, fields, pointers) + arguments(vectors)
@@ -71,7 +72,8 @@ def rewrite_rows(
     return partials if grid.sums_columns else None
 
 
-def _layout(builder: Builder, problem: RowProblem) -> tuple[Vectors, Grid]:
+def rows_layout(builder: Builder, problem: RowProblem) -> tuple[Vectors, Grid]:
+    """How `rewrite_rows` covers the problem."""
     if builder.is_cpu:
         vectors = cpu_vectors(problem)
         return vectors, cpu_grid(builder, problem, vectors)

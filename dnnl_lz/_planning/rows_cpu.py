@@ -13,14 +13,16 @@ CPU_FEWEST_SPLIT_STEPS = 1024
 CPU_MOST_STEPS = 1 << 15
 CPU_FARTHEST_PREFETCH = 2048
 CPU_PREFETCH_ACROSS = 64
+CPU_SHORT_RUN = 1024
 
 
 def cpu_vectors(problem: RowProblem) -> Vectors:
     """The vectors, whose lanes follow memory where they can."""
     reduced = problem.reduced
-    ragged = reduced.stretch % CPU_WIDTH != 0
-    if reduced.step == 1 and reduced.size >= CPU_WIDTH // 2 and not (ragged and reduced.terms):
-        return Vectors(True, CPU_WIDTH, ceil_div(reduced.size, CPU_WIDTH), ragged)
+    run = reduced.stretch
+    if reduced.step == 1 and run >= (CPU_WIDTH if reduced.terms else CPU_WIDTH // 2):
+        steps = reduced.size // run * ceil_div(run, CPU_WIDTH)
+        return Vectors(True, CPU_WIDTH, steps, run % CPU_WIDTH != 0)
     return Vectors(False, CPU_WIDTH, reduced.size, problem.row_stretch % CPU_WIDTH != 0)
 
 
@@ -37,6 +39,10 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         band = min(max(ceil_div(turns, wanted), FEWEST_SUMMED_ROWS), MOST_SUMMED_ROWS, turns)
     near = PREFETCH_BYTES // problem.dst.dtype.itemsize
     ahead = max(min(problem.reduced.size, CPU_FARTHEST_PREFETCH), near)
+    if vectors.along and problem.reduced.terms and problem.reduced.stretch < CPU_SHORT_RUN:
+        # Short runs prefetch later ones.
+        run = problem.reduced.stretch
+        ahead = ceil_div(near, run) * (run + problem.reduced.jumps[0])
     if problem.reduced.step != 1:
         ahead = CPU_PREFETCH_ACROSS
     constants = {"SHORT_ROWS": int(vectors.steps <= CPU_MAX_RECALLED)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from .builder import GPU_WIDTH, GROUP_SIZE, Builder
+from .builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, Builder
 from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 from .space import View, ceil_div, even_part, power_of_two_above, power_of_two_below
 
@@ -28,7 +28,6 @@ GPU_TILE_ELEMENTS = 32
 GPU_MOST_COLUMNS = 16
 GPU_COLUMN_ITEMS = 512
 _UNIT_REGISTERS = 65536
-_MOST_REGISTERS = 255
 
 
 def gpu_vectors(builder: Builder, problem: RowProblem) -> Vectors:
@@ -62,7 +61,7 @@ def _team_grid(
     # The boxes through which a team merges, which sub-groups may share.
     boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, 8 * _WARP)
     is_packed = vectors.along and not vectors.tile_lanes
-    registers = min(_UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else _MOST_REGISTERS)
+    registers = min(_UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else MOST_REGISTERS)
     return Grid(
         ceil_div(problem.kept.size, rows),
         band,

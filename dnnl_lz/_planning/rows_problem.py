@@ -75,3 +75,8 @@ class Grid:
     local_floats: int = 0
     ahead: int = 0
     constants: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def has_long_rows(self) -> bool:
+        """Whether a GPU's team holds only a part of its row."""
+        return "LONG_ROWS" in self.constants

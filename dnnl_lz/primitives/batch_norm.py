@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
-from .._planning import moves
-from .._planning.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, pointer
+from .._planning import channel_rows, moves
+from .._planning.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, Unsuitable, pointer
+from .._planning.channel_passes import find_statistics, normalize
 from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.post_op_chain import PostOpChain
 from .._planning.reduce import Stage, reduce
@@ -68,6 +69,11 @@ class _Layer:
         elements = self.data.nbytes // self.data.itemsize
         return MemoryDesc((ceil_div(elements, self.mask_bits),), dtypes.U8)
 
+    def require_plain(self) -> None:
+        """Raises Unsuitable unless the layer only normalizes, by a batch's own statistics."""
+        if self.global_stats or self.relu or not self.data.size:
+            raise Unsuitable("it finds the statistics of a batch, and fuses nothing")
+
     def problem(self, src: Operand) -> Problem:
         """The reduction of `src` to one value per channel."""
         dims = walk(src)
@@ -106,7 +112,13 @@ class _Layer:
         return Call(constants, (*fields, *fields, self.channels, self.eps, inverse_size))
 
     def sweep(
-        self, builder: Builder, reads: int, others: Sequence[Operand] = (), rows: int = GPU_ROWS
+        self,
+        builder: Builder,
+        reads: int,
+        others: Sequence[Operand] = (),
+        rows: int = GPU_ROWS,
+        *,
+        rereads: bool,
     ) -> tuple[Map, Call]:
         """An element-wise pass, which writes the padding lanes unless it reads `others` too."""
         data = Operand.of(builder.operand("src").pointer, self.data)
@@ -128,7 +140,7 @@ class _Layer:
             prepared=True,
             segment=segment if in_order else None,
             reads=reads,
-            rereads=bool(builder.launches),
+            rereads=rereads,
             dims=dims,
             lanes=lanes,
             rows_in_flight=rows,
@@ -200,7 +212,16 @@ class BatchNormForward(Primitive):
         self._set_up(engine, inputs, outputs, in_place, self._chain.accumulated)
 
     def _implementations(self) -> Sequence[Implementation]:
-        return (("one_pass" if self._layer.global_stats else "two_passes", self._plan_passes),)
+        passes = "one_pass" if self._layer.global_stats else "two_passes"
+        return ("by_channel", self._plan_by_channel), (passes, self._plan_passes)
+
+    def _plan_by_channel(self, builder: Builder) -> None:
+        layer = self._layer
+        layer.require_plain()
+        if self._chain:
+            raise Unsuitable("it takes no post-ops")
+        src = moves.source_like(builder, "src", layer.data)
+        channel_rows.forward(builder, builder.operand("dst"), src, layer.eps)
 
     def _plan_passes(self, builder: Builder) -> None:
         layer = self._layer
@@ -212,27 +233,22 @@ class BatchNormForward(Primitive):
             return
         src = moves.source_like(builder, "src", layer.data).padded()
         if not layer.global_stats:
-            call = Call({}, (layer.channels,), (mean.pointer, variance.pointer, src.pointer))
-            kernel, problem = "batch_norm_statistics", layer.statistics_problem(builder, src)
-            reduce(builder, kernel, problem, lambda _: call, fields=4, nbytes=src.nbytes)
+            find_statistics(builder, layer.statistics_problem(builder, src), mean, variance)
 
         dst, mask, addend, scale, shift = map(
             builder.optional, ("dst", "workspace", "addend", "scale", "shift")
         )
         constants = {"HAS_SHIFT": layer.use_shift, "HAS_ADDEND": layer.add, "HAS_RELU": layer.relu}
         tensors = (dst, mask, src, addend, mean, variance, scale, shift)
-        call = Call(constants, (), tuple(map(pointer, tensors)))
-        nbytes = sum(tensor.nbytes for tensor in tensors if tensor)
+
+        def sweep_of(operands: Sequence[Operand], rows: int) -> tuple[Map, Call]:
+            others = [src, *operands] if self._chain else []
+            reads = 1 + layer.add + bool(mask)
+            return layer.sweep(builder, reads, others, rows, rereads=not layer.global_stats)
+
+        normalize(builder, sweep_of, constants, tensors, self._chain)
         if self._chain:
-            sweep, shared = layer.sweep(
-                builder, 1 + layer.add, [src, *self._chain.operands(builder)], rows=2
-            )
-            post_ops = self._chain.bind(builder, lambda tensor: tensor.view(sweep.dims))
-            sweep.launch("batch_norm_post_ops", shared + call + post_ops, nbytes)
             moves.zero_padding(builder, dst)
-        else:
-            sweep, shared = layer.sweep(builder, 1 + layer.add + bool(mask))
-            sweep.launch("batch_norm", shared + call, nbytes)
 
 
 class BatchNormBackward(Primitive):
@@ -269,7 +285,14 @@ class BatchNormBackward(Primitive):
         self._set_up(forward.engine, inputs, outputs, in_place)
 
     def _implementations(self) -> Sequence[Implementation]:
-        return (("two_passes" if self._needs_sums else "one_pass", self._plan_passes),)
+        passes = "two_passes" if self._needs_sums else "one_pass"
+        return ("by_channel", self._plan_by_channel), (passes, self._plan_passes)
+
+    def _plan_by_channel(self, builder: Builder) -> None:
+        layer = self._layer
+        layer.require_plain()
+        src = moves.source_like(builder, "src", layer.data)
+        channel_rows.backward(builder, builder.operand("diff_src"), src, layer.eps)
 
     def _plan_passes(self, builder: Builder) -> None:
         layer = self._layer
@@ -295,7 +318,7 @@ class BatchNormBackward(Primitive):
         nbytes = (
             sum(tensor.nbytes for tensor in tensors if tensor) - layer.global_stats * src.nbytes
         )
-        sweep, shared = layer.sweep(builder, 2 - layer.global_stats)
+        sweep, shared = layer.sweep(builder, 2 - layer.global_stats, rereads=self._needs_sums)
         sweep.launch("batch_norm_backward", shared + call, nbytes)
 
     def _plan_sums(self, builder: Builder, src: Operand, tensors: Sequence[Operand | None]) -> None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Call, Unsuitable, pointer
+from .._planning.channel_passes import find_statistics, normalize
 from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
 from .._planning.post_op_chain import PostOpChain
@@ -92,13 +94,14 @@ class _Layer:
         reads: int,
         others: Sequence[Operand] = (),
         rows: int = GPU_ROWS,
+        *,
+        rereads: bool,
     ) -> tuple[Map, Call]:
         """An element-wise pass over tensors that lie as `data` does."""
         blocks = [tensor.block for tensor in (data, *others)]
         nests = all(self.width % block == 0 or block % self.width == 0 for block in blocks)
         dims = walk(data, others, split=nests)
         segment = Segment.of_planes(dims)
-        rereads = bool(builder.launches)
         sweep = Map(
             builder,
             [data],
@@ -229,21 +232,12 @@ class GroupNormForward(Primitive):
             problem, _, planes = layer.planes(src)
             groups = planes.view([Dim(0, planes.shape[0]), Dim(1, layer.groups)])
             problem = replace(problem, groups=(groups, layer.width, planes.strides[2]))
-            call = Call({}, (mean.size,), (mean.pointer, variance.pointer, src.pointer))
-            kernel = "batch_norm_statistics"
-            reduce(builder, kernel, problem, lambda _: call, fields=4, nbytes=src.nbytes)
+            find_statistics(builder, problem, mean, variance)
 
         affine = map(builder.optional, ("scale", "shift"))
         tensors = (dst, None, src, None, mean, variance, *affine)
-        call = Call({"HAS_SHIFT": layer.shift is not None}, (), tuple(map(pointer, tensors)))
-        nbytes = sum(tensor.nbytes for tensor in tensors if tensor)
-        if self._chain:
-            sweep, shared = layer.sweep(builder, dst, 1, self._chain.operands(builder), rows=2)
-            post_ops = self._chain.bind(builder, lambda tensor: tensor.view(sweep.dims))
-            sweep.launch("batch_norm_post_ops", shared + call + post_ops, nbytes)
-        else:
-            sweep, shared = layer.sweep(builder, dst, 1)
-            sweep.launch("batch_norm", shared + call, nbytes)
+        sweep_of = partial(layer.sweep, builder, dst, 1, rereads=not layer.global_stats)
+        normalize(builder, sweep_of, {"HAS_SHIFT": layer.shift is not None}, tensors, self._chain)
         moves.zero_padding(builder, dst)
 
 
@@ -295,7 +289,9 @@ class GroupNormBackward(Primitive):
 
         tensors = (diff_src, None, *read, scale, *per_group)
         call = Call({"GLOBAL_STATS": layer.global_stats}, (), tuple(map(pointer, tensors)))
-        sweep, shared = layer.sweep(builder, diff_src, 2 - layer.global_stats)
+        sweep, shared = layer.sweep(
+            builder, diff_src, 2 - layer.global_stats, rereads=self._needs_sums
+        )
         sweep.launch("batch_norm_backward", shared + call, (3 - layer.global_stats) * src.nbytes)
         moves.zero_padding(builder, diff_src)
 

@@ -160,7 +160,9 @@ class LayerNormBackward(Primitive):
             factors = Factors(terms, mean, variance, rows.statistics, eps=layer.eps)
             sum_pairs(builder, sums, sources, (rows.reduced, rows.kept, rows.affine), factors)
 
-        own = Call(pointers=tuple(map(pointer, (mean, variance, builder.optional("scale")))))
+        own = Call(
+            pointers=(None, None, *map(pointer, (mean, variance, builder.optional("scale"))))
+        )
         partials = rewrite_rows(
             builder, "layer_norm_backward", problem, lambda v: rows.arguments(builder, v) + own
         )

@@ -15,7 +15,8 @@ from .._planning.global_pooling import spread_over_planes
 from .._planning.post_op_chain import PostOpChain
 from .._planning.space import Operand, with_padding
 from .._planning.window import Window, parse_windows
-from .._planning.windowed import Algorithm, Pooling, pool, unpool
+from .._planning.windowed import pool, unpool
+from .._planning.windowed_problem import Algorithm, Pooling
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp

@@ -118,6 +118,7 @@ def plan_reduction(
         src.view(kept),
         src.view(sorted(reduced) if workspace else reduced),
         dst.view(kept).stretch,
+        skews=True,
     )
     if workspace:
         kernel, fields = "global_max_pooling", 2

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gzip
 import os
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +10,7 @@ from . import _ptx, _spirv
 from ._device import Device
 from .interface import Interface
 
-_SUFFIXES = (".spv", ".ptx", ".ptx.gz")
+_SUFFIXES = (".spv", ".ptx", ".ptx.xz")
 
 
 class Source(NamedTuple):
@@ -43,13 +41,22 @@ def code_for(device: Device, path: str | os.PathLike[str]) -> bytes:
     stem = next((stem[: -len(end)] for end in (".cl", *_SUFFIXES) if stem.endswith(end)), stem)
     if device.module.spirv_version is not None:
         return Path(f"{stem}.spv").read_bytes()
-    plain, packed = Path(f"{stem}.ptx"), Path(f"{stem}.ptx.gz")
+    plain, packed = Path(f"{stem}.ptx"), Path(f"{stem}.ptx.xz")
     if plain.exists() or not packed.exists():
         return plain.read_bytes()
+    return _unpack(packed)
+
+
+def _unpack(path: Path) -> bytes:
+    # Python can be built without lzma, and only NVIDIA GPUs need it.
     try:
-        return gzip.decompress(packed.read_bytes())
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{packed} is damaged: {error}") from None
+        import lzma
+    except ImportError:
+        raise ImportError(f"reading {path} needs a Python with the lzma module") from None
+    try:
+        return lzma.decompress(path.read_bytes())
+    except lzma.LZMAError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
 
 
 def examine(device: Device, code: bytes, interface: Interface | None = None) -> Source:

@@ -48,10 +48,19 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     };
 }
 
-INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+typedef struct {
+    vec src, addend;
+} Inputs;
+
+INLINE Inputs gather(const Task *task, idx i, int lanes, bool is_cached) {
     idx offset = offset_of(task->src, i);
-    vec y = fma(load_next(task->src, offset, lanes) - state.mean, state.factor, state.shift);
-    return HAS_ADDEND ? y + load_next(task->addend, offset, lanes) : y;
+    vec src = load_again(task->src, offset, lanes, is_cached);
+    return (Inputs){src, HAS_ADDEND ? load_next(task->addend, offset, lanes) : 0.0f};
+}
+
+INLINE Result combine(State state, Inputs in) {
+    vec y = fma(in.src - state.mean, state.factor, state.shift);
+    return HAS_ADDEND ? y + in.addend : y;
 }
 
 INLINE void deliver(const Task *task, Result y, idx i, int lanes) {

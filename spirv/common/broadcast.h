@@ -43,6 +43,10 @@ INLINE uvec load_bits_at(Tensor t, Spots spots, int lanes) {
         uvec second = read_element(size, address_of(t, spots.second));
         return spots.past_jump ? second : first;
     }
+#ifdef CPU_SCHEDULE
+    if (access_of(t.form) == SPLIT_RUN && !spots.past_jump[WIDTH - 1])
+        return read_evenly(size, address_of(t, spots.first), t.view->step, lanes);
+#endif
     if (access_of(t.form) >= SPLIT_RUN)
         return read_scattered(size, t.data, spots.offsets, lanes);
     return load_bits(t, spots.first, lanes);

@@ -15,6 +15,9 @@
 #define RAGGED SPEC(23)
 /* Set when that vector is whole only with a blocked layout's padding lanes. */
 #define PADDED SPEC(24)
+/* GPU: the lanes of that vector, if they move one by one and whole vectors come before; else 0.
+ * All masks then come down to two conditions, so none holds back a load. */
+#define TAIL SPEC(26)
 
 #define MAX_REACH 4
 
@@ -81,20 +84,43 @@ INLINE vec window_squares(const Params *p, Neighbours x, idx c) {
     return window_sum(p, squares, c, BEFORE, AFTER);
 }
 
+INLINE bool is_whole_at(const Params *p, idx c) {
+    return (uidx)c < (uidx)(p->line_length - TAIL);
+}
+
 INLINE int lanes_at(const Params *p, idx c) {
+    if (TAIL)
+        return is_whole_at(p, c) ? LANES : TAIL;
     return RAGGED ? min(p->line_length - c, (idx)LANES) : LANES;
 }
 
 /* `values` with 0 in the lanes that are off the line, unless the windows mask those anyway. */
 INLINE vec on_line(const Params *p, idx c, vec values) {
+    bool starts = (uidx)c < (uidx)p->line_length;
+    if (TAIL)
+        return LANE_IDS < TAIL ? zero_unless(starts, values)
+                               : zero_unless(is_whole_at(p, c), values);
     if (!FLAT && (RAGGED || PADDED))
         return LANE_IDS < (c < 0 ? 0 : (int)min(p->line_length - c, (idx)WIDTH)) ? values : 0.0f;
-    return FLAT ? values : zero_unless((uidx)c < (uidx)p->line_length, values);
+    return FLAT ? values : zero_unless(starts, values);
 }
 
 INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {
     idx safe = (uidx)c < (uidx)p->line_length ? c : 0;
-    return on_line(p, c, load_next(t, base + offset_of(t, safe), lanes_at(p, safe)));
+    idx offset = base + offset_of(t, safe);
+#ifndef CPU_SCHEDULE
+    if (TAIL) {
+        int size = size_of(type_of(t.form));
+        idx whole = is_whole_at(p, safe) ? offset : base;
+        uvec bits;
+        EACH_LANE(lane) {
+            const global uchar *address = address_of(t, lane < TAIL ? offset : whole);
+            bits[lane] = read_element(size, address + lane_distance(size, step_of(t), lane));
+        }
+        return on_line(p, c, decode(type_of(t.form), bits));
+    }
+#endif
+    return on_line(p, c, load_next(t, offset, lanes_at(p, safe)));
 }
 
 /* The schedule's way to store the vector at channel `c`. */

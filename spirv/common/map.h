@@ -6,7 +6,10 @@
  *   State prepare(task, i, lanes)         what serves the whole column of index i
  *   Result compute(task, state, i, lanes) all loads and the arithmetic
  *   void deliver(task, result, i, lanes)  the stores
- * A kernel that prepares nothing defines STATELESS instead of State and prepare. */
+ * A kernel that prepares nothing defines STATELESS instead of State and prepare. One that GATHERS
+ * defines these instead of compute, so that its loads need not wait for what it prepares:
+ *   Inputs gather(task, i, lanes, is_cached)
+ *   Result combine(state, inputs) */
 #pragma once
 
 #include "broadcast.h"
@@ -47,6 +50,10 @@ INLINE Band find_band(const Sweep *sweep, idx band) {
                     : 0;
     return (Band){first, min(first + sweep->band_length, body), body, lanes};
 }
+
+#ifdef GATHERS
+#define compute(task, state, i, lanes) combine(state, gather(task, i, lanes, false))
+#endif
 
 #ifdef STATELESS
 typedef int State;

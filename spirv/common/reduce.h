@@ -29,6 +29,14 @@
 /* Set when write_place may store past the caches. */
 #define STREAMS SPEC(15)
 
+/* A kernel that FOLDS_EACH_STEP sums a vector along a run into lane 0 itself, which saves a GPU
+ * registers. */
+#if defined(FOLDS_EACH_STEP) && !defined(CPU_SCHEDULE)
+#define HAS_ONE_LANE ALONG_RUNS
+#else
+#define HAS_ONE_LANE false
+#endif
+
 /* Fields past SAVED_FIELDS only serve absorb. */
 #ifndef SAVED_FIELDS
 #define SAVED_FIELDS FIELDS
@@ -48,7 +56,7 @@ typedef struct {
     Axis tiles;     /* the work-groups across the outputs */
     idx run_length;
     Axis slots;       /* the vectors of a run */
-    idx row_outputs;  /* CPU: the outputs that are evenly spaced, */
+    idx row_outputs;  /* CPU, or skewed: the outputs that are evenly spaced, */
     Axis row_tiles;   /* the tiles across them, */
     idx tile_outputs; /* and the outputs of a tile */
     idx item_tiles;   /* CPU: the tiles of a work-item */
@@ -67,7 +75,8 @@ typedef struct {
     idx offset;
     int lanes;
     ivec valid;
-    ivec position; /* each lane's index j */
+    ivec position;   /* each lane's index j */
+    int valid_count; /* GPU only */
 } Place;
 
 INLINE Tensor source(const Reduction *shape, const global void *data) {
@@ -89,6 +98,19 @@ INLINE void write_place(Place place, global void *data, vec values) {
     }
 #endif
     store(t, place.offset, place.lanes, values);
+}
+
+/* Stores the outputs from k on that lie below `count`. A GPU's `lanes` must stay a constant, or its
+ * compiler would work out all WIDTH of them. */
+INLINE void store_below(global float *outputs, idx count, idx k, int lanes, vec values) {
+#ifdef CPU_SCHEDULE
+    write_evenly(4, (global uchar *)(outputs + k), 1, min((idx)lanes, count - k), as_uvec(values));
+#else
+    UNROLLED(lane, WIDTH, lanes) {
+        if (k + lane < count)
+            outputs[k + lane] = values[lane];
+    }
+#endif
 }
 
 INLINE void save_partials(Stage stage, Acc acc, idx split, idx k, int lanes) {

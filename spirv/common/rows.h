@@ -75,7 +75,7 @@ typedef struct {
     Axis splits;
     idx band;    /* the rows, or vectors of rows, that are taken in turn */
     idx bands;   /* the work-groups of one split */
-    idx stretch; /* CPU: the rows that are evenly spaced, */
+    idx stretch; /* CPU: the elements or rows that the lanes find evenly spaced, */
     Axis slots;  /* and the vectors across them */
 } Rows;
 

@@ -43,11 +43,7 @@ INLINE uvec load_bits(Tensor t, idx offset, int lanes) {
         return read_element(size, address);
     if (moves_whole(t, lanes))
         return read_run(size, address, lanes);
-#ifndef CPU_SCHEDULE
-    if (fixed_step_of(t.form))
-        return read_fixed(size, address, step_of(t), lanes);
-#endif
-    return read_strided(size, address, t.view->step, lanes);
+    return read_strided(size, address, step_of(t), lanes);
 }
 
 INLINE vec load(Tensor t, idx offset, int lanes) {

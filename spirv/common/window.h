@@ -4,6 +4,8 @@
 
 #include "tensor.h"
 
+/* Set when the lanes are neighbouring columns, and not planes. */
+#define ALONG_WIDTH SPEC(15)
 #define KERNEL_D SPEC(16)
 #define KERNEL_H SPEC(17)
 #define KERNEL_W SPEC(18)

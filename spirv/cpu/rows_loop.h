@@ -28,33 +28,55 @@ typedef struct {
     vec *remembered;
 } Cursor;
 
-INLINE Place find_place(Cursor at, idx step) {
-    idx j = ALONG_ROWS ? step * LANES : step;
-    idx offset = at.base + locate(REDUCED, &at.job.shape->reduced, j);
-    return (Place){at.k, j, offset, ALONG_ROWS ? LANES : at.lanes, -1};
+/* The steps from `first` on that lie in one run of a row, up to `end`. The last one is `ragged` if
+ * it has fewer lanes. */
+typedef struct {
+    idx first, end, j, offset;
+    int ragged;
+} Run;
+
+#define HAS_RUNS (ALONG_ROWS && terms_of(REDUCED))
+
+INLINE Run find_run(Cursor at, idx first, idx end) {
+    const Rows *shape = at.job.shape;
+    idx run = first, slot = HAS_RUNS ? split_off(&run, shape->slots) : 0;
+    idx run_end = HAS_RUNS ? first - slot + shape->slots.extent : shape->steps;
+    idx j = HAS_RUNS ? run * shape->stretch + slot * LANES : first * LANES;
+    idx offset = at.base + locate(REDUCED, &shape->reduced, j);
+    return (Run){first, min(end, run_end), j, offset, ALONG_ROWS && RAGGED && end >= run_end};
 }
 
-/* The vector that ends a ragged row. */
-INLINE Place find_last_place(Cursor at) {
-    Place place = find_place(at, at.job.shape->steps - 1);
-    place.lanes = at.job.shape->length - place.j;
+INLINE Place find_place(Cursor at, Run run, idx step) {
+    if (!ALONG_ROWS)
+        return (Place){at.k, step, at.base + locate(REDUCED, &at.job.shape->reduced, step),
+                       at.lanes, -1};
+    idx within = (step - run.first) * LANES;
+    return (Place){at.k, run.j + within, run.offset + within, LANES, -1};
+}
+
+INLINE Place find_last_place(Cursor at, Run run) {
+    Place place = find_place(at, run, run.end - 1);
+    place.lanes = (HAS_RUNS ? at.job.shape->stretch : at.job.shape->length) & (LANES - 1);
     place.valid = LANE_IDS < place.lanes;
     return place;
 }
 
-/* Runs BODY for each `step` and its `place`, from `first` up to `end`. */
-#define FOR_PLACES(at, first, end, BODY)                                                           \
-    {                                                                                              \
-        bool ragged = ALONG_ROWS && RAGGED && (end) == (at).job.shape->steps;                      \
-        for (idx step = (first); step < (end) - ragged; step++) {                                  \
-            Place place = find_place(at, step);                                                    \
+/* Runs BODY for each `step` and its `place`, from `from` up to `to`. */
+#define FOR_PLACES(at, from, to, BODY)                                                             \
+    for (idx next = (from);;) {                                                                    \
+        Run run = find_run(at, next, to);                                                          \
+        for (idx step = run.first; step < run.end - run.ragged; step++) {                          \
+            Place place = find_place(at, run, step);                                               \
             BODY;                                                                                  \
         }                                                                                          \
-        if (ragged) {                                                                              \
-            idx step __attribute__((unused)) = (end) - 1;                                          \
-            Place place = find_last_place(at);                                                     \
+        if (run.ragged) {                                                                          \
+            idx step __attribute__((unused)) = run.end - 1;                                        \
+            Place place = find_last_place(at, run);                                                \
             BODY;                                                                                  \
         }                                                                                          \
+        next = run.end;                                                                            \
+        if (!HAS_RUNS || next == (to))                                                             \
+            break;                                                                                 \
     }
 
 INLINE Values values_at(Cursor at, Place place, bool prefetches) {

@@ -5,6 +5,7 @@
 #include "writer.h"
 
 #define TILE_ELEMENTS 16384
+#define ROWS_AHEAD 8
 
 #define TRANSPOSE(task) turn_tile(task)
 
@@ -31,6 +32,16 @@ INLINE void turn_block(const float *from, int from_pitch, float *to, int to_pitc
     }
 }
 
+/* A row that ends in part of a cache line must read that line, which would hold up its stores. */
+INLINE void prefetch_ends(const Task *task, int along, int acrosses) {
+    idx first = dst_offset(task, task->along + along, task->across);
+    idx last = dst_offset(task, task->along + along, task->across + acrosses - 1);
+    if (first % WIDTH)
+        __builtin_prefetch(address_of(task->dst, first));
+    if ((last + 1) % WIDTH)
+        __builtin_prefetch(address_of(task->dst, last));
+}
+
 INLINE void turn_tile(const Task *task) {
     const Params *p = task->p;
     int alongs = min((idx)TILE_ALONG, p->along - task->along);
@@ -55,6 +66,7 @@ INLINE void turn_tile(const Task *task) {
 
     WRITER(dst, task->dst);
     for (int along = 0; along < alongs; along++) {
+        prefetch_ends(task, min(along + ROWS_AHEAD, alongs - 1), acrosses);
         for (int across = 0; across < acrosses; across += DST_LANES) {
             idx offset = dst_offset(task, task->along + along, task->across + across);
             vec x = vload16(0, turned + along * turned_pitch + across);

@@ -6,7 +6,6 @@
 #include "masked_load.h"
 #include "writer.h"
 
-#define ALONG_WIDTH SPEC(15)
 /* Set when both tensors have dense rows of one width and the strides are 1. Vectors may then run
  * on from one row into the next. */
 #define JOINS_ROWS SPEC(11)

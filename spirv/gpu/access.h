@@ -114,14 +114,6 @@ INLINE uvec read_strided(int size, const global uchar *address, idx step, int la
     return bits;
 }
 
-/* With a constant step, a spare lane is cheaper to skip than to redirect. */
-INLINE uvec read_fixed(int size, const global uchar *address, int step, int lanes) {
-    uvec bits = 0;
-    UNROLLED(lane, WIDTH, lanes)
-        bits[lane] = read_element(size, address + lane_distance(size, step, lane));
-    return bits;
-}
-
 INLINE void write_strided(int size, global uchar *address, idx step, int lanes, uvec bits) {
     UNROLLED(lane, WIDTH, lanes) {
         write_element(size, address + lane_distance(size, step, lane), bits[lane]);

@@ -4,9 +4,30 @@
 #define ROWS_IN_FLIGHT SPEC(9)
 /* Set for a pass that follows another over the same data, whose end is still in the cache. */
 #define BACKWARDS SPEC(10)
+/* With GATHERS, the work-groups that take that end; else 0. They load their first rows while the
+ * launch before this one still runs. */
+#define CACHED_GROUPS SPEC(12)
 #ifndef MAX_ROWS_IN_FLIGHT
 #define MAX_ROWS_IN_FLIGHT 4
 #endif
+
+#if defined(GATHERS) && defined(__NVPTX__)
+#define STARTS_EARLY (CACHED_GROUPS != 0)
+/* A kernel that has this statement gets no wait at its start from the driver. */
+#define AWAIT_PREVIOUS_LAUNCH() __asm__ volatile("__await_previous;" ::: "memory")
+/* That wait also drops what the unit's own cache has kept from older launches. So does this. */
+#define FORGET_OLD_LOADS() __asm__ volatile("fence.acq_rel.gpu;" ::: "memory")
+#else
+#define STARTS_EARLY false
+#define FORGET_OLD_LOADS()
+#define AWAIT_PREVIOUS_LAUNCH()
+#endif
+
+/* The index of a later row, or else `i` once more. */
+INLINE idx row_or_first(const Sweep *sweep, idx i, int row, idx end) {
+    idx at = i + row * sweep->row_length;
+    return at < end ? at : i;
+}
 
 INLINE void map(const Task *task, const Sweep *sweep) {
     idx groups = get_num_groups(0) * get_num_groups(1);
@@ -14,20 +35,37 @@ INLINE void map(const Task *task, const Sweep *sweep) {
     idx item = group * get_local_size(0) + get_local_id(0);
     idx column = split_off(&item, sweep->columns);
     Band band = find_band(sweep, item);
+    idx first = band.first + column * LANES, end = band.end;
+    bool is_cached = BACKWARDS && group_index() < CACHED_GROUPS;
+    if (STARTS_EARLY && is_cached && !band.lanes && first < end)
+        FORGET_OLD_LOADS();
+    else
+        AWAIT_PREVIOUS_LAUNCH();
     if (band.lanes && column == 0) {
         idx i = band.leftover;
         deliver(task, compute(task, prepare(task, i, band.lanes), i, band.lanes), i, band.lanes);
     }
-    idx first = band.first + column * LANES, end = band.end;
     if (first >= end)
         return;
-    State state = prepare(task, first, LANES);
+    State state;
+    if (!STARTS_EARLY)
+        state = prepare(task, first, LANES);
     for (idx i = first; i < end; i = i + ROWS_IN_FLIGHT * sweep->row_length) {
         Result results[MAX_ROWS_IN_FLIGHT];
-        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
-            idx at = i + row * sweep->row_length;
-            results[row] = compute(task, state, at < end ? at : i, LANES);
+#ifdef GATHERS
+        Inputs inputs[MAX_ROWS_IN_FLIGHT];
+        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT)
+            inputs[row] = gather(task, row_or_first(sweep, i, row, end), LANES, is_cached);
+        if (STARTS_EARLY && i == first) {
+            AWAIT_PREVIOUS_LAUNCH();
+            state = prepare(task, first, LANES);
         }
+        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT)
+            results[row] = combine(state, inputs[row]);
+#else
+        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT)
+            results[row] = compute(task, state, row_or_first(sweep, i, row, end), LANES);
+#endif
         UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
             idx at = i + row * sweep->row_length;
             if (at < end)

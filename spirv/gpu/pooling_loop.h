@@ -17,19 +17,62 @@ INLINE int actual_tap(const Pooling *p, int axis, int o, int tap) {
     return REPEATS_EDGE ? tap + clamped(coordinate, p->axes[axis].image) - coordinate : tap;
 }
 
+/* ALONG_WIDTH, only the first and the last lane can have a tap outside the image. */
+#define BY_LANE(first, inner, last)                                                                \
+    (!ALONG_WIDTH            ? (ivec)(first)                                                       \
+     : LANE_IDS == 0         ? (ivec)(first)                                                       \
+     : LANE_IDS == LANES - 1 ? (ivec)(last)                                                        \
+                             : (ivec)(inner))
+
+INLINE ivec lane_columns(int ow) {
+    return ALONG_WIDTH ? ow + LANE_IDS : ow;
+}
+
+INLINE vec read_column(const Pooling *p, Tensor image, idx row, int iw) {
+    idx offset = row + clamped(iw, p->axes[W].image) * p->image.strides[W];
+    int type = type_of(image.form);
+    return decode(type, read_element(size_of(type), address_of(image, offset)));
+}
+
+/* The lanes' taps, from column `iw` on. Past the first stride, all but the last lane's are those
+ * that the next lane had a stride `earlier`. */
+INLINE vec take_columns(const Pooling *p, Tensor image, idx row, int iw, int kw, vec earlier) {
+    vec x = earlier.s12345677;
+    if (kw < STRIDE_W) {
+        idx second = row + (iw + STRIDE_W) * p->image.strides[W];
+        int type = type_of(image.form);
+        x = decode(type, read_strided(size_of(type), address_of(image, second), step_of(image),
+                                      LANES - 2))
+                .s00123456;
+        x.s0 = read_column(p, image, row, iw).s0;
+    }
+    return LANE_IDS == LANES - 1 ? read_column(p, image, row, iw + (LANES - 1) * STRIDE_W) : x;
+}
+
 INLINE Pooled pool_row(const Pooling *p, Stage image, idx base, int id, int ih, int ow) {
     bool row_inside = inside(id, p->axes[D].image) && inside(ih, p->axes[H].image);
     base +=
         spatial_offset(&p->image, clamped(id, p->axes[D].image), clamped(ih, p->axes[H].image), 0);
-    Pooled acc = nothing_pooled(first_tap(p, W, ow));
+    int last = ow + LANES - 1;
+    Pooled acc = nothing_pooled(BY_LANE(first_tap(p, W, ow), 0, 0));
+    vec earlier[2] = {0};
     EACH_TAP(kw, 0, KERNEL_W) {
         int iw = tap_at(p, W, ow, kw);
-        vec x = take(image, base + clamped(iw, p->axes[W].image) * p->image.strides[W]);
-        ivec valid = REPEATS_EDGE ? -1 : lanes_if(row_inside && inside(iw, p->axes[W].image));
+        vec x =
+            ALONG_WIDTH
+                ? take_columns(p, image.t, base, iw, kw, STRIDE_W == 1 ? earlier[0] : earlier[1])
+                : take(image, base + clamped(iw, p->axes[W].image) * p->image.strides[W]);
+        earlier[1] = earlier[0];
+        earlier[0] = x;
+        ivec valid =
+            BY_LANE(lanes_if(row_inside && inside(iw, p->axes[W].image)), lanes_if(row_inside),
+                    lanes_if(row_inside && inside(tap_at(p, W, last, kw), p->axes[W].image)));
+        valid = REPEATS_EDGE ? -1 : valid;
         if (kw == 0)
             acc.value = valid ? x : acc.value;
         else
-            acc = combine(acc, x, actual_tap(p, W, ow, kw), valid);
+            acc = combine(acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
+                          valid);
     }
     return acc;
 }
@@ -49,7 +92,9 @@ INLINE void carry(Pooled *carried, Pooled row) {
 
 INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     const Pooling *p = task->p;
-    int od = item.depth, ow = item.column;
+    int od = item.depth;
+    /* A row's last vector of columns starts early, to be whole. */
+    int ow = ALONG_WIDTH ? min(item.column * LANES, (int)p->axes[W].pooled - LANES) : item.column;
     int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled);
     idx base = offset_of(task->image, item.plane);
     idx target = offset_of(task->pooled, item.plane) + spatial_offset(&p->pooled, od, 0, ow);
@@ -60,7 +105,7 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
               pool_row(p, stages->image, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
     }
     for (int oh = item.first_row; oh < end; oh++) {
-        Pooled acc = nothing_pooled(first_window_tap(p, od, oh, ow));
+        Pooled acc = nothing_pooled(first_window_tap(p, od, oh, lane_columns(ow)));
         UNROLLED(n, MAX_CARRIED, MAX_CARRIED) {
             int age = MAX_CARRIED - 1 - n;
             if (age < CARRIED)
@@ -75,7 +120,8 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
             }
         }
         idx offset = target + oh * p->pooled.strides[H];
-        give(stages->pooled, offset, conclude(task, acc.value, item.plane, od, oh, ow, LANES));
+        give(stages->pooled, offset,
+             conclude(task, acc.value, item.plane, od, oh, lane_columns(ow), LANES));
         if (HAS_WORKSPACE)
             give_bits(stages->workspace, offset, encode_integers(WORKSPACE_TYPE, acc.tap));
     }

@@ -4,17 +4,25 @@
 #pragma once
 
 #include "../common/reduce_steps.h"
+#include "reduce_skewed.h"
 
 #define STEPS_IN_FLIGHT SPEC(14)
 #define MAX_STEPS_IN_FLIGHT 8
+/* spirv/build.py makes this NVIDIA's limit on a work-item's registers. Without one, its compiler
+ * saves registers by waiting for one load before it starts the next. */
+#define REGISTERS SPEC(31)
+#ifdef CAN_SKEW
+#define MAILBOXES SKEWED_PITCH
+#else
 #define MAILBOXES (GROUP_SIZE / 2)
+#endif
 
 #define REDUCE(task, stage)                                                                        \
     local float mailboxes[SAVED_FIELDS * WIDTH * MAILBOXES];                                       \
     reduce(task, stage, mailboxes)
 
 INLINE Place find_place(const Reduction *shape, idx base, idx step, bool wanted) {
-    Place place = {shape, 0, LANES, lanes_if(wanted), (int)step};
+    Place place = {shape, 0, LANES, lanes_if(wanted), (int)step, wanted ? LANES : 0};
     if (!RAGGED) {
         idx j = ALONG_RUNS ? step * LANES : step;
         place.offset = base + locate(REDUCED, &shape->reduced, j);
@@ -22,15 +30,17 @@ INLINE Place find_place(const Reduction *shape, idx base, idx step, bool wanted)
         return place;
     }
     /* Runs start anywhere. Aligned vectors cover each, and the lanes outside it are masked. */
-    idx run = step;
-    idx slot = split_off(&run, shape->slots);
+    idx run = terms_of(REDUCED) ? step : 0;
+    idx slot = terms_of(REDUCED) ? split_off(&run, shape->slots) : step;
     idx start = base + locate(REDUCED, &shape->reduced, run * shape->run_length);
     idx within = slot * LANES - (start & (LANES - 1));
     idx left = shape->run_length - within;
     int end = wanted ? min(left, (idx)LANES) : 0;
     place.offset = left > 0 ? start + within : start + within - LANES;
     uint valid = ((1u << max(end, 0)) - 1) & (~0u << max(-within, (idx)0));
-    place.valid = (valid & LANE_BITS) != 0;
+    /* Bits that clang cannot see stay one test each. It would else shift each one into a mask. */
+    place.valid = (valid & LANE_BITS * RAGGED) != 0;
+    place.valid_count = popcount(valid);
     place.position = (int)(run * shape->run_length + within) + LANE_IDS;
     return place;
 }
@@ -77,7 +87,16 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
     idx split = group_index();
     idx tile = split_off(&split, shape->tiles);
     idx k = (tile * get_local_size(ALONG_RUNS != 0) + get_local_id(ALONG_RUNS != 0)) * lanes;
-    bool active = k < shape->outputs && split < shape->splits;
+    bool active = k < shape->outputs;
+    idx base = locate(KEPT, &shape->kept, k);
+    Strip strip = find_strip(shape, tile);
+    if (SKEWED) {
+        int within = get_local_id(0) * LANES - skew_of(shape, strip, member);
+        active = within < strip.count;
+        base = strip.start + within;
+    }
+    if (split >= shape->splits)
+        return;
 
     Acc acc = identity();
     idx end =
@@ -85,7 +104,6 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
     idx advance = shape->turn_steps ? shape->turn_steps : STEPS_IN_FLIGHT * members;
     idx step = split * shape->split_steps + member;
     if (active && step < end) {
-        idx base = locate(KEPT, &shape->kept, k);
         acc = first_acc(task, k, lanes, find_place(shape, base, step, true));
         for (; step < end; step = step + advance) {
             UNROLLED(n, MAX_STEPS_IN_FLIGHT, STEPS_IN_FLIGHT) {
@@ -101,9 +119,13 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
             acc = settle(acc);
         }
     }
-    if (ALONG_RUNS)
+    if (ALONG_RUNS && !HAS_ONE_LANE)
         acc = fold_lanes(acc);
-    acc = merge_team(acc, mailboxes, lanes);
-    if (active && member == 0)
-        hand_over(task, stage, acc, split, k, lanes);
+    int id = get_local_id(1) * get_local_size(0) + get_local_id(0);
+    if (SKEWED)
+        acc = merge_skewed(shape, strip, acc, mailboxes, id);
+    else
+        acc = merge_team(acc, mailboxes, lanes);
+    if (SKEWED ? id < strip.count : active && member == 0)
+        hand_over(task, stage, acc, split, SKEWED ? strip.k + id : k, SKEWED ? 1 : lanes);
 }

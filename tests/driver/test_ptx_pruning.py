@@ -1,6 +1,6 @@
 """The pruning of PTX by its constants, under AddressSanitizer and UBSan."""
 
-import gzip
+import lzma
 import re
 
 import pytest
@@ -156,9 +156,9 @@ def test_hand_written_ptx_is_left_alone(read):
     assert read(text).stdout == text.replace("__spec_12", str(LARGE))
 
 
-@pytest.mark.parametrize("path", sorted(KERNEL_DIRECTORY.glob("*.ptx.gz")), ids=lambda p: p.name)
+@pytest.mark.parametrize("path", sorted(KERNEL_DIRECTORY.glob("*.ptx.xz")), ids=lambda p: p.name)
 def test_every_shipped_kernel_is_pruned(read, path):
-    text = gzip.decompress(path.read_bytes()).decode()
+    text = lzma.decompress(path.read_bytes()).decode()
     pruned = read(text, "chained").stdout
     lines, statements = pruned.count("\n"), pruned.count(";")
     assert lines == text.count("\n")

@@ -44,6 +44,16 @@ def test_ptx_edits_keep_line_numbers(read):
     assert "griddepcontrol" not in read(KERNELS / "kernels.ptx").stdout
 
 
+def test_a_kernel_that_places_its_own_wait(read):
+    text = HEAD + ".entry a() { ret; }\n.entry b() { mov.u32 %r1, 0; __await_previous; ret; }\n"
+    text += ".entry c() { ret; // __await_previous;\n}"
+    first, second, third = read(text, "chained").stdout.split(".entry")[1:]
+    assert [part.count("griddepcontrol.wait") for part in (first, second, third)] == [1, 1, 1]
+    assert second.index("mov.u32 %r1") < second.index("griddepcontrol.wait")
+    assert read(text).stdout == text.replace("0; __await_previous;", "0; ")
+    assert "must be followed by a semicolon" in read(HEAD + "__await_previous ret;").stderr
+
+
 @pytest.mark.parametrize(
     ("parameters", "reason"),
     [

@@ -52,7 +52,7 @@ def test_64_bit_indices(engine, monkeypatch, shape, layout):
 
 def test_kernels_made_for_one_step(engine, monkeypatch):
     """The workspace's elements are half as large as the others, and share their step."""
-    monkeypatch.setattr(builder, "_FIXED_STEP_BYTES", 0)
+    monkeypatch.setattr(builder, "LARGE_BYTES", 0)
     src = dense((8, 37, 13, 11), "last", "bf16")
     checks.check_pooling(engine, src, "max", backward=True, **STEM)
     checks.check_pooling(engine, src, "avg_exclude_padding", backward=True, kernel=3, strides=1)

@@ -1,13 +1,14 @@
 """Modules, kernels and launches."""
 
 import ctypes
-import gzip
+import lzma
 import struct
 
 import numpy as np
 import pytest
 
 from dnnl_lz import ze
+from dnnl_lz.ze import _source
 from tests.ze.support import PTX, SAMPLE, SPIRV, driver_calls
 
 OPTIONS = np.dtype([("tag", "i1"), ("offset", "i8"), ("scales", "f4", 3)], align=True)
@@ -243,9 +244,15 @@ def test_a_kernel_of_another_context_is_refused(rig):
         commands.append_launch(rig.module.kernel("optional"), 1, 1, (None, None))
 
 
+def test_damaged_packed_ptx_is_named(tmp_path):
+    (tmp_path / "a.ptx.xz").write_bytes(lzma.compress(PTX)[:-20])
+    with pytest.raises(ValueError, match=r"a\.ptx\.xz is damaged"):
+        _source._unpack(tmp_path / "a.ptx.xz")
+
+
 def test_from_file_takes_any_name_of_the_pair(rig, tmp_path):
     (tmp_path / "a.b.spv").write_bytes(SPIRV)
-    (tmp_path / "a.b.ptx.gz").write_bytes(gzip.compress(PTX))
+    (tmp_path / "a.b.ptx.xz").write_bytes(lzma.compress(PTX))
     for name in ("a.b", "a.b.ptx"):
         module = ze.Module.from_file(rig.context, rig.device, tmp_path / name)
         assert module.kernel_names == rig.module.kernel_names

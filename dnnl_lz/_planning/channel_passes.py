@@ -1,0 +1,41 @@
+"""The two forward passes that batch and group normalization share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from .builder import Builder, Call, pointer
+from .map import GPU_ROWS, Map
+from .post_op_chain import PostOpChain
+from .reduce import reduce
+from .reduce_problem import Problem
+from .space import Operand
+
+_POST_OP_ROWS_IN_FLIGHT = 2
+
+
+def find_statistics(builder: Builder, problem: Problem, mean: Operand, variance: Operand) -> None:
+    """Appends the first pass."""
+    src = problem.source
+    call = Call({}, (mean.size,), (mean.pointer, variance.pointer, src.pointer))
+    reduce(builder, "batch_norm_statistics", problem, lambda _: call, fields=4, nbytes=src.nbytes)
+
+
+def normalize(
+    builder: Builder,
+    sweep_of: Callable[[Sequence[Operand], int], tuple[Map, Call]],
+    constants: Mapping[str, int],
+    tensors: Sequence[Operand | None],
+    chain: PostOpChain,
+) -> None:
+    """Appends the second pass, on the `tensors` of spirv/common/batch_norm_forward.h.
+
+    `sweep_of` takes the post-ops' operands and the rows in flight.
+    """
+    rows = _POST_OP_ROWS_IN_FLIGHT if chain else GPU_ROWS
+    sweep, call = sweep_of(chain.operands(builder), rows)
+    call += Call(constants, (), tuple(map(pointer, tensors)))
+    if chain:
+        call += chain.bind(builder, lambda tensor: tensor.view(sweep.dims))
+    nbytes = sum(tensor.nbytes for tensor in tensors if tensor)
+    sweep.launch("batch_norm_post_ops" if chain else "batch_norm", call, nbytes)

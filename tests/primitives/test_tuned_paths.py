@@ -1,0 +1,165 @@
+"""The ways of planning that large tensors of odd shapes take, on small tensors.
+
+Each test also checks that its way was taken.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+import dnnl_lz as lz
+from dnnl_lz._planning import builder, windowed_gpu
+
+from . import checks
+from .harness import few_values
+from .strategies import dense
+
+STEM = {"kernel": 3, "strides": 2, "padding": 1}
+AFFINE = {"use_scale": True, "use_shift": True}
+
+
+@pytest.fixture
+def launches(engine, monkeypatch):
+    """Each launch that is planned: its kernel, whether it is wide, and its constants by name.
+
+    Every tensor counts as large, and the device as small.
+    """
+    monkeypatch.setattr(builder, "LARGE_BYTES", 0)
+    monkeypatch.setattr(windowed_gpu, "RESIDENT_ITEMS", 1)
+    monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=1))
+    planned, launch = [], builder.Builder.launch
+
+    def note(self, kernel, call, *rest):
+        launch(self, kernel, call, *rest)
+        planned.append({"kernel": kernel, "wide": self.launches[-1].wide, **call.constants})
+
+    monkeypatch.setattr(builder.Builder, "launch", note)
+    return planned
+
+
+@pytest.fixture
+def gpu_launches(engine, launches):
+    if engine.schedule != "gpu":
+        pytest.skip("the CPU schedule has no such path")
+    return launches
+
+
+@pytest.mark.parametrize(
+    ("src", "algorithm", "axes"),
+    [
+        (dense((2, 301, 7, 9), "last", "bf16"), "mean", (2, 3)),
+        (dense((3, 19, 15, 13), "last"), "max", (2, 3)),
+        (dense((2, 45, 23, 23), "plain", "f16"), "sum", (1,)),
+        (dense((1, 34, 131, 67), "last", "bf16"), "norm_lp_sum", (2, 3)),
+        (dense((70, 3, 5, 7), "plain", "s8"), "min", (0,)),
+    ],
+    ids=["two strips", "short rows", "over channels", "split", "bytes"],
+)
+def test_rows_of_outputs_that_start_anywhere(engine, gpu_launches, src, algorithm, axes):
+    checks.check_reduction(engine, src, algorithm, axes=axes)
+    assert gpu_launches[0]["SKEWS"]
+
+
+def test_the_first_maximum_of_such_rows_wins(engine, gpu_launches):
+    src = dense((3, 37, 9, 9), "last", "bf16")
+    checks.check_pooling(engine, src, "max", backward=True, values=few_values)
+    assert gpu_launches[0]["SKEWS"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "algorithm", "options"),
+    [
+        ((1, 5, 9, 19), "bf16", "avg_exclude_padding", {**STEM, "strides": 1}),
+        ((2, 7, 11, 23), "f32", "max", {**STEM, "values": few_values}),
+        ((2, 3, 8, 20), "bf16", "max", {**STEM, "ceil_mode": True, "values": few_values}),
+        ((1, 3, 4, 5, 7), "f16", "avg_include_padding", {"kernel": 2, "strides": 2}),
+        ((1, 3, 6, 21), "f32", "max", {"kernel": 5, "strides": 2, "padding": 2}),
+    ],
+    ids=["average", "maximum", "overhang", "volume", "five taps"],
+)
+def test_lanes_along_the_width(engine, gpu_launches, shape, dtype, algorithm, options):
+    checks.check_pooling(engine, dense(shape, "last", dtype), algorithm, backward=True, **options)
+    assert gpu_launches[0]["ALONG_WIDTH"]
+
+
+def test_post_ops_of_lanes_along_the_width(engine, gpu_launches):
+    src = dense((2, 5, 9, 25), "last")
+    add = lz.post_ops.Binary("add", dense((1, 5, 5, 13), "plain"))
+    checks.check_pooling(engine, src, "max", post_ops=[add], **STEM)
+    assert gpu_launches[0]["ALONG_WIDTH"]
+    checks.check_pooling(engine, src, "max", post_ops=[lz.post_ops.Sum()], **STEM)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel": 3, "padding": 1},
+        {"kernel": (4, 2), "padding": ((3, 0), (0, 1)), "dilation": (1, 3)},
+    ],
+    ids=["even", "lopsided"],
+)
+def test_the_gradient_of_an_average_as_an_average(engine, launches, options):
+    src = dense((2, 3, 9, 11), "plain")
+    checks.check_pooling(engine, src, "avg_include_padding", backward=True, strides=1, **options)
+    assert {launch["kernel"] for launch in launches} == {"pooling"}
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(9, "bf16"), (23, "f32"), (141, "bf16")])
+def test_lrn_whose_last_vector_is_short(engine, gpu_launches, channels, dtype):
+    src = dense((2, channels, 9, 9), "plain", dtype)
+    checks.check_lrn(engine, src, alpha=2.0, backward=True)
+    assert {launch["TAIL"] for launch in gpu_launches} == {channels % 8}
+
+
+@pytest.mark.parametrize("layout", ["plain", "last"])
+def test_an_odd_batch_in_two_parts(engine, gpu_launches, layout):
+    src = dense((11, 9, 7, 5), layout, "bf16")
+    checks.check_pooling(engine, src, "max", backward=True, **STEM)
+    lanes = [launch["LANES"] for launch in gpu_launches if launch["kernel"] == "pooling_backward"]
+    assert lanes[0] > lanes[1] == 1
+    checks.check_lrn(engine, src, alpha=2.0, backward=True)
+
+
+@pytest.mark.parametrize("layout", ["plain", "blocked"])
+def test_a_huge_batch_in_narrow_parts(engine, gpu_launches, monkeypatch, layout):
+    src = dense((40, 13, 7, 5), layout)
+    monkeypatch.setattr(builder, "NARROW_LIMIT", 16 * 16 * 7 * 5)
+    checks.check_pooling(engine, src, "max", backward=True, **STEM)
+    checks.check_lrn(engine, src, alpha=2.0, backward=True)
+    wide = [launch["wide"] for launch in gpu_launches if launch["kernel"] != "sum"]
+    assert len(wide) >= 4 * 3
+    assert set(wide) == {engine._target.wide_only}
+
+
+@pytest.mark.parametrize(
+    ("src", "options"),
+    [
+        (dense((3, 5, 24, 24), "plain"), AFFINE),
+        (dense((5, 3, 48, 40), "plain", "bf16"), {"use_shift": True, "overwrite": "src"}),
+        (dense((1, 4, 25, 27), "plain"), {**AFFINE, "data_only": True}),
+        (dense((3, 6, 23, 25), "plain"), {"use_scale": True}),
+    ],
+    ids=["whole vectors", "in place", "one image", "odd planes"],
+)
+def test_batch_norm_by_channel(engine, launches, src, options):
+    checks.check_batch_norm(engine, src, training=True, backward=True, **options)
+    assert {launch["kernel"] for launch in launches} == {"layer_norm", "layer_norm_backward"}
+
+
+@pytest.mark.parametrize("layout", ["plain", "last"])
+def test_no_limit_on_registers_is_left_at_zero(engine, gpu_launches, layout):
+    """NVIDIA's compiler would refuse that, and no other device looks at the limit."""
+    src = dense((3, 37, 9, 9), layout)
+    for primitive in lz.Reduction(engine, src, "sum", axes=(2, 3)), lz.SoftmaxForward(engine, src):
+        for launch in primitive._aligned_plan.launches:
+            number = builder._constant_ids()[launch.kernel]["REGISTERS"]
+            assert 0 < launch.constants.get(number, 0) <= 255
+
+
+@pytest.mark.parametrize("global_stats", [False, True])
+def test_a_copy_is_not_read_before_it_is_made(engine, gpu_launches, global_stats):
+    """A source that repeats elements is copied first. Only a reduction may run beside its loads."""
+    src = lz.MemoryDesc((4, 16, 6, 6), "f32", strides=(0, 1, 96, 16))
+    checks.check_batch_norm(engine, src, fuse_relu=True, use_global_stats=global_stats)
+    assert gpu_launches[0]["kernel"] == "reorder"
+    assert bool(gpu_launches[-1]["CACHED_GROUPS"]) != global_stats
