@@ -6,6 +6,7 @@ from .._checks import INT32_MAX
 from .._layouts import CHANNEL_AXIS
 from ..dtypes import S32
 from ..memory_desc import MemoryDesc
+from .batches import batch_ranges
 from .builder import Builder, Call, Fields, pointer, type_code
 from .map import Map, Segment
 from .space import Operand, axis_fields, ceil_div, walk
@@ -23,6 +24,14 @@ def spread_over_planes(
     builder: Builder, diff_src: Operand, diff_dst: Operand, workspace: Operand | None
 ) -> None:
     """Spreads each diff_dst evenly over its plane, or puts it where the `workspace` says."""
+    tensors = [diff_src, diff_dst, workspace] if workspace else [diff_src, diff_dst]
+    for images in batch_ranges(builder, tensors, 1):
+        _spread(builder, *(tensor.sliced(0, images.start, images.stop) for tensor in tensors))
+
+
+def _spread(
+    builder: Builder, diff_src: Operand, diff_dst: Operand, workspace: Operand | None = None
+) -> None:
     position = Operand.of(diff_dst.pointer, MemoryDesc((1, 1, *diff_src.shape[2:]), S32))
     dims = walk(diff_src, [diff_dst])
     segment = Segment.of_planes(dims)

@@ -125,9 +125,11 @@ def test_a_huge_batch_in_narrow_parts(engine, gpu_launches, monkeypatch, layout)
     src = dense((40, 13, 7, 5), layout)
     monkeypatch.setattr(builder, "NARROW_LIMIT", 16 * 16 * 7 * 5)
     checks.check_pooling(engine, src, "max", backward=True, **STEM)
+    checks.check_pooling(engine, src, "max", backward=True)
     checks.check_lrn(engine, src, alpha=2.0, backward=True)
-    wide = [launch["wide"] for launch in gpu_launches if launch["kernel"] != "sum"]
-    assert len(wide) >= 4 * 3
+    cut = "pooling", "pooling_backward", "global_pooling_backward", "lrn_across"
+    wide = [launch["wide"] for launch in gpu_launches if launch["kernel"] in cut]
+    assert len(wide) >= 5 * 3
     assert set(wide) == {engine._target.wide_only}
 
 
