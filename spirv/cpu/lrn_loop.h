@@ -98,6 +98,8 @@ INLINE void sweep(const Task *task, idx base, int count) {
     for (idx c = 0; c < p->line_length + (BACKWARD ? BEFORE : 0); c++) {
         idx offset = base + c * p->channels.step;
         idx last = base + min(c + AFTER, p->line_length - 1) * p->channels.step + count - 1;
+        idx next = offset + p->channels.step;
+        prefetch_ends(task->dst, next, next + count - 1);
         if (reads_whole(task->src, p->span, base, last, 1))
             sweep_channel(task, &dst, (Pixels){offset, c, count, true}, kept);
         else

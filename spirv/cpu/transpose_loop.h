@@ -32,16 +32,6 @@ INLINE void turn_block(const float *from, int from_pitch, float *to, int to_pitc
     }
 }
 
-/* A row that ends in part of a cache line must read that line, which would hold up its stores. */
-INLINE void prefetch_ends(const Task *task, int along, int acrosses) {
-    idx first = dst_offset(task, task->along + along, task->across);
-    idx last = dst_offset(task, task->along + along, task->across + acrosses - 1);
-    if (first % WIDTH)
-        __builtin_prefetch(address_of(task->dst, first));
-    if ((last + 1) % WIDTH)
-        __builtin_prefetch(address_of(task->dst, last));
-}
-
 INLINE void turn_tile(const Task *task) {
     const Params *p = task->p;
     int alongs = min((idx)TILE_ALONG, p->along - task->along);
@@ -66,7 +56,9 @@ INLINE void turn_tile(const Task *task) {
 
     WRITER(dst, task->dst);
     for (int along = 0; along < alongs; along++) {
-        prefetch_ends(task, min(along + ROWS_AHEAD, alongs - 1), acrosses);
+        idx later = task->along + min(along + ROWS_AHEAD, alongs - 1);
+        prefetch_ends(task->dst, dst_offset(task, later, task->across),
+                      dst_offset(task, later, task->across + acrosses - 1));
         for (int across = 0; across < acrosses; across += DST_LANES) {
             idx offset = dst_offset(task, task->along + along, task->across + across);
             vec x = vload16(0, turned + along * turned_pitch + across);

@@ -42,6 +42,15 @@ INLINE void drain(Writer *w, int end) {
         write_elements(size, address_of(w->t, w->start + at), w->buffer + at, end - at);
 }
 
+/* For a piece from `first` to `last` that will be written soon. If it starts or ends in part of a
+ * cache line, that line must be read, which would hold up the stores. */
+INLINE void prefetch_ends(Tensor t, idx first, idx last) {
+    if (first % WIDTH)
+        __builtin_prefetch(address_of(t, first));
+    if ((last + 1) % WIDTH)
+        __builtin_prefetch(address_of(t, last));
+}
+
 INLINE void flush(Writer *w) {
     drain(w, w->end);
     w->first = w->end;
