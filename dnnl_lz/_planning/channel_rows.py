@@ -1,4 +1,4 @@
-"""Batch normalization in one launch, as a layer normalization whose rows are the channels.
+"""Batch normalization in one launch, as a layer normalization whose rows are channels or planes.
 
 A work-group then finds much of a channel in its registers or its cache the second time.
 """
@@ -7,19 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .. import dtypes
 from .._layouts import CHANNEL_AXIS
-from .builder import Builder, Call, Unsuitable, pointer
+from .builder import CPU_WIDTH, Builder, Call, Unsuitable, pointer
 from .norm import RowNorm
 from .rows import rewrite_rows, rows_layout
-from .space import Operand, View, round_up, walk
+from .space import Dim, Operand, View, round_up, walk
 
 # The bytes of a channel in all sources, and those of one of its runs.
 GPU_CHANNEL_BYTES_PER_ITEM = 1024
-CPU_CHANNEL_BYTES = 4 << 20
+CPU_CHANNEL_BYTES = 8 << 20
 GPU_SHORTEST_RUN_BYTES = 128
 CPU_SHORTEST_RUN_BYTES = 2048
 # What a work-item loads in a step, at least. Long channels need twice that.
 _STEP_BYTES = 4
+# The pixels of the planes that a CPU takes as rows. Longer ones are segments of a plain pass.
+CPU_PLANES = range(32, 2048)
 # The share of a GPU's units that long channels must keep busy, to the last of them.
 _LEAST_BUSY = 0.8
 
@@ -27,6 +30,25 @@ _LEAST_BUSY = 0.8
 def forward(builder: Builder, dst: Operand, src: Operand, eps: float) -> None:
     """Appends the forward pass, which finds the statistics and fuses nothing."""
     _rows(builder, dst, [src], eps).forward(builder, dst, src, given=False)
+
+
+def forward_by_plane(builder: Builder, dst: Operand, src: Operand, eps: float) -> None:
+    """Appends the forward pass with given statistics, whose rows are each image's planes.
+
+    A CPU's element-wise pass finds each vector's channels anew, unless most images start alike.
+    """
+    images, channels = dst.shape[:2]
+    plane = dst.size // (images * channels)
+    flat = dst.view([Dim(axis, extent) for axis, extent in enumerate(dst.shape)])
+    is_planar = dst.block == 1 and flat.step == 1 and not flat.terms
+    is_float = dtypes.name(dst.dtype) in dtypes.FLOAT_NAMES
+    pays = plane in CPU_PLANES and channels * plane % (CPU_WIDTH // 4)
+    if not (builder.is_cpu and is_planar and is_float and pays):
+        raise Unsuitable("it is for a CPU, and small planes that vectors do not tile")
+    per_plane = View.of([(channels, 1), (images, 0)])
+    kept, row = View.of([(images * channels, plane)]), View.of([(plane, 1)])
+    rows = RowNorm(kept, row, per_plane, View.of([(plane, 0)]), per_plane, eps)
+    rows.forward(builder, dst, src, given=True)
 
 
 def backward(builder: Builder, diff_src: Operand, src: Operand, eps: float) -> None:

@@ -69,11 +69,6 @@ class _Layer:
         elements = self.data.nbytes // self.data.itemsize
         return MemoryDesc((ceil_div(elements, self.mask_bits),), dtypes.U8)
 
-    def require_plain(self) -> None:
-        """Raises Unsuitable unless the layer only normalizes, by a batch's own statistics."""
-        if self.global_stats or self.relu or not self.data.size:
-            raise Unsuitable("it finds the statistics of a batch, and fuses nothing")
-
     def problem(self, src: Operand) -> Problem:
         """The reduction of `src` to one value per channel."""
         dims = walk(src)
@@ -212,16 +207,17 @@ class BatchNormForward(Primitive):
         self._set_up(engine, inputs, outputs, in_place, self._chain.accumulated)
 
     def _implementations(self) -> Sequence[Implementation]:
-        passes = "one_pass" if self._layer.global_stats else "two_passes"
-        return ("by_channel", self._plan_by_channel), (passes, self._plan_passes)
+        if self._layer.global_stats:
+            return ("by_plane", self._plan_rows), ("one_pass", self._plan_passes)
+        return ("by_channel", self._plan_rows), ("two_passes", self._plan_passes)
 
-    def _plan_by_channel(self, builder: Builder) -> None:
+    def _plan_rows(self, builder: Builder) -> None:
         layer = self._layer
-        layer.require_plain()
-        if self._chain:
-            raise Unsuitable("it takes no post-ops")
+        if layer.relu or self._chain or not layer.data.size:
+            raise Unsuitable("it takes a tensor with elements, and fuses nothing")
+        plan = channel_rows.forward_by_plane if layer.global_stats else channel_rows.forward
         src = moves.source_like(builder, "src", layer.data)
-        channel_rows.forward(builder, builder.operand("dst"), src, layer.eps)
+        plan(builder, builder.operand("dst"), src, layer.eps)
 
     def _plan_passes(self, builder: Builder) -> None:
         layer = self._layer
@@ -290,7 +286,8 @@ class BatchNormBackward(Primitive):
 
     def _plan_by_channel(self, builder: Builder) -> None:
         layer = self._layer
-        layer.require_plain()
+        if layer.global_stats or layer.relu or not layer.data.size:
+            raise Unsuitable("it takes the statistics of a batch, and fuses nothing")
         src = moves.source_like(builder, "src", layer.data)
         channel_rows.backward(builder, builder.operand("diff_src"), src, layer.eps)
 

@@ -148,6 +148,17 @@ def test_batch_norm_by_channel(engine, launches, src, options):
     assert {launch["kernel"] for launch in launches} == {"layer_norm", "layer_norm_backward"}
 
 
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [("f32", AFFINE), ("bf16", {"use_shift": True, "overwrite": "src"}), ("f16", {"offset": 1})],
+    ids=["affine", "in place", "unaligned"],
+)
+def test_batch_norm_by_plane(engine, launches, dtype, options):
+    src = dense((3, 5, 7, 9), "plain", dtype)
+    checks.check_batch_norm(engine, src, use_global_stats=True, **options)
+    assert launches[0]["kernel"] == ("layer_norm" if engine.schedule == "cpu" else "batch_norm")
+
+
 @pytest.mark.parametrize("layout", ["plain", "last"])
 def test_no_limit_on_registers_is_left_at_zero(engine, gpu_launches, layout):
     """NVIDIA's compiler would refuse that, and no other device looks at the limit."""
