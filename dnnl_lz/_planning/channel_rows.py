@@ -12,7 +12,7 @@ from .._layouts import CHANNEL_AXIS
 from .builder import CPU_WIDTH, Builder, Call, Unsuitable, pointer
 from .norm import RowNorm
 from .rows import rewrite_rows, rows_layout
-from .space import Dim, Operand, View, round_up, walk
+from .space import Dim, Operand, View, channel_views, round_up
 
 # The bytes of a channel in all sources, and those of one of its runs.
 GPU_CHANNEL_BYTES_PER_ITEM = 1024
@@ -52,7 +52,7 @@ def forward_by_plane(builder: Builder, dst: Operand, src: Operand, eps: float) -
 
 
 def backward(builder: Builder, diff_src: Operand, src: Operand, eps: float) -> None:
-    """Appends the backward pass of that."""
+    """Appends the gradient of `forward`."""
     sources = src, builder.operand("diff_dst")
     rows = _rows(builder, diff_src, sources, eps)
     names = "diff_scale", "diff_shift", "mean", "variance", "scale"
@@ -71,9 +71,8 @@ def backward(builder: Builder, diff_src: Operand, src: Operand, eps: float) -> N
 
 
 def _rows(builder: Builder, dst: Operand, sources: Sequence[Operand], eps: float) -> RowNorm:
-    dims, channels = walk(dst), dst.shape[CHANNEL_AXIS]
-    kept = dst.view([dim for dim in dims if dim.axis == CHANNEL_AXIS])
-    row = dst.view([dim for dim in dims if dim.axis != CHANNEL_AXIS])
+    channels = dst.shape[CHANNEL_AXIS]
+    kept, row = channel_views(dst)
     per_channel, itemsize = View.of([(channels, 1)]), dst.dtype.itemsize
     rows = RowNorm(kept, row, per_channel, View.of([(row.size, 0)]), per_channel, eps)
     shortest = CPU_SHORTEST_RUN_BYTES if builder.is_cpu else GPU_SHORTEST_RUN_BYTES

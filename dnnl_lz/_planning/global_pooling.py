@@ -6,7 +6,7 @@ from .._checks import INT32_MAX
 from .._layouts import CHANNEL_AXIS
 from ..dtypes import S32
 from ..memory_desc import MemoryDesc
-from .batches import batch_ranges
+from .batches import batch_parts
 from .builder import Builder, Call, Fields, pointer, type_code
 from .map import Map, Segment
 from .space import Operand, axis_fields, ceil_div, walk
@@ -25,8 +25,8 @@ def spread_over_planes(
 ) -> None:
     """Spreads each diff_dst evenly over its plane, or puts it where the `workspace` says."""
     tensors = [diff_src, diff_dst, workspace] if workspace else [diff_src, diff_dst]
-    for images in batch_ranges(builder, tensors, 1):
-        _spread(builder, *(tensor.sliced(0, images.start, images.stop) for tensor in tensors))
+    for part in batch_parts(builder, tensors):
+        _spread(builder, *part)
 
 
 def _spread(

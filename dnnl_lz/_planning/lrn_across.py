@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .._checks import INT32_MAX
 from .._layouts import CHANNEL_AXIS
 from . import moves
-from .batches import batch_ranges
+from .batches import batch_parts
 from .builder import (
     CPU_WIDTH,
     GPU_WIDTH,
@@ -81,8 +81,7 @@ def normalize_across(
     tensors = [dst, src, diff_dst] if diff_dst else [dst, src]
     # Only a whole number of vectors can be taken as one line.
     is_packed = dst.strides[CHANNEL_AXIS] == 1 and dst.size % width != 0
-    for images in batch_ranges(builder, tensors, width if is_packed else 1):
-        part, *sources = (tensor.sliced(0, images.start, images.stop) for tensor in tensors)
+    for part, *sources in batch_parts(builder, tensors, width if is_packed else 1):
         _launch(builder, part, sources, response)
 
 

@@ -228,6 +228,13 @@ def walk(lead: Operand, others: Iterable[Operand] = (), *, split: bool = True) -
     return first + sorted(dims, key=lambda dim: -(lead.stride(dim) or math.inf))
 
 
+def channel_views(tensor: Operand) -> tuple[View, View]:
+    """The view of the channels, and that of the rest of `tensor` in memory order."""
+    dims = walk(tensor)
+    channels = tensor.view([dim for dim in dims if dim.axis == CHANNEL_AXIS])
+    return channels, tensor.view([dim for dim in dims if dim.axis != CHANNEL_AXIS])
+
+
 def with_padding(tensors: Sequence[Operand]) -> list[Operand]:
     """`tensors` with their padding lanes as channels, if all are blocked alike.
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from .._layouts import CHANNEL_AXIS
 from ..dtypes import F32
 from ..plan import KernelArgument, Table
-from .batches import batch_ranges
+from .batches import batch_parts
 from .builder import (
     GPU_WIDTH,
     PREFETCH_BYTES,
@@ -50,8 +50,9 @@ def unpool(builder: Builder, problem: Pooling) -> None:
 def _parts(builder: Builder, problem: Pooling) -> Iterator[Pooling]:
     """Where a GPU's lanes are not channels they are images, so those should come in vectors."""
     by_channels = channel_lanes(builder, problem, Planes.one_by_one(problem, [])) > 1
-    ranges = batch_ranges(builder, problem.tensors, 1 if by_channels else GPU_WIDTH)
-    return map(problem.of_images, ranges)
+    multiple = 1 if by_channels else GPU_WIDTH
+    for image, pooled, *rest in batch_parts(builder, problem.tensors, multiple):
+        yield replace(problem, image=image, pooled=pooled, workspace=rest[0] if rest else None)
 
 
 def _mirrored(problem: Pooling) -> Pooling | None:

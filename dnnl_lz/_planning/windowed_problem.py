@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from .._layouts import CHANNEL_AXIS
 from .builder import Call
@@ -50,11 +50,6 @@ class Pooling:
     def tensors(self) -> list[Operand]:
         """All its tensors."""
         return [self.image, *self.pooled_tensors]
-
-    def of_images(self, images: range) -> Pooling:
-        """The problem of a part of the batch."""
-        image, pooled, *rest = (t.sliced(0, images.start, images.stop) for t in self.tensors)
-        return replace(self, image=image, pooled=pooled, workspace=rest[0] if rest else None)
 
     def stretch(self, dims: Sequence[Dim]) -> int:
         """The planes that are evenly spaced in all tensors, in the order of `dims`."""

@@ -15,7 +15,7 @@ from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.post_op_chain import PostOpChain
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
-from .._planning.space import Operand, View, ceil_div, walk
+from .._planning.space import Operand, View, ceil_div, channel_views, walk
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..plan import ALIGNMENT
@@ -71,9 +71,7 @@ class _Layer:
 
     def problem(self, src: Operand) -> Problem:
         """The reduction of `src` to one value per channel."""
-        dims = walk(src)
-        kept = src.view([dim for dim in dims if dim.axis == CHANNEL_AXIS])
-        reduced = src.view([dim for dim in dims if dim.axis != CHANNEL_AXIS])
+        kept, reduced = channel_views(src)
         return Problem(src, kept, reduced, kept.size)
 
     def statistics_problem(self, builder: Builder, src: Operand) -> Problem:
