@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,19 @@ def name(dtype: DType) -> str:
 def short_name(dtype: DType) -> str:
     """oneDNN's name of a supported type, such as ``bf16``."""
     return _SHORT_NAMES[name(dtype)]
+
+
+def holding(types: Sequence[DType]) -> DType:
+    """The narrowest type that holds the values of all `types`; float32 for int32 with a float."""
+    wide = {dtype for dtype in types if dtype.itemsize > 1}
+    if not wide:
+        return types[0] if len(set(types)) == 1 else S32
+    return wide.pop() if len(wide) == 1 else F32
+
+
+def of_arithmetic(types: Sequence[DType]) -> DType:
+    """The default type of a result: that of a first operand that is a float, or one for all."""
+    return types[0] if name(types[0]) in FLOAT_NAMES else holding(types)
 
 
 def as_dtype(value: npt.DTypeLike, argument: str = "dtype") -> DType:

@@ -1,4 +1,4 @@
-"""Operations that a primitive applies to its float32 result before it stores it."""
+"""Operations that a primitive applies to its result before it stores it."""
 
 from __future__ import annotations
 
@@ -34,23 +34,50 @@ _ELTWISE_ALGORITHMS = (
     "gelu_erf",
 )
 _BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "max", "min", "eq", "ne", "lt", "le", "gt", "ge")
+_SMALLEST_NORMAL = 2.0**-126
+# The customary alpha and beta, or None where there is none. All others take 0 and 0.
+_DEFAULTS: dict[str, tuple[float | None, float | None]] = {
+    "linear": (1.0, 0.0),
+    "clip": (None, None),
+    "clip_v2": (None, None),
+    "hardsigmoid": (1 / 6, 0.5),
+    "hardswish": (1 / 6, 0.5),
+    "pow": (1.0, None),
+    "elu": (1.0, 0.0),
+    "swish": (1.0, 0.0),
+    "soft_relu": (1.0, 0.0),
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Eltwise:
-    """``r = f(r)``, with oneDNN's function `algorithm` and its parameters `alpha` and `beta`."""
+    """``r = f(r)``, with oneDNN's function `algorithm` and its parameters `alpha` and `beta`.
+
+    They default to the function's customary values. ``clip`` needs both, and ``pow`` its `beta`.
+    """
 
     algorithm: str
-    alpha: float = 0.0
-    beta: float = 0.0
+    alpha: float
+    beta: float
 
-    def __post_init__(self) -> None:
-        _checks.choice("algorithm", self.algorithm, _ELTWISE_ALGORITHMS)
-        is_clip = self.algorithm in ("clip", "clip_v2")
-        alpha = _checks.real("alpha", self.alpha, finite=not is_clip)
-        _checks.real("beta", self.beta, low=alpha if is_clip else None, finite=not is_clip)
-        if self.algorithm == "soft_relu" and alpha == 0:
-            raise ValueError("alpha must not be 0 for soft_relu, which divides by it; 1 is usual")
+    def __init__(
+        self, algorithm: str, alpha: float | None = None, beta: float | None = None
+    ) -> None:
+        _checks.choice("algorithm", algorithm, _ELTWISE_ALGORITHMS)
+        usual_alpha, usual_beta = _DEFAULTS.get(algorithm, (0.0, 0.0))
+        alpha = usual_alpha if alpha is None else alpha
+        beta = usual_beta if beta is None else beta
+        is_clip = algorithm in ("clip", "clip_v2")
+        if alpha is None or beta is None:
+            needs = "its bounds alpha and beta, either of which may be infinite"
+            raise ValueError(f"{algorithm} needs {needs if is_clip else 'its exponent beta'}")
+        alpha = _checks.real("alpha", alpha, finite=not is_clip)
+        beta = _checks.real("beta", beta, low=alpha if is_clip else None, finite=not is_clip)
+        if algorithm == "soft_relu" and abs(alpha) < _SMALLEST_NORMAL:
+            raise ValueError(
+                f"alpha must not be 0, or nearly so, for soft_relu, which divides by it; got {alpha}"
+            )
+        vars(self).update(algorithm=algorithm, alpha=alpha, beta=beta)
 
 
 @dataclass(frozen=True)

@@ -108,10 +108,12 @@ def check_srcs(srcs: Any, ranks: tuple[int, int] = (0, MAX_RANK)) -> tuple[Memor
     return descs
 
 
-def like_srcs(srcs: Sequence[MemoryDesc], shape: tuple[int, ...]) -> MemoryDesc:
-    """A tensor of the first source's type, laid out as the first blocked one or else the first."""
+def like_srcs(
+    srcs: Sequence[MemoryDesc], shape: tuple[int, ...], dtype: dtypes.DType
+) -> MemoryDesc:
+    """A tensor that is laid out as the first blocked source, or else as the first."""
     model = next((desc for desc in srcs if desc.block > 1), srcs[0])
-    return model._like(shape, srcs[0].dtype)
+    return model._like(shape, dtype)
 
 
 def check_dst(dst: Any, shape: tuple[int, ...]) -> MemoryDesc:

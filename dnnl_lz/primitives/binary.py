@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy.typing as npt
 
-from .. import _checks
+from .. import _checks, dtypes
 from .._planning import moves
 from .._planning.builder import Builder, Call, pointer
+from .._planning.exact import Integer, binary_bound, magnitude
 from .._planning.map import GPU_ROWS, Map
 from .._planning.post_op_chain import PostOpChain
 from .._planning.space import NO_BROADCAST, Operand, walk, with_padding
@@ -19,7 +20,7 @@ from .base import Implementation, Primitive, check_desc, result_desc
 
 _ALGORITHMS = (*_BINARY_ALGORITHMS, "select")
 # A position here is the code in spirv/common/binary_kernel.h.
-_KERNEL_ALGORITHMS = (*_ALGORITHMS, "prelu")
+_KERNEL_ALGORITHMS = (*_ALGORITHMS, "prelu", "copy")
 _MAX_SOURCES = 3
 _ROWS_WITH_POST_OPS = 2
 
@@ -29,7 +30,8 @@ class Binary(Primitive):
 
     `algorithm` is ``add``, ``sub``, ``mul``, ``div``, ``max``, ``min``, a comparison such as
     ``lt`` that gives 1 or 0, or ``select``: `src0` where `src2` is not 0, and `src1` elsewhere.
-    `dst` may be `src0` or `src1` if their descriptors are equal.
+    By default `dst` has the type of a float `src0`, and else one that holds both sources. It may
+    be `src0` or `src1` if their descriptors are equal.
     """
 
     def __init__(
@@ -55,7 +57,8 @@ class Binary(Primitive):
         self._names = tuple(sources)
         shape = _broadcast_shape(sources)
         model = next((desc for desc in sources.values() if desc.shape == shape), src0)
-        outputs = {"dst": result_desc(model._like(dtype=src0.dtype), shape, dst, dst_dtype)}
+        dtype = dtypes.of_arithmetic([src0.dtype, src1.dtype])
+        outputs = {"dst": result_desc(model._like(dtype=dtype), shape, dst, dst_dtype)}
         self._chain = PostOpChain(post_ops, shape)
         in_place = [("dst", "src0"), ("dst", "src1")]
         self._set_up(
@@ -81,14 +84,22 @@ def _broadcast_shape(sources: dict[str, MemoryDesc]) -> tuple[int, ...]:
     return tuple(min(along, default=1) for along in extents)
 
 
-def plan_binary(
-    builder: Builder, algorithm: str, names: Sequence[str], chain: PostOpChain | None = None
-) -> None:
+def _exact_result(
+    algorithm: str, dst: Operand, sources: Sequence[Operand], chain: PostOpChain
+) -> Integer | None:
+    """The result, if it is an integer that float32 cannot be trusted with."""
+    bounds = [magnitude(source.dtype) for source in sources[:2]]
+    result = Integer(binary_bound(algorithm, bounds[0], bounds[-1]), dst.dtype, algorithm == "div")
+    return result if all(bounds) and chain.needs_exact(result) else None
+
+
+def plan_binary(builder: Builder, algorithm: str, names: Sequence[str], chain: PostOpChain) -> None:
     """Combines the arguments `names` into the argument dst."""
     dst, *sources = tensors = [builder.operand(name) for name in ("dst", *names)]
+    exact = _exact_result(algorithm, dst, sources, chain)
     if not chain and len({tensor.shape[1:2] for tensor in tensors}) == 1:
         dst, *sources = tensors = with_padding(tensors)
-    dims = walk(dst, [*sources, *(chain.operands(builder) if chain else ())])
+    dims = walk(dst, [*sources, *chain.operands(builder)])
 
     def repeats(source: Operand) -> bool:
         return source.view(dims).period < dst.size
@@ -101,9 +112,9 @@ def plan_binary(
         prepared=True,
         loose=[source for source in sources if source not in full and not repeats(source)],
         dims=dims,
-        rows_in_flight=_ROWS_WITH_POST_OPS if chain or len(full) > 1 else GPU_ROWS,
+        rows_in_flight=_ROWS_WITH_POST_OPS if chain or exact or len(full) > 1 else GPU_ROWS,
     )
-    dst_form, fields = sweep.bind(dst, stored=not (chain and chain.accumulated))
+    dst_form, fields = sweep.bind(dst, stored=not chain.accumulated)
     constants = {"DST": dst_form, "ALGORITHM": _KERNEL_ALGORITHMS.index(algorithm), "PREPARED": 0}
     for n, source in enumerate(sources):
         constants[f"SRC{n}"], broadcast = sweep.bind_broadcast(source)
@@ -113,8 +124,9 @@ def plan_binary(
     fields += NO_BROADCAST * unused
     call = Call(constants, fields, tuple(map(pointer, (*tensors, *[None] * unused))))
     nbytes = sum(tensor.nbytes for tensor in tensors)
-    if chain:
-        sweep.launch("binary_post_ops", call + chain.bind(builder, lambda t: t.view(dims)), nbytes)
+    if chain or exact:
+        call += chain.bind(builder, lambda t: t.view(dims), exact)
+        sweep.launch("binary_exact" if exact else "binary_post_ops", call, nbytes)
     else:
         sweep.launch("binary", call, nbytes)
     moves.zero_padding(builder, builder.operand("dst"))

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .. import _checks
+from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Unsuitable
@@ -24,8 +24,8 @@ from .base import Implementation, Primitive, check_dst, check_srcs, like_srcs
 class Concat(Primitive):
     """Joins `srcs` along `axis`, on which alone their shapes may differ.
 
-    Each source has its own type and layout, and may be empty. By default `dst` has the first
-    source's type, and the layout of the first blocked source or else of the first. Elements that
+    Each source has its own type and layout, and may be empty. By default `dst` has a type that
+    holds them all, and the layout of the first blocked source or else of the first. Elements that
     keep their type keep every bit.
     """
 
@@ -43,7 +43,7 @@ class Concat(Primitive):
         self._count = len(descs)
         shape = _joined_shape(descs, self._axis)
         if dst is None:
-            dst = like_srcs(descs, shape)
+            dst = like_srcs(descs, shape, dtypes.holding([desc.dtype for desc in descs]))
         self._set_up(engine, {"srcs": descs}, {"dst": check_dst(dst, shape)})
 
     def _implementations(self) -> Sequence[Implementation]:

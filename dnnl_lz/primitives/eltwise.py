@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from .. import _checks, dtypes, post_ops
 from .._planning import moves
 from .._planning.builder import Builder, Call, pointer
+from .._planning.exact import Integer, exactness, magnitude
 from .._planning.map import Map
-from .._planning.post_op_chain import eltwise_code
+from .._planning.post_op_chain import PostOpChain, eltwise_code
 from .._planning.space import NO_VIEW, with_padding
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
+from .binary import plan_binary
 
 _USES_DST = "_use_dst_for_bwd"
 _INVERTIBLE = ("relu", "tanh", "elu", "sqrt", "logistic", "exp", "clip_v2")
@@ -25,8 +27,8 @@ _ROWS_IN_FLIGHT = 2
 class EltwiseForward(Primitive):
     """``dst = f(src)``, with oneDNN's function `algorithm` and its parameters `alpha` and `beta`.
 
-    `dst` may be `src`. The backward pass of an algorithm whose name ends in ``_use_dst_for_bwd``
-    takes `dst` instead of `src`.
+    The parameters default as in `post_ops.Eltwise`. `dst` may be `src`. The backward pass of an
+    algorithm whose name ends in ``_use_dst_for_bwd`` takes `dst` instead of `src`.
     """
 
     def __init__(
@@ -35,14 +37,14 @@ class EltwiseForward(Primitive):
         src: MemoryDesc,
         algorithm: str,
         *,
-        alpha: float = 0.0,
-        beta: float = 0.0,
+        alpha: float | None = None,
+        beta: float | None = None,
     ) -> None:
         self._src = check_desc("src", src)
         name = _checks.choice("algorithm", algorithm, _ALGORITHMS).removesuffix(_USES_DST)
         self._function = post_ops.Eltwise(name, alpha, beta)
         self._uses_dst = name != algorithm
-        if self._uses_dst and name in ("relu", "elu") and alpha < 0:
+        if self._uses_dst and name in ("relu", "elu") and self._function.alpha < 0:
             raise ValueError(
                 f"alpha must be at least 0 for {algorithm}, so that dst shows the sign of src; "
                 f"got {alpha!r}"
@@ -53,7 +55,12 @@ class EltwiseForward(Primitive):
         return (("elementwise", self._plan_elementwise),)
 
     def _plan_elementwise(self, builder: Builder) -> None:
-        _plan_pass(builder, self._function, _FORWARD, ("dst", "src"))
+        chain, dtype = PostOpChain([self._function], self._src.shape), self._src.dtype
+        exact = exactness(Integer(magnitude(dtype), dtype), chain.ops)
+        if magnitude(dtype) and exact.steps and exact.is_needed:
+            plan_binary(builder, "copy", ["src"], chain)
+        else:
+            _plan_pass(builder, self._function, _FORWARD, ("dst", "src"))
 
 
 class EltwiseBackward(Primitive):

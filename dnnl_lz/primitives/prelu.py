@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .. import dtypes
 from .._planning import moves
 from .._planning.builder import Builder, Call, form, pointer
-from .._planning.post_op_chain import check_broadcast
+from .._planning.post_op_chain import PostOpChain, check_broadcast
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
 from .._planning.space import walk
@@ -34,7 +34,7 @@ class PReLUForward(Primitive):
         return (("elementwise", self._plan_elementwise),)
 
     def _plan_elementwise(self, builder: Builder) -> None:
-        plan_binary(builder, "prelu", ("src", "weights"))
+        plan_binary(builder, "prelu", ("src", "weights"), PostOpChain((), self._src.shape))
 
 
 class PReLUBackward(Primitive):

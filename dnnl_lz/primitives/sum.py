@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import _checks
+from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Unsuitable
@@ -44,7 +44,7 @@ class Sum(Primitive):
             )
         self._scales = [_checks.real(f"scales[{n}]", value) for n, value in enumerate(factors)]
         if dst is None:
-            dst = like_srcs(descs, shape)
+            dst = like_srcs(descs, shape, dtypes.of_arithmetic([desc.dtype for desc in descs]))
         self._dst = check_dst(dst, shape)
         self._set_up(engine, {"srcs": descs}, {"dst": self._dst}, [("dst", "srcs")])
 

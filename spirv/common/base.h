@@ -8,8 +8,8 @@
 #define PASTE_TOKENS(a, b) a##b
 
 /* `#define NAME SPEC(id)` declares a specialization constant, 0 unless the host sets it by NAME.
- * Id 0 is shared, 1 to 15 belong to a loop (but 4 to 7 to post-ops) and the rest to a kernel. One
- * function per id keeps each id to one declaration in SPIR-V. */
+ * Id 0 is shared, 4 to 7 and 32 belong to post-ops, the others up to 15 to a loop and the rest to a
+ * kernel. One function per id keeps each id to one declaration in SPIR-V. */
 #define SPEC(id) spec_##id()
 #define DECLARE_SPEC(id)                                                                           \
     INLINE __attribute__((unused)) int spec_##id(void) {                                           \
@@ -21,6 +21,7 @@
     X(17) X(18) X(19) X(20) X(21) X(22) X(23) X(24) X(25) X(26) X(27) X(28) X(29) X(30) X(31)
 // clang-format on
 EACH_OF_32(DECLARE_SPEC)
+DECLARE_SPEC(32)
 
 /* How many of a vector's WIDTH lanes a full step uses. The compiler drops the others. */
 #define LANES SPEC(0)

@@ -6,6 +6,10 @@
 /* In the order of dnnl_lz/post_ops.py. */
 enum { ADD, SUB, MUL, DIV, MAX, MIN, EQ, NE, LT, LE, GT, GE };
 
+/* The lanes in which a comparison holds, where IS(algorithm) says which one is meant. */
+#define COMPARE(a, b)                                                                              \
+    (IS(EQ) ? a == b : IS(NE) ? a != b : IS(LT) ? a < b : IS(LE) ? a <= b : IS(GT) ? a > b : a >= b)
+
 INLINE vec prelu(vec x, vec weight) {
     return x > 0.0f ? x : x * weight;
 }
@@ -24,12 +28,6 @@ INLINE vec apply_binary(int possible, int algorithm, vec a, vec b) {
         return max_or_nan(a, b);
     if (IS(MIN))
         return min_or_nan(a, b);
-    ivec holds = IS(EQ)   ? a == b
-                 : IS(NE) ? a != b
-                 : IS(LT) ? a < b
-                 : IS(LE) ? a <= b
-                 : IS(GT) ? a > b
-                          : a >= b;
-    return holds ? (vec)1.0f : (vec)0.0f;
+    return COMPARE(a, b) ? (vec)1.0f : (vec)0.0f;
 #undef IS
 }

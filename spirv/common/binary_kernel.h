@@ -2,7 +2,11 @@
 #pragma once
 
 #include "map.h"
+#ifdef EXACT
+#include "exact_post_ops.h"
+#else
 #include "post_ops.h"
+#endif
 
 #define DST SPEC(16)
 #define SRC0 SPEC(17)
@@ -13,7 +17,8 @@
 /* One of binary.h's, or of these. */
 #define ALGORITHM SPEC(21)
 
-enum { SELECT = GE + 1, PRELU };
+/* COPY, which has one source, is for EXACT alone. */
+enum { SELECT = GE + 1, PRELU, COPY };
 
 #define MAX_SOURCES 3
 
@@ -35,24 +40,37 @@ typedef struct {
         const global void *src2
 #define BINARY_TASK(post_ops) {&p, tensor(dst, DST, &p.dst), {src0, src1, src2}, post_ops}
 
+#ifdef EXACT
+typedef ivec Number;
+#define IS_COPY (ALGORITHM == COPY)
+
+/* Only the condition of a SELECT can be a float. */
+INLINE Number as_number(int type, uvec bits) {
+    return is_integer(type) ? decode_integers(type, bits) : decode(type, bits) != 0.0f;
+}
+#else
+typedef vec Number;
+#define IS_COPY false
+#define as_number decode
+#endif
+
 typedef struct {
-    vec x[MAX_SOURCES];
+    Number x[MAX_SOURCES];
 } State;
 
-typedef vec Result;
-
-INLINE vec load_source(const Task *task, int n, int form, idx i, int lanes) {
+INLINE Number load_source(const Task *task, int n, int form, idx i, int lanes) {
     const Broadcast *where = &task->p->srcs[n];
-    if (access_of(form) == RUN)
-        return fetch(tensor(task->srcs[n], form, &where->view), i, lanes);
-    return fetch_broadcast(task->srcs[n], form, where, i, lanes);
+    uvec bits = access_of(form) == RUN
+                    ? fetch_bits(tensor(task->srcs[n], form, &where->view), i, lanes)
+                    : fetch_broadcast_bits(task->srcs[n], form, where, i, lanes);
+    return as_number(type_of(form), bits);
 }
 
 /* Fills in the sources whose bits are set in `wanted`. Intel's compiler would not unroll a loop. */
 INLINE State load_sources(const Task *task, State state, int wanted, idx i, int lanes) {
     if (wanted & 1)
         state.x[0] = load_source(task, 0, SRC0, i, lanes);
-    if (wanted & 2)
+    if (wanted & 2 && !IS_COPY)
         state.x[1] = load_source(task, 1, SRC1, i, lanes);
     if (wanted & 4 && ALGORITHM == SELECT)
         state.x[2] = load_source(task, 2, SRC2, i, lanes);
@@ -60,8 +78,27 @@ INLINE State load_sources(const Task *task, State state, int wanted, idx i, int 
 }
 
 INLINE State prepare(const Task *task, idx i, int lanes) {
-    return load_sources(task, (State){{0.0f, 0.0f, 0.0f}}, PREPARED, i, lanes);
+    return load_sources(task, (State){{0, 0, 0}}, PREPARED, i, lanes);
 }
+
+#ifdef EXACT
+typedef State Result;
+
+INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+    return load_sources(task, state, ~PREPARED, i, lanes);
+}
+
+INLINE void deliver(const Task *task, Result at, idx i, int lanes) {
+    lvec a = to_lvec(at.x[0]), b = to_lvec(at.x[1]);
+    if (ALGORITHM == SELECT)
+        a = to_lvec(at.x[2] != 0 ? at.x[0] : at.x[1]);
+    else if (ALGORITHM != DIV && !IS_COPY)
+        a = apply_exact_binary(1 << ALGORITHM, ALGORITHM, a, b);
+    uvec bits = finish_chain(task->post_ops, type_of(DST), i, lanes, a, b, ALGORITHM == DIV);
+    store_bits(task->dst, offset_of(task->dst, i), lanes, bits);
+}
+#else
+typedef vec Result;
 
 INLINE Result compute(const Task *task, State state, idx i, int lanes) {
     State at = load_sources(task, state, ~PREPARED, i, lanes);
@@ -78,5 +115,6 @@ INLINE void deliver(const Task *task, Result y, idx i, int lanes) {
 #endif
     put(task->dst, i, lanes, y);
 }
+#endif
 
 #include <map_loop.h>

@@ -56,7 +56,12 @@ INLINE vec load_at(Tensor t, Spots spots, int lanes) {
     return decode(type_of(t.form), load_bits_at(t, spots, lanes));
 }
 
+INLINE uvec fetch_broadcast_bits(const global void *data, int form, const Broadcast *b, idx i,
+                                 int lanes) {
+    return load_bits_at(tensor(data, form, &b->view), find_spots(form, b, i, lanes), lanes);
+}
+
 INLINE vec fetch_broadcast(const global void *data, int form, const Broadcast *b, idx i,
                            int lanes) {
-    return load_at(tensor(data, form, &b->view), find_spots(form, b, i, lanes), lanes);
+    return decode(type_of(form), fetch_broadcast_bits(data, form, b, i, lanes));
 }

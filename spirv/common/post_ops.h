@@ -3,7 +3,7 @@
 #pragma once
 
 #include "binary.h"
-#include "tensor.h"
+#include "exact.h"
 
 #define POST_COUNT SPEC(4)
 /* Bit masks of the algorithms and of the kinds of post-op in the chain. */
@@ -20,6 +20,7 @@ typedef struct {
     idx kind, algorithm, type, terms;
     float alpha, beta;
     View view;
+    Whole whole_alpha, whole_beta; /* for exact_post_ops.h */
 } PostOp;
 
 typedef struct {
@@ -45,7 +46,7 @@ INLINE idx locate_operand(const global PostOp *op, idx i) {
     return offset;
 }
 
-INLINE vec load_operand(const PostOps *chain, int n, idx i, int lanes) {
+INLINE uvec load_operand(const PostOps *chain, int n, idx i, int lanes) {
     const global PostOp *op = chain->table + n;
     const global uchar *data = chain->operands[0];
     UNROLLED(k, MAX_POST_OPS, POST_COUNT)
@@ -62,22 +63,26 @@ INLINE vec load_operand(const PostOps *chain, int n, idx i, int lanes) {
             bits = LANE_IDS == lane ? element : bits;
         }
     }
-    return decode(op->type, bits);
+    return bits;
 }
 
 /* The lanes stand at the flat indices from `i` on, in the space of the operands' views. */
-INLINE vec apply_post_ops(const PostOps *chain, idx i, int lanes, vec values) {
-    for (int n = 0; n < POST_COUNT; n++) {
+INLINE vec apply_post_ops_from(int first, const PostOps *chain, idx i, int lanes, vec values) {
+    for (int n = first; n < POST_COUNT; n++) {
         const global PostOp *op = chain->table + n;
         if (picks(POST_KINDS, op->kind, ELTWISE_KIND)) {
             values = apply_eltwise(POST_ELTWISE, op->algorithm, values, op->alpha, op->beta);
             continue;
         }
-        vec operand = load_operand(chain, n, i, lanes);
+        vec operand = decode(op->type, load_operand(chain, n, i, lanes));
         if (picks(POST_KINDS, op->kind, SUM_KIND))
             values = fma(operand - op->beta, (vec)op->alpha, values);
         else
             values = apply_binary(POST_BINARY, op->algorithm, values, operand);
     }
     return values;
+}
+
+INLINE vec apply_post_ops(const PostOps *chain, idx i, int lanes, vec values) {
+    return apply_post_ops_from(0, chain, i, lanes, values);
 }

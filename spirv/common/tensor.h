@@ -97,8 +97,14 @@ INLINE void store_masked(Tensor t, idx offset, ivec valid, vec values) {
 }
 
 /* load_next and store by flat index. */
+INLINE uvec fetch_bits(Tensor t, idx i, int lanes) {
+    idx offset = offset_of(t, i);
+    look_ahead(t, offset);
+    return load_bits(t, offset, lanes);
+}
+
 INLINE vec fetch(Tensor t, idx i, int lanes) {
-    return load_next(t, offset_of(t, i), lanes);
+    return decode(type_of(t.form), fetch_bits(t, i, lanes));
 }
 
 INLINE void put(Tensor t, idx i, int lanes, vec values) {

@@ -1,0 +1,73 @@
+/* Integer arithmetic in 64-bit lanes, for results that float32 cannot hold exactly. Values stay
+ * within EXACT_LIMIT, which is so far past any stored integer that a result saturates just once.
+ * dnnl_lz/_planning/exact.py decides where this is needed. */
+#pragma once
+
+#include "tensor.h"
+
+typedef VECTOR(long) lvec;
+#define to_lvec(x) VECTOR(convert_long)(x)
+
+#define EXACT_LIMIT ((1L << 62) - 1)
+
+/* A 64-bit number among a kernel's parameters. */
+typedef struct {
+    idx high, low;
+} Whole;
+
+INLINE long whole(Whole halves) {
+    return (ulong)halves.high << 32 | (uint)halves.low;
+}
+
+INLINE lvec clip_exact(lvec x, long low, long high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+INLINE lvec exact_sum(lvec a, lvec b) {
+    return clip_exact(a + b, -EXACT_LIMIT, EXACT_LIMIT);
+}
+
+INLINE lvec exact_product(lvec a, lvec b) {
+    /* The rough product tells whether the true one is safe to work out. */
+    vec rough = to_vec(a) * to_vec(b);
+    lvec fits = to_lvec(fabs(rough) < 0x1.8p62f);
+    lvec limit = (a ^ b) < 0 ? (lvec)-EXACT_LIMIT : (lvec)EXACT_LIMIT;
+    return fits ? clip_exact((a & fits) * b, -EXACT_LIMIT, EXACT_LIMIT) : limit;
+}
+
+/* a / b, rounded half to even. As with floats that are then stored, a / 0 saturates, and 0 / 0 is
+ * 0. */
+INLINE lvec rounded_quotient(lvec a, lvec b) {
+    lvec above = a < 0 ? -a : a, below = b < 0 ? -b : b == 0 ? (lvec)1 : b;
+    lvec q = above / below, rest = above - q * below;
+    q = 2 * rest + (q & 1) > below ? q + 1 : q;
+    q = ((b == 0) & (a != 0)) ? (lvec)EXACT_LIMIT : q;
+    return (a ^ b) < 0 ? -q : q;
+}
+
+/* Rounds half to even, and takes NaN to 0. */
+INLINE lvec round_to_exact(vec x) {
+    x = x == x ? rint(x) : 0.0f;
+    return to_lvec(x < -0x1p61f ? -0x1p61f : x > 0x1p61f ? 0x1p61f : x);
+}
+
+INLINE lvec decode_exact(int type, uvec bits) {
+    return to_lvec(decode_integers(type, bits));
+}
+
+/* Saturates an integer type, and rounds to another. */
+INLINE uvec encode_exact(int type, lvec values) {
+    if (!is_integer(type))
+        return encode(type, to_vec(values));
+    long low = type == S8 ? -128 : type == U8 ? 0 : INT_MIN;
+    long high = type == S8 ? 127 : type == U8 ? 255 : INT_MAX;
+    return encode_integers(type, to_ivec(clip_exact(values, low, high)));
+}
+
+INLINE lvec load_exact(Tensor t, idx offset, int lanes) {
+    return decode_exact(type_of(t.form), load_bits(t, offset, lanes));
+}
+
+INLINE void store_exact(Tensor t, idx offset, int lanes, lvec values) {
+    store_bits(t, offset, lanes, encode_exact(type_of(t.form), values));
+}
