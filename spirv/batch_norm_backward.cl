@@ -1,8 +1,9 @@
 /* diff_src = scale * s * (g - (diff_shift + (src - mean) * s * diff_scale) / size), where
  * s = 1 / sqrt(variance + eps) and g is diff_dst behind the ReLU mask. diff_addend = g.
  *
- * A group has several scales, so its two sums come weighted by them, and lack the factor s. */
+ * The two sums come as shares. A group has several scales, so its sums come weighted by them. */
 #include "common/batch_norm_map.h"
+#include "common/range.h"
 
 /* Global statistics do not depend on src, so diff_src is just scale * s * g. */
 #define GLOBAL_STATS SPEC(21)
@@ -12,11 +13,11 @@ typedef struct {
     const Channels *channels;
     Tensor diff_src, diff_addend, src, diff_dst;
     const global uchar *mask;
-    const global float *mean, *variance, *scale, *diff_scale, *diff_shift;
+    const global float *mean, *variance, *scale, *scale_share, *shift_share;
 } Task;
 
 typedef struct {
-    vec factor, mean, slope, offset;
+    vec factor, weight, mean, slope, offset;
 } State;
 
 typedef struct {
@@ -26,14 +27,16 @@ typedef struct {
 INLINE State prepare(const Task *task, idx i, int lanes) {
     ChannelLanes at = find_channels(task->channels, i, lanes);
     vec s = inverse_deviation(at, task->variance);
-    State state = {scaled(at, task->scale, s), 0.0f, 0.0f, 0.0f};
-    if (!GLOBAL_STATS) {
-        vec share = (GROUPED ? s : 1.0f) * task->channels->inverse_size;
-        state.mean = per_mean(at, task->mean);
-        state.slope = per_mean(at, task->diff_scale) * s * (GROUPED ? s * share : share);
-        state.offset = per_mean(at, task->diff_shift) * share;
-    }
-    return state;
+    if (GLOBAL_STATS)
+        return (State){scaled(at, task->scale, s)};
+    float worth = task->channels->share_worth * HEADROOM;
+    return (State){
+        (GROUPED ? s : scaled(at, task->scale, s)) * (1 / HEADROOM),
+        GROUPED ? scaled(at, task->scale, HEADROOM) : HEADROOM,
+        per_mean(at, task->mean),
+        per_mean(at, task->scale_share) * worth * s,
+        per_mean(at, task->shift_share) * worth,
+    };
 }
 
 typedef struct {
@@ -51,9 +54,8 @@ INLINE Result combine(State state, Inputs in) {
     vec g = in.g;
     if (GLOBAL_STATS)
         return (Result){state.factor * g, g};
-    vec centred = in.src - state.mean;
-    vec pull = fma(centred, state.slope, state.offset);
-    return (Result){GROUPED ? state.factor * g - pull : state.factor * (g - pull), g};
+    vec pull = fma(in.src - state.mean, state.slope, state.offset);
+    return (Result){state.factor * fma(g, state.weight, -pull), g};
 }
 
 INLINE void deliver(const Task *task, Result result, idx i, int lanes) {
@@ -68,7 +70,7 @@ KERNEL batch_norm_backward(Params p, global void *diff_src, global void *diff_ad
                            const global void *src, const global void *diff_dst,
                            const global uchar *mask, const global float *mean,
                            const global float *variance, const global float *scale,
-                           const global float *diff_scale, const global float *diff_shift) {
+                           const global float *scale_share, const global float *shift_share) {
     Task task = {
         &p.channels,
         tensor(diff_src, DATA, &p.data),
@@ -79,8 +81,8 @@ KERNEL batch_norm_backward(Params p, global void *diff_src, global void *diff_ad
         mean,
         variance,
         scale,
-        diff_scale,
-        diff_shift,
+        scale_share,
+        shift_share,
     };
     map(&task, &p.sweep);
 }

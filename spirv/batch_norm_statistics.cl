@@ -1,9 +1,10 @@
-/* Each channel's mean and biased variance, in one pass. The first vector gives the first pivot,
+/* Each channel's Statistics, in one pass. The first vector gives the first pivot,
  * and now and then the pivot moves to the running mean. */
 #define FIELDS 4
 #define CUSTOM_BEGIN
 #define CUSTOM_SETTLE
 #define FOLDS_EACH_STEP
+#define CAN_RESCALE
 #include "common/reduce.h"
 
 #include "common/moments.h"
@@ -11,11 +12,12 @@
 typedef struct {
     Reduction shape;
     idx channels; /* without a blocked layout's padding */
+    float eps;
 } Params;
 
 typedef struct {
-    idx channels;
-    global float *mean, *variance;
+    const Params *p;
+    global float *mean, *variance, *factor, *bias;
     const global void *src;
 } Task;
 
@@ -32,7 +34,7 @@ INLINE Acc moments_of(vec x, Place place, float pivot) {
 }
 
 INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
-    vec x = as_pivot(read_place(place, task->src));
+    vec x = as_pivot(read_place(place, task->src) * place.unit);
     /* A masked lane holds another channel's value, and borrows a valid lane's instead. */
     if (ALONG_RUNS && (RAGGED || HAS_ONE_LANE)) {
         float borrowed = 0.0f;
@@ -48,7 +50,7 @@ INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
 }
 
 INLINE Acc absorb(const Task *task, Acc acc, Place place) {
-    vec x = read_place(place, task->src), d = x - acc.PIVOT;
+    vec x = read_place(place, task->src) * place.unit, d = x - acc.PIVOT;
     if (HAS_ONE_LANE)
         return add_moments(acc, moments_of(x, place, acc.PIVOT.s0));
     acc.COUNT = place.valid ? acc.COUNT + 1.0f : acc.COUNT;
@@ -66,17 +68,23 @@ INLINE Acc merge(Acc a, Acc b) {
     return add_moments(a, about(b, a.PIVOT));
 }
 
-INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
-    Statistics found = statistics_of(acc);
-    store_below(task->mean, task->channels, k, lanes, found.mean);
-    store_below(task->variance, task->channels, k, lanes, found.variance);
+INLINE vec unit_for(const Task *task, Acc acc) {
+    return unit_of_moments(acc, task->p->eps);
+}
+
+INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
+    Statistics found = statistics_of(acc, unit, task->p->eps);
+    store_below(task->mean, task->p->channels, k, lanes, found.mean);
+    store_below(task->variance, task->p->channels, k, lanes, found.variance);
+    store_below(task->factor, task->p->channels, k, lanes, found.factor);
+    store_below(task->bias, task->p->channels, k, lanes, found.bias);
 }
 
 #include <reduce_loop.h>
 
 KERNEL batch_norm_statistics(Params p, global float *partials, const global float *restrict merged,
-                             global float *mean, global float *variance,
-                             const global void *restrict src) {
-    Task task = {p.channels, mean, variance, src};
+                             global float *mean, global float *variance, global float *factor,
+                             global float *bias, const global void *restrict src) {
+    Task task = {&p, mean, variance, factor, bias, src};
     REDUCE(&task, ((Stage){&p.shape, merged, partials}));
 }

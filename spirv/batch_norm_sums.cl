@@ -1,10 +1,14 @@
 /* diff_shift = the sum of g, and diff_scale = the sum of g * (src - mean) / sqrt(variance + eps),
- * where g is diff_dst behind the ReLU mask. With GROUPED, the division is left out. */
+ * where g is diff_dst behind the ReLU mask. Each goes out as a share, and whole if STORED. */
 #define FIELDS 3
 #define SAVED_FIELDS 2
 #define CUSTOM_BEGIN
+#define CAN_RESCALE
 #include "common/batch_norm.h"
 #include "common/reduce.h"
+
+/* Bit 0 is set if diff_scale is wanted, and bit 1 for diff_shift. */
+#define STORED SPEC(21)
 
 #define SUM field[0]
 #define MOMENT field[1]
@@ -17,7 +21,7 @@ typedef struct {
 
 typedef struct {
     const Channels *channels;
-    global float *diff_scale, *diff_shift;
+    global float *scale_share, *shift_share, *diff_scale, *diff_shift;
     const global void *src, *diff_dst;
     const global uchar *mask;
     const global float *mean, *variance;
@@ -34,6 +38,7 @@ INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
 
 INLINE Acc absorb(const Task *task, Acc acc, Place place) {
     vec g = apply_mask(task->mask, place.offset, place.lanes, read_place(place, task->diff_dst));
+    g *= place.unit;
     vec centred = read_place(place, task->src) - acc.MEAN;
     acc.SUM = place.valid ? acc.SUM + g : acc.SUM;
     acc.MOMENT = place.valid ? fma(g, centred, acc.MOMENT) : acc.MOMENT;
@@ -44,21 +49,35 @@ INLINE Acc merge(Acc a, Acc b) {
     return (Acc){{a.SUM + b.SUM, a.MOMENT + b.MOMENT, a.MEAN}};
 }
 
-INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
-    idx count = task->channels->count;
-    vec diff_scale = acc.MOMENT;
-    if (!GROUPED) {
-        vec variance = as_vec(read_evenly(4, (const global uchar *)(task->variance + k), 1,
-                                          min((idx)lanes, count - k)));
-        diff_scale *= rsqrt(variance + task->channels->eps);
+INLINE vec unit_for(const Task *task, Acc acc) {
+    return unit_of_sum(fabs(acc.SUM) + fabs(acc.MOMENT));
+}
+
+INLINE Acc rescaled(Acc acc, vec factor) {
+    return (Acc){{acc.SUM * factor, acc.MOMENT * factor, acc.MEAN}};
+}
+
+INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
+    const Channels *channels = task->channels;
+    idx count = channels->count;
+    vec variance = 1.0f, worth = worth_of(unit), share = channels->share;
+    UNROLLED(lane, WIDTH, lanes) {
+        idx at = min(k + lane, count - 1);
+        variance[lane] = task->variance[GROUPED ? locate(GROUP, &channels->groups.view, at) : at];
     }
-    store_below(task->diff_scale, count, k, lanes, diff_scale);
-    store_below(task->diff_shift, count, k, lanes, acc.SUM);
+    vec s = rsqrt(variance + channels->eps);
+    store_below(task->scale_share, count, k, lanes, acc.MOMENT * (s * share) * worth);
+    store_below(task->shift_share, count, k, lanes, acc.SUM * (share * worth));
+    if (STORED & 1)
+        store_below(task->diff_scale, count, k, lanes, acc.MOMENT * s * worth);
+    if (STORED & 2)
+        store_below(task->diff_shift, count, k, lanes, acc.SUM * worth);
 }
 
 #include <reduce_loop.h>
 
 KERNEL batch_norm_sums(Params p, global float *partials, const global float *restrict merged,
+                       global float *scale_share, global float *shift_share,
                        global float *diff_scale, global float *diff_shift,
                        const global void *restrict src, const global void *restrict diff_dst,
                        const global uchar *restrict mask, const global float *restrict mean,
@@ -72,6 +91,7 @@ KERNEL batch_norm_sums(Params p, global float *partials, const global float *res
         if (HAS_SCALE)
             prefetch(scale + line * 8, 1);
     }
-    Task task = {&p.channels, diff_scale, diff_shift, src, diff_dst, mask, mean, variance};
+    Task task = {&p.channels, scale_share, shift_share, diff_scale, diff_shift,
+                 src,         diff_dst,    mask,        mean,       variance};
     REDUCE(&task, ((Stage){&p.shape, merged, partials}));
 }

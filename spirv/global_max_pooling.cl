@@ -39,7 +39,7 @@ INLINE Acc merge(Acc a, Acc b) {
     return (Acc){{wins ? b.BEST : a.BEST, wins ? b.POSITION : a.POSITION}};
 }
 
-INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
+INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
     idx offset = offset_of(task->dst, k);
     store(task->dst, offset, lanes, apply_post_ops(task->post_ops, k, lanes, acc.BEST));
     store_bits(task->workspace, offset, lanes,

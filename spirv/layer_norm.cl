@@ -3,6 +3,7 @@
 #define FIELDS 4
 #define USED_FIELDS (SPEC(19) ? 1 : FIELDS)
 #define HAS_PIVOT
+#define CAN_RESCALE
 #include "common/layer_norm.h"
 
 #include "common/eltwise.h"
@@ -21,12 +22,13 @@ typedef struct {
     const global uchar *scale, *shift;
 } Task;
 
+/* The mean is taken from src in halves, whose difference cannot overflow. */
 typedef struct {
-    vec mean, factor;
+    vec half_mean, factor, bias;
 } Row;
 
 INLINE Row enter(const Task *task, idx k, int lanes) {
-    return (Row){0.0f, 0.0f};
+    return (Row){0.0f, 0.0f, 0.0f};
 }
 
 INLINE Acc survey(Acc acc, Values values, ivec valid) {
@@ -53,34 +55,43 @@ INLINE Acc close_chunk(Acc acc) {
     return (Acc){{sum_lanes(acc.SQUARES), acc.COUNT, acc.PIVOT, RMS ? 0.0f : sum_lanes(acc.SUM)}};
 }
 
-/* Both pivots are near their means, so their weighted mean is near the new one. */
+/* About the mean of both. */
 INLINE Acc merge(Acc a, Acc b) {
     if (RMS)
         return add_moments(a, b);
-    vec pivot = fma(b.PIVOT - a.PIVOT, b.COUNT * rough_share(a.COUNT + b.COUNT), a.PIVOT);
+    vec excess = fma(b.PIVOT - a.PIVOT, b.COUNT, a.SUM + b.SUM);
+    vec pivot = as_pivot(fma(excess, rough_share(a.COUNT + b.COUNT), a.PIVOT));
     return add_moments(about(a, pivot), about(b, pivot));
 }
 
-INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
+INLINE vec unit_for(const Task *task, Acc acc) {
+    return unit_of_moments(acc, task->p->eps);
+}
+
+INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lanes, bool stores) {
     const Params *p = task->p;
-    Statistics found = {0.0f, acc.SQUARES * p->inverse_length};
+    Statistics found;
     if (PHASE == REWRITE_ONLY) {
+        found = about_zero(read_per_row(per_row(p, task->variance), k, lanes), 1.0f, p->eps);
         found.mean = RMS ? 0.0f : read_per_row(per_row(p, task->mean), k, lanes);
-        found.variance = read_per_row(per_row(p, task->variance), k, lanes);
-    } else if (!RMS) {
-        found = statistics_of(acc);
+    } else if (RMS) {
+        found = about_zero(acc.SQUARES * p->inverse_length, unit, p->eps);
+    } else {
+        found = statistics_of(about(acc, rough_mean(acc)), unit, p->eps);
     }
     if (SAVES_STATISTICS && stores) {
         if (!RMS)
             put(per_row(p, task->saved_mean), k, lanes, found.mean);
         put(per_row(p, task->saved_variance), k, lanes, found.variance);
     }
-    return (Row){ALONG_ROWS ? found.mean.s0 : found.mean, inverse_deviation(p, found.variance)};
+    return (Row){of_row(0.5f * found.mean), of_row(RMS ? found.factor : 2.0f * found.factor),
+                 of_row(found.bias)};
 }
 
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
     const Params *p = task->p;
-    vec y = (RMS ? values.of[0] : values.of[0] - row.mean) * row.factor;
+    vec x = values.of[0];
+    vec y = RMS ? x * row.factor : fma(fma(x, (vec)0.5f, -row.half_mean), row.factor, row.bias);
     vec scale = HAS_SCALE ? per_column(p, task->scale, place) : 1.0f;
     y = HAS_SHIFT ? fma(y, scale, per_column(p, task->shift, place)) : y * scale;
     if (ACTIVATION)

@@ -1,6 +1,6 @@
 /* diff_src = s * (g - mean(g) - z * mean(g * z)), where s = 1 / sqrt(variance + eps),
  * z = (src - mean) * s and g = scale * diff_dst. The same pass may sum the terms of diff_scale and
- * diff_shift down the columns.
+ * diff_shift down the columns, times HEADROOM.
  *
  * Batch normalization is the same with a channel as the row, but has one scale for each row. */
 #define SOURCES 2
@@ -8,6 +8,7 @@
 #define USED_FIELDS (SPEC(19) ? 1 : FIELDS)
 #define COLUMN_FIELDS 2
 #define MAX_HELD 4
+#define CAN_RESCALE
 #include "common/layer_norm.h"
 
 #define SCALES_ROWS SPEC(24)
@@ -62,22 +63,33 @@ INLINE Acc merge(Acc a, Acc b) {
     return (Acc){{a.MOMENT + b.MOMENT, a.SUM + b.SUM}};
 }
 
-INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
-    row.s = inverse_deviation(task->p, row.variance);
-    row.factor = row.s;
+INLINE vec unit_for(const Task *task, Acc acc) {
+    return unit_of_sum(fabs(acc.MOMENT) + fabs(acc.SUM));
+}
+
+INLINE Acc rescaled(Acc acc, vec factor) {
+    return (Acc){{acc.MOMENT * factor, acc.SUM * factor}};
+}
+
+INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lanes, bool stores) {
+    const Params *p = task->p;
+    vec worth = worth_of(unit), share = p->inverse_length * HEADROOM * worth;
+    row.s = of_row(rsqrt(of_row(row.variance) + p->eps));
+    row.factor = row.s * (1 / HEADROOM);
     if (SCALES_ROWS)
-        row.factor *= read_per_row(per_row(task->p, (const global float *)task->scale), k, lanes);
+        row.factor *= read_per_row(per_row(p, (const global float *)task->scale), k, lanes);
     if (STORES_DIFF_SCALE && stores)
-        put(per_row(task->p, task->diff_scale), k, lanes, acc.MOMENT * row.s);
+        put(per_row(p, task->diff_scale), k, lanes, acc.MOMENT * row.s * worth);
     if (STORES_DIFF_SHIFT && stores)
-        put(per_row(task->p, task->diff_shift), k, lanes, acc.SUM);
-    row.slope = acc.MOMENT * row.s * task->p->inverse_length;
-    row.offset = RMS ? 0.0f : acc.SUM * task->p->inverse_length;
+        put(per_row(p, task->diff_shift), k, lanes, acc.SUM * worth);
+    row.slope = acc.MOMENT * row.s * share;
+    row.offset = RMS ? 0.0f : acc.SUM * share;
     return row;
 }
 
 /* Given statistics do not depend on src, so diff_src is then just s * g. */
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
+    values = in_unit(values, HEADROOM);
     vec g = scaled_gradient(task, values, place), z = centred(row, values) * row.s;
     g = PHASE == REWRITE_ONLY ? g : g - fma(z, row.slope, row.offset);
     return (Output){row.factor * g, {values.of[1] * z, values.of[1]}};

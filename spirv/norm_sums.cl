@@ -3,6 +3,7 @@
 #define FIELDS 3
 #define SAVED_FIELDS 2
 #define CUSTOM_BEGIN
+#define CAN_RESCALE
 #include "common/reduce.h"
 
 #define TERMS SPEC(16)
@@ -18,12 +19,11 @@
 enum {
     PLAIN,      /* a and b */
     WEIGHTED,   /* a * u and b * u */
-    DIVIDED,    /* a / sqrt(v + eps) and b */
     NORMALIZED, /* (a - u) / sqrt(v + eps) * b and b */
     RESCALED,   /* the same with u = 0 */
 };
 
-#define VARIES_BY_OUTPUT (TERMS == WEIGHTED || TERMS == DIVIDED)
+#define VARIES_BY_OUTPUT (TERMS == WEIGHTED)
 #define START field[2] /* an int's bits: where an output's factors start */
 
 typedef struct {
@@ -31,6 +31,7 @@ typedef struct {
     View dst, by_position, by_output;
     idx last_position;
     float eps;
+    float worth; /* of the sources, which may be shares */
 } Params;
 
 typedef struct {
@@ -66,7 +67,8 @@ INLINE vec factor(const Task *task, const global float *values, Acc acc, Place p
 INLINE Acc absorb(const Task *task, Acc acc, Place place) {
     vec a = read_place(place, task->first);
     Tensor second = alike(source(place.shape, task->first), task->second, SECOND_TYPE);
-    vec b = load_next(second, place.offset, place.lanes);
+    vec b = load_next(second, place.offset, place.lanes) * place.unit;
+    a *= TERMS <= WEIGHTED ? place.unit : 1.0f;
     if (TERMS == WEIGHTED) {
         vec weight = factor(task, task->u, acc, place);
         a *= weight;
@@ -74,7 +76,7 @@ INLINE Acc absorb(const Task *task, Acc acc, Place place) {
     } else if (TERMS != PLAIN) {
         a -= TERMS == NORMALIZED ? factor(task, task->u, acc, place) : 0.0f;
         a *= rsqrt(factor(task, task->v, acc, place) + task->p->eps);
-        a *= TERMS == DIVIDED ? 1.0f : b;
+        a *= b;
     }
     acc.field[0] = place.valid ? acc.field[0] + a : acc.field[0];
     acc.field[1] = place.valid ? acc.field[1] + b : acc.field[1];
@@ -85,10 +87,19 @@ INLINE Acc merge(Acc a, Acc b) {
     return (Acc){{a.field[0] + b.field[0], a.field[1] + b.field[1], 0.0f}};
 }
 
-INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
+INLINE vec unit_for(const Task *task, Acc acc) {
+    return unit_of_sum(fabs(acc.field[0]) + fabs(acc.field[1]));
+}
+
+INLINE Acc rescaled(Acc acc, vec factor) {
+    return (Acc){{acc.field[0] * factor, acc.field[1] * factor, 0.0f}};
+}
+
+INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
     UNROLLED(n, 2, 2) {
+        vec sum = acc.field[n] * worth_of(unit) * task->p->worth;
         if (STORED >> n & 1)
-            put(tensor(task->sums[n], DST, &task->p->dst), k, lanes, acc.field[n]);
+            put(tensor(task->sums[n], DST, &task->p->dst), k, lanes, sum);
     }
 }
 

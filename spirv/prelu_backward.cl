@@ -3,6 +3,7 @@
 #define SAVED_FIELDS 1
 #define CUSTOM_BEGIN
 #define CUSTOM_SETTLE
+#define CAN_RESCALE
 #include "common/broadcast.h"
 #include "common/reduce.h"
 
@@ -39,7 +40,7 @@ INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
 INLINE Acc absorb(const Task *task, Acc acc, Place place) {
     vec x = read_place(place, task->src), g = read_place(place, task->diff_dst);
     write_place(place, task->diff_src, x > 0.0f ? g : g * acc.WEIGHT);
-    vec term = x > 0.0f ? 0.0f : x * g;
+    vec term = x > 0.0f ? 0.0f : x * (g * place.unit);
     acc.RECENT = place.valid ? acc.RECENT + term : acc.RECENT;
     return acc;
 }
@@ -52,8 +53,16 @@ INLINE Acc merge(Acc a, Acc b) {
     return (Acc){{a.TOTAL + b.TOTAL, 0.0f, 0.0f}};
 }
 
-INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
-    put(task->diff_weights, k, lanes, acc.TOTAL);
+INLINE vec unit_for(const Task *task, Acc acc) {
+    return unit_of_sum(acc.TOTAL);
+}
+
+INLINE Acc rescaled(Acc acc, vec factor) {
+    return (Acc){{acc.TOTAL * factor, 0.0f, 0.0f}};
+}
+
+INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
+    put(task->diff_weights, k, lanes, acc.TOTAL * worth_of(unit));
 }
 
 #include <reduce_loop.h>

@@ -1,16 +1,18 @@
-/* The nine reductions, and global pooling that needs no workspace. */
+/* Sums, extremes and the usual norms, and global pooling that needs no workspace. */
 #define FIELDS 2
 #define SAVED_FIELDS 1
 #define CUSTOM_SETTLE
 #define CAN_SKEW
+#define CAN_RESCALE
 #include "common/post_ops.h"
 #include "common/reduce.h"
 
 #define DST SPEC(16)
-/* ADD, MUL, MAX or MIN. */
+/* ADD, MAX or MIN. */
 #define OPERATION SPEC(17)
 #define POWER SPEC(18)
 #define EPS_RULE SPEC(19)
+/* A square root. */
 #define TAKES_ROOT SPEC(20)
 #define TAKES_MEAN SPEC(21)
 
@@ -36,12 +38,12 @@ typedef struct {
 
 INLINE vec neutral(void) {
     float limit = OPERATION == MAX ? -INFINITY : INFINITY;
-    return OPERATION == ADD ? 0.0f : OPERATION == MUL ? 1.0f : limit;
+    return OPERATION == ADD ? 0.0f : limit;
 }
 
 INLINE vec operate(vec a, vec b) {
-    if (OPERATION == ADD || OPERATION == MUL)
-        return OPERATION == ADD ? a + b : a * b;
+    if (OPERATION == ADD)
+        return a + b;
     return OPERATION == MAX ? max_or_nan(a, b) : min_or_nan(a, b);
 }
 
@@ -62,21 +64,32 @@ INLINE vec power(vec x, float p) {
 }
 
 INLINE Acc absorb(const Task *task, Acc acc, Place place) {
-    vec x = read_place(place, task->src);
+    vec x = read_place(place, task->src) * place.unit;
     if (POWER)
         x = power(x, task->p->p);
     return (Acc){{acc.TOTAL, place.valid ? operate(acc.RECENT, x) : acc.RECENT}};
 }
 
-INLINE void finish(const Task *task, Acc acc, idx k, int lanes) {
+INLINE vec unit_for(const Task *task, Acc acc) {
+    if (!TAKES_ROOT)
+        return unit_of_sum(acc.TOTAL);
+    return unit_of_squares(acc.TOTAL + fabs(task->p->eps), -1);
+}
+
+INLINE Acc rescaled(Acc acc, vec factor) {
+    acc.TOTAL *= factor;
+    acc.TOTAL *= TAKES_ROOT ? factor : 1.0f;
+    return acc;
+}
+
+INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
     const Params *p = task->p;
-    vec y = acc.TOTAL;
+    vec y = acc.TOTAL, eps = p->eps * unit * unit;
     if (TAKES_MEAN)
         y = quotient(y, p->count);
     if (EPS_RULE)
-        y = EPS_RULE == EPS_ADDED ? y + p->eps : max_or_nan(y, p->eps);
-    if (TAKES_ROOT && POWER != POWER_ONE)
-        y = POWER == POWER_TWO ? sqrt(y) : pow(y, quotient(1.0f, p->p));
+        y = EPS_RULE == EPS_ADDED ? y + eps : max_or_nan(y, eps);
+    y = (TAKES_ROOT ? sqrt(y) : y) * worth_of(unit);
     put(task->dst, k, lanes, apply_post_ops(task->post_ops, k, lanes, y));
 }
 

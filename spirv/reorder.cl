@@ -1,5 +1,7 @@
 /* dst = (src_scale * (src - src_zero) + beta * (dst - dst_zero)) / dst_scale + dst_zero. */
+#include "common/exact.h"
 #include "common/map.h"
+#include "common/range.h"
 
 #define SRC SPEC(16)
 #define DST SPEC(17)
@@ -10,6 +12,8 @@
 /* Which of those four take part, as bits in that order. */
 #define PRESENT SPEC(22)
 #define ACCUMULATES SPEC(23)
+/* Set when every operand is an integer. */
+#define EXACT SPEC(24)
 
 enum { SRC_SCALE, DST_SCALE, SRC_ZERO, DST_ZERO, OPTIONS };
 
@@ -17,6 +21,7 @@ typedef struct {
     Sweep sweep;
     View src, dst;
     Broadcast options[OPTIONS];
+    Whole whole_beta;
     float beta;
 } Params;
 
@@ -27,10 +32,12 @@ typedef struct {
 } Task;
 
 typedef struct {
-    vec options[OPTIONS];
+    uvec options[OPTIONS];
 } State;
 
+/* Integers' bits if IN_INTEGERS, and else floats. */
 typedef vec Result;
+#define IN_INTEGERS (EXACT || (has(DST_ZERO) && type_of(DST) == S32))
 
 INLINE bool has(int option) {
     return PRESENT >> option & 1;
@@ -42,26 +49,77 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     UNROLLED(n, OPTIONS, OPTIONS) {
         const Broadcast *where = &task->p->options[n];
         state.options[n] =
-            has(n) ? fetch_broadcast(task->options[n], forms[n], where, i, lanes) : 0;
+            has(n) ? fetch_broadcast_bits(task->options[n], forms[n], where, i, lanes) : 0;
     }
     return state;
 }
 
+INLINE lvec centre_exactly(Tensor t, State state, int zero, idx i, int lanes) {
+    return decode_exact(type_of(t.form), fetch_bits(t, i, lanes)) -
+           decode_exact(S32, state.options[zero]);
+}
+
+/* A tensor's values less its `zero` point. */
+INLINE vec centre(Tensor t, State state, int zero, idx i, int lanes) {
+    if (has(zero) && type_of(t.form) == S32)
+        return to_vec(centre_exactly(t, state, zero, i, lanes));
+    vec x = fetch(t, i, lanes);
+    return has(zero) ? x - decode(S32, state.options[zero]) : x;
+}
+
+/* All but the last zero point. */
+INLINE vec rescale(const Task *task, State state, idx i, int lanes) {
+    vec src_scale = has(SRC_SCALE) ? as_vec(state.options[SRC_SCALE]) : 1.0f;
+    vec dst_scale = as_vec(state.options[DST_SCALE]), beta = task->p->beta;
+    vec x = centre(task->src, state, SRC_ZERO, i, lanes);
+    vec old = ACCUMULATES ? centre(task->dst, state, DST_ZERO, i, lanes) : 0.0f;
+    /* A scale of 0 does not read its operand. */
+    if (has(SRC_SCALE) && !is_integer(type_of(SRC)))
+        x = src_scale == 0.0f ? 0.0f : x;
+    vec total = has(SRC_SCALE) ? x * src_scale : x;
+    total = ACCUMULATES ? fma(old, beta, total) : total;
+    if (!has(SRC_SCALE) && !ACCUMULATES)
+        return has(DST_SCALE) ? quotient(total, dst_scale) : total;
+    ivec overflows = ~(fabs(total) < INFINITY);
+    if (!has(DST_SCALE) && !ACCUMULATES)
+        return total;
+    if (!has(DST_SCALE))
+        return overflows ? fma(old * SHRINK, beta, x * SHRINK * src_scale) * GROW : total;
+    /* Where the products leave the range, the division goes first. */
+    ivec is_out = (overflows | (fabs(total) < FLT_MIN)) & (dst_scale != 0.0f);
+    vec y = quotient(is_out ? x : total, dst_scale);
+    vec late = y * src_scale;
+    late = ACCUMULATES ? fma(old / dst_scale, beta, late) : late;
+    return is_out ? late : y;
+}
+
 INLINE Result compute(const Task *task, State state, idx i, int lanes) {
-    vec x = fetch(task->src, i, lanes);
-    if (has(SRC_ZERO))
-        x -= state.options[SRC_ZERO];
-    if (has(SRC_SCALE))
-        x *= state.options[SRC_SCALE];
-    if (ACCUMULATES)
-        x = fma(fetch(task->dst, i, lanes) - state.options[DST_ZERO], (vec)task->p->beta, x);
-    if (has(DST_SCALE))
-        x = quotient(x, state.options[DST_SCALE]);
-    return has(DST_ZERO) ? x + state.options[DST_ZERO] : x;
+    uvec zero = state.options[DST_ZERO];
+    lvec y;
+    if (EXACT) {
+        y = centre_exactly(task->src, state, SRC_ZERO, i, lanes);
+        if (ACCUMULATES) {
+            lvec old = centre_exactly(task->dst, state, DST_ZERO, i, lanes);
+            y += exact_product(old, whole(task->p->whole_beta));
+        }
+    } else {
+        /* An int32's zero point is added in integers, but for the bit that decides a tie. */
+        uvec rough = IN_INTEGERS ? zero & 1 : zero;
+        vec x = rescale(task, state, i, lanes);
+        x = has(DST_ZERO) ? x + decode(S32, rough) : x;
+        if (!IN_INTEGERS)
+            return x;
+        y = round_to_exact(x);
+        zero = x == x ? zero - rough : 0;
+    }
+    return as_vec(encode_exact(type_of(DST), y + decode_exact(S32, zero)));
 }
 
 INLINE void deliver(const Task *task, Result x, idx i, int lanes) {
-    put(task->dst, i, lanes, x);
+    if (IN_INTEGERS)
+        store_bits(task->dst, offset_of(task->dst, i), lanes, as_uvec(x));
+    else
+        put(task->dst, i, lanes, x);
 }
 
 #include <map_loop.h>

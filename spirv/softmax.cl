@@ -55,7 +55,7 @@ INLINE Acc merge(Acc a, Acc b) {
         {keeps ? a.PEAK : b.PEAK, fma(keeps ? b.SUM : a.SUM, share, keeps ? a.SUM : b.SUM)}};
 }
 
-INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
+INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lanes, bool stores) {
     if (!TAKES_LOG)
         return (Row){acc.PEAK, quick_recip(acc.SUM)};
     return (Row){acc.PEAK, ALONG_ROWS ? log(acc.SUM.s0) : log(acc.SUM)};

@@ -3,6 +3,7 @@
 #define SOURCES 2
 #define FIELDS 1
 #define MAX_HELD 4
+#define CAN_RESCALE
 #define IS_SUMMED(s) ((s) == 1 || !SPEC(19))
 #include "common/functions.h"
 #include "common/rows.h"
@@ -12,10 +13,13 @@
 #define SUM field[0]
 
 typedef int Task;
-typedef vec Row;
+
+typedef struct {
+    vec sum, worth;
+} Row;
 
 INLINE Row enter(const Task *task, idx k, int lanes) {
-    return 0.0f;
+    return (Row){0.0f, 1.0f};
 }
 
 INLINE Acc identity(void) {
@@ -35,13 +39,24 @@ INLINE Acc merge(Acc a, Acc b) {
     return (Acc){{a.SUM + b.SUM}};
 }
 
-INLINE Row conclude(const Task *task, Row row, Acc acc, idx k, int lanes, bool stores) {
-    return acc.SUM;
+INLINE vec unit_for(const Task *task, Acc acc) {
+    return unit_of_sum(acc.SUM);
 }
 
-INLINE Output emit(const Task *task, Row sum, Values values, Place place) {
+INLINE Acc rescaled(Acc acc, vec factor) {
+    return (Acc){{acc.SUM * factor}};
+}
+
+INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lanes, bool stores) {
+    return (Row){acc.SUM, worth_of(unit)};
+}
+
+/* The difference of two halves cannot overflow. */
+INLINE Output emit(const Task *task, Row row, Values values, Place place) {
     vec y = values.of[0], g = values.of[1];
-    return (Output){TAKES_LOG ? fma(quick_exp(y), -sum, g) : y * (g - sum)};
+    if (TAKES_LOG)
+        return (Output){fma(quick_exp(y) * row.worth, -row.sum, g)};
+    return (Output){(y + y) * fma(g, (vec)0.5f, row.sum * (-0.5f * row.worth))};
 }
 
 #include <rows_loop.h>

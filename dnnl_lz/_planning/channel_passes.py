@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from ..dtypes import F32
+from ..memory_desc import MemoryDesc
 from .builder import Builder, Call, pointer
 from .map import GPU_ROWS, Map
 from .post_op_chain import PostOpChain
+from .range import has_wide_range
 from .reduce import reduce
 from .reduce_problem import Problem
 from .space import Operand
@@ -14,11 +17,16 @@ from .space import Operand
 _POST_OP_ROWS_IN_FLIGHT = 2
 
 
-def find_statistics(builder: Builder, problem: Problem, mean: Operand, variance: Operand) -> None:
-    """Appends the first pass."""
+def find_statistics(
+    builder: Builder, problem: Problem, mean: Operand, variance: Operand, eps: float
+) -> list[Operand]:
+    """Appends the first pass, and returns the factor and the bias of spirv/common/moments.h."""
     src = problem.source
-    call = Call({}, (mean.size,), (mean.pointer, variance.pointer, src.pointer))
-    reduce(builder, "batch_norm_statistics", problem, lambda _: call, fields=4, nbytes=src.nbytes)
+    found = [builder.scratch(MemoryDesc((mean.size,), F32)) for _ in range(2)]
+    call = Call({}, (mean.size, eps), tuple(map(pointer, (mean, variance, *found, src))))
+    kernel, rescales = "batch_norm_statistics", has_wide_range(src)
+    reduce(builder, kernel, problem, lambda _: call, fields=4, nbytes=src.nbytes, rescales=rescales)
+    return found
 
 
 def normalize(

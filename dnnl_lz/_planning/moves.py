@@ -1,4 +1,4 @@
-"""Data movement that several primitives need: weighted sums, fills, copies and slices."""
+"""Data movement that several primitives need: fills, copies and slices."""
 
 from __future__ import annotations
 
@@ -6,42 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from .._layouts import CHANNEL_AXIS
-from ..dtypes import F32, S32
+from ..dtypes import F32, S32, DType
 from ..memory_desc import MemoryDesc
 from .builder import Builder, Call, Fields, pointer
+from .exact import magnitude, whole_fields
 from .map import Map
-from .space import NO_BROADCAST, NO_VIEW, Operand, ceil_div
+from .space import NO_BROADCAST, Operand, ceil_div
+from .weighted_sum import fill as fill
 
-MAX_SOURCES = 8
 # In the order of spirv/reorder.cl.
 REORDER_OPTIONS = ("src_scales", "dst_scales", "src_zero_points", "dst_zero_points")
 
-_SUM_ROWS_IN_FLIGHT = 2
 MOST_SLICES = 32
 _SMALLEST_SLICE = 1 << 20
-
-
-def weighted_sum(
-    builder: Builder, dst: Operand, sources: Sequence[Operand], scales: Sequence[float]
-) -> None:
-    """dst = the sum of up to MAX_SOURCES scaled tensors; with none, the first scale."""
-    sweep = Map(builder, [dst, *sources], rows_in_flight=_SUM_ROWS_IN_FLIGHT)
-    dst_form, fields = sweep.bind(dst, stored=True)
-    constants = {"DST": dst_form, "SOURCES": len(sources)}
-    for n, source in enumerate(sources):
-        constants[f"SRC{n}"], view = sweep.bind(source)
-        fields += view
-    unused = MAX_SOURCES - len(sources)
-    fields += (*NO_VIEW.fields() * unused, *scales, *[0.0] * (MAX_SOURCES - len(scales)))
-    pointers = tuple(map(pointer, (dst, *sources, *[None] * unused)))
-    nbytes = sum(tensor.nbytes for tensor in (dst, *sources))
-    sweep.launch("sum", Call(constants, fields, pointers), nbytes)
-
-
-def fill(builder: Builder, dst: Operand | None, value: float) -> None:
-    """Sets every element of `dst`, if there is one."""
-    if dst is not None and dst.size:
-        weighted_sum(builder, dst, [], [value])
 
 
 def zero_padding(builder: Builder, *tensors: Operand | None) -> None:
@@ -80,7 +57,14 @@ def convert(
             constants["PRESENT"] |= 1 << bit
         fields += broadcast
     pointers = tuple(map(pointer, (dst, src, *map(options.get, REORDER_OPTIONS))))
-    call = Call(constants, (*fields, beta or 0.0), pointers)
+    beta = beta or 0.0
+    is_scaled = any(name.endswith("scales") for name in options)
+    is_closed = (
+        magnitude(src.dtype) and magnitude(dst.dtype) and not is_scaled and beta.is_integer()
+    )
+    # Without these options, float32 rounds no integer that is not saturated anyway.
+    constants["EXACT"] = bool(is_closed and (options or beta))
+    call = Call(constants, (*fields, *whole_fields(beta), beta), pointers)
     sweep.launch("reorder", call, src.nbytes + dst.nbytes)
 
 
@@ -95,17 +79,22 @@ def source_like(builder: Builder, name: str, desc: MemoryDesc) -> Operand:
 
 
 def slices(
-    builder: Builder, axis: int, tensors: Sequence[Operand], desc: MemoryDesc
+    builder: Builder,
+    axis: int,
+    tensors: Sequence[Operand],
+    desc: MemoryDesc,
+    types: Sequence[DType] = (F32,),
 ) -> Iterator[list[Operand]]:
-    """Slices of `tensors` along `axis`, each followed by an f32 temporary laid out like `desc`.
+    """Slices of `tensors` along `axis`, each followed by a temporary of each of `types`.
 
-    One small temporary serves all the slices of a large problem.
+    Those are laid out like `desc`. The same small ones serve all the slices of a large problem.
     """
     shape = tensors[0].shape
     count = min(max(tensors[0].size // _SMALLEST_SLICE, 1), MOST_SLICES)
     length = ceil_div(shape[axis], count)
-    temporary = builder.scratch(desc._like((*shape[:axis], length, *shape[axis + 1 :]), F32))
+    part = (*shape[:axis], length, *shape[axis + 1 :])
+    scratch = [builder.scratch(desc._like(part, dtype)) for dtype in types]
     for start in range(0, shape[axis], length):
         stop = min(start + length, shape[axis])
         parts = [tensor.sliced(axis, start, stop) for tensor in tensors]
-        yield [*parts, temporary.sliced(axis, 0, stop - start)]
+        yield [*parts, *(tensor.sliced(axis, 0, stop - start) for tensor in scratch)]

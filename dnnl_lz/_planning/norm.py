@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from ..post_ops import Eltwise
 from .builder import CPU_WIDTH, Builder, Call, form, pointer, type_code
 from .post_op_chain import eltwise_code
+from .range import has_wide_range
 from .reduce import Stage, reduce
 from .reduce_problem import Problem
 from .rows import rewrite_rows
@@ -49,8 +50,10 @@ class RowNorm:
         stretch = self.statistics.stretch if self.affine_start.period == 1 else 1
         small = map(builder.optional, ("mean", "variance", "scale", "shift"))
         nbytes = sum(tensor.nbytes for tensor in small if tensor)
+        # Only a backward pass, which has two sources, multiplies the terms of its sums by scales.
+        rescales = has_wide_range(*sources, builder.optional("scale") if sources[1:] else None)
         return RowProblem(
-            dst, sources, self.kept, self.reduced, fields, stretch, column_fields, nbytes
+            dst, sources, self.kept, self.reduced, fields, stretch, column_fields, nbytes, rescales
         )
 
     def arguments(self, builder: Builder, vectors: Vectors) -> Call:
@@ -93,14 +96,16 @@ class Terms(enum.IntEnum):
 
     PLAIN = 0
     WEIGHTED = 1
-    DIVIDED = 2
-    NORMALIZED = 3
-    RESCALED = 4
+    NORMALIZED = 2
+    RESCALED = 3
 
 
 @dataclass(frozen=True)
 class Factors:
-    """The term at position j of output k takes its `u` and `v` at by_output(k) + by_position(j)."""
+    """The term at position j of output k takes its `u` and `v` at by_output(k) + by_position(j).
+
+    The sums are multiplied by `worth`.
+    """
 
     terms: Terms = Terms.PLAIN
     u: Operand | None = None
@@ -108,6 +113,7 @@ class Factors:
     by_position: View = NO_VIEW
     by_output: View = NO_VIEW
     eps: float = 0.0
+    worth: float = 1.0
 
 
 def sum_pairs(
@@ -135,10 +141,20 @@ def sum_pairs(
     }
     fields = (*view.fields(), *factors.by_position.fields(), *factors.by_output.fields())
     pointers = tuple(map(pointer, (*sums, first, second, factors.u, factors.v)))
-    call = Call(constants, (*fields, reduced.size - 1, factors.eps), pointers)
+    call = Call(constants, (*fields, reduced.size - 1, factors.eps, factors.worth), pointers)
 
     def arguments(stage: Stage) -> Call:
         return call + Call({"DST": form(view, builder.access(dst, view, stage.lanes), dst.dtype)})
 
     nbytes = first.nbytes + second.nbytes
-    reduce(builder, "norm_sums", problem, arguments, fields=2, nbytes=nbytes, in_order=True)
+    rescales = has_wide_range(*sources)
+    reduce(
+        builder,
+        "norm_sums",
+        problem,
+        arguments,
+        fields=2,
+        nbytes=nbytes,
+        in_order=True,
+        rescales=rescales,
+    )

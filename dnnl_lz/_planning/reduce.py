@@ -35,11 +35,12 @@ def reduce(
     fields: int,
     nbytes: int,
     in_order: bool = False,
+    rescales: bool = False,
 ) -> None:
     """Appends the launches of one reduction whose accumulators save `fields` values.
 
     `arguments` gives what follows the shared part of each launch. A kernel that needs its
-    elements' positions asks for them `in_order`.
+    elements' positions asks for them `in_order`. It `rescales` as spirv/common/range.h says.
     """
     outputs = problem.kept.size
     repeats = 1 if in_order else _repeats(builder, problem)
@@ -55,8 +56,8 @@ def reduce(
         parts = splits * repeats
         partials = None
         if parts > 1 or stage.groups:
-            partials = builder.scratch(MemoryDesc((fields, parts, outputs), F32))
-        own = arguments(Stage(vectors.output_lanes, repeats))
+            partials = builder.scratch(MemoryDesc((fields + rescales, parts, outputs), F32))
+        own = arguments(Stage(vectors.output_lanes, repeats)) + Call({"WIDE_RANGE": rescales})
         shared = _shared_arguments(builder, stage, vectors, grid, splits, partials)
         groups = ceil_div(grid.tiles * splits, grid.item_tiles)
         builder.launch(kernel, shared + own, groups, grid.group_size, nbytes)

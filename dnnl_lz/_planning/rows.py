@@ -33,13 +33,14 @@ def rewrite_rows(
     kept, reduced = problem.kept, problem.reduced
     splits = ceil_div(vectors.steps, grid.split_steps)
     phases = [_WHOLE if problem.fields else _REWRITE_ONLY]
+    rescales = problem.rescales and problem.fields > 0
     partials = None
     if grid.sums_columns:
         shape = (problem.column_fields, grid.bands, reduced.size)
         partials = builder.scratch(MemoryDesc(shape, F32))
     elif splits > 1 and problem.fields:
         phases = [_SUMMARIZE_SPLITS, _FINISH_SPLITS]
-        partials = builder.scratch(MemoryDesc((splits, problem.fields, kept.size), F32))
+        partials = builder.scratch(MemoryDesc((splits, problem.fields + rescales, kept.size), F32))
 
     constants = {
         "LANES": vectors.lanes,
@@ -47,6 +48,7 @@ def rewrite_rows(
         "REDUCED": form(reduced, Access.RUN if reduced.step == 1 else Access.STRIDED),
         "ALONG_ROWS": vectors.along,
         "RAGGED": vectors.ragged,
+        "WIDE_RANGE": rescales,
         "SUMMED_COLUMNS": problem.column_fields * grid.sums_columns,
         **_forms(builder, problem, vectors, rereads=grid.has_long_rows),
         **grid.constants,

@@ -19,7 +19,7 @@ class RowProblem:
 
     Per-row operands are evenly spaced within stretches of `stretch` rows. An accumulator has
     `fields` values, or none if the kernel only rewrites. The kernel offers `column_fields` sums,
-    and its small operands have `other_bytes`.
+    and its small operands have `other_bytes`. It `rescales` as spirv/common/range.h says.
     """
 
     dst: Operand
@@ -30,6 +30,7 @@ class RowProblem:
     stretch: int = 0
     column_fields: int = 0
     other_bytes: int = 0
+    rescales: bool = False
 
     @property
     def tensors(self) -> tuple[Operand, ...]:

@@ -13,6 +13,7 @@ from .._planning.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, Unsuitable,
 from .._planning.channel_passes import find_statistics, normalize
 from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.post_op_chain import PostOpChain
+from .._planning.range import has_wide_range, share_fields
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
 from .._planning.space import Operand, View, ceil_div, channel_views, walk
@@ -101,8 +102,8 @@ class _Layer:
             "HAS_SCALE": self.use_scale,
             "MASK_BITS": self.mask_bits,
         }
-        inverse_size = self.channels / self.data.size
-        return Call(constants, (*fields, *fields, self.channels, self.eps, inverse_size))
+        shares = share_fields(self.data.size // self.channels)
+        return Call(constants, (*fields, *fields, self.channels, self.eps, *shares))
 
     def sweep(
         self,
@@ -226,14 +227,21 @@ class BatchNormForward(Primitive):
             moves.fill(builder, variance, math.nan)
             return
         src = moves.source_like(builder, "src", layer.data).padded()
+        spread: Sequence[Operand | None] = variance, None
         if not layer.global_stats:
-            find_statistics(builder, layer.statistics_problem(builder, src), mean, variance)
+            problem = layer.statistics_problem(builder, src)
+            spread = find_statistics(builder, problem, mean, variance, layer.eps)
 
         dst, mask, addend, scale, shift = map(
             builder.optional, ("dst", "workspace", "addend", "scale", "shift")
         )
-        constants = {"HAS_SHIFT": layer.use_shift, "HAS_ADDEND": layer.add, "HAS_RELU": layer.relu}
-        tensors = (dst, mask, src, addend, mean, variance, scale, shift)
+        constants = {
+            "HAS_SHIFT": layer.use_shift,
+            "HAS_ADDEND": layer.add,
+            "HAS_RELU": layer.relu,
+            "OWN_STATS": not layer.global_stats,
+        }
+        tensors = (dst, mask, src, addend, mean, *spread, scale, shift)
 
         def sweep_of(operands: Sequence[Operand], rows: int) -> tuple[Map, Call]:
             others = [src, *operands] if self._chain else []
@@ -299,15 +307,14 @@ class BatchNormBackward(Primitive):
         src = moves.source_like(builder, "src", layer.data).padded()
         names = ("diff_dst", "workspace", "mean", "variance")
         read = (src, *map(builder.optional, names))
+        shares: Sequence[Operand | None] = None, None
         if self._needs_sums:
-            diff_scale = diff_scale or builder.scratch(layer.per_channel)
-            diff_shift = diff_shift or builder.scratch(layer.per_channel)
-            self._plan_sums(
-                builder, src, (diff_scale, diff_shift, *read, builder.optional("scale"))
-            )
+            shares = [builder.scratch(layer.per_channel) for _ in range(2)]
+            sums = (*shares, diff_scale, diff_shift)
+            self._plan_sums(builder, src, (*sums, *read, builder.optional("scale")))
 
         written = map(builder.optional, ("diff_src", "diff_addend"))
-        tensors = (*written, *read, builder.optional("scale"), diff_scale, diff_shift)
+        tensors = (*written, *read, builder.optional("scale"), *shares)
         constants = {"GLOBAL_STATS": layer.global_stats, "HAS_ADDEND": layer.add}
         call = Call(constants, (), tuple(map(pointer, tensors)))
         nbytes = (
@@ -327,7 +334,8 @@ class BatchNormBackward(Primitive):
             problem = replace(
                 problem, gathers=False, max_lanes=1 if layer.mask_bits == 1 else CPU_WIDTH
             )
-        pointers = Call(pointers=tuple(map(pointer, tensors)))
+        stored = ("diff_scale" in self.outputs) | ("diff_shift" in self.outputs) << 1
+        pointers = Call({"STORED": stored}, (), tuple(map(pointer, tensors)))
 
         def arguments(stage: Stage) -> Call:
             view = View.of([(problem.kept.size, 1)]).repeated(stage.repeats)
@@ -335,7 +343,15 @@ class BatchNormBackward(Primitive):
             return layer.channel_arguments(builder, mean, view, stage.lanes) + pointers
 
         nbytes = sum(tensor.nbytes for tensor in tensors if tensor)
-        reduce(builder, "batch_norm_sums", problem, arguments, fields=2, nbytes=nbytes)
+        reduce(
+            builder,
+            "batch_norm_sums",
+            problem,
+            arguments,
+            fields=2,
+            nbytes=nbytes,
+            rescales=has_wide_range(src),
+        )
 
 
 def _mask_bits(engine: Engine, data: MemoryDesc) -> int:

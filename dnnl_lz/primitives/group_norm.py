@@ -15,6 +15,7 @@ from .._planning.channel_passes import find_statistics, normalize
 from .._planning.map import GPU_ROWS, Map, Segment
 from .._planning.norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
 from .._planning.post_op_chain import PostOpChain
+from .._planning.range import has_wide_range, share_fields
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
 from .._planning.space import NO_VIEW, Dim, Operand, View, size_of, walk
@@ -57,6 +58,10 @@ class _Layer:
     def per_group(self) -> MemoryDesc:
         return MemoryDesc((self.data.shape[0], self.groups), dtypes.F32)
 
+    @property
+    def shares(self) -> tuple[float, float]:
+        return share_fields(self.data.size // self.per_group.size)
+
     def group_view(self, dims: Sequence[Dim]) -> View:
         """The offsets of the statistics. Groups and steps of channels must nest."""
         loops = []
@@ -84,8 +89,7 @@ class _Layer:
             "GROUPED": True,
             "HAS_SCALE": self.scale is not None,
         }
-        inverse_size = self.per_group.size / self.data.size
-        return Call(constants, (*channels, *groups, values.size, self.eps, inverse_size))
+        return Call(constants, (*channels, *groups, values.size, self.eps, *self.shares))
 
     def sweep(
         self,
@@ -228,16 +232,18 @@ class GroupNormForward(Primitive):
             moves.fill(builder, variance, math.nan)
             return
         dst, src = builder.operand("dst"), moves.source_like(builder, "src", layer.data)
+        spread: Sequence[Operand | None] = variance, None
         if not layer.global_stats:
             problem, _, planes = layer.planes(src)
             groups = planes.view([Dim(0, planes.shape[0]), Dim(1, layer.groups)])
             problem = replace(problem, groups=(groups, layer.width, planes.strides[2]))
-            find_statistics(builder, problem, mean, variance)
+            spread = find_statistics(builder, problem, mean, variance, layer.eps)
 
         affine = map(builder.optional, ("scale", "shift"))
-        tensors = (dst, None, src, None, mean, variance, *affine)
+        tensors = (dst, None, src, None, mean, *spread, *affine)
         sweep_of = partial(layer.sweep, builder, dst, 1, rereads=not layer.global_stats)
-        normalize(builder, sweep_of, {"HAS_SHIFT": layer.shift is not None}, tensors, self._chain)
+        constants = {"HAS_SHIFT": layer.shift is not None, "OWN_STATS": not layer.global_stats}
+        normalize(builder, sweep_of, constants, tensors, self._chain)
         moves.zero_padding(builder, dst)
 
 
@@ -299,19 +305,16 @@ class GroupNormBackward(Primitive):
             kept = [groups, members]
             channels = View.of([(size_of(kept), 1)])
             views = planes[0].view(kept), planes[0].view([images]), channels
-            by_image = View.of([(images.extent, layer.groups)])
-            by_channel = View.of([(layer.width, 0), (layer.groups, 1)])
-            factors = Factors(Terms.DIVIDED, None, variance, by_image, by_channel, layer.eps)
-            sum_pairs(builder, learnt, planes, views, factors)
+            sum_pairs(builder, learnt, planes, views, Factors(worth=1 / layer.shares[0]))
 
     def _sum_planes(self, builder: Builder, read: Sequence[Operand | None]) -> list[Operand]:
-        """For each channel of each image, the sums of diff_dst * (src - mean) and of diff_dst."""
+        """For each channel of each image, its shares of diff_scale and of diff_shift."""
         layer = self._layer
         # src may be an aligned copy, so diff_dst decides how wide the loads can be.
         problem, order, layout = layer.planes(builder.operand("diff_dst"))
         desc = MemoryDesc(layout.shape, dtypes.F32)
         planes = [replace(layout, pointer=builder.scratch(desc).pointer) for _ in range(2)]
-        pointers = Call(pointers=tuple(map(pointer, (*planes, *read, None))))
+        pointers = Call(pointers=tuple(map(pointer, (*planes, None, None, *read, None))))
 
         def arguments(stage: Stage) -> Call:
             views = NO_VIEW, layer.group_view(order).repeated(stage.repeats)
@@ -325,5 +328,6 @@ class GroupNormBackward(Primitive):
             arguments,
             fields=2,
             nbytes=nbytes,
+            rescales=has_wide_range(problem.source),
         )
         return planes

@@ -12,6 +12,7 @@ from .. import _checks, dtypes
 from .._planning import moves
 from .._planning.builder import Builder, Call, pointer
 from .._planning.norm import Factors, RowNorm, Terms, sum_pairs
+from .._planning.range import HEADROOM
 from .._planning.rows import rewrite_rows, sums_columns
 from .._planning.space import NO_VIEW, Operand, View, walk
 from ..engine import Engine
@@ -170,5 +171,5 @@ class LayerNormBackward(Primitive):
             count, parts, length = partials.shape
             halves = partials.sliced(0, 0, 1), partials.sliced(0, count - 1, count)
             views = rows.affine, View.of([(parts, length)]), rows.affine
-            sum_pairs(builder, sums, halves, views, Factors())
+            sum_pairs(builder, sums, halves, views, Factors(worth=1 / HEADROOM))
         moves.zero_padding(builder, diff_src)

@@ -8,6 +8,7 @@ from .. import dtypes
 from .._planning import moves
 from .._planning.builder import Builder, Call, form, pointer
 from .._planning.post_op_chain import PostOpChain, check_broadcast
+from .._planning.range import has_wide_range
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
 from .._planning.space import walk
@@ -74,5 +75,13 @@ class PReLUBackward(Primitive):
             return Call(constants, (*fields, *sums.fields()), tuple(map(pointer, tensors)))
 
         nbytes = sum(tensor.nbytes for tensor in tensors)
-        reduce(builder, "prelu_backward", problem, arguments, fields=1, nbytes=nbytes)
+        reduce(
+            builder,
+            "prelu_backward",
+            problem,
+            arguments,
+            fields=1,
+            nbytes=nbytes,
+            rescales=has_wide_range(src),
+        )
         moves.zero_padding(builder, diff_src, diff_weights)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import struct
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +13,12 @@ from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Call, form, pointer, type_code
+from .._planning.exact import EXACT_LIMIT, Integer, exactness, magnitude, whole_fields
 from .._planning.post_op_chain import PostOpChain, binary_code
+from .._planning.range import has_wide_range
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
-from .._planning.space import Dim, walk, with_padding
+from .._planning.space import Dim, Operand, walk, with_padding
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from ..post_ops import PostOp
@@ -36,6 +40,11 @@ class Recipe(NamedTuple):
     p: float = 1.0
     eps: float = 0.0
 
+    @property
+    def root(self) -> float:
+        """The degree of the root that is taken last."""
+        return self.p if self.takes_root else 1.0
+
 
 RECIPES = {
     "max": Recipe("max"),
@@ -55,7 +64,8 @@ class Reduction(Primitive):
 
     `algorithm` is ``max``, ``min``, ``sum``, ``mul``, ``mean``, or a norm built on
     ``A = sum(abs(src) ** p)``: ``norm_lp_power_p_max`` is ``max(A, eps)``, ``norm_lp_power_p_sum``
-    is ``A + eps``, and ``norm_lp_max`` and ``norm_lp_sum`` are their p-th roots.
+    is ``A + eps``, and ``norm_lp_max`` and ``norm_lp_sum`` are their p-th roots. By default
+    a sum or a product of integers is int32, and any other result has the type of `src`.
     """
 
     def __init__(
@@ -72,13 +82,18 @@ class Reduction(Primitive):
         post_ops: Sequence[PostOp] = (),
     ) -> None:
         recipe = RECIPES[_checks.choice("algorithm", algorithm, RECIPES)]
-        types = dtypes.FLOAT_NAMES if recipe.eps_rule else (*dtypes.FLOAT_NAMES, "int8", "uint8")
+        types = dtypes.FLOAT_NAMES if recipe.eps_rule else dtypes.NAMES
         src = check_desc("src", src, types, (1, MAX_RANK))
         p, eps = _checks.real("p", p, low=1 if recipe.eps_rule else None), _checks.real("eps", eps)
         self._recipe = recipe._replace(p=p, eps=eps)
         self._axes = _check_axes(axes, src.ndim)
         check_not_empty(algorithm, src, self._axes)
+        if src.dtype == dtypes.S32 and recipe.operation == "add":
+            terms = math.prod(src.shape[axis] for axis in self._axes)
+            _checks.integer("the int32 terms of each sum", terms, high=_checks.INT32_MAX)
         shape = tuple(1 if axis in self._axes else n for axis, n in enumerate(src.shape))
+        if algorithm in ("sum", "mul") and magnitude(src.dtype) and dst is None is dst_dtype:
+            dst_dtype = dtypes.S32
         outputs = {"dst": result_desc(src, shape, dst, dst_dtype)}
         self._chain = PostOpChain(post_ops, shape)
         self._set_up(
@@ -120,13 +135,10 @@ def plan_reduction(
         dst.view(kept).stretch,
         skews=True,
     )
-    if workspace:
-        kernel, fields = "global_max_pooling", 2
-        own = Call({"WORKSPACE_TYPE": type_code(workspace.dtype)}, (), (workspace.pointer,))
-    else:
-        kernel, fields = "reduction", 1
-        own = Call(_constants(recipe), (float(problem.reduced.size), recipe.p, recipe.eps))
-    rest = own + Call(pointers=(pointer(src),)) + chain.bind(builder, lambda t: t.view(kept))
+    exact = _exact_result(recipe, src, dst, problem.reduced.size, chain)
+    kernel, fields, own = _choose_kernel(recipe, problem.reduced.size, workspace, exact)
+    rest = own + Call(pointers=(pointer(src),))
+    rest += chain.bind(builder, lambda t: t.view(kept), exact)
 
     def arguments(stage: Stage) -> Call:
         view = dst.view(kept)
@@ -134,20 +146,67 @@ def plan_reduction(
         return Call({"DST": dst_form}, view.fields(), (dst.pointer,)) + rest
 
     nbytes = src.nbytes + dst.nbytes
+    # Terms of one sign overflow only if their sum does.
+    may_return = recipe.operation == "add" and (not recipe.eps_rule or recipe.root == 2)
     reduce(
-        builder, kernel, problem, arguments, fields=fields, nbytes=nbytes, in_order=bool(workspace)
+        builder,
+        kernel,
+        problem,
+        arguments,
+        fields=fields,
+        nbytes=nbytes,
+        in_order=bool(workspace),
+        rescales=may_return and has_wide_range(src),
     )
     moves.zero_padding(builder, dst, workspace)
 
 
-def _constants(recipe: Recipe) -> dict[str, int]:
-    return {
-        "OPERATION": binary_code(recipe.operation),
+def _exact_result(
+    recipe: Recipe, src: Operand, dst: Operand, count: int, chain: PostOpChain
+) -> Integer | None:
+    """The result, if it is an integer that float32 cannot be trusted with."""
+    bound = magnitude(src.dtype)
+    if not bound:
+        return None
+    if recipe.operation == "mul":
+        bound **= min(count, 64)
+    elif recipe.operation == "add":
+        bound *= count
+    result = Integer(bound, dst.dtype, recipe.takes_mean)
+    steps, is_needed = exactness(result, chain.ops)
+    # A product that saturates serves only where the stored result then saturates too.
+    stays_integer = steps == len(chain.ops) and magnitude(dst.dtype)
+    holds = recipe.operation != "mul" or bound <= EXACT_LIMIT or stays_integer
+    return result if is_needed and holds else None
+
+
+def _choose_kernel(
+    recipe: Recipe, count: int, workspace: Operand | None, exact: Integer | None
+) -> tuple[str, int, Call]:
+    """A kernel, the fields that its accumulators save, and its own arguments."""
+    places = Call(
+        {"WORKSPACE_TYPE": type_code(workspace.dtype) if workspace else 0},
+        (),
+        (pointer(workspace),),
+    )
+    constants = {"OPERATION": binary_code(recipe.operation), "TAKES_MEAN": recipe.takes_mean}
+    if exact:
+        return "reduction_exact", 2, Call(constants, whole_fields(count)) + places
+    if workspace:
+        return "global_max_pooling", 2, places
+    if recipe.operation == "mul":
+        return "reduction_scaled", 2, Call({}, (0.0,))
+    if recipe.root not in _POWERS:
+        (bits,) = struct.unpack("i", struct.pack("f", recipe.p))
+        constants = {"ORDER_BITS": bits, "EPS_IS_FLOOR": recipe.eps_rule == _EPS_AS_FLOOR}
+        root = math.copysign(abs(recipe.eps) ** (1 / recipe.p), recipe.eps)
+        return "reduction_scaled", 2, Call(constants, (root,))
+    constants |= {
         "POWER": _POWERS.get(recipe.p, _ANY_POWER) if recipe.eps_rule else 0,
         "EPS_RULE": recipe.eps_rule,
-        "TAKES_ROOT": recipe.takes_root,
-        "TAKES_MEAN": recipe.takes_mean,
+        "TAKES_ROOT": recipe.root == 2,
     }
+    return "reduction", 1, Call(constants, (float(count), recipe.p, recipe.eps))
 
 
 def _check_axes(axes: Any, rank: int) -> frozenset[int]:

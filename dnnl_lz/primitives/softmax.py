@@ -10,6 +10,7 @@ from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Call
+from .._planning.range import has_wide_range
 from .._planning.rows import rewrite_rows
 from .._planning.rows_problem import RowProblem
 from .._planning.space import Operand, walk, with_padding
@@ -74,6 +75,7 @@ def _plan_pass(
     dims = walk(dst)
     kept = dst.view([dim for dim in dims if dim.axis != axis])
     reduced = dst.view([dim for dim in dims if dim.axis == axis])
-    problem = RowProblem(dst, sources, kept, reduced, fields)
+    # Only a gradient sums terms that can be large.
+    problem = RowProblem(dst, sources, kept, reduced, fields, rescales=has_wide_range(*sources[1:]))
     rewrite_rows(builder, kernel, problem, lambda _: Call({"TAKES_LOG": log}))
     moves.zero_padding(builder, tensors[0])

@@ -9,6 +9,7 @@ from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Unsuitable
 from .._planning.space import Operand, with_padding
+from .._planning.weighted_sum import MAX_SOURCES, Arithmetic, Term, add_up, terms_of
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_dst, check_srcs, like_srcs
@@ -17,9 +18,9 @@ from .base import Implementation, Primitive, check_dst, check_srcs, like_srcs
 class Sum(Primitive):
     """``dst = scales[0] * srcs[0] + scales[1] * srcs[1] + ...``, rounded once.
 
-    The sources have one shape, and each its own type and layout. By default `dst` has the first
-    source's type, and the layout of the first blocked source or else of the first. It may be the
-    same memory as any source that has an equal descriptor.
+    The sources have one shape, and each its own type and layout. By default `dst` has the type of
+    a first source that is a float, or else one that holds them all, and the layout of the first
+    blocked source or else of the first. It may be any source that has an equal descriptor.
     """
 
     def __init__(
@@ -51,20 +52,23 @@ class Sum(Primitive):
     def _implementations(self) -> Sequence[Implementation]:
         return ("one_pass", self._plan_one_pass), ("staged", self._plan_staged)
 
-    def _operands(self, builder: Builder) -> list[Operand]:
+    def _operands(self, builder: Builder) -> tuple[Operand, list[Term]]:
         sources = [builder.operand("srcs", n) for n in range(len(self._scales))]
-        return with_padding([builder.operand("dst"), *sources])
+        dst, *sources = with_padding([builder.operand("dst"), *sources])
+        return dst, terms_of(sources, self._scales)
 
     def _plan_one_pass(self, builder: Builder) -> None:
-        if len(self._scales) > moves.MAX_SOURCES:
-            raise Unsuitable(f"one launch takes {moves.MAX_SOURCES} sources")
-        dst, *sources = self._operands(builder)
-        moves.weighted_sum(builder, dst, sources, self._scales)
+        dst, terms = self._operands(builder)
+        if len(terms) > MAX_SOURCES:
+            raise Unsuitable(f"one launch takes {MAX_SOURCES} sources")
+        add_up(builder, [dst], terms, Arithmetic.of(terms))
         moves.zero_padding(builder, dst)
 
     def _plan_staged(self, builder: Builder) -> None:
-        """Partial sums stay in f32, and only the last launch of each slice writes dst."""
-        operands = self._operands(builder)
+        """Partial sums are not rounded to dst, which only the last launch of each slice writes."""
+        whole_dst, terms = self._operands(builder)
+        arithmetic = Arithmetic.of(terms)
+        operands = [whole_dst, *(term.source for term in terms)]
         blocked = any(operand.block > 1 for operand in operands)
         if not self._dst.ndim:
             operands = [Operand(t.pointer, t.dtype, (1,), (1,)) for t in operands]
@@ -72,11 +76,16 @@ class Sum(Primitive):
         axes = [axis for axis in range(len(shape)) if axis != CHANNEL_AXIS or not blocked]
         axis = max(axes, key=lambda axis: min(shape[axis], moves.MOST_SLICES))
         model = self._dst if self._dst.ndim else MemoryDesc(shape, self._dst.dtype)
-        for dst, *sources, partial in moves.slices(builder, axis, operands, model):
-            scales = self._scales
-            while len(sources) > moves.MAX_SOURCES:
-                taken = slice(moves.MAX_SOURCES)
-                moves.weighted_sum(builder, partial, sources[taken], scales[taken])
-                sources, scales = [partial, *sources[taken.stop :]], [1.0, *scales[taken.stop :]]
-            moves.weighted_sum(builder, dst, sources, scales)
-        moves.zero_padding(builder, operands[0])
+        scales = arithmetic.partial_scales
+        types = [arithmetic.partial_dtype] * len(scales)
+        for dst, *parts in moves.slices(builder, axis, operands, model, types):
+            left = [Term(part, term.scale) for part, term in zip(parts, terms, strict=False)]
+            partial = parts[len(terms) :]
+            carried: list[Term] = []
+            while len(carried) + len(left) > MAX_SOURCES:
+                count = MAX_SOURCES - len(carried)
+                add_up(builder, partial, carried + left[:count], arithmetic)
+                carried = terms_of(partial, scales)
+                del left[:count]
+            add_up(builder, [dst], carried + left, arithmetic)
+        moves.zero_padding(builder, whole_dst)

@@ -54,6 +54,20 @@ INLINE ivec lanes_if(bool condition) {
     return (ivec)(-(int)condition);
 }
 
+#define RARELY(condition) __builtin_expect(condition, false)
+
+/* Whether a mask `holds` in any of the first `lanes` lanes. */
+INLINE bool any_lane(ivec holds, int lanes) {
+#ifdef CPU_SCHEDULE
+    return any(holds & (LANE_IDS < lanes));
+#else
+    bool found = false;
+    UNROLLED(lane, WIDTH, lanes)
+        found |= holds[lane] != 0;
+    return found;
+#endif
+}
+
 /* `values`, or zeros. A CPU predicts the branch. */
 INLINE vec zero_unless(bool condition, vec values) {
 #ifdef CPU_SCHEDULE

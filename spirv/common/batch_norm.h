@@ -20,7 +20,9 @@ typedef struct {
     Broadcast where, groups;
     idx count;
     float eps;
-    float inverse_size; /* 1 / (values per mean) */
+    /* Sums are passed on as shares, times a power of two below 1 / (values per mean), which fit
+     * where the gradient does. A share times `share_worth` is the mean. */
+    float share, share_worth;
 } Channels;
 
 typedef struct {

@@ -7,19 +7,22 @@
 #define HAS_SHIFT SPEC(21)
 #define HAS_ADDEND SPEC(22)
 #define HAS_RELU SPEC(23)
+/* Set when `spread` and `bias` are the factor and the bias of moments.h, and not a given variance.
+ */
+#define OWN_STATS SPEC(26)
 
 typedef struct {
     const Channels *channels;
     Tensor dst, src, addend;
     global uchar *mask;
-    const global float *mean, *variance, *scale, *shift;
+    const global float *mean, *spread, *bias, *scale, *shift;
     const PostOps *post_ops;
 } Task;
 
 #define BATCH_NORM_PARAMETERS                                                                      \
     Params p, global void *dst, global uchar *mask, const global void *src,                        \
-        const global void *addend, const global float *mean, const global float *variance,         \
-        const global float *scale, const global float *shift
+        const global void *addend, const global float *mean, const global float *spread,           \
+        const global float *bias, const global float *scale, const global float *shift
 #define BATCH_NORM_TASK(post_ops)                                                                  \
     {&p.channels,                                                                                  \
      tensor(dst, DATA, &p.data),                                                                   \
@@ -27,25 +30,28 @@ typedef struct {
      tensor(addend, DATA, &p.data),                                                                \
      mask,                                                                                         \
      mean,                                                                                         \
-     variance,                                                                                     \
+     spread,                                                                                       \
+     bias,                                                                                         \
      scale,                                                                                        \
      shift,                                                                                        \
      post_ops}
 
-/* The mean is not folded into the shift: that would cancel when it dwarfs the spread. */
+/* The mean is not folded into the shift: that would cancel when it dwarfs the spread. It is taken
+ * from src in halves, whose difference cannot overflow. */
 typedef struct {
-    vec mean, factor, shift;
+    vec half_mean, factor, shift;
 } State;
 
 typedef vec Result;
 
 INLINE State prepare(const Task *task, idx i, int lanes) {
     ChannelLanes at = find_channels(task->channels, i, lanes);
-    return (State){
-        per_mean(at, task->mean),
-        scaled(at, task->scale, inverse_deviation(at, task->variance)),
-        HAS_SHIFT ? per_channel(at, task->shift) : 0.0f,
-    };
+    vec factor = OWN_STATS ? per_mean(at, task->spread) : inverse_deviation(at, task->spread);
+    vec scale = scaled(at, task->scale, 1.0f);
+    vec shift = HAS_SHIFT ? per_channel(at, task->shift) : 0.0f;
+    if (OWN_STATS)
+        shift = fma(per_mean(at, task->bias), scale, shift);
+    return (State){0.5f * per_mean(at, task->mean), 2.0f * factor * scale, shift};
 }
 
 typedef struct {
@@ -59,14 +65,14 @@ INLINE Inputs gather(const Task *task, idx i, int lanes, bool is_cached) {
 }
 
 INLINE Result combine(State state, Inputs in) {
-    vec y = fma(in.src - state.mean, state.factor, state.shift);
+    vec y = fma(fma(in.src, (vec)0.5f, -state.half_mean), state.factor, state.shift);
     return HAS_ADDEND ? y + in.addend : y;
 }
 
 INLINE void deliver(const Task *task, Result y, idx i, int lanes) {
     idx offset = offset_of(task->dst, i);
     if (MASK_BITS)
-        store_mask(task->mask, offset, lanes, pack_mask(y > 0.0f, lanes));
+        store_mask(task->mask, offset, lanes, pack_mask(~(y <= 0.0f), lanes));
     if (HAS_RELU)
         y = max_or_nan(y, 0.0f);
 #ifdef WITH_POST_OPS

@@ -1,7 +1,7 @@
 /* oneDNN's element-wise functions, with PyTorch's answers for NaN and infinities. */
 #pragma once
 
-#include "functions.h"
+#include "eltwise_tail.h"
 
 /* In the order of dnnl_lz/post_ops.py. */
 enum {
@@ -38,6 +38,11 @@ INLINE vec clip(vec x, float low, float high) {
     return x < low ? low : x > high ? high : x;
 }
 
+/* A slope of 0 does not read x. */
+INLINE vec line_at(vec x, float alpha, float beta) {
+    return alpha == 0.0f ? beta : fma(x, (vec)alpha, (vec)beta);
+}
+
 /* tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2). Past 20 it rounds to 1. */
 typedef struct {
     vec value, slope;
@@ -57,9 +62,10 @@ INLINE vec gelu_argument(vec x) {
     return x * fma(x * x, (vec)GELU_CUBIC, (vec)GELU_SCALE);
 }
 
-INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
 #define IS(wanted) picks(possible, algorithm, wanted)
-    vec line = fma(x, (vec)alpha, (vec)beta);
+
+INLINE vec usual_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
+    vec line = line_at(x, alpha, beta);
     if (IS(RELU))
         return x < 0.0f ? (alpha == 0.0f ? (vec)0.0f : x * alpha) : x;
     if (IS(LINEAR))
@@ -83,7 +89,7 @@ INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float 
     if (IS(LOG))
         return log(x);
     if (IS(POW))
-        return alpha * pow(x, (vec)beta);
+        return alpha == 0.0f ? (vec)0.0f : scaled_power(alpha, x, beta);
     if (IS(ELU))
         return x > 0.0f ? x : alpha * quick_expm1(x);
     if (IS(TANH))
@@ -101,5 +107,26 @@ INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float 
     if (IS(GELU_ERF))
         return x * normal_cdf(x);
     return x;
-#undef IS
 }
+
+#define HAVE_TAILS (1 << SWISH | 1 << SOFT_RELU | 1 << MISH | 1 << GELU_TANH | 1 << GELU_ERF)
+
+INLINE Tail tail_of(int possible, int algorithm, vec x, float alpha) {
+    if (IS(GELU_ERF))
+        return (Tail){x < NORMAL_TAIL_START, -NORMAL_PEAK, -0.5f * x * x};
+    vec exponent = IS(SWISH) || IS(SOFT_RELU) ? alpha * x
+                   : IS(GELU_TANH)            ? gelu_argument(x)
+                   : IS(MISH)                 ? x
+                                              : 0.0f;
+    return (Tail){exponent < TAIL_START, IS(SOFT_RELU) ? 1.0f / alpha : x, exponent};
+}
+
+INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
+    vec y = usual_eltwise(possible, algorithm, x, alpha, beta);
+    if (!(possible & HAVE_TAILS))
+        return y;
+    Tail tail = tail_of(possible, algorithm, x, alpha);
+    return has_tail(tail) ? with_tail(tail, x, IS(GELU_ERF) ? mills_product(x) : 1.0f, y) : y;
+}
+
+#undef IS

@@ -3,13 +3,16 @@
 
 #include "eltwise.h"
 
-/* g * f'(x), for f's input x. */
-INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta) {
-    vec line = fma(x, (vec)alpha, (vec)beta);
+INLINE vec gelu_argument_slope(vec x) {
+    return fma(x * x, (vec)(3 * GELU_CUBIC), (vec)GELU_SCALE);
+}
+
+INLINE vec usual_gradient(int algorithm, vec x, vec g, float alpha, float beta) {
+    vec line = line_at(x, alpha, beta);
     if (algorithm == RELU)
         return alpha == 0.0f ? (x <= 0.0f ? 0.0f : g) : x > 0.0f ? g : g * alpha;
     if (algorithm == LINEAR)
-        return g * alpha;
+        return alpha == 0.0f ? (vec)0.0f : g * alpha;
     if (algorithm == CLIP)
         return ((x > alpha) & (x <= beta)) ? g : 0.0f;
     if (algorithm == CLIP_V2)
@@ -17,7 +20,7 @@ INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta)
     if (algorithm == ABS)
         return g * (x > 0.0f ? 1.0f : x < 0.0f ? (vec)-1.0f : 0.0f);
     if (algorithm == SQUARE)
-        return g * (2.0f * x);
+        return g * x * 2.0f;
     if (algorithm == SQRT)
         return g * (0.5f * rsqrt(x));
     if (algorithm == HARDSIGMOID)
@@ -29,7 +32,8 @@ INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta)
     if (algorithm == LOG)
         return g / x;
     if (algorithm == POW)
-        return beta == 0.0f ? (vec)0.0f : g * (alpha * beta * pow(x, (vec)(beta - 1.0f)));
+        return alpha == 0.0f || beta == 0.0f ? (vec)0.0f
+                                             : scaled_power(g * alpha, x, beta - 1.0f) * beta;
     if (algorithm == ELU)
         return x > 0.0f ? g : g * (alpha * quick_exp(x));
     if (algorithm == TANH)
@@ -38,7 +42,7 @@ INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta)
         return g * logistic_with_slope(x).slope;
     if (algorithm == SWISH) {
         Logistic gate = logistic_with_slope(alpha * x);
-        return g * fma(alpha * x, gate.slope, gate.value);
+        return g * fma(x * gate.slope, (vec)alpha, gate.value);
     }
     if (algorithm == SOFT_RELU)
         return g * logistic(alpha * x);
@@ -48,11 +52,40 @@ INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta)
     }
     if (algorithm == GELU_TANH) {
         Logistic gate = logistic_with_slope(gelu_argument(x));
-        vec inner = fma(x * x, (vec)(3 * GELU_CUBIC), (vec)GELU_SCALE);
-        return g * fma(x * gate.slope, inner, gate.value);
+        /* The argument's slope is split, since its square term overflows where the gate is flat. */
+        vec lever = x * gate.slope;
+        return g * fma(lever * x, x * (3 * GELU_CUBIC), fma(lever, (vec)GELU_SCALE, gate.value));
     }
-    vec density = quick_exp2(x * x * (-0.5f * M_LOG2E_F)) * (0.5f * M_2_SQRTPI_F * M_SQRT1_2_F);
+    vec density = quick_exp2(x * x * (-0.5f * M_LOG2E_F)) * NORMAL_PEAK;
     return g * fma(x, density, normal_cdf(x));
+}
+
+INLINE Tail slope_tail(int algorithm, vec x, float alpha) {
+    if (algorithm == EXP)
+        return (Tail){fabs(x) > -TAIL_START, 1.0f, x};
+    if (algorithm == GELU_ERF)
+        return (Tail){x < NORMAL_TAIL_START, x * NORMAL_PEAK, -0.5f * x * x};
+    Tail tail = tail_of(1 << algorithm, algorithm, x, alpha);
+    if (algorithm == ELU || algorithm == TANH || algorithm == LOGISTIC)
+        tail.exponent = algorithm == ELU ? x : fabs(x) * (algorithm == TANH ? -2.0f : -1.0f);
+    if (algorithm == SWISH || algorithm == MISH)
+        tail.weight = 1.0f + tail.exponent;
+    else if (algorithm == GELU_TANH)
+        tail.weight = fma(x, gelu_argument_slope(x), (vec)1.0f);
+    else
+        tail.weight = algorithm == ELU ? alpha : algorithm == TANH ? 4.0f : 1.0f;
+    return (Tail){tail.exponent < TAIL_START, tail.weight, tail.exponent};
+}
+
+/* g * f'(x), for f's input x. */
+INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta) {
+    vec y = usual_gradient(algorithm, x, g, alpha, beta);
+    Tail tail = slope_tail(algorithm, x, alpha);
+    if (!has_tail(tail))
+        return y;
+    if (algorithm == GELU_ERF)
+        tail.weight *= fma(-mills_product(x), quick_recip(x * x), (vec)1.0f);
+    return with_tail(tail, x, g, y);
 }
 
 /* The same from f's output y, for the functions that allow it. */
@@ -67,5 +100,5 @@ INLINE vec gradient_at_dst(int algorithm, vec y, vec g, float alpha, float beta)
         return g * fma(-y, y, (vec)1.0f);
     if (algorithm == LOGISTIC)
         return g * (y * (1.0f - y));
-    return gradient_at_src(algorithm == RELU ? RELU : CLIP_V2, y, g, alpha, beta);
+    return usual_gradient(algorithm == RELU ? RELU : CLIP_V2, y, g, alpha, beta);
 }

@@ -45,6 +45,11 @@ INLINE lvec rounded_quotient(lvec a, lvec b) {
     return (a ^ b) < 0 ? -q : q;
 }
 
+/* x / 2^bits, rounded half to even. */
+INLINE lvec rounded_shift(lvec x, int bits) {
+    return (x + ((1L << (bits - 1)) - 1) + (x >> bits & 1)) >> bits;
+}
+
 /* Rounds half to even, and takes NaN to 0. */
 INLINE lvec round_to_exact(vec x) {
     x = x == x ? rint(x) : 0.0f;

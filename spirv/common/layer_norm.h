@@ -29,6 +29,7 @@ INLINE vec per_column(const Params *p, const global uchar *values, Place place) 
     return read_per_column(values, AFFINE, &p->affine, &p->shape, place);
 }
 
-INLINE vec inverse_deviation(const Params *p, vec variance) {
-    return ALONG_ROWS ? rsqrt(variance.s0 + p->eps) : rsqrt(variance + p->eps);
+/* Lets the compiler work a row's value out in one lane. */
+INLINE vec of_row(vec values) {
+    return ALONG_ROWS ? values.s0 : values;
 }

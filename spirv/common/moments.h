@@ -2,6 +2,8 @@
  * pivot is kept near the mean, so nothing cancels when the mean dwarfs the spread. */
 #pragma once
 
+#include "functions.h"
+
 #define SQUARES field[0]
 #define COUNT field[1]
 #define PIVOT field[2]
@@ -22,9 +24,9 @@ INLINE Acc about(Acc acc, vec pivot) {
     return (Acc){{fma(shift, acc.SUM + sum, acc.SQUARES), acc.COUNT, pivot, sum}};
 }
 
-/* Any value near the mean serves as a pivot, so a rough reciprocal will do. */
+/* A pivot should be within an ulp or two of the mean. Only NVIDIA's quick reciprocal is as good. */
 INLINE vec rough_share(vec count) {
-    return native_recip(count < 1.0f ? 1.0f : count);
+    return quick_recip(count < 1.0f ? 1.0f : count);
 }
 
 INLINE vec rough_mean(Acc acc) {
@@ -36,12 +38,35 @@ INLINE Acc add_moments(Acc a, Acc b) {
     return (Acc){{a.SQUARES + b.SQUARES, a.COUNT + b.COUNT, a.PIVOT, a.SUM + b.SUM}};
 }
 
+INLINE Acc rescaled(Acc acc, vec factor) {
+    return (Acc){{acc.SQUARES * factor * factor, acc.COUNT, acc.PIVOT * factor, acc.SUM * factor}};
+}
+
+/* Squares that underflow matter only beside a tiny eps, and a larger pivot rules them out. */
+INLINE vec unit_of_moments(Acc acc, float eps) {
+    return unit_of_squares(acc.SQUARES + eps, fabs(acc.PIVOT) < 0x1p-20f);
+}
+
+/* A value x is normalized to (x - mean) * factor + bias. The bias makes up for the rounding of the
+ * mean, and the factor is right even where the variance does not fit. */
 typedef struct {
-    vec mean, variance;
+    vec mean, variance, factor, bias;
 } Statistics;
 
-INLINE Statistics statistics_of(Acc acc) {
-    vec offset = acc.SUM / acc.COUNT;
+/* From a `variance` of values that were multiplied by `unit`. */
+INLINE Statistics about_zero(vec variance, vec unit, float eps) {
+    vec worth = worth_of(unit), true_variance = variance * worth * worth;
+    ivec is_out = (unit > 1.0f) | ((unit < 1.0f) & (true_variance + eps == INFINITY));
+    vec factor = rsqrt(is_out ? fma(eps * unit, unit, variance) : true_variance + eps);
+    return (Statistics){0.0f, true_variance, is_out ? factor * unit : factor, 0.0f};
+}
+
+/* The accumulator's pivot must be its rough mean. Equal values then leave no trace of a spread. */
+INLINE Statistics statistics_of(Acc acc, vec unit, float eps) {
+    vec offset = acc.SUM / acc.COUNT, mean = acc.PIVOT + offset, worth = worth_of(unit);
     vec variance = max_or_nan(fma(-offset, offset, acc.SQUARES / acc.COUNT), 0.0f);
-    return (Statistics){acc.PIVOT + offset, variance};
+    Statistics found = about_zero(variance, unit, eps);
+    found.mean = mean * worth;
+    found.bias = ((mean - acc.PIVOT) - offset) * worth * found.factor;
+    return found;
 }

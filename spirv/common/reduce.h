@@ -2,7 +2,8 @@
  *
  * The lanes of a vector are neighbouring outputs, or with ALONG_RUNS neighbouring elements of one
  * output. A long reduction is split: each split leaves its accumulators in `partials`, laid out as
- * [field][split][output], and a launch of the same kernel with MERGING reduces those.
+ * [field][split][output], and a launch of the same kernel with MERGING reduces those. If it
+ * RESCALES, as range.h describes, a last field holds what each accumulator's unit is worth.
  *
  * A kernel defines FIELDS, includes this file, defines the following, and then includes
  * <reduce_loop.h>:
@@ -12,10 +13,11 @@
  *   Acc absorb(task, acc, place)
  *   Acc settle(acc)                      called now and then, and last, to limit rounding errors
  *   Acc merge(a, b)
- *   void finish(task, acc, k, lanes)     stores the outputs from k on
+ *   void finish(task, acc, unit, k, lanes) stores the outputs from k on
  * Without CUSTOM_BEGIN and CUSTOM_SETTLE, begin is identity and settle does nothing. */
 #pragma once
 
+#include "range.h"
 #include "tensor.h"
 
 /* The type and access of the source, with the number of terms of its two views. */
@@ -77,6 +79,7 @@ typedef struct {
     ivec valid;
     ivec position;   /* each lane's index j */
     int valid_count; /* GPU only */
+    vec unit;        /* what the values are to be multiplied by */
 } Place;
 
 INLINE Tensor source(const Reduction *shape, const global void *data) {
@@ -113,11 +116,16 @@ INLINE void store_below(global float *outputs, idx count, idx k, int lanes, vec 
 #endif
 }
 
-INLINE void save_partials(Stage stage, Acc acc, idx split, idx k, int lanes) {
-    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
-        idx offset = (f * stage.shape->splits + split) * stage.shape->outputs + k;
-        write_evenly(4, (global uchar *)(stage.partials + offset), 1, lanes, as_uvec(acc.field[f]));
-    }
+INLINE void save_field(Stage stage, int f, vec values, idx split, idx k, int lanes) {
+    idx offset = (f * stage.shape->splits + split) * stage.shape->outputs + k;
+    write_evenly(4, (global uchar *)(stage.partials + offset), 1, lanes, as_uvec(values));
+}
+
+INLINE void save_partials(Stage stage, Acc acc, vec unit, idx split, idx k, int lanes) {
+    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+        save_field(stage, f, acc.field[f], split, k, lanes);
+    if (RESCALES)
+        save_field(stage, SAVED_FIELDS, worth_of(unit), split, k, lanes);
 }
 
 #ifndef CUSTOM_BEGIN

@@ -15,14 +15,16 @@
  *   Acc absorb(task, row, acc, values, place)   the second look,
  *   Acc close_chunk(acc)                        and its outcome, the same in all of a row's lanes
  *   Acc merge(a, b)
- *   Row conclude(task, row, acc, k, lanes, stores)
+ *   Row conclude(task, row, acc, unit, k, lanes, stores)
  *   Output emit(task, row, values, place)
  * If it REMEMBERS, a loop may keep remember(acc, values) from the second look at a row of one
  * chunk, and call recall(row, remembered) instead of emit. With COLUMN_FIELDS, emit also gives
- * terms that the loop sums down the columns, to `partials` as [field][work-group][column]. */
+ * terms that the loop sums down the columns, to `partials` as [field][work-group][column]. If it
+ * RESCALES, as range.h describes, the looks get the last source times the unit. */
 #pragma once
 
 #include "broadcast.h"
+#include "range.h"
 
 /* The number of terms of the two views. */
 #define KEPT SPEC(8)
@@ -148,23 +150,41 @@ INLINE vec read_per_column(const global void *data, int form, const Broadcast *w
     return fetch_broadcast(data, form, where, place.j, place.lanes);
 }
 
-/* Between the launches of split rows, accumulators lie as [split][field][row]. */
-INLINE global uchar *summary_of(Job job, idx split, int field, idx k) {
-    return (global uchar *)(job.partials + (split * USED_FIELDS + field) * job.shape->count + k);
+INLINE Values in_unit(Values values, vec unit) {
+    values.of[SOURCES - 1] *= unit;
+    return values;
 }
 
-INLINE void save_summary(Job job, Acc acc, idx split, idx k, int lanes) {
+/* Between the launches of split rows, accumulators lie as [split][field][row]. With RESCALES, a
+ * last field holds what each one's unit is worth. */
+INLINE global uchar *summary_of(Job job, idx split, int field, idx k) {
+    return (global uchar *)(job.partials +
+                            (split * (USED_FIELDS + RESCALES) + field) * job.shape->count + k);
+}
+
+INLINE void save_summary(Job job, Acc acc, vec unit, idx split, idx k, int lanes) {
     UNROLLED(f, FIELDS, USED_FIELDS)
         write_evenly(4, summary_of(job, split, f, k), 1, lanes, as_uvec(acc.field[f]));
+    if (RESCALES)
+        write_evenly(4, summary_of(job, split, USED_FIELDS, k), 1, lanes, as_uvec(worth_of(unit)));
+}
+
+INLINE vec load_field(Job job, idx split, int field, idx k, int lanes) {
+    vec saved = as_vec(read_evenly(4, summary_of(job, split, field, k), 1, lanes));
+    return ALONG_ROWS ? saved.s0 : saved;
 }
 
 INLINE Acc load_summary(Job job, Acc acc, idx split, idx k, int lanes) {
-    UNROLLED(f, FIELDS, USED_FIELDS) {
-        vec saved = as_vec(read_evenly(4, summary_of(job, split, f, k), 1, lanes));
-        acc.field[f] = ALONG_ROWS ? saved.s0 : saved;
-    }
+    UNROLLED(f, FIELDS, USED_FIELDS)
+        acc.field[f] = load_field(job, split, f, k, lanes);
     return acc;
 }
+
+/* A split's summary in `unit`, for use once the kernel has defined its steps. */
+#define SUMMARY(job, split, k, lanes, unit)                                                        \
+    (RESCALES ? rescaled(load_summary(job, identity(), split, k, lanes),                           \
+                         load_field(job, split, USED_FIELDS, k, lanes) * (unit))                   \
+              : load_summary(job, identity(), split, k, lanes))
 
 /* This work-group's sums of one field. */
 INLINE global float *column_sums_of(Job job, int field, idx band) {

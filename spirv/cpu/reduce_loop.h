@@ -48,15 +48,18 @@ INLINE Place find_last_place(const Reduction *shape, idx offset, idx j) {
 }
 
 INLINE Acc absorb_slots(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
-                        idx end, int absorbed) {
+                        idx end, int absorbed, vec unit) {
     const Reduction *shape = stage.shape;
     bool ragged = ALONG_RUNS && RAGGED && end == shape->slots.extent;
     for (end -= ragged; slot < end; slot++) {
-        acc = next_acc(task, stage, acc, find_place(shape, offset, j, slot));
+        acc = next_acc(task, stage, acc, find_place(shape, offset, j, slot), unit);
         if (++absorbed % STEPS_BETWEEN_SETTLING == 4)
             acc = settle(acc);
     }
-    return ragged ? next_acc(task, stage, acc, find_last_place(shape, offset, j)) : acc;
+    if (!ragged)
+        return acc;
+    acc = next_acc(task, stage, acc, find_last_place(shape, offset, j), unit);
+    return ++absorbed % STEPS_BETWEEN_SETTLING == 4 ? settle(acc) : acc;
 }
 
 INLINE void absorb_steps(const Task *task, Stage stage, const Slice *slices, Acc *accs, int count,
@@ -64,7 +67,7 @@ INLINE void absorb_steps(const Task *task, Stage stage, const Slice *slices, Acc
     for (; slot < end; slot++) {
         for (int n = 0; n < count; n++) {
             Place place = find_place(stage.shape, slices[n].base + offset, j, slot);
-            accs[n] = next_acc(task, stage, accs[n], place);
+            accs[n] = next_acc(task, stage, accs[n], place, 1.0f);
         }
         if (++absorbed % STEPS_BETWEEN_SETTLING == 4) {
             for (int n = 0; n < count; n++)
@@ -74,13 +77,10 @@ INLINE void absorb_steps(const Task *task, Stage stage, const Slice *slices, Acc
 }
 
 /* Moves each lane `distance` lanes down. */
-INLINE Acc drop_lanes(Acc acc, int distance) {
-    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
-        float lanes[2 * WIDTH] = {0};
-        vstore16(acc.field[f], 0, lanes);
-        acc.field[f] = vload16(0, lanes + distance);
-    }
-    return acc;
+INLINE vec drop_lanes(vec values, int distance) {
+    float lanes[2 * WIDTH] = {0};
+    vstore16(values, 0, lanes);
+    return vload16(0, lanes + distance);
 }
 
 /* Makes lane 0 of `acc` lane n of `outputs`. */
@@ -89,16 +89,67 @@ INLINE void collect(Acc *outputs, int n, Acc acc) {
         ((float *)&outputs->field[f])[n] = acc.field[f].s0;
 }
 
+/* The steps from `step` up to `end` that lie in one run. */
+typedef struct {
+    idx slot, slots, j, offset;
+} Run;
+
+INLINE Run find_run(const Reduction *shape, idx step, idx end) {
+    idx number = step, slot = split_off(&number, shape->slots), j = number * shape->run_length;
+    idx slots = min(shape->slots.extent - slot, end - step);
+    return (Run){slot, slots, j, locate(REDUCED, &shape->reduced, j)};
+}
+
+INLINE Acc reduce_again(const Task *task, Stage stage, Slice slice, idx split, vec unit) {
+    const Reduction *shape = stage.shape;
+    idx first = split * shape->split_steps, end = min(first + shape->split_steps, shape->steps);
+    Acc acc = identity();
+    for (idx step = first; step < end;) {
+        Run run = find_run(shape, step, end);
+        idx start = slice.base + run.offset;
+        if (step == first)
+            acc = first_acc(task, slice.k, slice.lanes, find_place(shape, start, run.j, 0), unit);
+        acc = absorb_slots(task, stage, acc, start, run.j, run.slot, run.slot + run.slots,
+                           step - first, unit);
+        step += run.slots;
+    }
+    return settle(acc);
+}
+
+/* Hands over a vector of outputs, once those that left the range are taken again. */
+INLINE void leave(const Task *task, Stage stage, Acc acc, Slice slice, idx split) {
+    vec unit = RESCALES ? unit_for(task, acc) : 1.0f;
+    if (RESCALES && RARELY(any_lane(unit != 1.0f, slice.lanes))) {
+        if (!ALONG_RUNS)
+            acc = reduce_again(task, stage, slice, split, unit);
+        for (int n = 0; ALONG_RUNS && n < slice.lanes; n++) {
+            Slice output = find_slice(stage.shape, slice.k + n, 0);
+            if (unit[n] == 1.0f)
+                continue;
+            Acc again = fold_lanes(reduce_again(task, stage, output, split, unit[n]));
+            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+                acc.field[f] = LANE_IDS == n ? again.field[f].s0 : acc.field[f];
+        }
+    }
+    if (slice.repeated) {
+        UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+            acc.field[f] = drop_lanes(acc.field[f], slice.repeated);
+        unit = RESCALES ? drop_lanes(unit, slice.repeated) : 1.0f;
+    }
+    idx k = slice.k + slice.repeated;
+    hand_over(task, stage, acc, unit, split, k, slice.lanes - slice.repeated);
+}
+
 INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
     const Reduction *shape = stage.shape;
     Acc outputs = identity();
     for (int n = 0; n < count; n++) {
         idx base = locate(KEPT, &shape->kept, first + n);
-        Acc acc = first_acc(task, first + n, 1, find_place(shape, base, 0, 0));
-        acc = absorb_slots(task, stage, acc, base, 0, 0, shape->slots.extent, 0);
+        Acc acc = first_acc(task, first + n, 1, find_place(shape, base, 0, 0), 1.0f);
+        acc = absorb_slots(task, stage, acc, base, 0, 0, shape->slots.extent, 0, 1.0f);
         collect(&outputs, n, fold_lanes(settle(acc)));
     }
-    hand_over(task, stage, outputs, 0, first, count);
+    leave(task, stage, outputs, (Slice){first, 0, count, 0}, 0);
 }
 
 INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
@@ -125,25 +176,22 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
         accs[count] = identity();
     }
     for (int absorbed = 0; step < end;) {
-        idx run = step;
-        idx slot = split_off(&run, shape->slots);
-        idx slots = min(shape->slots.extent - slot, end - step);
-        idx j = run * shape->run_length;
-        idx offset = locate(REDUCED, &shape->reduced, j);
+        Run run = find_run(shape, step, end);
+        idx j = run.j, last = run.slot + run.slots;
         if (absorbed == 0) {
             for (int n = 0; n < count; n++) {
-                Place place = find_place(shape, slices[n].base + offset, j, 0);
-                accs[n] = first_acc(task, slices[n].k, slices[n].lanes, place);
+                Place place = find_place(shape, slices[n].base + run.offset, j, 0);
+                accs[n] = first_acc(task, slices[n].k, slices[n].lanes, place, 1.0f);
             }
         }
         if (STEP_BY_STEP)
-            absorb_steps(task, stage, slices, accs, count, offset, j, slot, slot + slots, absorbed);
+            absorb_steps(task, stage, slices, accs, count, run.offset, j, run.slot, last, absorbed);
         for (int n = 0; !STEP_BY_STEP && n < count; n++) {
-            idx start = slices[n].base + offset;
-            accs[n] = absorb_slots(task, stage, accs[n], start, j, slot, slot + slots, absorbed);
+            idx start = slices[n].base + run.offset;
+            accs[n] = absorb_slots(task, stage, accs[n], start, j, run.slot, last, absorbed, 1.0f);
         }
-        step += slots;
-        absorbed += slots;
+        step += run.slots;
+        absorbed += run.slots;
     }
 
     for (int n = 0; n < count; n++)
@@ -156,11 +204,8 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
         slices[0].lanes = count;
         count = 1;
     }
-    for (int n = 0; n < count; n++) {
-        Slice slice = slices[n];
-        Acc acc = slice.repeated ? drop_lanes(accs[n], slice.repeated) : accs[n];
-        hand_over(task, stage, acc, split, slice.k + slice.repeated, slice.lanes - slice.repeated);
-    }
+    for (int n = 0; n < count; n++)
+        leave(task, stage, accs[n], slices[n], split);
 }
 
 INLINE void reduce(const Task *task, Stage stage) {

@@ -93,20 +93,22 @@ INLINE Values values_at(Cursor at, Place place, bool prefetches) {
     return values;
 }
 
-INLINE Acc look_again(const Task *task, Row row, Cursor at, Acc acc, Place place, idx step) {
-    Values values = values_at(at, place, true);
+INLINE Acc look_again(const Task *task, Row row, Cursor at, Acc acc, Place place, idx step,
+                      vec unit) {
+    Values values = in_unit(values_at(at, place, true), unit);
     if (RECALLS)
         at.remembered[step] = remember(acc, values);
     return absorb(task, row, acc, values, place);
 }
 
-INLINE Acc summarize(const Task *task, Row row, Cursor at, idx first, idx end) {
+INLINE Acc summarize(const Task *task, Row row, Cursor at, idx first, idx end, vec unit) {
     Acc acc = identity();
 #ifdef HAS_PIVOT
-    FOR_PLACES(at, first, end, acc = survey(acc, values_at(at, place, false), place.valid))
+    FOR_PLACES(at, first, end,
+               acc = survey(acc, in_unit(values_at(at, place, false), unit), place.valid))
     acc = choose_pivot(acc);
 #endif
-    FOR_PLACES(at, first, end, acc = look_again(task, row, at, acc, place, step))
+    FOR_PLACES(at, first, end, acc = look_again(task, row, at, acc, place, step, unit))
     return close_chunk(acc);
 }
 
@@ -125,23 +127,39 @@ INLINE void rewrite(const Task *task, Row row, Cursor at, Place place, idx step,
         store(at.job.dst, place.offset, place.lanes, output.dst);
 }
 
+INLINE Acc summarize_split(const Task *task, Row row, Cursor at, idx first, idx end, vec unit) {
+    Acc acc = identity();
+    for (idx from = first; PHASE <= SUMMARIZE_SPLITS && from < end; from += CHUNK_STEPS) {
+        Acc part = summarize(task, row, at, from, min(from + CHUNK_STEPS, end), unit);
+        acc = from == first ? part : merge(acc, part);
+    }
+    for (idx n = 0; PHASE == FINISH_SPLITS && n < at.job.shape->splits.extent; n++)
+        acc = merge(acc, SUMMARY(at.job, n, at.k, at.lanes, unit));
+    return acc;
+}
+
+INLINE Row close_split(const Task *task, Row row, Cursor at, Acc acc, vec unit, idx split) {
+    if (PHASE != SUMMARIZE_SPLITS)
+        return conclude(task, row, acc, unit, at.k, at.lanes, split == 0);
+    save_summary(at.job, acc, unit, split, at.k, at.lanes);
+    return row;
+}
+
 INLINE void take_row(const Task *task, Cursor at, Writer *writer, idx band, idx split) {
     const Rows *shape = at.job.shape;
     idx first = split * shape->split_steps, end = min(first + shape->split_steps, shape->steps);
     Row row = enter(task, at.k, at.lanes);
-    Acc acc = identity();
-    for (idx from = first; PHASE <= SUMMARIZE_SPLITS && from < end; from += CHUNK_STEPS) {
-        Acc part = summarize(task, row, at, from, min(from + CHUNK_STEPS, end));
-        acc = from == first ? part : merge(acc, part);
+    Acc acc = summarize_split(task, row, at, first, end, 1.0f);
+    vec unit = unit_for(task, acc);
+    if (RESCALES && RARELY(ALONG_ROWS ? unit.s0 != 1.0f : any_lane(unit != 1.0f, at.lanes))) {
+        acc = summarize_split(task, row, at, first, end, unit);
+        row = close_split(task, row, at, acc, unit, split);
+    } else {
+        row = close_split(task, row, at, acc, 1.0f, split);
     }
-    for (idx n = 0; PHASE == FINISH_SPLITS && n < shape->splits.extent; n++)
-        acc = merge(acc, load_summary(at.job, identity(), n, at.k, at.lanes));
-    if (PHASE == SUMMARIZE_SPLITS) {
-        save_summary(at.job, acc, split, at.k, at.lanes);
-        return;
+    if (PHASE != SUMMARIZE_SPLITS) {
+        FOR_PLACES(at, first, end, rewrite(task, row, at, place, step, writer, band))
     }
-    row = conclude(task, row, acc, at.k, at.lanes, split == 0);
-    FOR_PLACES(at, first, end, rewrite(task, row, at, place, step, writer, band))
 }
 
 INLINE void for_each_row(const Task *task, Job job) {

@@ -75,37 +75,47 @@ INLINE Acc merge_team(Acc acc, local float *mailboxes, int lanes) {
     return acc;
 }
 
+/* One work-item's part: its team's output or outputs from k on, and its own steps. */
+typedef struct {
+    Strip strip;
+    idx k, base;
+    idx step, end, advance;
+    int within; /* SKEWED: where its lanes start in the strip */
+    int active;
+} Part;
+
+INLINE int output_lanes(void) {
+    return ALONG_RUNS ? 1 : LANES;
+}
+
+INLINE int item_id(void) {
+    return get_local_id(1) * get_local_size(0) + get_local_id(0);
+}
+
 /* Past the end, the first step is loaded again and masked. */
 #define TAKE_STEP(n)                                                                               \
     idx next = step + (n) * members;                                                               \
-    acc = next_acc(task, stage, acc, find_place(shape, base, next < end ? next : step, next < end))
+    Place place =                                                                                  \
+        find_place(stage.shape, part.base, next < part.end ? next : step, next < part.end);        \
+    acc = next_acc(task, stage, acc, place, unit)
 
-INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
-    const Reduction *shape = stage.shape;
-    int members = get_local_size(!ALONG_RUNS), member = get_local_id(!ALONG_RUNS);
-    int lanes = ALONG_RUNS ? 1 : LANES;
-    idx split = group_index();
-    idx tile = split_off(&split, shape->tiles);
-    idx k = (tile * get_local_size(ALONG_RUNS != 0) + get_local_id(ALONG_RUNS != 0)) * lanes;
-    bool active = k < shape->outputs;
-    idx base = locate(KEPT, &shape->kept, k);
-    Strip strip = find_strip(shape, tile);
-    if (SKEWED) {
-        int within = get_local_id(0) * LANES - skew_of(shape, strip, member);
-        active = within < strip.count;
-        base = strip.start + within;
-    }
-    if (split >= shape->splits)
-        return;
-
+/* A second attempt `is_rare`, and takes one step at a time to stay small. */
+INLINE Acc reduce_part(const Task *task, Stage stage, Part part, local float *mailboxes, vec unit,
+                       bool is_rare) {
+    int members = get_local_size(!ALONG_RUNS);
     Acc acc = identity();
-    idx end =
-        shape->turn_steps ? shape->steps : min((split + 1) * shape->split_steps, shape->steps);
-    idx advance = shape->turn_steps ? shape->turn_steps : STEPS_IN_FLIGHT * members;
-    idx step = split * shape->split_steps + member;
-    if (active && step < end) {
-        acc = first_acc(task, k, lanes, find_place(shape, base, step, true));
-        for (; step < end; step = step + advance) {
+    idx step = part.step;
+    if (part.active && step < part.end) {
+        Place first = find_place(stage.shape, part.base, step, true);
+        acc = first_acc(task, part.k, output_lanes(), first, unit);
+        for (; step < part.end; step = step + part.advance) {
+            if (is_rare) {
+                _Pragma("nounroll") for (int n = 0; n < STEPS_IN_FLIGHT; n++) {
+                    TAKE_STEP(n);
+                }
+                acc = settle(acc);
+                continue;
+            }
             UNROLLED(n, MAX_STEPS_IN_FLIGHT, STEPS_IN_FLIGHT) {
                 TAKE_STEP(n);
             }
@@ -121,11 +131,61 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
     }
     if (ALONG_RUNS && !HAS_ONE_LANE)
         acc = fold_lanes(acc);
-    int id = get_local_id(1) * get_local_size(0) + get_local_id(0);
     if (SKEWED)
-        acc = merge_skewed(shape, strip, acc, mailboxes, id);
-    else
-        acc = merge_team(acc, mailboxes, lanes);
-    if (SKEWED ? id < strip.count : active && member == 0)
-        hand_over(task, stage, acc, split, SKEWED ? strip.k + id : k, SKEWED ? 1 : lanes);
+        return merge_skewed(stage.shape, part.strip, acc, mailboxes, item_id());
+    return merge_team(acc, mailboxes, output_lanes());
+}
+
+/* The unit of each lane that a work-item loads, from the work-items that `own` the outputs. */
+INLINE vec share_units(Part part, vec unit, bool owns, local float *mailboxes) {
+    if (SKEWED || get_local_size(!ALONG_RUNS) > 1) {
+        int lanes = output_lanes(), first = get_local_id(ALONG_RUNS != 0) * lanes;
+        UNROLLED(lane, WIDTH, SKEWED ? 1 : lanes) {
+            if (owns)
+                mailboxes[SKEWED ? item_id() : first + lane] = unit[lane];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        UNROLLED(lane, WIDTH, lanes) {
+            int at = SKEWED ? clamp(part.within + lane, 0, part.strip.count - 1) : first + lane;
+            unit[lane] = mailboxes[at];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    return ALONG_RUNS ? unit.s0 : unit;
+}
+
+INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
+    const Reduction *shape = stage.shape;
+    int members = get_local_size(!ALONG_RUNS), member = get_local_id(!ALONG_RUNS);
+    idx split = group_index();
+    idx tile = split_off(&split, shape->tiles);
+    Part part = {find_strip(shape, tile)};
+    part.k =
+        (tile * get_local_size(ALONG_RUNS != 0) + get_local_id(ALONG_RUNS != 0)) * output_lanes();
+    part.active = part.k < shape->outputs;
+    part.base = locate(KEPT, &shape->kept, part.k);
+    if (SKEWED) {
+        part.within = get_local_id(0) * LANES - skew_of(shape, part.strip, member);
+        part.active = part.within < part.strip.count;
+        part.base = part.strip.start + part.within;
+    }
+    if (split >= shape->splits)
+        return;
+    part.step = split * shape->split_steps + member;
+    part.end =
+        shape->turn_steps ? shape->steps : min((split + 1) * shape->split_steps, shape->steps);
+    part.advance = shape->turn_steps ? shape->turn_steps : STEPS_IN_FLIGHT * members;
+
+    Acc acc = reduce_part(task, stage, part, mailboxes, 1.0f, false);
+    bool owns = SKEWED ? item_id() < part.strip.count : part.active && member == 0;
+    int lanes = SKEWED ? 1 : output_lanes();
+    vec unit = RESCALES ? unit_for(task, acc) : 1.0f;
+    if (RESCALES && RARELY(work_group_any(owns & any_lane(unit != 1.0f, lanes)))) {
+        /* The vote orders no accesses to local memory. */
+        barrier(CLK_LOCAL_MEM_FENCE);
+        acc = reduce_part(task, stage, part, mailboxes, share_units(part, unit, owns, mailboxes),
+                          true);
+    }
+    if (owns)
+        hand_over(task, stage, acc, unit, split, SKEWED ? part.strip.k + item_id() : part.k, lanes);
 }

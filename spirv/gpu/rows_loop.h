@@ -173,6 +173,47 @@ INLINE Chunk load_next_chunk(Cursor at, int member) {
     return load_chunk(at, false);
 }
 
+/* A member's share of the splits that the first launch summed up. */
+INLINE Acc merge_splits(Cursor at, Acc acc, int member, vec unit) {
+    for (idx n = member; PHASE == FINISH_SPLITS && n < at.job.shape->splits.extent; n += MEMBERS)
+        acc = uniform(merge(acc, SUMMARY(at.job, n, at.k, row_lanes(), unit)));
+    return acc;
+}
+
+/* A member's rare second attempt, which takes one vector at a time to stay small. */
+INLINE Acc summarize_again(const Task *task, Row row, Cursor at, int member, vec unit) {
+    Acc acc = identity();
+    for (; PHASE != FINISH_SPLITS; at.step += HELD * MEMBERS) {
+        Acc chunk = identity();
+        _Pragma("nounroll") for (int n = 0; n < HELD && is_wanted(at, n); n++) {
+            Values values = {{unpacked(at, SRC0, load_words(at, n, 0, true), 0)}};
+#if SOURCES > 1
+            values.of[1] = unpacked(at, SRC1, load_words(at, n, 1, true), 0);
+#endif
+            values = in_unit(values, unit);
+            Place place = find_place(at, n);
+            Acc part = identity();
+#ifdef HAS_PIVOT
+            part = choose_pivot(survey(part, values, place.valid));
+#endif
+            chunk = uniform(merge(chunk, close_chunk(absorb(task, row, part, values, place))));
+        }
+        acc = uniform(merge(acc, chunk));
+        if (is_last_chunk(at, member))
+            break;
+    }
+    return merge_splits(at, acc, member, unit);
+}
+
+INLINE Row close_split(const Task *task, Row row, Cursor at, Acc acc, vec unit, bool leads,
+                       idx split) {
+    if (PHASE != SUMMARIZE_SPLITS)
+        return conclude(task, row, acc, unit, at.k, row_lanes(), leads && split == 0);
+    if (leads)
+        save_summary(at.job, acc, unit, split, at.k, row_lanes());
+    return row;
+}
+
 /* `chunk` is the first one. */
 INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns *columns,
                      local float *boxes, int member, idx split, int turn) {
@@ -187,18 +228,23 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
         at.step += HELD * MEMBERS;
         chunk = load_next_chunk(at, member);
     }
-    for (idx n = member; PHASE == FINISH_SPLITS && n < at.job.shape->splits.extent; n += MEMBERS)
-        acc = uniform(merge(acc, load_summary(at.job, identity(), n, at.k, row_lanes())));
+    acc = merge_splits(at, acc, member, 1.0f);
     if (PHASE != REWRITE_ONLY)
         acc = merge_team(acc, boxes, MEMBERS, turn);
 
     bool leads = at.active && member == 0;
-    if (PHASE == SUMMARIZE_SPLITS) {
-        if (leads)
-            save_summary(at.job, acc, split, at.k, row_lanes());
-        return;
+    vec unit = unit_for(task, acc);
+    if (RESCALES && RARELY(any_in_step(leads & any_lane(unit != 1.0f, row_lanes()), MEMBERS))) {
+        Cursor again = at;
+        again.step = first;
+        unit = from_leader(ALONG_ROWS ? unit.s0 : unit, boxes, MEMBERS);
+        acc = merge_team(summarize_again(task, row, again, member, unit), boxes, MEMBERS, turn);
+        row = close_split(task, row, at, acc, unit, leads, split);
+    } else {
+        row = close_split(task, row, at, acc, 1.0f, leads, split);
     }
-    row = conclude(task, row, acc, at.k, row_lanes(), leads && split == 0);
+    if (PHASE == SUMMARIZE_SPLITS)
+        return;
     while (true) {
         EACH_HELD(rewrite(task, row, at, &chunk, columns, n))
         at.step += summarizes ? -HELD * MEMBERS : HELD * MEMBERS;

@@ -65,3 +65,34 @@ INLINE Acc merge_team(Acc acc, local float *boxes, int members, int turn) {
     }
     return acc;
 }
+
+/* Whether `holds` for any of the work-items that must go through merge_team together. */
+INLINE bool any_in_step(bool holds, int members) {
+#ifdef __NVPTX__
+    if (members == 1)
+        return holds;
+    if (ALONG_ROWS && members <= WARP)
+        return __nvvm_vote_any_sync(~0u, holds);
+#endif
+    return work_group_any(holds);
+}
+
+/* The `values` of the team's first member. */
+INLINE vec from_leader(vec values, local float *boxes, int members) {
+    int id = get_local_id(0), items = get_local_size(0), lanes = ALONG_ROWS ? 1 : LANES;
+    if (members == 1)
+        return values;
+#ifdef __NVPTX__
+    if (ALONG_ROWS && members <= WARP)
+        return __nvvm_shfl_sync_idx_f32(~0u, values.s0, id & (WARP - 1) & -members, 31);
+#endif
+    int leader = ALONG_ROWS ? id & -members : id & ((items >> log2_of(members)) - 1);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLLED(lane, WIDTH, lanes)
+        boxes[lane * items + id] = values[lane];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLLED(lane, WIDTH, lanes)
+        values[lane] = boxes[lane * items + leader];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return ALONG_ROWS ? values.s0 : values;
+}

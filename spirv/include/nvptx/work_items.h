@@ -74,3 +74,7 @@ LZ_ATOMICS(volatile global int *, int)
 LZ_ATOMICS(volatile global uint *, uint)
 LZ_ATOMICS(volatile local int *, int)
 LZ_ATOMICS(volatile local uint *, uint)
+
+LZ_BUILTIN int work_group_any(int x) {
+    return __nvvm_bar0_or(x);
+}

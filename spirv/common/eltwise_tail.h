@@ -1,0 +1,54 @@
+/* The far tails of eltwise.h's functions, where an exponential leaves float32's range though its
+ * product with the other factors does not. Few vectors have such a lane, and take a detour. */
+#pragma once
+
+#include "functions.h"
+
+/* Below e to this power, 1 + e^x is 1, and e^x alone will soon underflow. */
+#define TAIL_START -80.0f
+/* Down to here normal_cdf is good to four digits of its own value. */
+#define NORMAL_TAIL_START -4.0f
+
+/* In the lanes that it `covers`, a function or a slope is weight * e^exponent. */
+typedef struct {
+    ivec covers;
+    vec weight, exponent;
+} Tail;
+
+INLINE bool has_tail(Tail tail) {
+    return RARELY(any_lane(tail.covers, LANES));
+}
+
+/* g times the tail of a function of x, and `usual` in the other lanes. */
+INLINE vec with_tail(Tail tail, vec x, vec g, vec usual) {
+    vec exponent = tail.exponent < -340.0f ? -340.0f : tail.exponent;
+    vec root = quick_exp2((exponent > 340.0f ? 340.0f : exponent) * (M_LOG2E_F / 4));
+    vec weight = tail.weight < -FLT_MAX ? -FLT_MAX : tail.weight;
+    vec y = (g * root) * (weight * root) * root * root;
+    return (tail.covers & (fabs(x) < INFINITY)) ? y : usual;
+}
+
+#define NORMAL_PEAK (0.5f * M_2_SQRTPI_F * M_SQRT1_2_F)
+
+/* -x * normal_cdf(x) over the density at x, by Laplace's continued fraction. */
+INLINE vec mills_product(vec x) {
+    vec t = quick_recip(x * x);
+    vec above =
+        HORNER(t, HORNER(t, HORNER(t, HORNER(t, (vec)384.0f, 975.0f), 345.0f), 35.0f), 1.0f);
+    vec below =
+        HORNER(t, HORNER(t, HORNER(t, HORNER(t, (vec)945.0f, 1260.0f), 378.0f), 36.0f), 1.0f);
+    return above * quick_recip(below);
+}
+
+/* factor * x^exponent. */
+INLINE vec scaled_power(vec factor, vec x, float exponent) {
+    vec power = pow(x, (vec)exponent), y = factor * power;
+    ivec is_out =
+        ((fabs(power) < FLT_MIN) | (fabs(power) == INFINITY)) & (x != 0.0f) & (fabs(x) < INFINITY);
+    if (RARELY(any_lane(is_out, LANES))) {
+        vec root = pow(fabs(x), (vec)(exponent / 4));
+        root = root < FLT_MAX ? root : FLT_MAX;
+        y = is_out ? factor * with_sign_of(power, root) * root * root * root : y;
+    }
+    return y;
+}
