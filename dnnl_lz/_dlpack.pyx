@@ -11,6 +11,7 @@ from libc.stdlib cimport calloc, free
 
 from collections import namedtuple
 
+from dnnl_lz._checks import shown
 from dnnl_lz.memory_desc import MAX_RANK
 
 
@@ -162,7 +163,9 @@ cdef class Loan:
             PyCapsule_SetName(capsule, "used_dltensor")
             self.tensor = read_tensor(&self.legacy.tensor, False)
         else:
-            raise BufferError(f"__dlpack__ must return an unused DLPack capsule; got {capsule!r}")
+            raise BufferError(
+                f"__dlpack__ must return an unused DLPack capsule; got {shown(capsule)}"
+            )
 
     def __dealloc__(self):
         if self.current != NULL and self.current.release != NULL:

@@ -6,6 +6,8 @@ import re
 from string import ascii_lowercase
 from typing import NamedTuple
 
+from ._checks import shown
+
 BLOCKS = (4, 8, 16, 32)
 CHANNEL_AXIS = 1
 
@@ -24,7 +26,7 @@ class Layout(NamedTuple):
 def parse(name: str, rank: int) -> Layout:
     """The layout that `name` gives a tensor of `rank` axes."""
     if not isinstance(name, str):
-        raise TypeError(f"layout must be a string such as 'nchw'; got {name!r}")
+        raise TypeError(f"layout must be a string such as 'nchw'; got {shown(name)}")
     if rank == 0 and not name:
         return Layout(())
     match = _TAG.fullmatch(name)
@@ -33,7 +35,7 @@ def parse(name: str, rank: int) -> Layout:
             order = tuple(letters.index(letter) for letter in match[1].lower())
             return Layout(order, _parse_block(match, letters))
     raise ValueError(
-        f"layout {name!r} does not describe a tensor of rank {rank}; "
+        f"layout {shown(name)} does not describe a tensor of rank {rank}; "
         f"use a layout such as {_examples(rank)}, or strides="
     )
 

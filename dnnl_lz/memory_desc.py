@@ -9,6 +9,7 @@ from typing import Any
 import numpy.typing as npt
 
 from . import _checks, _layouts, dtypes
+from ._checks import shown
 from ._layouts import CHANNEL_AXIS, Layout
 
 MAX_RANK = 6
@@ -39,7 +40,7 @@ class MemoryDesc:
         self._dtype = dtypes.as_dtype(dtype)
         rank = len(self._shape)
         if rank > MAX_RANK:
-            raise ValueError(f"shape {self._shape} has {rank} axes; the limit is {MAX_RANK}")
+            raise ValueError(f"shape {shown(self._shape)} has {rank} axes; the limit is {MAX_RANK}")
         if strides is None:
             named = Layout(_layouts.plain(rank)) if layout is None else _layouts.parse(layout, rank)
             self._order, self._block = named
@@ -48,15 +49,21 @@ class MemoryDesc:
             self._block = 1
             self._strides = _checks.integers("strides", strides, low=0, high=MAX_BYTES)
             if len(self._strides) != rank:
-                raise ValueError(f"strides {self._strides} must have one value per axis: {rank}")
+                raise ValueError(
+                    f"strides {shown(self._strides)} must have one value per axis: {rank}"
+                )
             self._order = self._order_of_strides()
         else:
-            raise ValueError(f"give layout or strides, not both; got {layout!r} and {strides!r}")
+            raise ValueError(
+                f"give layout or strides, not both; got {shown(layout)} and {shown(strides)}"
+            )
 
         axes = self._moving_axes()
         self._span = self._block + sum((n - 1) * step for n, step in axes) if self.size else 0
         if max(self._span, math.prod(n or 1 for n in self._shape)) * self.itemsize > MAX_BYTES:
-            raise ValueError(f"shape {self._shape} is past the limit of 2**56 bytes a tensor")
+            raise ValueError(
+                f"shape {shown(self._shape)} is past the limit of 2**56 bytes a tensor"
+            )
         self._key = (self._shape, self._dtype, self._block, axes if self.size else ())
         self._hash = hash(self._key)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
 from .. import _checks
+from .._checks import shown
 from ..engine import Engine
 from ..ze import _notes
 from . import _capture, _tracer
@@ -79,7 +80,7 @@ class Profiler:
         copy_gb_per_s: float | None = None,
     ) -> None:
         if engine is not None and not isinstance(engine, Engine):
-            raise TypeError(f"engine must be an Engine or None; got {engine!r}")
+            raise TypeError(f"engine must be an Engine or None; got {shown(engine)}")
         self._engine = engine
         self._capture = _capture.Capture(
             _checks.integer("max_records", max_records, 1, _MOST_RECORDS)

@@ -21,6 +21,7 @@ from dnnl_lz.ze._api cimport lz_api, lz_status
 import numbers
 import warnings
 
+from dnnl_lz._checks import shown
 from dnnl_lz.ze.errors import error_for
 
 
@@ -267,9 +268,9 @@ cdef uint64_t deadline_after(timeout) except? 0:
     if timeout is None:
         return NEVER
     if not isinstance(timeout, numbers.Real):
-        raise TypeError(f"timeout must be a number of seconds or None; got {timeout!r}")
+        raise TypeError(f"timeout must be a number of seconds or None; got {shown(timeout)}")
     if not timeout >= 0:
-        raise ValueError(f"timeout must be at least 0 seconds; got {timeout!r}")
+        raise ValueError(f"timeout must be at least 0 seconds; got {shown(timeout)}")
     if timeout > UINT32_MAX:
         return NEVER
     return ze.lz_now_ns() + <uint64_t>(<double>timeout * SECOND)
@@ -309,14 +310,14 @@ cdef uint64_t to_unsigned(str name, value, uint64_t low, uint64_t high) except? 
     cdef int overflow = 0
     if type(value) is not int:
         if isinstance(value, bool) or not PyIndex_Check(value):
-            raise TypeError(f"{name} must be an integer; got {value!r}")
+            raise TypeError(f"{name} must be an integer; got {shown(value)}")
         value = PyNumber_Index(value)
     cdef int64_t small = PyLong_AsLongLongAndOverflow(value, &overflow)
     if small >= 0 and low <= <uint64_t>small <= high:
         return small
     if overflow > 0 and value <= high:
         return value
-    raise ValueError(f"{name} must be from {low} to {high}; got {value}")
+    raise ValueError(f"{name} must be from {low} to {high}; got {shown(value)}")
 
 
 cdef int to_triple(str name, value, uint32_t low, uint32_t fill, uint32_t *triple) except -1:
@@ -333,7 +334,7 @@ cdef int to_triple(str name, value, uint32_t low, uint32_t fill, uint32_t *tripl
 cdef int read_axes(str name, tuple items, uint32_t low, uint32_t *triple) except -1:
     cdef Py_ssize_t axis, count = len(items)
     if not 1 <= count <= 3:
-        raise ValueError(f"{name} must have one to three values; got {items!r}")
+        raise ValueError(f"{name} must have one to three values; got {shown(items)}")
     for axis in range(count):
         triple[axis] = to_uint32(name, PyTuple_GetItem(items, axis), low)
     return 0

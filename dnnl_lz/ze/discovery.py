@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
+from .._checks import shown
 from ._core import check_process
 from ._device import Device, Driver, open_drivers
 from .errors import NoDeviceError, ZeError
@@ -80,7 +81,7 @@ def _parse_selector(name: str, selector: object) -> tuple[tuple[str, ...], int]:
     match = _SELECTOR.fullmatch(selector) if isinstance(selector, str) else None
     if match is None:
         error = ValueError if isinstance(selector, str) else TypeError
-        raise error(f"{name} must be 'cpu', 'gpu', 'gpu:N' or a ze.Device; got {selector!r}")
+        raise error(f"{name} must be 'cpu', 'gpu', 'gpu:N' or a ze.Device; got {shown(selector)}")
     return (match[1],), int(match[2] or 0)
 
 

@@ -63,7 +63,7 @@ class LocalMemory:
 def pack_integer(name: str, value: Any, size: int) -> bytes:
     """`value` in `size` bytes. Modules do not record signedness, so either range will do."""
     if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer; got {value!r}")
+        raise TypeError(f"{name} must be an integer; got {_checks.shown(value)}")
     span = 1 << 8 * size
     number = _checks.integer(name, int(value), -span // 2, span - 1)
     return (number % span).to_bytes(size, "little")
@@ -72,11 +72,13 @@ def pack_integer(name: str, value: Any, size: int) -> bytes:
 def pack_float(name: str, value: Any, size: int) -> bytes:
     """`value` rounded to a float of `size` bytes, whose range it must not leave."""
     if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number; got {value!r}")
+        raise TypeError(f"{name} must be a number; got {_checks.shown(value)}")
     try:
         return struct.pack(_FLOAT_FORMATS[size], float(value))
     except OverflowError:
-        raise ValueError(f"{name} must be in the range of float{8 * size}; got {value!r}") from None
+        raise ValueError(
+            f"{name} must be in the range of float{8 * size}; got {_checks.shown(value)}"
+        ) from None
 
 
 def pack_constants(interface: Interface, values: Any) -> dict[int, bytes]:
@@ -84,7 +86,7 @@ def pack_constants(interface: Interface, values: Any) -> dict[int, bytes]:
     if values is None:
         return {}
     if not isinstance(values, Mapping):
-        raise TypeError(f"constants must map ids to values; got {values!r}")
+        raise TypeError(f"constants must map ids to values; got {_checks.shown(values)}")
     packed = {}
     for identifier, value in values.items():
         constant = interface.constants.get(_checks.integer("a constant's id", identifier))
