@@ -66,7 +66,9 @@ class Binary:
     def __post_init__(self) -> None:
         _checks.choice("algorithm", self.algorithm, _BINARY_ALGORITHMS)
         if not isinstance(self.src1, MemoryDesc):
-            raise TypeError(f"src1 must be a MemoryDesc, such as memory.desc; got {self.src1!r}")
+            raise TypeError(
+                f"src1 must be a MemoryDesc, such as memory.desc; got {_checks.shown(self.src1)}"
+            )
 
 
 @dataclass(frozen=True)

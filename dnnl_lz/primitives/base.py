@@ -76,7 +76,7 @@ class Primitive(Runner):
 def check_engine(engine: Any) -> Engine:
     """`engine`, if it is one."""
     if not isinstance(engine, Engine):
-        raise TypeError(f"engine must be an Engine; got {engine!r}")
+        raise TypeError(f"engine must be an Engine; got {_checks.shown(engine)}")
     return engine
 
 
@@ -88,7 +88,9 @@ def check_desc(
 ) -> MemoryDesc:
     """`desc`, if it is a descriptor with one of `types` and a rank within `ranks`."""
     if not isinstance(desc, MemoryDesc):
-        raise TypeError(f"{name} must be a MemoryDesc, such as memory.desc; got {desc!r}")
+        raise TypeError(
+            f"{name} must be a MemoryDesc, such as memory.desc; got {_checks.shown(desc)}"
+        )
     if dtypes.name(desc.dtype) not in types:
         raise TypeError(f"{name} must have type {', '.join(types)}; got {desc.dtype}")
     if not ranks[0] <= desc.ndim <= ranks[1]:
@@ -133,7 +135,9 @@ def result_desc(
             shape, None if dst_dtype is None else dtypes.as_dtype(dst_dtype, "dst_dtype")
         )
     if dst_dtype is not None:
-        raise ValueError(f"give dst or dst_dtype, not both; got {dst!r} and {dst_dtype!r}")
+        raise ValueError(
+            f"give dst or dst_dtype, not both; got {_checks.shown(dst)} and {_checks.shown(dst_dtype)}"
+        )
     return check_dst(dst, shape)
 
 
@@ -165,7 +169,7 @@ def float_like(desc: MemoryDesc, dst_dtype: npt.DTypeLike | None) -> MemoryDesc:
 def check_forward(forward: Any, kind: type[_Forward]) -> _Forward:
     """`forward`, if a backward pass can be built from it."""
     if not isinstance(forward, kind):
-        raise TypeError(f"forward must be a {kind.__name__}; got {forward!r}")
+        raise TypeError(f"forward must be a {kind.__name__}; got {_checks.shown(forward)}")
     return forward
 
 
