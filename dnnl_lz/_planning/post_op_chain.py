@@ -48,7 +48,8 @@ class PostOpChain:
         for n, op in enumerate(self.ops):
             if not isinstance(op, _KINDS):
                 raise TypeError(
-                    f"post_ops[{n}] must be a post_ops.Eltwise, Binary or Sum; got {op!r}"
+                    f"post_ops[{n}] must be a post_ops.Eltwise, Binary or Sum; "
+                    f"got {_checks.shown(op)}"
                 )
             if isinstance(op, Binary):
                 check_broadcast(f"src1 of post_ops[{n}]", op.src1, shape)

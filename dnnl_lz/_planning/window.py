@@ -114,7 +114,7 @@ def _per_axis(name: str, value: Any, count: int) -> tuple[int, ...]:
     values = _checks.integers(name, value, 1, MAX_EXTENT)
     if len(values) != count:
         raise ValueError(
-            f"{name} must be one integer, or one per spatial axis: {count}; got {values}"
+            f"{name} must be one integer, or one per spatial axis: {count}; got {_checks.shown(values)}"
         )
     return values
 
@@ -127,7 +127,7 @@ def _parse_padding(padding: Any, count: int) -> list[tuple[int, int]]:
     if len(pairs) != count or any(len(pair) != 2 for pair in pairs):
         raise ValueError(
             "padding must be one integer, or an integer or a (before, after) pair per spatial "
-            f"axis: {count}; got {padding!r}"
+            f"axis: {count}; got {_checks.shown(padding)}"
         )
     return [
         (

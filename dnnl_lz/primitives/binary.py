@@ -48,7 +48,8 @@ class Binary(Primitive):
         sources = {"src0": check_desc("src0", src0), "src1": check_desc("src1", src1)}
         if (algorithm == "select") != (src2 is not None):
             raise ValueError(
-                f"src2 must be given for 'select' and only for it; got {src2!r} for {algorithm!r}"
+                f"src2 must be given for 'select' and only for it; "
+                f"got {_checks.shown(src2)} for {algorithm!r}"
             )
         if src2 is not None:
             sources["src2"] = check_desc("src2", src2)

@@ -156,5 +156,5 @@ def _check_axes(axes: Any, rank: int) -> frozenset[int]:
     given = _checks.integers("axes", axes if _checks.is_sequence(axes) else [axes], -rank, rank - 1)
     result = frozenset(axis % rank for axis in given)
     if len(result) != len(given):
-        raise ValueError(f"axes must not repeat an axis; got {given}")
+        raise ValueError(f"axes must not repeat an axis; got {_checks.shown(given)}")
     return result
