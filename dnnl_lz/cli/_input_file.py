@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import stat
 import warnings
 from pathlib import Path
 from typing import Any
@@ -19,11 +18,6 @@ Tensor = npt.NDArray[np.float32]
 MAX_ELEMENTS = 1 << 23
 _MAX_RANK = 5
 _MAX_COLOURS = 4
-_NPY_MAGIC = b"\x93NUMPY"
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, such as .npz; save one array with numpy.save",
-    b"\x80": "a pickle, which is never loaded; save the array with numpy.save",
-}
 
 
 def load(path: Path, channels: str | None = None) -> tuple[Tensor, str]:
@@ -31,16 +25,24 @@ def load(path: Path, channels: str | None = None) -> tuple[Tensor, str]:
 
     `channels` is "first" or "last" for an array; by default its shape decides.
     """
-    head = _first_bytes(path)
-    if head.startswith(_NPY_MAGIC):
-        array = _read_array(path)
+    if not path.is_file():
+        raise CommandError(
+            f"{path} {'is not a regular file' if path.exists() else 'does not exist'}"
+        )
+    try:
+        # numpy.load calls this for a .npy file, but reports any other file as a pickle.
+        array: npt.NDArray[Any] = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
+    # A damaged header raises anything from SyntaxError to OverflowError.
+    except Exception as error:
+        (array, found), last = _read_image(path, f"a .npy file of numbers ({error})"), True
+    else:
+        _check_array(path, array)
         found = f"{array.dtype.name} array of shape {array.shape}"
         last = channels == "last" if channels else _looks_channels_last(array.shape)
         if array.ndim > 2:
             found += f", channels {'last' if last else 'first'}"
-    else:
-        _refuse_other_formats(path, head)
-        (array, found), last = _read_image(path), True
     whole = _with_batch_and_channels(array, last)
     tensor = _thinned(whole)
     if tensor.size < whole.size:
@@ -48,50 +50,25 @@ def load(path: Path, channels: str | None = None) -> tuple[Tensor, str]:
     return _scaled(path, tensor), found
 
 
-def _first_bytes(path: Path) -> bytes:
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise CommandError(f"{path} is not a regular file")
-        with path.open("rb") as file:
-            return file.read(len(_NPY_MAGIC))
-    except OSError as error:
-        raise CommandError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _refuse_other_formats(path: Path, head: bytes) -> None:
-    if not head:
-        raise CommandError(f"{path} is empty")
-    for magic, what in _OTHER_FORMATS.items():
-        if head.startswith(magic):
-            raise CommandError(f"{path} is {what}")
-
-
-def _read_array(path: Path) -> npt.NDArray[Any]:
-    try:
-        array: npt.NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
-    # A damaged header raises anything from SyntaxError to OverflowError.
-    except Exception as error:
-        if "Python objects" in str(error):
-            raise CommandError(f"{path} holds pickled objects, which are never loaded") from None
-        raise CommandError(f"{path} is a damaged or cut-off .npy file: {error}") from None
+def _check_array(path: Path, array: npt.NDArray[Any]) -> None:
     if array.dtype.kind not in "biuf":
         raise CommandError(f"{path} holds {array.dtype}; it must hold real numbers or booleans")
     if array.ndim > _MAX_RANK:
         raise CommandError(f"{path} has {array.ndim} axes; the limit is {_MAX_RANK}")
     if array.size == 0:
         raise CommandError(f"{path} holds no values: its shape is {array.shape}")
-    return array
 
 
-def _read_image(path: Path) -> tuple[npt.NDArray[Any], str]:
+def _read_image(path: Path, ruled_out: str) -> tuple[npt.NDArray[Any], str]:
     try:
-        from PIL import Image, UnidentifiedImageError
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         advice = "reading an image needs Pillow: pip install pillow"
-        raise CommandError(f"{path} is not a .npy file, and {advice}") from None
+        raise CommandError(f"{path} is not {ruled_out}, and {advice}") from None
     try:
         # Pillow warns of large images and of the transparency that is dropped here on purpose.
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+            ImageOps.exif_transpose(image, in_place=True)
             found = f"{image.width}x{image.height} {image.format} image in mode {image.mode}"
             if image.mode.startswith(("I", "F")):
                 return np.asarray(image), found
@@ -99,7 +76,7 @@ def _read_image(path: Path) -> tuple[npt.NDArray[Any], str]:
             return np.asarray(image.convert("L" if is_grey else "RGB")), found
     except UnidentifiedImageError:
         raise CommandError(
-            f"{path} is neither a .npy file nor an image that Pillow knows"
+            f"{path} is neither an image that Pillow knows nor {ruled_out}"
         ) from None
     except Image.DecompressionBombError as error:
         raise CommandError(f"{path} is too large: {error}") from None

@@ -113,6 +113,28 @@ def test_images_read_as_their_colours_or_their_grey(pillow, mode, form, plain, t
     np.testing.assert_allclose(actual[0], expected / expected.max(), rtol=1e-6)
 
 
+UPRIGHT = {
+    1: PIXELS,
+    2: PIXELS[:, ::-1],
+    3: PIXELS[::-1, ::-1],
+    4: PIXELS[::-1],
+    5: PIXELS.swapaxes(0, 1),
+    6: np.rot90(PIXELS, -1),
+    7: PIXELS[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(PIXELS),
+}
+
+
+@pytest.mark.parametrize("form", ["PNG", "TIFF", "JPEG"])
+def test_a_photograph_is_turned_as_its_exif_says(pillow, form, tmp_path):
+    for orientation, upright in UPRIGHT.items():
+        exif, file = pillow.Exif(), io.BytesIO()
+        exif[0x0112] = orientation
+        pillow.fromarray(PIXELS).save(file, form, exif=exif, quality=100, subsampling=0)
+        actual = load(tmp_path, file.getvalue())[0].transpose(1, 2, 0)
+        np.testing.assert_allclose(actual, upright / 255, atol=0.03 if form == "JPEG" else 1e-6)
+
+
 def test_sixteen_bits_are_kept(pillow, tmp_path):
     image = pillow.fromarray(np.uint16([[300, 60000]]))
     actual = load(tmp_path, saved(image, lambda file, image: image.save(file, "PNG")))
@@ -120,12 +142,12 @@ def test_sixteen_bits_are_kept(pillow, tmp_path):
 
 
 BAD_FILES = {
-    "is empty": b"",
-    "is a pickle": pickle.dumps(PIXELS),
-    "pickled objects": saved(np.array([{}, None])),
-    "zip archive": saved(PIXELS, np.savez),
-    "damaged or cut-off .npy": saved(PIXELS)[:-5],
-    "damaged": saved(PIXELS).replace(b"shape", b"(hape"),
+    "EOF": b"",
+    "a .npy file of numbers": pickle.dumps(PIXELS),
+    "Python objects": saved(np.array([{}, None])),
+    "magic string": saved(PIXELS, np.savez),
+    "greater than file size": saved(PIXELS)[:-5],
+    ".npy file": saved(PIXELS).replace(b"shape", b"(hape"),
     "complex128": saved([1j]),
     "real numbers": saved(["text"]),
     "no values": saved(np.zeros((0, 3))),
@@ -142,7 +164,7 @@ def test_a_bad_file_is_refused_with_the_cause(message, tmp_path, capsys):
 def test_a_bad_image_is_refused_with_the_cause(pillow, tmp_path, monkeypatch, capsys):
     png = saved(pillow.fromarray(PIXELS), lambda file, image: image.save(file, "PNG"))
     assert "cut-off image" in refusal(tmp_path, png[:200], capsys)
-    assert "neither a .npy file nor an image" in refusal(tmp_path, b"words", capsys)
+    assert "neither an image" in refusal(tmp_path, b"words", capsys)
     monkeypatch.setattr(pillow, "MAX_IMAGE_PIXELS", 10)
     assert "too large" in refusal(tmp_path, png, capsys)
 
@@ -153,7 +175,7 @@ def test_only_images_need_pillow(tmp_path, monkeypatch, capsys):
     assert "pip install pillow" in refusal(tmp_path, b"\x89PNG", capsys)
 
 
-@pytest.mark.parametrize(("name", "message"), [("absent", "No such file"), (".", "not a regular")])
+@pytest.mark.parametrize(("name", "message"), [("absent", "not exist"), (".", "not a regular")])
 def test_a_path_that_is_no_file(name, message, tmp_path, capsys):
     assert main(["demo", str(tmp_path / name)]) == 2
     assert message in capsys.readouterr().err
