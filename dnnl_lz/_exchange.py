@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from . import _checks, _dlpack, _transfer, dtypes, ze
+from . import _checks, _dlpack, _foreign, _transfer, dtypes, ze
 from .memory_desc import MemoryDesc
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def _place(memory: Memory, device: tuple[int, ...], copy: bool | None) -> Memory
         how = " without a copy" if copy is False else ""
         raise BufferError(f"{memory!r} cannot go to DLPack device {device}{how}")
     result = memory.engine.empty(memory.desc, "host" if device == _HOST else "device")
-    memory.engine._stream.copy(result, memory, "export")
+    memory.engine._stream.copy(result._raw(), memory._raw(), "export")
     return result
 
 
@@ -175,9 +175,11 @@ def take(engine: Engine, source: Any) -> tuple[MemoryDesc, int, str, object, boo
     """The descriptor, address, kind, owner and read-only flag of another library's tensor."""
     if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
         raise TypeError(f"tensor must have __dlpack__; got {type(source).__name__}")
+    _foreign.check_plain("tensor", source)
     # NumPy cannot export the bfloat16 of ml_dtypes, but it can export the bits.
     is_bfloat16 = isinstance(source, np.ndarray) and dtypes.name(source.dtype) == "bfloat16"
-    source = source.view(np.uint16) if is_bfloat16 else source
+    if is_bfloat16:
+        source = source.view(np.dtype(np.uint16).newbyteorder(source.dtype.byteorder))
     kind = _kind_for(engine.device, source.__dlpack_device__())
     options = {} if kind == "host" else {"stream": _DEFAULT_STREAM}
     try:

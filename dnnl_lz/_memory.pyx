@@ -23,8 +23,9 @@ _FORMATS = {"float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int3
 cdef class Memory(Region):
     """A tensor in the memory of an engine: bytes, and the MemoryDesc that gives them meaning.
 
-    Command lists take it wherever they take a ze.Buffer. Host and shared memory support the
-    buffer protocol, so `np.asarray(memory)` waits for the engine and then shares the bytes.
+    Command lists take it wherever they take a ze.Buffer, but refuse a copy or a fill that would
+    not honour its descriptor. Host and shared memory support the buffer protocol, so
+    `np.asarray(memory)` waits for the engine and then shares the bytes.
     """
 
     def __init__(self):
@@ -48,12 +49,13 @@ cdef class Memory(Region):
     def write(self, array):
         """Copy `array`, of this shape and type, into the tensor, after the engine's earlier work.
 
-        It returns when the copy has ended. Gaps between the elements of a view stay as they are.
+        It returns when the copy has ended. It never touches the gaps of a view.
         """
         live(self)
         if self.readonly:
             raise ValueError(f"{self!r} is read-only")
-        _transfer.write(self.engine._stream, self, array)
+        stream = self.engine._stream
+        _transfer.write(stream, self, _transfer.as_array(stream, array))
 
     def view(self, desc, offset=0):
         """The tensor `desc` that starts `offset` bytes into this one. It keeps the bytes alive."""
@@ -66,6 +68,17 @@ cdef class Memory(Region):
             )
         view.desc, view.engine, view.pooled = desc, self.engine, self.pooled
         return view
+
+    cdef object tensor_desc(self):
+        return self.desc
+
+    def __bool__(self):
+        if self.desc.size != 1:
+            raise ValueError(
+                f"a Memory of shape {self.desc.shape} is neither true nor false; "
+                "test numpy().any() or numpy().all(), or compare it with None"
+            )
+        return bool(self.numpy())
 
     def __array__(self, dtype=None, copy=None):
         # NumPy comes here only for what the buffer protocol cannot express.
@@ -93,6 +106,7 @@ cdef class Memory(Region):
         reuse from the pool would not.
         """
         self.exported = live(self)
+        self.exported.host_shares |= not to_device
         if to_device and self.pooled:
             (<MemoryPool>self.engine._pool).retire(self.exported)
 
@@ -102,6 +116,8 @@ cdef class Memory(Region):
         # Without a shape, the consumer asks for the raw bytes.
         if flags & PyBUF_ND:
             describe_elements(self, &typed, flags)
+        elif not self.desc.is_dense:
+            raise BufferError(f"{self.desc!r} has gaps or repeats, so it is no run of bytes")
         self.engine.synchronize()
         PyBuffer_FillInfo(buffer, self, self.start, self.size, self.readonly, flags)
         if flags & PyBUF_ND:
@@ -169,6 +185,7 @@ def borrow(engine, desc, uintptr_t address, kind, owner, bint readonly):
     memory._handle.pointer = memory.start = <char *>address
     memory._handle.nbytes = memory.size = desc.nbytes
     memory._handle.keep = owner
+    memory._handle.host_shares = kind == "host"
     memory.memory_type, memory.readonly = _MEMORY_TYPES[kind], readonly
     memory.desc, memory.engine = desc, engine
     return memory

@@ -13,7 +13,7 @@ from dnnl_lz._stream cimport Stream
 from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE, lz_now_ns
 from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._command_list cimport CommandList
-from dnnl_lz.ze._core cimport Handle, is_live, live, require
+from dnnl_lz.ze._core cimport NEVER, Handle, is_live, live, require
 
 import functools
 import sys
@@ -68,7 +68,8 @@ cdef int add_slots(References slots, str name, descs, bint is_output, bint is_op
 cdef class Runner:
     """What every primitive does once it has a plan. dnnl_lz.plan describes the contract.
 
-    Calling a primitive runs it once, after the engine's earlier work, without waiting for the end.
+    Calling a primitive runs it once, after the engine's earlier work. It waits for the end only if
+    an argument shares its bytes with host code, such as a NumPy array.
     Outputs that are not given are allocated, and the result has one attribute per output.
     """
 
@@ -149,6 +150,7 @@ cdef class Runner:
     def __call__(self, **arguments):
         cdef Handle scratch = None
         cdef Py_ssize_t i
+        cdef bint host_shares = False
         check_ready(self)
         cdef References leases = new_references()
         cdef References memories = gather(self, arguments, True, leases)
@@ -156,6 +158,7 @@ cdef class Runner:
         # Holding blocks in place of leases lets the pool reuse them at once, in the engine's order.
         cdef References handles = new_references()
         for i in range(memories.count):
+            host_shares |= (<Handle>leases.items[i]).host_shares
             if is_reusable(<Memory>memories.items[i]):
                 refer(handles, (<Handle>leases.items[i]).parent)
             else:
@@ -168,6 +171,8 @@ cdef class Runner:
             launch(self, built, self.stream.begin_direct(), memories, scratch, handles)
         finally:
             self.stream.lock.release()
+        if host_shares:
+            self.stream.direct_timeline().wait(NEVER)
         return new_tuple(self.outputs_type, output_values(self, memories))
 
 

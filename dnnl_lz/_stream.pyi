@@ -1,10 +1,10 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, final
 
 import numpy.typing as npt
 
 from . import ze
-from ._memory import Memory
+from ._runs import Runs
 
 @final
 class Stream:
@@ -14,7 +14,10 @@ class Stream:
     def check_alive(self) -> int: ...
     def execute(self, commands: ze.CommandList | Sequence[ze.CommandList]) -> None: ...
     def copy(
-        self, dst: Memory | npt.NDArray[Any], src: Memory | npt.NDArray[Any], label: str
+        self, dst: ze.Buffer | npt.NDArray[Any], src: ze.Buffer | npt.NDArray[Any], label: str
+    ) -> None: ...
+    def copy_runs(
+        self, dst: ze.Buffer, src: npt.NDArray[Any], runs: Iterable[Runs], label: str
     ) -> None: ...
     def append_barrier(
         self, signal: ze.Event | None = None, wait: ze.Event | None = None

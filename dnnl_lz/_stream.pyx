@@ -51,9 +51,24 @@ cdef class Stream:
                 self.queue.submit([recorded], None)
 
     def copy(self, dst, src, label):
-        """Copy between an array and a Memory after all earlier work, and wait for the end."""
+        """Copy between arrays and Buffers after all earlier work, and wait for the end."""
         with self:
             self.begin_direct().append_copy(dst, src, label=label)
+            self.direct_timeline().wait(NEVER)
+
+    def copy_runs(self, dst, src, runs, label):
+        """The same for only the `runs`, which lie alike in the Buffer `dst` and the bytes `src`."""
+        with self:
+            commands = self.begin_direct()
+            for offset, width, count, pitch in runs:
+                target, source = dst.view(offset), src[offset:]
+                if count == 1:
+                    commands.append_copy(target, source, width, label=label)
+                else:
+                    commands.append_copy_region(
+                        target, source, (width, count), dst_pitch=pitch, src_pitch=pitch,
+                        label=label,
+                    )
             self.direct_timeline().wait(NEVER)
 
     def append_barrier(self, signal=None, wait=None):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 
-from . import _layouts, dtypes
+from . import _foreign, _layouts, _runs, dtypes
 from .memory_desc import MemoryDesc
 
 if TYPE_CHECKING:
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 Array = npt.NDArray[Any]
 
 
-def as_array(array: npt.ArrayLike) -> Array:
-    """`array` as a plain ndarray of a supported type, in any byte order."""
-    # np.ma is slow to import, and a masked array cannot exist until it is.
-    if hasattr(array, "mask") and np.ma.is_masked(array):
-        raise TypeError("array has masked elements; choose their value with array.filled()")
+def as_array(stream: Stream, array: npt.ArrayLike) -> Array:
+    """`array` as a plain ndarray of a supported type, in any byte order.
+
+    It first waits for the stream, whose work may still be writing the array.
+    """
+    _foreign.check_plain("array", array)
+    stream.synchronize()
     result = np.asarray(array)
     dtypes.as_dtype(result.dtype, "array's dtype")
     return result
@@ -39,7 +41,7 @@ def read(stream: Stream, memory: Memory) -> Array:
     """A new array with the elements of `memory`."""
     desc = memory.desc
     raw = np.empty(desc.nbytes, np.uint8)
-    stream.copy(raw, memory, "read")
+    stream.copy(raw, memory._raw(), "read")
     if desc.block == 1 and desc.is_dense:
         return laid_out(desc, raw)
     array = np.empty(desc.shape, desc.dtype)
@@ -48,9 +50,9 @@ def read(stream: Stream, memory: Memory) -> Array:
     return array
 
 
-def write(stream: Stream, memory: Memory, values: npt.ArrayLike) -> None:
-    """Store `values` in `memory`, with zeros in block padding and no change to gaps."""
-    desc, array = memory.desc, as_array(values)
+def write(stream: Stream, memory: Memory, array: Array) -> None:
+    """Store a result of `as_array` in `memory`, with zeros in block padding and nothing in gaps."""
+    desc = memory.desc
     if array.shape != desc.shape:
         raise ValueError(f"array has shape {array.shape}, but the memory has {desc.shape}")
     if dtypes.as_dtype(array.dtype) != desc.dtype:
@@ -59,16 +61,14 @@ def write(stream: Stream, memory: Memory, values: npt.ArrayLike) -> None:
             "convert it with array.astype(memory.dtype)"
         )
     if desc.is_dense:
-        stream.copy(memory, _pack(desc, array, memory.address), "write")
+        stream.copy(memory._raw(), _pack(desc, array, memory.address), "write")
         return
     raw = np.empty(desc.nbytes, np.uint8)
-    with stream:
-        stream.copy(raw, memory, "read gaps")
-        stored = laid_out(desc, raw)
-        stored[...] = array
-        if desc._may_overlap() and stored.tobytes() != array.astype(desc.dtype).tobytes():
-            raise ValueError(f"array has different values for elements that {desc!r} shares")
-        stream.copy(memory, raw, "write")
+    stored = laid_out(desc, raw)
+    stored[...] = array
+    if desc._may_overlap() and stored.tobytes() != array.astype(desc.dtype).tobytes():
+        raise ValueError(f"array has different values for elements that {desc!r} shares")
+    stream.copy_runs(memory._raw(), raw, _runs.runs_of(desc), "write")
 
 
 def laid_out(desc: MemoryDesc, raw: Array) -> Array:

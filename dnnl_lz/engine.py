@@ -85,9 +85,9 @@ class Engine:
 
         Without a `layout`, a channels-last array stays so, and any other becomes plain.
         """
-        values = _transfer.as_array(array)
+        values = _transfer.as_array(self._stream, array)
         memory = self.empty(_transfer.describe(values, layout), kind)
-        memory.write(values)
+        _transfer.write(self._stream, memory, values)
         return memory
 
     def from_dlpack(self, tensor: object) -> Memory:

@@ -8,7 +8,6 @@ cdef extern from "binding.h" nogil:
         ZE_RESULT_SUCCESS
         ZE_RESULT_NOT_READY
         ZE_RESULT_ERROR_DEVICE_LOST
-        LZ_RESULT_FORKED
 
     enum:
         LZ_FUNCTION_COUNT
@@ -195,7 +194,7 @@ cdef extern from "binding.h" nogil:
         int forked
 
     ctypedef struct lz_api:
-        const lz_process *process
+        lz_process *process
         ze_driver_handle_t driver
 
     ctypedef struct lz_status:
@@ -205,7 +204,8 @@ cdef extern from "binding.h" nogil:
 
     uint64_t lz_now_ns()
     const char *lz_function_name(uint32_t function)
-    void lz_bind(lz_api *api, void *library, const lz_process *process)
+    void lz_bind(lz_api *api, void *library, lz_process *process)
+    void lz_prepare_exit(lz_process *process)
 
     # Handles that are passed by value are all `void *` here.
     lz_status zeInit(const lz_api *, uint32_t flags)

@@ -20,6 +20,8 @@ from dnnl_lz.ze._recorder cimport (
 )
 from dnnl_lz.ze._timeline cimport Holdings, Submission, timeline_of
 
+from dnnl_lz.ze import _operands
+
 
 cdef extern from "portable_driver.h":
     enum:
@@ -113,7 +115,8 @@ cdef class CommandList(Recorder):
         """Copy `nbytes` bytes, by default all of `src`, to the start of `dst`.
 
         Each is a Buffer, a Memory or a C-contiguous array. Arrays are read and written when the
-        command runs, not now.
+        command runs, not now. A Memory must be dense, and a Memory or an array on the other side
+        must have its type and layout.
         """
         cdef Command command
         cdef References handles = new_references()
@@ -124,6 +127,9 @@ cdef class CommandList(Recorder):
         command.nbytes = source.size if nbytes is None else to_unsigned(
             "nbytes", nbytes, 0, INT64_MAX
         )
+        dst_desc, src_desc = target.tensor_desc(), source.tensor_desc()
+        if dst_desc is not None or src_desc is not None:
+            _operands.check_copy(dst, dst_desc, src, src_desc, command.nbytes)
         if command.nbytes > min(target.size, source.size):
             raise ValueError(
                 f"cannot copy {command.nbytes} bytes: dst has {target.size} and src {source.size}"
@@ -140,13 +146,17 @@ cdef class CommandList(Recorder):
         """Copy a box of `extent` (bytes, rows, slices) between two pitched arrays.
 
         Origins are in the same units. A pitch is the bytes from one row to the next, or a pair
-        of that and the bytes from one slice to the next.
+        of that and the bytes from one slice to the next. A Memory must be dense, and a Memory or
+        an array on the other side must have its type.
         """
         cdef Command command
         cdef uint32_t size[3]
         cdef References handles = new_references()
         cdef Region target = operand(self, "dst", dst, True, handles)
         cdef Region source = operand(self, "src", src, False, handles)
+        dst_desc, src_desc = target.tensor_desc(), source.tensor_desc()
+        if dst_desc is not None or src_desc is not None:
+            _operands.check_types(dst, dst_desc, src, src_desc)
         start(&command, recorder.COPY_REGION, target.start)
         command.source = source.start
         to_triple("extent", extent, 1, 1, size)
@@ -161,10 +171,13 @@ cdef class CommandList(Recorder):
         """Fill the Buffer or Memory `dst` with `pattern`: bytes, or a NumPy scalar.
 
         The pattern's size is a power of two that divides the size and the address of `dst`.
+        A Memory must be dense, and a scalar must have its type.
         """
         cdef Command command
         cdef References handles = new_references()
         cdef Region target = device_operand(self, dst, handles)
+        if target.tensor_desc() is not None:
+            pattern = _operands.fill_pattern(target.tensor_desc(), pattern)
         cdef bytes data = bytes_of("pattern", pattern)
         cdef size_t size = len(data)
         limit = self.queue_group.max_fill_pattern
@@ -185,6 +198,7 @@ cdef class CommandList(Recorder):
         cdef Command command
         cdef References handles = new_references()
         cdef Region target = device_operand(self, dst, handles)
+        _operands.require_dense("dst", target.tensor_desc(), "use a Buffer")
         if target.size < sizeof(uint64_t) or <uintptr_t>target.start % sizeof(uint64_t):
             raise ValueError(f"dst must have 8 bytes on a multiple of 8; got {dst!r}")
         start(&command, recorder.TIMESTAMP, target.start)

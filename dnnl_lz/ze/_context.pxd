@@ -14,6 +14,7 @@ cdef class Region(Object):
     cdef readonly bint readonly
     """Whether its owner forbids writing to it."""
 
+    cdef object tensor_desc(self)
     cdef int narrow(self, Region parent, offset, uint64_t size) except -1
     cdef int share_with_host(self) except -1
 

@@ -50,6 +50,18 @@ cdef class Region(Object):
         """Where it lives: "device", "host" or "shared"."""
         return KIND_NAMES.get(self.memory_type)
 
+    def _raw(self, offset=0, nbytes=None):
+        """A Buffer over `nbytes` bytes from `offset` on, by default all of them."""
+        cdef Buffer view = Buffer.__new__(Buffer)
+        if nbytes is None:
+            nbytes = self.size - to_unsigned("offset", offset, 0, self.size)
+        view.narrow(self, offset, to_unsigned("nbytes", nbytes, 0, INT64_MAX))
+        return view
+
+    cdef object tensor_desc(self):
+        """The MemoryDesc that gives the bytes meaning, or None if they are raw."""
+        return None
+
     cdef int narrow(self, Region parent, offset, uint64_t size) except -1:
         """Become `size` bytes of `parent`, from `offset` on."""
         cdef uint64_t skipped = to_unsigned("offset", offset, 0, INT64_MAX)
@@ -73,6 +85,7 @@ cdef class Region(Object):
         # Some consumers release the buffer early and hold only this object. So once exported,
         # the bytes live as long as it does, whether or not it is destroyed.
         self.exported = handle
+        handle.host_shares = True
         return 0
 
 
@@ -88,15 +101,11 @@ cdef class Buffer(Region):
 
     def view(self, offset=0, nbytes=None):
         """The `nbytes` bytes from `offset` on, by default all of them. It keeps them alive."""
-        cdef Buffer view = Buffer.__new__(Buffer)
-        if nbytes is None:
-            nbytes = self.size - to_unsigned("offset", offset, 0, self.size)
-        view.narrow(self, offset, to_unsigned("nbytes", nbytes, 0, INT64_MAX))
-        return view
+        return self._raw(offset, nbytes)
 
     def __getbuffer__(self, Py_buffer *buffer, int flags):
         self.share_with_host()
-        PyBuffer_FillInfo(buffer, self, self.start, self.size, False, flags)
+        PyBuffer_FillInfo(buffer, self, self.start, self.size, self.readonly, flags)
 
     def __repr__(self):
         return self.describe(f"of {self.size} {self.kind} bytes at {<uintptr_t>self.start:#x}")

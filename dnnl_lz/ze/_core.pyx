@@ -42,6 +42,7 @@ cdef extern from "<pthread.h>" nogil:
 cdef extern from "Python.h":
     bint is_plain_integer "PyLong_CheckExact"(PyObject *)
     int64_t small_integer "PyLong_AsLongLongAndOverflow"(PyObject *, int *overflow)
+    int Py_AtExit(void (*)() noexcept nogil)
 
 
 cdef uint64_t SECOND = 1_000_000_000
@@ -65,7 +66,12 @@ cdef void note_fork() noexcept nogil:
     process.forked = bound
 
 
+cdef void prepare_exit() noexcept nogil:
+    ze.lz_prepare_exit(&process)
+
+
 pthread_atfork(NULL, NULL, note_fork)
+Py_AtExit(prepare_exit)
 
 
 def check_process():
