@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import time
 from collections.abc import Mapping
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from . import ze
 from ._disk_cache import DiskCache
+from ._sized_cache import SizedCache
 from .plan import Launch
 from .ze import _notes, _source
 from .ze.interface import pack_constants
@@ -22,7 +22,9 @@ KERNEL_DIRECTORY = Path(__file__).parent / "spirv" / "bin"
 LARGE_REGISTER_FLAG = "-ze-opt-large-register-file"
 
 _INTEL = 0x8086
-_MODULES_IN_MEMORY = 512
+MEMORY_LIMIT = 512 << 20
+# What Intel's CPU runtime keeps for a module, beside copies of its code and its binary.
+_MODULE_OVERHEAD = 2560 << 10
 # Variables by which the runtimes below change the code that they generate.
 _COMPILER_SETTINGS = ("CL_CONFIG_CPU_", "CL_CONFIG_USE_", "IGC_", "POCL_", "NEO", "CUDA_FORCE_")
 
@@ -38,7 +40,7 @@ class ModuleCache:
         self._build_flags = build_flags
         self._disk = DiskCache.from_environment()
         self._identity = _identity(device, build_flags)
-        self._modules: dict[tuple[bytes, _Constants], ze.Module] = {}
+        self._modules: SizedCache[ze.Module] = SizedCache(MEMORY_LIMIT)
         self._with_large_registers: ModuleCache | None = None
         if _has_large_registers(device) and LARGE_REGISTER_FLAG not in build_flags:
             flags = f"{build_flags} {LARGE_REGISTER_FLAG}".strip()
@@ -57,15 +59,13 @@ class ModuleCache:
     def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
         """The module for `source`, from memory, from disk or else from the driver's compiler."""
         started = time.monotonic_ns()
-        key = source.code, tuple(sorted(pack_constants(source.interface, constants).items()))
-        module = self._modules.pop(key, None)
+        key = source.digest, tuple(sorted(pack_constants(source.interface, constants).items()))
+        module = self._modules.get(key)
         if module is None or module.destroyed:
-            module = self._load_or_build(source, constants, key[1])
+            module, binary = self._load_or_build(source, constants, key[1])
+            self._modules.put(key, module, _MODULE_OVERHEAD + len(source.code) + len(binary))
         else:
             _notes.note_module("memory hit", source.interface, started)
-        self._modules[key] = module
-        for oldest in list(self._modules)[:-_MODULES_IN_MEMORY]:
-            self._modules.pop(oldest, None)
         return module
 
     def clear(self) -> None:
@@ -76,22 +76,24 @@ class ModuleCache:
 
     def _load_or_build(
         self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants
-    ) -> ze.Module:
+    ) -> tuple[ze.Module, bytes]:
+        """The module, and its native binary if the disk cache had use for it."""
         started = time.monotonic_ns()
         create = functools.partial(
             ze.Module, self._context, self._device, build_flags=self._build_flags
         )
-        key = repr((self._identity, hashlib.sha256(source.code).digest(), packed)).encode()
+        key = repr((self._identity, source.digest, packed)).encode()
         if self._disk and (binary := self._disk.load(key)):
             with contextlib.suppress(ze.ZeError):
                 module = create(binary, interface=source.interface)
                 _notes.note_module("disk hit", source.interface, started)
-                return module
-        module = create(source.code, constants=constants)
+                return module, binary
+        module, binary = create(source.code, constants=constants), b""
         if self._disk:
             with contextlib.suppress(ze.ZeError):
-                self._disk.store(key, module.native_binary())
-        return module
+                binary = module.native_binary()
+                self._disk.store(key, binary)
+        return module, binary
 
 
 @functools.cache

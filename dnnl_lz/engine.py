@@ -125,7 +125,8 @@ class Engine:
     ) -> ze.Module:
         """The module for this device among the files that `dnnl-lz compile` wrote, cached.
 
-        `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME.
+        `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME. Raises ValueError if
+        the source or a header has changed since.
         """
         self._stream.check_alive()
         source = _source.examine(self._device, _source.code_for(self._device, path))

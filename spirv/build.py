@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dnnl_lz import toolchain
+from dnnl_lz.ze import _seal
 
 ROOT = Path(__file__).resolve().parent
 BIN = ROOT / "bin"
@@ -90,7 +91,7 @@ def _compile(kernel: str, ending: str) -> bytes:
     options, architecture = VARIANTS[ending]
     source = ROOT / f"{kernel}.cl"
     if architecture is None:
-        return toolchain.compile_spirv(source, [*_WARNINGS, *options])
+        return _seal.sealed(toolchain.compile_spirv(source, [*_WARNINGS, *options]))
     ptx = toolchain.compile_ptx(source, [*_WARNINGS, *options], architecture)
     if b"__local_depot" in ptx:
         raise SystemExit(f"{kernel}.{ending} keeps private variables in memory, not in registers")

@@ -1,18 +1,25 @@
 """Compile an OpenCL C file to NAME.spv, for Intel GPUs and CPUs, and NAME.ptx, for NVIDIA GPUs.
 
 It uses the recipe and the headers of dnnl_lz's own kernels. Engine.load_module and
-ze.Module.from_file then pick the file that suits a device.
+ze.Module.from_file then pick the file that suits a device, and refuse it once the source or a
+header has changed.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
+import re
+import tempfile
 from pathlib import Path
 
 from .. import toolchain, ze
+from ..ze import _origins, _seal
 from ._common import SUCCESS, CommandError
 
 _COMPILERS = {"spirv": (".spv", toolchain.compile_spirv), "ptx": (".ptx", toolchain.compile_ptx)}
+_MAKE_WORD = re.compile(r"(?:\\[ #]|[^ \n])+")
+_MAKE_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,15 +55,15 @@ def run(args: argparse.Namespace) -> int:
     # Nothing is written until both have compiled, so that the pair always matches.
     outputs = {}
     for name in [args.only] if args.only else _COMPILERS:
-        suffix, compiler = _COMPILERS[name]
+        path = Path(f"{stem}{_COMPILERS[name][0]}")
         try:
-            code = compiler(args.source, options)
+            code = _compile(name, args.source, options, path)
             interface = ze.read_interface(code)
         except toolchain.CompileError as error:
             raise CommandError(str(error).rstrip()) from None
         except ValueError:
             raise CommandError(f"{args.source} defines no kernel") from None
-        outputs[Path(f"{stem}{suffix}")] = code
+        outputs[path] = code
 
     stem.parent.mkdir(parents=True, exist_ok=True)
     for path, code in outputs.items():
@@ -67,3 +74,28 @@ def run(args: argparse.Namespace) -> int:
     if interface.constants:
         print(f"constants {', '.join(map(str, sorted(interface.constants)))}")
     return SUCCESS
+
+
+def _compile(name: str, source: Path, options: list[str], binary: Path) -> bytes:
+    """The code in format `name`, with notes of the files that it is made from."""
+    with tempfile.TemporaryDirectory() as folder:
+        rule = Path(folder, "rule")
+        started = Path(folder).stat().st_ctime_ns
+        code = _COMPILERS[name][1](source, [*options, "-MMD", "-MT", "rule", "-MF", str(rule)])
+        headers = _headers(os.fsdecode(rule.read_bytes()))
+        notes = _origins.notes(binary, source, headers)
+        rule.touch()
+        for path in (source, *headers):
+            if started < path.stat().st_ctime_ns <= rule.stat().st_ctime_ns:
+                raise CommandError(f"{path} changed while it was compiled; compile it again")
+    if name == "spirv":
+        return _seal.sealed(code, notes)
+    return code + b"".join(b"// %s\n" % note for note in notes)
+
+
+def _headers(rule: str) -> list[Path]:
+    """The user's headers in clang's rule for make, which begins with a target and the source."""
+    words = _MAKE_WORD.findall(rule.replace("\\\n", " "))[2:]
+    paths = [Path(_MAKE_ESCAPE.sub(r"\1\2", word)) for word in words]
+    own = toolchain.INCLUDE_DIRECTORY.resolve()
+    return [path for path in paths if not path.resolve().is_relative_to(own)]

@@ -19,6 +19,7 @@ class Module(Object):
         constants: Mapping[int, float] | None = None,
         build_flags: str = "",
         interface: Interface | None = None,
+        _isolate: bool = True,
     ) -> Self: ...
     @staticmethod
     def from_file(

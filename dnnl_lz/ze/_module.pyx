@@ -23,7 +23,7 @@ import struct
 
 import numpy as np
 
-from dnnl_lz.ze import _notes, _source
+from dnnl_lz.ze import _headroom, _notes, _source
 from dnnl_lz.ze.errors import BuildError
 from dnnl_lz.ze.interface import LocalMemory, pack_constants, pack_float, pack_integer
 from dnnl_lz.ze.properties import KernelProperties
@@ -41,12 +41,16 @@ cdef class Module(Object):
     """Module(context, device, code, *, constants=None, build_flags="", interface=None)
 
     Kernels built for `device` from SPIR-V or, on an NVIDIA GPU, from PTX. `constants` maps the
-    ids of specialization constants to their values.
+    ids of specialization constants to their values. SPIR-V that `dnnl-lz compile` did not write is
+    built in a child process, so that a compiler which aborts on it only raises BuildError.
 
     With `interface`, `code` is what `native_binary` returned for a module of that interface.
     """
 
-    def __cinit__(self, context, device, code, *, constants=None, build_flags="", interface=None):
+    def __cinit__(
+        self, context, device, code, *, constants=None, build_flags="", interface=None,
+        _isolate=True,
+    ):
         handle = context_child(context, device)
         require("build_flags", build_flags, str)
         if "\0" in build_flags:
@@ -56,12 +60,18 @@ cdef class Module(Object):
             raise ValueError("constants cannot be changed in a native binary")
         self.device = device
         started = ze.lz_now_ns()
+        code, is_spirv, log = source.code, source.format == "spirv", ""
+        packed = pack_constants(source.interface, constants)
+        if source.may_abort and _isolate:
+            from dnnl_lz.ze import _isolated  # Slow to import, and seldom needed.
+
+            code, log = _isolated.build(device, code, constants, build_flags)
+            is_spirv, packed = False, {}
         # A wrapping loader hands back a failed build's log unwrapped, and crashes when given it.
-        self.build_log = build(
-            handle, source.code, source.format == "spirv",
-            pack_constants(source.interface, constants), build_flags.encode(),
-            not self.device.driver.wraps_handles,
-        )
+        with_log = not self.device.driver.wraps_handles
+        with _headroom.for_build(code):
+            own_log = build(handle, code, is_spirv, packed, build_flags.encode(), with_log)
+        self.build_log = log or own_log
         if source.format != "native":
             _notes.note_module("build", source.interface, started)
         self.interface = source.interface
@@ -71,7 +81,8 @@ cdef class Module(Object):
     def from_file(context, device, path, *, constants=None, build_flags=""):
         """Build the file that suits `device` among those that `dnnl-lz compile` wrote.
 
-        `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME.
+        `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME. Raises ValueError if
+        the source or a header has changed since.
         """
         code = _source.code_for(device, path)
         return Module(context, device, code, constants=constants, build_flags=build_flags)

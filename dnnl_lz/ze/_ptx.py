@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from types import MappingProxyType
 
@@ -22,7 +21,6 @@ def is_ptx(code: bytes) -> bool:
     return b"\0" not in code.rstrip(b"\0") and _HEADER.search(code) is not None
 
 
-@functools.lru_cache(maxsize=256)
 def read(code: bytes) -> Interface:
     """The interface of the module `code`. Raises ValueError if it is not a whole one."""
     text = _COMMENT.sub("", code.decode(errors="replace"))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from . import _ptx, _spirv
+from .._sized_cache import SizedCache
+from . import _origins, _ptx, _seal, _spirv
 from ._device import Device
 from .interface import Interface
 
@@ -14,11 +16,20 @@ _SUFFIXES = (".spv", ".ptx", ".ptx.xz")
 
 
 class Source(NamedTuple):
-    """Code that `device` can build, with its format: "spirv", "ptx" or "native"."""
+    """Code with its format: "spirv", "ptx" or "native".
+
+    It `may_abort` a compiler if it is SPIR-V for which no checksum vouches.
+    """
 
     code: bytes
     format: str
     interface: Interface
+    digest: bytes = b""
+    may_abort: bool = False
+
+
+# Reading a module takes about as long as loading its native binary.
+_examined: SizedCache[Source] = SizedCache(64 << 20)
 
 
 def read_interface(code: bytes) -> Interface:
@@ -33,18 +44,21 @@ def read_interface(code: bytes) -> Interface:
 def code_for(device: Device, path: str | os.PathLike[str]) -> bytes:
     """The code for `device` among the files that `dnnl-lz compile` wrote.
 
-    `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME.
+    `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME. Raises ValueError if the
+    source or a header has changed since.
     """
     if not isinstance(device, Device):
         raise TypeError(f"device must be a Device; got {type(device).__name__}")
     stem = os.fspath(path)
     stem = next((stem[: -len(end)] for end in (".cl", *_SUFFIXES) if stem.endswith(end)), stem)
-    if device.module.spirv_version is not None:
-        return Path(f"{stem}.spv").read_bytes()
-    plain, packed = Path(f"{stem}.ptx"), Path(f"{stem}.ptx.xz")
-    if plain.exists() or not packed.exists():
-        return plain.read_bytes()
-    return _unpack(packed)
+    binary = Path(f"{stem}{'.ptx' if device.module.spirv_version is None else '.spv'}")
+    packed = Path(f"{stem}.ptx.xz")
+    if binary.suffix == ".ptx" and not binary.exists() and packed.exists():
+        binary, code = packed, _unpack(packed)
+    else:
+        code = binary.read_bytes()
+    _origins.check_current(code, binary, Path(f"{stem}.cl"))
+    return code
 
 
 def _unpack(path: Path) -> bytes:
@@ -68,23 +82,31 @@ def examine(device: Device, code: bytes, interface: Interface | None = None) -> 
         if not code or code.startswith(_spirv.MAGIC):
             raise ValueError("with interface=, code must be a native binary")
         return Source(code, "native", interface)
-    supported = device.module.spirv_version
-    if _is_ptx(code):
+    source, supported = _examined.get(code), device.module.spirv_version
+    if source is None:
+        source = _read(code)
+        _examined.put(code, source, len(code))
+    if source.format == "ptx":
         if supported is not None:
             raise ValueError(f"code is PTX, but {device.name} takes SPIR-V")
-        return Source(code, "ptx", _ptx.read(code))
+    elif supported is None:
+        raise ValueError(f"code is SPIR-V, but {device.name} takes PTX; see Module.from_file")
+    elif _spirv.version(code) > supported:
+        given, limit = (".".join(map(str, pair)) for pair in (_spirv.version(code), supported))
+        raise ValueError(f"code is SPIR-V {given}, but {device.name} takes up to {limit}")
+    return source
+
+
+def _read(code: bytes) -> Source:
+    digest = hashlib.sha256(code).digest()
+    if _is_ptx(code):
+        return Source(code, "ptx", _ptx.read(code), digest)
     if not code.startswith(_spirv.MAGIC):
         raise ValueError(
             "code is neither SPIR-V nor PTX. Compile OpenCL C with `dnnl-lz compile`; "
             "for a native binary, pass interface="
         )
-    interface = _spirv.read(code)
-    if supported is None:
-        raise ValueError(f"code is SPIR-V, but {device.name} takes PTX; see Module.from_file")
-    if _spirv.version(code) > supported:
-        given, limit = (".".join(map(str, pair)) for pair in (_spirv.version(code), supported))
-        raise ValueError(f"code is SPIR-V {given}, but {device.name} takes up to {limit}")
-    return Source(code, "spirv", interface)
+    return Source(code, "spirv", _spirv.read(code), digest, not _seal.is_sealed(code))
 
 
 def _is_ptx(code: bytes) -> bool:

@@ -1,14 +1,14 @@
 """Reads the interface of a SPIR-V module, and refuses one that is cut short or not for OpenCL.
 
 Drivers may abort the process on such modules, so this runs before any driver sees one. It checks
-structure only; `spirv-val` checks the rest.
+structure only: a checksum vouches for the rest, or else the module is built in another process.
 """
 
 from __future__ import annotations
 
 import array
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
@@ -25,6 +25,11 @@ _BY_VALUE = 2
 _CONSTANT, _WORKGROUP, _GLOBAL = 0, 4, 5
 # Decorations.
 _SPEC_ID, _PACKED, _PARAMETER_ATTRIBUTE, _LINKAGE, _ALIGNMENT = 1, 10, 38, 41, 44
+# The opcodes that come before debug strings: extensions, imports, the memory model, entry points,
+# execution modes and capabilities.
+_PREAMBLE = frozenset([10, 11, 14, 15, 16, 17, 331])
+_OP_STRING = 7
+_BOUND = 3
 
 Words = Sequence[int]
 
@@ -45,7 +50,6 @@ def version(code: bytes) -> tuple[int, int]:
     return code[6], code[5]
 
 
-@functools.lru_cache(maxsize=256)
 def read(code: bytes) -> Interface:
     """The interface of the module `code`. Raises ValueError if it is not a whole, usable one."""
     if not code.startswith(MAGIC):
@@ -53,6 +57,20 @@ def read(code: bytes) -> Interface:
     if len(code) % 4 or len(code) < 4 * _HEADER_WORDS:
         raise _invalid(f"it is cut short, at {len(code)} bytes")
     return _Reader(array.array("I", code)).interface()
+
+
+def with_strings(code: bytes, texts: Iterable[bytes]) -> bytes:
+    """The whole module `code` with an OpString for each text, which compilers pass over."""
+    words, position = array.array("I", code), _HEADER_WORDS
+    while position < len(words) and words[position] & 0xFFFF in _PREAMBLE:
+        position += words[position] >> 16
+    strings = array.array("I")
+    for text in texts:
+        literal = array.array("I", text.ljust(_round_up(len(text) + 1, 4), b"\0"))
+        strings.extend([(2 + len(literal)) << 16 | _OP_STRING, words[_BOUND], *literal])
+        words[_BOUND] += 1
+    words[position:position] = strings
+    return words.tobytes()
 
 
 def _invalid(reason: str) -> ValueError:

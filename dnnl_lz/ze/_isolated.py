@@ -1,0 +1,80 @@
+"""Building SPIR-V of unknown origin in a process of its own, as compilers abort on invalid code."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from ._device import Device
+from .discovery import devices
+from .errors import BuildError
+
+SECONDS = 300
+_MOST_LOG_CHARACTERS = 4000
+_CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+def build(
+    device: Device, code: bytes, constants: Mapping[int, float] | None, build_flags: str
+) -> tuple[bytes, str]:
+    """The native binary of `code` for `device`, and its build log."""
+    request = devices().index(device), device.name, code, dict(constants or {}), build_flags
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", _CHILD, *map(str, sys.path)],
+            input=pickle.dumps(request),
+            capture_output=True,
+            timeout=SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise _failure(f"did not end within {SECONDS} s", b"") from None
+    if done.returncode < 0:
+        raise _failure(f"crashed ({signal.strsignal(-done.returncode)})", done.stderr)
+    if done.returncode or not done.stdout:
+        raise _failure(f"gave up with status {done.returncode}", done.stderr)
+    answer: tuple[bytes, str] | Exception = pickle.loads(done.stdout)
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+def _failure(how: str, log: bytes) -> BuildError:
+    text = log.decode(errors="replace")[:_MOST_LOG_CHARACTERS]
+    detail = f"the device's compiler {how}; check the module with spirv-val\n{text}".strip()
+    return BuildError("zeModuleCreate", "ZE_RESULT_ERROR_MODULE_BUILD_FAILURE", detail)
+
+
+def serve() -> None:
+    """The child's side of `build`."""
+    from . import Context, Module
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # Compilers print, which must not reach the answer.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    index, name, code, constants, flags = pickle.load(sys.stdin.buffer)
+    answer: tuple[bytes, str] | Exception
+    try:
+        found = devices()[index : index + 1]
+        if not found or found[0].name != name:
+            raise RuntimeError(f"a new process, which is to build the module, does not find {name}")
+        context = Context(found[0].driver)
+        module = Module(
+            context, found[0], code, constants=constants, build_flags=flags, _isolate=False
+        )
+        answer = module.native_binary(), module.build_log
+        # The parent does the same, so that must not crash either.
+        loaded = Module(context, found[0], answer[0], build_flags=flags, interface=module.interface)
+        for kernel in loaded.kernel_names:
+            loaded.kernel(kernel)
+    except (RuntimeError, ValueError) as error:
+        answer = error
+    with answers:
+        pickle.dump(answer, answers)
+    os._exit(0)
