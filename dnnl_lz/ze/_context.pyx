@@ -18,6 +18,8 @@ from dnnl_lz.ze._timeline cimport collect_finished
 
 import re
 
+from dnnl_lz.ze import _headroom
+
 KIND_NAMES = {
     ze.ZE_MEMORY_TYPE_DEVICE: "device",
     ze.ZE_MEMORY_TYPE_HOST: "host",
@@ -140,9 +142,10 @@ cdef class Context(Object):
         if handle is None:
             memset(&desc, 0, sizeof(desc))
             desc.stype = ze.ZE_STRUCTURE_TYPE_CONTEXT_DESC
-            own.adopt(CONTEXT, ze.zeContextCreate(
-                own.api, own.api.driver, &desc, <ze.ze_context_handle_t *>&own.pointer
-            ))
+            with _headroom.for_context():
+                own.adopt(CONTEXT, ze.zeContextCreate(
+                    own.api, own.api.driver, &desc, <ze.ze_context_handle_t *>&own.pointer
+                ))
         else:
             own.pointer = <void *><uintptr_t>to_unsigned("handle", handle, 1, UINT64_MAX)
             check(ze.zeContextGetStatus(own.api, own.pointer))

@@ -13,19 +13,25 @@ from .errors import OutOfMemoryError
 # Intel's CPU runtime takes up to 50 MiB for a process's first build of our largest kernels.
 _BUILD_BYTES = 96 << 20
 _BYTES_PER_CODE_BYTE = 64
+_CONTEXT_BYTES = 48 << 20
 _PROC = Path("/proc")
 _NEVER_OVERCOMMIT = "2"
 
 _claims: list[int] = []
 
 
+def for_context() -> contextlib.AbstractContextManager[None]:
+    """The claim of a runtime that starts with a context's first use."""
+    return _claimed("zeContextCreate", _CONTEXT_BYTES)
+
+
 def for_build(code: bytes) -> contextlib.AbstractContextManager[None]:
     """The claim of a compiler that is given `code`."""
-    return claimed("zeModuleCreate", _BUILD_BYTES + _BYTES_PER_CODE_BYTE * len(code))
+    return _claimed("zeModuleCreate", _BUILD_BYTES + _BYTES_PER_CODE_BYTE * len(code))
 
 
 @contextlib.contextmanager
-def claimed(call: str, nbytes: int) -> Iterator[None]:
+def _claimed(call: str, nbytes: int) -> Iterator[None]:
     """Raise unless `call` can get `nbytes`, beside what the other threads' calls have claimed."""
     _claims.append(nbytes)
     try:

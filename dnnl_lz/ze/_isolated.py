@@ -8,6 +8,7 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 
 from ._device import Device
@@ -16,7 +17,7 @@ from .errors import BuildError
 
 SECONDS = 300
 _MOST_LOG_CHARACTERS = 4000
-_CHILD = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_CHILD = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
 
 
 def build(
@@ -24,21 +25,26 @@ def build(
 ) -> tuple[bytes, str]:
     """The native binary of `code` for `device`, and its build log."""
     request = devices().index(device), device.name, code, dict(constants or {}), build_flags
-    try:
-        done = subprocess.run(
-            [sys.executable, "-c", _CHILD, *map(str, sys.path)],
-            input=pickle.dumps(request),
-            capture_output=True,
-            timeout=SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise _failure(f"did not end within {SECONDS} s", b"") from None
+    with tempfile.TemporaryFile() as file:
+        try:
+            done = subprocess.run(
+                [sys.executable, "-c", _CHILD, str(file.fileno()), *map(str, sys.path)],
+                input=pickle.dumps(request),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[file.fileno()],
+                timeout=SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise _failure(f"did not end within {SECONDS} s", b"") from None
+        file.seek(0)
+        written = file.read()
     if done.returncode < 0:
-        raise _failure(f"crashed ({signal.strsignal(-done.returncode)})", done.stderr)
-    if done.returncode or not done.stdout:
-        raise _failure(f"gave up with status {done.returncode}", done.stderr)
-    answer: tuple[bytes, str] | Exception = pickle.loads(done.stdout)
+        raise _failure(f"crashed ({signal.strsignal(-done.returncode)})", done.stdout)
+    if done.returncode or not written:
+        raise _failure(f"gave up with status {done.returncode}", done.stdout)
+    answer: tuple[bytes, str] | Exception = pickle.loads(written)
     if isinstance(answer, Exception):
         raise answer
     return answer
@@ -55,9 +61,6 @@ def serve() -> None:
     from . import Context, Module
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # Compilers print, which must not reach the answer.
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
     index, name, code, constants, flags = pickle.load(sys.stdin.buffer)
     answer: tuple[bytes, str] | Exception
     try:
@@ -75,6 +78,6 @@ def serve() -> None:
             loaded.kernel(kernel)
     except (RuntimeError, ValueError) as error:
         answer = error
-    with answers:
-        pickle.dump(answer, answers)
-    os._exit(0)
+    with os.fdopen(int(sys.argv[1]), "wb") as file:
+        pickle.dump(answer, file)
+    os._exit(0)  # A compiler that has refused a module may still crash in its destructors.
