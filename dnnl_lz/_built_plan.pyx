@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 
 from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._context cimport Region
-from dnnl_lz.ze._core cimport live, to_triple
+from dnnl_lz.ze._core cimport Handle, live, to_triple
 from dnnl_lz.ze._module cimport Argument, Kernel, set_bytes, set_word
 from dnnl_lz.ze._recorder cimport LAUNCH, Command, configure
 
@@ -70,6 +70,8 @@ cdef BuiltPlan build_plan(engine, origin, dict slots):
         if step is not None:
             step.label = origin, position
             refer(built.steps, step)
+    for position in range(built.handles.count):
+        built.table_bytes += (<Handle>built.handles.items[position]).nbytes
     return built
 
 

@@ -20,9 +20,9 @@ def check_plain(name: str, tensor: Any) -> None:
 
 def _check_array(name: str, array: Any) -> None:
     owner = array
-    while getattr(owner, "base", None) is not None:
-        owner = owner.base
-    if owner is not array and array.size and isinstance(owner, np.ndarray) and owner.flags.owndata:
+    while owner is not None and not (isinstance(owner, np.ndarray) and owner.flags.owndata):
+        owner = getattr(owner, "base", None)
+    if owner is not None and owner is not array and array.size:
         offset = array.ctypes.data - owner.ctypes.data
         _check_span(name, offset, array.shape, array.strides, array.itemsize, owner.nbytes)
 

@@ -7,6 +7,10 @@ from .engine import Engine
 @final
 class Guest:
     def __new__(
-        cls, engine: Engine, allocate: Callable[[int], Any], cuda_stream: int | None = None
+        cls,
+        engine: Engine,
+        allocate: Callable[[int], Any],
+        cuda_stream: int | None = None,
+        is_capturing: Callable[[], bool] | None = None,
     ) -> Self: ...
     def run(self, primitive: Runner, tensors: list[Any]) -> None: ...

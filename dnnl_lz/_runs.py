@@ -13,11 +13,11 @@ MAX_SPAN = 2**31 - 1
 
 
 class Runs(NamedTuple):
-    """`count` runs of `width` bytes, `pitch` bytes apart, from `offset` on."""
+    """`rows` runs of `width` bytes, `pitch` bytes apart, from `offset` on."""
 
     offset: int
     width: int
-    count: int
+    rows: int
     pitch: int
 
 

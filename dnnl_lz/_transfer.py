@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -60,15 +61,27 @@ def write(stream: Stream, memory: Memory, array: Array) -> None:
             f"array has dtype {array.dtype}, but the memory has {desc.dtype}; "
             "convert it with array.astype(memory.dtype)"
         )
+    target = memory._raw()
     if desc.is_dense:
-        stream.copy(memory._raw(), _pack(desc, array, memory.address), "write")
-        return
+        stream.copy(target, _pack(desc, array, memory.address), "write")
+    elif memory.kind == "host" and not desc._may_overlap():
+        # The buffer protocol would make every later call on this memory wait.
+        raw = np.asarray((ctypes.c_uint8 * desc.nbytes).from_address(target.address))
+        with stream:
+            stream.synchronize()
+            laid_out(desc, raw)[...] = array
+    else:
+        stream.copy_runs(target, _spread(desc, array), _runs.runs_of(desc), "write")
+
+
+def _spread(desc: MemoryDesc, array: Array) -> Array:
+    """The bytes of `array` in the strides of `desc`. Those of the gaps are undefined."""
     raw = np.empty(desc.nbytes, np.uint8)
     stored = laid_out(desc, raw)
     stored[...] = array
     if desc._may_overlap() and stored.tobytes() != array.astype(desc.dtype).tobytes():
         raise ValueError(f"array has different values for elements that {desc!r} shares")
-    stream.copy_runs(memory._raw(), raw, _runs.runs_of(desc), "write")
+    return raw
 
 
 def laid_out(desc: MemoryDesc, raw: Array) -> Array:

@@ -26,7 +26,17 @@ class MemoryDesc:
     Two descriptors are equal when they put the same elements at the same addresses.
     """
 
-    __slots__ = ("_block", "_dtype", "_hash", "_key", "_order", "_shape", "_span", "_strides")
+    __slots__ = (
+        "_block",
+        "_dense",
+        "_dtype",
+        "_hash",
+        "_key",
+        "_order",
+        "_shape",
+        "_span",
+        "_strides",
+    )
 
     def __init__(
         self,
@@ -66,6 +76,7 @@ class MemoryDesc:
             )
         self._key = (self._shape, self._dtype, self._block, axes if self.size else ())
         self._hash = hash(self._key)
+        self._dense: bool | None = True if strides is None else None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -115,8 +126,9 @@ class MemoryDesc:
     @property
     def is_dense(self) -> bool:
         """Whether the elements and block padding fill `nbytes` with no gap and no repeat."""
-        cells = self._block * math.prod(self._outer_shape())
-        return self._span == cells and not self._may_overlap()
+        if self._dense is None:
+            self._dense = self._span == self.size and not self._may_overlap()
+        return self._dense
 
     def _outer_shape(self) -> tuple[int, ...]:
         """The extents that `strides` step through: blocks stand for blocked channels."""

@@ -11,8 +11,9 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz import _module_cache
 from dnnl_lz._disk_cache import DiskCache
+from dnnl_lz._sized_cache import SizedCache
 from dnnl_lz.plan import Launch
-from tests.ze.support import SAMPLE, driver_calls, failing
+from tests.ze.support import SAMPLE, driver_calls, failing, live_handles
 
 
 @pytest.fixture
@@ -42,6 +43,25 @@ def test_an_engine_builds_a_module_once(engine):
     assert calls == []
     module.destroy()
     assert not engine.load_module(SAMPLE, constants={3: 1, 10: 2}).destroyed
+
+
+def test_an_engine_keeps_modules_up_to_a_number_of_bytes(device, monkeypatch):
+    monkeypatch.setattr(_module_cache, "MEMORY_LIMIT", 6 << 20)
+    engine, before = lz.Engine(device), live_handles()["module"]
+    first = engine.load_module(SAMPLE, constants={3: 0})
+    for value in range(1, 4):
+        engine.load_module(SAMPLE, constants={3: value})
+        assert engine.load_module(SAMPLE, constants={3: 0}) is first
+    assert live_handles()["module"] == before + 2
+
+
+def test_the_least_recently_used_bytes_leave_memory():
+    cache = SizedCache(100)
+    for key, nbytes in [("a", 40), ("b", 30), ("b", 20), ("c", 40), ("too large", 101)]:
+        cache.put(key, key.upper(), nbytes)
+    assert (cache.get("a"), cache.get("too large"), cache.nbytes) == ("A", None, 100)
+    cache.put("d", "D", 50)
+    assert ([cache.get(key) for key in "abcd"], cache.nbytes) == (["A", None, None, "D"], 90)
 
 
 def test_the_key_covers_constants_flags_and_compiler_settings(directory, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import ze
-from dnnl_lz.ze import _core, _timeline
+from dnnl_lz.ze import _core, _headroom, _timeline
 from tests.affine import Affine, affine, random_values, sample_kernels
 from tests.ze.support import (
     DEVICE_LOST,
@@ -144,6 +144,17 @@ def test_an_engine_still_works_after_any_failure(device):
     engine = lz.Engine(device)
     check()
     assert "zeCommandQueueExecuteCommandLists" in fail_each_call(lambda: use_engine(engine), check)
+
+
+def test_builds_in_progress_share_the_systems_commit_limit(device, monkeypatch, tmp_path):
+    context = ze.Context(device.driver)
+    (tmp_path / "self").symlink_to("/proc/self")
+    (tmp_path / "meminfo").write_text("CommitLimit:     1150000 kB\nCommitted_AS:    1000000 kB\n")
+    monkeypatch.setattr(_headroom, "_PROC", tmp_path)
+    monkeypatch.setattr(_headroom, "_never_overcommits", lambda: True)
+    with _headroom.for_build(b""), pytest.raises(ze.OutOfMemoryError, match="leaves 146 MiB"):
+        ze.Module.from_file(context, device, SAMPLE)
+    assert ze.Module.from_file(context, device, SAMPLE).kernel_names
 
 
 def test_a_failed_poll_loses_no_work(device):

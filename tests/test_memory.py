@@ -165,3 +165,19 @@ def test_what_the_buffer_protocol_refuses(engine):
         memoryview(engine.from_numpy(X))
     with pytest.raises(BufferError, match="cannot describe"):
         memoryview(engine.from_numpy(X, "nChw4c", kind="host"))
+
+
+def test_truth_is_that_of_a_single_element(engine):
+    truths = [bool(engine.from_numpy(np.float32([[value]]))) for value in (0, -0.0, 2, np.nan)]
+    assert truths == [False, False, True, True]
+    for ambiguous in (X, X[:0]):
+        with pytest.raises(ValueError, match="neither true nor false"):
+            bool(engine.from_numpy(ambiguous))
+
+
+def test_an_array_that_reaches_past_its_storage_is_refused(engine):
+    for strides in [(8,), (-4,)]:
+        outside = np.lib.stride_tricks.as_strided(np.ones(4, np.float32), (3,), strides)
+        for take in (engine.from_numpy, engine.from_dlpack):
+            with pytest.raises(ValueError, match="of a storage that has 16"):
+                take(outside)

@@ -1,4 +1,6 @@
-"""Exit and fork, each in an interpreter of its own."""
+"""Exit, limits on memory and fork, each in an interpreter of its own."""
+
+import os
 
 import pytest
 
@@ -34,6 +36,41 @@ ENDINGS = {
 def test_exit_is_clean(ending):
     done = run_python(f"{BUSY}\n    {ending}\n    sys.exit(7)")
     assert (done.returncode, done.stderr) == (7, "")
+
+
+def test_exit_waits_for_the_builds_of_daemon_threads():
+    done = run_python("""
+    import itertools, threading
+    engine, values, built = lz.Engine(), itertools.count(), threading.Semaphore(0)
+    def build():
+        while True:
+            engine.load_module(SAMPLE, constants={3: next(values)})
+            built.release()
+    for _ in range(4):
+        threading.Thread(target=build, daemon=True).start()
+    built.acquire()
+    """, DNNL_LZ_CACHE_LIMIT="0")  # fmt: skip
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("limit", "field"), [("RLIMIT_AS", 0), ("RLIMIT_DATA", 5)])
+def test_a_build_without_room_is_refused_and_works_later(limit, field):
+    if "asan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("AddressSanitizer cannot run under a limit on memory")
+    done = run_python(f"""
+    import resource
+    engine, limits = lz.Engine(), resource.getrlimit(resource.{limit})
+    used = int(Path("/proc/self/statm").read_text().split()[{field}]) * resource.getpagesize()
+    resource.setrlimit(resource.{limit}, (used + 2**24, limits[1]))
+    for attempt in (lambda: engine.load_module(SAMPLE), lz.Engine):
+        try:
+            attempt()
+        except ze.OutOfMemoryError as error:
+            print("{limit} leaves" in str(error))
+    resource.setrlimit(resource.{limit}, limits)
+    print(engine.load_module(SAMPLE).kernel("saxpy").name)
+    """, DNNL_LZ_CACHE_LIMIT="0")  # fmt: skip
+    assert (done.returncode, done.stdout.split()) == (0, ["True", "True", "saxpy"]), done.stderr
 
 
 def test_a_forked_child_gets_errors_and_the_parent_carries_on():

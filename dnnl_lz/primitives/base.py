@@ -135,9 +135,8 @@ def result_desc(
             shape, None if dst_dtype is None else dtypes.as_dtype(dst_dtype, "dst_dtype")
         )
     if dst_dtype is not None:
-        raise ValueError(
-            f"give dst or dst_dtype, not both; got {_checks.shown(dst)} and {_checks.shown(dst_dtype)}"
-        )
+        given = f"{_checks.shown(dst)} and {_checks.shown(dst_dtype)}"
+        raise ValueError(f"give dst or dst_dtype, not both; got {given}")
     return check_dst(dst, shape)
 
 

@@ -128,7 +128,7 @@ cdef class CommandList(Recorder):
             "nbytes", nbytes, 0, INT64_MAX
         )
         dst_desc, src_desc = target.tensor_desc(), source.tensor_desc()
-        if dst_desc is not None or src_desc is not None:
+        if not are_alike(dst_desc, src_desc, command.nbytes == source.size):
             _operands.check_copy(dst, dst_desc, src, src_desc, command.nbytes)
         if command.nbytes > min(target.size, source.size):
             raise ValueError(
@@ -386,6 +386,13 @@ cdef Region device_operand(CommandList commands, dst, References handles):
     if not isinstance(dst, Region):
         raise TypeError(f"dst must be a Buffer or a Memory; got {type(dst).__name__}")
     return operand(commands, "dst", dst, True, handles)
+
+
+cdef bint are_alike(dst_desc, src_desc, bint is_whole) except -1:
+    """Whether a copy is between raw bytes or equal dense tensors, which need no more checks."""
+    if dst_desc is None or src_desc is None:
+        return dst_desc is src_desc
+    return is_whole and dst_desc._dense is True and dst_desc._key == src_desc._key
 
 
 cdef int check_apart(const char *dst, size_t dst_size, const char *src, size_t src_size) except -1:

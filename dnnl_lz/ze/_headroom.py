@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 import resource
 from collections.abc import Iterator
@@ -15,7 +16,6 @@ _BUILD_BYTES = 96 << 20
 _BYTES_PER_CODE_BYTE = 64
 _CONTEXT_BYTES = 48 << 20
 _PROC = Path("/proc")
-_NEVER_OVERCOMMIT = "2"
 
 _claims: list[int] = []
 
@@ -60,10 +60,15 @@ def _rooms() -> dict[str, int]:
             limit = resource.getrlimit(getattr(resource, name))[0]
             if limit != resource.RLIM_INFINITY:
                 rooms[name] = limit - _sizes("self/status")[field]
-        if (_PROC / "sys/vm/overcommit_memory").read_text().strip() == _NEVER_OVERCOMMIT:
+        if _never_overcommits():
             sizes = _sizes("meminfo")
             rooms["the system's commit limit"] = sizes["CommitLimit"] - sizes["Committed_AS"]
     return rooms
+
+
+@functools.cache
+def _never_overcommits() -> bool:
+    return (_PROC / "sys/vm/overcommit_memory").read_text().strip() == "2"
 
 
 def _sizes(file: str) -> dict[str, int]:

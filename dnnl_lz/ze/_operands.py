@@ -5,7 +5,7 @@ A Memory is a tensor, and so is an array beside one. A Buffer, bytes and the lik
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +13,7 @@ import numpy.typing as npt
 from ..memory_desc import MemoryDesc
 from ._context import Region
 
+_Tensor: TypeAlias = "MemoryDesc | npt.NDArray[Any]"
 _USE_REORDER = "copy it with Reorder"
 
 
@@ -24,8 +25,8 @@ def require_dense(name: str, desc: MemoryDesc | None, advice: str = _USE_REORDER
 
 def check_types(
     dst: Any, dst_desc: MemoryDesc | None, src: Any, src_desc: MemoryDesc | None
-) -> tuple[MemoryDesc, MemoryDesc] | None:
-    """The descriptors of a copy's sides, of which one is a Memory. None if the other is raw."""
+) -> tuple[_Tensor, _Tensor] | None:
+    """The sides of a copy, of which one is a Memory. None if the other is raw."""
     require_dense("dst", dst_desc)
     require_dense("src", src_desc)
     target, source = dst_desc or _as_array(dst), src_desc or _as_array(src)
@@ -36,22 +37,22 @@ def check_types(
             f"dst has dtype {target.dtype}, but src has {source.dtype}; convert it with Reorder, "
             "or view both as one type to copy the bits"
         )
-    return _describe(target), _describe(source)
+    return target, source
 
 
 def check_copy(
     dst: Any, dst_desc: MemoryDesc | None, src: Any, src_desc: MemoryDesc | None, nbytes: int
 ) -> None:
     """Refuse a copy of `nbytes` bytes that would put an element in another's place."""
-    descs = check_types(dst, dst_desc, src, src_desc)
-    if descs is None:
+    sides = check_types(dst, dst_desc, src, src_desc)
+    if sides is None:
         return
-    target, source = descs
+    target, source = sides
     if _is_plain(target) and _is_plain(source):
         if nbytes % source.itemsize:
             raise ValueError(f"nbytes is {nbytes}, which splits an element of {source.dtype}")
-    elif target != source:
-        raise ValueError(f"dst is {target!r}, but src is {source!r}; {_USE_REORDER}")
+    elif dst_desc != src_desc:
+        raise ValueError(f"dst is {_spell(target)}, but src is {_spell(source)}; {_USE_REORDER}")
     elif nbytes != source.nbytes:
         raise ValueError(f"nbytes is {nbytes}, but {source!r} can only be copied whole")
 
@@ -88,11 +89,14 @@ def _as_array(value: Any) -> npt.NDArray[Any] | None:
     return np.asarray(value)
 
 
-def _describe(side: MemoryDesc | npt.NDArray[Any]) -> MemoryDesc:
-    return side if isinstance(side, MemoryDesc) else MemoryDesc(side.shape, side.dtype)
+def _spell(tensor: _Tensor) -> str:
+    is_desc = isinstance(tensor, MemoryDesc)
+    return repr(tensor) if is_desc else f"an array of shape {tensor.shape} in C order"
 
 
-def _is_plain(desc: MemoryDesc) -> bool:
-    """Whether the elements of the dense `desc` are stored in C order."""
-    steps = [stride for _, stride in desc._moving_axes()]
-    return desc.block == 1 and steps == sorted(steps, reverse=True)
+def _is_plain(tensor: _Tensor) -> bool:
+    """Whether the elements of the dense `tensor` are stored in C order, with no padding."""
+    if not isinstance(tensor, MemoryDesc):
+        return True
+    steps = [stride for _, stride in tensor._moving_axes()]
+    return tensor.block == 1 and steps == sorted(steps, reverse=True)

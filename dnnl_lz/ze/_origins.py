@@ -24,9 +24,7 @@ def notes(binary: Path, source: Path, headers: Iterable[Path]) -> list[bytes]:
 
 def check_current(code: bytes, binary: Path, namesake: Path) -> None:
     """Refuse the `code` of `binary` if its source, by preference `namesake`, has changed."""
-    noted = [
-        (os.fsdecode(unquote_to_bytes(path)), digest) for digest, path in _NOTE.findall(code)
-    ]
+    noted = [(os.fsdecode(unquote_to_bytes(path)), digest) for digest, path in _NOTE.findall(code)]
     if not noted:
         if namesake.is_file():
             _check_by_age(binary, namesake)
@@ -53,7 +51,10 @@ def _check_by_age(binary: Path, source: Path) -> None:
 def _note(path: Path, folder: Path) -> bytes:
     # The last link is kept: pointing it elsewhere changes what would be compiled.
     place = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
-    return b"dnnl_lz made from %s %s" % (_digest(path), quote_from_bytes(os.fsencode(place)).encode())
+    return b"dnnl_lz made from %s %s" % (
+        _digest(path),
+        quote_from_bytes(os.fsencode(place)).encode(),
+    )
 
 
 def _digest(path: Path) -> bytes:

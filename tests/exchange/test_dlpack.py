@@ -13,6 +13,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import _exchange
+from tests.ze.support import SAMPLE, driver_calls
 
 get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -191,8 +192,48 @@ def test_kernels_read_and_write_imported_arrays(lenient, view, dtype):
     src, dst = (lenient.from_dlpack(VIEWS[view](array)) for array in (source, target))
     assert (src.dtype, src.kind) == (dtype, "host")
     doubled(src, dst)
-    lenient.synchronize()
     assert target.tobytes() == expected.tobytes()
+
+
+def waits(call):
+    with driver_calls() as calls:
+        call()
+    return any(name.endswith("HostSynchronize") for name in calls)
+
+
+SHARINGS = {
+    "imported": lambda engine, array: (engine.from_dlpack(array), array),
+    "buffer": lambda engine, array: (own := engine.from_numpy(array, kind="host"), np.asarray(own)),
+    "exported": lambda engine, array: (own := engine.from_numpy(array), np.from_dlpack(own)),
+}
+
+
+@pytest.mark.parametrize("share", SHARINGS.values(), ids=SHARINGS)
+def test_a_one_shot_call_waits_only_for_bytes_that_numpy_can_touch(lenient, share):
+    original = values(1 << 20)
+    shared, array = share(lenient, original.copy())
+    own = lenient.from_numpy(original)
+    doubled(own, own)
+    assert not waits(lambda: doubled(own, own))
+    assert waits(lambda: doubled(shared.view(shared.desc), own))
+    array[::-1] = np.nan
+    assert waits(lambda: doubled(own, shared))
+    np.testing.assert_array_equal(array[::-1], 4 * original[::-1])
+
+
+@pytest.mark.parametrize("layout", ["ncw", "nwc", "nCw4c"])
+def test_an_array_is_read_after_the_work_that_writes_it(lenient, layout):
+    array, state = np.zeros((2, 3, 4), np.float32), lenient.from_numpy(np.int32([1]))
+    expected, memory = values(*array.shape), lenient.from_numpy(array, layout)
+    with lenient.record() as slow:
+        slow.append_launch(lenient.load_module(SAMPLE).kernel("churn"), 1, 1, (state, 10_000_000))
+        slow.append_copy(lenient.from_dlpack(array), expected)
+    lenient.execute(slow)
+    memory.write(array)
+    np.testing.assert_array_equal(memory.numpy(), expected)
+    array[...] = 0
+    lenient.execute(slow)
+    np.testing.assert_array_equal(lenient.from_numpy(list(array), layout).numpy(), expected)
 
 
 def test_import_honours_byte_offset_and_missing_strides(cpu):
@@ -254,6 +295,7 @@ def test_read_only_stays_read_only(cpu):
         (lambda: values(4)[::-1], ValueError, "negative strides"),
         (lambda: values(*[1] * 7), ValueError, "7 axes"),
         (lambda: np.zeros(17, np.uint8)[1:].view(np.float32), ValueError, "cannot hold float32"),
+        (lambda: np.ma.masked_greater(values(4), 0), TypeError, "masked elements"),
         (lambda: Producer(None, (2, 0)), BufferError, r"device \(2, 0\)"),
         (lambda: Producer("capsule"), BufferError, "unused DLPack capsule"),
     ],

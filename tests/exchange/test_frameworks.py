@@ -51,6 +51,30 @@ def test_pytorchs_refusals_come_through(engine):
         engine.from_dlpack(random(4).requires_grad_())
 
 
+def with_storage_of(nbytes):
+    tensor = random(8)[2:]
+    tensor.untyped_storage().resize_(nbytes)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: torch.complex(random(4), random(4)).conj().imag, "resolve_neg"),
+        (lambda: torch.complex(random(4), random(4)).conj(), "resolve_conj"),
+        (lambda: with_storage_of(0), "bytes 8 to 32 of a storage that has 0"),
+        (lambda: with_storage_of(28), "bytes 8 to 32 of a storage that has 28"),
+        (lambda: torch._efficientzerotensor(8)[2:], "storage that has 0|no strided memory"),
+        (lambda: random(4).to_sparse(), "no strided memory"),
+    ],
+)
+def test_a_tensor_whose_bytes_are_not_its_values_is_refused(engine, make, message):
+    memory = engine.empty(lz.MemoryDesc(make().shape, "f32"))
+    for take in (engine.from_dlpack, engine.from_numpy, memory.write):
+        with pytest.raises(ValueError, match=message):
+            take(make())
+
+
 @needs_cuda
 def test_streams_are_ordered_both_ways_without_a_host_wait(engine):
     values = random(1 << 20)

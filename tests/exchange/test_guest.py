@@ -5,6 +5,8 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz._guest import Guest
+from dnnl_lz.ze import _timeline
+from tests.affine import Affine, affine, random_values, sample_kernels
 
 
 class Tensor:
@@ -38,3 +40,27 @@ def test_it_refuses_too_many_tensors_and_a_null_address(engine):
         guest.run(copy, [Tensor(memory), Tensor(None)])
     with pytest.raises(ValueError, match="16 tensors"):
         guest.run(copy, [Tensor(memory)] * 17)
+
+
+def test_tables_on_a_cuda_stream_are_let_go_unless_a_graph_may_use_them(device):
+    if device.module.spirv_version is not None:
+        pytest.skip("only an NVIDIA GPU has CUDA streams")
+    engine, values = lz.Engine(device), random_values(1 << 20)
+    src, dst = engine.from_numpy(values), engine.from_numpy(0 * values)
+    scratch, capturing = engine.empty(lz.MemoryDesc((2 * values.nbytes,), "u8")), False
+    guest = Guest(engine, lambda nbytes: Tensor(scratch), 1, lambda: capturing)
+
+    def growth():
+        before = engine.pool.statistics().in_use
+        for _ in range(20):
+            with sample_kernels():
+                primitive = Affine(engine, src.desc, values)
+            guest.run(primitive, [Tensor(src), Tensor(src), Tensor(dst)])
+        return (engine.pool.statistics().in_use - before) // values.nbytes
+
+    assert growth() <= 8
+    capturing = True
+    assert growth() >= 20
+    lz.ze.CommandList(engine.context, device, immediate=True, _cuda_stream=1).append_barrier()
+    _timeline.finish_all()
+    np.testing.assert_array_equal(dst.numpy(), affine(values, values, values))

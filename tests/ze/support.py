@@ -18,6 +18,8 @@ from dnnl_lz.ze import _core, _timeline
 # Rebuild the binaries with `dnnl-lz compile tests/ze/kernels/sample.cl`.
 SAMPLE = Path(__file__).parent / "kernels" / "sample.cl"
 SPIRV = SAMPLE.with_suffix(".spv").read_bytes()
+# The sample as another compiler would have written it, without our checksum.
+FOREIGN = SPIRV.replace(b"dnnl_lz checksum", b"another compiler")
 PTX = SAMPLE.with_suffix(".ptx").read_bytes()
 
 DEVICE_LOST = 0x70000001

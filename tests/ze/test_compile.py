@@ -1,6 +1,8 @@
 """`dnnl-lz compile`, and the examples of the pages that show it."""
 
+import os
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 from dnnl_lz import cli, toolchain, ze
 from tests.tools import missing
-from tests.ze.support import SAMPLE
+from tests.ze.support import FOREIGN, PTX, SAMPLE
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -54,6 +56,67 @@ def test_macros_and_headers_reach_the_kernel(engine, tmp_path):
         commands.append_launch(engine.load_module(source).kernel("f"), 1, 1, (out,))
     engine.execute(commands)
     assert out.numpy()[0] == 42
+
+
+def check_stale(engine, path, message):
+    for load in (engine.load_module, partial(ze.Module.from_file, engine.context, engine.device)):
+        with pytest.raises(ValueError, match=f"out of date: .*{message}.*dnnl-lz compile"):
+            load(path)
+
+
+@pytest.mark.usefixtures("_clang")
+@pytest.mark.parametrize("output", ["src", "build/deep"])
+def test_a_binary_loads_only_while_its_sources_stand(engine, tmp_path, output):
+    files = {
+        "src/f.cl": '#include "near.h"\nkernel void f(global int *p) { *p = VALUE; }',
+        "src/near.h": '#include "far $1 #2 é.h"',
+        "my headers/far $1 #2 é.h": "#define VALUE 1",
+    }
+    root = tmp_path / "first place"
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    assert compile_source(root / "src/f.cl", "-I", root / "my headers", "-o", root / output) == 0
+    root = root.rename(tmp_path / "moved")
+    stem = root / output / "f"
+    for name, text in files.items():
+        (root / name).write_text(f"{text} ")
+        os.utime(root / name, (0, 0))
+        check_stale(engine, stem, re.escape(f"{Path(name).name} has changed"))
+        (root / name).write_text(text)
+        assert engine.load_module(stem).kernel_names == ("f",)
+    (root / "src/near.h").unlink()
+    assert compile_source(root / "src/f.cl", "-o", root / output) == 2
+    check_stale(engine, f"{stem}.spv", "near.h is gone")
+    (root / "src/f.cl").unlink()
+    assert engine.load_module(stem).kernel_names == ("f",)
+
+
+def test_a_binary_without_notes_goes_by_its_age(engine, tmp_path):
+    source = tmp_path / "f.cl"
+    for suffix, code in {".spv": FOREIGN, ".ptx": PTX}.items():
+        source.with_suffix(suffix).write_bytes(code.replace(b"made from", b"elsewhere"))
+    for text, age, message in [("", 2**32, "f.cl is newer"), ("#include <a.h>", 0, "headers")]:
+        source.write_text(text)
+        os.utime(source, (age, age))
+        check_stale(engine, source, message)
+    source.write_text("")
+    os.utime(source, (0, 0))
+    assert "saxpy" in engine.load_module(source).kernel_names
+
+
+@pytest.mark.usefixtures("_clang")
+def test_an_edit_during_the_compile_is_noticed(tmp_path, monkeypatch, capsys):
+    def compile_and_edit(*arguments):
+        output = run(*arguments)
+        source.write_text("kernel void g() {}")
+        return output
+
+    source, run = tmp_path / "f.cl", toolchain._run
+    source.write_text("kernel void f() {}")
+    monkeypatch.setattr(toolchain, "_run", compile_and_edit)
+    assert compile_source(source) == 2
+    assert "changed while it was compiled" in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("_clang")

@@ -9,7 +9,7 @@ import pytest
 
 from dnnl_lz import ze
 from dnnl_lz.ze import _source
-from tests.ze.support import PTX, SAMPLE, SPIRV, driver_calls
+from tests.ze.support import FOREIGN, PTX, SAMPLE, SPIRV, driver_calls
 
 OPTIONS = np.dtype([("tag", "i1"), ("offset", "i8"), ("scales", "f4", 3)], align=True)
 
@@ -208,7 +208,7 @@ def test_cut_and_foreign_modules_are_refused(rig):
         (b"", "neither SPIR-V nor PTX"),
         (SAMPLE.read_bytes(), "dnnl-lz compile"),
         (rig.module.native_binary(), "pass interface="),
-        (SPIRV[:4] + bytes([0, 9, 1, 0]) + SPIRV[8:], "SPIR-V 1.9, but|takes PTX"),
+        (FOREIGN[:4] + bytes([0, 9, 1, 0]) + FOREIGN[8:], "SPIR-V 1.9, but|takes PTX"),
     ]:
         with pytest.raises(ValueError, match=message):
             ze.Module(rig.context, rig.device, code)
