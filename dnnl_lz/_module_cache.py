@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import time
 from collections.abc import Mapping
@@ -13,7 +14,7 @@ from . import ze
 from ._disk_cache import DiskCache
 from ._sized_cache import SizedCache
 from .plan import Launch
-from .ze import _notes, _source
+from .ze import _notes, _origins, _source
 from .ze.interface import pack_constants
 
 KERNEL_DIRECTORY = Path(__file__).parent / "spirv" / "bin"
@@ -98,7 +99,17 @@ class ModuleCache:
 
 @functools.cache
 def _shipped_source(device: ze.Device, stem: Path) -> _source.Source:
+    _check_checkout(stem.parent)
     return _source.examine(device, _source.code_for(device, stem))
+
+
+@functools.cache
+def _check_checkout(binaries: Path) -> None:
+    """Refuse binaries that are behind their sources, which only a checkout has."""
+    if any(binaries.parent.glob("*.cl")):
+        digests = json.loads((binaries / "sources.json").read_text())
+        if change := _origins.first_change(binaries.parent, digests.items()):
+            raise ValueError(f"dnnl_lz's kernels are out of date: {change}. Run `make kernels`")
 
 
 def _has_large_registers(device: ze.Device) -> bool:

@@ -18,11 +18,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from dnnl_lz import toolchain
-from dnnl_lz.ze import _seal
+from dnnl_lz.ze import _origins, _seal
 
 ROOT = Path(__file__).resolve().parent
 BIN = ROOT / "bin"
 MANIFEST = BIN / "manifest.json"
+# In a checkout, the package runs no kernel while a file differs from its digest here.
+SOURCES = BIN / "sources.json"
 
 _WARNINGS = ("-Wall", "-Werror", "-Wno-unused-function")
 _INCLUDE = re.compile(r'^#include [<"](.+)[>"]', re.MULTILINE)
@@ -68,6 +70,12 @@ def source_hash(kernel: str) -> str:
     for path in (*sources_of(kernel), Path(__file__), Path(toolchain.__file__)):
         digest.update(path.name.encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()
+
+
+def source_digests() -> dict[str, str]:
+    """The digest of each file that any kernel is made from."""
+    paths = sorted({path for kernel in kernels() for path in sources_of(kernel)})
+    return {str(path.relative_to(ROOT)): _origins.digest(path) for path in paths}
 
 
 def content(path: Path) -> bytes:
@@ -139,6 +147,7 @@ def main() -> int:
         parser.error("--every needs --check, and a positive number")
     _require_pinned_clang()
 
+    digests = source_digests()
     old = json.loads(MANIFEST.read_text()) if MANIFEST.exists() else {}
     stale = [
         kernel
@@ -161,6 +170,7 @@ def main() -> int:
     BIN.mkdir(exist_ok=True)
     manifest = {k: _write(k, built[k]) if k in built else old[k] for k in kernels()}
     MANIFEST.write_text(json.dumps(manifest, indent=1, sort_keys=True) + "\n")
+    SOURCES.write_text(json.dumps(digests, indent=1) + "\n")
     for path in BIN.glob("*.*.*"):
         kernel, _, ending = path.name.partition(".")
         if kernel not in manifest or ending not in VARIANTS:

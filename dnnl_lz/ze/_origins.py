@@ -17,6 +17,11 @@ _NOTE = re.compile(rb"dnnl_lz made from ([0-9a-f]{64}) ([\w%./~-]+)")
 _INCLUDE = re.compile(rb"^\s*#\s*include", re.MULTILINE)
 
 
+def digest(path: Path) -> str:
+    """The checksum of a source file."""
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def notes(binary: Path, source: Path, headers: Iterable[Path]) -> list[bytes]:
     """The lines to put in `binary`."""
     return [_note(source, binary.parent), *(_note(header, source.parent) for header in headers)]
@@ -24,20 +29,27 @@ def notes(binary: Path, source: Path, headers: Iterable[Path]) -> list[bytes]:
 
 def check_current(code: bytes, binary: Path, namesake: Path) -> None:
     """Refuse the `code` of `binary` if its source, by preference `namesake`, has changed."""
-    noted = [(os.fsdecode(unquote_to_bytes(path)), digest) for digest, path in _NOTE.findall(code)]
+    noted = [(os.fsdecode(unquote_to_bytes(at)), it.decode()) for it, at in _NOTE.findall(code)]
     if not noted:
         if namesake.is_file():
             _check_by_age(binary, namesake)
         return
-    (place, digest), *headers = noted
+    (place, wanted), *headers = noted
     source = namesake if namesake.is_file() else binary.parent / place
-    if not source.is_file():
-        return
-    for path, wanted in [(source, digest), *((source.parent / at, it) for at, it in headers)]:
+    digests = [(source.name, wanted), *headers]
+    if source.is_file() and (change := first_change(source.parent, digests)):
+        raise _stale(binary, source, change)
+
+
+def first_change(folder: Path, digests: Iterable[tuple[str, str]]) -> str | None:
+    """In words, the first of the files, named from `folder`, that no longer has its digest."""
+    for name, wanted in digests:
+        path = folder / name
         if not path.is_file():
-            raise _stale(binary, source, f"{path} is gone")
-        if _digest(path) != wanted:
-            raise _stale(binary, source, f"{path} has changed")
+            return f"{path} is gone"
+        if digest(path) != wanted:
+            return f"{path} has changed"
+    return None
 
 
 def _check_by_age(binary: Path, source: Path) -> None:
@@ -51,14 +63,7 @@ def _check_by_age(binary: Path, source: Path) -> None:
 def _note(path: Path, folder: Path) -> bytes:
     # The last link is kept: pointing it elsewhere changes what would be compiled.
     place = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
-    return b"dnnl_lz made from %s %s" % (
-        _digest(path),
-        quote_from_bytes(os.fsencode(place)).encode(),
-    )
-
-
-def _digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+    return f"dnnl_lz made from {digest(path)} {quote_from_bytes(os.fsencode(place))}".encode()
 
 
 def _stale(binary: Path, source: Path, reason: str) -> ValueError:
