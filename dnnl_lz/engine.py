@@ -85,9 +85,9 @@ class Engine:
 
         Without a `layout`, a channels-last array stays so, and any other becomes plain.
         """
-        values = _transfer.as_array(array)
+        values = _transfer.as_array(self._stream, array)
         memory = self.empty(_transfer.describe(values, layout), kind)
-        memory.write(values)
+        _transfer.write(self._stream, memory, values)
         return memory
 
     def from_dlpack(self, tensor: object) -> Memory:
@@ -125,7 +125,8 @@ class Engine:
     ) -> ze.Module:
         """The module for this device among the files that `dnnl-lz compile` wrote, cached.
 
-        `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME.
+        `path` names any of NAME.cl, NAME.spv and NAME.ptx, or just NAME. Raises ValueError if
+        the source or a header has changed since.
         """
         self._stream.check_alive()
         source = _source.examine(self._device, _source.code_for(self._device, path))
