@@ -40,7 +40,9 @@ INLINE Acc begin(const Task *task, idx k, int lanes, Place place) {
 INLINE Acc absorb(const Task *task, Acc acc, Place place) {
     vec x = read_place(place, task->src), g = read_place(place, task->diff_dst);
     write_place(place, task->diff_src, x > 0.0f ? g : g * acc.WEIGHT);
-    vec term = x > 0.0f ? 0.0f : x * (g * place.unit);
+    /* The larger factor takes the unit, so that the other cannot vanish beside an infinity. */
+    vec term = fabs(x) > fabs(g) ? (x * place.unit) * g : x * (g * place.unit);
+    term = x > 0.0f ? 0.0f : term;
     acc.RECENT = place.valid ? acc.RECENT + term : acc.RECENT;
     return acc;
 }

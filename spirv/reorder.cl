@@ -1,7 +1,6 @@
 /* dst = (src_scale * (src - src_zero) + beta * (dst - dst_zero)) / dst_scale + dst_zero. */
 #include "common/exact.h"
 #include "common/map.h"
-#include "common/range.h"
 
 #define SRC SPEC(16)
 #define DST SPEC(17)
@@ -14,6 +13,8 @@
 #define ACCUMULATES SPEC(23)
 /* Set when every operand is an integer. */
 #define EXACT SPEC(24)
+
+#define ROOT_UNIT 0x1p-65f
 
 enum { SRC_SCALE, DST_SCALE, SRC_ZERO, DST_ZERO, OPTIONS };
 
@@ -78,19 +79,16 @@ INLINE vec rescale(const Task *task, State state, idx i, int lanes) {
         x = src_scale == 0.0f ? 0.0f : x;
     vec total = has(SRC_SCALE) ? x * src_scale : x;
     total = ACCUMULATES ? fma(old, beta, total) : total;
-    if (!has(SRC_SCALE) && !ACCUMULATES)
+    if (!ACCUMULATES && !(has(SRC_SCALE) && has(DST_SCALE)))
         return has(DST_SCALE) ? quotient(total, dst_scale) : total;
-    ivec overflows = ~(fabs(total) < INFINITY);
-    if (!has(DST_SCALE) && !ACCUMULATES)
-        return total;
-    if (!has(DST_SCALE))
-        return overflows ? fma(old * SHRINK, beta, x * SHRINK * src_scale) * GROW : total;
-    /* Where the products leave the range, the division goes first. */
-    ivec is_out = (overflows | (fabs(total) < FLT_MIN)) & (dst_scale != 0.0f);
-    vec y = quotient(is_out ? x : total, dst_scale);
-    vec late = y * src_scale;
-    late = ACCUMULATES ? fma(old / dst_scale, beta, late) : late;
-    return is_out ? late : y;
+
+    /* Products that overflow are taken in a smaller unit. Before one underflows, x is divided. */
+    ivec overflows = ~(fabs(total) < INFINITY) & (fabs(x) < INFINITY) & (fabs(old) < INFINITY);
+    ivec underflows = ACCUMULATES ? 0 : (fabs(total) < FLT_MIN) & (fabs(dst_scale) < 1.0f);
+    vec small = fma(old * ROOT_UNIT, beta * ROOT_UNIT, (x * ROOT_UNIT) * (src_scale * ROOT_UNIT));
+    vec y = overflows ? small : underflows ? x : total;
+    y = has(DST_SCALE) ? quotient(y, dst_scale) : y;
+    return overflows ? y * (1 / ROOT_UNIT) * (1 / ROOT_UNIT) : underflows ? y * src_scale : y;
 }
 
 INLINE Result compute(const Task *task, State state, idx i, int lanes) {

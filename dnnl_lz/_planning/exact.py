@@ -11,8 +11,9 @@ from ..post_ops import Binary, Eltwise, PostOp
 
 # Up to here float32 holds every integer, and rounds a quotient of two to the right one.
 FLOAT_LIMIT = 2**22
-# As in the header.
+# Up to here the header's arithmetic is exact. It saturates somewhat later.
 EXACT_LIMIT = 2**62 - 1
+_SATURATED = 3 << 61
 
 _MAGNITUDES = {S8: 2**7, U8: 2**8, S32: 2**31}
 # A longest chain of terms this large cannot bring a saturated value back into range.
@@ -26,7 +27,7 @@ def magnitude(dtype: DType) -> int:
 
 def whole_fields(number: float) -> tuple[int, int]:
     """The Whole of the header that is nearest to `number`."""
-    return divmod(round(min(max(number, -EXACT_LIMIT), EXACT_LIMIT)), 2**32)
+    return divmod(round(min(max(number, -_SATURATED), _SATURATED)), 2**32)
 
 
 class Integer(NamedTuple):

@@ -1,5 +1,5 @@
 /* Integer arithmetic in 64-bit lanes, for results that float32 cannot hold exactly. Values stay
- * within EXACT_LIMIT, which is so far past any stored integer that a result saturates just once.
+ * within SATURATED, which is so far past any stored integer that a result saturates just once.
  * dnnl_lz/_planning/exact.py decides where this is needed. */
 #pragma once
 
@@ -8,7 +8,7 @@
 typedef VECTOR(long) lvec;
 #define to_lvec(x) VECTOR(convert_long)(x)
 
-#define EXACT_LIMIT ((1L << 62) - 1)
+#define SATURATED (3L << 61)
 
 /* A 64-bit number among a kernel's parameters. */
 typedef struct {
@@ -24,15 +24,15 @@ INLINE lvec clip_exact(lvec x, long low, long high) {
 }
 
 INLINE lvec exact_sum(lvec a, lvec b) {
-    return clip_exact(a + b, -EXACT_LIMIT, EXACT_LIMIT);
+    return clip_exact(a + b, -SATURATED, SATURATED);
 }
 
 INLINE lvec exact_product(lvec a, lvec b) {
     /* The rough product tells whether the true one is safe to work out. */
     vec rough = to_vec(a) * to_vec(b);
-    lvec fits = to_lvec(fabs(rough) < 0x1.8p62f);
-    lvec limit = (a ^ b) < 0 ? (lvec)-EXACT_LIMIT : (lvec)EXACT_LIMIT;
-    return fits ? clip_exact((a & fits) * b, -EXACT_LIMIT, EXACT_LIMIT) : limit;
+    lvec fits = to_lvec(fabs(rough) < 0x1.cp62f);
+    lvec limit = (a ^ b) < 0 ? (lvec)-SATURATED : (lvec)SATURATED;
+    return fits ? clip_exact((a & fits) * b, -SATURATED, SATURATED) : limit;
 }
 
 /* a / b, rounded half to even. As with floats that are then stored, a / 0 saturates, and 0 / 0 is
@@ -41,7 +41,7 @@ INLINE lvec rounded_quotient(lvec a, lvec b) {
     lvec above = a < 0 ? -a : a, below = b < 0 ? -b : b == 0 ? (lvec)1 : b;
     lvec q = above / below, rest = above - q * below;
     q = 2 * rest + (q & 1) > below ? q + 1 : q;
-    q = ((b == 0) & (a != 0)) ? (lvec)EXACT_LIMIT : q;
+    q = ((b == 0) & (a != 0)) ? (lvec)SATURATED : q;
     return (a ^ b) < 0 ? -q : q;
 }
 

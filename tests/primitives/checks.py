@@ -129,7 +129,7 @@ def check_batch_norm(engine, src, *, backward=False, data_only=False, overwrite=
     expected = reference.batch_norm_backward(
         **trial.take("src", "diff_dst", "mean", "variance", "scale"),
         eps=eps,
-        mask=before_relu > 0 if relu else True,
+        mask=~(before_relu <= 0) if relu else True,
         use_global_stats=options.get("use_global_stats", False),
     )
     trial.verify(gradient, expected, in_place=overwrite and {"diff_src": "diff_dst"})
@@ -291,7 +291,7 @@ def check_group_norm(
 def check_concat(engine, srcs, axis=1, *, dst=None, **data):
     primitive = lz.Concat(engine, srcs, axis, dst=dst)
     trial = _start(primitive, **data)
-    dtype = (srcs[0] if dst is None else dst).dtype
+    dtype = trial.descs["dst"].dtype
     trial.verify(primitive, reference.concat(trial.inputs["srcs"], axis, dtype))
     return trial
 

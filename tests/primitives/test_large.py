@@ -54,7 +54,7 @@ def repeated(engine, array, desc):
 
     filled = first.desc.nbytes
     with engine.record() as commands:
-        commands.append_copy(part(filled), first)
+        commands.append_copy(part(filled), first.view(lz.MemoryDesc((filled,), "u8")))
         while filled < desc.nbytes:
             nbytes = min(filled, desc.nbytes - filled)
             commands.append_copy(part(nbytes, filled), part(nbytes))

@@ -62,6 +62,10 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     )
     checks.check_reorder(engine, src, dense(shape, layout, "s8"), dst_scales=dense((1,)), **data)
     check_layers(engine, src, **data)
+    integers = dense(shape, layout, "s32")
+    checks.check_binary(engine, integers, integers, "sub", **data)
+    checks.check_reduction(engine, integers, "sum", axes=(2, 3), **data)
+    checks.check_reduction(engine, src, "norm_lp_sum", axes=(2, 3), p=3.0, **data)
 
     manifest = json.loads((files("dnnl_lz") / "spirv/bin/manifest.json").read_text())
     assert planned == manifest.keys()

@@ -56,7 +56,7 @@ def test_one_tensor_as_every_input_and_the_output(engine):
     assert np.array_equal(tensor.numpy(), 40 * np.arange(1000))
 
 
-def test_nan_and_infinities_even_with_a_scale_of_zero(engine):
+def test_nan_and_infinities_count_unless_their_scale_is_zero(engine):
     check_sum(engine, [dense((5, 400))] * 2, scales=[0.0, -1.0], values=with_specials)
 
 

@@ -18,7 +18,7 @@ from .estimate import (
     through,
     wide,
 )
-from .post_ops import apply_post_ops, erfc, logistic
+from .post_ops import ARITHMETIC, COMPARISONS, apply_post_ops, erfc, logistic
 
 USE_DST = "_use_dst_for_bwd"
 # Where the slope is 0, these give 0 whatever the gradient is.
@@ -129,13 +129,15 @@ def _slope(algorithm, x, alpha, beta):
     return Estimate(value, moved + FUNCTION * with_size(x)[1] + 2**10 * SMALLEST_NORMAL)
 
 
-def eltwise_forward(src, algorithm, *, alpha=0.0, beta=0.0):
+def eltwise_forward(src, algorithm, *, alpha=None, beta=None):
     op = post_ops.Eltwise(algorithm.removesuffix(USE_DST), alpha, beta)
     return {"dst": apply_post_ops(Estimate(wide(src)), [op], {})}
 
 
 @quiet
-def eltwise_backward(diff_dst, algorithm, src=None, dst=None, *, alpha=0.0, beta=0.0):
+def eltwise_backward(diff_dst, algorithm, src=None, dst=None, *, alpha=None, beta=None):
+    op = post_ops.Eltwise(algorithm.removesuffix(USE_DST), alpha, beta)
+    alpha, beta = op.alpha, op.beta
     data = dst if algorithm.endswith(USE_DST) else src
     slope, error = _slope(algorithm, wide(data), parameter(alpha), parameter(beta))
     gradient, name = wide(diff_dst), algorithm.removesuffix(USE_DST)
@@ -148,9 +150,12 @@ def eltwise_backward(diff_dst, algorithm, src=None, dst=None, *, alpha=0.0, beta
 
 @quiet
 def binary(src0, src1, algorithm, src2=None):
-    first, second = np.broadcast_arrays(as_float32(src0), as_float32(src1))
+    are_integers = src0.dtype.kind in "iu" and src1.dtype.kind in "iu"
+    first, second = np.broadcast_arrays(*map(wide if are_integers else as_float32, (src0, src1)))
     if algorithm == "select":
         return {"dst": Estimate(np.where(wide(src2) != 0, first, second))}
+    if are_integers and algorithm != "div":
+        return {"dst": Estimate(wide((ARITHMETIC | COMPARISONS)[algorithm](first, second)))}
     op = post_ops.Binary(algorithm, MemoryDesc(second.shape, "f32"))
     return {"dst": apply_post_ops(Estimate(first), [op], {"post_op_0": second})}
 

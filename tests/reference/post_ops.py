@@ -11,7 +11,6 @@ from .estimate import (
     ROUNDING,
     SMALLEST_NORMAL,
     Estimate,
-    as_float32,
     parameter,
     quiet,
     through,
@@ -25,6 +24,11 @@ def logistic(x):
     return 1 / (1 + np.exp(-x))
 
 
+def line(x, slope, intercept):
+    """A slope of 0 does not read x."""
+    return slope * x + intercept if slope else np.full_like(x, intercept)
+
+
 def _relu(x, slope):
     return np.where(x < 0, slope * x if slope else 0.0, x)
 
@@ -35,18 +39,18 @@ def _gelu_tanh(x):
 
 ELTWISE = {
     "relu": lambda x, a, b: _relu(x, a),
-    "linear": lambda x, a, b: a * x + b,
+    "linear": lambda x, a, b: line(x, a, b),
     "clip": lambda x, a, b: np.clip(x, a, b),
     "clip_v2": lambda x, a, b: np.clip(x, a, b),
     "abs": lambda x, a, b: np.abs(x),
     "square": lambda x, a, b: x * x,
     "sqrt": lambda x, a, b: np.sqrt(x),
     "round": lambda x, a, b: np.rint(x),
-    "hardsigmoid": lambda x, a, b: np.clip(a * x + b, 0, 1),
-    "hardswish": lambda x, a, b: x * np.clip(a * x + b, 0, 1),
+    "hardsigmoid": lambda x, a, b: np.clip(line(x, a, b), 0, 1),
+    "hardswish": lambda x, a, b: x * np.clip(line(x, a, b), 0, 1),
     "exp": lambda x, a, b: np.exp(x),
     "log": lambda x, a, b: np.log(x),
-    "pow": lambda x, a, b: a * np.power(x, np.full_like(x, b)),
+    "pow": lambda x, a, b: line(np.power(x, np.full_like(x, b)), a, 0),
     "elu": lambda x, a, b: np.where(x > 0, x, a * np.expm1(x)),
     "tanh": lambda x, a, b: np.tanh(x),
     "logistic": lambda x, a, b: logistic(x),
@@ -91,11 +95,20 @@ def _eltwise(op, x, error):
     return value, error + FUNCTION * abs(value) + SMALLEST_NORMAL * np.fmax(abs(x), 1)
 
 
+def _loading_error(x):
+    """What an int32 loses if it joins float32 arithmetic."""
+    return np.nan_to_num(abs(x - x.astype(np.float32)), posinf=0.0)
+
+
 def _binary(op, x, error, other):
     if op.algorithm in COMPARISONS:
+        error = error + _loading_error(other)
         undecided = (error > 0) & (abs(x - other) <= error)
         return wide(COMPARISONS[op.algorithm](x, other)), wide(undecided)
     value, error = through(lambda x: ARITHMETIC[op.algorithm](x, other), x, error)
+    error = (
+        error + through(lambda y: ARITHMETIC[op.algorithm](x, y), other, _loading_error(other))[1]
+    )
     roundings = {"max": 0, "min": 0, "div": 5}.get(op.algorithm, 1)  # OpenCL divides to 2.5 ulp
     return value, error + roundings * ROUNDING * abs(value)
 
@@ -106,16 +119,18 @@ def apply_post_ops(result, chain, tensors):
     value, error = result
     for i, op in enumerate(chain):
         if i == 0:
-            # An exact s32 maximum becomes a float32 here.
-            error = error + np.nan_to_num(abs(value - value.astype(np.float32)), posinf=0.0)
+            # Chains that stay in integers are held to exact values in tests of their own.
+            error = error + _loading_error(value)
         if isinstance(op, post_ops.Eltwise):
             value, error = _eltwise(op, value, error)
         elif isinstance(op, post_ops.Binary):
-            other = as_float32(tensors[f"post_op_{i}"])
+            other = wide(tensors[f"post_op_{i}"])
             value, error = _binary(op, value, error, other)
-        else:
-            old, scale = as_float32(tensors["dst"]), parameter(op.scale)
+        elif op.scale:
+            old, scale = wide(tensors["dst"]), parameter(op.scale)
             term = scale * (old - op.zero_point)
             value = value + term
-            error = error + ROUNDING * (2 * abs(term) + abs(value))
+            error = (
+                error + ROUNDING * (2 * abs(term) + abs(value)) + abs(scale) * _loading_error(old)
+            )
     return Estimate(value, error)

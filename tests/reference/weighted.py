@@ -3,12 +3,13 @@
 import numpy as np
 
 from .estimate import ROUNDING, Estimate, parameter, quiet, wide
+from .post_ops import line
 
 
 @quiet
 def weighted_sum(srcs, scales=None):
     scales = [1.0] * len(srcs) if scales is None else scales
-    terms = [parameter(scale) * wide(src) for scale, src in zip(scales, srcs, strict=True)]
+    terms = [line(wide(src), parameter(scale), 0) for scale, src in zip(scales, srcs, strict=True)]
     error = (len(terms) + 1) * ROUNDING * sum(abs(term) for term in terms)
     return {"dst": Estimate(sum(terms), error)}
 
@@ -25,9 +26,9 @@ def reorder(src, dst_dtype, dst=None, sum_scale=None, **quantization):
 
     dst_scale, dst_zero = option("dst_scales", 1), option("dst_zero_points", 0)
     src_scale, src_zero = option("src_scales", 1), option("src_zero_points", 0)
-    total = src_scale * (wide(src) - src_zero)
+    total = np.where(src_scale == 0, 0.0, src_scale * (wide(src) - src_zero))
     magnitude = abs(total)
-    if sum_scale is not None:
+    if sum_scale:
         old = parameter(sum_scale) * (wide(dst) - dst_zero)
         total, magnitude = total + old, magnitude + abs(old)
     # Up to four roundings, and a division of 2.5 ulp.
