@@ -1,8 +1,8 @@
-/* LRN with a window of any size over up to three axes. The backward pass takes two launches: one
- * leaves the terms t in a temporary tensor, and the other sums them. */
+/* LRN with any options, and a window of any size over up to three axes. The backward pass takes two launches: one
+ * leaves the terms t in two temporary tensors, and the other sums them. */
 #define STATELESS
 #define MAX_ROWS_IN_FLIGHT 1
-#include "common/lrn.h"
+#include "common/lrn_unbounded.h"
 #include "common/map.h"
 
 #define PASS SPEC(20)
@@ -22,59 +22,68 @@ typedef struct {
 
 typedef struct {
     const Params *p;
-    Tensor dst, src, diff_dst, terms;
+    Tensor dst, src, diff_dst, mantissas, exponents;
 } Task;
 
-typedef vec Result;
+/* The terms, or else the outputs as mantissas. */
+typedef Unbounded Result;
 
-/* The sum of the values, or of their squares, from `before` back to `after` on around index i. */
-INLINE vec window_sum(const Params *p, Tensor t, idx i, int lanes, int before, int after,
-                      bool squared) {
-    int first[3], last[3];
+INLINE Window window_at(const Params *p, idx i, int lanes, int before, int after) {
+    Window w = {.center = i, .lanes = lanes};
     UNROLLED(n, 3, 3) {
         idx outer = divide(i, p->window[n].pitch.by);
         idx coordinate = split_off(&outer, p->window[n].axis);
-        first[n] = -min((idx)before, coordinate);
-        last[n] = min((idx)after, p->window[n].axis.extent - 1 - coordinate);
+        w.pitches[n] = p->window[n].pitch.extent;
+        w.first[n] = -min((idx)before, coordinate);
+        w.last[n] = min((idx)after, p->window[n].axis.extent - 1 - coordinate);
     }
-    vec sum = 0.0f;
-    for (int a = first[0]; a <= last[0]; a++) {
-        for (int b = first[1]; b <= last[1]; b++) {
-            idx row = i + a * p->window[0].pitch.extent + b * p->window[1].pitch.extent;
-            for (int c = first[2]; c <= last[2]; c++) {
-                vec x = load(t, offset_of(t, row + c * p->window[2].pitch.extent), lanes);
-                sum += squared ? x * x : x;
-            }
-        }
+    return w;
+}
+
+INLINE ivec exponents_at(const Task *task, Window w, idx i) {
+    return as_ivec(load_bits(task->exponents, offset_of(task->exponents, i), w.lanes));
+}
+
+INLINE Unbounded sum_of_terms(const Task *task, Window w) {
+    ivec largest = NO_EXPONENT;
+    EACH_IN_WINDOW(i, w)
+        largest = max(largest, exponents_at(task, w, i));
+    LongSum sum = {0};
+    EACH_IN_WINDOW(i, w) {
+        Unbounded t = {load_in(w, task->mantissas, i), exponents_at(task, w, i)};
+        add_term(&sum, relative_to(t, largest));
     }
-    return sum;
+    return unbounded(total_of(sum), largest);
 }
 
 INLINE Result compute(const Task *task, State state, idx i, int lanes) {
     const Params *p = task->p;
-    vec x = fetch(task->src, i, lanes);
-    vec squares = window_sum(p, task->src, i, lanes, BEFORE, AFTER, true);
+    Window w = window_at(p, i, lanes, BEFORE, AFTER);
+    Unbounded x = unbounded(fetch(task->src, i, lanes), 0);
+    Damped g = damped(&p->response, w, task->src, task->diff_dst);
     if (PASS == FORWARD_PASS)
-        return x * damping(&p->response, squares).factor;
-    Terms terms = backward_terms(&p->response, squares, x, fetch(task->diff_dst, i, lanes));
+        return (Result){bounded(g.value)};
     if (PASS == TERMS_PASS)
-        return terms.t;
-    return gradient(&p->response, x, terms.g,
-                    window_sum(p, task->terms, i, lanes, AFTER, BEFORE, false));
+        return term_of(g, x);
+    Unbounded t_sum = sum_of_terms(task, window_at(p, i, lanes, AFTER, BEFORE));
+    return (Result){unbounded_gradient(&p->response, x, g.value, t_sum)};
 }
 
 INLINE void deliver(const Task *task, Result result, idx i, int lanes) {
-    if (PASS == TERMS_PASS)
-        put(task->terms, i, lanes, result);
-    else
-        put(task->dst, i, lanes, result);
+    if (PASS != TERMS_PASS) {
+        put(task->dst, i, lanes, result.mantissa);
+        return;
+    }
+    put(task->mantissas, i, lanes, result.mantissa);
+    store_bits(task->exponents, offset_of(task->exponents, i), lanes, as_uvec(result.exponent));
 }
 
 #include <map_loop.h>
 
-KERNEL lrn_general(Params p, global void *dst, global float *terms, const global void *src,
-                   const global void *diff_dst) {
+KERNEL lrn_general(Params p, global void *dst, global float *mantissas, global int *exponents,
+                   const global void *src, const global void *diff_dst) {
     Task task = {&p, tensor(dst, DATA, &p.data), tensor(src, DATA, &p.data),
-                 tensor(diff_dst, DATA, &p.data), tensor(terms, TERMS, &p.terms)};
+                 tensor(PASS == FORWARD_PASS ? src : diff_dst, DATA, &p.data),
+                 tensor(mantissas, TERMS, &p.terms), tensor(exponents, TERMS, &p.terms)};
     map(&task, &p.sweep);
 }

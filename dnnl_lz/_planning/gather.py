@@ -1,4 +1,4 @@
-"""Launches of spirv/gather.cl: copies that keep every bit between equal types."""
+"""Launches of spirv/gather.cl and shuffle_blocks.cl, which keep every bit between equal types."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from .._checks import INT32_MAX
 from .._layouts import CHANNEL_AXIS
 from ..dtypes import S32
 from ..plan import Scratch, Table
-from .builder import CPU_WIDTH, Builder, Call, form
+from .builder import CPU_WIDTH, Builder, Call, Unsuitable, form
 from .map import Map, Segment
-from .space import NO_BROADCAST, Operand, View, walk
+from .space import NO_BROADCAST, Operand, View, axis_fields, walk
 from .taps import Integers
 
 
@@ -36,9 +36,7 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
     sweep = Map(builder, [dst, unshifted], [table], prepared=True, segment=segment)
     view = unshifted.view(sweep.dims)
     if int(np.abs(shifts).max()) + CPU_WIDTH * view.step > INT32_MAX:
-        for place, index in enumerate(map(int, indices)):
-            copy(builder, dst.sliced(axis, place, place + 1), src.sliced(axis, index, index + 1))
-        return
+        raise Unsuitable("elements move further than the table's 32 bits can say")
 
     access = builder.access(unshifted, view, sweep.lanes, [int(np.gcd.reduce(shifts))])
     _, src_view = sweep.bind(unshifted)
@@ -55,6 +53,26 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
         (dst.pointer, src.pointer, Table(shifts.astype(np.int32).tobytes())),
     )
     sweep.launch("gather", call, unshifted.nbytes + dst.nbytes)
+
+
+def shuffle_blocks(builder: Builder, dst: Operand, src: Operand, rows: int, columns: int) -> None:
+    """Transposes the matrix that the blocked channels of `src` make."""
+    rank = len(dst.shape)
+    shape = (1, dst.shape[CHANNEL_AXIS], *[1] * (rank - 2))
+    channel = Operand(Scratch(), S32, shape, (1,) * rank)
+    sweep = Map(builder, [dst], rows_in_flight=1)
+    dst_form, dst_view = sweep.bind(dst, stored=True)
+    pixels, channels = src.sliced(CHANNEL_AXIS, 0, 1).view(sweep.dims), channel.view(sweep.dims)
+    constants = {
+        "SRC": form(pixels, dtype=src.dtype),
+        "DST": dst_form,
+        "CHANNEL": form(channels),
+        "BLOCK": src.block,
+    }
+    views = (*dst_view, *pixels.fields(), *channels.fields())
+    fields = (*views, *axis_fields(rows), columns, src.strides[CHANNEL_AXIS])
+    call = Call(constants, fields, (dst.pointer, src.pointer))
+    sweep.launch("shuffle_blocks", call, src.nbytes + dst.nbytes)
 
 
 def _segment(shifts: View) -> Segment | None:

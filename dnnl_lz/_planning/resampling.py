@@ -5,17 +5,37 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..plan import Table
-from .builder import Builder, Call, Fields, form
+from .builder import Builder, Call, Fields, Unsuitable, form
 from .resampling_cpu import cpu_work
 from .resampling_gpu import gpu_work
 from .resampling_work import MAX_TAPS, Problem
+from .scaling import Scaling
 from .space import NO_VIEW, Operand, axis_fields
 from .staging import stage
-from .taps import Taps
+from .taps import Positions
+
+# Tables hold a few numbers for each coordinate.
+LONGEST_TABLE = 1 << 14
+LONGEST_PLAIN_SUM = 128
+
+# As in spirv/common/attempts.h.
+_SHRINK = 2.0**-40
 
 
-def resample(builder: Builder, dst: Operand, src: Operand, taps: Sequence[Taps]) -> None:
-    """Filters each spatial axis of `src` by its `taps`."""
+def resample(
+    builder: Builder,
+    dst: Operand,
+    src: Operand,
+    scalings: Sequence[Scaling],
+    *,
+    gradient: bool = False,
+) -> None:
+    """Resamples `src`, which for a `gradient` has the extents of the scalings' outputs."""
+    if any(max(axis.extent, axis.outputs) > LONGEST_TABLE for axis in scalings):
+        raise Unsuitable(f"an axis is longer than {LONGEST_TABLE}")
+    if gradient and any(axis.most_outputs > LONGEST_PLAIN_SUM for axis in scalings):
+        raise Unsuitable("its sums are so long that they would lose precision")
+    taps = [axis.backward() if gradient else axis.forward() for axis in map(Positions.of, scalings)]
     problem = Problem(builder, dst, src, taps)
     work = cpu_work(problem) if builder.is_cpu else gpu_work(problem)
     constants = {
@@ -28,6 +48,7 @@ def resample(builder: Builder, dst: Operand, src: Operand, taps: Sequence[Taps])
         "HAS_DEPTH": problem.has_depth,
         "TAPS_H": problem.height.count * (problem.height.count <= MAX_TAPS),
         "TAPS_W": problem.width.count * (problem.width.count <= MAX_TAPS),
+        "MAY_OVERFLOW": gradient,
         **work.constants,
     }
     fields: Fields = ()
@@ -42,7 +63,13 @@ def resample(builder: Builder, dst: Operand, src: Operand, taps: Sequence[Taps])
     for extent in (work.minor, work.columns, work.chunks, work.strips, problem.depth.outputs):
         fields += axis_fields(extent)
     fields += (work.majors, work.minor_pitch, work.major_pitch, work.strip_rows, work.group_share)
-    table = Table(b"".join(axis.table() for axis in problem.taps))
+    tables = list(problem.taps)
+    if gradient:
+        # A second attempt's table follows, which shrinks the axis that is summed first.
+        first = -2 if "IN_BATCHES" in work.constants else -1
+        tables += problem.taps
+        tables[first] = tables[first].scaled(_SHRINK)
+    table = Table(b"".join(axis.table() for axis in tables))
     even_skew = bool(work.staged.length) and builder.is_aligned(dst, [work.lane_steps[1]])
     call = stage(work.staged, even_skew=even_skew) + Call(
         constants, fields, (dst.pointer, src.pointer, table, work.lookups)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import numpy.typing as npt
 
+from .scaling import Scaling
 from .space import round_up
 
-# Tables hold a few numbers for each coordinate, and grow with it.
-MAX_EXTENT = 2**24
 # A table's rows start on whole vectors.
 _ROW_MULTIPLE = 8
 
@@ -83,6 +82,10 @@ class Taps:
         spare = round_up(self.count, multiple) - self.count
         return Taps(self.extent, self.firsts, np.pad(self.weights, [(0, spare), (0, 0)]))
 
+    def scaled(self, factor: float) -> Taps:
+        """These taps, with all weights multiplied by `factor`."""
+        return replace(self, weights=self.weights * np.float32(factor))
+
     def table(self) -> bytes:
         """A row of firsts and a row for each tap's weights, as spirv/common/resampling.h reads."""
         rows = np.zeros((1 + self.count, self.pitch), np.int32)
@@ -100,20 +103,12 @@ class Positions:
     fractions: Reals
 
     @classmethod
-    def of(cls, extent: int, outputs: int, algorithm: str, coordinates: str) -> Positions:
+    def of(cls, axis: Scaling) -> Positions:
         """The positions of resampling, from exact ratios of integers."""
-        o = np.arange(outputs, dtype=np.int64)
-        if coordinates == "align_corners":
-            numerators, denominator = o * (extent - 1), max(outputs - 1, 1)
-        elif coordinates == "asymmetric":
-            numerators, denominator = o * extent, outputs
-        else:
-            numerators, denominator = (2 * o + 1) * extent, 2 * outputs
-            if algorithm == "linear":
-                numerators -= outputs
-        lows, remainders = np.divmod(numerators.clip(0, (extent - 1) * denominator), denominator)
-        fractions = remainders / denominator if algorithm == "linear" else np.zeros(outputs)
-        return cls(extent, lows, fractions)
+        slope, start, unit = axis.line
+        numerators = np.arange(axis.outputs, dtype=np.int64) * slope + start
+        lows, remainders = np.divmod(numerators.clip(0, (axis.extent - 1) * unit), unit)
+        return cls(axis.extent, lows, remainders / unit * axis.interpolates)
 
     @property
     def _highs(self) -> Integers:
@@ -127,9 +122,13 @@ class Positions:
     def forward(self) -> Taps:
         """The taps of resampling."""
         outputs = np.arange(len(self.lows))
-        return Taps.between(
+        taps = Taps.between(
             self.extent, self.lows, self._highs, lambda taps: self._weights(outputs, taps)
         )
+        # Weights that are rounded to a sum above 1 would take the largest number to infinity.
+        weights = taps.weights
+        lowered = (weights.sum(axis=0, dtype=np.float64) > 1) & (weights > 0.5)
+        return replace(taps, weights=np.where(lowered, np.nextafter(weights, 0), weights))
 
     def backward(self) -> Taps:
         """The taps of its gradient: for each source, the outputs that it has a part in."""

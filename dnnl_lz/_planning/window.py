@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from .. import _checks
+from .space import ceil_div
 
 # Coordinates, padding and windows must add up within a kernel's 32-bit integers.
 MAX_EXTENT = 2**29
@@ -53,6 +53,31 @@ class Window:
         """How far the last window reaches past the image."""
         return (self.pooled - 1) * self.stride + self.span - self.before - self.image
 
+    @property
+    def reach(self) -> int:
+        """The most windows whose spans can hold one element, if the image had no end."""
+        return ceil_div(self.span, self.stride)
+
+    @property
+    def period(self) -> int:
+        """How many windows apart those are that have a tap at one element."""
+        return self.dilation // math.gcd(self.stride, self.dilation)
+
+    @property
+    def most_taps(self) -> int:
+        """The most taps that a window has inside the image."""
+        return min(self.kernel, ceil_div(self.image, self.dilation))
+
+    @property
+    def most_windows(self) -> int:
+        """The most windows that have a tap at one element."""
+        return ceil_div(min(self.reach, self.pooled), self.period)
+
+    @property
+    def useful_taps(self) -> int:
+        """A bound on the taps of all windows that lie inside the image."""
+        return min(self.pooled * self.most_taps, self.image * self.most_windows)
+
     def has_empty_window(self) -> bool:
         """Whether some window has no tap inside the image."""
         if not self.pooled:
@@ -62,8 +87,25 @@ class Window:
         if self.dilation <= self.image:
             return False
         # The taps of a window that starts in the padding can step over the whole image.
-        starts = np.arange(-self.before, 0, self.stride)[: self.pooled]
-        return bool(np.any(starts % self.dilation >= self.image))
+        count = min(ceil_div(self.before, self.stride), self.pooled)
+        # Such a start has a remainder of `image` or more, so this shift changes its quotient.
+        shifted, plain = (
+            _floor_sum(count, self.stride, shift - self.before, self.dilation)
+            for shift in (self.dilation - self.image, 0)
+        )
+        return shifted > plain
+
+
+def _floor_sum(count: int, slope: int, start: int, divisor: int) -> int:
+    """The sum of ``(slope * n + start) // divisor`` over n below `count`, by Euclid's steps."""
+    total = 0
+    while count:
+        total += slope // divisor * (count * (count - 1) // 2) + start // divisor * count
+        slope %= divisor
+        # What is left counts the lattice points under a line, so the axes can change places.
+        count, start = divmod(slope * count + start % divisor, divisor)
+        slope, divisor = divisor, slope
+    return total
 
 
 def parse_windows(

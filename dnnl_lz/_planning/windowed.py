@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from .._layouts import CHANNEL_AXIS
@@ -16,35 +17,63 @@ from .builder import (
     Builder,
     Call,
     Fields,
+    Unsuitable,
     form,
     pointer,
-    type_code,
 )
+from .cells import plane_view, spatial_strides
 from .post_op_chain import PostOpChain
-from .space import Dim, Operand, axis_fields, ceil_div, size_of
+from .space import Operand, axis_fields, ceil_div
 from .window import Window
 from .windowed_cpu import NO_JOINED_ROWS, cpu_grid, cpu_planes, joined_rows
 from .windowed_gpu import channel_lanes, column_planes, gpu_grid, gpu_planes, staged_planes
-from .windowed_problem import Algorithm, Footprint, Job, Planes, Pooling, spatial_strides
+from .windowed_problem import Algorithm, Footprint, Job, Planes, Pooling
 
 GPU_MAX_CARRIED = 4
 GPU_MAX_HELD = 4
 GPU_FEWEST_PAIRED_CHANNELS = 32
+# The general kernels take over past these.
+CHEAP_VISITS = 512
+VISITS_PER_USEFUL_TAP = 8
+LONGEST_PLAIN_SUM = 40
 
 
 def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
-    """Appends the forward pass."""
+    """Appends the forward pass, unless its windows are Unsuitable."""
+    axes = problem.axes
+    _require_useful([w.kernel for w in axes], [w.pooled for w in axes], axes)
+    if problem.algorithm >= Algorithm.AVERAGE:
+        _require_short([w.most_taps for w in axes])
     for part in [problem] if chain.operands(builder) else _parts(builder, problem):
         _pool(builder, part, chain)
 
 
 def unpool(builder: Builder, problem: Pooling) -> None:
-    """Appends the backward pass, which writes the image."""
+    """Appends the backward pass, which writes the image, unless its windows are Unsuitable."""
     if mirrored := _mirrored(problem):
         pool(builder, mirrored, PostOpChain((), problem.image.shape))
         return
+    axes = problem.axes
+    _require_useful([w.reach for w in axes], [w.image for w in axes], axes)
+    _require_short([w.most_windows for w in axes])
     for part in _parts(builder, problem):
         _unpool(builder, part)
+
+
+def _require_useful(visits: Sequence[int], outputs: Sequence[int], axes: Sequence[Window]) -> None:
+    """Along each axis, these kernels pay for `visits` taps of each output, wherever those lie."""
+    if any(max(w.stride, w.dilation) > max(w.image, CHEAP_VISITS) for w in axes):
+        raise Unsuitable("a stride or a dilation is far longer than the image")
+    each, useful = math.prod(visits), math.prod(w.useful_taps for w in axes)
+    if each > CHEAP_VISITS and each * math.prod(outputs) > VISITS_PER_USEFUL_TAP * useful:
+        raise Unsuitable("it would mostly visit taps that lie outside the image")
+
+
+def _require_short(terms: Sequence[int]) -> None:
+    """A sum has so many `terms` along each axis. The depth's are added up with another axis's."""
+    depth, *others = terms
+    if depth * max(others) + min(others) > LONGEST_PLAIN_SUM:
+        raise Unsuitable("its sums are so long that they would lose precision")
 
 
 def _parts(builder: Builder, problem: Pooling) -> Iterator[Pooling]:
@@ -107,11 +136,9 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     written = Footprint(problem.pooled_tensors, 1)
     job = Job((depth.pooled, height.pooled, columns), written, read, overlaps)
 
-    # Post-ops see the lanes as consecutive indices.
-    positions = [Dim(axis, extent) for axis, extent in enumerate(pooled.shape)][2:]
-    planes_first = planes.along_width or planes.lanes == 1
-    dims = planes.dims + positions if planes_first else positions + planes.dims
-    pitches = (size_of(positions), 1) if planes_first else (1, size_of(planes.dims))
+    dims, pitches = problem.post_op_order(
+        planes.dims, planes_first=planes.along_width or planes.lanes == 1
+    )
     # Taps outside the image are loaded from its edge, and an empty image has none.
     source: KernelArgument = image.pointer if image.size else Table(bytes(64))
     call = joined + Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
@@ -166,21 +193,11 @@ def _geometry(builder: Builder, problem: Pooling, planes: Planes, written: Opera
     pooled_form, pooled_fields = _side(builder, problem.pooled, planes, (1, 1), written)
     constants = {
         "LANES": planes.lanes,
-        "ALGORITHM": problem.algorithm,
         "IMAGE": image_form,
         "POOLED": pooled_form,
-        "WORKSPACE_TYPE": type_code(problem.workspace.dtype) if problem.workspace else 0,
-        "PADDING_W": width.before,
         "ALONG_WIDTH": planes.along_width,
     }
-    fields = image_fields + pooled_fields
-    for letter, axis in zip("DHW", problem.axes, strict=True):
-        constants[f"KERNEL_{letter}"] = axis.kernel
-        constants[f"STRIDE_{letter}"] = axis.stride
-        constants[f"DILATION_{letter}"] = axis.dilation
-        low, high = (axis.before, axis.after) if problem.includes_padding else (0, 0)
-        fields += (axis.image, axis.pooled, axis.before, -low, axis.image + high)
-    return Call(constants, fields)
+    return Call(constants, image_fields + pooled_fields) + problem.window_call()
 
 
 def _side(
@@ -193,9 +210,7 @@ def _side(
     strides = spatial_strides(tensor)
     if planes.along_width and tensor.shape[-1] == 1:
         strides[-1] = 1
-    view = tensor.view(planes.dims)
-    if not tensor.size:
-        view = replace(view, step=0, terms=())
+    view = plane_view(tensor, planes.dims)
     fixed = 0
     if not builder.is_cpu and planes.along_width:
         access, fixed = Access.STRIDED, steps[1] * strides[-1]

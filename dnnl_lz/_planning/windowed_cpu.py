@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .builder import CPU_WIDTH, Builder, Call
+from .cells import fixes_order, spatial_strides
 from .space import Operand, ceil_div
-from .windowed_problem import Grid, Job, Planes, Pooling, fixes_order, spatial_strides
+from .windowed_problem import Grid, Job, Planes, Pooling
 
 CPU_ITEM_ELEMENTS = 32768
 NO_JOINED_ROWS = Call({}, (0, 0))

@@ -11,9 +11,10 @@ from .._layouts import CHANNEL_AXIS
 from ..dtypes import F32
 from ..plan import ALIGNMENT
 from .builder import GPU_WIDTH, GROUP_SIZE, RESIDENT_ITEMS, Builder, Call
+from .cells import fixes_order, spatial_strides
 from .space import Dim, Operand, ceil_div, even_part, size_of
 from .staging import UNSTAGED, Pieces, stage
-from .windowed_problem import Footprint, Grid, Job, Planes, Pooling, fixes_order, spatial_strides
+from .windowed_problem import Footprint, Grid, Job, Planes, Pooling
 
 # Shorter runs of channels are better read across planes.
 GPU_SHORTEST_RUN_BYTES = 8

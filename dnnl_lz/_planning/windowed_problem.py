@@ -7,13 +7,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .._layouts import CHANNEL_AXIS
-from .builder import Call
-from .space import Dim, Operand, size_of, walk
+from .builder import Call, Fields, type_code
+from .cells import SPATIAL_AXES, plane_order
+from .space import Dim, Operand, size_of
 from .staging import stage
 from .window import Window
-
-_SPATIAL_AXES = 3
 
 
 class Algorithm(enum.IntEnum):
@@ -39,7 +37,7 @@ class Pooling:
     @property
     def axes(self) -> list[Window]:
         """The windows along depth, height and width."""
-        return [Window()] * (_SPATIAL_AXES - len(self.windows)) + list(self.windows)
+        return [Window()] * (SPATIAL_AXES - len(self.windows)) + list(self.windows)
 
     @property
     def pooled_tensors(self) -> list[Operand]:
@@ -54,6 +52,29 @@ class Pooling:
     def stretch(self, dims: Sequence[Dim]) -> int:
         """The planes that are evenly spaced in all tensors, in the order of `dims`."""
         return math.gcd(self.image.view(dims).stretch, self.pooled.view(dims).stretch)
+
+    def window_call(self) -> Call:
+        """The windows' constants in spirv/common/window.h, and the `axes` of its struct."""
+        constants = {
+            "ALGORITHM": self.algorithm,
+            "WORKSPACE_TYPE": type_code(self.workspace.dtype) if self.workspace else 0,
+            "PADDING_W": self.axes[-1].before,
+        }
+        fields: Fields = ()
+        for letter, axis in zip("DHW", self.axes, strict=True):
+            constants[f"KERNEL_{letter}"] = axis.kernel
+            constants[f"STRIDE_{letter}"] = axis.stride
+            constants[f"DILATION_{letter}"] = axis.dilation
+            low, high = (axis.before, max(axis.after, 0)) if self.includes_padding else (0, 0)
+            fields += (axis.image, axis.pooled, axis.before, -low, axis.image + high)
+        return Call(constants, fields)
+
+    def post_op_order(self, planes: list[Dim], *, planes_first: bool) -> tuple[list[Dim], Fields]:
+        """The post-ops' index, in which lanes are consecutive, and its two pitches."""
+        positions = [Dim(axis, extent) for axis, extent in enumerate(self.pooled.shape)][2:]
+        if planes_first:
+            return planes + positions, (size_of(positions), 1)
+        return positions + planes, (1, size_of(planes))
 
 
 @dataclass(frozen=True)
@@ -80,11 +101,7 @@ class Planes:
     @classmethod
     def one_by_one(cls, problem: Pooling, others: Sequence[Operand]) -> Planes:
         """Single lanes, in memory order. The `minor` planes lie within each pixel."""
-        image = problem.image
-        dims = [dim for dim in walk(image, [problem.pooled, *others]) if dim.axis <= CHANNEL_AXIS]
-        finest = min((stride for stride in spatial_strides(image) if stride), default=math.inf)
-        inner = dims and image.stride(dims[-1]) < finest and not fixes_order(others)
-        minor = math.gcd(dims[-1].extent, problem.stretch(dims)) if inner else 1
+        dims, minor = plane_order(problem.image, problem.pooled, others)
         return cls(dims, 1, minor, 1, size_of(dims) // minor, minor)
 
 
@@ -117,16 +134,3 @@ class Grid:
     strip_rows: int
     group_size: int = 1
     staging: Call = field(default_factory=stage)
-
-
-def fixes_order(operands: Sequence[Operand]) -> bool:
-    """Whether post-op operands need channels outermost of all, so that lanes cannot be planes."""
-    return any(t.has_padding and t.shape[CHANNEL_AXIS] > t.block for t in operands)
-
-
-def spatial_strides(tensor: Operand) -> list[int]:
-    """The strides along depth, height and width."""
-    strides = [
-        tensor.stride(Dim(axis, 0)) if tensor.size else 0 for axis in range(2, len(tensor.shape))
-    ]
-    return [0] * (_SPATIAL_AXES - len(strides)) + strides

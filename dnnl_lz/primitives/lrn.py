@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
-from .._planning.builder import Builder, Call, pointer
+from .._planning.builder import Builder, Call, Unsuitable, pointer
 from .._planning.lrn_across import normalize_across
 from .._planning.map import Map
 from .._planning.space import Operand, axis_fields, size_of, walk
@@ -20,6 +20,12 @@ from .base import Implementation, Primitive, check_desc, check_forward, writable
 # As in spirv/lrn_general.cl.
 _FORWARD_PASS, _TERMS_PASS, _GRADIENT_PASS = range(3)
 _WINDOW_AXES = 3
+# Within these bounds, every step of the sliding window stays well inside float32's range.
+_PLAIN_K = 2.0**-20, 2.0**20
+_PLAIN_ALPHA = 2.0**-60, 2.0**10
+_PLAIN_BETA = 2.0
+_PLAIN_OMEGA = 2.0**30
+_PLAIN_SQUARES = 2.0**40
 
 
 @dataclass(frozen=True)
@@ -44,13 +50,24 @@ class _Layer:
             "AFTER": self.after,
             "THREE_QUARTERS": self.beta == 0.75,
         }
-        return Call(constants, (self.k, self.alpha, self.beta, -2 * self.alpha * self.beta))
+        limit = _PLAIN_OMEGA / max(self.alpha, _PLAIN_OMEGA / _PLAIN_SQUARES)
+        mantissa, exponent = math.frexp(self.alpha)
+        power_of_minus_one = (-1.0) ** self.beta if self.beta.is_integer() else math.nan
+        fields = (self.k, self.alpha, self.beta, -2 * self.alpha * self.beta, limit)
+        return Call(constants, (*fields, mantissa, float(exponent), power_of_minus_one))
 
     def _operands(self, builder: Builder) -> tuple[Operand, Operand, Operand | None]:
         dst = builder.optional("dst") or builder.operand("diff_src")
         return dst, moves.source_like(builder, "src", self.data), builder.optional("diff_dst")
 
     def _plan_across(self, builder: Builder) -> None:
+        is_plain = (
+            _PLAIN_K[0] <= self.k <= _PLAIN_K[1]
+            and _PLAIN_ALPHA[0] <= self.alpha <= _PLAIN_ALPHA[1]
+            and abs(self.beta) <= _PLAIN_BETA
+        )
+        if not is_plain:
+            raise Unsuitable("with this k, alpha and beta a step could leave float32's range")
         reach = max(self.before, self.after)
         normalize_across(builder, *self._operands(builder), self.axes, reach, self._response)
 
@@ -59,14 +76,17 @@ class _Layer:
         if diff_dst is None:
             self._launch_pass(builder, _FORWARD_PASS, [dst, src])
         else:
-            for tensors in moves.slices(builder, 0, [dst, src, diff_dst], self.data):
+            parts = moves.slices(builder, 0, [dst, src, diff_dst], self.data)
+            exponents = (spare for _, spare in moves.slices(builder, 0, [dst], self.data))
+            for part, spare in zip(parts, exponents, strict=True):
+                tensors = [*part, spare]
                 self._launch_pass(builder, _TERMS_PASS, tensors)
                 self._launch_pass(builder, _GRADIENT_PASS, tensors)
         moves.zero_padding(builder, dst)
 
     def _launch_pass(self, builder: Builder, which: int, tensors: Sequence[Operand]) -> None:
-        """`tensors` are dst and src, and going backward diff_dst and the terms."""
-        dst, src, diff_dst, terms = (*tensors, None, None)[:4]
+        """`tensors` are dst and src, and going backward diff_dst and the terms' two parts."""
+        dst, src, diff_dst, mantissas, exponents = (*tensors, None, None, None)[:5]
         dims = walk(tensors[0], split=CHANNEL_AXIS not in self.axes)
         windows = [
             (size_of(dims[n + 1 :]), dim.extent)
@@ -81,7 +101,8 @@ class _Layer:
         for pitch, extent in [(1, 1)] * (_WINDOW_AXES - len(windows)) + windows:
             fields += (*axis_fields(pitch), *axis_fields(extent))
         constants = {"DATA": data_form, "TERMS": terms_form, "PASS": which}
-        call = Call(constants, fields, tuple(map(pointer, (dst, terms, src, diff_dst))))
+        pointers = tuple(map(pointer, (dst, mantissas, exponents, src, diff_dst)))
+        call = Call(constants, fields, pointers)
         sweep.launch("lrn_general", call + self._response, sum(t.nbytes for t in tensors))
 
 

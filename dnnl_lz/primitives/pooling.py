@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy.typing as npt
 
@@ -16,6 +17,7 @@ from .._planning.post_op_chain import PostOpChain
 from .._planning.space import Operand, with_padding
 from .._planning.window import Window, parse_windows
 from .._planning.windowed import pool, unpool
+from .._planning.windowed_general import pool_any, unpool_any
 from .._planning.windowed_problem import Algorithm, Pooling
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
@@ -65,7 +67,7 @@ class _Layer:
     def problem(self, image: Operand, pooled: Operand, workspace: Operand | None) -> Pooling:
         includes_padding = self.algorithm == "avg_include_padding"
         if includes_padding:
-            clipped = any(w.ceil_mode and w.overhang > w.after for w in self.windows)
+            clipped = any(w.ceil_mode and w.overhang > max(w.after, 0) for w in self.windows)
         else:
             clipped = any(w.before or w.overhang > 0 for w in self.windows)
         average = Algorithm.CLIPPED_AVERAGE if clipped else Algorithm.AVERAGE
@@ -131,7 +133,11 @@ class PoolingForward(Primitive):
         return layer.algorithm == "max" and layer.src.dtype == layer.dst.dtype == dtypes.S32
 
     def _implementations(self) -> Sequence[Implementation]:
-        return ("global", self._plan_global), ("windowed", self._plan_windowed)
+        return (
+            ("global", self._plan_global),
+            ("windowed", partial(self._plan_windows, pool)),
+            ("general", partial(self._plan_windows, pool_any)),
+        )
 
     def _plan_global(self, builder: Builder) -> None:
         layer = self._layer
@@ -142,7 +148,9 @@ class PoolingForward(Primitive):
         recipe = RECIPES["max" if layer.algorithm == "max" else "mean"]
         plan_reduction(builder, range(2, layer.src.ndim), recipe, self._chain)
 
-    def _plan_windowed(self, builder: Builder) -> None:
+    def _plan_windows(
+        self, append: Callable[[Builder, Pooling, PostOpChain], None], builder: Builder
+    ) -> None:
         src, dst = builder.operand("src"), builder.operand("dst")
         workspace = builder.optional("workspace")
         if not self._chain and not any(w.has_empty_window() for w in self._layer.windows):
@@ -153,7 +161,7 @@ class PoolingForward(Primitive):
             problem = replace(
                 problem, image=image, pooled=pooled, algorithm=Algorithm.MAXIMUM_OF_INTS
             )
-        pool(builder, problem, self._chain)
+        append(builder, problem, self._chain)
         if dst.has_padding:
             moves.zero_padding(builder, dst, workspace)
 
@@ -173,7 +181,11 @@ class PoolingBackward(Primitive):
         self._set_up(forward.engine, inputs, {"diff_src": writable_like(layer.src)})
 
     def _implementations(self) -> Sequence[Implementation]:
-        return ("global", self._plan_global), ("windowed", self._plan_windowed)
+        return (
+            ("global", self._plan_global),
+            ("windowed", partial(self._plan_windows, unpool)),
+            ("general", partial(self._plan_windows, unpool_any)),
+        )
 
     def _operands(self, builder: Builder) -> list[Operand]:
         return with_padding([builder.operand("diff_src"), builder.operand("diff_dst")])
@@ -184,7 +196,7 @@ class PoolingBackward(Primitive):
         spread_over_planes(builder, diff_src, diff_dst, builder.optional("workspace"))
         moves.zero_padding(builder, diff_src)
 
-    def _plan_windowed(self, builder: Builder) -> None:
+    def _plan_windows(self, append: Callable[[Builder, Pooling], None], builder: Builder) -> None:
         diff_src, diff_dst = self._operands(builder)
-        unpool(builder, self._layer.problem(diff_src, diff_dst, builder.optional("workspace")))
+        append(builder, self._layer.problem(diff_src, diff_dst, builder.optional("workspace")))
         moves.zero_padding(builder, diff_src)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy.typing as npt
 
 from .. import _checks, dtypes
 from .._planning import moves
-from .._planning.builder import Builder
+from .._planning.builder import Builder, Unsuitable
 from .._planning.resampling import resample
-from .._planning.space import with_padding
-from .._planning.taps import MAX_EXTENT, Positions
+from .._planning.resampling_general import resample_any
+from .._planning.scaling import MAX_EXTENT, Scaling
+from .._planning.space import Operand, with_padding
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, result_desc, writable_like
@@ -54,16 +56,33 @@ class ResamplingForward(Primitive):
             raise ValueError(f"src of shape {src.shape} is empty, so it cannot fill shape {shape}")
         self._set_up(engine, {"src": src}, {"dst": self._dst})
 
-    def _positions(self) -> list[Positions]:
+    @property
+    def _scalings(self) -> list[Scaling]:
         pairs = zip(self._src.shape[2:], self._dst.shape[2:], strict=True)
-        return [Positions.of(*pair, self._algorithm, self._coordinates) for pair in pairs]
+        return [Scaling(*pair, self._algorithm, self._coordinates) for pair in pairs]
 
     def _implementations(self) -> Sequence[Implementation]:
-        return (("separable", self._plan_separable),)
+        return ("separable", self._plan_separable), ("general", self._plan_general)
+
+    @property
+    def _in_integers(self) -> bool:
+        """Whether it makes integers by interpolating s32, which float32 could not hold."""
+        is_wide = self._src.dtype == dtypes.S32 and self._dst.dtype.kind in "iu"
+        return is_wide and any(axis.interpolates for axis in self._scalings)
+
+    def _operands(self, builder: Builder) -> list[Operand]:
+        return with_padding([builder.operand("dst"), builder.operand("src")])
 
     def _plan_separable(self, builder: Builder) -> None:
-        dst, src = with_padding([builder.operand("dst"), builder.operand("src")])
-        resample(builder, dst, src, [axis.forward() for axis in self._positions()])
+        if self._in_integers:
+            raise Unsuitable("it interpolates in float32, which cannot hold every int32")
+        dst, src = self._operands(builder)
+        resample(builder, dst, src, self._scalings)
+        moves.zero_padding(builder, dst)
+
+    def _plan_general(self, builder: Builder) -> None:
+        dst, src = self._operands(builder)
+        resample_any(builder, dst, src, self._scalings, in_integers=self._in_integers)
         moves.zero_padding(builder, dst)
 
 
@@ -77,14 +96,16 @@ class ResamplingBackward(Primitive):
         self._set_up(forward.engine, {"diff_dst": dst}, {"diff_src": writable_like(src)})
 
     def _implementations(self) -> Sequence[Implementation]:
-        return (("separable", self._plan_separable),)
+        return (
+            ("separable", partial(self._plan_sums, resample)),
+            ("general", partial(self._plan_sums, resample_any)),
+        )
 
-    def _plan_separable(self, builder: Builder) -> None:
+    def _plan_sums(self, append: Callable[..., None], builder: Builder) -> None:
         operands = [builder.operand("diff_src"), builder.operand("diff_dst")]
         diff_src, diff_dst = with_padding(operands)
         if diff_dst.size:
-            taps = [axis.backward() for axis in self._forward._positions()]
-            resample(builder, diff_src, diff_dst, taps)
+            append(builder, diff_src, diff_dst, self._forward._scalings, gradient=True)
         else:
             moves.fill(builder, diff_src, 0.0)
         moves.zero_padding(builder, diff_src)

@@ -11,13 +11,13 @@ import numpy as np
 from .. import _checks
 from .._layouts import CHANNEL_AXIS
 from .._planning.builder import Builder, Unsuitable
-from .._planning.gather import copy, gather
+from .._planning.gather import copy, gather, shuffle_blocks
 from .._planning.space import Operand, with_padding
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
 
-# Longer axes are not worth a table, unless they are blocked channels.
+# Longer axes are not worth a table.
 _LONGEST_TABLE = 1 << 16
 
 
@@ -29,7 +29,11 @@ class _Shuffle(Primitive):
     _rows: int
 
     def _implementations(self) -> Sequence[Implementation]:
-        return ("table", self._plan_table), ("strided", self._plan_strided)
+        return (
+            ("table", self._plan_table),
+            ("strided", self._plan_strided),
+            ("blocks", self._plan_blocks),
+        )
 
     def _operands(self, builder: Builder) -> list[Operand]:
         return with_padding([builder.operand(name) for name in self._names])
@@ -37,7 +41,7 @@ class _Shuffle(Primitive):
     def _plan_table(self, builder: Builder) -> None:
         extent = builder.operand(self._names[0]).shape[self._axis]
         src, dst = self._operands(builder)
-        if extent > _LONGEST_TABLE and (self._axis != CHANNEL_AXIS or src.block == 1):
+        if extent > _LONGEST_TABLE:
             raise Unsuitable(f"the axis is longer than {_LONGEST_TABLE}")
         indices = np.arange(src.shape[self._axis])
         indices[:extent] = indices[:extent].reshape(self._rows, -1).T.flatten()
@@ -45,9 +49,16 @@ class _Shuffle(Primitive):
 
     def _plan_strided(self, builder: Builder) -> None:
         src, dst = self._operands(builder)
+        if self._axis == CHANNEL_AXIS and src.block > 1:
+            raise Unsuitable("blocked channels have no one stride")
         split = functools.partial(_split, axis=self._axis, rows=self._rows)
         columns = src.shape[self._axis] // self._rows
         copy(builder, split(dst, steps=(1, self._rows)), split(src, steps=(columns, 1)))
+
+    def _plan_blocks(self, builder: Builder) -> None:
+        columns = builder.operand(self._names[0]).shape[CHANNEL_AXIS] // self._rows
+        src, dst = self._operands(builder)
+        shuffle_blocks(builder, dst, src, self._rows, columns)
 
 
 class ShuffleForward(_Shuffle):

@@ -17,6 +17,9 @@
 typedef struct {
     float k, alpha, beta;
     float slope; /* -2 * alpha * beta */
+    float limit; /* the largest sum of squares for which plain floats do */
+    float alpha_mantissa, alpha_exponent; /* alpha may be too small for a float */
+    float power_of_minus_one;
 } Response;
 
 typedef struct {
@@ -56,5 +59,5 @@ INLINE Terms backward_terms(const Response *r, vec squares, vec x, vec diff_dst)
 }
 
 INLINE vec gradient(const Response *r, vec x, vec g, vec t_sum) {
-    return fma(x * r->slope, t_sum, g);
+    return fma(x * t_sum, (vec)r->slope, g);
 }

@@ -2,7 +2,7 @@
  * the window slides over it and the vectors on either side, in registers. */
 #pragma once
 
-#include "lrn.h"
+#include "lrn_range.h"
 
 #define BACKWARD SPEC(20)
 /* The form of the view from pixels to offsets. DATA is that of channels. */
@@ -18,6 +18,8 @@
 /* GPU: the lanes of that vector, if they move one by one and whole vectors come before; else 0.
  * All masks then come down to two conditions, so none holds back a load. */
 #define TAIL SPEC(26)
+/* GPU: set when a work-item takes a single vector. */
+#define ONE_VECTOR SPEC(8)
 
 #define MAX_REACH 4
 
@@ -35,6 +37,7 @@ typedef struct {
     const Params *p;
     Tensor dst, src, diff_dst;
     local uchar *stage;
+    Peaks *peaks;
 } Task;
 
 typedef struct {
@@ -56,6 +59,15 @@ INLINE vec shifted(Neighbours n, int distance) {
     return result;
 }
 
+/* The usual window, whose neighbouring lanes share sums of pairs. */
+INLINE vec sum_of_five(Neighbours n) {
+    vec early = shifted(n, -2), late = shifted(n, 2), sum;
+    vec shared = (shifted(n, -1) + n.current) + (shifted(n, 1) + late);
+    sum.even = shared.even + early.even;
+    sum.odd = shared.even + late.odd;
+    return sum;
+}
+
 INLINE vec window_sum(const Params *p, Neighbours n, idx c, int before, int after) {
     /* A FLAT line has WIDTH channels or more, so the lanes wrap around once at most. */
     idx pixel = max(c, (idx)0);
@@ -67,6 +79,10 @@ INLINE vec window_sum(const Params *p, Neighbours n, idx c, int before, int afte
         n.next = zero_unless(first + WIDTH < count, n.next);
     }
     bool masks = FLAT && !WHOLE_PIXELS;
+#ifndef CPU_SCHEDULE
+    if (!masks && before == 2 && after == 2)
+        return sum_of_five(n);
+#endif
     vec sum = n.current;
     UNROLLED(step, MAX_REACH, before) {
         vec more = sum + shifted(n, -1 - step);
@@ -143,15 +159,19 @@ INLINE void march_forward(const Task *task, idx base, idx first, int vectors) {
     for (int n = 0; n < vectors; n++) {
         idx c = first + n * WIDTH;
         x = advanced(x, load_channels(p, task->src, base, c + WIDTH));
-        store_channels(task, base, c,
-                       x.current * damping(&p->response, window_squares(p, x, c)).factor);
+        vec squares = window_squares(p, x, c);
+        watch_squares(task->peaks, squares, 0, WIDTH);
+        store_channels(task, base, c, x.current * damping(&p->response, squares).factor);
     }
 }
 
-INLINE Terms terms_at(const Task *task, idx base, idx c, Neighbours x) {
+/* Only the lanes from `first` up to `end` will be used. */
+INLINE Terms terms_at(const Task *task, idx base, idx c, Neighbours x, int first, int end) {
     const Params *p = task->p;
     vec diff_dst = load_channels(p, task->diff_dst, base, c);
-    Terms terms = backward_terms(&p->response, window_squares(p, x, c), x.current, diff_dst);
+    vec squares = window_squares(p, x, c);
+    Terms terms = backward_terms(&p->response, squares, x.current, diff_dst);
+    watch_terms(task->peaks, squares, terms.g, first, end);
     return (Terms){terms.g, on_line(p, c, terms.t)};
 }
 
@@ -161,18 +181,18 @@ INLINE void march_backward(const Task *task, idx base, idx first, int vectors) {
     const Params *p = task->p;
     Neighbours x = {0.0f, load_channels(p, task->src, base, first - WIDTH),
                     load_channels(p, task->src, base, first)};
-    Neighbours t = {0.0f, terms_at(task, base, first - WIDTH, x).t, 0.0f};
+    Neighbours t = {0.0f, terms_at(task, base, first - WIDTH, x, WIDTH - AFTER, WIDTH).t, 0.0f};
     x = advanced(x, load_channels(p, task->src, base, first + WIDTH));
-    Terms here = terms_at(task, base, first, x);
+    Terms here = terms_at(task, base, first, x, 0, WIDTH);
     t.next = here.t;
     for (int n = 0; n < vectors; n++) {
         idx c = first + n * WIDTH;
         x = advanced(x, load_channels(p, task->src, base, c + 2 * WIDTH));
-        Terms ahead = terms_at(task, base, c + WIDTH, x);
+        Terms ahead = terms_at(task, base, c + WIDTH, x, 0, ONE_VECTOR ? BEFORE : WIDTH);
         t = advanced(t, ahead.t);
-        store_channels(
-            task, base, c,
-            gradient(&p->response, x.previous, here.g, window_sum(p, t, c, AFTER, BEFORE)));
+        vec diff_src = gradient(&p->response, x.previous, here.g, window_sum(p, t, c, AFTER, BEFORE));
+        watch_gradient(task->peaks, diff_src);
+        store_channels(task, base, c, diff_src);
         here = ahead;
     }
 }
@@ -183,4 +203,17 @@ INLINE void march(const Task *task, idx pixel, idx first, int vectors) {
         march_backward(task, base, first, vectors);
     else
         march_forward(task, base, first, vectors);
+}
+
+/* Works out again a pixel's channels from `first` up to `end`, or to the end of its line. */
+INLINE void mend(const Task *task, idx pixel, idx first, idx end) {
+    const Params *p = task->p;
+    Line line = {locate(PIXELS, &p->pixels, pixel), p->channel_count};
+    Tensor src = one_by_one(task->src), dst = one_by_one(task->dst);
+    Tensor values = BACKWARD ? one_by_one(task->diff_dst) : src;
+    _Pragma("nounroll") for (idx c = first; c < min(end, p->line_length); c++) {
+        vec y = recomputed(&p->response, line, c, src, values, BACKWARD);
+        write_element(size_of(type_of(DATA)), address_of(dst, line.base + offset_of(dst, c)),
+                      encode(type_of(DATA), y).s0);
+    }
 }

@@ -8,11 +8,40 @@ typedef struct {
     const Pooling *p;
     Tensor image, pooled, workspace;
     local uchar *stage;
+    Attempt attempt;
 } Task;
 
 /* The most windows that can reach one element along an axis. */
 INLINE int reach_of(int axis) {
     return (kernel_of(axis) - 1) * dilation_of(axis) / stride_of(axis) + 1;
+}
+
+/* An average's gradients first grow, so that their shares do not underflow. */
+INLINE float first_scale(void) {
+    return is_maximum() ? 1.0f : 0x1p32f;
+}
+
+/* Whether what is stored may have overflowed on its way. A sum of two does only if it must. */
+INLINE bool is_watched(void) {
+    bool sums_many = reach_of(D) > 2 || reach_of(H) > 2 || reach_of(W) > 2 ||
+                     reach_of(D) + reach_of(H) + reach_of(W) > 4;
+    return can_overflow(POOLED) && (sums_many || !is_maximum());
+}
+
+INLINE bool mends(const Task *task) {
+    return is_second(task->attempt, is_watched());
+}
+
+INLINE float term_scale(const Task *task) {
+    return mends(task) ? SHRINK : first_scale();
+}
+
+/* The first attempt's gradient, from the sum of its terms. */
+INLINE vec conclude(const Task *task, vec sum, bool watched) {
+    vec g = is_maximum() ? sum : sum * (1 / first_scale());
+    if (watched && is_watched())
+        watch(task->attempt.probe, g);
+    return g;
 }
 
 typedef struct {

@@ -9,7 +9,27 @@ typedef struct {
     Tensor image, pooled, workspace;
     local uchar *stage;
     const PostOps *post_ops;
+    Attempt attempt;
 } Task;
+
+/* Whether a sum that overflowed shows in what is stored, so that a second attempt can mend it. */
+INLINE bool is_watched(void) {
+    return !is_maximum() && can_overflow(IMAGE) && !is_integer(type_of(POOLED)) && !POST_COUNT;
+}
+
+INLINE bool mends(const Task *task) {
+    return is_second(task->attempt, is_watched());
+}
+
+/* Where it would not show, the terms shrink at once, by the least power of two that is safe. */
+INLINE int headroom_bits(void) {
+    bool shrinks = !is_maximum() && can_overflow(IMAGE) && !is_watched();
+    return shrinks ? log2_of(2 * KERNEL_D * KERNEL_H * KERNEL_W - 1) : 0;
+}
+
+INLINE float term_scale(const Task *task) {
+    return mends(task) ? SHRINK : as_float((127 - headroom_bits()) << 23);
+}
 
 typedef struct {
     vec value;
@@ -44,15 +64,31 @@ INLINE Pooled combine(Pooled acc, vec x, ivec tap, ivec valid) {
     return (Pooled){wins ? x : acc.value, wins ? tap : acc.tap};
 }
 
-/* The value to store for a whole window. */
+/* The same for a tap as it was read. */
+INLINE Pooled add_tap(const Task *task, Pooled acc, vec x, ivec tap, ivec valid) {
+    if (is_maximum())
+        return combine(acc, x, tap, valid);
+    return (Pooled){valid ? fma(x, (vec)term_scale(task), acc.value) : acc.value, 0};
+}
+
+/* The index of a window among the post-ops' operands. */
+INLINE idx post_op_index(const Pooling *p, idx plane, int od, int oh, int ow) {
+    idx position = (od * p->axes[H].pooled + oh) * p->axes[W].pooled + ow;
+    return plane * p->plane_pitch + position * p->position_pitch;
+}
+
+/* The value to store for a whole window, which is still shrunk if the task `mends`. */
 INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow, int lanes) {
     const Pooling *p = task->p;
     if (!is_maximum()) {
         vec count = counted_taps(p, D, od) * counted_taps(p, H, oh) * counted_taps(p, W, ow);
         bool rounds = is_integer(type_of(POOLED)) || POST_COUNT;
         y = rounds ? quotient(y, count) : y * share_of(count);
+        y = headroom_bits() ? y * as_float((127 + headroom_bits()) << 23) : y;
     }
-    idx position = (od * p->axes[H].pooled + oh) * p->axes[W].pooled + ow.s0;
-    idx i = plane * p->plane_pitch + position * p->position_pitch;
-    return apply_post_ops(task->post_ops, i, lanes, y);
+    if (is_watched())
+        watch(task->attempt.probe, y);
+    if (task->attempt.is_second)
+        return y;
+    return apply_post_ops(task->post_ops, post_op_index(p, plane, od, oh, ow.s0), lanes, y);
 }

@@ -5,7 +5,7 @@
  * All other axes make one flat index of planes. */
 #pragma once
 
-#include "tensor.h"
+#include "attempts.h"
 
 #define SRC SPEC(16)
 #define DST SPEC(17)
@@ -17,6 +17,8 @@
 #define TAPS_H SPEC(22)
 #define TAPS_W SPEC(23)
 #define MAX_TAPS 4
+/* Set when an output's weights may add up to more than 1. */
+#define MAY_OVERFLOW SPEC(11)
 
 enum {
     PICKED,   /* one tap, of weight 1 */
@@ -54,7 +56,24 @@ typedef struct {
     const global int *table;
     const global void *lookups;
     local uchar *stage;
+    Attempt attempt;
 } Task;
+
+INLINE bool is_watched(void) {
+    return MAY_OVERFLOW && WEIGHING != PICKED && can_overflow(SRC);
+}
+
+INLINE bool mends(const Task *task) {
+    return is_second(task->attempt, is_watched());
+}
+
+/* The second attempt has a table of its own, with shrunk weights, after the first. */
+INLINE Task with_its_table(Task task) {
+    const Params *p = task.p;
+    if (mends(&task))
+        task.table += p->filters[W].start + (p->filters[W].taps + 1) * p->filters[W].pitch;
+    return task;
+}
 
 /* A constant where the count is small. */
 INLINE int tap_count(const Task *task, int axis) {

@@ -2,7 +2,7 @@
  * All non-spatial axes make one flat index of planes. */
 #pragma once
 
-#include "tensor.h"
+#include "attempts.h"
 
 /* Set when the lanes are neighbouring columns, and not planes. */
 #define ALONG_WIDTH SPEC(15)
@@ -98,11 +98,14 @@ INLINE ivec taps_before(const Pooling *p, int axis, ivec o, int limit) {
 }
 
 /* The average's divisor along one axis. */
-INLINE vec counted_taps(const Pooling *p, int axis, ivec o) {
+INLINE ivec whole_count(const Pooling *p, int axis, ivec o) {
     if (ALGORITHM != CLIPPED_AVERAGE)
         return kernel_of(axis);
-    return to_vec(taps_before(p, axis, o, p->axes[axis].high) -
-                  taps_before(p, axis, o, p->axes[axis].low));
+    return taps_before(p, axis, o, p->axes[axis].high) - taps_before(p, axis, o, p->axes[axis].low);
+}
+
+INLINE vec counted_taps(const Pooling *p, int axis, ivec o) {
+    return to_vec(whole_count(p, axis, o));
 }
 
 /* 1 / count, for a positive whole number. */

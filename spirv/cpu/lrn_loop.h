@@ -53,8 +53,9 @@ INLINE vec squares_around(const Task *task, Pixels at, int n) {
 INLINE void sweep_forward(const Task *task, Writer *dst, Pixels at) {
     const Params *p = task->p;
     for (int n = 0; n < at.count; n += WIDTH) {
-        vec factor = damping(&p->response, squares_around(task, at, n)).factor;
-        vec y = load_pixels(p, task->src, at, n, 0) * factor;
+        vec squares = squares_around(task, at, n);
+        watch_squares(task->peaks, squares, 0, WIDTH);
+        vec y = load_pixels(p, task->src, at, n, 0) * damping(&p->response, squares).factor;
         write_values(dst, at.offset + n, 1, min(at.count - n, WIDTH), y);
     }
 }
@@ -67,9 +68,11 @@ INLINE void sweep_backward(const Task *task, Writer *dst, Pixels at, Kept kept) 
     for (int n = 0; n < at.count; n += WIDTH) {
         if (has_channel(p, at.c)) {
             look_ahead(task->diff_dst, at.offset + n);
-            kept[at.c % ring][n / WIDTH] = backward_terms(&p->response, squares_around(task, at, n),
-                                                          load_pixels(p, task->src, at, n, 0),
-                                                          load_pixels(p, task->diff_dst, at, n, 0));
+            vec squares = squares_around(task, at, n);
+            Terms terms = backward_terms(&p->response, squares, load_pixels(p, task->src, at, n, 0),
+                                         load_pixels(p, task->diff_dst, at, n, 0));
+            watch_terms(task->peaks, squares, terms.g, 0, WIDTH);
+            kept[at.c % ring][n / WIDTH] = terms;
         }
         if (c < 0)
             continue;
@@ -113,12 +116,20 @@ INLINE void normalize_across(const Task *task) {
     idx outer = item_index();
     idx first = split_off(&outer, p->segments) * p->segment_length;
     idx stretch = p->pixel_items.extent;
+    idx first_pixel = outer * stretch, end_pixel = min(first_pixel + stretch, p->pixel_count);
+    idx end = first + p->segment_length;
     if (ALONG_PIXELS) {
-        idx base = locate(PIXELS, &p->pixels, outer * stretch + first);
-        sweep(task, base, min(p->segment_length, stretch - first));
-        return;
+        end_pixel = first_pixel + min(end, stretch);
+        first_pixel += first;
+        first = 0, end = p->line_length;
+        sweep(task, locate(PIXELS, &p->pixels, first_pixel), end_pixel - first_pixel);
+    } else {
+        int vectors = vectors_from(p, first);
+        for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
+            march(task, pixel, first, vectors);
     }
-    int vectors = vectors_from(p, first);
-    for (idx pixel = outer * stretch; pixel < min((outer + 1) * stretch, p->pixel_count); pixel++)
-        march(task, pixel, first, vectors);
+    if (is_out_of_range(&p->response, *task->peaks)) {
+        for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
+            mend(task, pixel, first, end);
+    }
 }

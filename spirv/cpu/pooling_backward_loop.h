@@ -37,10 +37,11 @@ INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Co
                     uvec bits = load_masked_bits(task->workspace, how, offset, wanted);
                     int tap = tap_number(d.tap, h.tap, w.tap);
                     g = decode_integers(WORKSPACE_TYPE, bits) == tap ? g : 0.0f;
-                } else if (ALGORITHM == CLIPPED_AVERAGE) {
-                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window));
                 }
-                column += g;
+                vec weight = term_scale(task);
+                if (ALGORITHM == CLIPPED_AVERAGE)
+                    weight *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window));
+                column = fma(g, weight, column);
             }
         }
         if (ALGORITHM == CLIPPED_AVERAGE)
@@ -62,6 +63,17 @@ INLINE vec gather(const Task *task, idx base, Row row, Columns cells, int phase,
                           phase, lanes);
 }
 
+/* The gradient to store at `offset`, from the sum of its terms. */
+INLINE vec finished(const Task *task, idx offset, idx step, int lanes, vec sum) {
+    return mends(task) ? mended_at(task->image, offset, step, lanes, sum)
+                       : conclude(task, sum, true);
+}
+
+INLINE void write_gradient(const Task *task, Writer *image, idx offset, idx step, int lanes,
+                           vec sum) {
+    write_values(image, offset, step, lanes, finished(task, offset, step, lanes, sum));
+}
+
 INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int rows, idx base,
                                idx target) {
     const Pooling *p = task->p;
@@ -72,22 +84,23 @@ INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int row
         int first = cells.distance * STRIDE_W, left = width * rows - first;
         idx offset = target + first * step;
         if (STRIDE_W == 1) {
-            write_values(image, offset, step, min(left, WIDTH),
+            write_gradient(task, image, offset, step, min(left, WIDTH),
                          gather(task, base, row, cells, 0, WIDTH));
         } else if (STRIDE_W == 2) {
             vec even = gather(task, base, row, cells, 0, WIDTH);
             vec odd = gather(task, base, row, cells, 1, WIDTH);
             vec low, high;
             low.even = even.lo, low.odd = odd.lo, high.even = even.hi, high.odd = odd.hi;
-            write_values(image, offset, step, min(left, WIDTH), low);
+            write_gradient(task, image, offset, step, min(left, WIDTH), low);
             if (left > WIDTH)
-                write_values(image, offset + WIDTH * step, step, min(left - WIDTH, WIDTH), high);
+                write_gradient(task, image, offset + WIDTH * step, step, min(left - WIDTH, WIDTH), high);
         } else {
             for (int phase = 0; phase < min(left, STRIDE_W); phase++) {
                 int lanes = min((left - phase - 1) / STRIDE_W + 1, WIDTH);
-                uvec bits = encode(type_of(IMAGE), gather(task, base, row, cells, phase, lanes));
-                write_strided(size_of(type_of(IMAGE)),
-                              address_of(task->image, offset + phase * step), STRIDE_W * step,
+                idx at = offset + phase * step;
+                vec sum = gather(task, base, row, cells, phase, lanes);
+                uvec bits = encode(type_of(IMAGE), finished(task, at, STRIDE_W * step, lanes, sum));
+                write_strided(size_of(type_of(IMAGE)), address_of(task->image, at), STRIDE_W * step,
                               lanes, bits);
             }
         }
@@ -105,14 +118,14 @@ INLINE void unpool_along_planes(const Task *task, Writer *image, Row row, idx ba
             for (idx c = 0; c < p->minor.extent && first + phase < width; c += WIDTH) {
                 int lanes = min(p->minor.extent - c, (idx)WIDTH);
                 vec g = gather(task, base + c * p->pooled.planes.step, row, cells, phase, lanes);
-                write_values(image, target + (first + phase) * p->image.strides[W] + c * step, step,
+                write_gradient(task, image, target + (first + phase) * p->image.strides[W] + c * step, step,
                              lanes, g);
             }
         }
     }
 }
 
-INLINE void unpool(const Task *task) {
+INLINE void unpool_rows(const Task *task) {
     const Pooling *p = task->p;
     WRITER(image, task->image);
     EACH_ROW(row, p) {
@@ -125,4 +138,9 @@ INLINE void unpool(const Task *task) {
             unpool_along_planes(task, &image, row, base, target);
     }
     flush(&image);
+}
+
+INLINE void unpool(Task *task) {
+    EACH_ATTEMPT(task, is_watched())
+        unpool_rows(task);
 }

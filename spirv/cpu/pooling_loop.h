@@ -36,17 +36,19 @@ INLINE void pool_taps(const Task *task, Reading how, idx origin, Row row, Column
                 ivec valid = columns_inside(p, at, kw);
                 vec x = load_masked(task->image, how, offset, valid & (LANE_IDS < lanes));
                 Pooled *acc = accs + (apart ? n_member : 0);
-                *acc = combine(*acc, x, tap_number(kd, kh, kw), apart ? -1 : valid);
+                *acc = add_tap(task, *acc, x, tap_number(kd, kh, kw), apart ? -1 : valid);
             }
         }
     }
 }
 
-/* Unless the order of taps matters, each column of taps is combined first and masked once. */
+/* Unless the order of taps matters, each column of taps is combined first and masked once. That
+ * also keeps the sums of a large window short. */
 INLINE Pooled pool_window(const Task *task, Reading how, idx origin, Row row, Columns at,
                           int lanes) {
     Pooled acc = nothing_pooled(first_window_tap(task->p, row.depth, row.height, at.lanes));
-    bool apart = ALONG_WIDTH && !HAS_WORKSPACE;
+    bool is_large = KERNEL_D * KERNEL_H * KERNEL_W > TAPS_UNROLLED * TAPS_UNROLLED;
+    bool apart = ALONG_WIDTH ? !HAS_WORKSPACE : is_large && !is_maximum();
     for (int kw = 0; kw < KERNEL_W; kw += apart ? TAPS_UNROLLED : KERNEL_W) {
         int count = apart ? min(KERNEL_W - kw, TAPS_UNROLLED) : KERNEL_W;
         Pooled columns[TAPS_UNROLLED];
@@ -75,7 +77,7 @@ INLINE Pooled pool_vector(const Task *task, idx base, Row row, Columns at, int l
                        lanes);
 }
 
-INLINE void pool(const Task *task) {
+INLINE void pool_rows(const Task *task) {
     const Pooling *p = task->p;
     WRITER(pooled, task->pooled);
     WRITER(workspace, task->workspace);
@@ -95,6 +97,8 @@ INLINE void pool(const Task *task) {
                 vec y = conclude(task, acc.value, row.plane + c, row.depth, row.height, at.lanes,
                                  lanes);
                 idx offset = target + at.distance * p->pooled.strides[W] + c * step;
+                if (mends(task))
+                    y = mended_at(task->pooled, offset, step, lanes, y);
                 write_values(&pooled, offset, step, lanes, y);
                 if (HAS_WORKSPACE)
                     write_bits(&workspace, offset, step, lanes,
@@ -105,4 +109,9 @@ INLINE void pool(const Task *task) {
     flush(&pooled);
     if (HAS_WORKSPACE)
         flush(&workspace);
+}
+
+INLINE void pool(Task *task) {
+    EACH_ATTEMPT(task, is_watched())
+        pool_rows(task);
 }

@@ -98,7 +98,11 @@ INLINE int lanes_left(idx remaining) {
     return IS_RAGGED ? min(remaining, (idx)WIDTH) : WIDTH;
 }
 
-INLINE void write_vector(Writer *writer, idx offset, int lanes, vec values) {
+INLINE void write_vector(const Task *task, Writer *writer, idx offset, int lanes, vec values) {
+    if (mends(task))
+        values = mended_at(task->dst, offset, task->dst.view->step, lanes, values);
+    if (is_watched())
+        watch(task->attempt.probe, values);
     if (IS_RAGGED)
         write_bits(writer, offset, writer->t.view->step, lanes, to_bits(values));
     else
@@ -110,7 +114,7 @@ INLINE void resample_pixel(const Task *task, Writer *writer, idx target, Output 
     idx step = access_of(DST) <= STREAMED ? 1 : task->p->dst.lane_step;
     _Pragma("nounroll") for (out.within = 0; out.within < planes; out.within += WIDTH) {
         out.lanes = lanes_left(planes - out.within);
-        write_vector(writer, target + out.within * step, out.lanes, sum_taps(task, out));
+        write_vector(task, writer, target + out.within * step, out.lanes, sum_taps(task, out));
     }
 }
 
@@ -208,7 +212,7 @@ INLINE void empty_buffer(const Task *task, Writer *writer, const float *buffer,
             vec x = (vec)(look_up(buffer, lookup, 0), look_up(buffer, lookup, 1));
             sum = add_tap(sum, x, vload16(0, lookup->weights));
         }
-        write_vector(writer, target + at, lanes_left(length - at), sum);
+        write_vector(task, writer, target + at, lanes_left(length - at), sum);
     }
 }
 
@@ -231,11 +235,18 @@ INLINE void resample_batches(const Task *task, Writer *writer) {
     }
 }
 
-INLINE void resample(const Task *task) {
+INLINE void resample_share(const Task *task) {
     WRITER(writer, task->dst);
     if (IN_BATCHES)
         resample_batches(task, &writer);
     else
         resample_pixels(task, &writer);
     flush(&writer);
+}
+
+INLINE void resample(Task *task) {
+    EACH_ATTEMPT(task, is_watched()) {
+        Task current = with_its_table(*task);
+        resample_share(&current);
+    }
 }

@@ -5,7 +5,6 @@
 
 #include "stage.h"
 
-#define ONE_VECTOR SPEC(8)
 /* The work-items whose pixels share a cache line, if they prefetch; else 0. */
 #define SHARERS SPEC(3)
 
@@ -67,4 +66,9 @@ INLINE void normalize_across(const Task *task) {
         march(task, pixel, first, 1);
     else
         march(task, pixel, first, vectors_from(p, first));
+    /* Other work-items have stored what is staged. */
+    if (STAGE_PITCH && can_overflow(DATA))
+        barrier(CLK_GLOBAL_MEM_FENCE);
+    if (is_out_of_range(&p->response, *task->peaks))
+        mend(task, pixel, first, first + p->segment_length);
 }

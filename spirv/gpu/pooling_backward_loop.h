@@ -29,8 +29,9 @@ INLINE Cover column_cover(const Pooling *p, Item item, int k, int n) {
 }
 
 /* Adds to row n, for n below `count`, what pooled row `oh` owes its tap row `kh + n`. */
-INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, int oh, int kh,
+INLINE void spread(const Task *task, const Stages *stages, idx base, Item item, int oh, int kh,
                    int count, Rows *rows) {
+    const Pooling *p = task->p;
     bool row_inside = inside(oh, p->axes[H].pooled);
     int windows = PAIRED ? ((KERNEL_W - 1) * DILATION_W + PADDING_W % 2) / 2 + 1 : reach_of(W);
     vec even[2] = {0};
@@ -44,7 +45,7 @@ INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, 
                                                clamped(ow, p->axes[W].pooled));
             vec g = take(stages->pooled, offset);
             uvec winner = HAS_WORKSPACE ? take_bits(stages->workspace, offset) : 0;
-            vec share = window_share(p, d.window, oh, ow);
+            vec share = window_share(p, d.window, oh, ow) * term_scale(task);
             UNROLLED(k, 2, COLUMNS) {
                 Cover w = column_cover(p, item, k, nw);
                 if (PAIRED && !w.hits)
@@ -55,7 +56,8 @@ INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, 
                 UNROLLED(n, MAX_HELD, is_maximum() ? count : 0) {
                     uvec tap = encode_integers(WORKSPACE_TYPE, tap_number(d.tap, kh + n, w.tap));
                     ivec wins = winner == (lanes_if(valid) ? tap : ~0u);
-                    rows->at[n][k] = wins ? rows->at[n][k] + g : rows->at[n][k];
+                    vec more = fma(g, (vec)term_scale(task), rows->at[n][k]);
+                    rows->at[n][k] = wins ? more : rows->at[n][k];
                 }
             }
         }
@@ -66,13 +68,26 @@ INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, 
     }
 }
 
-/* Emits the first row as image row `ih`, if `wanted`, and moves the others up. */
-INLINE void retire(const Pooling *p, Stage image, Item item, int ih, bool wanted, Rows *rows) {
+/* Whether column `k` of a step's row `n` may overflow on its way. Most of a maximum's have two terms
+ * at most. */
+INLINE bool needs_watching(int n, int k) {
+    int rows = HELD ? (KERNEL_H - n + STRIDE_H - 1) / STRIDE_H : reach_of(H);
+    int span = (KERNEL_W - 1) * DILATION_W + 1;
+    int columns = PAIRED ? (span - (k + PADDING_W) % 2 + 1) / 2 : reach_of(W);
+    return !is_maximum() || reach_of(D) > 1 || rows > 2 || columns > 2 || rows + columns > 3;
+}
+
+/* Emits the first row, which is its step's row `step_row`, as image row `ih` if that is `wanted`,
+ * and moves the others up. */
+INLINE void retire(const Task *task, Stage image, Item item, int step_row, int ih, bool wanted, Rows *rows) {
+    const Pooling *p = task->p;
     UNROLLED(k, 2, COLUMNS) {
         int iw = item.column * COLUMNS + k;
         idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
-        if (wanted && (k == 0 || iw < p->axes[W].image))
-            give(image, offset, rows->at[0][k]);
+        if (wanted && (k == 0 || iw < p->axes[W].image)) {
+            vec sum = rows->at[0][k];
+            give(image, offset, mends(task) ? mended(take(image, offset), sum) : conclude(task, sum, needs_watching(step_row, k)));
+        }
         UNROLLED(n, MAX_HELD, MAX_HELD) {
             rows->at[n][k] = n + 1 < HELD ? rows->at[min(n + 1, MAX_HELD - 1)][k] : 0.0f;
         }
@@ -80,34 +95,36 @@ INLINE void retire(const Pooling *p, Stage image, Item item, int ih, bool wanted
 }
 
 /* A step of a strip completes STRIDE_H rows of the padded image. */
-INLINE void slide(const Pooling *p, const Stages *stages, Item item, idx base) {
+INLINE void slide(const Task *task, const Stages *stages, Item item, idx base) {
+    const Pooling *p = task->p;
     int first = item.first_row + padding_of(p, H) / STRIDE_H;
     int last_needed = ((int)p->axes[H].image - 1 + padding_of(p, H)) / STRIDE_H;
     int end = min(first + (int)p->strip_rows, last_needed + 1);
     Rows rows = {0};
     for (int oh = first - (reach_of(H) - 1); oh < end; oh++) {
-        spread(p, stages, base, item, oh, 0, KERNEL_H, &rows);
+        spread(task, stages, base, item, oh, 0, KERNEL_H, &rows);
         UNROLLED(n, MAX_HELD, STRIDE_H) {
             int ih = tap_at(p, H, oh, 0) + n;
-            retire(p, stages->image, item, ih, oh >= first && inside(ih, p->axes[H].image), &rows);
+            retire(task, stages->image, item, n, ih, oh >= first && inside(ih, p->axes[H].image), &rows);
         }
     }
 }
 
-INLINE void gather(const Pooling *p, const Stages *stages, Item item, idx base) {
+INLINE void gather(const Task *task, const Stages *stages, Item item, idx base) {
+    const Pooling *p = task->p;
     int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].image);
     for (int ih = item.first_row; ih < end; ih++) {
         Rows rows = {0};
         for (int nh = 0; nh < reach_of(H); nh++) {
             Cover h = find_cover(p, H, ih, nh);
             if (h.hits)
-                spread(p, stages, base, item, h.window, h.tap, 1, &rows);
+                spread(task, stages, base, item, h.window, h.tap, 1, &rows);
         }
-        retire(p, stages->image, item, ih, true, &rows);
+        retire(task, stages->image, item, 0, ih, true, &rows);
     }
 }
 
-INLINE void unpool(const Task *task) {
+INLINE void unpool(Task *task) {
     const Pooling *p = task->p;
     int per_step = HELD ? STRIDE_H : 1, skipped = padding_of(p, H) % per_step;
     int first_window = padding_of(p, H) / STRIDE_H;
@@ -125,10 +142,12 @@ INLINE void unpool(const Task *task) {
     barrier_if(SOURCE_PITCH);
     Item item = find_item(p);
     idx base = offset_of(task->pooled, item.plane);
-    if (item.active && HELD)
-        slide(p, &stages, item, base);
-    else if (item.active)
-        gather(p, &stages, item, base);
+    EACH_ATTEMPT(task, is_watched()) {
+        if (item.active && HELD)
+            slide(task, &stages, item, base);
+        else if (item.active)
+            gather(task, &stages, item, base);
+    }
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.image);
 }

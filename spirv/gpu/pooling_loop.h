@@ -49,7 +49,8 @@ INLINE vec take_columns(const Pooling *p, Tensor image, idx row, int iw, int kw,
     return LANE_IDS == LANES - 1 ? read_column(p, image, row, iw + (LANES - 1) * STRIDE_W) : x;
 }
 
-INLINE Pooled pool_row(const Pooling *p, Stage image, idx base, int id, int ih, int ow) {
+INLINE Pooled pool_row(const Task *task, Stage image, idx base, int id, int ih, int ow) {
+    const Pooling *p = task->p;
     bool row_inside = inside(id, p->axes[D].image) && inside(ih, p->axes[H].image);
     base +=
         spatial_offset(&p->image, clamped(id, p->axes[D].image), clamped(ih, p->axes[H].image), 0);
@@ -69,9 +70,9 @@ INLINE Pooled pool_row(const Pooling *p, Stage image, idx base, int id, int ih, 
                     lanes_if(row_inside && inside(tap_at(p, W, last, kw), p->axes[W].image)));
         valid = REPEATS_EDGE ? -1 : valid;
         if (kw == 0)
-            acc.value = valid ? x : acc.value;
+            acc.value = valid ? (is_maximum() ? x : x * term_scale(task)) : acc.value;
         else
-            acc = combine(acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
+            acc = add_tap(task, acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
                           valid);
     }
     return acc;
@@ -102,7 +103,7 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     Pooled carried[MAX_CARRIED] = {0};
     EACH_TAP(kh, 0, CARRIED) {
         carry(carried,
-              pool_row(p, stages->image, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
+              pool_row(task, stages->image, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
     }
     for (int oh = item.first_row; oh < end; oh++) {
         Pooled acc = nothing_pooled(first_window_tap(p, od, oh, lane_columns(ow)));
@@ -113,21 +114,21 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
         }
         for (int kd = 0; kd < KERNEL_D; kd++) {
             EACH_TAP(kh, CARRIED, KERNEL_H) {
-                Pooled row = pool_row(p, stages->image, base, tap_at(p, D, od, kd),
+                Pooled row = pool_row(task, stages->image, base, tap_at(p, D, od, kd),
                                       tap_at(p, H, oh, kh), ow);
                 acc = add_row(p, acc, row, od, oh, kd, kh);
                 carry(carried, row);
             }
         }
         idx offset = target + oh * p->pooled.strides[H];
-        give(stages->pooled, offset,
-             conclude(task, acc.value, item.plane, od, oh, lane_columns(ow), LANES));
+        vec y = conclude(task, acc.value, item.plane, od, oh, lane_columns(ow), LANES);
+        give(stages->pooled, offset, mends(task) ? mended(take(stages->pooled, offset), y) : y);
         if (HAS_WORKSPACE)
             give_bits(stages->workspace, offset, encode_integers(WORKSPACE_TYPE, acc.tap));
     }
 }
 
-INLINE void pool(const Task *task) {
+INLINE void pool(Task *task) {
     const Pooling *p = task->p;
     int top = -padding_of(p, H), span = (KERNEL_H - 1) * DILATION_H + 1;
     Footprint read = {p->axes[H].image, p->axes[W].image, STRIDE_H, top, top + span - STRIDE_H};
@@ -140,8 +141,10 @@ INLINE void pool(const Task *task) {
     read_pieces(p, read, stages.image);
     barrier_if(SOURCE_PITCH);
     Item item = find_item(p);
-    if (item.active)
-        pool_strip(task, &stages, item);
+    if (item.active) {
+        EACH_ATTEMPT(task, is_watched())
+            pool_strip(task, &stages, item);
+    }
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.pooled);
     if (HAS_WORKSPACE)

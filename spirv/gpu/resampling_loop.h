@@ -185,6 +185,10 @@ INLINE void resample_strip(const Task *task, Stage stage, Item item) {
         idx target = top + oh * p->dst.strides[H];
         vec sum = TAPS_H ? sum_few_rows(task, &column, &carried, oh, upwards)
                          : sum_many_rows(task, &column, &carried, oh);
+        if (mends(task))
+            sum = mended(take(stage, target), sum);
+        if (is_watched())
+            watch(task->attempt.probe, sum);
         if (keeps_bits())
             give_bits(stage, target, as_uvec(sum));
         else
@@ -210,7 +214,7 @@ INLINE idx first_output(const Task *task, idx index) {
     return (image * p->dst.extents[H] + row) * p->columns.extent * p->minor.extent;
 }
 
-INLINE void resample(const Task *task) {
+INLINE void resample(Task *task) {
     const Params *p = task->p;
     idx items = p->majors * p->depths.extent * p->strips.extent * p->chunks.extent *
                 p->columns.extent * p->minor.extent;
@@ -219,7 +223,10 @@ INLINE void resample(const Task *task) {
     Stage stage = {task->stage, task->dst, STAGE_PITCH,
                    STAGE_PITCH ? first_output(task, first) : 0};
     for (idx index = first + get_local_id(0); index < end; index += get_local_size(0)) {
-        resample_strip(task, stage, find_item(p, index));
+        EACH_ATTEMPT(task, is_watched()) {
+            Task current = with_its_table(*task);
+            resample_strip(&current, stage, find_item(p, index));
+        }
         if (!STAGE_PITCH)
             return;
     }

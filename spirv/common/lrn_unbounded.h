@@ -1,0 +1,72 @@
+/* LRN's arithmetic for values and options of any size, where no step overflows or underflows. */
+#pragma once
+
+#include "attempts.h"
+#include "long_sum.h"
+#include "lrn.h"
+#include "unbounded.h"
+
+/* The flat indices around `center`: on each of three axes, from `first` to `last` pitches away. */
+typedef struct {
+    idx base, center;
+    idx pitches[3], first[3], last[3], lanes;
+} Window;
+
+#define EACH_IN_WINDOW(i, w)                                                                       \
+    for (idx i##_a = (w).first[0], i; i##_a <= (w).last[0]; i##_a++)                               \
+        for (idx i##_b = (w).first[1]; i##_b <= (w).last[1]; i##_b++)                              \
+            _Pragma("nounroll") for (idx i##_c = (w).first[2];                                     \
+                                     i = (w).center + i##_a * (w).pitches[0] +                     \
+                                         i##_b * (w).pitches[1] + i##_c * (w).pitches[2],          \
+                                     i##_c <= (w).last[2]; i##_c++)
+
+INLINE vec load_in(Window w, Tensor t, idx i) {
+    return load(t, w.base + offset_of(t, i), w.lanes);
+}
+
+INLINE Unbounded central(Window w, Tensor t) {
+    return unbounded(load_in(w, t, w.center), 0);
+}
+
+/* Lanes whose sum comes near an end of the floats' range are summed again, rescaled. */
+INLINE Unbounded sum_of_squares(Window w, Tensor src) {
+    ivec shift = 0;
+    _Pragma("nounroll") for (int pass = 0;; pass++) {
+        LongSum sum = {0};
+        EACH_IN_WINDOW(i, w) {
+            vec x = load_in(w, src, i) * as_vec((127 + shift) << 23);
+            add_term(&sum, x * x);
+        }
+        vec total = total_of(sum);
+        ivec better = total > 0x1p120f ? -80 : total < 0x1p-90f ? (ivec)90 : 0;
+        if (pass || !any_lane(better != 0, w.lanes))
+            return unbounded(total, -2 * shift);
+        shift = better;
+    }
+}
+
+INLINE Unbounded alpha_of(const Response *r) {
+    return unbounded(r->alpha_mantissa, (int)r->alpha_exponent);
+}
+
+/* A value times omega^-beta, and omega, at the window's center. */
+typedef struct {
+    Unbounded value, omega;
+} Damped;
+
+INLINE Damped damped(const Response *r, Window w, Tensor src, Tensor values) {
+    Unbounded omega = plus(unbounded(r->k, 0), times(alpha_of(r), sum_of_squares(w, src)));
+    Unbounded factor = power_of_size(omega, -r->beta);
+    factor.mantissa *= omega.mantissa < 0.0f ? (vec)r->power_of_minus_one : 1.0f;
+    return (Damped){times(central(w, values), factor), omega};
+}
+
+/* The term t, from the damped diff_dst. */
+INLINE Unbounded term_of(Damped g, Unbounded x) {
+    return over(times(g.value, x), g.omega);
+}
+
+INLINE vec unbounded_gradient(const Response *r, Unbounded x, Unbounded g, Unbounded t_sum) {
+    Unbounded slope = times(alpha_of(r), unbounded(-r->beta, 1));
+    return bounded(plus(g, times(slope, times(x, t_sum))));
+}
