@@ -1,6 +1,10 @@
 /* Pooling over windows of any size, and of integers that floats cannot hold. */
+#include "common/exact_post_ops.h"
 #include "common/pooling_forward.h"
 #include "common/pooling_general.h"
+
+/* Set to compute in integers. */
+#define IS_EXACT SPEC(30)
 
 /* The taps of a cell's windows that lie inside the image. */
 typedef struct {
@@ -31,7 +35,7 @@ INLINE uvec read_tap(const Task *task, Cell cell, Taps taps, int kd, int kh, int
                                 tap_at(p, H, cell.height, kh), tap_at(p, W, cell.column, kw));
     int lanes = term_lanes(cell, taps.w.end - kw);
     uvec bits = load_lanes(task->image, p->image.span, taps.base + offset, lanes);
-    return ALONG_WIDTH ? (LANE_IDS < lanes ? bits : 0) : bits;
+    return TERMS_AS_LANES ? (LANE_IDS < lanes ? bits : 0) : bits;
 }
 
 INLINE Pooled largest(const Task *task, Cell cell, Taps taps) {
@@ -60,15 +64,35 @@ INLINE vec average(const Task *task, Cell cell, Taps taps) {
     return y;
 }
 
+INLINE lvec exact_total(const Task *task, Cell cell, Taps taps) {
+    lvec sum = 0;
+    EACH_TAP_INSIDE(kd, kh, kw, taps)
+        sum += decode_exact(type_of(IMAGE), read_tap(task, cell, taps, kd, kh, kw));
+    UNROLLED(lane, WIDTH, TERMS_AS_LANES ? LANES : 0)
+        sum.s0 += lane ? sum[lane] : 0;
+    return sum;
+}
+
 INLINE void pool_cell(const Task *task, Cell cell) {
     const Pooling *p = task->p;
     Taps taps = find_taps(p, cell);
     idx offset = cell_offset(POOLED, &p->pooled, cell);
     idx i = post_op_index(p, cell.plane, cell.depth, cell.height, cell.column);
-    Pooled y = is_maximum() ? largest(task, cell, taps) : (Pooled){average(task, cell, taps)};
-    store(task->pooled, offset, cell.lanes, apply_post_ops(task->post_ops, i, cell.lanes, y.value));
+    Pooled top = is_maximum() ? largest(task, cell, taps) : nothing_pooled(0);
     if (HAS_WORKSPACE)
-        store_bits(task->workspace, offset, cell.lanes, encode_integers(WORKSPACE_TYPE, y.tap));
+        store_cell(task->workspace, offset, cell, encode_integers(WORKSPACE_TYPE, top.tap));
+    uvec bits;
+    /* The maximum of no taps is minus infinity, which is no integer. */
+    if (IS_EXACT && !(is_maximum() && is_empty(taps.d))) {
+        lvec total = is_maximum() ? to_lvec(as_ivec(top.value)) : exact_total(task, cell, taps);
+        lvec divisor = to_lvec(whole_divisor(p, cell.depth, cell.height, cell.column));
+        bits = finish_chain(task->post_ops, type_of(POOLED), i, cell.lanes, total, divisor,
+                            !is_maximum());
+    } else {
+        vec y = IS_EXACT ? -INFINITY : is_maximum() ? top.value : average(task, cell, taps);
+        bits = encode(type_of(POOLED), apply_post_ops(task->post_ops, i, cell.lanes, y));
+    }
+    store_cell(task->pooled, offset, cell, bits);
 }
 
 KERNEL pooling_general(Params p, global void *dst, global void *workspace,

@@ -37,7 +37,7 @@ INLINE vec owed(const Params *params, const Task *task, Cell cell, idx base, int
     const Pooling *p = task->p;
     idx offset = base + spatial_offset(&p->pooled, od, oh, ow);
     int lanes = term_lanes(cell, left);
-    ivec columns = ALONG_WIDTH ? ow + min(LANE_IDS, lanes - 1) * period_of(params, W) : ow;
+    ivec columns = TERMS_AS_LANES ? ow + min(LANE_IDS, lanes - 1) * period_of(params, W) : ow;
     vec g = decode(type_of(POOLED), load_lanes(task->pooled, p->pooled.span, offset, lanes));
     if (is_maximum()) {
         uvec winners = load_lanes(task->workspace, p->pooled.span, offset, lanes);
@@ -48,7 +48,7 @@ INLINE vec owed(const Params *params, const Task *task, Cell cell, idx base, int
     } else {
         g *= share_of(to_vec(whole_divisor(p, od, oh, columns))) * scale;
     }
-    return ALONG_WIDTH ? (LANE_IDS < lanes ? g : 0.0f) : g;
+    return TERMS_AS_LANES ? (LANE_IDS < lanes ? g : 0.0f) : g;
 }
 
 INLINE vec scaled_gradient(const Params *params, const Task *task, Cell cell, float scale) {
@@ -81,6 +81,6 @@ KERNEL pooling_general_backward(Params p, global void *diff_src,
         vec g = scaled_gradient(&p, &task, cell, first_scale()) * (1 / first_scale());
         if (can_overflow(POOLED) && any_lane(~is_finite(g), cell.lanes))
             g = mended(g, scaled_gradient(&p, &task, cell, SHRINK));
-        store(task.image, cell_offset(IMAGE, &p.pooling.image, cell), cell.lanes, g);
+        store_cell(task.image, cell_offset(IMAGE, &p.pooling.image, cell), cell, encode(type_of(IMAGE), g));
     }
 }

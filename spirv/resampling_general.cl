@@ -2,6 +2,7 @@
  * Each output works out its taps from exact ratios of integers. */
 #include "common/attempts.h"
 #include "common/cells.h"
+#include "common/exact.h"
 #include "common/long_sum.h"
 
 #define SRC SPEC(16)
@@ -9,7 +10,7 @@
 #define SPATIAL_AXES SPEC(18)
 #define IS_LINEAR SPEC(19)
 #define IS_GRADIENT SPEC(20)
-/* Set to interpolate in integers, which needs single cells. */
+/* Set to interpolate in integers, with cells of one output. */
 #define IN_INTEGERS SPEC(21)
 
 enum { D, H, W };
@@ -100,7 +101,7 @@ INLINE uvec read_tap(const Footprint *at, Tap d, Tap h, Tap w) {
     const Side *src = &at->p->src;
     idx row = at->base + d.source.s0 * src->strides[D] + h.source.s0 * src->strides[H];
     ivec columns = clamp(w.source, 0, (int)src->extents[W] - 1);
-    if (!CELLS_ALONG_WIDTH)
+    if (cell_shape() != COLUMNS)
         return load_lanes(at->src, src->span, row + columns.s0 * src->strides[W], at->lanes);
     uvec bits = 0;
     EACH_LANE(lane) {
@@ -114,7 +115,7 @@ INLINE uvec read_tap(const Footprint *at, Tap d, Tap h, Tap w) {
 #define EACH_TAP(tap, p, axis, first)                                                              \
     for (int tap##_number = 0; tap##_number < tap_count(p, axis); tap##_number++)                  \
         if (tap = later_tap(p, axis, first, tap##_number),                                         \
-            (axis == W && CELLS_ALONG_WIDTH) || counts(p, axis, tap).s0)
+            (axis == W && cell_shape() == COLUMNS) || counts(p, axis, tap).s0)
 
 INLINE vec scaled_sum(const Footprint *at, float scale) {
     const Params *p = at->p;
@@ -144,7 +145,7 @@ INLINE long weighted(const Params *p, int axis, Tap tap, long value) {
 }
 
 /* In fixed point, and rounded half to even. */
-INLINE int interpolated_integer(const Footprint *at) {
+INLINE long interpolated_integer(const Footprint *at) {
     const Params *p = at->p;
     long volume = 0;
     Tap d, h, w;
@@ -171,10 +172,8 @@ INLINE uvec resampled(const Footprint *at) {
         uvec bits = read_tap(at, at->d, at->h, at->w);
         return from == to ? bits : encode(to, decode(from, bits));
     }
-    if (IN_INTEGERS) {
-        ivec y = interpolated_integer(at);
-        return to == S32 ? as_uvec(y) : encode(to, to_vec(y));
-    }
+    if (IN_INTEGERS)
+        return encode_exact(to, interpolated_integer(at));
     vec y = scaled_sum(at, 1.0f);
     if (can_overflow(SRC) && any_lane(~is_finite(y), at->lanes))
         y = mended(y, scaled_sum(at, SHRINK));
@@ -185,7 +184,7 @@ KERNEL resampling_general(Params p, global void *restrict dst, const global void
     View read = {p.src.lane_step}, written = {p.dst.lane_step};
     EACH_CELL(index, &p.cells) {
         Cell cell = find_cell(&p.cells, index);
-        ivec columns = cell.column + (CELLS_ALONG_WIDTH ? min(LANE_IDS, cell.lanes - 1) : 0);
+        ivec columns = cell.column + (cell_shape() == COLUMNS ? min(LANE_IDS, cell.lanes - 1) : 0);
         Footprint at = {&p,
                         tensor(src, SRC, &read),
                         locate_plane(SRC, &p.src.planes, cell.plane),
@@ -195,6 +194,6 @@ KERNEL resampling_general(Params p, global void *restrict dst, const global void
                         first_tap(&p, W, columns)};
         idx offset = locate_plane(DST, &p.dst.planes, cell.plane) + cell.depth * p.dst.strides[D] +
                      cell.height * p.dst.strides[H] + cell.column * p.dst.strides[W];
-        store_bits(tensor(dst, DST, &written), offset, cell.lanes, resampled(&at));
+        store_cell(tensor(dst, DST, &written), offset, cell, resampled(&at));
     }
 }

@@ -13,6 +13,8 @@ from .space import Dim, Operand, View, axis_fields, ceil_div, size_of, walk
 SPATIAL_AXES = 3
 
 _CPU_ITEM_CELLS = 4096
+# As in the header.
+_ONE_OUTPUT, _PLANES, _COLUMNS = range(3)
 
 
 def spatial_strides(tensor: Operand) -> list[int]:
@@ -94,11 +96,8 @@ class Cells:
         share = 1
         if builder.is_cpu:
             share = min(ceil_div(count, 4 * builder.compute_units), _CPU_ITEM_CELLS)
-        constants = {
-            "LANES": self.lanes,
-            "CELLS_ALONG_WIDTH": self.along_width,
-            "SINGLE_CELLS": not (self.along_planes or self.along_width),
-        }
+        shape = _COLUMNS if self.along_width else _PLANES if self.along_planes else _ONE_OUTPUT
+        constants = {"LANES": self.lanes, "CELL_SHAPE": shape}
         axes = (field for extent in extents for field in axis_fields(extent))
         own = Call(constants, (*axes, self.minor, width, count, share))
         builder.launch_items(kernel, own + call, ceil_div(count, share), nbytes)

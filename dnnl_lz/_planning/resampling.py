@@ -64,7 +64,7 @@ def resample(
         fields += axis_fields(extent)
     fields += (work.majors, work.minor_pitch, work.major_pitch, work.strip_rows, work.group_share)
     tables = list(problem.taps)
-    if gradient:
+    if gradient and builder.is_cpu:
         # A second attempt's table follows, which shrinks the axis that is summed first.
         first = -2 if "IN_BATCHES" in work.constants else -1
         tables += problem.taps

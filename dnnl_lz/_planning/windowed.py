@@ -40,6 +40,8 @@ LONGEST_PLAIN_SUM = 40
 
 def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     """Appends the forward pass, unless its windows are Unsuitable."""
+    if problem.exact_result(chain):
+        raise Unsuitable("it computes in float32, which cannot hold these integers")
     axes = problem.axes
     _require_useful([w.kernel for w in axes], [w.pooled for w in axes], axes)
     if problem.algorithm >= Algorithm.AVERAGE:

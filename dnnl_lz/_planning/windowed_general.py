@@ -19,14 +19,17 @@ def pool_any(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     """Appends the forward pass."""
     image, pooled, width = problem.image, problem.pooled, problem.axes[-1]
     cells = Cells.of(builder, pooled, image, chain.operands(builder))
+    exact = problem.exact_result(chain)
     if problem.algorithm >= Algorithm.AVERAGE:
         cells = _with_terms_as_lanes(builder, cells, width.most_taps)
+    elif exact:
+        problem = replace(problem, algorithm=Algorithm.MAXIMUM_OF_INTS)
     dims, pitches = problem.post_op_order(cells.dims, planes_first=not cells.along_planes)
-    constants = {"IMAGE": cells.form(image, width.dilation), "POOLED": cells.form(pooled)}
+    constants = {"IMAGE": cells.form(image, width.dilation), "POOLED": cells.form(pooled), "IS_EXACT": bool(exact)}
     fields = (*pitches, cells.lane_step(image, width.dilation), cells.lane_step(pooled))
     tensors = pooled, problem.workspace, image if image.size else None
     call = Call(constants, fields, tuple(map(pointer, tensors)))
-    call += chain.bind(builder, lambda tensor: tensor.view(dims))
+    call += chain.bind(builder, lambda tensor: tensor.view(dims), exact)
     _launch(builder, "pooling_general", problem, cells, call)
 
 

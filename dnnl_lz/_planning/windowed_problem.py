@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 from .builder import Call, Fields, type_code
 from .cells import SPATIAL_AXES, plane_order
+from .exact import Integer, magnitude
+from .post_op_chain import PostOpChain
 from .space import Dim, Operand, size_of
 from .staging import stage
 from .window import Window
@@ -52,6 +54,15 @@ class Pooling:
     def stretch(self, dims: Sequence[Dim]) -> int:
         """The planes that are evenly spaced in all tensors, in the order of `dims`."""
         return math.gcd(self.image.view(dims).stretch, self.pooled.view(dims).stretch)
+
+    def exact_result(self, chain: PostOpChain) -> Integer | None:
+        """The result, if it is made of integers that float32 cannot be trusted with."""
+        averages = self.algorithm >= Algorithm.AVERAGE
+        terms = math.prod(axis.most_taps for axis in self.axes) if averages else 1
+        result = Integer(magnitude(self.image.dtype) * terms, self.pooled.dtype, averages)
+        # Rounding keeps the order of values, so a maximum alone comes out the same.
+        matters = result.bound and (averages or chain)
+        return result if matters and chain.needs_exact(result) else None
 
     def window_call(self) -> Call:
         """The windows' constants in spirv/common/window.h, and the `axes` of its struct."""

@@ -59,20 +59,13 @@ typedef struct {
     long is_second; /* as long as the pointer, which leaves no padding */
 } Attempt;
 
-/* NVIDIA gets a copy of the body for each attempt, so that the first needs no more registers. The
- * other compilers run at the first call, which one copy keeps short. */
-#ifdef __NVPTX__
-#define ATTEMPTS_PRAGMA _Pragma("unroll")
-#else
-#define ATTEMPTS_PRAGMA _Pragma("nounroll")
-#endif
-
-/* Runs its body once, and again if it is `watched` and the probe has tripped. The task's member
- * `attempt` says which run it is. */
+/* A CPU runs the same code for both attempts: once, and again if it is `watched` and the probe has
+ * tripped. The task's member `attempt` says which run it is. */
 #define EACH_ATTEMPT(task, watched)                                                                \
     Probe probe = 0.0f;                                                                            \
-    ATTEMPTS_PRAGMA for (int second = 0; second < 2; second++)                                     \
-        if ((task)->attempt = (Attempt){&probe, second}, !second || ((watched) && has_tripped(probe)))
+    _Pragma("nounroll") for ((task)->attempt = (Attempt){&probe, 0};                               \
+                             (task)->attempt.is_second <= ((watched) && has_tripped(probe));       \
+                             (task)->attempt.is_second++)
 
 /* The constant `watched` lets the compiler drop the second attempt's code. */
 INLINE bool is_second(Attempt attempt, bool watched) {

@@ -5,10 +5,21 @@
 
 #include "tensor.h"
 
-/* Set when a cell's lanes are neighbouring columns, and not planes. */
-#define CELLS_ALONG_WIDTH SPEC(14)
-/* Set when a cell is one output. */
-#define SINGLE_CELLS SPEC(13)
+#define CELL_SHAPE SPEC(14)
+
+/* What a cell's lanes are. */
+enum { ONE_OUTPUT, PLANES, COLUMNS };
+
+/* A GPU's kernels have one lane, which keeps them small. */
+#ifdef CPU_SCHEDULE
+#define HAS_LANES true
+#else
+#define HAS_LANES false
+#endif
+
+INLINE int cell_shape(void) {
+    return HAS_LANES ? CELL_SHAPE : ONE_OUTPUT;
+}
 
 /* Cells are ordered by major, depth, row, column and minor, with the last fastest. Major and minor
  * together pick a plane. */
@@ -29,13 +40,13 @@ typedef struct {
          index < index##_end; index++)
 
 INLINE Cell find_cell(const Cells *cells, idx index) {
-    idx minor = split_off(&index, cells->minor) * (SINGLE_CELLS || CELLS_ALONG_WIDTH ? 1 : LANES);
-    int column = split_off(&index, cells->columns) * (CELLS_ALONG_WIDTH ? LANES : 1);
+    idx minor = split_off(&index, cells->minor) * (cell_shape() == PLANES ? LANES : 1);
+    int column = split_off(&index, cells->columns) * (cell_shape() == COLUMNS ? LANES : 1);
     int height = split_off(&index, cells->rows);
     int depth = split_off(&index, cells->depths);
-    idx left = CELLS_ALONG_WIDTH ? cells->width - column : cells->major_pitch - minor;
+    idx left = cell_shape() == COLUMNS ? cells->width - column : cells->major_pitch - minor;
     return (Cell){index * cells->major_pitch + minor, depth, height, column,
-                  SINGLE_CELLS ? 1 : min(left, (idx)LANES)};
+                  cell_shape() == ONE_OUTPUT ? 1 : min(left, (idx)LANES)};
 }
 
 /* The form's access describes the lanes, which need not follow the planes. */
@@ -45,5 +56,14 @@ INLINE idx locate_plane(int form, const View *planes, idx plane) {
 
 /* The first `lanes` lanes of a tensor of `span` elements. A CPU is quicker to read a whole run. */
 INLINE uvec load_lanes(Tensor t, idx span, idx offset, int lanes) {
+    if (!HAS_LANES)
+        return read_element(size_of(type_of(t.form)), address_of(t, offset));
     return load_bits(t, offset, access_of(t.form) == RUN && offset + LANES <= span ? LANES : lanes);
+}
+
+INLINE void store_cell(Tensor t, idx offset, Cell cell, uvec bits) {
+    if (cell_shape() == ONE_OUTPUT)
+        write_element(size_of(type_of(t.form)), address_of(t, offset), bits.s0);
+    else
+        store_bits(t, offset, cell.lanes, bits);
 }

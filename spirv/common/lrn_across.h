@@ -210,9 +210,8 @@ INLINE void mend(const Task *task, idx pixel, idx first, idx end) {
     const Params *p = task->p;
     Line line = {locate(PIXELS, &p->pixels, pixel), p->channel_count};
     Tensor src = one_by_one(task->src), dst = one_by_one(task->dst);
-    Tensor values = BACKWARD ? one_by_one(task->diff_dst) : src;
     _Pragma("nounroll") for (idx c = first; c < min(end, p->line_length); c++) {
-        vec y = recomputed(&p->response, line, c, src, values, BACKWARD);
+        vec y = recomputed(&p->response, line, c, src, one_by_one(task->diff_dst), BACKWARD);
         write_element(size_of(type_of(DATA)), address_of(dst, line.base + offset_of(dst, c)),
                       encode(type_of(DATA), y).s0);
     }

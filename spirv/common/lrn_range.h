@@ -79,16 +79,17 @@ INLINE Tensor one_by_one(Tensor t) {
     return tensor(t.data, type_of(t.form) | SPLAT << 4 | terms_of(t.form) << 8, t.view);
 }
 
-/* Going forward there is no diff_dst, and `values` is src. */
-INLINE vec recomputed(const Response *r, Line line, idx c, Tensor src, Tensor values,
+INLINE vec recomputed(const Response *r, Line line, idx c, Tensor src, Tensor diff_dst,
                       bool backward) {
-    Window reach = window_on(line, c, backward ? AFTER : 0, backward ? BEFORE : 0);
+    if (!backward)
+        return bounded(damped(r, window_on(line, c, BEFORE, AFTER), src, src).value);
+    Window reach = window_on(line, c, AFTER, BEFORE);
     Unbounded own = {0}, t_sum = unbounded(0.0f, 0);
     EACH_IN_WINDOW(j, reach) {
         Window w = window_on(line, j, BEFORE, AFTER);
-        Damped g = damped(r, w, src, values);
+        Damped g = damped(r, w, src, diff_dst);
         own = j == c ? g.value : own;
         t_sum = plus(t_sum, term_of(g, central(w, src)));
     }
-    return backward ? unbounded_gradient(r, central(reach, src), own, t_sum) : bounded(own);
+    return unbounded_gradient(r, central(reach, src), own, t_sum);
 }

@@ -12,9 +12,18 @@ typedef struct {
     Attempt attempt;
 } Task;
 
+/* Where precision is to spare, each tap is divided instead of the sum, which then cannot overflow. */
+INLINE bool divides_taps(void) {
+    return ALGORITHM == AVERAGE && type_of(IMAGE) == BF16 && type_of(POOLED) == BF16 && !POST_COUNT;
+}
+
+INLINE bool sum_can_overflow(void) {
+    return !is_maximum() && can_overflow(IMAGE) && !divides_taps();
+}
+
 /* Whether a sum that overflowed shows in what is stored, so that a second attempt can mend it. */
 INLINE bool is_watched(void) {
-    return !is_maximum() && can_overflow(IMAGE) && !is_integer(type_of(POOLED)) && !POST_COUNT;
+    return sum_can_overflow() && !is_integer(type_of(POOLED)) && !POST_COUNT;
 }
 
 INLINE bool mends(const Task *task) {
@@ -23,11 +32,21 @@ INLINE bool mends(const Task *task) {
 
 /* Where it would not show, the terms shrink at once, by the least power of two that is safe. */
 INLINE int headroom_bits(void) {
-    bool shrinks = !is_maximum() && can_overflow(IMAGE) && !is_watched();
+    bool shrinks = sum_can_overflow() && !is_watched();
     return shrinks ? log2_of(2 * KERNEL_D * KERNEL_H * KERNEL_W - 1) : 0;
 }
 
+INLINE bool scales_terms(void) {
+#ifdef CPU_SCHEDULE
+    return !is_maximum() && can_overflow(IMAGE);
+#else
+    return divides_taps() || headroom_bits();
+#endif
+}
+
 INLINE float term_scale(const Task *task) {
+    if (divides_taps())
+        return 1.0f / (KERNEL_D * KERNEL_H * KERNEL_W);
     return mends(task) ? SHRINK : as_float((127 - headroom_bits()) << 23);
 }
 
@@ -66,7 +85,7 @@ INLINE Pooled combine(Pooled acc, vec x, ivec tap, ivec valid) {
 
 /* The same for a tap as it was read. */
 INLINE Pooled add_tap(const Task *task, Pooled acc, vec x, ivec tap, ivec valid) {
-    if (is_maximum())
+    if (!scales_terms())
         return combine(acc, x, tap, valid);
     return (Pooled){valid ? fma(x, (vec)term_scale(task), acc.value) : acc.value, 0};
 }
@@ -80,7 +99,7 @@ INLINE idx post_op_index(const Pooling *p, idx plane, int od, int oh, int ow) {
 /* The value to store for a whole window, which is still shrunk if the task `mends`. */
 INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow, int lanes) {
     const Pooling *p = task->p;
-    if (!is_maximum()) {
+    if (!is_maximum() && !divides_taps()) {
         vec count = counted_taps(p, D, od) * counted_taps(p, H, oh) * counted_taps(p, W, ow);
         bool rounds = is_integer(type_of(POOLED)) || POST_COUNT;
         y = rounds ? quotient(y, count) : y * share_of(count);
@@ -88,7 +107,5 @@ INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow,
     }
     if (is_watched())
         watch(task->attempt.probe, y);
-    if (task->attempt.is_second)
-        return y;
     return apply_post_ops(task->post_ops, post_op_index(p, plane, od, oh, ow.s0), lanes, y);
 }

@@ -1,5 +1,4 @@
-/* What the general kernels of pooling share. They visit only the taps that lie inside the image.
- * ALONG_WIDTH, a cell is one output, and the lanes are neighbouring terms of its sum. */
+/* What the general kernels of pooling share. They visit only the taps that lie inside the image. */
 #pragma once
 
 #include "cells.h"
@@ -25,11 +24,13 @@ INLINE bool is_empty(Range range) {
     return range.first >= range.end;
 }
 
-#define TERMS_AT_ONCE (ALONG_WIDTH ? LANES : 1)
+/* Set when a cell is one output, and the lanes are neighbouring terms of its sum. */
+#define TERMS_AS_LANES (HAS_LANES && ALONG_WIDTH)
+#define TERMS_AT_ONCE (TERMS_AS_LANES ? LANES : 1)
 
 /* The lanes in use when `left` terms of a row remain. */
 INLINE int term_lanes(Cell cell, int left) {
-    return ALONG_WIDTH ? min(left, LANES) : cell.lanes;
+    return TERMS_AS_LANES ? min(left, LANES) : cell.lanes;
 }
 
 /* An average's divisor, which a float might not hold. */
@@ -39,7 +40,7 @@ INLINE ivec whole_divisor(const Pooling *p, int od, int oh, ivec ow) {
 
 INLINE vec cell_total(LongSum sum) {
     vec total = total_of(sum);
-    UNROLLED(level, 4, ALONG_WIDTH ? log2_of(WIDTH) : 0) {
+    UNROLLED(level, 4, TERMS_AS_LANES ? log2_of(WIDTH) : 0) {
         int half_width = WIDTH / 2 >> level;
         UNROLLED(lane, WIDTH / 2, half_width)
             total[lane] += total[lane + half_width];

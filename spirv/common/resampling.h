@@ -63,18 +63,6 @@ INLINE bool is_watched(void) {
     return MAY_OVERFLOW && WEIGHING != PICKED && can_overflow(SRC);
 }
 
-INLINE bool mends(const Task *task) {
-    return is_second(task->attempt, is_watched());
-}
-
-/* The second attempt has a table of its own, with shrunk weights, after the first. */
-INLINE Task with_its_table(Task task) {
-    const Params *p = task.p;
-    if (mends(&task))
-        task.table += p->filters[W].start + (p->filters[W].taps + 1) * p->filters[W].pitch;
-    return task;
-}
-
 /* A constant where the count is small. */
 INLINE int tap_count(const Task *task, int axis) {
     int known = axis == D ? !HAS_DEPTH : axis == H ? TAPS_H : TAPS_W;

@@ -94,6 +94,18 @@ INLINE vec sum_taps(const Task *task, Output out) {
     return sum;
 }
 
+INLINE bool mends(const Task *task) {
+    return is_second(task->attempt, is_watched());
+}
+
+/* The second attempt has a table of its own, with shrunk weights, after the first. */
+INLINE Task with_its_table(Task task) {
+    const Params *p = task.p;
+    if (mends(&task))
+        task.table += p->filters[W].start + (p->filters[W].taps + 1) * p->filters[W].pitch;
+    return task;
+}
+
 INLINE int lanes_left(idx remaining) {
     return IS_RAGGED ? min(remaining, (idx)WIDTH) : WIDTH;
 }

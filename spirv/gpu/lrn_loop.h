@@ -3,7 +3,7 @@
  * neighbouring pixels. */
 #pragma once
 
-#include "stage.h"
+#include "mend.h"
 
 /* The work-items whose pixels share a cache line, if they prefetch; else 0. */
 #define SHARERS SPEC(3)
@@ -43,32 +43,42 @@ INLINE void prefetch_segment(const Task *task, idx pixel, idx first) {
     }
 }
 
+typedef struct {
+    idx pixel, segment;
+} Item;
+
+INLINE Item find_item(const Params *p, Seat seat) {
+    idx index = index_of(seat), group = seat.group;
+    if (ONE_VECTOR) {
+        idx segment = split_off(&index, p->segments);
+        return (Item){index, segment};
+    }
+    if (STAGE_PITCH) {
+        idx pixel = split_off(&group, p->pixel_items) * get_local_size(0) + seat.member;
+        idx segment = split_off(&group, p->segments);
+        return (Item){group * p->image_pixels + min(pixel, p->image_pixels - 1), segment};
+    }
+    idx pixel = split_off(&index, p->pixel_items);
+    return (Item){pixel, index};
+}
+
 INLINE void normalize_across(const Task *task) {
     const Params *p = task->p;
-    idx pixel, segment;
-    if (ONE_VECTOR) {
-        pixel = item_index();
-        segment = split_off(&pixel, p->segments);
-    } else if (STAGE_PITCH) {
-        idx image = group_index();
-        pixel = split_off(&image, p->pixel_items) * get_local_size(0) + get_local_id(0);
-        segment = split_off(&image, p->segments);
-        pixel = image * p->image_pixels + min(pixel, p->image_pixels - 1);
-    } else {
-        segment = item_index();
-        pixel = split_off(&segment, p->pixel_items);
-    }
-    if (pixel >= p->pixel_count || segment >= p->segments.extent)
+    Item item = find_item(p, own_seat());
+    if (item.pixel >= p->pixel_count || item.segment >= p->segments.extent)
         return;
-    idx first = segment * p->segment_length;
-    prefetch_segment(task, pixel, first);
+    idx first = item.segment * p->segment_length;
+    prefetch_segment(task, item.pixel, first);
     if (ONE_VECTOR)
-        march(task, pixel, first, 1);
+        march(task, item.pixel, first, 1);
     else
-        march(task, pixel, first, vectors_from(p, first));
+        march(task, item.pixel, first, vectors_from(p, first));
     /* Other work-items have stored what is staged. */
     if (STAGE_PITCH && can_overflow(DATA))
         barrier(CLK_GLOBAL_MEM_FENCE);
-    if (is_out_of_range(&p->response, *task->peaks))
-        mend(task, pixel, first, first + p->segment_length);
+    if (is_out_of_range(&p->response, *task->peaks)) {
+        item = find_item(p, seat_anew());
+        first = item.segment * p->segment_length;
+        mend(task, item.pixel, first, first + p->segment_length);
+    }
 }

@@ -29,9 +29,8 @@ INLINE Cover column_cover(const Pooling *p, Item item, int k, int n) {
 }
 
 /* Adds to row n, for n below `count`, what pooled row `oh` owes its tap row `kh + n`. */
-INLINE void spread(const Task *task, const Stages *stages, idx base, Item item, int oh, int kh,
+INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, int oh, int kh,
                    int count, Rows *rows) {
-    const Pooling *p = task->p;
     bool row_inside = inside(oh, p->axes[H].pooled);
     int windows = PAIRED ? ((KERNEL_W - 1) * DILATION_W + PADDING_W % 2) / 2 + 1 : reach_of(W);
     vec even[2] = {0};
@@ -45,7 +44,7 @@ INLINE void spread(const Task *task, const Stages *stages, idx base, Item item, 
                                                clamped(ow, p->axes[W].pooled));
             vec g = take(stages->pooled, offset);
             uvec winner = HAS_WORKSPACE ? take_bits(stages->workspace, offset) : 0;
-            vec share = window_share(p, d.window, oh, ow) * term_scale(task);
+            vec share = window_share(p, d.window, oh, ow) * first_scale();
             UNROLLED(k, 2, COLUMNS) {
                 Cover w = column_cover(p, item, k, nw);
                 if (PAIRED && !w.hits)
@@ -56,8 +55,7 @@ INLINE void spread(const Task *task, const Stages *stages, idx base, Item item, 
                 UNROLLED(n, MAX_HELD, is_maximum() ? count : 0) {
                     uvec tap = encode_integers(WORKSPACE_TYPE, tap_number(d.tap, kh + n, w.tap));
                     ivec wins = winner == (lanes_if(valid) ? tap : ~0u);
-                    vec more = fma(g, (vec)term_scale(task), rows->at[n][k]);
-                    rows->at[n][k] = wins ? more : rows->at[n][k];
+                    rows->at[n][k] = wins ? rows->at[n][k] + g : rows->at[n][k];
                 }
             }
         }
@@ -84,10 +82,8 @@ INLINE void retire(const Task *task, Stage image, Item item, int step_row, int i
     UNROLLED(k, 2, COLUMNS) {
         int iw = item.column * COLUMNS + k;
         idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
-        if (wanted && (k == 0 || iw < p->axes[W].image)) {
-            vec sum = rows->at[0][k];
-            give(image, offset, mends(task) ? mended(take(image, offset), sum) : conclude(task, sum, needs_watching(step_row, k)));
-        }
+        if (wanted && (k == 0 || iw < p->axes[W].image))
+            give(image, offset, conclude(task, rows->at[0][k], needs_watching(step_row, k)));
         UNROLLED(n, MAX_HELD, MAX_HELD) {
             rows->at[n][k] = n + 1 < HELD ? rows->at[min(n + 1, MAX_HELD - 1)][k] : 0.0f;
         }
@@ -102,7 +98,7 @@ INLINE void slide(const Task *task, const Stages *stages, Item item, idx base) {
     int end = min(first + (int)p->strip_rows, last_needed + 1);
     Rows rows = {0};
     for (int oh = first - (reach_of(H) - 1); oh < end; oh++) {
-        spread(task, stages, base, item, oh, 0, KERNEL_H, &rows);
+        spread(p, stages, base, item, oh, 0, KERNEL_H, &rows);
         UNROLLED(n, MAX_HELD, STRIDE_H) {
             int ih = tap_at(p, H, oh, 0) + n;
             retire(task, stages->image, item, n, ih, oh >= first && inside(ih, p->axes[H].image), &rows);
@@ -118,13 +114,44 @@ INLINE void gather(const Task *task, const Stages *stages, Item item, idx base) 
         for (int nh = 0; nh < reach_of(H); nh++) {
             Cover h = find_cover(p, H, ih, nh);
             if (h.hits)
-                spread(task, stages, base, item, h.window, h.tap, 1, &rows);
+                spread(p, stages, base, item, h.window, h.tap, 1, &rows);
         }
         retire(task, stages->image, item, 0, ih, true, &rows);
     }
 }
 
+INLINE float shrunk_gradient(const Task *task, Item item, int ih, int iw, int lane) {
+    const Pooling *p = task->p;
+    float sum = 0.0f;
+    ONE_BY_ONE(nd, 0, reach_of(D)) ONE_BY_ONE(nh, 0, reach_of(H)) ONE_BY_ONE(nw, 0, reach_of(W)) {
+        Cover d = find_cover(p, D, item.depth, nd), h = find_cover(p, H, ih, nh);
+        Cover w = find_cover(p, W, iw, nw);
+        if (!(covers(p, D, d) && covers(p, H, h) && covers(p, W, w)))
+            continue;
+        idx offset = offset_of(task->pooled, item.plane) + spatial_offset(&p->pooled, d.window, h.window, w.window);
+        float g = lane_value(task->pooled, offset, lane) * SHRINK;
+        if (!is_maximum())
+            sum += g * window_share(p, d.window, h.window, w.window).s0;
+        else if (decode_integers(WORKSPACE_TYPE, lane_bits(task->workspace, offset, lane)).s0 == tap_number(d.tap, h.tap, w.tap))
+            sum += g;
+    }
+    return sum;
+}
+
+INLINE void mend_strip(const Task *task, Stage image, Footprint rows, Item item) {
+    const Pooling *p = task->p;
+    int top = item.first_row * rows.per_step + rows.first, left = item.column * COLUMNS;
+    ONE_BY_ONE(ih, max(top, 0), min(top + (int)p->strip_rows * rows.per_step, (int)rows.height))
+    ONE_BY_ONE(iw, left, min(left + COLUMNS, (int)rows.width)) ONE_BY_ONE(lane, 0, LANES) {
+        idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
+        if (needs_mending(image, offset, lane))
+            mend_lane(image, offset, lane, shrunk_gradient(task, item, ih, iw, lane));
+    }
+}
+
 INLINE void unpool(Task *task) {
+    Probe probe = 0.0f;
+    task->attempt.probe = &probe;
     const Pooling *p = task->p;
     int per_step = HELD ? STRIDE_H : 1, skipped = padding_of(p, H) % per_step;
     int first_window = padding_of(p, H) / STRIDE_H;
@@ -140,14 +167,14 @@ INLINE void unpool(Task *task) {
     if (HAS_WORKSPACE)
         read_pieces(p, read, stages.workspace);
     barrier_if(SOURCE_PITCH);
-    Item item = find_item(p);
+    Item item = find_item(p, item_index());
     idx base = offset_of(task->pooled, item.plane);
-    EACH_ATTEMPT(task, is_watched()) {
-        if (item.active && HELD)
-            slide(task, &stages, item, base);
-        else if (item.active)
-            gather(task, &stages, item, base);
-    }
+    if (item.active && HELD)
+        slide(task, &stages, item, base);
+    else if (item.active)
+        gather(task, &stages, item, base);
+    if (is_watched() && has_tripped(probe))
+        mend_strip(task, stages.image, written, find_item(p, index_of(seat_anew())));
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.image);
 }

@@ -70,7 +70,7 @@ INLINE Pooled pool_row(const Task *task, Stage image, idx base, int id, int ih, 
                     lanes_if(row_inside && inside(tap_at(p, W, last, kw), p->axes[W].image)));
         valid = REPEATS_EDGE ? -1 : valid;
         if (kw == 0)
-            acc.value = valid ? (is_maximum() ? x : x * term_scale(task)) : acc.value;
+            acc.value = valid ? (scales_terms() ? x * term_scale(task) : x) : acc.value;
         else
             acc = add_tap(task, acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
                           valid);
@@ -91,11 +91,15 @@ INLINE void carry(Pooled *carried, Pooled row) {
     carried[0] = row;
 }
 
+/* A row's last vector of columns starts early, to be whole. */
+INLINE int first_column(const Pooling *p, Item item) {
+    return ALONG_WIDTH ? min(item.column * LANES, (int)p->axes[W].pooled - LANES) : item.column;
+}
+
 INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     const Pooling *p = task->p;
     int od = item.depth;
-    /* A row's last vector of columns starts early, to be whole. */
-    int ow = ALONG_WIDTH ? min(item.column * LANES, (int)p->axes[W].pooled - LANES) : item.column;
+    int ow = first_column(p, item);
     int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled);
     idx base = offset_of(task->image, item.plane);
     idx target = offset_of(task->pooled, item.plane) + spatial_offset(&p->pooled, od, 0, ow);
@@ -121,14 +125,46 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
             }
         }
         idx offset = target + oh * p->pooled.strides[H];
-        vec y = conclude(task, acc.value, item.plane, od, oh, lane_columns(ow), LANES);
-        give(stages->pooled, offset, mends(task) ? mended(take(stages->pooled, offset), y) : y);
+        give(stages->pooled, offset,
+             conclude(task, acc.value, item.plane, od, oh, lane_columns(ow), LANES));
         if (HAS_WORKSPACE)
             give_bits(stages->workspace, offset, encode_integers(WORKSPACE_TYPE, acc.tap));
     }
 }
 
+/* `ow` is lane 0's column. */
+INLINE float shrunk_average(const Task *task, Item item, int oh, int ow, int lane) {
+    const Pooling *p = task->p;
+    int own = ALONG_WIDTH ? ow + lane : ow;
+    float sum = 0.0f;
+    ONE_BY_ONE(kd, 0, KERNEL_D) ONE_BY_ONE(kh, 0, KERNEL_H) {
+        int id = tap_at(p, D, item.depth, kd), ih = tap_at(p, H, oh, kh);
+        float row = 0.0f;
+        ONE_BY_ONE(kw, 0, inside(id, p->axes[D].image) && inside(ih, p->axes[H].image) ? KERNEL_W : 0) {
+            idx offset = offset_of(task->image, item.plane) + spatial_offset(&p->image, id, ih, tap_at(p, W, ow, kw));
+            if (inside(tap_at(p, W, own, kw), p->axes[W].image))
+                row = fma(lane_value(task->image, offset, lane), SHRINK, row);
+        }
+        sum += row;
+    }
+    return sum * share_of(counted_taps(p, D, item.depth) * counted_taps(p, H, oh) * counted_taps(p, W, own)).s0;
+}
+
+INLINE void mend_strip(const Task *task, Stage pooled, Item item) {
+    const Pooling *p = task->p;
+    int ow = first_column(p, item);
+    ONE_BY_ONE(oh, item.first_row, min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled)) {
+        idx offset = offset_of(pooled.t, item.plane) + spatial_offset(&p->pooled, item.depth, oh, ow);
+        ONE_BY_ONE(lane, 0, LANES) {
+            if (needs_mending(pooled, offset, lane))
+                mend_lane(pooled, offset, lane, shrunk_average(task, item, oh, ow, lane));
+        }
+    }
+}
+
 INLINE void pool(Task *task) {
+    Probe probe = 0.0f;
+    task->attempt.probe = &probe;
     const Pooling *p = task->p;
     int top = -padding_of(p, H), span = (KERNEL_H - 1) * DILATION_H + 1;
     Footprint read = {p->axes[H].image, p->axes[W].image, STRIDE_H, top, top + span - STRIDE_H};
@@ -140,11 +176,11 @@ INLINE void pool(Task *task) {
 
     read_pieces(p, read, stages.image);
     barrier_if(SOURCE_PITCH);
-    Item item = find_item(p);
-    if (item.active) {
-        EACH_ATTEMPT(task, is_watched())
-            pool_strip(task, &stages, item);
-    }
+    Item item = find_item(p, item_index());
+    if (item.active)
+        pool_strip(task, &stages, item);
+    if (is_watched() && has_tripped(probe))
+        mend_strip(task, stages.pooled, find_item(p, index_of(seat_anew())));
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.pooled);
     if (HAS_WORKSPACE)

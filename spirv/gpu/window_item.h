@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../common/window.h"
-#include "stage.h"
+#include "mend.h"
 
 typedef struct {
     idx plane;
@@ -10,8 +10,7 @@ typedef struct {
     bool active;
 } Item;
 
-INLINE Item find_item(const Pooling *p) {
-    idx index = item_index();
+INLINE Item find_item(const Pooling *p, idx index) {
     idx minor = split_off(&index, p->minor);
     int column = split_off(&index, p->columns);
     int strip = split_off(&index, p->strips);
