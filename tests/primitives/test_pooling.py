@@ -222,3 +222,17 @@ def test_an_overhanging_window_has_a_gradient(engine, algorithm, expected):
         engine, desc_of(src), algorithm, kernel=4, strides=3, backward=True, given={"src": src}
     )
     assert trial.results["dst"].tolist() == [[[expected]]]
+
+
+@pytest.mark.parametrize(
+    ("window", "expected"),
+    [
+        ({"kernel": 2, "strides": 2, "padding": (0, -1)}, [3, 7]),
+        ({"kernel": 1, "strides": 4, "padding": (1, -1)}, [0, 8]),
+    ],
+    ids=["partly", "wholly"],
+)
+def test_taps_past_a_negative_padding_count_in_ceil_mode(engine, window, expected):
+    row = np.float32([2, 4, 6, 8])
+    result = pool_row(engine, row, "avg_include_padding", ceil_mode=True, backward=True, **window)
+    assert result["dst"] == expected

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .estimate import FUNCTION, ROUNDING, Estimate, parameter, quiet, summation, wide
+from .estimate import FUNCTION, ROUNDING, SMALLEST_NORMAL, Estimate, parameter, quiet, summation, wide
 
 
 def _window_sum(array, axes, before, after):
@@ -65,4 +65,5 @@ def lrn_backward(src, diff_dst, **options):
     diff_src = direct - slope * normalizer.over_mirrored_window(terms)
     magnitude = abs(direct) + abs(slope) * normalizer.over_mirrored_window(abs(terms))
     relative = normalizer.factor_error + 2 * normalizer.omega_error
-    return {"diff_src": Estimate(diff_src, relative * magnitude)}
+    # The terms may be subnormal, and the slope enlarges what they then lose.
+    return {"diff_src": Estimate(diff_src, relative * magnitude + SMALLEST_NORMAL)}

@@ -6,6 +6,8 @@ from .estimate import ROUNDING, Estimate, as_float32, quiet, wide
 
 # The absolute error of a weight: two conversions, a division of 2.5 ulp, and a complement.
 _WEIGHT = 8 * ROUNDING
+# That of a weighted term which is subnormal.
+_UNDERFLOW = 2.0**-149
 
 
 @quiet
@@ -65,6 +67,7 @@ def _resampled(array, axes_taps, extents, algorithm):
     if algorithm == "linear":
         reach = _scatter(abs(array), axes_taps, extents, weighted=False)
         error = error + len(extents) * (_WEIGHT + ROUNDING) * reach
+    error = error + (terms > (algorithm == "nearest")) * terms * len(extents) * _UNDERFLOW
     return Estimate(_scatter(array, axes_taps, extents), error)
 
 

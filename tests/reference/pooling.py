@@ -21,7 +21,8 @@ def _positions(extent, size, stride, pad, dilation, ceil_mode):
     if ceil_mode and (count - 1) * stride >= extent + before:
         count -= 1
     starts = np.arange(count) * stride - before
-    return starts[:, None] + np.arange(size) * dilation, extent + after if ceil_mode else math.inf
+    end = extent + max(after, 0) if ceil_mode else math.inf
+    return starts[:, None] + np.arange(size) * dilation, end
 
 
 class Windows:
