@@ -44,29 +44,53 @@ INLINE ivec exponents_at(const Task *task, Window w, idx i) {
     return as_ivec(load_bits(task->exponents, offset_of(task->exponents, i), w.lanes));
 }
 
+INLINE Unbounded term_at(const Task *task, Window w, idx i) {
+    return unbounded(load_in(w, task->mantissas, i), exponents_at(task, w, i));
+}
+
 INLINE Unbounded sum_of_terms(const Task *task, Window w) {
     ivec largest = NO_EXPONENT;
     EACH_IN_WINDOW(i, w)
-        largest = max(largest, exponents_at(task, w, i));
+        largest = max(largest, term_at(task, w, i).exponent);
     LongSum sum = {0};
-    EACH_IN_WINDOW(i, w) {
-        Unbounded t = {load_in(w, task->mantissas, i), exponents_at(task, w, i)};
-        add_term(&sum, relative_to(t, largest));
-    }
+    EACH_IN_WINDOW(i, w)
+        add_term(&sum, relative_to(term_at(task, w, i), largest));
     return unbounded(total_of(sum), largest);
 }
 
-INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+INLINE Result compute_unbounded(const Task *task, Window w, vec squares) {
     const Params *p = task->p;
-    Window w = window_at(p, i, lanes, BEFORE, AFTER);
-    Unbounded x = unbounded(fetch(task->src, i, lanes), 0);
-    Damped g = damped(&p->response, w, task->src, task->diff_dst);
+    Unbounded x = central(w, task->src);
+    Damped g = damped(&p->response, w, task->src, task->diff_dst, squares);
     if (PASS == FORWARD_PASS)
         return (Result){bounded(g.value)};
     if (PASS == TERMS_PASS)
         return term_of(g, x);
-    Unbounded t_sum = sum_of_terms(task, window_at(p, i, lanes, AFTER, BEFORE));
+    Unbounded t_sum = sum_of_terms(task, window_at(p, w.center, w.lanes, AFTER, BEFORE));
     return (Result){unbounded_gradient(&p->response, x, g.value, t_sum)};
+}
+
+/* Plain floats come first. Their terms have the exponent 0. */
+INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+    const Params *p = task->p;
+    Window w = window_at(p, i, lanes, BEFORE, AFTER);
+    vec x = fetch(task->src, i, lanes), squares = scaled_squares(w, task->src, 1.0f);
+    vec diff_dst = PASS == FORWARD_PASS ? x : fetch(task->diff_dst, i, lanes);
+    Terms terms = backward_terms(&p->response, squares, x, diff_dst);
+    ivec is_plain = (squares <= p->response.limit) & (fabs(terms.g) <= PLAIN_GRADIENT);
+    vec result = PASS == FORWARD_PASS ? terms.g : terms.t;
+    if (PASS == GRADIENT_PASS) {
+        Window mirrored = window_at(p, i, lanes, AFTER, BEFORE);
+        LongSum sum = {0};
+        EACH_IN_WINDOW(j, mirrored) {
+            add_term(&sum, load_in(mirrored, task->mantissas, j));
+            is_plain &= exponents_at(task, mirrored, j) == 0;
+        }
+        result = gradient(&p->response, x, terms.g, total_of(sum));
+    }
+    if (__builtin_expect(any_lane(~is_plain, lanes), false))
+        return compute_unbounded(task, w, squares);
+    return (Result){result, 0};
 }
 
 INLINE void deliver(const Task *task, Result result, idx i, int lanes) {

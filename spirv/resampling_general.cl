@@ -1,6 +1,6 @@
 /* Resampling and its gradient without tables, for axes of any length and sums of any number of taps.
  * Each output works out its taps from exact ratios of integers. */
-#include "common/attempts.h"
+#include "common/overflow.h"
 #include "common/cells.h"
 #include "common/exact.h"
 #include "common/long_sum.h"

@@ -72,7 +72,7 @@ class Cells:
     @property
     def along_planes(self) -> bool:
         """Whether the lanes are planes."""
-        return self.lanes > 1 and self.minor > 1
+        return self.lanes > 1 and self.minor > 1 and not self.along_width
 
     def lane_step(self, tensor: Operand, columns: int = 1) -> int:
         """From lane to lane in `tensor`. Lanes that are not planes are `columns` apart."""
@@ -89,7 +89,7 @@ class Cells:
     def launch(self, builder: Builder, kernel: str, call: Call, nbytes: int) -> None:
         """Appends the launch. `call` has the fields that follow the Cells."""
         depth, height, width = (1, 1, *self.output.shape[2:])[-SPATIAL_AXES:]
-        minor = ceil_div(self.minor, self.lanes)
+        minor = ceil_div(self.minor, self.lanes if self.along_planes else 1)
         columns = ceil_div(width, self.lanes if self.along_width else 1)
         extents = minor, columns, height, depth
         count = size_of(self.dims) // self.minor * math.prod(extents)

@@ -18,9 +18,6 @@ from .taps import Positions
 LONGEST_TABLE = 1 << 14
 LONGEST_PLAIN_SUM = 128
 
-# As in spirv/common/attempts.h.
-_SHRINK = 2.0**-40
-
 
 def resample(
     builder: Builder,
@@ -63,13 +60,7 @@ def resample(
     for extent in (work.minor, work.columns, work.chunks, work.strips, problem.depth.outputs):
         fields += axis_fields(extent)
     fields += (work.majors, work.minor_pitch, work.major_pitch, work.strip_rows, work.group_share)
-    tables = list(problem.taps)
-    if gradient and builder.is_cpu:
-        # A second attempt's table follows, which shrinks the axis that is summed first.
-        first = -2 if "IN_BATCHES" in work.constants else -1
-        tables += problem.taps
-        tables[first] = tables[first].scaled(_SHRINK)
-    table = Table(b"".join(axis.table() for axis in tables))
+    table = Table(b"".join(axis.table() for axis in problem.taps))
     even_skew = bool(work.staged.length) and builder.is_aligned(dst, [work.lane_steps[1]])
     call = stage(work.staged, even_skew=even_skew) + Call(
         constants, fields, (dst.pointer, src.pointer, table, work.lookups)

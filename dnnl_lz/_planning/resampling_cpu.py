@@ -17,7 +17,7 @@ _ITEM_ELEMENTS = 1 << 18
 _CHUNK_ELEMENTS = 1 << 14
 _FARTHEST_PREFETCH = 16 << 10
 # The most taps in a row that are worth a table of lookups.
-_LOOKUP_TAPS = 1 << 17
+_LOOKUP_TAPS = 1 << 18
 # These three are the kernel's.
 _BUFFER_ELEMENTS = 16384
 _WINDOW = 8

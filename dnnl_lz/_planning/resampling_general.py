@@ -26,7 +26,7 @@ def resample_any(
     cells = Cells.of(builder, dst, src)
     if in_integers:
         cells = replace(cells, lanes=1)
-    elif builder.is_cpu and not cells.along_planes and dst.shape[-1] > 1:
+    elif builder.is_cpu and cells.minor < min(dst.shape[-1], CPU_WIDTH // 2):
         cells = replace(cells, lanes=CPU_WIDTH, along_width=True)
     constants = {
         "SRC": cells.form(src),

@@ -82,10 +82,6 @@ class Taps:
         spare = round_up(self.count, multiple) - self.count
         return Taps(self.extent, self.firsts, np.pad(self.weights, [(0, spare), (0, 0)]))
 
-    def scaled(self, factor: float) -> Taps:
-        """These taps, with all weights multiplied by `factor`."""
-        return replace(self, weights=self.weights * np.float32(factor))
-
     def table(self) -> bytes:
         """A row of firsts and a row for each tap's weights, as spirv/common/resampling.h reads."""
         rows = np.zeros((1 + self.count, self.pitch), np.int32)

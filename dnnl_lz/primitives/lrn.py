@@ -20,7 +20,7 @@ from .base import Implementation, Primitive, check_desc, check_forward, writable
 # As in spirv/lrn_general.cl.
 _FORWARD_PASS, _TERMS_PASS, _GRADIENT_PASS = range(3)
 _WINDOW_AXES = 3
-# Within these bounds, every step of the sliding window stays well inside float32's range.
+# Within these bounds, every step of spirv/common/lrn.h stays well inside float32's range.
 _PLAIN_K = 2.0**-20, 2.0**20
 _PLAIN_ALPHA = 2.0**-60, 2.0**10
 _PLAIN_BETA = 2.0
@@ -44,6 +44,14 @@ class _Layer:
         return ("sliding_window", self._plan_across), ("general", self._plan_general)
 
     @property
+    def _is_plain(self) -> bool:
+        return (
+            _PLAIN_K[0] <= self.k <= _PLAIN_K[1]
+            and _PLAIN_ALPHA[0] <= self.alpha <= _PLAIN_ALPHA[1]
+            and abs(self.beta) <= _PLAIN_BETA
+        )
+
+    @property
     def _response(self) -> Call:
         constants = {
             "BEFORE": self.before,
@@ -51,6 +59,7 @@ class _Layer:
             "THREE_QUARTERS": self.beta == 0.75,
         }
         limit = _PLAIN_OMEGA / max(self.alpha, _PLAIN_OMEGA / _PLAIN_SQUARES)
+        limit = limit if self._is_plain else -math.inf
         mantissa, exponent = math.frexp(self.alpha)
         power_of_minus_one = (-1.0) ** self.beta if self.beta.is_integer() else math.nan
         fields = (self.k, self.alpha, self.beta, -2 * self.alpha * self.beta, limit)
@@ -61,12 +70,7 @@ class _Layer:
         return dst, moves.source_like(builder, "src", self.data), builder.optional("diff_dst")
 
     def _plan_across(self, builder: Builder) -> None:
-        is_plain = (
-            _PLAIN_K[0] <= self.k <= _PLAIN_K[1]
-            and _PLAIN_ALPHA[0] <= self.alpha <= _PLAIN_ALPHA[1]
-            and abs(self.beta) <= _PLAIN_BETA
-        )
-        if not is_plain:
+        if not self._is_plain:
             raise Unsuitable("with this k, alpha and beta a step could leave float32's range")
         reach = max(self.before, self.after)
         normalize_across(builder, *self._operands(builder), self.axes, reach, self._response)

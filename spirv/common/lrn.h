@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "tensor.h"
+#include "overflow.h"
 
 #define DATA SPEC(16)
 /* The window runs from BEFORE positions back to AFTER positions on. */
@@ -14,10 +14,13 @@
 /* Set for the usual beta, which needs only square roots. */
 #define THREE_QUARTERS SPEC(19)
 
+/* The largest g for which plain floats do. */
+#define PLAIN_GRADIENT 0x1p60f
+
 typedef struct {
     float k, alpha, beta;
     float slope; /* -2 * alpha * beta */
-    float limit; /* the largest sum of squares for which plain floats do */
+    float limit; /* the largest sum of squares for which plain floats do, if any */
     float alpha_mantissa, alpha_exponent; /* alpha may be too small for a float */
     float power_of_minus_one;
 } Response;
@@ -38,10 +41,12 @@ INLINE Damping damping(const Response *r, vec squares) {
     return (Damping){factor, native_recip(omega)};
 #else
     if (THREE_QUARTERS) {
-        /* One Newton step. For 0 and infinity it gives NaN, and the rough root is right. */
+        /* One Newton step. For infinity it gives NaN, and the rough root is right. The
+         * types that can overflow have such windows worked out again. */
         vec rough = native_rsqrt(omega);
         vec root = fma(fma(-omega * rough, rough, 1.0f), 0.5f * rough, rough);
-        root = root == root ? root : rough;
+        if (!can_overflow(DATA))
+            root = root == root ? root : rough;
         return (Damping){root * sqrt(root), root * root};
     }
     return (Damping){r->beta == 0.0f ? (vec)1.0f : exp2(-r->beta * log2(omega)), 1.0f / omega};

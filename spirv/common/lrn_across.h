@@ -3,6 +3,9 @@
 #pragma once
 
 #include "lrn_range.h"
+#ifdef CPU_SCHEDULE
+#include <masked_load.h>
+#endif
 
 #define BACKWARD SPEC(20)
 /* The form of the view from pixels to offsets. DATA is that of channels. */
@@ -124,7 +127,9 @@ INLINE vec on_line(const Params *p, idx c, vec values) {
 INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {
     idx safe = (uidx)c < (uidx)p->line_length ? c : 0;
     idx offset = base + offset_of(t, safe);
-#ifndef CPU_SCHEDULE
+#ifdef CPU_SCHEDULE
+    look_straight_ahead(t, offset);
+#else
     if (TAIL) {
         int size = size_of(type_of(t.form));
         idx whole = is_whole_at(p, safe) ? offset : base;
@@ -136,7 +141,7 @@ INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {
         return on_line(p, c, decode(type_of(t.form), bits));
     }
 #endif
-    return on_line(p, c, load_next(t, offset, lanes_at(p, safe)));
+    return on_line(p, c, load(t, offset, lanes_at(p, safe)));
 }
 
 /* The schedule's way to store the vector at channel `c`. */

@@ -27,7 +27,7 @@ INLINE void watch_terms(Peaks *peaks, vec squares, vec g, int first, int end) {
 INLINE void watch_gradient(Peaks *peaks, vec diff_src) {}
 
 INLINE bool is_out_of_range(const Response *r, Peaks peaks) {
-    return can_overflow(DATA) && any((peaks.squares > r->limit) | (peaks.gradient > 0x1p60f));
+    return can_overflow(DATA) && any((peaks.squares > r->limit) | (peaks.gradient > PLAIN_GRADIENT));
 }
 
 #else
@@ -81,13 +81,15 @@ INLINE Tensor one_by_one(Tensor t) {
 
 INLINE vec recomputed(const Response *r, Line line, idx c, Tensor src, Tensor diff_dst,
                       bool backward) {
-    if (!backward)
-        return bounded(damped(r, window_on(line, c, BEFORE, AFTER), src, src).value);
+    if (!backward) {
+        Window w = window_on(line, c, BEFORE, AFTER);
+        return bounded(damped(r, w, src, src, scaled_squares(w, src, 1.0f)).value);
+    }
     Window reach = window_on(line, c, AFTER, BEFORE);
     Unbounded own = {0}, t_sum = unbounded(0.0f, 0);
     EACH_IN_WINDOW(j, reach) {
         Window w = window_on(line, j, BEFORE, AFTER);
-        Damped g = damped(r, w, src, diff_dst);
+        Damped g = damped(r, w, src, diff_dst, scaled_squares(w, src, 1.0f));
         own = j == c ? g.value : own;
         t_sum = plus(t_sum, term_of(g, central(w, src)));
     }

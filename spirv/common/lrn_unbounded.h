@@ -1,7 +1,6 @@
 /* LRN's arithmetic for values and options of any size, where no step overflows or underflows. */
 #pragma once
 
-#include "attempts.h"
 #include "long_sum.h"
 #include "lrn.h"
 #include "unbounded.h"
@@ -28,21 +27,21 @@ INLINE Unbounded central(Window w, Tensor t) {
     return unbounded(load_in(w, t, w.center), 0);
 }
 
-/* Lanes whose sum comes near an end of the floats' range are summed again, rescaled. */
-INLINE Unbounded sum_of_squares(Window w, Tensor src) {
-    ivec shift = 0;
-    _Pragma("nounroll") for (int pass = 0;; pass++) {
-        LongSum sum = {0};
-        EACH_IN_WINDOW(i, w) {
-            vec x = load_in(w, src, i) * as_vec((127 + shift) << 23);
-            add_term(&sum, x * x);
-        }
-        vec total = total_of(sum);
-        ivec better = total > 0x1p120f ? -80 : total < 0x1p-90f ? (ivec)90 : 0;
-        if (pass || !any_lane(better != 0, w.lanes))
-            return unbounded(total, -2 * shift);
-        shift = better;
+INLINE vec scaled_squares(Window w, Tensor src, vec scale) {
+    LongSum sum = {0};
+    EACH_IN_WINDOW(i, w) {
+        vec x = load_in(w, src, i) * scale;
+        add_term(&sum, x * x);
     }
+    return total_of(sum);
+}
+
+/* Lanes whose `plain` sum comes near an end of the floats' range are summed again, rescaled. */
+INLINE Unbounded sum_of_squares(Window w, Tensor src, vec plain) {
+    ivec shift = plain > 0x1p120f ? -80 : plain < 0x1p-90f ? (ivec)90 : 0;
+    if (any_lane(shift != 0, w.lanes))
+        plain = scaled_squares(w, src, as_vec((127 + shift) << 23));
+    return unbounded(plain, -2 * shift);
 }
 
 INLINE Unbounded alpha_of(const Response *r) {
@@ -54,8 +53,9 @@ typedef struct {
     Unbounded value, omega;
 } Damped;
 
-INLINE Damped damped(const Response *r, Window w, Tensor src, Tensor values) {
-    Unbounded omega = plus(unbounded(r->k, 0), times(alpha_of(r), sum_of_squares(w, src)));
+/* `squares` is the window's sum in plain floats. */
+INLINE Damped damped(const Response *r, Window w, Tensor src, Tensor values, vec squares) {
+    Unbounded omega = plus(unbounded(r->k, 0), times(alpha_of(r), sum_of_squares(w, src, squares)));
     Unbounded factor = power_of_size(omega, -r->beta);
     factor.mantissa *= omega.mantissa < 0.0f ? (vec)r->power_of_minus_one : 1.0f;
     return (Damped){times(central(w, values), factor), omega};

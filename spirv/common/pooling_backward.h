@@ -8,7 +8,7 @@ typedef struct {
     const Pooling *p;
     Tensor image, pooled, workspace;
     local uchar *stage;
-    Attempt attempt;
+    Probe *probe;
 } Task;
 
 /* The most windows that can reach one element along an axis. */
@@ -21,26 +21,22 @@ INLINE float first_scale(void) {
     return is_maximum() ? 1.0f : 0x1p32f;
 }
 
-/* Whether what is stored may have overflowed on its way. A sum of two does only if it must. */
-INLINE bool is_watched(void) {
-    bool sums_many = reach_of(D) > 2 || reach_of(H) > 2 || reach_of(W) > 2 ||
-                     reach_of(D) + reach_of(H) + reach_of(W) > 4;
+/* Whether a gradient from so many rows and columns of windows may overflow on its way to a result
+ * that fits. A plain sum of two does not. */
+INLINE bool may_overflow(int rows, int columns) {
+    bool sums_many = reach_of(D) > 2 || rows > 2 || columns > 2 || reach_of(D) + rows + columns > 4;
     return can_overflow(POOLED) && (sums_many || !is_maximum());
 }
 
-INLINE bool mends(const Task *task) {
-    return is_second(task->attempt, is_watched());
+INLINE bool is_watched(void) {
+    return may_overflow(reach_of(H), reach_of(W));
 }
 
-INLINE float term_scale(const Task *task) {
-    return mends(task) ? SHRINK : first_scale();
-}
-
-/* The first attempt's gradient, from the sum of its terms. */
-INLINE vec conclude(const Task *task, vec sum, bool watched) {
+/* The gradient, from the sum of its terms. */
+INLINE vec conclude(const Task *task, vec sum, int rows, int columns) {
     vec g = is_maximum() ? sum : sum * (1 / first_scale());
-    if (watched && is_watched())
-        watch(task->attempt.probe, g);
+    if (may_overflow(rows, columns))
+        watch(task->probe, g);
     return g;
 }
 
@@ -61,6 +57,27 @@ INLINE bool covers(const Pooling *p, int axis, Cover cover) {
     return cover.hits && inside(cover.window, p->axes[axis].pooled);
 }
 
-INLINE vec window_share(const Pooling *p, int od, int oh, ivec ow) {
-    return share_of(counted_taps(p, D, od) * counted_taps(p, H, oh) * counted_taps(p, W, ow));
+/* SHRINK times one gradient, from the pooled plane at `base`. */
+INLINE float shrunk_gradient(const Task *task, idx base, int id, int ih, int iw) {
+    const Pooling *p = task->p;
+    float sum = 0.0f;
+    ONE_BY_ONE(nd, 0, reach_of(D)) {
+        ONE_BY_ONE(nh, 0, reach_of(H)) {
+            Cover d = find_cover(p, D, id, nd), h = find_cover(p, H, ih, nh);
+            if (!covers(p, D, d) || !covers(p, H, h))
+                continue;
+            ONE_BY_ONE(nw, 0, reach_of(W)) {
+                Cover w = find_cover(p, W, iw, nw);
+                if (!covers(p, W, w))
+                    continue;
+                idx offset = base + spatial_offset(&p->pooled, d.window, h.window, w.window);
+                float g = element_at(task->pooled, offset) * SHRINK;
+                if (!is_maximum())
+                    sum += g * window_share(p, d.window, h.window, w.window).s0;
+                else if (decode_integers(WORKSPACE_TYPE, element_bits(task->workspace, offset)).s0 == tap_number(d.tap, h.tap, w.tap))
+                    sum += g;
+            }
+        }
+    }
+    return sum;
 }

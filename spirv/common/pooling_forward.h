@@ -9,7 +9,7 @@ typedef struct {
     Tensor image, pooled, workspace;
     local uchar *stage;
     const PostOps *post_ops;
-    Attempt attempt;
+    Probe *probe;
 } Task;
 
 /* Where precision is to spare, each tap is divided instead of the sum, which then cannot overflow. */
@@ -21,13 +21,9 @@ INLINE bool sum_can_overflow(void) {
     return !is_maximum() && can_overflow(IMAGE) && !divides_taps();
 }
 
-/* Whether a sum that overflowed shows in what is stored, so that a second attempt can mend it. */
+/* Whether a sum that overflowed shows in what is stored, so that it can be mended. */
 INLINE bool is_watched(void) {
     return sum_can_overflow() && !is_integer(type_of(POOLED)) && !POST_COUNT;
-}
-
-INLINE bool mends(const Task *task) {
-    return is_second(task->attempt, is_watched());
 }
 
 /* Where it would not show, the terms shrink at once, by the least power of two that is safe. */
@@ -36,18 +32,12 @@ INLINE int headroom_bits(void) {
     return shrinks ? log2_of(2 * KERNEL_D * KERNEL_H * KERNEL_W - 1) : 0;
 }
 
-INLINE bool scales_terms(void) {
-#ifdef CPU_SCHEDULE
-    return !is_maximum() && can_overflow(IMAGE);
-#else
+INLINE bool scales_taps(void) {
     return divides_taps() || headroom_bits();
-#endif
 }
 
-INLINE float term_scale(const Task *task) {
-    if (divides_taps())
-        return 1.0f / (KERNEL_D * KERNEL_H * KERNEL_W);
-    return mends(task) ? SHRINK : as_float((127 - headroom_bits()) << 23);
+INLINE float tap_scale(void) {
+    return divides_taps() ? 1.0f / (KERNEL_D * KERNEL_H * KERNEL_W) : as_float((127 - headroom_bits()) << 23);
 }
 
 typedef struct {
@@ -84,10 +74,10 @@ INLINE Pooled combine(Pooled acc, vec x, ivec tap, ivec valid) {
 }
 
 /* The same for a tap as it was read. */
-INLINE Pooled add_tap(const Task *task, Pooled acc, vec x, ivec tap, ivec valid) {
-    if (!scales_terms())
+INLINE Pooled add_tap(Pooled acc, vec x, ivec tap, ivec valid) {
+    if (!scales_taps())
         return combine(acc, x, tap, valid);
-    return (Pooled){valid ? fma(x, (vec)term_scale(task), acc.value) : acc.value, 0};
+    return (Pooled){valid ? fma(x, (vec)tap_scale(), acc.value) : acc.value, 0};
 }
 
 /* The index of a window among the post-ops' operands. */
@@ -96,7 +86,7 @@ INLINE idx post_op_index(const Pooling *p, idx plane, int od, int oh, int ow) {
     return plane * p->plane_pitch + position * p->position_pitch;
 }
 
-/* The value to store for a whole window, which is still shrunk if the task `mends`. */
+/* The value to store for a whole window. */
 INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow, int lanes) {
     const Pooling *p = task->p;
     if (!is_maximum() && !divides_taps()) {
@@ -106,6 +96,26 @@ INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow,
         y = headroom_bits() ? y * as_float((127 + headroom_bits()) << 23) : y;
     }
     if (is_watched())
-        watch(task->attempt.probe, y);
+        watch(task->probe, y);
     return apply_post_ops(task->post_ops, post_op_index(p, plane, od, oh, ow.s0), lanes, y);
+}
+
+/* SHRINK times one average of the plane at `base`. */
+INLINE float shrunk_average(const Pooling *p, Tensor image, idx base, int od, int oh, int ow) {
+    float sum = 0.0f;
+    ONE_BY_ONE(kd, 0, KERNEL_D) {
+        ONE_BY_ONE(kh, 0, KERNEL_H) {
+            int id = tap_at(p, D, od, kd), ih = tap_at(p, H, oh, kh);
+            if (!inside(id, p->axes[D].image) || !inside(ih, p->axes[H].image))
+                continue;
+            float row = 0.0f;
+            ONE_BY_ONE(kw, 0, KERNEL_W) {
+                int iw = tap_at(p, W, ow, kw);
+                if (inside(iw, p->axes[W].image))
+                    row += element_at(image, base + spatial_offset(&p->image, id, ih, iw)) * SHRINK;
+            }
+            sum += row;
+        }
+    }
+    return sum * window_share(p, od, oh, ow).s0;
 }

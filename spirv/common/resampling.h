@@ -5,7 +5,7 @@
  * All other axes make one flat index of planes. */
 #pragma once
 
-#include "attempts.h"
+#include "overflow.h"
 
 #define SRC SPEC(16)
 #define DST SPEC(17)
@@ -56,7 +56,7 @@ typedef struct {
     const global int *table;
     const global void *lookups;
     local uchar *stage;
-    Attempt attempt;
+    Probe *probe;
 } Task;
 
 INLINE bool is_watched(void) {
@@ -115,4 +115,24 @@ INLINE idx dst_offset(const Task *task, idx plane, int od, int oh, int ow) {
     const Side *dst = &task->p->dst;
     return locate(DST_PLANES, &dst->planes, plane) + od * dst->strides[D] + oh * dst->strides[H] +
            ow * dst->strides[W];
+}
+
+/* SHRINK times one output of the plane at `base`. */
+INLINE float shrunk_output(const Task *task, idx base, int od, int oh, int ow) {
+    vec volume = 0.0f;
+    ONE_BY_ONE(d, 0, tap_count(task, D)) {
+        idx image_offset = base + tap_offset(task, D, first_tap(task, D, od) + d);
+        vec image = 0.0f;
+        ONE_BY_ONE(h, 0, tap_count(task, H)) {
+            idx row_offset = image_offset + tap_offset(task, H, first_tap(task, H, oh) + h);
+            vec row = 0.0f;
+            ONE_BY_ONE(w, 0, tap_count(task, W)) {
+                idx offset = row_offset + tap_offset(task, W, first_tap(task, W, ow) + w);
+                row = add_tap(row, element_at(task->src, offset) * SHRINK, weight_of(task, W, ow, w));
+            }
+            image = add_tap(image, row, weight_of(task, H, oh, h));
+        }
+        volume = add_tap(volume, image, weight_of(task, D, od, d));
+    }
+    return volume.s0;
 }

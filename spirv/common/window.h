@@ -2,7 +2,7 @@
  * All non-spatial axes make one flat index of planes. */
 #pragma once
 
-#include "attempts.h"
+#include "overflow.h"
 
 /* Set when the lanes are neighbouring columns, and not planes. */
 #define ALONG_WIDTH SPEC(15)
@@ -114,6 +114,10 @@ INLINE vec share_of(vec count) {
         return 1.0f / count;
     vec rough = native_recip(count);
     return fma(fma(-rough, count, 1.0f), rough, rough);
+}
+
+INLINE vec window_share(const Pooling *p, int od, int oh, ivec ow) {
+    return share_of(counted_taps(p, D, od) * counted_taps(p, H, oh) * counted_taps(p, W, ow));
 }
 
 INLINE int tap_number(int d, int h, int w) {

@@ -15,17 +15,17 @@ INLINE void emit(const Task *task, idx offset, idx c, int lanes, vec values) {
     store(task->dst, offset, lanes, values);
 }
 
-/* The pixels of a sweep in channel `c`. */
+/* The pixels of a sweep in channel `c`. It is `interior` if all channels that it needs exist. */
 typedef struct {
     idx offset, c;
     int count;
-    bool whole;
+    bool whole, interior;
 } Pixels;
 
 typedef Terms Kept[KEPT_CHANNELS][SWEEP_PIXELS / WIDTH + 1];
 
-INLINE bool has_channel(const Params *p, idx c) {
-    return (uidx)c < (uidx)p->line_length;
+INLINE bool has_channel(const Params *p, Pixels at, idx c) {
+    return at.interior || (uidx)c < (uidx)p->line_length;
 }
 
 /* The vector `n` pixels on, `distance` channels away. */
@@ -39,10 +39,10 @@ INLINE vec load_pixels(const Params *p, Tensor t, Pixels at, int n, int distance
                            distance++) if (distance >= -(before) && distance <= (after))
 
 INLINE vec squares_around(const Task *task, Pixels at, int n) {
-    look_ahead(task->src, at.offset + n + AFTER * task->p->channels.step);
+    look_straight_ahead(task->src, at.offset + n + AFTER * task->p->channels.step);
     vec squares = 0.0f;
     EACH_DISTANCE(distance, BEFORE, AFTER) {
-        if (has_channel(task->p, at.c + distance)) {
+        if (has_channel(task->p, at, at.c + distance)) {
             vec x = load_pixels(task->p, task->src, at, n, distance);
             squares = fma(x, x, squares);
         }
@@ -66,19 +66,19 @@ INLINE void sweep_backward(const Task *task, Writer *dst, Pixels at, Kept kept) 
     uint ring = BEFORE + AFTER + 1;
     idx c = at.c - BEFORE;
     for (int n = 0; n < at.count; n += WIDTH) {
-        if (has_channel(p, at.c)) {
-            look_ahead(task->diff_dst, at.offset + n);
+        if (has_channel(p, at, at.c)) {
+            look_straight_ahead(task->diff_dst, at.offset + n);
             vec squares = squares_around(task, at, n);
             Terms terms = backward_terms(&p->response, squares, load_pixels(p, task->src, at, n, 0),
                                          load_pixels(p, task->diff_dst, at, n, 0));
             watch_terms(task->peaks, squares, terms.g, 0, WIDTH);
             kept[at.c % ring][n / WIDTH] = terms;
         }
-        if (c < 0)
+        if (!has_channel(p, at, c))
             continue;
         vec t_sum = 0.0f;
         EACH_DISTANCE(distance, AFTER, BEFORE) {
-            if (has_channel(p, c + distance))
+            if (has_channel(p, at, c + distance))
                 t_sum += kept[(c + distance) % ring][n / WIDTH].t;
         }
         vec x = load_pixels(p, task->src, at, n, -BEFORE);
@@ -103,12 +103,19 @@ INLINE void sweep(const Task *task, idx base, int count) {
         idx last = base + min(c + AFTER, p->line_length - 1) * p->channels.step + count - 1;
         idx next = offset + p->channels.step;
         prefetch_ends(task->dst, next, next + count - 1);
-        if (reads_whole(task->src, p->span, base, last, 1))
-            sweep_channel(task, &dst, (Pixels){offset, c, count, true}, kept);
+        bool whole = reads_whole(task->src, p->span, base, last, 1);
+        if (whole && c >= BEFORE + (BACKWARD ? AFTER : 0) && c + AFTER < p->line_length)
+            sweep_channel(task, &dst, (Pixels){offset, c, count, true, true}, kept);
         else
-            sweep_channel(task, &dst, (Pixels){offset, c, count, false}, kept);
+            sweep_channel(task, &dst, (Pixels){offset, c, count, whole, false}, kept);
     }
     flush(&dst);
+}
+
+RARELY_CALLED void mend_pixels(Params p, global void *dst, const global void *src, const global void *diff_dst, idx first_pixel, idx end_pixel, idx first, idx end) {
+    Task task = {&p, tensor(dst, DATA, &p.channels), tensor(src, DATA, &p.channels), tensor(diff_dst, DATA, &p.channels)};
+    for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
+        mend(&task, pixel, first, end);
 }
 
 INLINE void normalize_across(const Task *task) {
@@ -128,8 +135,6 @@ INLINE void normalize_across(const Task *task) {
         for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
             march(task, pixel, first, vectors);
     }
-    if (is_out_of_range(&p->response, *task->peaks)) {
-        for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
-            mend(task, pixel, first, end);
-    }
+    if (is_out_of_range(&p->response, *task->peaks))
+        mend_pixels(*p, task->dst.data, task->src.data, task->diff_dst.data, first_pixel, end_pixel, first, end);
 }

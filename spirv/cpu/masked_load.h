@@ -45,3 +45,8 @@ INLINE uvec load_masked_bits(Tensor t, Reading how, idx offset, ivec valid) {
 INLINE vec load_masked(Tensor t, Reading how, idx offset, ivec valid) {
     return decode(type_of(t.form), load_masked_bits(t, how, offset, valid));
 }
+
+/* look_ahead for a view whose `ahead` is never negative, which saves a branch and its registers. */
+INLINE void look_straight_ahead(Tensor t, idx offset) {
+    __builtin_prefetch(address_of(t, offset + t.view->ahead));
+}

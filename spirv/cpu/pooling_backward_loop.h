@@ -6,7 +6,7 @@
 
 /* `latest` is the offset of the last window that can reach the vector. The lanes are `phase`
  * columns past `cells`, which count strides. */
-INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Columns cells,
+INLINE vec gather_windows(const Task *task, Reading how, bool interior, idx latest, Row row, Columns cells,
                           int phase, int lanes) {
     const Pooling *p = task->p;
     vec total = 0.0f;
@@ -14,7 +14,7 @@ INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Co
         Cover w = find_cover(p, W, phase, nw);
         ivec windows = w.window + cells.lanes;
         w.window += cells.distance;
-        if (!(ALONG_WIDTH ? w.hits : covers(p, W, w)))
+        if (!(ALONG_WIDTH || interior ? w.hits : covers(p, W, w)))
             continue;
         ivec valid = ALONG_WIDTH ? lanes_inside(windows, p->axes[W].pooled) : -1;
         ivec wanted = valid & (LANE_IDS < lanes);
@@ -23,55 +23,54 @@ INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Co
             Cover d = find_cover(p, D, row.depth, nd);
             EACH_TAP(nh, 0, reach_of(H)) {
                 Cover h = find_cover(p, H, row.height, nh);
-                if (!covers(p, D, d) || !covers(p, H, h))
+                if (!(interior ? d.hits && h.hits : covers(p, D, d) && covers(p, H, h)))
                     continue;
                 idx offset = latest - spatial_offset(&p->pooled, nd, nh, 0) -
                              nw * (ALONG_WIDTH ? how.step : p->pooled.strides[W]);
                 if (nh == 0 && nw == 0) {
-                    look_ahead(task->pooled, offset);
+                    look_straight_ahead(task->pooled, offset);
                     if (HAS_WORKSPACE)
-                        look_ahead(task->workspace, offset);
+                        look_straight_ahead(task->workspace, offset);
                 }
                 vec g = load_masked(task->pooled, how, offset, wanted);
                 if (is_maximum()) {
                     uvec bits = load_masked_bits(task->workspace, how, offset, wanted);
                     int tap = tap_number(d.tap, h.tap, w.tap);
                     g = decode_integers(WORKSPACE_TYPE, bits) == tap ? g : 0.0f;
+                } else if (ALGORITHM == CLIPPED_AVERAGE) {
+                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window)) * first_scale();
                 }
-                vec weight = term_scale(task);
-                if (ALGORITHM == CLIPPED_AVERAGE)
-                    weight *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window));
-                column = fma(g, weight, column);
+                column += g;
             }
         }
         if (ALGORITHM == CLIPPED_AVERAGE)
             column *= share_of(counted_taps(p, W, windows));
         total += valid ? column : 0.0f;
     }
-    return ALGORITHM == AVERAGE ? total * window_share(p, 0, 0, 0) : total;
+    return ALGORITHM == AVERAGE ? total * (window_share(p, 0, 0, 0) * first_scale()) : total;
 }
 
+/* Whether all windows exist that can reach an element, of which `latest` is the last. */
+INLINE bool all_exist(const Pooling *p, int axis, int latest) {
+    return (latest >= reach_of(axis) - 1) && (latest < p->axes[axis].pooled);
+}
+
+/* Most vectors are interior: they can be read whole, and only single lanes can lack a window. */
 INLINE vec gather(const Task *task, idx base, Row row, Columns cells, int phase, int lanes) {
     const Pooling *p = task->p;
-    idx latest = base + spatial_offset(&p->pooled, find_cover(p, D, row.depth, 0).window,
-                                       find_cover(p, H, row.height, 0).window,
-                                       find_cover(p, W, phase, 0).window + cells.distance);
+    int od = find_cover(p, D, row.depth, 0).window, oh = find_cover(p, H, row.height, 0).window;
+    int ow = find_cover(p, W, phase, 0).window + cells.distance;
+    idx latest = base + spatial_offset(&p->pooled, od, oh, ow);
     idx reach = spatial_offset(&p->pooled, reach_of(D) - 1, reach_of(H) - 1, reach_of(W) - 1);
-    if (reads_whole(task->pooled, p->pooled.span, latest - reach, latest, 1))
-        return gather_windows(task, (Reading){true, 1, 1}, latest, row, cells, phase, lanes);
-    return gather_windows(task, (Reading){false, lane_step(&p->pooled), 1}, latest, row, cells,
-                          phase, lanes);
-}
-
-/* The gradient to store at `offset`, from the sum of its terms. */
-INLINE vec finished(const Task *task, idx offset, idx step, int lanes, vec sum) {
-    return mends(task) ? mended_at(task->image, offset, step, lanes, sum)
-                       : conclude(task, sum, true);
-}
-
-INLINE void write_gradient(const Task *task, Writer *image, idx offset, idx step, int lanes,
-                           vec sum) {
-    write_values(image, offset, step, lanes, finished(task, offset, step, lanes, sum));
+    bool whole = reads_whole(task->pooled, p->pooled.span, latest - reach, latest, 1);
+    bool exist = all_exist(p, D, od) && all_exist(p, H, oh) && (ALONG_WIDTH || all_exist(p, W, ow));
+    vec sum;
+    if (__builtin_expect(exist, true) && whole)
+        sum = gather_windows(task, (Reading){true, 1, 1}, true, latest, row, cells, phase, lanes);
+    else
+        sum = gather_windows(task, (Reading){whole, lane_step(&p->pooled), 1}, false, latest, row, cells, phase, lanes);
+    int columns = DILATION_W > 1 ? reach_of(W) : (KERNEL_W - 1 - (phase + PADDING_W) % STRIDE_W) / STRIDE_W + 1;
+    return conclude(task, sum, reach_of(H), columns);
 }
 
 INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int rows, idx base,
@@ -84,23 +83,22 @@ INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int row
         int first = cells.distance * STRIDE_W, left = width * rows - first;
         idx offset = target + first * step;
         if (STRIDE_W == 1) {
-            write_gradient(task, image, offset, step, min(left, WIDTH),
+            write_values(image, offset, step, min(left, WIDTH),
                          gather(task, base, row, cells, 0, WIDTH));
         } else if (STRIDE_W == 2) {
             vec even = gather(task, base, row, cells, 0, WIDTH);
             vec odd = gather(task, base, row, cells, 1, WIDTH);
             vec low, high;
             low.even = even.lo, low.odd = odd.lo, high.even = even.hi, high.odd = odd.hi;
-            write_gradient(task, image, offset, step, min(left, WIDTH), low);
+            write_values(image, offset, step, min(left, WIDTH), low);
             if (left > WIDTH)
-                write_gradient(task, image, offset + WIDTH * step, step, min(left - WIDTH, WIDTH), high);
+                write_values(image, offset + WIDTH * step, step, min(left - WIDTH, WIDTH), high);
         } else {
             for (int phase = 0; phase < min(left, STRIDE_W); phase++) {
                 int lanes = min((left - phase - 1) / STRIDE_W + 1, WIDTH);
-                idx at = offset + phase * step;
-                vec sum = gather(task, base, row, cells, phase, lanes);
-                uvec bits = encode(type_of(IMAGE), finished(task, at, STRIDE_W * step, lanes, sum));
-                write_strided(size_of(type_of(IMAGE)), address_of(task->image, at), STRIDE_W * step,
+                uvec bits = encode(type_of(IMAGE), gather(task, base, row, cells, phase, lanes));
+                write_strided(size_of(type_of(IMAGE)),
+                              address_of(task->image, offset + phase * step), STRIDE_W * step,
                               lanes, bits);
             }
         }
@@ -118,14 +116,25 @@ INLINE void unpool_along_planes(const Task *task, Writer *image, Row row, idx ba
             for (idx c = 0; c < p->minor.extent && first + phase < width; c += WIDTH) {
                 int lanes = min(p->minor.extent - c, (idx)WIDTH);
                 vec g = gather(task, base + c * p->pooled.planes.step, row, cells, phase, lanes);
-                write_gradient(task, image, target + (first + phase) * p->image.strides[W] + c * step, step,
+                write_values(image, target + (first + phase) * p->image.strides[W] + c * step, step,
                              lanes, g);
             }
         }
     }
 }
 
-INLINE void unpool_rows(const Task *task) {
+RARELY_CALLED void mend_rows(Pooling p, idx item, global void *diff_src, const global void *workspace, const global void *diff_dst) {
+    Tensor image = tensor(diff_src, IMAGE, &p.image.planes), pooled = tensor(diff_dst, POOLED, &p.pooled.planes);
+    Task task = {&p, image, pooled, alike(pooled, workspace, WORKSPACE_TYPE)};
+    EACH_ELEMENT(at, iw, &p, item, p.axes[W].image) {
+        idx offset = plane_offset(image, at.plane) + spatial_offset(&p.image, at.depth, at.height, iw);
+        idx base = plane_offset(pooled, at.plane);
+        if (needs_mending(element_at(image, offset)))
+            mend_element(image, offset, shrunk_gradient(&task, base, at.depth, at.height, iw));
+    }
+}
+
+INLINE void unpool(const Task *task) {
     const Pooling *p = task->p;
     WRITER(image, task->image);
     EACH_ROW(row, p) {
@@ -138,9 +147,6 @@ INLINE void unpool_rows(const Task *task) {
             unpool_along_planes(task, &image, row, base, target);
     }
     flush(&image);
-}
-
-INLINE void unpool(Task *task) {
-    EACH_ATTEMPT(task, is_watched())
-        unpool_rows(task);
+    if (is_watched() && has_tripped(*task->probe))
+        mend_rows(*p, item_index(), task->image.data, task->workspace.data, task->pooled.data);
 }

@@ -13,30 +13,28 @@ INLINE ivec columns_inside(const Pooling *p, Columns at, int kw) {
 /* Adds the taps of the columns from `first_kw` on, up to `count` of them, of the windows whose
  * first tap is at `origin`. With `apart` each column has its own accumulator and is not yet masked.
  */
-INLINE void pool_taps(const Task *task, Reading how, idx origin, Row row, Columns at, int lanes,
+INLINE void pool_taps(const Task *task, Reading how, bool interior, idx origin, Row row, Columns at, int lanes,
                       int first_kw, int count, bool apart, Pooled *accs) {
     const Pooling *p = task->p;
     idx column_step = DILATION_W * (ALONG_WIDTH ? how.step : p->image.strides[W]);
     for (int kd = 0; kd < KERNEL_D; kd++) {
-        if (!inside(tap_at(p, D, row.depth, kd), p->axes[D].image))
+        if (!interior && !inside(tap_at(p, D, row.depth, kd), p->axes[D].image))
             continue;
         EACH_TAP(kh, 0, KERNEL_H) {
-            if (!__builtin_expect(inside(tap_at(p, H, row.height, kh), p->axes[H].image), true))
+            if (!interior && !inside(tap_at(p, H, row.height, kh), p->axes[H].image))
                 continue;
             idx start = origin + spatial_offset(&p->image, kd * DILATION_D, kh * DILATION_H, 0);
             EACH_TAP(n, 0, count) {
                 int kw = first_kw + n;
-                if (!ALONG_WIDTH &&
-                    !__builtin_expect(inside(tap_at(p, W, at.distance, kw), p->axes[W].image),
-                                      true))
+                if (!interior && !ALONG_WIDTH && !inside(tap_at(p, W, at.distance, kw), p->axes[W].image))
                     continue;
                 idx offset = start + kw * column_step;
                 if (kw < STRIDE_W && kh >= KERNEL_H - STRIDE_H)
-                    look_ahead(task->image, offset + (ALONG_WIDTH ? kw * WIDTH : 0));
+                    look_straight_ahead(task->image, offset + (ALONG_WIDTH ? kw * WIDTH : 0));
                 ivec valid = columns_inside(p, at, kw);
                 vec x = load_masked(task->image, how, offset, valid & (LANE_IDS < lanes));
                 Pooled *acc = accs + (apart ? n_member : 0);
-                *acc = add_tap(task, *acc, x, tap_number(kd, kh, kw), apart ? -1 : valid);
+                *acc = add_tap(*acc, x, tap_number(kd, kh, kw), apart ? -1 : valid);
             }
         }
     }
@@ -44,7 +42,7 @@ INLINE void pool_taps(const Task *task, Reading how, idx origin, Row row, Column
 
 /* Unless the order of taps matters, each column of taps is combined first and masked once. That
  * also keeps the sums of a large window short. */
-INLINE Pooled pool_window(const Task *task, Reading how, idx origin, Row row, Columns at,
+INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx origin, Row row, Columns at,
                           int lanes) {
     Pooled acc = nothing_pooled(first_window_tap(task->p, row.depth, row.height, at.lanes));
     bool is_large = KERNEL_D * KERNEL_H * KERNEL_W > TAPS_UNROLLED * TAPS_UNROLLED;
@@ -54,7 +52,7 @@ INLINE Pooled pool_window(const Task *task, Reading how, idx origin, Row row, Co
         Pooled columns[TAPS_UNROLLED];
         UNROLLED(n, TAPS_UNROLLED, TAPS_UNROLLED)
             columns[n] = apart ? nothing_pooled(0) : acc;
-        pool_taps(task, how, origin, row, at, lanes, kw, count, apart, columns);
+        pool_taps(task, how, interior, origin, row, at, lanes, kw, count, apart, columns);
         if (!apart)
             return columns[0];
         UNROLLED(n, TAPS_UNROLLED, count) {
@@ -64,6 +62,11 @@ INLINE Pooled pool_window(const Task *task, Reading how, idx origin, Row row, Co
     return acc;
 }
 
+INLINE bool lies_inside(const Pooling *p, int axis, int o) {
+    return (tap_at(p, axis, o, 0) >= 0) && (tap_at(p, axis, o, kernel_of(axis) - 1) < p->axes[axis].image);
+}
+
+/* Most vectors are interior: they can be read whole, and only single lanes can miss the image. */
 INLINE Pooled pool_vector(const Task *task, idx base, Row row, Columns at, int lanes) {
     const Pooling *p = task->p;
     idx origin = base + spatial_offset(&p->image, tap_at(p, D, row.depth, 0),
@@ -71,13 +74,24 @@ INLINE Pooled pool_vector(const Task *task, idx base, Row row, Columns at, int l
     idx reach = spatial_offset(&p->image, (KERNEL_D - 1) * DILATION_D, (KERNEL_H - 1) * DILATION_H,
                                (KERNEL_W - 1) * DILATION_W);
     int spacing = ALONG_WIDTH ? STRIDE_W : 1;
-    if (reads_whole(task->image, p->image.span, origin, origin + reach, spacing))
-        return pool_window(task, (Reading){true, 1, spacing}, origin, row, at, lanes);
-    return pool_window(task, (Reading){false, lane_step(&p->image), spacing}, origin, row, at,
-                       lanes);
+    bool whole = reads_whole(task->image, p->image.span, origin, origin + reach, spacing);
+    bool is_inside = lies_inside(p, D, row.depth) && lies_inside(p, H, row.height) && (ALONG_WIDTH || lies_inside(p, W, at.distance));
+    if (__builtin_expect(is_inside, true) && whole)
+        return pool_window(task, (Reading){true, 1, spacing}, true, origin, row, at, lanes);
+    return pool_window(task, (Reading){whole, lane_step(&p->image), spacing}, false, origin, row, at, lanes);
 }
 
-INLINE void pool_rows(const Task *task) {
+RARELY_CALLED void mend_rows(Pooling p, idx item, global void *dst, const global void *src) {
+    Tensor image = tensor(src, IMAGE, &p.image.planes), pooled = tensor(dst, POOLED, &p.pooled.planes);
+    EACH_ELEMENT(at, ow, &p, item, p.axes[W].pooled) {
+        idx offset = plane_offset(pooled, at.plane) + spatial_offset(&p.pooled, at.depth, at.height, ow);
+        idx base = plane_offset(image, at.plane);
+        if (needs_mending(element_at(pooled, offset)))
+            mend_element(pooled, offset, shrunk_average(&p, image, base, at.depth, at.height, ow));
+    }
+}
+
+INLINE void pool(const Task *task) {
     const Pooling *p = task->p;
     WRITER(pooled, task->pooled);
     WRITER(workspace, task->workspace);
@@ -97,8 +111,6 @@ INLINE void pool_rows(const Task *task) {
                 vec y = conclude(task, acc.value, row.plane + c, row.depth, row.height, at.lanes,
                                  lanes);
                 idx offset = target + at.distance * p->pooled.strides[W] + c * step;
-                if (mends(task))
-                    y = mended_at(task->pooled, offset, step, lanes, y);
                 write_values(&pooled, offset, step, lanes, y);
                 if (HAS_WORKSPACE)
                     write_bits(&workspace, offset, step, lanes,
@@ -109,9 +121,6 @@ INLINE void pool_rows(const Task *task) {
     flush(&pooled);
     if (HAS_WORKSPACE)
         flush(&workspace);
-}
-
-INLINE void pool(Task *task) {
-    EACH_ATTEMPT(task, is_watched())
-        pool_rows(task);
+    if (is_watched() && has_tripped(*task->probe))
+        mend_rows(*p, item_index(), task->pooled.data, task->image.data);
 }

@@ -54,7 +54,7 @@ INLINE int first_new_tap(const Task *task, int axis) {
 INLINE void prefetch_taps(const Task *task, int axis, idx offset, Output out) {
     int count = tap_count(task, axis) - first_new_tap(task, axis);
     for (int n = 0; n < count; n++)
-        look_ahead(task->src, offset + out.within * count + n * WIDTH);
+        look_straight_ahead(task->src, offset + out.within * count + n * WIDTH);
 }
 
 INLINE vec sum_along_width(const Task *task, idx row, Output out, bool is_new) {
@@ -94,27 +94,13 @@ INLINE vec sum_taps(const Task *task, Output out) {
     return sum;
 }
 
-INLINE bool mends(const Task *task) {
-    return is_second(task->attempt, is_watched());
-}
-
-/* The second attempt has a table of its own, with shrunk weights, after the first. */
-INLINE Task with_its_table(Task task) {
-    const Params *p = task.p;
-    if (mends(&task))
-        task.table += p->filters[W].start + (p->filters[W].taps + 1) * p->filters[W].pitch;
-    return task;
-}
-
 INLINE int lanes_left(idx remaining) {
     return IS_RAGGED ? min(remaining, (idx)WIDTH) : WIDTH;
 }
 
 INLINE void write_vector(const Task *task, Writer *writer, idx offset, int lanes, vec values) {
-    if (mends(task))
-        values = mended_at(task->dst, offset, task->dst.view->step, lanes, values);
     if (is_watched())
-        watch(task->attempt.probe, values);
+        watch(task->probe, values);
     if (IS_RAGGED)
         write_bits(writer, offset, writer->t.view->step, lanes, to_bits(values));
     else
@@ -247,18 +233,36 @@ INLINE void resample_batches(const Task *task, Writer *writer) {
     }
 }
 
-INLINE void resample_share(const Task *task) {
+/* A work-item's rows are consecutive in the flat order, and it has the same chunk of each. */
+RARELY_CALLED void mend_rows(Params p, idx item, global void *dst, const global void *src, const global int *table) {
+    Task task = {&p, tensor(src, SRC, 0), tensor(dst, DST, 0), table};
+    int left = split_off(&item, p.chunks) * p.columns.extent;
+    idx height = p.dst.extents[H], first = item * p.group_share, end = first + p.group_share;
+    if (!IN_BATCHES) {
+        idx top = split_off(&item, p.strips) * p.strip_rows;
+        first = item * height + top;
+        end = item * height + min(top + p.strip_rows, height);
+    }
+    for (idx row = first; row < min(end, p.majors * p.depths.extent * height); row++) {
+        idx major = row / height;
+        int oh = row % height, od = split_off(&major, p.depths);
+        ONE_BY_ONE(ow, left, min(left + p.columns.extent, p.dst.extents[W])) {
+            for (idx plane = major * p.major_pitch; plane < (major + 1) * p.major_pitch; plane++) {
+                idx offset = dst_offset(&task, plane, od, oh, ow);
+                if (needs_mending(element_at(task.dst, offset)))
+                    mend_element(task.dst, offset, shrunk_output(&task, src_plane(&task, plane), od, oh, ow));
+            }
+        }
+    }
+}
+
+INLINE void resample(const Task *task) {
     WRITER(writer, task->dst);
     if (IN_BATCHES)
         resample_batches(task, &writer);
     else
         resample_pixels(task, &writer);
     flush(&writer);
-}
-
-INLINE void resample(Task *task) {
-    EACH_ATTEMPT(task, is_watched()) {
-        Task current = with_its_table(*task);
-        resample_share(&current);
-    }
+    if (is_watched() && has_tripped(*task->probe))
+        mend_rows(*task->p, item_index(), task->dst.data, task->src.data, task->table);
 }

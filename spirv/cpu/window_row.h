@@ -22,13 +22,20 @@ typedef struct {
     idx next; /* the number of the row after them */
 } Slice;
 
+INLINE idx end_of_rows(const Pooling *p, idx item) {
+    return min((item + 1) * p->strip_rows, p->majors * p->depths.extent * p->strips.extent);
+}
+
+INLINE Row find_row(const Pooling *p, idx index) {
+    int height = split_off(&index, p->strips);
+    int depth = split_off(&index, p->depths);
+    return (Row){index * p->major_pitch, depth, height};
+}
+
 INLINE Slice find_slice(const Pooling *p, idx index) {
-    idx rows = p->majors * p->depths.extent * p->strips.extent;
-    idx left = min((item_index() + 1) * p->strip_rows, rows) - index, major = index;
-    int height = split_off(&major, p->strips);
-    int depth = split_off(&major, p->depths);
-    int count = min(left, p->strips.extent - height);
-    return (Slice){{major * p->major_pitch, depth, height}, height + count, index + count};
+    Row first = find_row(p, index);
+    int count = min(end_of_rows(p, item_index()) - index, p->strips.extent - first.height);
+    return (Slice){first, first.height + count, index + count};
 }
 
 /* How many rows from `row` on are taken as one. */
@@ -78,3 +85,10 @@ INLINE ivec lanes_inside(ivec coordinates, idx extent) {
     uvec biased = as_uvec(coordinates) + 0x80000000u;
     return as_ivec(biased) < (int)((uint)extent + 0x80000000u);
 }
+
+/* Each element that work-item `item` writes in rows of `width`, as a Row and a column. */
+#define EACH_ELEMENT(at, column, p, item, width)                                                   \
+    for (idx at##_row = (item) * (p)->strip_rows; at##_row < end_of_rows(p, item); at##_row++)     \
+        ONE_BY_ONE(column, 0, width)                                                               \
+            for (Row at = find_row(p, at##_row), at##_first = at;                                  \
+                 at.plane < at##_first.plane + (p)->minor.extent; at.plane++)

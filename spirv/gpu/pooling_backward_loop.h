@@ -66,13 +66,14 @@ INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, 
     }
 }
 
-/* Whether column `k` of a step's row `n` may overflow on its way. Most of a maximum's have two terms
- * at most. */
-INLINE bool needs_watching(int n, int k) {
-    int rows = HELD ? (KERNEL_H - n + STRIDE_H - 1) / STRIDE_H : reach_of(H);
-    int span = (KERNEL_W - 1) * DILATION_W + 1;
-    int columns = PAIRED ? (span - (k + PADDING_W) % 2 + 1) / 2 : reach_of(W);
-    return !is_maximum() || reach_of(D) > 1 || rows > 2 || columns > 2 || rows + columns > 3;
+/* The most windows that cover row `n` of a step. */
+INLINE int rows_over(int n) {
+    return HELD ? (KERNEL_H - n + STRIDE_H - 1) / STRIDE_H : reach_of(H);
+}
+
+/* The same for an item's column `k`. */
+INLINE int columns_over(int k) {
+    return PAIRED ? ((KERNEL_W - 1) * DILATION_W + 2 - (k + PADDING_W) % 2) / 2 : reach_of(W);
 }
 
 /* Emits the first row, which is its step's row `step_row`, as image row `ih` if that is `wanted`,
@@ -83,7 +84,7 @@ INLINE void retire(const Task *task, Stage image, Item item, int step_row, int i
         int iw = item.column * COLUMNS + k;
         idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
         if (wanted && (k == 0 || iw < p->axes[W].image))
-            give(image, offset, conclude(task, rows->at[0][k], needs_watching(step_row, k)));
+            give(image, offset, conclude(task, rows->at[0][k], rows_over(step_row), columns_over(k)));
         UNROLLED(n, MAX_HELD, MAX_HELD) {
             rows->at[n][k] = n + 1 < HELD ? rows->at[min(n + 1, MAX_HELD - 1)][k] : 0.0f;
         }
@@ -120,38 +121,23 @@ INLINE void gather(const Task *task, const Stages *stages, Item item, idx base) 
     }
 }
 
-INLINE float shrunk_gradient(const Task *task, Item item, int ih, int iw, int lane) {
-    const Pooling *p = task->p;
-    float sum = 0.0f;
-    ONE_BY_ONE(nd, 0, reach_of(D)) ONE_BY_ONE(nh, 0, reach_of(H)) ONE_BY_ONE(nw, 0, reach_of(W)) {
-        Cover d = find_cover(p, D, item.depth, nd), h = find_cover(p, H, ih, nh);
-        Cover w = find_cover(p, W, iw, nw);
-        if (!(covers(p, D, d) && covers(p, H, h) && covers(p, W, w)))
-            continue;
-        idx offset = offset_of(task->pooled, item.plane) + spatial_offset(&p->pooled, d.window, h.window, w.window);
-        float g = lane_value(task->pooled, offset, lane) * SHRINK;
-        if (!is_maximum())
-            sum += g * window_share(p, d.window, h.window, w.window).s0;
-        else if (decode_integers(WORKSPACE_TYPE, lane_bits(task->workspace, offset, lane)).s0 == tap_number(d.tap, h.tap, w.tap))
-            sum += g;
-    }
-    return sum;
-}
-
 INLINE void mend_strip(const Task *task, Stage image, Footprint rows, Item item) {
     const Pooling *p = task->p;
     int top = item.first_row * rows.per_step + rows.first, left = item.column * COLUMNS;
-    ONE_BY_ONE(ih, max(top, 0), min(top + (int)p->strip_rows * rows.per_step, (int)rows.height))
-    ONE_BY_ONE(iw, left, min(left + COLUMNS, (int)rows.width)) ONE_BY_ONE(lane, 0, LANES) {
-        idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
-        if (needs_mending(image, offset, lane))
-            mend_lane(image, offset, lane, shrunk_gradient(task, item, ih, iw, lane));
+    int bottom = min(top + (int)p->strip_rows * rows.per_step, (int)rows.height);
+    ONE_BY_ONE(ih, max(top, 0), bottom) {
+        ONE_BY_ONE(iw, left, min(left + COLUMNS, (int)rows.width)) {
+            idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
+            ONE_BY_ONE(lane, 0, LANES) {
+                idx base = offset_of(task->pooled, item.plane) + lane * step_of(task->pooled);
+                if (needs_mending(given(image, offset, lane)))
+                    mend_lane(image, offset, lane, shrunk_gradient(task, base, item.depth, ih, iw));
+            }
+        }
     }
 }
 
-INLINE void unpool(Task *task) {
-    Probe probe = 0.0f;
-    task->attempt.probe = &probe;
+INLINE void unpool(const Task *task) {
     const Pooling *p = task->p;
     int per_step = HELD ? STRIDE_H : 1, skipped = padding_of(p, H) % per_step;
     int first_window = padding_of(p, H) / STRIDE_H;
@@ -173,7 +159,7 @@ INLINE void unpool(Task *task) {
         slide(task, &stages, item, base);
     else if (item.active)
         gather(task, &stages, item, base);
-    if (is_watched() && has_tripped(probe))
+    if (is_watched() && has_tripped(*task->probe))
         mend_strip(task, stages.image, written, find_item(p, index_of(seat_anew())));
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.image);

@@ -49,8 +49,7 @@ INLINE vec take_columns(const Pooling *p, Tensor image, idx row, int iw, int kw,
     return LANE_IDS == LANES - 1 ? read_column(p, image, row, iw + (LANES - 1) * STRIDE_W) : x;
 }
 
-INLINE Pooled pool_row(const Task *task, Stage image, idx base, int id, int ih, int ow) {
-    const Pooling *p = task->p;
+INLINE Pooled pool_row(const Pooling *p, Stage image, idx base, int id, int ih, int ow) {
     bool row_inside = inside(id, p->axes[D].image) && inside(ih, p->axes[H].image);
     base +=
         spatial_offset(&p->image, clamped(id, p->axes[D].image), clamped(ih, p->axes[H].image), 0);
@@ -70,9 +69,9 @@ INLINE Pooled pool_row(const Task *task, Stage image, idx base, int id, int ih, 
                     lanes_if(row_inside && inside(tap_at(p, W, last, kw), p->axes[W].image)));
         valid = REPEATS_EDGE ? -1 : valid;
         if (kw == 0)
-            acc.value = valid ? (scales_terms() ? x * term_scale(task) : x) : acc.value;
+            acc.value = valid ? (scales_taps() ? x * tap_scale() : x) : acc.value;
         else
-            acc = add_tap(task, acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
+            acc = add_tap(acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
                           valid);
     }
     return acc;
@@ -107,7 +106,7 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     Pooled carried[MAX_CARRIED] = {0};
     EACH_TAP(kh, 0, CARRIED) {
         carry(carried,
-              pool_row(task, stages->image, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
+              pool_row(p, stages->image, base, first_depth, tap_at(p, H, item.first_row, kh), ow));
     }
     for (int oh = item.first_row; oh < end; oh++) {
         Pooled acc = nothing_pooled(first_window_tap(p, od, oh, lane_columns(ow)));
@@ -118,7 +117,7 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
         }
         for (int kd = 0; kd < KERNEL_D; kd++) {
             EACH_TAP(kh, CARRIED, KERNEL_H) {
-                Pooled row = pool_row(task, stages->image, base, tap_at(p, D, od, kd),
+                Pooled row = pool_row(p, stages->image, base, tap_at(p, D, od, kd),
                                       tap_at(p, H, oh, kh), ow);
                 acc = add_row(p, acc, row, od, oh, kd, kh);
                 carry(carried, row);
@@ -132,39 +131,20 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     }
 }
 
-/* `ow` is lane 0's column. */
-INLINE float shrunk_average(const Task *task, Item item, int oh, int ow, int lane) {
-    const Pooling *p = task->p;
-    int own = ALONG_WIDTH ? ow + lane : ow;
-    float sum = 0.0f;
-    ONE_BY_ONE(kd, 0, KERNEL_D) ONE_BY_ONE(kh, 0, KERNEL_H) {
-        int id = tap_at(p, D, item.depth, kd), ih = tap_at(p, H, oh, kh);
-        float row = 0.0f;
-        ONE_BY_ONE(kw, 0, inside(id, p->axes[D].image) && inside(ih, p->axes[H].image) ? KERNEL_W : 0) {
-            idx offset = offset_of(task->image, item.plane) + spatial_offset(&p->image, id, ih, tap_at(p, W, ow, kw));
-            if (inside(tap_at(p, W, own, kw), p->axes[W].image))
-                row = fma(lane_value(task->image, offset, lane), SHRINK, row);
-        }
-        sum += row;
-    }
-    return sum * share_of(counted_taps(p, D, item.depth) * counted_taps(p, H, oh) * counted_taps(p, W, own)).s0;
-}
-
 INLINE void mend_strip(const Task *task, Stage pooled, Item item) {
     const Pooling *p = task->p;
     int ow = first_column(p, item);
     ONE_BY_ONE(oh, item.first_row, min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled)) {
         idx offset = offset_of(pooled.t, item.plane) + spatial_offset(&p->pooled, item.depth, oh, ow);
         ONE_BY_ONE(lane, 0, LANES) {
-            if (needs_mending(pooled, offset, lane))
-                mend_lane(pooled, offset, lane, shrunk_average(task, item, oh, ow, lane));
+            idx base = offset_of(task->image, item.plane) + (ALONG_WIDTH ? 0 : lane * step_of(task->image));
+            if (needs_mending(given(pooled, offset, lane)))
+                mend_lane(pooled, offset, lane, shrunk_average(p, task->image, base, item.depth, oh, ALONG_WIDTH ? ow + lane : ow));
         }
     }
 }
 
-INLINE void pool(Task *task) {
-    Probe probe = 0.0f;
-    task->attempt.probe = &probe;
+INLINE void pool(const Task *task) {
     const Pooling *p = task->p;
     int top = -padding_of(p, H), span = (KERNEL_H - 1) * DILATION_H + 1;
     Footprint read = {p->axes[H].image, p->axes[W].image, STRIDE_H, top, top + span - STRIDE_H};
@@ -179,7 +159,7 @@ INLINE void pool(Task *task) {
     Item item = find_item(p, item_index());
     if (item.active)
         pool_strip(task, &stages, item);
-    if (is_watched() && has_tripped(probe))
+    if (is_watched() && has_tripped(*task->probe))
         mend_strip(task, stages.pooled, find_item(p, index_of(seat_anew())));
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.pooled);

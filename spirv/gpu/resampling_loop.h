@@ -186,7 +186,7 @@ INLINE void resample_strip(const Task *task, Stage stage, Item item) {
         vec sum = TAPS_H ? sum_few_rows(task, &column, &carried, oh, upwards)
                          : sum_many_rows(task, &column, &carried, oh);
         if (is_watched())
-            watch(task->attempt.probe, sum);
+            watch(task->probe, sum);
         if (keeps_bits())
             give_bits(stage, target, as_uvec(sum));
         else
@@ -194,36 +194,17 @@ INLINE void resample_strip(const Task *task, Stage stage, Item item) {
     }
 }
 
-/* `offset` is that of the plane and the depth, and `lane` counts planes. */
-INLINE float shrunk_image(const Task *task, idx offset, int oh, int ow, int lane) {
-    vec sum = 0.0f;
-    ONE_BY_ONE(h, 0, tap_count(task, H)) {
-        idx row = offset + tap_offset(task, H, first_tap(task, H, oh) + h);
-        vec across = 0.0f;
-        ONE_BY_ONE(w, 0, tap_count(task, W)) {
-            idx at = row + tap_offset(task, W, first_tap(task, W, ow) + w);
-            across = add_tap(across, lane_value(task->src, at, lane) * SHRINK, weight_of(task, W, ow, w));
-        }
-        sum = add_tap(sum, across, weight_of(task, H, oh, h));
-    }
-    return sum.s0;
-}
-
 INLINE void mend_strip(const Task *task, Stage stage, Item item) {
     const Params *p = task->p;
     int first = item.strip * (int)p->strip_rows;
-    ONE_BY_ONE(oh, first, min(first + (int)p->strip_rows, (int)p->dst.extents[H])) ONE_BY_ONE(lane, 0, LANES) {
+    ONE_BY_ONE(oh, first, min(first + (int)p->strip_rows, (int)p->dst.extents[H])) {
         idx target = dst_offset(task, item.plane, item.depth, oh, item.column);
-        if (!needs_mending(stage, target, lane))
-            continue;
-        int plane_lane = SCALING == ANY_SCALING ? lane : 0;
-        vec sum = 0.0f;
-        ONE_BY_ONE(d, 0, tap_count(task, D)) {
-            idx image = src_plane(task, item.plane) + tap_offset(task, D, first_tap(task, D, item.depth) + d);
-            vec x = shrunk_image(task, image, oh, item.column + lane - plane_lane, plane_lane);
-            sum = add_tap(sum, x, weight_of(task, D, item.depth, d));
+        ONE_BY_ONE(lane, 0, LANES) {
+            int planes = SCALING == ANY_SCALING ? lane : 0, ow = item.column + lane - planes;
+            idx base = src_plane(task, item.plane) + planes * p->src.lane_step;
+            if (needs_mending(given(stage, target, lane)))
+                mend_lane(stage, target, lane, shrunk_output(task, base, item.depth, oh, ow));
         }
-        mend_lane(stage, target, lane, sum.s0);
     }
 }
 
@@ -245,7 +226,7 @@ INLINE idx first_output(const Task *task, idx index) {
     return (image * p->dst.extents[H] + row) * p->columns.extent * p->minor.extent;
 }
 
-INLINE void resample(Task *task) {
+INLINE void resample(const Task *task) {
     const Params *p = task->p;
     idx items = p->majors * p->depths.extent * p->strips.extent * p->chunks.extent *
                 p->columns.extent * p->minor.extent;
@@ -253,14 +234,12 @@ INLINE void resample(Task *task) {
     idx end = min(first + p->group_share, items);
     Stage stage = {task->stage, task->dst, STAGE_PITCH,
                    STAGE_PITCH ? first_output(task, first) : 0};
-    Probe probe = 0.0f;
-    task->attempt.probe = &probe;
     for (idx index = first + get_local_id(0); index < end; index += get_local_size(0)) {
         resample_strip(task, stage, find_item(p, index));
         if (!STAGE_PITCH)
             break;
     }
-    if (is_watched() && has_tripped(probe)) {
+    if (is_watched() && has_tripped(*task->probe)) {
         Seat seat = seat_anew();
         idx start = seat.group * p->group_share;
         for (idx index = start + seat.member; index < min(start + p->group_share, items); index += get_local_size(0))

@@ -1,11 +1,10 @@
 /* Sums that overflow on their way to a result that fits. They are rare, so a work-item only watches
- * what it stores. If some of that is not finite, it makes a second attempt with shrunk terms, and
- * replaces those values alone: the others would lose their smallest terms. */
+ * what it stores. If some of that is not finite, it mends those values one by one, from shrunk
+ * terms. The others would lose their smallest terms that way. */
 #pragma once
 
 #include "tensor.h"
 
-/* dnnl_lz/_planning/resampling.py has it too. */
 #define SHRINK 0x1p-40f
 
 /* Only sums of these types can leave the range of a float. */
@@ -54,24 +53,6 @@ INLINE bool has_tripped(Probe probe) {
 }
 #endif
 
-typedef struct {
-    Probe *probe;
-    long is_second; /* as long as the pointer, which leaves no padding */
-} Attempt;
-
-/* A CPU runs the same code for both attempts: once, and again if it is `watched` and the probe has
- * tripped. The task's member `attempt` says which run it is. */
-#define EACH_ATTEMPT(task, watched)                                                                \
-    Probe probe = 0.0f;                                                                            \
-    _Pragma("nounroll") for ((task)->attempt = (Attempt){&probe, 0};                               \
-                             (task)->attempt.is_second <= ((watched) && has_tripped(probe));       \
-                             (task)->attempt.is_second++)
-
-/* The constant `watched` lets the compiler drop the second attempt's code. */
-INLINE bool is_second(Attempt attempt, bool watched) {
-    return watched && __builtin_expect(attempt.is_second, false);
-}
-
 /* `first`, but where that is not finite the result of terms that were multiplied by SHRINK. One
  * that only its rounding errors take past the largest number stays finite. */
 INLINE vec mended(vec first, vec shrunk) {
@@ -82,9 +63,28 @@ INLINE vec mended(vec first, vec shrunk) {
     return is_finite(first) ? first : shrunk * (1 / SHRINK);
 }
 
-/* The same, for what the first attempt has stored in lanes that are `step` apart. */
-INLINE vec mended_at(Tensor t, idx offset, idx step, int lanes, vec shrunk) {
-    int type = type_of(t.form);
-    return mended(decode(type, read_evenly(size_of(type), address_of(t, offset), step, lanes)),
-                  shrunk);
+#define ONE_BY_ONE(i, first, end) _Pragma("nounroll") for (int i = (first); i < (end); i++)
+
+/* The element at `offset`, in all lanes. */
+INLINE uvec element_bits(Tensor t, idx offset) {
+    return read_element(size_of(type_of(t.form)), address_of(t, offset));
 }
+
+INLINE float element_at(Tensor t, idx offset) {
+    return decode(type_of(t.form), element_bits(t, offset)).s0;
+}
+
+INLINE bool needs_mending(float stored) {
+    return !(fabs(stored) < INFINITY);
+}
+
+INLINE uint mended_bits(Tensor t, float shrunk) {
+    return encode(type_of(t.form), mended(INFINITY, shrunk)).s0;
+}
+
+INLINE void mend_element(Tensor t, idx offset, float shrunk) {
+    write_element(size_of(type_of(t.form)), address_of(t, offset), mended_bits(t, shrunk));
+}
+
+/* A CPU's loops are short of registers, so what they rarely need stays out of them. */
+#define RARELY_CALLED static __attribute__((noinline))
