@@ -7,7 +7,11 @@
 KERNEL lrn_across(Params p, local uint4 *stage, global void *dst, const global void *restrict src,
                   const global void *restrict diff_dst) {
     Peaks peaks = {0};
-    Task task = {&p, tensor(dst, DATA, &p.channels), tensor(src, DATA, &p.channels),
-                 tensor(diff_dst, DATA, &p.channels), (local uchar *)stage, &peaks};
+    Task task = {&p,
+                 tensor(dst, DATA, &p.channels),
+                 tensor(src, DATA, &p.channels),
+                 tensor(diff_dst, DATA, &p.channels),
+                 (local uchar *)stage,
+                 &peaks};
     normalize_across(&task);
 }

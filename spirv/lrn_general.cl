@@ -1,5 +1,5 @@
-/* LRN with any options, and a window of any size over up to three axes. The backward pass takes two launches: one
- * leaves the terms t in two temporary tensors, and the other sums them. */
+/* LRN with any options, and a window of any size over up to three axes. The backward pass takes two
+ * launches: one leaves the terms t in two temporary tensors, and the other sums them. */
 #define STATELESS
 #define MAX_ROWS_IN_FLIGHT 1
 #include "common/lrn_unbounded.h"
@@ -51,10 +51,10 @@ INLINE Unbounded term_at(const Task *task, Window w, idx i) {
 INLINE Unbounded sum_of_terms(const Task *task, Window w) {
     ivec largest = NO_EXPONENT;
     EACH_IN_WINDOW(i, w)
-        largest = max(largest, term_at(task, w, i).exponent);
+    largest = max(largest, term_at(task, w, i).exponent);
     LongSum sum = {0};
     EACH_IN_WINDOW(i, w)
-        add_term(&sum, relative_to(term_at(task, w, i), largest));
+    add_term(&sum, relative_to(term_at(task, w, i), largest));
     return unbounded(total_of(sum), largest);
 }
 
@@ -88,7 +88,7 @@ INLINE Result compute(const Task *task, State state, idx i, int lanes) {
         }
         result = gradient(&p->response, x, terms.g, total_of(sum));
     }
-    if (__builtin_expect(any_lane(~is_plain, lanes), false))
+    if (RARELY(any_lane(~is_plain, lanes)))
         return compute_unbounded(task, w, squares);
     return (Result){result, 0};
 }
@@ -106,8 +106,11 @@ INLINE void deliver(const Task *task, Result result, idx i, int lanes) {
 
 KERNEL lrn_general(Params p, global void *dst, global float *mantissas, global int *exponents,
                    const global void *src, const global void *diff_dst) {
-    Task task = {&p, tensor(dst, DATA, &p.data), tensor(src, DATA, &p.data),
+    Task task = {&p,
+                 tensor(dst, DATA, &p.data),
+                 tensor(src, DATA, &p.data),
                  tensor(PASS == FORWARD_PASS ? src : diff_dst, DATA, &p.data),
-                 tensor(mantissas, TERMS, &p.terms), tensor(exponents, TERMS, &p.terms)};
+                 tensor(mantissas, TERMS, &p.terms),
+                 tensor(exponents, TERMS, &p.terms)};
     map(&task, &p.sweep);
 }

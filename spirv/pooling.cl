@@ -14,6 +14,7 @@ KERNEL pooling(Pooling p, local uint4 *stage, global void *dst, global void *wor
                  pooled,
                  alike(pooled, workspace, WORKSPACE_TYPE),
                  (local uchar *)stage,
-                 &post_ops, &probe};
+                 &post_ops,
+                 &probe};
     pool(&task);
 }

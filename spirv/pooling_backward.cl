@@ -9,7 +9,11 @@ KERNEL pooling_backward(Pooling p, local uint4 *stage, global void *diff_src,
                         const global void *restrict diff_dst) {
     Tensor pooled = tensor(diff_dst, POOLED, &p.pooled.planes);
     Probe probe = 0.0f;
-    Task task = {&p, tensor(diff_src, IMAGE, &p.image.planes), pooled,
-                 alike(pooled, workspace, WORKSPACE_TYPE), (local uchar *)stage, &probe};
+    Task task = {&p,
+                 tensor(diff_src, IMAGE, &p.image.planes),
+                 pooled,
+                 alike(pooled, workspace, WORKSPACE_TYPE),
+                 (local uchar *)stage,
+                 &probe};
     unpool(&task);
 }

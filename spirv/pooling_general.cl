@@ -52,7 +52,7 @@ INLINE Pooled largest(const Task *task, Cell cell, Taps taps) {
 INLINE vec scaled_average(const Task *task, Cell cell, Taps taps, float scale) {
     LongSum sum = {0};
     EACH_TAP_INSIDE(kd, kh, kw, taps)
-        add_term(&sum, decode(type_of(IMAGE), read_tap(task, cell, taps, kd, kh, kw)) * scale);
+    add_term(&sum, decode(type_of(IMAGE), read_tap(task, cell, taps, kd, kh, kw)) * scale);
     ivec divisor = whole_divisor(task->p, cell.depth, cell.height, cell.column);
     return quotient(cell_total(sum), to_vec(divisor));
 }
@@ -60,14 +60,14 @@ INLINE vec scaled_average(const Task *task, Cell cell, Taps taps, float scale) {
 INLINE vec average(const Task *task, Cell cell, Taps taps) {
     vec y = scaled_average(task, cell, taps, 1.0f);
     if (can_overflow(IMAGE) && any_lane(~is_finite(y), cell.lanes))
-        return mended(y, scaled_average(task, cell, taps, SHRINK));
+        return mended(y, scaled_average(task, cell, taps, MENDING_SCALE));
     return y;
 }
 
 INLINE lvec exact_total(const Task *task, Cell cell, Taps taps) {
     lvec sum = 0;
     EACH_TAP_INSIDE(kd, kh, kw, taps)
-        sum += decode_exact(type_of(IMAGE), read_tap(task, cell, taps, kd, kh, kw));
+    sum += decode_exact(type_of(IMAGE), read_tap(task, cell, taps, kd, kh, kw));
     UNROLLED(lane, WIDTH, TERMS_AS_LANES ? LANES : 0)
         sum.s0 += lane ? sum[lane] : 0;
     return sum;
@@ -103,5 +103,5 @@ KERNEL pooling_general(Params p, global void *dst, global void *workspace,
     Task task = {&p.pooling, tensor(src, IMAGE, &read), pooled,
                  alike(pooled, workspace, WORKSPACE_TYPE), .post_ops = &post_ops};
     EACH_CELL(index, &p.cells)
-        pool_cell(&task, find_cell(&p.cells, index));
+    pool_cell(&task, find_cell(&p.cells, index));
 }

@@ -41,9 +41,9 @@ INLINE vec owed(const Params *params, const Task *task, Cell cell, idx base, int
     vec g = decode(type_of(POOLED), load_lanes(task->pooled, p->pooled.span, offset, lanes));
     if (is_maximum()) {
         uvec winners = load_lanes(task->workspace, p->pooled.span, offset, lanes);
-        ivec taps = taps_over(p, W, columns, cell.column) +
-                    tap_number(taps_over(p, D, od, cell.depth).s0,
-                               taps_over(p, H, oh, cell.height).s0, 0);
+        ivec taps =
+            taps_over(p, W, columns, cell.column) +
+            tap_number(taps_over(p, D, od, cell.depth).s0, taps_over(p, H, oh, cell.height).s0, 0);
         g = decode_integers(WORKSPACE_TYPE, winners) == taps ? g * scale : 0.0f;
     } else {
         g *= share_of(to_vec(whole_divisor(p, od, oh, columns))) * scale;
@@ -80,7 +80,8 @@ KERNEL pooling_general_backward(Params p, global void *diff_src,
         Cell cell = find_cell(&p.cells, index);
         vec g = scaled_gradient(&p, &task, cell, first_scale()) * (1 / first_scale());
         if (can_overflow(POOLED) && any_lane(~is_finite(g), cell.lanes))
-            g = mended(g, scaled_gradient(&p, &task, cell, SHRINK));
-        store_cell(task.image, cell_offset(IMAGE, &p.pooling.image, cell), cell, encode(type_of(IMAGE), g));
+            g = mended(g, scaled_gradient(&p, &task, cell, MENDING_SCALE));
+        store_cell(task.image, cell_offset(IMAGE, &p.pooling.image, cell), cell,
+                   encode(type_of(IMAGE), g));
     }
 }

@@ -9,8 +9,13 @@ KERNEL resampling(Params p, local uint4 *stage, global void *restrict dst,
     View src_lanes = {p.src.lane_step, p.src.planes.ahead}, dst_lanes = {p.dst.lane_step};
     Probe probe = 0.0f;
     Task task = {
-        &p,      tensor(src, SRC, &src_lanes), tensor(dst, DST, &dst_lanes), table,
-        lookups, (local uchar *)stage, &probe,
+        &p,
+        tensor(src, SRC, &src_lanes),
+        tensor(dst, DST, &dst_lanes),
+        table,
+        lookups,
+        (local uchar *)stage,
+        &probe,
     };
     resample(&task);
 }

@@ -1,5 +1,5 @@
-/* Resampling and its gradient without tables, for axes of any length and sums of any number of taps.
- * Each output works out its taps from exact ratios of integers. */
+/* Resampling and its gradient without tables, for axes of any length and sums of any number of
+ * taps. Each output works out its taps from exact ratios of integers. */
 #include "common/overflow.h"
 #include "common/cells.h"
 #include "common/exact.h"
@@ -134,7 +134,8 @@ INLINE vec scaled_sum(const Footprint *at, float scale) {
 }
 
 #define FRACTION_BITS 30
-/* The truncations on the way stay within so many of those bits. */
+/* The truncations on the way stay within so many of those bits. Rounding them off first lets an
+ * exact half be seen as one. */
 #define INEXACT_BITS 5
 
 INLINE long weighted(const Params *p, int axis, Tap tap, long value) {
@@ -161,9 +162,7 @@ INLINE long interpolated_integer(const Footprint *at) {
         }
         volume += weighted(p, D, d, image);
     }
-    int bits = FRACTION_BITS - INEXACT_BITS;
-    long value = (volume + (1 << (INEXACT_BITS - 1))) >> INEXACT_BITS;
-    return (value + (1 << (bits - 1)) - 1 + (value >> bits & 1)) >> bits;
+    return rounded_shift(rounded_shift(volume, INEXACT_BITS), FRACTION_BITS - INEXACT_BITS).s0;
 }
 
 INLINE uvec resampled(const Footprint *at) {
@@ -176,7 +175,7 @@ INLINE uvec resampled(const Footprint *at) {
         return encode_exact(to, interpolated_integer(at));
     vec y = scaled_sum(at, 1.0f);
     if (can_overflow(SRC) && any_lane(~is_finite(y), at->lanes))
-        y = mended(y, scaled_sum(at, SHRINK));
+        y = mended(y, scaled_sum(at, MENDING_SCALE));
     return encode(to, y);
 }
 

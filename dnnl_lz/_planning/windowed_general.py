@@ -25,7 +25,11 @@ def pool_any(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     elif exact:
         problem = replace(problem, algorithm=Algorithm.MAXIMUM_OF_INTS)
     dims, pitches = problem.post_op_order(cells.dims, planes_first=not cells.along_planes)
-    constants = {"IMAGE": cells.form(image, width.dilation), "POOLED": cells.form(pooled), "IS_EXACT": bool(exact)}
+    constants = {
+        "IMAGE": cells.form(image, width.dilation),
+        "POOLED": cells.form(pooled),
+        "IS_EXACT": bool(exact),
+    }
     fields = (*pitches, cells.lane_step(image, width.dilation), cells.lane_step(pooled))
     tensors = pooled, problem.workspace, image if image.size else None
     call = Call(constants, fields, tuple(map(pointer, tensors)))

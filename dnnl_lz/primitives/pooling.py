@@ -117,7 +117,7 @@ class PoolingForward(Primitive):
         self._layer = layer = _Layer(
             src, dst, algorithm, windows, _checks.flag("training", training)
         )
-        if not self._is_global or layer.workspace or self._keeps_integers:
+        if not self._is_global or layer.workspace or src.dtype == dtypes.S32:
             _checks.integer("the number of taps in kernel", layer.taps, high=_checks.INT32_MAX)
         self._chain = PostOpChain(post_ops, shape)
         inputs, outputs = (
@@ -125,12 +125,6 @@ class PoolingForward(Primitive):
             {"dst": dst, "workspace": layer.workspace},
         )
         self._set_up(engine, inputs, outputs, (), self._chain.accumulated)
-
-    @property
-    def _keeps_integers(self) -> bool:
-        """Whether this is a maximum of s32 values, which float32 could not hold."""
-        layer = self._layer
-        return layer.algorithm == "max" and layer.src.dtype == layer.dst.dtype == dtypes.S32
 
     def _implementations(self) -> Sequence[Implementation]:
         return (
@@ -143,8 +137,6 @@ class PoolingForward(Primitive):
         layer = self._layer
         if not self._is_global:
             layer.require_global()
-        if self._keeps_integers and not self._chain:
-            raise Unsuitable("it compares in float32, which cannot hold every int32")
         recipe = RECIPES["max" if layer.algorithm == "max" else "mean"]
         plan_reduction(builder, range(2, layer.src.ndim), recipe, self._chain)
 
@@ -156,7 +148,8 @@ class PoolingForward(Primitive):
         if not self._chain and not any(w.has_empty_window() for w in self._layer.windows):
             src, dst = with_padding([src, dst])
         problem = self._layer.problem(src, dst, workspace)
-        if self._keeps_integers and not self._chain:
+        are_ints = src.dtype == dst.dtype == dtypes.S32
+        if problem.algorithm == Algorithm.MAXIMUM and are_ints and not self._chain:
             image, pooled = moves.as_bits(src, dst)
             problem = replace(
                 problem, image=image, pooled=pooled, algorithm=Algorithm.MAXIMUM_OF_INTS

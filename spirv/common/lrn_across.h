@@ -195,7 +195,8 @@ INLINE void march_backward(const Task *task, idx base, idx first, int vectors) {
         x = advanced(x, load_channels(p, task->src, base, c + 2 * WIDTH));
         Terms ahead = terms_at(task, base, c + WIDTH, x, 0, ONE_VECTOR ? BEFORE : WIDTH);
         t = advanced(t, ahead.t);
-        vec diff_src = gradient(&p->response, x.previous, here.g, window_sum(p, t, c, AFTER, BEFORE));
+        vec diff_src =
+            gradient(&p->response, x.previous, here.g, window_sum(p, t, c, AFTER, BEFORE));
         watch_gradient(task->peaks, diff_src);
         store_channels(task, base, c, diff_src);
         here = ahead;

@@ -27,7 +27,8 @@ INLINE void watch_terms(Peaks *peaks, vec squares, vec g, int first, int end) {
 INLINE void watch_gradient(Peaks *peaks, vec diff_src) {}
 
 INLINE bool is_out_of_range(const Response *r, Peaks peaks) {
-    return can_overflow(DATA) && any((peaks.squares > r->limit) | (peaks.gradient > PLAIN_GRADIENT));
+    return can_overflow(DATA) &&
+           any((peaks.squares > r->limit) | (peaks.gradient > PLAIN_GRADIENT));
 }
 
 #else
@@ -70,7 +71,8 @@ typedef struct {
 
 INLINE Window window_on(Line line, idx c, int before, int after) {
     idx pixel = c, channel = split_off(&pixel, line.channels);
-    idx first = -min((idx)before, channel), last = min((idx)after, line.channels.extent - 1 - channel);
+    idx first = -min((idx)before, channel),
+        last = min((idx)after, line.channels.extent - 1 - channel);
     return (Window){line.base, c, {0, 0, 1}, {0, 0, first}, {0, 0, last}, 1};
 }
 

@@ -14,10 +14,11 @@ typedef struct {
 #define EACH_IN_WINDOW(i, w)                                                                       \
     for (idx i##_a = (w).first[0], i; i##_a <= (w).last[0]; i##_a++)                               \
         for (idx i##_b = (w).first[1]; i##_b <= (w).last[1]; i##_b++)                              \
-            _Pragma("nounroll") for (idx i##_c = (w).first[2];                                     \
-                                     i = (w).center + i##_a * (w).pitches[0] +                     \
-                                         i##_b * (w).pitches[1] + i##_c * (w).pitches[2],          \
-                                     i##_c <= (w).last[2]; i##_c++)
+    _Pragma("nounroll") for (idx i##_c = (w).first[2];                                             \
+                             i = (w).center + i##_a * (w).pitches[0] + i##_b * (w).pitches[1] +    \
+                                 i##_c * (w).pitches[2],                                           \
+                             i##_c <= (w).last[2];                                                 \
+                             i##_c++)
 
 INLINE vec load_in(Window w, Tensor t, idx i) {
     return load(t, w.base + offset_of(t, i), w.lanes);

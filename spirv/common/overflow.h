@@ -5,7 +5,7 @@
 
 #include "tensor.h"
 
-#define SHRINK 0x1p-40f
+#define MENDING_SCALE 0x1p-40f
 
 /* Only sums of these types can leave the range of a float. */
 INLINE bool can_overflow(int form) {
@@ -14,18 +14,6 @@ INLINE bool can_overflow(int form) {
 
 INLINE ivec is_finite(vec x) {
     return fabs(x) < INFINITY;
-}
-
-/* Whether `mask` is set in any of its first `lanes` lanes. */
-INLINE bool any_lane(ivec mask, int lanes) {
-#ifdef CPU_SCHEDULE
-    return any(mask & (LANE_IDS < lanes));
-#else
-    int found = 0;
-    UNROLLED(lane, WIDTH, lanes)
-        found |= mask[lane];
-    return found;
-#endif
 }
 
 /* A probe stays finite while all that it has seen is finite, and not huge. */
@@ -53,14 +41,14 @@ INLINE bool has_tripped(Probe probe) {
 }
 #endif
 
-/* `first`, but where that is not finite the result of terms that were multiplied by SHRINK. One
- * that only its rounding errors take past the largest number stays finite. */
+/* `first`, but where that is not finite the result of terms that were multiplied by MENDING_SCALE.
+ * One that only its rounding errors take past the largest number stays finite. */
 INLINE vec mended(vec first, vec shrunk) {
-    const float top = FLT_MAX * SHRINK;
+    const float top = FLT_MAX * MENDING_SCALE;
     vec size = fabs(shrunk);
     ivec is_barely_past = (size > top) & (size <= top * (1 + 0x1p-19f));
     shrunk = is_barely_past ? copysign((vec)top, shrunk) : shrunk;
-    return is_finite(first) ? first : shrunk * (1 / SHRINK);
+    return is_finite(first) ? first : shrunk * (1 / MENDING_SCALE);
 }
 
 #define ONE_BY_ONE(i, first, end) _Pragma("nounroll") for (int i = (first); i < (end); i++)

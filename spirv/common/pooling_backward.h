@@ -57,7 +57,7 @@ INLINE bool covers(const Pooling *p, int axis, Cover cover) {
     return cover.hits && inside(cover.window, p->axes[axis].pooled);
 }
 
-/* SHRINK times one gradient, from the pooled plane at `base`. */
+/* MENDING_SCALE times one gradient, from the pooled plane at `base`. */
 INLINE float shrunk_gradient(const Task *task, idx base, int id, int ih, int iw) {
     const Pooling *p = task->p;
     float sum = 0.0f;
@@ -71,10 +71,11 @@ INLINE float shrunk_gradient(const Task *task, idx base, int id, int ih, int iw)
                 if (!covers(p, W, w))
                     continue;
                 idx offset = base + spatial_offset(&p->pooled, d.window, h.window, w.window);
-                float g = element_at(task->pooled, offset) * SHRINK;
+                float g = element_at(task->pooled, offset) * MENDING_SCALE;
                 if (!is_maximum())
                     sum += g * window_share(p, d.window, h.window, w.window).s0;
-                else if (decode_integers(WORKSPACE_TYPE, element_bits(task->workspace, offset)).s0 == tap_number(d.tap, h.tap, w.tap))
+                else if (decode_integers(WORKSPACE_TYPE, element_bits(task->workspace, offset))
+                             .s0 == tap_number(d.tap, h.tap, w.tap))
                     sum += g;
             }
         }

@@ -12,7 +12,8 @@ typedef struct {
     Probe *probe;
 } Task;
 
-/* Where precision is to spare, each tap is divided instead of the sum, which then cannot overflow. */
+/* Where precision is to spare, each tap is divided instead of the sum, which then cannot overflow.
+ */
 INLINE bool divides_taps(void) {
     return ALGORITHM == AVERAGE && type_of(IMAGE) == BF16 && type_of(POOLED) == BF16 && !POST_COUNT;
 }
@@ -37,7 +38,8 @@ INLINE bool scales_taps(void) {
 }
 
 INLINE float tap_scale(void) {
-    return divides_taps() ? 1.0f / (KERNEL_D * KERNEL_H * KERNEL_W) : as_float((127 - headroom_bits()) << 23);
+    return divides_taps() ? 1.0f / (KERNEL_D * KERNEL_H * KERNEL_W)
+                          : as_float((127 - headroom_bits()) << 23);
 }
 
 typedef struct {
@@ -100,7 +102,7 @@ INLINE vec conclude(const Task *task, vec y, idx plane, int od, int oh, ivec ow,
     return apply_post_ops(task->post_ops, post_op_index(p, plane, od, oh, ow.s0), lanes, y);
 }
 
-/* SHRINK times one average of the plane at `base`. */
+/* MENDING_SCALE times one average of the plane at `base`. */
 INLINE float shrunk_average(const Pooling *p, Tensor image, idx base, int od, int oh, int ow) {
     float sum = 0.0f;
     ONE_BY_ONE(kd, 0, KERNEL_D) {
@@ -112,7 +114,8 @@ INLINE float shrunk_average(const Pooling *p, Tensor image, idx base, int od, in
             ONE_BY_ONE(kw, 0, KERNEL_W) {
                 int iw = tap_at(p, W, ow, kw);
                 if (inside(iw, p->axes[W].image))
-                    row += element_at(image, base + spatial_offset(&p->image, id, ih, iw)) * SHRINK;
+                    row += element_at(image, base + spatial_offset(&p->image, id, ih, iw)) *
+                           MENDING_SCALE;
             }
             sum += row;
         }

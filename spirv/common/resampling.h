@@ -117,7 +117,7 @@ INLINE idx dst_offset(const Task *task, idx plane, int od, int oh, int ow) {
            ow * dst->strides[W];
 }
 
-/* SHRINK times one output of the plane at `base`. */
+/* MENDING_SCALE times one output of the plane at `base`. */
 INLINE float shrunk_output(const Task *task, idx base, int od, int oh, int ow) {
     vec volume = 0.0f;
     ONE_BY_ONE(d, 0, tap_count(task, D)) {
@@ -128,7 +128,8 @@ INLINE float shrunk_output(const Task *task, idx base, int od, int oh, int ow) {
             vec row = 0.0f;
             ONE_BY_ONE(w, 0, tap_count(task, W)) {
                 idx offset = row_offset + tap_offset(task, W, first_tap(task, W, ow) + w);
-                row = add_tap(row, element_at(task->src, offset) * SHRINK, weight_of(task, W, ow, w));
+                row = add_tap(row, element_at(task->src, offset) * MENDING_SCALE,
+                              weight_of(task, W, ow, w));
             }
             image = add_tap(image, row, weight_of(task, H, oh, h));
         }

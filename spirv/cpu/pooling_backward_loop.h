@@ -6,8 +6,8 @@
 
 /* `latest` is the offset of the last window that can reach the vector. The lanes are `phase`
  * columns past `cells`, which count strides. */
-INLINE vec gather_windows(const Task *task, Reading how, bool interior, idx latest, Row row, Columns cells,
-                          int phase, int lanes) {
+INLINE vec gather_windows(const Task *task, Reading how, bool interior, idx latest, Row row,
+                          Columns cells, int phase, int lanes) {
     const Pooling *p = task->p;
     vec total = 0.0f;
     EACH_TAP(nw, 0, reach_of(W)) {
@@ -38,7 +38,8 @@ INLINE vec gather_windows(const Task *task, Reading how, bool interior, idx late
                     int tap = tap_number(d.tap, h.tap, w.tap);
                     g = decode_integers(WORKSPACE_TYPE, bits) == tap ? g : 0.0f;
                 } else if (ALGORITHM == CLIPPED_AVERAGE) {
-                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window)) * first_scale();
+                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window)) *
+                         first_scale();
                 }
                 column += g;
             }
@@ -68,8 +69,10 @@ INLINE vec gather(const Task *task, idx base, Row row, Columns cells, int phase,
     if (__builtin_expect(exist, true) && whole)
         sum = gather_windows(task, (Reading){true, 1, 1}, true, latest, row, cells, phase, lanes);
     else
-        sum = gather_windows(task, (Reading){whole, lane_step(&p->pooled), 1}, false, latest, row, cells, phase, lanes);
-    int columns = DILATION_W > 1 ? reach_of(W) : (KERNEL_W - 1 - (phase + PADDING_W) % STRIDE_W) / STRIDE_W + 1;
+        sum = gather_windows(task, (Reading){whole, lane_step(&p->pooled), 1}, false, latest, row,
+                             cells, phase, lanes);
+    int columns = DILATION_W > 1 ? reach_of(W)
+                                 : (KERNEL_W - 1 - (phase + PADDING_W) % STRIDE_W) / STRIDE_W + 1;
     return conclude(task, sum, reach_of(H), columns);
 }
 
@@ -123,11 +126,14 @@ INLINE void unpool_along_planes(const Task *task, Writer *image, Row row, idx ba
     }
 }
 
-RARELY_CALLED void mend_rows(Pooling p, idx item, global void *diff_src, const global void *workspace, const global void *diff_dst) {
-    Tensor image = tensor(diff_src, IMAGE, &p.image.planes), pooled = tensor(diff_dst, POOLED, &p.pooled.planes);
+RARELY_CALLED void mend_rows(Pooling p, idx item, global void *diff_src,
+                             const global void *workspace, const global void *diff_dst) {
+    Tensor image = tensor(diff_src, IMAGE, &p.image.planes),
+           pooled = tensor(diff_dst, POOLED, &p.pooled.planes);
     Task task = {&p, image, pooled, alike(pooled, workspace, WORKSPACE_TYPE)};
     EACH_ELEMENT(at, iw, &p, item, p.axes[W].image) {
-        idx offset = plane_offset(image, at.plane) + spatial_offset(&p.image, at.depth, at.height, iw);
+        idx offset =
+            plane_offset(image, at.plane) + spatial_offset(&p.image, at.depth, at.height, iw);
         idx base = plane_offset(pooled, at.plane);
         if (needs_mending(element_at(image, offset)))
             mend_element(image, offset, shrunk_gradient(&task, base, at.depth, at.height, iw));

@@ -13,8 +13,8 @@ INLINE ivec columns_inside(const Pooling *p, Columns at, int kw) {
 /* Adds the taps of the columns from `first_kw` on, up to `count` of them, of the windows whose
  * first tap is at `origin`. With `apart` each column has its own accumulator and is not yet masked.
  */
-INLINE void pool_taps(const Task *task, Reading how, bool interior, idx origin, Row row, Columns at, int lanes,
-                      int first_kw, int count, bool apart, Pooled *accs) {
+INLINE void pool_taps(const Task *task, Reading how, bool interior, idx origin, Row row, Columns at,
+                      int lanes, int first_kw, int count, bool apart, Pooled *accs) {
     const Pooling *p = task->p;
     idx column_step = DILATION_W * (ALONG_WIDTH ? how.step : p->image.strides[W]);
     for (int kd = 0; kd < KERNEL_D; kd++) {
@@ -26,7 +26,8 @@ INLINE void pool_taps(const Task *task, Reading how, bool interior, idx origin, 
             idx start = origin + spatial_offset(&p->image, kd * DILATION_D, kh * DILATION_H, 0);
             EACH_TAP(n, 0, count) {
                 int kw = first_kw + n;
-                if (!interior && !ALONG_WIDTH && !inside(tap_at(p, W, at.distance, kw), p->axes[W].image))
+                if (!interior && !ALONG_WIDTH &&
+                    !inside(tap_at(p, W, at.distance, kw), p->axes[W].image))
                     continue;
                 idx offset = start + kw * column_step;
                 if (kw < STRIDE_W && kh >= KERNEL_H - STRIDE_H)
@@ -42,8 +43,8 @@ INLINE void pool_taps(const Task *task, Reading how, bool interior, idx origin, 
 
 /* Unless the order of taps matters, each column of taps is combined first and masked once. That
  * also keeps the sums of a large window short. */
-INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx origin, Row row, Columns at,
-                          int lanes) {
+INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx origin, Row row,
+                          Columns at, int lanes) {
     Pooled acc = nothing_pooled(first_window_tap(task->p, row.depth, row.height, at.lanes));
     bool is_large = KERNEL_D * KERNEL_H * KERNEL_W > TAPS_UNROLLED * TAPS_UNROLLED;
     bool apart = ALONG_WIDTH ? !HAS_WORKSPACE : is_large && !is_maximum();
@@ -63,7 +64,8 @@ INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx orig
 }
 
 INLINE bool lies_inside(const Pooling *p, int axis, int o) {
-    return (tap_at(p, axis, o, 0) >= 0) && (tap_at(p, axis, o, kernel_of(axis) - 1) < p->axes[axis].image);
+    return (tap_at(p, axis, o, 0) >= 0) &&
+           (tap_at(p, axis, o, kernel_of(axis) - 1) < p->axes[axis].image);
 }
 
 /* Most vectors are interior: they can be read whole, and only single lanes can miss the image. */
@@ -75,16 +77,20 @@ INLINE Pooled pool_vector(const Task *task, idx base, Row row, Columns at, int l
                                (KERNEL_W - 1) * DILATION_W);
     int spacing = ALONG_WIDTH ? STRIDE_W : 1;
     bool whole = reads_whole(task->image, p->image.span, origin, origin + reach, spacing);
-    bool is_inside = lies_inside(p, D, row.depth) && lies_inside(p, H, row.height) && (ALONG_WIDTH || lies_inside(p, W, at.distance));
+    bool is_inside = lies_inside(p, D, row.depth) && lies_inside(p, H, row.height) &&
+                     (ALONG_WIDTH || lies_inside(p, W, at.distance));
     if (__builtin_expect(is_inside, true) && whole)
         return pool_window(task, (Reading){true, 1, spacing}, true, origin, row, at, lanes);
-    return pool_window(task, (Reading){whole, lane_step(&p->image), spacing}, false, origin, row, at, lanes);
+    return pool_window(task, (Reading){whole, lane_step(&p->image), spacing}, false, origin, row,
+                       at, lanes);
 }
 
 RARELY_CALLED void mend_rows(Pooling p, idx item, global void *dst, const global void *src) {
-    Tensor image = tensor(src, IMAGE, &p.image.planes), pooled = tensor(dst, POOLED, &p.pooled.planes);
+    Tensor image = tensor(src, IMAGE, &p.image.planes),
+           pooled = tensor(dst, POOLED, &p.pooled.planes);
     EACH_ELEMENT(at, ow, &p, item, p.axes[W].pooled) {
-        idx offset = plane_offset(pooled, at.plane) + spatial_offset(&p.pooled, at.depth, at.height, ow);
+        idx offset =
+            plane_offset(pooled, at.plane) + spatial_offset(&p.pooled, at.depth, at.height, ow);
         idx base = plane_offset(image, at.plane);
         if (needs_mending(element_at(pooled, offset)))
             mend_element(pooled, offset, shrunk_average(&p, image, base, at.depth, at.height, ow));

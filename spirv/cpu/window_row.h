@@ -90,5 +90,5 @@ INLINE ivec lanes_inside(ivec coordinates, idx extent) {
 #define EACH_ELEMENT(at, column, p, item, width)                                                   \
     for (idx at##_row = (item) * (p)->strip_rows; at##_row < end_of_rows(p, item); at##_row++)     \
         ONE_BY_ONE(column, 0, width)                                                               \
-            for (Row at = find_row(p, at##_row), at##_first = at;                                  \
-                 at.plane < at##_first.plane + (p)->minor.extent; at.plane++)
+    for (Row at = find_row(p, at##_row), at##_first = at;                                          \
+         at.plane < at##_first.plane + (p)->minor.extent; at.plane++)

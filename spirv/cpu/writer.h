@@ -14,7 +14,7 @@ typedef struct {
 } Writer;
 
 #define WRITER(name, tensor)                                                                       \
-    uint name##_buffer[WRITER_CAPACITY + 2 * WIDTH] __attribute__((aligned(64)));                                               \
+    uint name##_buffer[WRITER_CAPACITY + 2 * WIDTH] __attribute__((aligned(64)));                  \
     Writer name = {tensor, name##_buffer, 0, 0, 0}
 
 INLINE void write_whole(Tensor t, idx offset, uvec bits) {

@@ -17,7 +17,8 @@ INLINE Seat own_seat(void) {
 INLINE Seat seat_anew(void) {
 #if defined(__NVPTX__) && !defined(WIDE)
     Seat seat;
-    __asm__ volatile("mov.u32 %0, %%ctaid.x; mov.u32 %1, %%tid.x;" : "=r"(seat.group), "=r"(seat.member));
+    __asm__ volatile("mov.u32 %0, %%ctaid.x; mov.u32 %1, %%tid.x;"
+                     : "=r"(seat.group), "=r"(seat.member));
     return seat;
 #else
     return own_seat();
@@ -32,7 +33,8 @@ INLINE idx index_of(Seat seat) {
 INLINE float given(Stage stage, idx offset, int lane) {
     if (!stage.pitch)
         return element_at(stage.t, offset + lane * step_of(stage.t));
-    return decode(type_of(stage.t.form), read_staged(stage, lane, place_of(stage, offset, lane))).s0;
+    return decode(type_of(stage.t.form), read_staged(stage, lane, place_of(stage, offset, lane)))
+        .s0;
 }
 
 INLINE void mend_lane(Stage stage, idx offset, int lane, float shrunk) {

@@ -78,13 +78,15 @@ INLINE int columns_over(int k) {
 
 /* Emits the first row, which is its step's row `step_row`, as image row `ih` if that is `wanted`,
  * and moves the others up. */
-INLINE void retire(const Task *task, Stage image, Item item, int step_row, int ih, bool wanted, Rows *rows) {
+INLINE void retire(const Task *task, Stage image, Item item, int step_row, int ih, bool wanted,
+                   Rows *rows) {
     const Pooling *p = task->p;
     UNROLLED(k, 2, COLUMNS) {
         int iw = item.column * COLUMNS + k;
         idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
         if (wanted && (k == 0 || iw < p->axes[W].image))
-            give(image, offset, conclude(task, rows->at[0][k], rows_over(step_row), columns_over(k)));
+            give(image, offset,
+                 conclude(task, rows->at[0][k], rows_over(step_row), columns_over(k)));
         UNROLLED(n, MAX_HELD, MAX_HELD) {
             rows->at[n][k] = n + 1 < HELD ? rows->at[min(n + 1, MAX_HELD - 1)][k] : 0.0f;
         }
@@ -102,7 +104,8 @@ INLINE void slide(const Task *task, const Stages *stages, Item item, idx base) {
         spread(p, stages, base, item, oh, 0, KERNEL_H, &rows);
         UNROLLED(n, MAX_HELD, STRIDE_H) {
             int ih = tap_at(p, H, oh, 0) + n;
-            retire(task, stages->image, item, n, ih, oh >= first && inside(ih, p->axes[H].image), &rows);
+            retire(task, stages->image, item, n, ih, oh >= first && inside(ih, p->axes[H].image),
+                   &rows);
         }
     }
 }
@@ -127,7 +130,8 @@ INLINE void mend_strip(const Task *task, Stage image, Footprint rows, Item item)
     int bottom = min(top + (int)p->strip_rows * rows.per_step, (int)rows.height);
     ONE_BY_ONE(ih, max(top, 0), bottom) {
         ONE_BY_ONE(iw, left, min(left + COLUMNS, (int)rows.width)) {
-            idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
+            idx offset =
+                offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
             ONE_BY_ONE(lane, 0, LANES) {
                 idx base = offset_of(task->pooled, item.plane) + lane * step_of(task->pooled);
                 if (needs_mending(given(image, offset, lane)))

@@ -134,12 +134,17 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
 INLINE void mend_strip(const Task *task, Stage pooled, Item item) {
     const Pooling *p = task->p;
     int ow = first_column(p, item);
-    ONE_BY_ONE(oh, item.first_row, min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled)) {
-        idx offset = offset_of(pooled.t, item.plane) + spatial_offset(&p->pooled, item.depth, oh, ow);
+    ONE_BY_ONE(oh, item.first_row,
+               min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled)) {
+        idx offset =
+            offset_of(pooled.t, item.plane) + spatial_offset(&p->pooled, item.depth, oh, ow);
         ONE_BY_ONE(lane, 0, LANES) {
-            idx base = offset_of(task->image, item.plane) + (ALONG_WIDTH ? 0 : lane * step_of(task->image));
+            idx base = offset_of(task->image, item.plane) +
+                       (ALONG_WIDTH ? 0 : lane * step_of(task->image));
             if (needs_mending(given(pooled, offset, lane)))
-                mend_lane(pooled, offset, lane, shrunk_average(p, task->image, base, item.depth, oh, ALONG_WIDTH ? ow + lane : ow));
+                mend_lane(pooled, offset, lane,
+                          shrunk_average(p, task->image, base, item.depth, oh,
+                                         ALONG_WIDTH ? ow + lane : ow));
         }
     }
 }

@@ -242,7 +242,8 @@ INLINE void resample(const Task *task) {
     if (is_watched() && has_tripped(*task->probe)) {
         Seat seat = seat_anew();
         idx start = seat.group * p->group_share;
-        for (idx index = start + seat.member; index < min(start + p->group_share, items); index += get_local_size(0))
+        for (idx index = start + seat.member; index < min(start + p->group_share, items);
+             index += get_local_size(0))
             mend_strip(task, stage, find_item(p, index));
     }
     if (STAGE_PITCH) {

@@ -84,7 +84,9 @@ def test_a_window_far_larger_than_its_input(engine, algorithm):
     results = run(forward, {"src": src})
     diff_src = run(lz.PoolingBackward(forward), results | {"diff_dst": 1})["diff_src"]
     largest = src.max((2, 3), keepdims=True)
-    dst, gradient = (largest, 1600 * (src == largest)) if algorithm == "max" else (largest - 799.5, 1)
+    dst, gradient = (
+        (largest, 1600 * (src == largest)) if algorithm == "max" else (largest - 799.5, 1)
+    )
     np.testing.assert_allclose(results["dst"], np.broadcast_to(dst, src.shape), rtol=5e-7)
     np.testing.assert_allclose(diff_src, np.broadcast_to(gradient, src.shape), rtol=5e-7)
 
@@ -132,7 +134,9 @@ PLANS = {
     "stretching": lambda engine: lz.ResamplingBackward(
         lz.ResamplingForward(engine, dense((1, 1, 3)), "linear", size=2**24)
     ),
-    "shrinking": lambda engine: lz.ResamplingForward(engine, dense((1, 1, 2**24)), "linear", size=9),
+    "shrinking": lambda engine: lz.ResamplingForward(
+        engine, dense((1, 1, 2**24)), "linear", size=9
+    ),
     "shuffle": lambda engine: lz.ShuffleForward(engine, dense((1, 2**25, 1), "blocked", "f16"), 2),
     "dilation": lambda engine: lz.PoolingForward(
         engine, dense((1, 1, 2)), "max", kernel=2, strides=1, dilation=2**26, padding=2**26 - 1

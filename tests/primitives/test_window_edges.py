@@ -233,7 +233,9 @@ def test_nearest_resampling_of_s32_keeps_every_bit(engine, size):
 def test_linear_resampling_of_s32_rounds_once(engine):
     desc = dense((8, 9, 2, 2), "plain", "s32")
     src = edges(desc, (2, 3))
-    primitive = lz.ResamplingForward(engine, desc, "linear", size=(4, 7), coordinates="align_corners")
+    primitive = lz.ResamplingForward(
+        engine, desc, "linear", size=(4, 7), coordinates="align_corners"
+    )
     down, across = (np.array([[n - k, k] for k in range(n + 1)]) for n in (3, 6))
     sums = down @ src.astype(np.int64) @ across.T
     expected = [round(Fraction(total, 3 * 6)) for total in sums.ravel().tolist()]

@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from .estimate import FUNCTION, ROUNDING, SMALLEST_NORMAL, Estimate, parameter, quiet, summation, wide
+from .estimate import (
+    FUNCTION,
+    ROUNDING,
+    SMALLEST_NORMAL,
+    Estimate,
+    parameter,
+    quiet,
+    summation,
+    wide,
+)
 
 
 def _window_sum(array, axes, before, after):
