@@ -6,15 +6,15 @@
 
 /* `latest` is the offset of the last window that can reach the vector. The lanes are `phase`
  * columns past `cells`, which count strides. */
-INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Columns cells,
-                          int phase, int lanes) {
+INLINE vec gather_windows(const Task *task, Reading how, bool interior, idx latest, Row row,
+                          Columns cells, int phase, int lanes) {
     const Pooling *p = task->p;
     vec total = 0.0f;
     EACH_TAP(nw, 0, reach_of(W)) {
         Cover w = find_cover(p, W, phase, nw);
         ivec windows = w.window + cells.lanes;
         w.window += cells.distance;
-        if (!(ALONG_WIDTH ? w.hits : covers(p, W, w)))
+        if (!(ALONG_WIDTH || interior ? w.hits : covers(p, W, w)))
             continue;
         ivec valid = ALONG_WIDTH ? lanes_inside(windows, p->axes[W].pooled) : -1;
         ivec wanted = valid & (LANE_IDS < lanes);
@@ -23,14 +23,14 @@ INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Co
             Cover d = find_cover(p, D, row.depth, nd);
             EACH_TAP(nh, 0, reach_of(H)) {
                 Cover h = find_cover(p, H, row.height, nh);
-                if (!covers(p, D, d) || !covers(p, H, h))
+                if (!(interior ? d.hits && h.hits : covers(p, D, d) && covers(p, H, h)))
                     continue;
                 idx offset = latest - spatial_offset(&p->pooled, nd, nh, 0) -
                              nw * (ALONG_WIDTH ? how.step : p->pooled.strides[W]);
                 if (nh == 0 && nw == 0) {
-                    look_ahead(task->pooled, offset);
+                    look_straight_ahead(task->pooled, offset);
                     if (HAS_WORKSPACE)
-                        look_ahead(task->workspace, offset);
+                        look_straight_ahead(task->workspace, offset);
                 }
                 vec g = load_masked(task->pooled, how, offset, wanted);
                 if (is_maximum()) {
@@ -38,7 +38,8 @@ INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Co
                     int tap = tap_number(d.tap, h.tap, w.tap);
                     g = decode_integers(WORKSPACE_TYPE, bits) == tap ? g : 0.0f;
                 } else if (ALGORITHM == CLIPPED_AVERAGE) {
-                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window));
+                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window)) *
+                         first_scale();
                 }
                 column += g;
             }
@@ -47,19 +48,32 @@ INLINE vec gather_windows(const Task *task, Reading how, idx latest, Row row, Co
             column *= share_of(counted_taps(p, W, windows));
         total += valid ? column : 0.0f;
     }
-    return ALGORITHM == AVERAGE ? total * window_share(p, 0, 0, 0) : total;
+    return ALGORITHM == AVERAGE ? total * (window_share(p, 0, 0, 0) * first_scale()) : total;
 }
 
+/* Whether all windows exist that can reach an element, of which `latest` is the last. */
+INLINE bool all_exist(const Pooling *p, int axis, int latest) {
+    return (latest >= reach_of(axis) - 1) && (latest < p->axes[axis].pooled);
+}
+
+/* Most vectors are interior: they can be read whole, and only single lanes can lack a window. */
 INLINE vec gather(const Task *task, idx base, Row row, Columns cells, int phase, int lanes) {
     const Pooling *p = task->p;
-    idx latest = base + spatial_offset(&p->pooled, find_cover(p, D, row.depth, 0).window,
-                                       find_cover(p, H, row.height, 0).window,
-                                       find_cover(p, W, phase, 0).window + cells.distance);
+    int od = find_cover(p, D, row.depth, 0).window, oh = find_cover(p, H, row.height, 0).window;
+    int ow = find_cover(p, W, phase, 0).window + cells.distance;
+    idx latest = base + spatial_offset(&p->pooled, od, oh, ow);
     idx reach = spatial_offset(&p->pooled, reach_of(D) - 1, reach_of(H) - 1, reach_of(W) - 1);
-    if (reads_whole(task->pooled, p->pooled.span, latest - reach, latest, 1))
-        return gather_windows(task, (Reading){true, 1, 1}, latest, row, cells, phase, lanes);
-    return gather_windows(task, (Reading){false, lane_step(&p->pooled), 1}, latest, row, cells,
-                          phase, lanes);
+    bool whole = reads_whole(task->pooled, p->pooled.span, latest - reach, latest, 1);
+    bool exist = all_exist(p, D, od) && all_exist(p, H, oh) && (ALONG_WIDTH || all_exist(p, W, ow));
+    vec sum;
+    if (__builtin_expect(exist, true) && whole)
+        sum = gather_windows(task, (Reading){true, 1, 1}, true, latest, row, cells, phase, lanes);
+    else
+        sum = gather_windows(task, (Reading){whole, lane_step(&p->pooled), 1}, false, latest, row,
+                             cells, phase, lanes);
+    int columns = DILATION_W > 1 ? reach_of(W)
+                                 : (KERNEL_W - 1 - (phase + PADDING_W) % STRIDE_W) / STRIDE_W + 1;
+    return conclude(task, sum, reach_of(H), columns);
 }
 
 INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int rows, idx base,
@@ -112,6 +126,20 @@ INLINE void unpool_along_planes(const Task *task, Writer *image, Row row, idx ba
     }
 }
 
+RARELY_CALLED void mend_rows(Pooling p, idx item, global void *diff_src,
+                             const global void *workspace, const global void *diff_dst) {
+    Tensor image = tensor(diff_src, IMAGE, &p.image.planes),
+           pooled = tensor(diff_dst, POOLED, &p.pooled.planes);
+    Task task = {&p, image, pooled, alike(pooled, workspace, WORKSPACE_TYPE)};
+    EACH_ELEMENT(at, iw, &p, item, p.axes[W].image) {
+        idx offset =
+            plane_offset(image, at.plane) + spatial_offset(&p.image, at.depth, at.height, iw);
+        idx base = plane_offset(pooled, at.plane);
+        if (needs_mending(element_at(image, offset)))
+            mend_element(image, offset, shrunk_gradient(&task, base, at.depth, at.height, iw));
+    }
+}
+
 INLINE void unpool(const Task *task) {
     const Pooling *p = task->p;
     WRITER(image, task->image);
@@ -125,4 +153,6 @@ INLINE void unpool(const Task *task) {
             unpool_along_planes(task, &image, row, base, target);
     }
     flush(&image);
+    if (is_watched() && has_tripped(*task->probe))
+        mend_rows(*p, item_index(), task->image.data, task->workspace.data, task->pooled.data);
 }

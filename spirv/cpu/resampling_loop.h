@@ -54,7 +54,7 @@ INLINE int first_new_tap(const Task *task, int axis) {
 INLINE void prefetch_taps(const Task *task, int axis, idx offset, Output out) {
     int count = tap_count(task, axis) - first_new_tap(task, axis);
     for (int n = 0; n < count; n++)
-        look_ahead(task->src, offset + out.within * count + n * WIDTH);
+        look_straight_ahead(task->src, offset + out.within * count + n * WIDTH);
 }
 
 INLINE vec sum_along_width(const Task *task, idx row, Output out, bool is_new) {
@@ -98,7 +98,9 @@ INLINE int lanes_left(idx remaining) {
     return IS_RAGGED ? min(remaining, (idx)WIDTH) : WIDTH;
 }
 
-INLINE void write_vector(Writer *writer, idx offset, int lanes, vec values) {
+INLINE void write_vector(const Task *task, Writer *writer, idx offset, int lanes, vec values) {
+    if (is_watched())
+        watch(task->probe, values);
     if (IS_RAGGED)
         write_bits(writer, offset, writer->t.view->step, lanes, to_bits(values));
     else
@@ -110,7 +112,7 @@ INLINE void resample_pixel(const Task *task, Writer *writer, idx target, Output 
     idx step = access_of(DST) <= STREAMED ? 1 : task->p->dst.lane_step;
     _Pragma("nounroll") for (out.within = 0; out.within < planes; out.within += WIDTH) {
         out.lanes = lanes_left(planes - out.within);
-        write_vector(writer, target + out.within * step, out.lanes, sum_taps(task, out));
+        write_vector(task, writer, target + out.within * step, out.lanes, sum_taps(task, out));
     }
 }
 
@@ -208,7 +210,7 @@ INLINE void empty_buffer(const Task *task, Writer *writer, const float *buffer,
             vec x = (vec)(look_up(buffer, lookup, 0), look_up(buffer, lookup, 1));
             sum = add_tap(sum, x, vload16(0, lookup->weights));
         }
-        write_vector(writer, target + at, lanes_left(length - at), sum);
+        write_vector(task, writer, target + at, lanes_left(length - at), sum);
     }
 }
 
@@ -231,6 +233,31 @@ INLINE void resample_batches(const Task *task, Writer *writer) {
     }
 }
 
+/* A work-item's rows are consecutive in the flat order, and it has the same chunk of each. */
+RARELY_CALLED void mend_rows(Params p, idx item, global void *dst, const global void *src,
+                             const global int *table) {
+    Task task = {&p, tensor(src, SRC, 0), tensor(dst, DST, 0), table};
+    int left = split_off(&item, p.chunks) * p.columns.extent;
+    idx height = p.dst.extents[H], first = item * p.group_share, end = first + p.group_share;
+    if (!IN_BATCHES) {
+        idx top = split_off(&item, p.strips) * p.strip_rows;
+        first = item * height + top;
+        end = item * height + min(top + p.strip_rows, height);
+    }
+    for (idx row = first; row < min(end, p.majors * p.depths.extent * height); row++) {
+        idx major = row / height;
+        int oh = row % height, od = split_off(&major, p.depths);
+        ONE_BY_ONE(ow, left, min(left + p.columns.extent, p.dst.extents[W])) {
+            for (idx plane = major * p.major_pitch; plane < (major + 1) * p.major_pitch; plane++) {
+                idx offset = dst_offset(&task, plane, od, oh, ow);
+                if (needs_mending(element_at(task.dst, offset)))
+                    mend_element(task.dst, offset,
+                                 shrunk_output(&task, src_plane(&task, plane), od, oh, ow));
+            }
+        }
+    }
+}
+
 INLINE void resample(const Task *task) {
     WRITER(writer, task->dst);
     if (IN_BATCHES)
@@ -238,4 +265,6 @@ INLINE void resample(const Task *task) {
     else
         resample_pixels(task, &writer);
     flush(&writer);
+    if (is_watched() && has_tripped(*task->probe))
+        mend_rows(*task->p, item_index(), task->dst.data, task->src.data, task->table);
 }

@@ -44,7 +44,7 @@ INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, 
                                                clamped(ow, p->axes[W].pooled));
             vec g = take(stages->pooled, offset);
             uvec winner = HAS_WORKSPACE ? take_bits(stages->workspace, offset) : 0;
-            vec share = window_share(p, d.window, oh, ow);
+            vec share = window_share(p, d.window, oh, ow) * first_scale();
             UNROLLED(k, 2, COLUMNS) {
                 Cover w = column_cover(p, item, k, nw);
                 if (PAIRED && !w.hits)
@@ -66,13 +66,27 @@ INLINE void spread(const Pooling *p, const Stages *stages, idx base, Item item, 
     }
 }
 
-/* Emits the first row as image row `ih`, if `wanted`, and moves the others up. */
-INLINE void retire(const Pooling *p, Stage image, Item item, int ih, bool wanted, Rows *rows) {
+/* The most windows that cover row `n` of a step. */
+INLINE int rows_over(int n) {
+    return HELD ? (KERNEL_H - n + STRIDE_H - 1) / STRIDE_H : reach_of(H);
+}
+
+/* The same for an item's column `k`. */
+INLINE int columns_over(int k) {
+    return PAIRED ? ((KERNEL_W - 1) * DILATION_W + 2 - (k + PADDING_W) % 2) / 2 : reach_of(W);
+}
+
+/* Emits the first row, which is its step's row `step_row`, as image row `ih` if that is `wanted`,
+ * and moves the others up. */
+INLINE void retire(const Task *task, Stage image, Item item, int step_row, int ih, bool wanted,
+                   Rows *rows) {
+    const Pooling *p = task->p;
     UNROLLED(k, 2, COLUMNS) {
         int iw = item.column * COLUMNS + k;
         idx offset = offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
         if (wanted && (k == 0 || iw < p->axes[W].image))
-            give(image, offset, rows->at[0][k]);
+            give(image, offset,
+                 conclude(task, rows->at[0][k], rows_over(step_row), columns_over(k)));
         UNROLLED(n, MAX_HELD, MAX_HELD) {
             rows->at[n][k] = n + 1 < HELD ? rows->at[min(n + 1, MAX_HELD - 1)][k] : 0.0f;
         }
@@ -80,7 +94,8 @@ INLINE void retire(const Pooling *p, Stage image, Item item, int ih, bool wanted
 }
 
 /* A step of a strip completes STRIDE_H rows of the padded image. */
-INLINE void slide(const Pooling *p, const Stages *stages, Item item, idx base) {
+INLINE void slide(const Task *task, const Stages *stages, Item item, idx base) {
+    const Pooling *p = task->p;
     int first = item.first_row + padding_of(p, H) / STRIDE_H;
     int last_needed = ((int)p->axes[H].image - 1 + padding_of(p, H)) / STRIDE_H;
     int end = min(first + (int)p->strip_rows, last_needed + 1);
@@ -89,12 +104,14 @@ INLINE void slide(const Pooling *p, const Stages *stages, Item item, idx base) {
         spread(p, stages, base, item, oh, 0, KERNEL_H, &rows);
         UNROLLED(n, MAX_HELD, STRIDE_H) {
             int ih = tap_at(p, H, oh, 0) + n;
-            retire(p, stages->image, item, ih, oh >= first && inside(ih, p->axes[H].image), &rows);
+            retire(task, stages->image, item, n, ih, oh >= first && inside(ih, p->axes[H].image),
+                   &rows);
         }
     }
 }
 
-INLINE void gather(const Pooling *p, const Stages *stages, Item item, idx base) {
+INLINE void gather(const Task *task, const Stages *stages, Item item, idx base) {
+    const Pooling *p = task->p;
     int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].image);
     for (int ih = item.first_row; ih < end; ih++) {
         Rows rows = {0};
@@ -103,7 +120,24 @@ INLINE void gather(const Pooling *p, const Stages *stages, Item item, idx base) 
             if (h.hits)
                 spread(p, stages, base, item, h.window, h.tap, 1, &rows);
         }
-        retire(p, stages->image, item, ih, true, &rows);
+        retire(task, stages->image, item, 0, ih, true, &rows);
+    }
+}
+
+INLINE void mend_strip(const Task *task, Stage image, Footprint rows, Item item) {
+    const Pooling *p = task->p;
+    int top = item.first_row * rows.per_step + rows.first, left = item.column * COLUMNS;
+    int bottom = min(top + (int)p->strip_rows * rows.per_step, (int)rows.height);
+    ONE_BY_ONE(ih, max(top, 0), bottom) {
+        ONE_BY_ONE(iw, left, min(left + COLUMNS, (int)rows.width)) {
+            idx offset =
+                offset_of(image.t, item.plane) + spatial_offset(&p->image, item.depth, ih, iw);
+            ONE_BY_ONE(lane, 0, LANES) {
+                idx base = offset_of(task->pooled, item.plane) + lane * step_of(task->pooled);
+                if (needs_mending(given(image, offset, lane)))
+                    mend_lane(image, offset, lane, shrunk_gradient(task, base, item.depth, ih, iw));
+            }
+        }
     }
 }
 
@@ -123,12 +157,14 @@ INLINE void unpool(const Task *task) {
     if (HAS_WORKSPACE)
         read_pieces(p, read, stages.workspace);
     barrier_if(SOURCE_PITCH);
-    Item item = find_item(p);
+    Item item = find_item(p, item_index());
     idx base = offset_of(task->pooled, item.plane);
     if (item.active && HELD)
-        slide(p, &stages, item, base);
+        slide(task, &stages, item, base);
     else if (item.active)
-        gather(p, &stages, item, base);
+        gather(task, &stages, item, base);
+    if (is_watched() && has_tripped(*task->probe))
+        mend_strip(task, stages.image, written, find_item(p, index_of(seat_anew())));
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.image);
 }

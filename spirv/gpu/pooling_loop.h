@@ -69,9 +69,9 @@ INLINE Pooled pool_row(const Pooling *p, Stage image, idx base, int id, int ih, 
                     lanes_if(row_inside && inside(tap_at(p, W, last, kw), p->axes[W].image)));
         valid = REPEATS_EDGE ? -1 : valid;
         if (kw == 0)
-            acc.value = valid ? x : acc.value;
+            acc.value = valid ? (scales_taps() ? x * tap_scale() : x) : acc.value;
         else
-            acc = combine(acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
+            acc = add_tap(acc, x, BY_LANE(actual_tap(p, W, ow, kw), kw, actual_tap(p, W, last, kw)),
                           valid);
     }
     return acc;
@@ -90,11 +90,15 @@ INLINE void carry(Pooled *carried, Pooled row) {
     carried[0] = row;
 }
 
+/* A row's last vector of columns starts early, to be whole. */
+INLINE int first_column(const Pooling *p, Item item) {
+    return ALONG_WIDTH ? min(item.column * LANES, (int)p->axes[W].pooled - LANES) : item.column;
+}
+
 INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     const Pooling *p = task->p;
     int od = item.depth;
-    /* A row's last vector of columns starts early, to be whole. */
-    int ow = ALONG_WIDTH ? min(item.column * LANES, (int)p->axes[W].pooled - LANES) : item.column;
+    int ow = first_column(p, item);
     int end = min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled);
     idx base = offset_of(task->image, item.plane);
     idx target = offset_of(task->pooled, item.plane) + spatial_offset(&p->pooled, od, 0, ow);
@@ -127,6 +131,24 @@ INLINE void pool_strip(const Task *task, const Stages *stages, Item item) {
     }
 }
 
+INLINE void mend_strip(const Task *task, Stage pooled, Item item) {
+    const Pooling *p = task->p;
+    int ow = first_column(p, item);
+    ONE_BY_ONE(oh, item.first_row,
+               min(item.first_row + (int)p->strip_rows, (int)p->axes[H].pooled)) {
+        idx offset =
+            offset_of(pooled.t, item.plane) + spatial_offset(&p->pooled, item.depth, oh, ow);
+        ONE_BY_ONE(lane, 0, LANES) {
+            idx base = offset_of(task->image, item.plane) +
+                       (ALONG_WIDTH ? 0 : lane * step_of(task->image));
+            if (needs_mending(given(pooled, offset, lane)))
+                mend_lane(pooled, offset, lane,
+                          shrunk_average(p, task->image, base, item.depth, oh,
+                                         ALONG_WIDTH ? ow + lane : ow));
+        }
+    }
+}
+
 INLINE void pool(const Task *task) {
     const Pooling *p = task->p;
     int top = -padding_of(p, H), span = (KERNEL_H - 1) * DILATION_H + 1;
@@ -139,9 +161,11 @@ INLINE void pool(const Task *task) {
 
     read_pieces(p, read, stages.image);
     barrier_if(SOURCE_PITCH);
-    Item item = find_item(p);
+    Item item = find_item(p, item_index());
     if (item.active)
         pool_strip(task, &stages, item);
+    if (is_watched() && has_tripped(*task->probe))
+        mend_strip(task, stages.pooled, find_item(p, index_of(seat_anew())));
     barrier_if(STAGE_PITCH);
     write_pieces(p, written, stages.pooled);
     if (HAS_WORKSPACE)

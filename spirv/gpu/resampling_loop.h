@@ -5,7 +5,7 @@
  * follow the width, since each lane's taps then have a fixed place in a vector of src. */
 #pragma once
 
-#include "stage.h"
+#include "mend.h"
 
 #define SCALING SPEC(24)
 /* When HALVED, output o's first tap is 2 * o + PHASE. */
@@ -185,10 +185,26 @@ INLINE void resample_strip(const Task *task, Stage stage, Item item) {
         idx target = top + oh * p->dst.strides[H];
         vec sum = TAPS_H ? sum_few_rows(task, &column, &carried, oh, upwards)
                          : sum_many_rows(task, &column, &carried, oh);
+        if (is_watched())
+            watch(task->probe, sum);
         if (keeps_bits())
             give_bits(stage, target, as_uvec(sum));
         else
             give(stage, target, sum);
+    }
+}
+
+INLINE void mend_strip(const Task *task, Stage stage, Item item) {
+    const Params *p = task->p;
+    int first = item.strip * (int)p->strip_rows;
+    ONE_BY_ONE(oh, first, min(first + (int)p->strip_rows, (int)p->dst.extents[H])) {
+        idx target = dst_offset(task, item.plane, item.depth, oh, item.column);
+        ONE_BY_ONE(lane, 0, LANES) {
+            int planes = SCALING == ANY_SCALING ? lane : 0, ow = item.column + lane - planes;
+            idx base = src_plane(task, item.plane) + planes * p->src.lane_step;
+            if (needs_mending(given(stage, target, lane)))
+                mend_lane(stage, target, lane, shrunk_output(task, base, item.depth, oh, ow));
+        }
     }
 }
 
@@ -221,7 +237,14 @@ INLINE void resample(const Task *task) {
     for (idx index = first + get_local_id(0); index < end; index += get_local_size(0)) {
         resample_strip(task, stage, find_item(p, index));
         if (!STAGE_PITCH)
-            return;
+            break;
+    }
+    if (is_watched() && has_tripped(*task->probe)) {
+        Seat seat = seat_anew();
+        idx start = seat.group * p->group_share;
+        for (idx index = start + seat.member; index < min(start + p->group_share, items);
+             index += get_local_size(0))
+            mend_strip(task, stage, find_item(p, index));
     }
     if (STAGE_PITCH) {
         barrier(CLK_LOCAL_MEM_FENCE);
