@@ -27,19 +27,21 @@ from ._activations import (
     Softplus,
     Tanh,
 )
-from ._convert import Report, convert, report
-from ._normalization import (
+from ._batch_norm_modules import (
     BatchNorm1d,
     BatchNorm2d,
     BatchNorm3d,
-    BatchNormAddReLU,
-    BatchNormReLU,
-    GroupNorm,
-    LayerNorm,
-    LocalResponseNorm,
-    RMSNorm,
+    BatchNormNd,
     SyncBatchNorm,
+    SyncBatchNorm1d,
+    SyncBatchNorm2d,
+    SyncBatchNorm3d,
+    SyncBatchNormNd,
+    TorchSyncBatchNorm,
 )
+from ._convert import Report, convert, report, restore
+from ._fused_modules import BatchNormAddReLU, BatchNormReLU
+from ._normalization import GroupNorm, LayerNorm, LocalResponseNorm, RMSNorm
 from ._pooling_modules import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -73,6 +75,7 @@ __all__ = [
     "BatchNorm2d",
     "BatchNorm3d",
     "BatchNormAddReLU",
+    "BatchNormNd",
     "BatchNormReLU",
     "ChannelShuffle",
     "GroupNorm",
@@ -99,7 +102,12 @@ __all__ = [
     "Softmax2d",
     "Softplus",
     "SyncBatchNorm",
+    "SyncBatchNorm1d",
+    "SyncBatchNorm2d",
+    "SyncBatchNorm3d",
+    "SyncBatchNormNd",
     "Tanh",
+    "TorchSyncBatchNorm",
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
@@ -107,6 +115,7 @@ __all__ = [
     "engine_for",
     "functional",
     "report",
+    "restore",
 ]
 
 # Saved models name these classes, so the name must not depend on how the package is arranged.

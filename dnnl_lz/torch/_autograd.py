@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.autograd import forward_ad
 
-from ._runtime import is_plain
+from . import _context
+from ._runtime import check_storage, is_plain
 
 Kernel = Callable[..., list[Tensor]]
 Gradients = Sequence[Tensor | None]
+Saved = Sequence[Any]
 
 
 class Operation:
@@ -29,10 +35,12 @@ class Operation:
     fake_backward: Kernel
     # (ctx, inputs, outputs) keeps what the next two need.
     save: Callable[..., None]
-    # (ctx, gradient, backward) gives the gradients of the tensor inputs, which come first.
+    # (ctx, saved, gradient, backward) gives the gradients of the tensor inputs, which come first.
     gradients: Callable[..., Gradients]
-    # (ctx, gradient) gives the same from PyTorch's operators, so that they have gradients too.
+    # (ctx, saved, gradient) gives the same from PyTorch's operators, which others can follow.
     gradients_by_pytorch: Callable[..., Gradients]
+    # The saved tensors that `gradients` reads.
+    read_by_kernels = slice(None)
 
     # These are made from the above: (differentiable, *inputs) runs the layer, and the other two
     # are the parts of its autograd function.
@@ -50,13 +58,16 @@ class Operation:
             ctx.arity = len(inputs)
             cls.save(ctx, inputs, output)
 
-        def pull_back(ctx: Any, gradient: Tensor | None, backward: Kernel) -> tuple[Any, ...]:
+        def pull_back(ctx: Any, gradient: Tensor | None, dispatched: bool) -> tuple[Any, ...]:
             found: Gradients = ()
             if gradient is not None:
-                if torch.is_grad_enabled() or not (backward is backward_op or is_plain(gradient)):
-                    found = cls.gradients_by_pytorch(ctx, gradient)
+                saved = ctx.saved_tensors  # A checkpoint gives them only once.
+                if dispatched and _operators_can_pull_back():
+                    found = cls.gradients(ctx, saved, gradient, backward_op)
+                elif not dispatched and kernels_can_pull_back(gradient, saved[cls.read_by_kernels]):
+                    found = cls.gradients(ctx, saved, gradient, cls.backward)
                 else:
-                    found = cls.gradients(ctx, gradient, backward)
+                    found = cls.gradients_by_pytorch(ctx, saved, gradient)
             return (*found, *[None] * (ctx.arity - len(found)))
 
         def eager_forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
@@ -65,21 +76,36 @@ class Operation:
             return tuple(outputs)
 
         def eager_backward(ctx: Any, gradient: Tensor | None, *_: Any) -> tuple[Any, ...]:
-            compiling = torch.compiler.is_compiling()
-            return pull_back(ctx, gradient, backward_op if compiling else cls.backward)
+            return pull_back(ctx, gradient, _context.is_compiling())
 
         forward_op.register_autograd(
-            lambda ctx, gradients: pull_back(ctx, gradients[0], backward_op), setup_context=set_up
+            lambda ctx, gradients: pull_back(ctx, gradients[0], True), setup_context=set_up
         )
         apply = eager_function(cls.__name__, eager_forward, eager_backward)
 
         def run(differentiable: bool, *inputs: Any) -> Any:
-            if torch.compiler.is_compiling():
+            if _context.needs_dispatcher():
                 return forward_op(*inputs)
             return apply(*inputs) if differentiable else cls.forward(*inputs)
 
         cls.run, cls.set_up = staticmethod(run), staticmethod(set_up)
         cls.eager_backward = staticmethod(eager_backward)
+
+
+def _operators_can_pull_back() -> bool:
+    """Our backward operators have no derivatives, nor rules for transforms."""
+    has_tangents = forward_ad._current_level >= 0
+    return not (torch.is_grad_enabled() or has_tangents or _context.is_transforming())
+
+
+def kernels_can_pull_back(gradient: Tensor, saved: Saved) -> bool:
+    """Whether a backward pass may launch kernels, which nothing in PyTorch can follow."""
+    if torch.is_grad_enabled() or _context.is_observed() or not is_plain(gradient):
+        return False
+    for tensor in saved:  # noqa: SIM110 (a generator costs more than the checks)
+        if tensor is not None and not is_plain(tensor):
+            return False
+    return True
 
 
 def eager_function(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:
@@ -91,7 +117,15 @@ def eager_function(name: str, forward: Callable[..., Any], backward: Callable[..
 
 
 def _register(name: str, kernel: Kernel, fake: Kernel) -> Any:
-    operator = torch.library.custom_op(f"dnnl_lz::{name}", kernel, mutates_args=())
+    @functools.wraps(kernel)
+    def checked(*inputs: Any) -> list[Tensor]:
+        for value in inputs:
+            if isinstance(value, Tensor):
+                check_storage(value)
+        return kernel(*inputs)
+
+    schema = torch.library.infer_schema(kernel, mutates_args=())
+    operator = torch.library.custom_op(f"dnnl_lz::{name}", checked, mutates_args=(), schema=schema)
     operator.register_fake(fake)
     return operator
 
@@ -100,12 +134,35 @@ def differentiate(
     function: Callable[..., Tensor], inputs: Sequence[Tensor | None], gradient: Tensor
 ) -> list[Tensor | None]:
     """The gradients of ``function(*inputs)``, with a graph if autograd is recording."""
-    records = torch.is_grad_enabled()
-    with torch.enable_grad(), torch.autocast(gradient.device.type, enabled=False):
+    with _as_forward_pass(gradient):
         # Views keep apart inputs that are the same tensor, or that depend on one another.
         views = [None if tensor is None else tensor.view_as(tensor) for tensor in inputs]
         wanted = [view for view in views if view is not None and view.requires_grad]
         if not wanted:
             return [None] * len(views)
-        found = iter(torch.autograd.grad(function(*views), wanted, gradient, create_graph=records))
+        result = function(*views)
+    with torch.autocast(gradient.device.type, enabled=False):
+        records = torch.is_grad_enabled()
+        found = iter(torch.autograd.grad(result, wanted, gradient, create_graph=records))
     return [next(found) if view is not None and view.requires_grad else None for view in views]
+
+
+def transpose(
+    function: Callable[..., Tensor], shape: Sequence[int], dtype: torch.dtype, gradient: Tensor
+) -> list[Tensor | None]:
+    """The same for a linear `function` of one tensor, whose values do not matter."""
+    with _as_forward_pass(gradient):
+        src = torch.zeros(shape, dtype=dtype, device=gradient.device, requires_grad=True)
+    return differentiate(function, [src], gradient)
+
+
+@contextlib.contextmanager
+def _as_forward_pass(gradient: Tensor) -> Iterator[None]:
+    """Where the forward pass ran: with a graph, and outside any transform of the backward one."""
+    with (
+        temporarily_clear_interpreter_stack(),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(gradient.device.type, enabled=False),
+    ):
+        yield

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +10,9 @@ import torch
 from torch import Tensor
 
 from ..primitives import BatchNormBackward, BatchNormForward, Sum
-from . import _runtime
-from ._autograd import Gradients, Kernel, Operation, differentiate
+from . import _context, _runtime
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._cache import cached, counted
 from ._runtime import Passes, as_float, contiguous, dense, in_order
 
 RANKS = (2, 3, 4, 5)
@@ -47,7 +47,7 @@ def _mask_bytes(shape: Sequence[int], dtype: torch.dtype) -> int:
     return (math.prod(shape) * dtype.itemsize + _MASK_RATIO - 1) // _MASK_RATIO
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _steps(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any) -> Passes:
     channels_last, *values = options
     return plan(device, shape, dtype, channels_last, **dict(zip(_OPTIONS, values, strict=True)))
@@ -61,6 +61,8 @@ class BatchNorm(Operation, name="batch_norm"):
     """Forward gives dst, then the batch's mean and biased variance unless they are given, then
     the ReLU's mask in `training`. An addend implies a ReLU, and batch statistics `training`.
     """
+
+    read_by_kernels = slice(6)
 
     @staticmethod
     def forward(
@@ -135,23 +137,22 @@ class BatchNorm(Operation, name="batch_norm"):
         ctx.given, ctx.add = mean is not None, addend is not None
         if not ctx.given:
             mean, variance = outputs[1:3]
-        # Only second derivatives need the result, which PyTorch's ReLU would keep too.
-        mask, dst = (outputs[-1], outputs[0]) if relu else (None, None)
-        ctx.save_for_backward(src, scale, shift, mean, variance, mask, dst)
+        ctx.save_for_backward(src, scale, shift, mean, variance, *relu_state(src, outputs, relu))
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
-        src, scale, shift, mean, variance, mask, _ = ctx.saved_tensors
-        options = ctx.eps, ctx.given, shift is not None, ctx.add, ctx.channels_last
-        found = iter(backward(gradient, src, scale, mean, variance, mask, *options))
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        src, scale, shift, mean, variance, mask, dst = saved
+        gradient, mask = through_relu(gradient, mask, dst)
+        adds = ctx.add and mask is not None
+        options = ctx.eps, ctx.given, shift is not None, adds, ctx.channels_last
+        found = iter([*backward(gradient, src, scale, mean, variance, mask, *options), gradient])
         present = True, scale is not None, shift is not None, ctx.add
         return [next(found) if is_present else None for is_present in present]
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
-        src, scale, shift, mean, variance, _, dst = ctx.saved_tensors
-        if dst is not None:
-            gradient = torch.ops.aten.threshold_backward(gradient, dst, 0)
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
+        src, scale, shift, mean, variance, _, dst = saved
+        gradient = through_relu(gradient, None, dst)[0]
         mean, variance = (mean, variance) if ctx.given else (None, None)
 
         def layer(src: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
@@ -160,6 +161,36 @@ class BatchNorm(Operation, name="batch_norm"):
             )
 
         return [*differentiate(layer, (src, scale, shift), gradient), gradient if ctx.add else None]
+
+
+def relu_state(src: Tensor, outputs: Sequence[Tensor], relu: bool) -> tuple[Tensor | None, ...]:
+    """The mask and the result to save. PyTorch's ReLU would keep the result too.
+
+    A hook can keep just one of a checkpoint's two runs from fusing. A blank in place of the mask
+    makes a batch norm and a ReLU save the same tensors apart as they do together.
+    """
+    if relu:
+        return outputs[-1], outputs[0]
+    if not _context.has_saved_tensor_hooks():
+        return None, None
+    return src.new_empty((), dtype=torch.uint8).expand(_mask_bytes(src.shape, src.dtype)), None
+
+
+def through_relu(
+    gradient: Tensor, mask: Tensor | None, dst: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """`gradient` and the mask that the kernel must still apply to it, from a `relu_state`."""
+    if dst is None:
+        return gradient, None
+    if mask is not None and mask.stride(0):
+        return gradient, mask
+    return torch.ops.aten.threshold_backward(gradient, dst, 0), None
+
+
+def finish(normalized: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
+    """What follows a batch norm, from PyTorch's operators."""
+    result = normalized if addend is None else normalized + addend
+    return torch.relu(result) if relu else result
 
 
 def parameter_obstacle(src: Tensor, eps: Any, vectors: Sequence[Tensor | None]) -> str | None:
@@ -220,10 +251,10 @@ def normalize(
     return outputs[0]
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _blender(site: _runtime.Site, size: int, dtype: torch.dtype, *scales: float) -> Sum:
     descs = [_runtime.describe((size,), dtype), _runtime.describe((size,), torch.float32)]
-    return Sum(site.engine, descs, scales=scales)
+    return counted(Sum(site.engine, descs, scales=scales, dst_dtype=_runtime.FLOATS[dtype]))
 
 
 def blend(running: Tensor, batch: Tensor, keep: float | Tensor, take: float | Tensor) -> None:
@@ -231,9 +262,9 @@ def blend(running: Tensor, batch: Tensor, keep: float | Tensor, take: float | Te
 
     As in PyTorch, the version counter stays as it is, since earlier layers may have saved it.
     """
-    if torch.compiler.is_compiling():
+    if _context.is_compiling():
         running.copy_(keep * running.float() + take * batch)
-    elif isinstance(keep, Tensor) or isinstance(take, Tensor) or not running.is_contiguous():
+    elif isinstance(take, Tensor) or not running.is_contiguous() or _context.needs_dispatcher():
         running.data.copy_(keep * running.data.float() + take * batch)
     else:
         site = _runtime.site_of(running.device)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import torch
@@ -10,15 +9,16 @@ from torch import Tensor
 
 from ..memory_desc import MAX_RANK
 from ..primitives import Concat
-from . import _runtime
+from . import _context, _runtime
 from ._autograd import eager_function
+from ._cache import cached, charge, counted
 
 # A guest passes 16 tensors, and one of them is the result.
 _MAX_SOURCES = 15
 _RANKS = tuple(range(1, MAX_RANK + 1))
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _plan(device: torch.device, axis: int, *sources: Any) -> tuple[Concat, Tensor] | None:
     """The primitive and a model of its result, unless PyTorch refuses these sources."""
     models = [
@@ -28,10 +28,11 @@ def _plan(device: torch.device, axis: int, *sources: Any) -> tuple[Concat, Tenso
     try:
         result = torch.cat(models, axis)
     except (RuntimeError, ValueError):
+        charge()
         return None
     srcs = [_runtime.describe_strided(*source) for source in sources]
     dst = _runtime.describe_strided(result.shape, result.dtype, result.stride())
-    return Concat(_runtime.site_of(device).engine, srcs, axis, dst=dst), result
+    return counted(Concat(_runtime.site_of(device).engine, srcs, axis, dst=dst)), result
 
 
 def _join(plan: tuple[Concat, Tensor], *tensors: Tensor) -> Tensor:
@@ -62,6 +63,8 @@ def concatenate(tensors: Any, dim: Any) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if torch.compiler.is_compiling():
         return "the compiler can write the parts where they belong, with no copy"
+    if _context.needs_dispatcher():
+        return "a mode is active"
     if not isinstance(tensors, (tuple, list)) or not 1 <= len(tensors) <= _MAX_SOURCES:
         return f"there are not 1 to {_MAX_SOURCES} tensors"
     for tensor in tensors:

@@ -7,29 +7,32 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from .. import _checks
 from . import (
     _activations,
+    _batch_norm_modules,
     _fusion,
     _normalization,
     _pooling_modules,
     _runtime,
     _spatial_modules,
-    _tracing,
 )
-from ._layer import Layer, SelectiveLayer
-from ._normalization import SyncBatchNorm
+from ._batch_norm_modules import BATCH_NORMS, SYNCHRONIZED, SyncBatchNorm
+from ._fused_modules import BatchNormAddReLU, FusedModule
+from ._layer import Layer, SelectiveLayer, is_quantizing, unconvert
+from ._survey import WITH_ADD_RELU, WITH_RELU
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
+_HOMES = (_activations, _batch_norm_modules, _normalization, _pooling_modules, _spatial_modules)
 _REPLACEMENTS: dict[type, type[Layer]] = {
     getattr(nn, name): layer
-    for module in (_activations, _normalization, _pooling_modules, _spatial_modules)
+    for module in _HOMES
     for name, layer in vars(module).items()
     if isinstance(layer, type) and issubclass(layer, Layer) and hasattr(nn, name)
 }
-_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 _NAMES_SHOWN = 3
 
 
@@ -81,9 +84,11 @@ def convert(
     fuse, force = _checks.flag("fuse", fuse), _checks.flag("force", force)
     if not _checks.flag("sync_batch_norm", sync_batch_norm) and process_group is not None:
         raise ValueError("process_group needs sync_batch_norm=True")
+    if sync_batch_norm:
+        _check_synchronizable(model)
     for module in model.modules():
-        if sync_batch_norm and _can_synchronize(module):
-            module.__class__ = SyncBatchNorm
+        if sync_batch_norm and isinstance(module, _BatchNorm):
+            module.__class__ = SYNCHRONIZED.get(type(module), type(module))
             if process_group is not None:
                 module.process_group = process_group
         elif _refusal(module) is None:
@@ -93,10 +98,20 @@ def convert(
         elif force and isinstance(module, SelectiveLayer):
             module._is_selective = False
     if fuse:
-        for module in model.modules():
-            _fusion.fuse(module)
+        _fusion.fuse(model)
     if verbose:
         print(report(model))
+    return model
+
+
+def restore(model: _Model) -> _Model:
+    """Undo `convert` in place, and return `model`.
+
+    Every layer that has a namesake in PyTorch gets that class, also one that you constructed.
+    """
+    _check_model(model)
+    for module in model.modules():
+        unconvert(module)
     return model
 
 
@@ -105,9 +120,27 @@ def _check_model(model: Any) -> None:
         raise TypeError(f"model must be a torch.nn.Module; got {type(model).__name__}")
 
 
-def _can_synchronize(module: nn.Module) -> bool:
-    kinds = (*_BATCH_NORMS, *_tracing.BATCH_NORMS)
-    return type(module) in kinds and "forward" not in module.__dict__
+def _check_synchronizable(model: nn.Module) -> None:
+    for name, module in model.named_modules():
+        if isinstance(module, SyncBatchNorm):
+            continue
+        if "BatchNorm" in getattr(module, "original_name", ""):
+            reason = "it is scripted"
+        elif not isinstance(module, _BatchNorm):
+            continue
+        elif isinstance(module, nn.modules.lazy.LazyModuleMixin):
+            reason = "it is lazy; run the model once first"
+        elif type(module) not in SYNCHRONIZED:
+            reason = "it is a subclass that may differ"
+        elif "forward" in module.__dict__:
+            reason = "its forward was replaced"
+        elif is_quantizing(module):
+            reason = "it is being quantized"
+        else:
+            continue
+        raise ValueError(
+            f"sync_batch_norm cannot cover {name!r}, a {type(module).__name__}: {reason}"
+        )
 
 
 def _refusal(module: nn.Module) -> str | None:
@@ -118,6 +151,8 @@ def _refusal(module: nn.Module) -> str | None:
         return f"{kind.__name__}, a subclass that may differ" if is_derived else kind.__name__
     if "forward" in module.__dict__:
         return f"{kind.__name__}, whose forward was replaced"
+    if is_quantizing(module):
+        return f"{kind.__name__}, which is being quantized"
     if kind is nn.SyncBatchNorm:
         return "SyncBatchNorm, without sync_batch_norm=True"
     reason = _REPLACEMENTS[kind]._refusal(module)
@@ -127,16 +162,22 @@ def _refusal(module: nn.Module) -> str | None:
 def report(model: nn.Module) -> Report:
     """The state of `model` now. `fallbacks` goes by each layer's parameters and its latest call."""
     _check_model(model)
-    result = Report()
+    result, fused = Report(), _fusion.fused_layers(model)
     for name, module in model.named_modules():
+        if module in fused:
+            result.fused[name] = fused[module]
         if isinstance(module, Layer):
             result.swapped[name] = type(module).__name__
             if reason := module._fallback or _parameter_obstacle(module):
                 result.fallbacks[name] = reason
         elif next(module.children(), None) is None:
             result.left[name] = _refusal(module) or f"{type(module).__name__}, not converted"
-        else:
-            _report_fusion(result, name, module)
+        elif isinstance(module, FusedModule):
+            if module.fuses():
+                adds = isinstance(module, BatchNormAddReLU)
+                fused[module.norm] = WITH_ADD_RELU if adds else WITH_RELU
+        elif _holds_batch_norms(module) and (failure := _fusion.failure(module)):
+            result.untraced[name] = failure
     return result
 
 
@@ -149,14 +190,5 @@ def _parameter_obstacle(module: nn.Module) -> str | None:
     return None
 
 
-def _report_fusion(result: Report, name: str, module: nn.Module) -> None:
-    failure = None
-    if _fusion.is_fused(module):
-        program = _fusion.program_of(module)
-        failure = "it has been in too many states" if program is None else program.failure
-        for layer, kind in ({} if program is None else program.fused).items():
-            result.fused.setdefault(f"{name}.{layer}" if name else layer, kind)
-    elif any(type(child) in _tracing.BATCH_NORMS for child in module.children()):
-        failure = _fusion.failure(module)
-    if failure:
-        result.untraced[name] = failure
+def _holds_batch_norms(module: nn.Module) -> bool:
+    return _fusion.is_fused(module) or any(type(own) in BATCH_NORMS for own in module.children())

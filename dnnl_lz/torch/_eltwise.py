@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional as pytorch
 
 from ..primitives import EltwiseBackward, EltwiseForward
-from . import _runtime
-from ._autograd import Gradients, Kernel, Operation, differentiate, eager_function
+from . import _context, _runtime
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function
+from ._cache import cached
 from ._runtime import Passes, arranged_like, is_number
 
 # oneDNN's algorithm, alpha and beta; or else why no kernel gives PyTorch's results.
@@ -108,7 +108,7 @@ _GRADIENTS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _passes(device: torch.device, size: int, dtype: torch.dtype, *formula: Any) -> Passes:
     """Tensors that lie alike and have no gaps are vectors, whatever their shape and layout."""
     algorithm, alpha, beta = formula
@@ -152,13 +152,12 @@ class Eltwise(Operation, name="eltwise"):
         ctx.save_for_backward(outputs[0] if inputs[1].endswith(_KEEPS_DST) else inputs[0])
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
-        return backward(*ctx.saved_tensors, gradient, *ctx.formula)
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        return backward(*saved, gradient, *ctx.formula)
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         algorithm, alpha, beta = ctx.formula
-        saved = ctx.saved_tensors
         if algorithm.endswith(_KEEPS_DST):
             return [_GRADIENTS[algorithm.removesuffix(_KEEPS_DST)](gradient, *saved, alpha)]
         return differentiate(lambda src: _FUNCTIONS[algorithm](src, alpha, beta), saved, gradient)
@@ -189,12 +188,12 @@ def _in_place_obstacle(tensor: Tensor, differentiable: bool) -> str | None:
 def _activate_in_place(tensor: Tensor, *formula: Any) -> Tensor | str:
     differentiable = _runtime.needs_gradient(tensor)
     keeps_src = differentiable and not formula[0].endswith(_KEEPS_DST)
-    if torch.compiler.is_compiling():
+    if not _context.is_compiling() and (reason := _in_place_obstacle(tensor, differentiable)):
+        return reason
+    if _context.needs_dispatcher():
         # The compiler removes these copies.
         src = tensor.clone() if keeps_src else tensor
         return tensor.copy_(Eltwise.run(differentiable, src, *formula)[0])
-    if reason := _in_place_obstacle(tensor, differentiable):
-        return reason
     if differentiable:
         _overwrite_with_gradient(tensor.clone() if keeps_src else tensor, *formula, tensor)
     else:

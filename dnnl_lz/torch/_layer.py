@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules import module as module_internals
+from torch.nn.utils import parametrize
 
+_CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
 # The sizes of input, on a CPU and on a GPU, from which a kernel outlasts the host time that a call
 # adds to PyTorch's. The faster PyTorch's own kernel is, the larger they must be.
@@ -16,13 +19,84 @@ SLOW_IN_PYTORCH_BYTES = (_MIB, 32 * _MIB)
 ENLARGING_BYTES = (_MIB, 8 * _MIB)
 
 
-class Layer(torch.nn.Module):
+class Converted(nn.Module):
+    """A module whose class stands in for another."""
+
+    # That other class. A subclass does not stand in for it, so only a class's own entry counts.
+    _original: ClassVar[Any]
+    # Why quantization cannot simply take the original class, if it cannot.
+    _unquantizable: ClassVar[str | None] = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Quantization passes over classes that it does not know. It starts by setting this.
+        if name == "qconfig" and value is not None:
+            if self._unquantizable:
+                raise TypeError(f"{type(self).__name__} cannot be quantized: {self._unquantizable}")
+            if unconvert(self):
+                setattr(self, name, value)
+                return
+        super().__setattr__(name, value)
+
+    def _drop_state(self) -> None:
+        """Leave the attributes as the original class has them."""
+
+
+def unconvert(module: nn.Module) -> bool:
+    """Give `module` the class that its own stands in for, and say whether there is one."""
+    kind, ours = type(module), parametrize.type_before_parametrizations(module)
+    if not isinstance(module, Converted) or "_original" not in vars(ours):
+        return False
+    module._drop_state()
+    original = module._original
+    module.__class__ = (
+        original if kind is ours else type(kind.__name__, (original,), {**vars(kind)})
+    )
+    return True
+
+
+def is_quantizing(module: nn.Module) -> bool:
+    """Whether quantization has marked `module`, and so will go by its class."""
+    return vars(module).get("qconfig") is not None
+
+
+def is_bare(module: nn.Module) -> bool:
+    """Whether calling `module` does nothing but run its class's `forward`."""
+    return not (
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or module._compiled_call_impl is not None
+        or "forward" in module.__dict__
+        or module_internals._global_forward_hooks
+        or module_internals._global_forward_pre_hooks
+        or module_internals._global_backward_hooks
+        or module_internals._global_backward_pre_hooks
+    ) and _is_called_as_usual(type(module))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_called_as_usual(kind: Any) -> bool:
+    return kind.__call__ is _CALL and kind._call_impl is _CALL_IMPL
+
+
+class Layer(Converted):
     """A module that needs no state beyond that of PyTorch's, so that `convert` can change a
     module's class and leave the object, with its hooks and parameters, in place.
     """
 
     # Why the latest call went to PyTorch, if it did.
     _fallback: str | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        namesake = getattr(nn, cls.__name__, None)
+        if cls.__module__.startswith(f"{__package__}.") and namesake in cls.__bases__:
+            cls._original = namesake
+
+    def _drop_state(self) -> None:
+        for name in ("_fallback", "_is_selective"):
+            vars(self).pop(name, None)
 
     @classmethod
     def _refusal(cls, module: Any) -> str | None:

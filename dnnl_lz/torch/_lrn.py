@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +10,14 @@ from torch import Tensor
 
 from ..primitives import LRNBackward, LRNForward
 from . import _runtime
-from ._autograd import Gradients, Kernel, Operation, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._cache import cached
 from ._runtime import Step, dense
 
 _LARGEST = 1e9
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _step(
     backward: bool,
     device: torch.device,
@@ -69,16 +69,16 @@ class LRN(Operation, name="lrn"):
         ctx.options = inputs[1:]
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
-        return backward(*ctx.saved_tensors, gradient, *ctx.options)
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        return backward(*saved, gradient, *ctx.options)
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         def layer(src: Tensor) -> Tensor:
             wide = torch.nn.functional.local_response_norm(src.float(), *ctx.options[:-1])
             return wide.to(src.dtype)
 
-        return differentiate(layer, ctx.saved_tensors, gradient)
+        return differentiate(layer, saved, gradient)
 
 
 def obstacle(src: Any, size: Any, alpha: Any, beta: Any, k: Any) -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +12,9 @@ from torch import Tensor
 from .._planning.window import MAX_EXTENT
 from ..primitives import PoolingBackward, PoolingForward
 from . import _runtime
-from ._autograd import Gradients, Kernel, Operation, differentiate
-from ._runtime import Passes, dense, in_order
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, transpose
+from ._cache import cached
+from ._runtime import Passes, contiguous, dense, in_order
 
 # Up to this many taps, a byte names the winner.
 _BYTE_TAPS = 256
@@ -44,7 +44,7 @@ def _workspace_bytes(pooled: Sequence[int], window: Sequence[int]) -> int:
     return math.prod(pooled) * (1 if math.prod(window[::_FIELDS]) <= _BYTE_TAPS else 4)
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _steps(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any) -> Passes:
     window, algorithm, ceil_mode, channels_last, training = options
     site = _runtime.site_of(device)
@@ -66,6 +66,8 @@ def _steps(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *opti
 
 class Pooling(Operation, name="pooling"):
     """Forward gives dst, then for the maximum in `training` the winners."""
+
+    read_by_kernels = slice(1)
 
     @staticmethod
     def forward(
@@ -101,7 +103,9 @@ class Pooling(Operation, name="pooling"):
     ) -> list[Tensor]:
         options = tuple(window), algorithm, ceil_mode, channels_last, True
         step = _steps(diff_dst.device, tuple(shape), diff_dst.dtype, *options).backward
-        return [step(diff_dst=dense(diff_dst, channels_last), workspace=winners)["diff_src"]]
+        return [
+            step(diff_dst=dense(diff_dst, channels_last), workspace=contiguous(winners))["diff_src"]
+        ]
 
     @staticmethod
     def fake_backward(diff_dst: Tensor, _: Any, shape: Sequence[int], *rest: Any) -> list[Tensor]:
@@ -114,27 +118,25 @@ class Pooling(Operation, name="pooling"):
         ctx.save_for_backward(*((outputs[1], inputs[0]) if len(outputs) > 1 else (None, None)))
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
-        return backward(gradient, ctx.saved_tensors[0], ctx.shape, *ctx.options)
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        return backward(gradient, saved[0], ctx.shape, *ctx.options)
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         window, algorithm, ceil_mode, _ = ctx.options
         kernel, stride, padding, dilation = _columns(window)
-        if algorithm == "max":
-            name, options = "max", (dilation, ceil_mode)
-            src = ctx.saved_tensors[1]
-        else:
-            # An average is linear, so any input has the same gradient.
-            name, options = "avg", (ceil_mode, algorithm == "avg_include_padding")
-            src = torch.zeros(ctx.shape, dtype=gradient.dtype, device=gradient.device)
-            src.requires_grad_()
-        pool = getattr(torch.nn.functional, f"{name}_pool{len(kernel)}d")
+        is_max = algorithm == "max"
+        options = (
+            (dilation, ceil_mode) if is_max else (ceil_mode, algorithm == "avg_include_padding")
+        )
+        pool = getattr(torch.nn.functional, f"{'max' if is_max else 'avg'}_pool{len(kernel)}d")
 
         def layer(src: Tensor) -> Any:
             return pool(src.float(), kernel, stride, padding, *options).to(src.dtype)
 
-        return differentiate(layer, [src], gradient)
+        if is_max:
+            return differentiate(layer, saved[1:], gradient)
+        return transpose(layer, ctx.shape, gradient.dtype, gradient)
 
 
 def _per_axis(value: Any, axes: int) -> list[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,14 @@ from torch import Tensor
 from ..memory_desc import MAX_RANK
 from ..primitives import PReLUBackward, PReLUForward
 from . import _runtime
-from ._autograd import Gradients, Kernel, Operation, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._cache import cached
 from ._runtime import Passes, arranged_like
 
 _RANKS = tuple(range(1, MAX_RANK + 1))
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _passes(device: torch.device, slopes: int, shape: Sequence[int], *layout: Any) -> Passes:
     dtype, strides = layout
     site = _runtime.site_of(device)
@@ -66,12 +66,12 @@ class PReLU(Operation, name="prelu"):
         ctx.save_for_backward(*inputs)
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
-        return backward(gradient, *ctx.saved_tensors)
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        return backward(gradient, *saved)
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
-        return differentiate(torch.prelu, ctx.saved_tensors, gradient)
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
+        return differentiate(torch.prelu, saved, gradient)
 
 
 def activate(src: Any, weight: Any) -> Tensor | str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +11,8 @@ from torch import Tensor
 
 from ..primitives import ResamplingBackward, ResamplingForward
 from . import _runtime
-from ._autograd import Gradients, Kernel, Operation, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, transpose
+from ._cache import cached
 from ._runtime import FLOATS, Passes, dense
 
 _LINEAR_MODES = ("linear", "bilinear", "trilinear")
@@ -24,7 +24,7 @@ _EXACT_PRODUCT = 2**21
 _SAFE_FACTOR = 16
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _passes(device: torch.device, shape: Sequence[int], size: Sequence[int], *rest: Any) -> Passes:
     src_dtype, dst_dtype, mode, align_corners, channels_last = rest
     site = _runtime.site_of(device)
@@ -82,20 +82,18 @@ class Resampling(Operation, name="resampling"):
         ctx.options = inputs[0].shape[2:], inputs[0].dtype, *inputs[3:]
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
         return backward(gradient, *ctx.options)
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         size, dtype, mode, align_corners, _ = ctx.options
-        # Interpolation is linear, so any input has the same gradient.
-        src = torch.zeros((*gradient.shape[:2], *size), dtype=dtype, device=gradient.device)
 
         def layer(src: Tensor) -> Any:
             options = gradient.shape[2:], None, mode, align_corners or None
             return torch.nn.functional.interpolate(src.to(gradient.dtype), *options)
 
-        return differentiate(layer, [src.requires_grad_()], gradient)
+        return transpose(layer, (*gradient.shape[:2], *size), dtype, gradient)
 
 
 def refusal(mode: Any, align_corners: Any) -> str | None:

@@ -18,13 +18,14 @@ from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from ..ze._core import check_process
-
-# How many shapes of each kind of layer keep their primitives.
-CACHE_SIZE = 2048
+from ._cache import counted
+from ._context import is_compiling, is_watched
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+_has_storage = torch._C._has_storage
 
 _lock = threading.Lock()
 
@@ -100,33 +101,39 @@ def device_obstacle(device: torch.device) -> str | None:
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether `tensor` is no more than values in memory."""
+    """Whether `tensor` is no more than values in memory. It raises if some of that is missing."""
     if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
         return False
-    return torch.compiler.is_compiling() or (
-        torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
-    )
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_exporting() -> bool:
-    # PyTorch 2.11's compiler answers True if it traces this call, so it must really make it.
-    return torch.compiler.is_exporting()
-
-
-def _is_watched() -> bool:
-    """Whether something follows PyTorch's operators, and so would miss what kernels do."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_compiling():
         return True
-    if torch.compiler.is_compiling():
-        return bool(_is_exporting())
-    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+    if not _has_storage(tensor) or tensor.is_neg() or tensor._is_zerotensor():
+        return False
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        return False
+    check_storage(tensor)
+    return True
+
+
+def check_storage(tensor: Tensor) -> None:
+    """Refuse a tensor whose storage has shrunk, since even PyTorch would read past its end."""
+    if tensor.is_contiguous():
+        needed = tensor.nbytes
+    else:
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        needed = (1 + sum((extent - 1) * stride for extent, stride in steps)) * tensor.itemsize
+    if offset := tensor.storage_offset():
+        needed += int(offset) * tensor.itemsize
+    if tensor.untyped_storage().nbytes() < needed and tensor.numel():
+        raise ValueError(
+            f"a tensor of shape {tuple(tensor.shape)} has no memory for some of its elements: it "
+            f"needs {needed} bytes, and its storage has {tensor.untyped_storage().nbytes()}"
+        )
 
 
 def obstacle(tensor: Any, ranks: Sequence[int] | None = None) -> str | None:
     """Why PyTorch must compute a layer on `tensor` itself, if it must."""
-    if _is_watched():
-        return "a transform, tracer or dispatch mode is active"
+    if is_watched():
+        return "a transform, tracer or mode is active"
     if not is_plain(tensor):
         return "the input is not a plain tensor"
     if tensor.dtype not in FLOATS:
@@ -264,7 +271,7 @@ class Step:
 
     def __init__(self, site: Site, primitive: Primitive, workspace_bytes: int = 0) -> None:
         self.site = site
-        self.primitive = primitive
+        self.primitive = counted(primitive)
         self._inputs = [
             (name, torch.uint8 if name == "workspace" else _dtype_of(desc), desc.nbytes)
             for name, desc in primitive.inputs.items()

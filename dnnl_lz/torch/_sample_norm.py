@@ -15,7 +15,8 @@ from .._checks import INT32_MAX
 from ..primitives import GroupNormBackward, GroupNormForward, LayerNormBackward, LayerNormForward
 from ..primitives.batch_norm import MAX_CHANNELS
 from . import _runtime
-from ._autograd import Gradients, Kernel, Operation, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._cache import cached
 from ._runtime import FLOATS, Passes, as_float, contiguous, dense, in_order
 
 # RMS norm's default for every type that the kernels take, since PyTorch computes in float32.
@@ -62,24 +63,24 @@ class _Norm:
         ctx.save_for_backward(*inputs[:3], mean, variance)
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
-        _, scale, shift, *_ = saved = ctx.saved_tensors
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        _, scale, shift, *_ = saved
         data_only = not any(ctx.needs_input_grad[1:3])
         found = iter(backward(gradient, *saved, data_only, *ctx.options))
         present = True, scale is not None, shift is not None
         return [next(found, None) if is_present else None for is_present in present]
 
 
-def _differentiate_wide(layer: Callable[..., Tensor], ctx: Any, gradient: Tensor) -> Gradients:
+def _differentiate_wide(layer: Callable[..., Tensor], saved: Saved, gradient: Tensor) -> Gradients:
     """In float32, as PyTorch does not take every mix of types that the kernels do."""
 
     def wide_layer(*tensors: _Vector) -> Tensor:
         return layer(*map(as_float, tensors)).to(gradient.dtype)
 
-    return differentiate(wide_layer, ctx.saved_tensors[:3], gradient)
+    return differentiate(wide_layer, saved[:3], gradient)
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _layer_passes(device: torch.device, shape: Sequence[int], *options: Any) -> _NormPasses:
     dtype, scale_dtype, shift_dtype, axes, eps, rms, dst_dtype, training = options
     site = _runtime.site_of(device)
@@ -156,7 +157,7 @@ class LayerNorm(_Norm, Operation, name="layer_norm"):
         return [src.new_empty(src.shape), *_new_gradients(scale, shift, data_only).values()]
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         axes, eps, rms, _ = ctx.options
 
         def layer(src: Tensor, scale: _Vector, shift: _Vector) -> Tensor:
@@ -164,10 +165,10 @@ class LayerNorm(_Norm, Operation, name="layer_norm"):
                 return pytorch.rms_norm(src, list(src.shape[-axes:]), scale, eps)
             return pytorch.layer_norm(src, src.shape[-axes:], scale, shift, eps)
 
-        return _differentiate_wide(layer, ctx, gradient)
+        return _differentiate_wide(layer, saved, gradient)
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _group_passes(device: torch.device, shape: Sequence[int], *options: Any) -> _NormPasses:
     dtype, use_scale, use_shift, groups, eps, channels_last, training = options
     site, src = _runtime.site_of(device), _runtime.describe(shape, dtype, channels_last)
@@ -230,13 +231,13 @@ class GroupNorm(_Norm, Operation, name="group_norm"):
         return [diff_src, *_new_gradients(scale, shift, data_only).values()]
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         groups, eps, _ = ctx.options
 
         def layer(src: Tensor, scale: _Vector, shift: _Vector) -> Tensor:
             return pytorch.group_norm(src.contiguous(), groups, scale, shift, eps)
 
-        return _differentiate_wide(layer, ctx, gradient)
+        return _differentiate_wide(layer, saved, gradient)
 
 
 def eps_refusal(eps: Any, rms: bool = False) -> str | None:

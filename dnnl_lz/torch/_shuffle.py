@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +10,12 @@ from torch import Tensor
 
 from ..primitives import ShuffleForward
 from . import _runtime
-from ._autograd import Gradients, Kernel, Operation
+from ._autograd import Gradients, Kernel, Operation, Saved
+from ._cache import cached
 from ._runtime import Step, dense
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _step(device: torch.device, shape: Sequence[int], dtype: torch.dtype, *options: Any) -> Step:
     groups, channels_last = options
     site, src = _runtime.site_of(device), _runtime.describe(shape, dtype, channels_last)
@@ -38,11 +38,11 @@ class Shuffle(Operation, name="shuffle"):
         _, ctx.groups, ctx.channels_last = inputs
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
         return backward(gradient, gradient.shape[1] // ctx.groups, ctx.channels_last)
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         return [torch.channel_shuffle(gradient, gradient.shape[1] // ctx.groups)]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,11 +11,12 @@ from torch import Tensor
 
 from ..primitives import SoftmaxBackward, SoftmaxForward
 from . import _runtime
-from ._autograd import Gradients, Kernel, Operation
+from ._autograd import Gradients, Kernel, Operation, Saved
+from ._cache import cached
 from ._runtime import FLOATS, Passes
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _passes(device: torch.device, shape: Sequence[int], axis: int, *options: Any) -> Passes:
     log, src_dtype, dst_dtype = options
     site = _runtime.site_of(device)
@@ -56,12 +56,12 @@ class Softmax(Operation, name="softmax"):
         ctx.save_for_backward(outputs[0])
 
     @staticmethod
-    def gradients(ctx: Any, gradient: Tensor, backward: Kernel) -> Gradients:
-        return backward(gradient, *ctx.saved_tensors, *ctx.options)
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        return backward(gradient, *saved, *ctx.options)
 
     @staticmethod
-    def gradients_by_pytorch(ctx: Any, gradient: Tensor) -> Gradients:
-        (dst,), (axis, log, dtype) = ctx.saved_tensors, ctx.options
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
+        (dst,), (axis, log, dtype) = saved, ctx.options
         backward = torch._log_softmax_backward_data if log else torch._softmax_backward_data
         return [backward(gradient, dst, axis, dst.dtype).to(dtype)]
 

@@ -12,16 +12,17 @@ from torch import Tensor
 
 from .. import post_ops
 from . import _batch_norm, _runtime
-from ._autograd import differentiate
-from ._batch_norm import BatchNorm
+from ._autograd import differentiate, kernels_can_pull_back
+from ._batch_norm import BatchNorm, relu_state, through_relu
+from ._cache import cached
 from ._runtime import as_float
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _adder(eps: float, *place: Any) -> _runtime.Step:
     """A batch norm with given statistics that adds its result to `dst`."""
     flags: dict[str, Any] = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
-    return _batch_norm.plan(*place, eps=eps, post_ops=[post_ops.Sum()], **flags).forward
+    return _batch_norm.plan(*place, eps=eps, post_ops=[post_ops.Sum(1.0)], **flags).forward
 
 
 def has_peers(group: Any) -> bool:
@@ -40,6 +41,10 @@ class _AllReduce(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return _all_reduce(gradient, ctx.group), None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: Any) -> Tensor:
+        return _all_reduce(tangent, ctx.group)
 
 
 _all_reduce: Any = _AllReduce.apply
@@ -68,27 +73,26 @@ class _SyncBatchNorm(torch.autograd.Function):
         scale, shift, addend, ctx.eps, relu, ctx.group = inputs
         ctx.add, ctx.channels_last = addend is not None, _runtime.is_channels_last(src)
         zeros = src.new_zeros(src.shape[1], dtype=torch.float32)
-        local = [zeros, zeros]
+        local: Sequence[Tensor] = [zeros, zeros]
         if src.numel():
             options = ctx.eps, False, True, ctx.channels_last
-            local = BatchNorm.forward(src, None, None, None, None, None, *options)[1:]
+            local = BatchNorm.run(False, src, None, None, None, None, None, *options)[1:]
         count, mean, variance = _pool_statistics(_count(src), local[0], local[1], ctx.group)
         mean, variance = mean.float(), variance.float()
-        outputs = [torch.empty_like(src)]
+        outputs: Sequence[Tensor] = [torch.empty_like(src), src.new_empty(0, dtype=torch.uint8)]
         if src.numel():
             options = ctx.eps, relu, True, ctx.channels_last
-            outputs = BatchNorm.forward(src, scale, shift, addend, mean, variance, *options)
-        mask, dst = (outputs[-1], outputs[0]) if relu else (None, None)
-        ctx.save_for_backward(src, scale, shift, count, mean, variance, mask, dst)
+            outputs = BatchNorm.run(False, src, scale, shift, addend, mean, variance, *options)
+        state = relu_state(src, outputs, relu)
+        ctx.save_for_backward(src, scale, shift, count, mean, variance, *state)
         ctx.mark_non_differentiable(count, mean, variance)
         return outputs[0], count, mean, variance
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
         src, scale, shift, *_, dst = saved = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            if dst is not None:
-                gradient = torch.ops.aten.threshold_backward(gradient, dst, 0)
+        if not kernels_can_pull_back(gradient, saved[:-1]):
+            gradient = through_relu(gradient, None, dst)[0]
             layer = functools.partial(_result_by_pytorch, eps=ctx.eps, group=ctx.group)
             found = [*differentiate(layer, (src, scale, shift), gradient), gradient]
         else:
@@ -99,11 +103,13 @@ class _SyncBatchNorm(torch.autograd.Function):
 
 def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]:
     """First as if the statistics were constants, then their share, which all ranks add up."""
-    src, scale, _, count, mean, variance, mask, _ = saved
+    src, scale, _, count, mean, variance, mask, dst = saved
+    gradient, mask = through_relu(gradient, mask, dst)
+    adds = ctx.add and mask is not None
     scale = torch.ones_like(mean) if scale is None else scale
     found = [gradient, torch.zeros_like(mean), torch.zeros_like(mean), gradient]
     if src.numel():
-        options = ctx.eps, True, True, ctx.add, ctx.channels_last
+        options = ctx.eps, True, True, adds, ctx.channels_last
         found = BatchNorm.backward(gradient, src, scale, mean, variance, mask, *options)
     totals = _all_reduce(torch.stack(found[1:3]), ctx.group)
     if src.numel():
@@ -116,7 +122,7 @@ def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]
             shift=totals[1] * factor,
             dst=found[0],
         )
-    return found if ctx.add else [*found[:3], gradient]
+    return found if adds else [*found[:3], gradient]
 
 
 def _by_pytorch(

@@ -24,7 +24,7 @@ from . import (
     _shuffle,
     _softmax,
 )
-from ._normalization import finish
+from ._batch_norm import finish
 
 __all__ = [
     "avg_pool1d",

@@ -1,0 +1,178 @@
+"""Modules for batch normalization, plain and synchronized."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from . import _batch_norm, _context, _runtime, _sync
+from ._batch_norm import finish
+from ._layer import Layer
+
+
+class BatchNormLayer(Layer, _BatchNorm):
+    """The forward pass of every batch norm module."""
+
+    _check_input_dim: Callable[[Tensor], None]
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._normalize(input, None, False)
+
+    def _can_add(self, input: Tensor, addend: Any) -> bool:
+        """Whether `_normalize` can take `addend`."""
+        # A layer that needs no gradient saves nothing, which a checkpoint's other run may expect.
+        return _batch_norm.can_add(input, addend) and (
+            not _context.has_saved_tensor_hooks()
+            or _runtime.needs_gradient(input, self.weight, self.bias)
+        )
+
+    def _vectors(self) -> tuple[Tensor | None, ...]:
+        if self.training and not self.track_running_stats:
+            return self.weight, self.bias, None, None
+        return self.weight, self.bias, self.running_mean, self.running_var
+
+    def _count_batch(self) -> float | Tensor:
+        """Count a training batch, and return its weight in the running statistics."""
+        batches = self.num_batches_tracked if self.training and self.track_running_stats else None
+        if batches is not None:
+            batches.add_(1)
+        if self.momentum is not None:
+            return self.momentum
+        return 0.0 if batches is None else batches.double().reciprocal()
+
+    def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
+        self._check_input_dim(input)
+        vectors = self._vectors()
+        from_batch = self.training or vectors[2] is None
+        momentum = 0.0 if self.momentum is None else self.momentum
+        obstacle = _batch_norm.obstacle(input, vectors, from_batch, momentum, self.eps)
+        self._note(obstacle)
+        if obstacle is not None:
+            return finish(_BatchNorm.forward(self, input), addend, relu)
+        factor = self._count_batch()
+        return _batch_norm.normalize(input, vectors, from_batch, factor, self.eps, addend, relu)
+
+
+class BatchNorm1d(BatchNormLayer, nn.BatchNorm1d):
+    """torch.nn.BatchNorm1d on dnnl_lz."""
+
+
+class BatchNorm2d(BatchNormLayer, nn.BatchNorm2d):
+    """torch.nn.BatchNorm2d on dnnl_lz."""
+
+
+class BatchNorm3d(BatchNormLayer, nn.BatchNorm3d):
+    """torch.nn.BatchNorm3d on dnnl_lz."""
+
+
+class BatchNormNd(BatchNormLayer, nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
+    """Batch norm of any rank. Tools find it whichever of PyTorch's three they look for."""
+
+    _unquantizable = "use PyTorch's batch norm of the input's rank, and its ReLU"
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() < 2:
+            raise ValueError(f"input must have a batch and a channel axis; got rank {input.dim()}")
+
+
+class _Synchronized(BatchNormLayer):
+    _unquantizable = "its statistics would no longer be synchronized; call lz.torch.restore first"
+
+    process_group: Any = None
+
+    def _drop_state(self) -> None:
+        super()._drop_state()
+        group = vars(self).pop("process_group", None)
+        if self._original is nn.SyncBatchNorm:
+            self.process_group = group
+
+    def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
+        if not (self.training and _sync.has_peers(self.process_group)):
+            return super()._normalize(input, addend, relu)
+        self._check_input_dim(input)
+        if input.shape[1] != self.num_features:
+            raise ValueError(f"input must have {self.num_features} channels; got {input.shape[1]}")
+        vectors = self._vectors()
+        obstacle = _sync.obstacle(input, vectors, self.eps)
+        self._note(obstacle)
+        fused = (addend, relu) if obstacle is None else (None, False)
+        result: Tensor = _sync.normalize(
+            input, vectors, self._count_batch(), self.eps, *fused, self.process_group
+        )
+        return result if obstacle is None else finish(result, addend, relu)
+
+
+class SyncBatchNorm1d(_Synchronized, nn.BatchNorm1d):
+    """What `sync_batch_norm` makes of a BatchNorm1d."""
+
+    _original = nn.BatchNorm1d
+
+
+class SyncBatchNorm2d(_Synchronized, nn.BatchNorm2d):
+    """What `sync_batch_norm` makes of a BatchNorm2d."""
+
+    _original = nn.BatchNorm2d
+
+
+class SyncBatchNorm3d(_Synchronized, nn.BatchNorm3d):
+    """What `sync_batch_norm` makes of a BatchNorm3d."""
+
+    _original = nn.BatchNorm3d
+
+
+class SyncBatchNormNd(_Synchronized, BatchNormNd):
+    """What `sync_batch_norm` makes of a BatchNormNd."""
+
+    _original = BatchNormNd
+
+
+class TorchSyncBatchNorm(_Synchronized, nn.SyncBatchNorm):
+    """What `sync_batch_norm` makes of a torch.nn.SyncBatchNorm."""
+
+    _original = nn.SyncBatchNorm
+
+
+class SyncBatchNorm(_Synchronized, BatchNormNd, metaclass=abc.ABCMeta):
+    """Batch norm whose training statistics cover the batches of all ranks of `process_group`.
+
+    It takes the arguments of torch.nn.SyncBatchNorm, and also runs on the CPU. It is no subclass
+    of that, as DistributedDataParallel would then refuse the CPU. Every synchronized layer of
+    dnnl_lz counts as an instance.
+    """
+
+    _original = nn.SyncBatchNorm
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, *args, **kwargs)
+        self.process_group = process_group
+
+
+# The synchronized class for each kind of batch norm.
+SYNCHRONIZED: dict[type, type[_Synchronized]] = {
+    nn.BatchNorm1d: SyncBatchNorm1d,
+    nn.BatchNorm2d: SyncBatchNorm2d,
+    nn.BatchNorm3d: SyncBatchNorm3d,
+    nn.SyncBatchNorm: TorchSyncBatchNorm,
+    BatchNorm1d: SyncBatchNorm1d,
+    BatchNorm2d: SyncBatchNorm2d,
+    BatchNorm3d: SyncBatchNorm3d,
+    BatchNormNd: SyncBatchNormNd,
+}
+_CONVERTED = tuple(dict.fromkeys(SYNCHRONIZED.values()))
+for _kind in _CONVERTED:
+    SyncBatchNorm.register(_kind)
+BATCH_NORMS = (BatchNorm1d, BatchNorm2d, BatchNorm3d, BatchNormNd, SyncBatchNorm, *_CONVERTED)

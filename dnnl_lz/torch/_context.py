@@ -1,0 +1,63 @@
+"""What surrounds a call: PyTorch's transforms, tracers, modes and saved-tensor hooks."""
+
+from __future__ import annotations
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
+
+is_compiling = torch.compiler.is_compiling
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    # PyTorch 2.11's compiler answers True if it traces this call, so it must really make it.
+    return torch.compiler.is_exporting()
+
+
+def is_transforming() -> bool:
+    """Whether this runs inside `vmap`, `grad`, `jvp` or one of their kin."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def has_mode() -> bool:
+    """Whether a mode sees operators, other than the one that only sets the default device."""
+    if torch._C._len_torch_dispatch_stack():
+        return True
+    return torch._C._is_torch_function_mode_enabled() and any(
+        type(mode) is not DeviceContext
+        for mode in torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    )
+
+
+def has_saved_tensor_hooks() -> bool:
+    """Whether this may be a checkpoint, whose two runs must save the same tensors."""
+    return not is_compiling() and _top_hooks(False) is not None
+
+
+_top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+
+
+def is_observed() -> bool:
+    """Whether something follows PyTorch's operators in eager mode, and so would miss a kernel."""
+    return is_transforming() or has_mode() or torch._C._is_tracing()
+
+
+def is_watched() -> bool:
+    """Whether a forward pass must consist of PyTorch's own operators.
+
+    A mode or `vmap` may surround just one of a checkpoint's two runs. There the layers stay ours,
+    and show themselves as custom operators.
+    """
+    if is_compiling():
+        return is_transforming() or forward_ad._current_level >= 0 or bool(_is_exporting())
+    if not is_observed():
+        return False
+    transforms = torch._C._functorch.get_interpreter_stack() or ()
+    only_maps = all(own.key() == torch._C._functorch.TransformType.Vmap for own in transforms)
+    return torch._C._is_tracing() or _is_exporting() or not (only_maps and has_saved_tensor_hooks())
+
+
+def needs_dispatcher() -> bool:
+    """Whether a layer that is not `is_watched` must run as a custom operator."""
+    return is_compiling() or (_top_hooks(False) is not None and is_observed())
