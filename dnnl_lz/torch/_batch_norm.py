@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from ..primitives import BatchNormBackward, BatchNormForward, Sum
 from . import _context, _runtime
-from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function
 from ._cache import cached, counted
 from ._runtime import Passes, as_float, contiguous, dense, in_order
 
@@ -241,20 +242,39 @@ def normalize(
     given = (None, None) if training else (as_float(mean), as_float(variance))
     differentiable = _runtime.needs_gradient(src, weight, bias, addend)
     options = float(eps), relu, bool(training) or differentiable, _runtime.is_channels_last(src)
-    outputs = BatchNorm.run(
-        differentiable, src, as_float(weight), as_float(bias), addend, *given, *options
-    )
-    if training and mean is not None and variance is not None:
-        count = src.numel() // src.shape[1]
-        blend(mean, outputs[1], 1 - factor, factor)
-        blend(variance, outputs[2], 1 - factor, factor * count / (count - 1))
+    inputs = src, as_float(weight), as_float(bias), addend, *given, *options
+    if not training or mean is None:
+        return BatchNorm.run(differentiable, *inputs)[0]
+    if differentiable and _context.has_saved_tensor_hooks():
+        with temporarily_clear_interpreter_stack():
+            return _update_then_save(*inputs, (mean, variance, factor))[0]  # type: ignore[no-any-return]
+    outputs = BatchNorm.run(differentiable, *inputs)
+    _update(outputs, mean, variance, factor)
     return outputs[0]
+
+
+def _update(outputs: Sequence[Tensor], mean: Any, variance: Any, factor: float | Tensor) -> None:
+    count = outputs[0].numel() // outputs[0].shape[1]
+    blend(mean, outputs[1], 1 - factor, factor)
+    blend(variance, outputs[2], 1 - factor, factor * count / (count - 1))
+
+
+def _forward_with_update(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+    """A checkpoint's second run stops at its last save, which in PyTorch follows the update."""
+    outputs = BatchNorm.run(False, *inputs[:-1])
+    _update(outputs, *inputs[-1])
+    BatchNorm.set_up(ctx, inputs[:-1], outputs)
+    ctx.arity += 1
+    return tuple(outputs)
+
+
+_update_then_save = eager_function("BatchNorm", _forward_with_update, BatchNorm.eager_backward)
 
 
 @cached
 def _blender(site: _runtime.Site, size: int, dtype: torch.dtype, *scales: float) -> Sum:
     descs = [_runtime.describe((size,), dtype), _runtime.describe((size,), torch.float32)]
-    return counted(Sum(site.engine, descs, scales=scales, dst_dtype=_runtime.FLOATS[dtype]))
+    return counted(Sum(site.engine, descs, scales=scales, dst=descs[0]))
 
 
 def blend(running: Tensor, batch: Tensor, keep: float | Tensor, take: float | Tensor) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from . import _batch_norm, _context, _runtime, _sync
+from . import _batch_norm, _sync
 from ._batch_norm import finish
 from ._layer import Layer
+from ._runtime import needs_gradient
 
 
 class BatchNormLayer(Layer, _BatchNorm):
@@ -24,10 +25,11 @@ class BatchNormLayer(Layer, _BatchNorm):
 
     def _can_add(self, input: Tensor, addend: Any) -> bool:
         """Whether `_normalize` can take `addend`."""
-        # A layer that needs no gradient saves nothing, which a checkpoint's other run may expect.
+        # With no gradient of its own, the layer must not start saving its input for the addend's.
         return _batch_norm.can_add(input, addend) and (
-            not _context.has_saved_tensor_hooks()
-            or _runtime.needs_gradient(input, self.weight, self.bias)
+            needs_gradient(input)
+            or not needs_gradient(addend)
+            or needs_gradient(self.weight, self.bias)
         )
 
     def _vectors(self) -> tuple[Tensor | None, ...]:

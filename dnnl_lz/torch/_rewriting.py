@@ -109,6 +109,8 @@ class _Rewriter:
 
     def _statement(self, node: ast.stmt, later: list[ast.stmt]) -> Iterator[ast.stmt]:
         match node:
+            case ast.Expr(ast.Constant()) | ast.Pass():
+                yield node
             case ast.Assign([ast.Name(name)], value) if self._can_carry(name, value):
                 yield self._assign(name, value, later)
             case ast.AugAssign(ast.Name(name), ast.Add(), value) if self._can_carry(name, value):

@@ -69,8 +69,8 @@ class _SyncBatchNorm(torch.autograd.Function):
     """A rank with an empty batch launches nothing, but takes part in each all-reduce."""
 
     @staticmethod
-    def forward(ctx: Any, src: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-        scale, shift, addend, ctx.eps, relu, ctx.group = inputs
+    def forward(ctx: Any, src: Tensor, *inputs: Any) -> Tensor:
+        scale, shift, addend, ctx.eps, relu, ctx.group, update = inputs
         ctx.add, ctx.channels_last = addend is not None, _runtime.is_channels_last(src)
         zeros = src.new_zeros(src.shape[1], dtype=torch.float32)
         local: Sequence[Tensor] = [zeros, zeros]
@@ -79,26 +79,26 @@ class _SyncBatchNorm(torch.autograd.Function):
             local = BatchNorm.run(False, src, None, None, None, None, None, *options)[1:]
         count, mean, variance = _pool_statistics(_count(src), local[0], local[1], ctx.group)
         mean, variance = mean.float(), variance.float()
+        update(count, mean, variance)
         outputs: Sequence[Tensor] = [torch.empty_like(src), src.new_empty(0, dtype=torch.uint8)]
         if src.numel():
             options = ctx.eps, relu, True, ctx.channels_last
             outputs = BatchNorm.run(False, src, scale, shift, addend, mean, variance, *options)
         state = relu_state(src, outputs, relu)
         ctx.save_for_backward(src, scale, shift, count, mean, variance, *state)
-        ctx.mark_non_differentiable(count, mean, variance)
-        return outputs[0], count, mean, variance
+        return outputs[0]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         src, scale, shift, *_, dst = saved = ctx.saved_tensors
         if not kernels_can_pull_back(gradient, saved[:-1]):
             gradient = through_relu(gradient, None, dst)[0]
-            layer = functools.partial(_result_by_pytorch, eps=ctx.eps, group=ctx.group)
+            layer = functools.partial(_by_pytorch, eps=ctx.eps, group=ctx.group)
             found = [*differentiate(layer, (src, scale, shift), gradient), gradient]
         else:
             found = list(_gradients(ctx, gradient, saved))
         needed = zip(found, ctx.needs_input_grad, strict=False)
-        return (*[value if is_needed else None for value, is_needed in needed], None, None, None)
+        return (*[value if is_needed else None for value, is_needed in needed], *[None] * 4)
 
 
 def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]:
@@ -126,8 +126,13 @@ def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]
 
 
 def _by_pytorch(
-    src: Tensor, scale: Tensor | None, shift: Tensor | None, eps: float, group: Any
-) -> tuple[Tensor, ...]:
+    src: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    eps: float,
+    group: Any,
+    update: Any = None,
+) -> Tensor:
     """The same from PyTorch's operators, whose own layer does not run on the CPU."""
     axes, shape = [0, *range(2, src.ndim)], [-1] + [1] * (src.ndim - 2)
     wide = src.to(torch.promote_types(src.dtype, torch.float32))
@@ -136,14 +141,12 @@ def _by_pytorch(
     variance = (wide - mean.view(shape)).square().sum(axes) / divisor
     count, mean, variance = _pool_statistics(_count(src), mean, variance, group)
     mean, variance = mean.to(wide.dtype), variance.to(wide.dtype)
+    if update is not None:
+        update(count, mean, variance)
     dst = (wide - mean.view(shape)) * torch.rsqrt(variance + eps).view(shape)
     dst = dst if scale is None else dst * scale.view(shape)
     dst = dst if shift is None else dst + shift.view(shape)
-    return dst.to(src.dtype), count.detach(), mean.detach(), variance.detach()
-
-
-def _result_by_pytorch(*inputs: Any, **options: Any) -> Tensor:
-    return _by_pytorch(*inputs, **options)[0]
+    return dst.to(src.dtype)
 
 
 def obstacle(src: Tensor, vectors: Sequence[Tensor | None], eps: float) -> str | None:
@@ -164,18 +167,23 @@ def normalize(
     group: Any,
 ) -> Tensor:
     """One training step's batch norm. `addend` and `relu` need there to be no `obstacle`."""
-    weight, bias, running_mean, running_variance = vectors
-    if obstacle(src, vectors, eps) is None:
-        apply: Any = _SyncBatchNorm.apply
-        outputs = apply(src, as_float(weight), as_float(bias), addend, float(eps), relu, group)
-    else:
-        outputs = _by_pytorch(src, weight, bias, eps, group)
-    dst: Tensor = outputs[0]
-    count, mean, variance = outputs[1:]
-    if running_mean is not None and running_variance is not None:
+    weight, bias, *running = vectors
+    update = functools.partial(_update, running, factor)
+    if obstacle(src, vectors, eps) is not None:
+        return _by_pytorch(src, weight, bias, eps, group, update)
+    apply: Any = _SyncBatchNorm.apply
+    dst: Tensor = apply(
+        src, as_float(weight), as_float(bias), addend, float(eps), relu, group, update
+    )
+    return dst
+
+
+def _update(running: Sequence[Any], factor: float | Tensor, *statistics: Tensor) -> None:
+    """It runs before the layer's last save, at which a checkpoint's second run stops."""
+    count, mean, variance = (value.detach() for value in statistics)
+    if running[0] is not None and running[1] is not None:
         # The count stays on the device. Too small a batch leaves the statistics as they are.
         take = factor * (count > 1).double()
         unbiased = variance * count / (count - 1).clamp(min=1)
-        for running, batch in ((running_mean, mean), (running_variance, unbiased)):
-            running.data.copy_((1 - take) * running.data.to(batch.dtype) + take * batch)
-    return dst
+        for old, batch in zip(running, (mean, unbiased), strict=True):
+            old.data.copy_((1 - take) * old.data.to(batch.dtype) + take * batch)

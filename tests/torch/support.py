@@ -47,18 +47,26 @@ def pair(model, **options):
     return lzt.convert(model, **options), reference
 
 
-def assert_close(actual, expected, tolerance=TOLERANCE[torch.float32]):
-    """Within `tolerance` of the largest expected value, or of 1."""
+def typical(tensor):
+    return tensor.double().square().mean().sqrt().item() if tensor.numel() else 0.0
+
+
+def assert_close(actual, expected, tolerance=TOLERANCE[torch.float32], scale=None):
+    """Within `tolerance` of the mean of each value's size and `scale`, the typical one."""
     assert (actual is None) == (expected is None)
     if expected is not None:
-        bound = tolerance * max(1.0, expected.abs().max().item() if expected.numel() else 0)
-        torch.testing.assert_close(actual.double(), expected.double(), rtol=0, atol=bound)
+        scale = typical(expected) if scale is None else scale
+        bounds = {"rtol": tolerance / 2, "atol": tolerance / 2 * scale}
+        torch.testing.assert_close(actual.double(), expected.double(), **bounds)
 
 
 def assert_same_state(model, reference, tolerance=TOLERANCE[torch.float32]):
     """Parameters, their gradients and buffers."""
+    # Some gradients cancel to 0, as that of a bias before a batch norm does.
+    gradients = [own.grad for own in reference.parameters() if own.grad is not None]
+    scale = max(map(typical, gradients), default=0.0)
     for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
-        assert_close(ours.grad, theirs.grad, tolerance)
+        assert_close(ours.grad, theirs.grad, tolerance, scale)
     for ours, theirs in zip(
         model.state_dict().values(), reference.state_dict().values(), strict=True
     ):
@@ -133,3 +141,17 @@ def small_network():
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
     )
+
+
+def Custom(forward, **members):
+    """A module with the layers of Block, and this `forward`."""
+    module = type("Custom", (Block,), {"forward": forward, **members})()
+    module.scale, module.notes, module.alias = 2.0, [], nn.Sequential(module.bn1)
+    return module
+
+
+def relus_in(model, *inputs):
+    """How many ReLUs PyTorch runs in a forward pass."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        copy.deepcopy(model)(*inputs)
+    return sum(event.name in ("aten::relu", "aten::relu_") for event in profile.events())

@@ -21,6 +21,11 @@ from tests.torch.support import (
     small_network,
     torch,
 )
+from tests.torch.test_backward import (
+    checkpoint_with_a_hook_in_its_first_run,
+    mode_in_the_first_run,
+    with_a_tangent,
+)
 
 pytestmark = pytest.mark.differential
 dist = torch.distributed
@@ -46,7 +51,7 @@ def test_two_ranks(tmp_path):
 
 def test_without_peers_it_is_plain_batch_norm(launches):
     model, reference = pair(small_network(), sync_batch_norm=True)
-    assert type(model[1]) is lzt.SyncBatchNorm
+    assert isinstance(model[1], lzt.SyncBatchNorm)
     compare(model, reference, random(4, 8, 8, 8))
     assert launches.count("BatchNormBackward") == 4
 
@@ -112,6 +117,26 @@ def check_second_derivatives(rank):
     assert_same_state(model, reference, 1e-4)
 
 
+def check_fused_modules(rank):
+    model = lzt.convert(randomize(lzt.BatchNormReLU(8)), sync_batch_norm=True)
+    reference = randomize(nn.BatchNorm2d(8)).double()
+    reference.load_state_dict(model.state_dict())
+    whole = random(8, 8, 8, 8)
+    expected = reference(whole.double()).relu().chunk(RANKS)[rank]
+    assert_close(model(whole.chunk(RANKS)[rank]), expected)
+    assert model(whole[:0] if rank else whole).shape[0] == (0 if rank else 8)
+
+
+def check_observed_backward_passes(rank):
+    model, reference = pair(small_network()[:3], sync_batch_norm=True)
+    whole, gradient = random(8, 8, 8, 8), random(8, 8, 8, 8)
+    mine, share = whole.chunk(RANKS)[rank].requires_grad_(), gradient.chunk(RANKS)[rank]
+    wide = whole.double().requires_grad_()
+    expected = torch.autograd.grad(reference(wide), wide, gradient.double())[0].chunk(RANKS)[rank]
+    for use in (with_a_tangent, checkpoint_with_a_hook_in_its_first_run, mode_in_the_first_run):
+        assert_close(use(model, mine, share), expected)
+
+
 def check_own_group(rank):
     groups = [dist.new_group([member]) for member in range(RANKS)]
     layer = randomize(nn.BatchNorm2d(8))
@@ -132,6 +157,8 @@ def main(store, rank):
     check_training(rank)
     check_unsynchronized_training(rank)
     check_second_derivatives(rank)
+    check_fused_modules(rank)
+    check_observed_backward_passes(rank)
     check_own_group(rank)
     dist.destroy_process_group()
 

@@ -1,9 +1,12 @@
 """Each layer and function against PyTorch's."""
 
 import copy
+import weakref
+from dataclasses import replace
 
 import pytest
 
+import dnnl_lz as lz
 from tests.torch.support import (
     DEVICE,
     TOLERANCE,
@@ -152,7 +155,7 @@ def test_views_as_inputs_and_gradients(layer, launches):
     shifted = random(4 * 8 * 8 * 8 + 1)[1:].view(IMAGES)
     for source in (random(4, 8, 8, 16)[..., ::2], random(*IMAGES).transpose(2, 3), shifted):
         shape = copy.deepcopy(reference)(source.double()).shape
-        compare(model, reference, source, gradient=random(1, 1, 1, 1).expand(shape))
+        compare(model, reference, source, gradient=random(shape[0], 1, 1, 1).expand(shape))
         compare(model, reference, source, gradient=random(*shape, channels_last=True))
     assert len([name for name in launches if name.endswith("Backward")]) == 6
 
@@ -263,3 +266,72 @@ def test_a_parameter_replaced_between_the_passes_is_refused(change):
     model.weight.data = change(model.weight.data)
     with pytest.raises(RuntimeError, match=r"scale must be 32 bytes of torch\.float32"):
         result.sum().backward()
+
+
+def shortened(tensor):
+    tensor.untyped_storage().resize_(tensor.untyped_storage().nbytes() - tensor.itemsize)
+    return tensor
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ours.relu(shortened(random(*IMAGES)), inplace=True),
+        lambda: ours.max_pool2d(shortened(random(*IMAGES, channels_last=True)), 3, 2, 1),
+        lambda: ours.softmax(shortened(random(4, 8)[1:]), -1),
+        lambda: ours.cat([random(4, 4), shortened(random(4, 8)[:, 1::2])]),
+        lambda: ours.batch_norm(random(*IMAGES), shortened(random(8)), random(8), training=True),
+        lambda: ours.batch_norm_add_relu(
+            random(*IMAGES), shortened(random(*IMAGES)), None, None, training=True
+        ),
+        lambda: ours.silu(random(*IMAGES).requires_grad_()).backward(shortened(random(*IMAGES))),
+        lambda: shortened(ours.tanh(random(*IMAGES).requires_grad_())).backward(random(*IMAGES)),
+        lambda: torch.ops.dnnl_lz.eltwise(shortened(random(*IMAGES)), "swish", 1.0, 0.0),
+    ],
+)
+def test_a_storage_shorter_than_its_tensor_is_refused(call):
+    with pytest.raises(ValueError, match="no memory for some of its elements"):
+        call()
+
+
+def test_lazily_negated_inputs_keep_their_sign():
+    source = random(*IMAGES)
+    negated = torch._neg_view(source)
+    assert_close(ours.silu(negated), theirs.silu(-source.double()))
+    assert_close(ours.cat([source, negated]), torch.cat([source, -source]))
+    (result,) = torch.ops.dnnl_lz.eltwise(negated, "swish", 1.0, 0.0)
+    assert_close(result, theirs.silu(-source.double()))
+    expected = theirs.batch_norm(source.double(), None, None, training=True) - source
+    result = ours.batch_norm_add_relu(source, negated, None, None, training=True)
+    assert_close(result, expected.relu())
+
+
+def test_the_caches_keep_to_their_limit(monkeypatch):
+    planned, table = [], lz.plan.Table(bytes(2**20))
+    plan = lz.EltwiseForward._plan
+
+    def with_a_table(self, aligned):
+        planned.append(weakref.ref(self))
+        own = plan(self, aligned)
+        if planned.count(planned[-1]) == 1:
+            return own
+        return replace(own, launches=(replace(own.launches[0], args=(table,)),))
+
+    monkeypatch.setattr(lz.EltwiseForward, "_plan", with_a_table)
+    monkeypatch.setattr(lzt._cache, "LIMIT_BYTES", 7 * 2**20)
+    for size in range(1, 12):
+        source = random(2048 * size + 4096)
+        assert_close(ours.silu(source), theirs.silu(source.double()))
+        assert 1 <= len({reference() for reference in planned} - {None}) <= 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("size", [1e-6, 1.0, 1e3])
+def test_the_comparison_notices_one_wrong_value_at_any_scale(dtype, size):
+    expected = random(*IMAGES).double() * size
+    assert_close(expected * (1 + torch.finfo(dtype).eps / 2), expected, TOLERANCE[dtype])
+    for error in (2 * TOLERANCE[dtype] * size, torch.nan):
+        wrong = expected.clone()
+        wrong.view(-1)[expected.abs().argmin()] += error
+        with pytest.raises(AssertionError):
+            assert_close(wrong, expected, TOLERANCE[dtype])
