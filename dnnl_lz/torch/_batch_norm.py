@@ -253,10 +253,25 @@ def normalize(
     return outputs[0]
 
 
-def _update(outputs: Sequence[Tensor], mean: Any, variance: Any, factor: float | Tensor) -> None:
-    count = outputs[0].numel() // outputs[0].shape[1]
-    blend(mean, outputs[1], 1 - factor, factor)
-    blend(variance, outputs[2], 1 - factor, factor * count / (count - 1))
+def _update(outputs: Sequence[Tensor], mean: Any, variance: Any, factor: Any) -> None:
+    """Move the running statistics towards those among `outputs`.
+
+    As in PyTorch, their version counters stay as they are, since earlier layers may have saved them.
+    """
+    channels = outputs[1].numel()
+    count, keep = outputs[0].numel() // channels, 1 - factor
+    site = None
+    if not (_context.needs_dispatcher() or isinstance(factor, Tensor)):
+        site = _runtime.site_of(mean.device)
+    for running, batch, take in (
+        (mean, outputs[1], factor),
+        (variance, outputs[2], factor * count / (count - 1)),
+    ):
+        if site is not None and running.is_contiguous():
+            site.run(_blender(site, channels, running.dtype, keep, take), [running, batch, running])
+        else:
+            target = running if _context.is_compiling() else running.data
+            target.copy_(keep * target.float() + take * batch)
 
 
 def _forward_with_update(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
@@ -275,18 +290,3 @@ _update_then_save = eager_function("BatchNorm", _forward_with_update, BatchNorm.
 def _blender(site: _runtime.Site, size: int, dtype: torch.dtype, *scales: float) -> Sum:
     descs = [_runtime.describe((size,), dtype), _runtime.describe((size,), torch.float32)]
     return counted(Sum(site.engine, descs, scales=scales, dst=descs[0]))
-
-
-def blend(running: Tensor, batch: Tensor, keep: float | Tensor, take: float | Tensor) -> None:
-    """``running = keep * running + take * batch``.
-
-    As in PyTorch, the version counter stays as it is, since earlier layers may have saved it.
-    """
-    if _context.is_compiling():
-        running.copy_(keep * running.float() + take * batch)
-    elif isinstance(take, Tensor) or not running.is_contiguous() or _context.needs_dispatcher():
-        running.data.copy_(keep * running.data.float() + take * batch)
-    else:
-        site = _runtime.site_of(running.device)
-        blender = _blender(site, running.numel(), running.dtype, keep, take)
-        site.run(blender, [running, batch, running])

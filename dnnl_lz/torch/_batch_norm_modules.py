@@ -27,19 +27,20 @@ class BatchNormLayer(Layer, _BatchNorm):
         """Whether `_normalize` can take `addend`."""
         # With no gradient of its own, the layer must not start saving its input for the addend's.
         return _batch_norm.can_add(input, addend) and (
-            needs_gradient(input)
-            or not needs_gradient(addend)
-            or needs_gradient(self.weight, self.bias)
+            needs_gradient(input) or not needs_gradient(addend) or needs_gradient(*self._affine())
         )
 
     def _vectors(self) -> tuple[Tensor | None, ...]:
         if self.training and not self.track_running_stats:
-            return self.weight, self.bias, None, None
-        return self.weight, self.bias, self.running_mean, self.running_var
+            return *self._affine(), None, None
+        return self._affine() + self._tensors(self._buffers, "running_mean", "running_var")
 
     def _count_batch(self) -> float | Tensor:
         """Count a training batch, and return its weight in the running statistics."""
-        batches = self.num_batches_tracked if self.training and self.track_running_stats else None
+        batches = None
+        if self.training and self.track_running_stats:
+            batches = self._buffers.get("num_batches_tracked")
+            batches = self.num_batches_tracked if batches is None else batches
         if batches is not None:
             batches.add_(1)
         if self.momentum is not None:

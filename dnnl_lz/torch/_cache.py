@@ -15,7 +15,7 @@ _Primitive = TypeVar("_Primitive", bound=Primitive)
 
 LIMIT_BYTES = 256 * 2**20
 # What a launch's kernel handle, arguments and descriptors hold on the host, rounded up.
-_LAUNCH_BYTES = 16 * 2**10
+_LAUNCH_BYTES = 32 * 2**10
 
 _lock = threading.Lock()
 _caches: list[Any] = []

@@ -7,6 +7,12 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 is_compiling = torch.compiler.is_compiling
+# Whether this runs inside `vmap`, `grad`, `jvp` or one of their kin.
+is_transforming = torch._C._are_functorch_transforms_active
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_are_function_modes_on = torch._C._is_torch_function_mode_enabled
+_is_tracing = torch._C._is_tracing
+_top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -15,19 +21,10 @@ def _is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
-def is_transforming() -> bool:
-    """Whether this runs inside `vmap`, `grad`, `jvp` or one of their kin."""
-    return torch._C._are_functorch_transforms_active()
-
-
-def has_mode() -> bool:
-    """Whether a mode sees operators, other than the one that only sets the default device."""
-    if torch._C._len_torch_dispatch_stack():
-        return True
-    return torch._C._is_torch_function_mode_enabled() and any(
-        type(mode) is not DeviceContext
-        for mode in torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
-    )
+def _has_function_mode() -> bool:
+    """Whether there is one other than the mode that only sets the default device."""
+    modes = torch.overrides._get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    return any(type(mode) is not DeviceContext for mode in modes)
 
 
 def has_saved_tensor_hooks() -> bool:
@@ -35,12 +32,14 @@ def has_saved_tensor_hooks() -> bool:
     return not is_compiling() and _top_hooks(False) is not None
 
 
-_top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
-
-
 def is_observed() -> bool:
     """Whether something follows PyTorch's operators in eager mode, and so would miss a kernel."""
-    return is_transforming() or has_mode() or torch._C._is_tracing()
+    return (
+        is_transforming()
+        or _count_dispatch_modes() > 0
+        or (_are_function_modes_on() and _has_function_mode())
+        or _is_tracing()
+    )
 
 
 def is_watched() -> bool:
@@ -55,7 +54,7 @@ def is_watched() -> bool:
         return False
     transforms = torch._C._functorch.get_interpreter_stack() or ()
     only_maps = all(own.key() == torch._C._functorch.TransformType.Vmap for own in transforms)
-    return torch._C._is_tracing() or _is_exporting() or not (only_maps and has_saved_tensor_hooks())
+    return _is_tracing() or _is_exporting() or not (only_maps and has_saved_tensor_hooks())
 
 
 def needs_dispatcher() -> bool:

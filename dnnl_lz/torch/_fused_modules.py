@@ -61,9 +61,11 @@ class FusedModule(nn.Module):
         _rename(state, f"{prefix}norm.", prefix)
         return state
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
-        _rename(state, prefix, f"{prefix}norm.")
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)  # type: ignore[no-untyped-call]
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        _rename(state_dict, prefix, f"{prefix}norm.")
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "num_features" in state:  # Version 0.1.0 saved these modules with no submodule.

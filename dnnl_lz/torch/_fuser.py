@@ -20,15 +20,20 @@ from . import _context
 from ._activations import ReLU
 from ._batch_norm import finish
 from ._batch_norm_modules import BATCH_NORMS, BatchNormLayer
-from ._layer import is_bare
+from ._layer import is_bare, is_called_as_usual
 from ._pooling_modules import AvgPool2d, MaxPool2d
 from ._program import Program
 from ._rewriting import FUSER, UnsupportedError
 
-_RELUS = (nn.ReLU, ReLU)
 # What shortcuts are made of. These read only their input and their parameters.
 _PURE = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear, nn.AvgPool2d, AvgPool2d, MaxPool2d)
-_FORWARDS = {kind: kind.forward for kind in (*BATCH_NORMS, *_RELUS, *_PURE, nn.Identity)}
+_KINDS: dict[str, Any] = {
+    "batch norm": BATCH_NORMS,
+    "relu": (nn.ReLU, ReLU),
+    "identity": (nn.Identity,),
+    "pure": _PURE,
+}
+_ROLES = {kind: (role, kind.forward) for role, kinds in _KINDS.items() for kind in kinds}
 _FUNCTIONAL_RELU, _RELU, _RELU_IN_PLACE, _ADD = (
     nn.functional.relu,
     torch.relu,
@@ -81,8 +86,9 @@ class Fuser:
 
     def close(self, value: Any) -> Any:
         """The same, with nothing left pending."""
-        self.flush()
-        return self.force(value)
+        if self.pending is not None:
+            self.flush()
+        return value.result if type(value) is Deferred else value
 
     def test(self, value: Any) -> Any:
         """`value`, as the condition of an `if`."""
@@ -90,9 +96,9 @@ class Fuser:
 
     def read(self, owner: Any, name: str) -> Any:
         """``owner.name``."""
-        if self.pending is not None and not is_stored(owner, name):
-            self.flush()
-        return getattr(self.force(owner), name)
+        if type(owner) is Deferred or (self.pending is not None and not is_stored(owner, name)):
+            owner = self.close(owner)
+        return getattr(owner, name)
 
     def method(self, owner: Any, name: str) -> Any:
         """``owner.name``, for `bind`."""
@@ -133,30 +139,30 @@ class Fuser:
         return self._opaque(callee, args, kwargs) if call is None else call
 
     def _bind_module(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        kind, pending = type(module), self.pending
-        if not _is_stock(kind):
+        kind = type(module)
+        role = _role(kind)
+        if role is None:
             program = self._program(module, kind.forward)
-            if program is None or not is_bare(module):
+            if program is None or not (is_bare(module) and is_called_as_usual(kind)):
                 return None
             return self._enter(program, module, args, kwargs)
-        is_batch_norm = kind in BATCH_NORMS
-        if (pending is None and not is_batch_norm) or len(args) != 1 or kwargs:
+        if self.pending is None and role != "batch norm":
             return None
-        if not is_bare(module):
+        if len(args) != 1 or kwargs or not (is_bare(module) and is_called_as_usual(kind)):
             return None
-        if kind is nn.Identity:
-            return partial(_same, args[0])
-        if kind in _RELUS:
-            return self._bind_operator("relu", args, kwargs) if _relu_is_stock() else None
-        input = self.force(args[0])
+        input = args[0]
+        if role == "relu":
+            return self._take(input, True) if self._is_pending(input) and _relu_is_stock() else None
+        if role == "identity":
+            return partial(_same, input)
+        input = self.force(input)
         if not self._is_tensor(input):
             return None
-        if self.pending is not None and _commute(self.pending.layer, module):
-            return self._pure(module, input)
-        if not is_batch_norm:
-            return None
-        self.flush()
-        return partial(_same, self._defer(module, input))
+        if self.pending is not None:
+            if _commute(self.pending.layer, module):
+                return self._pure(module, input)
+            self.flush()
+        return partial(_same, self._defer(module, input)) if role == "batch norm" else None
 
     def _bind_method(self, owner: Any, function: Any, args: Any, kwargs: Any) -> Any:
         program = self._program(owner, function) if isinstance(owner, nn.Module) else None
@@ -217,6 +223,8 @@ class Fuser:
         return partial(module, input)
 
     def _opaque(self, callee: Any, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any]:
+        if len(args) == 1:
+            return partial(callee, self.close(args[0]), **kwargs)
         self.flush()
         return partial(callee, *[self.force(arg) for arg in args], **kwargs)
 
@@ -299,10 +307,16 @@ def is_plain_sequence(kind: type) -> bool:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_stock(kind: Any) -> bool:
-    return _FORWARDS.get(kind) is kind.forward
+def _role(kind: Any) -> str | None:
+    """What a class is known to do, for as long as its `forward` is not replaced."""
+    role, forward = _ROLES.get(kind, (None, None))
+    return role if kind.forward is forward else None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _relu_is_stock() -> bool:
-    return _is_stock(nn.ReLU) and nn.functional.relu is _FUNCTIONAL_RELU and torch.relu is _RELU
+    return (
+        _role(nn.ReLU) is not None
+        and nn.functional.relu is _FUNCTIONAL_RELU
+        and torch.relu is _RELU
+    )

@@ -25,7 +25,7 @@ _MAX_PROGRAMS = 256
 
 def original_class(module: nn.Module) -> Any:
     """The class that `module` had before fusion."""
-    return type(module)._original if is_fused(module) else type(module)
+    return module._original if is_fused(module) else type(module)
 
 
 def is_fused(module: nn.Module) -> bool:

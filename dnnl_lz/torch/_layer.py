@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as module_internals
 from torch.nn.utils import parametrize
 
+from ._context import is_compiling
+
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
 # The sizes of input, on a CPU and on a GPU, from which a kernel outlasts the host time that a call
@@ -72,11 +74,12 @@ def is_bare(module: nn.Module) -> bool:
         or module_internals._global_forward_pre_hooks
         or module_internals._global_backward_hooks
         or module_internals._global_backward_pre_hooks
-    ) and _is_called_as_usual(type(module))
+    )
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_called_as_usual(kind: Any) -> bool:
+def is_called_as_usual(kind: Any) -> bool:
+    """Whether a class, or a tracer, has left PyTorch's way to call a module as it is."""
     return kind.__call__ is _CALL and kind._call_impl is _CALL_IMPL
 
 
@@ -103,8 +106,17 @@ class Layer(Converted):
         """Why the options of `module`, ours or PyTorch's, rule out the kernels for any input."""
         return None
 
+    def _tensors(self, table: dict[str, Any], first: str, second: str) -> tuple[Any, Any]:
+        """Two attributes that are usually in `table`, which is ten times as fast to ask."""
+        if first in table and second in table:
+            return table[first], table[second]
+        return getattr(self, first), getattr(self, second)
+
+    def _affine(self) -> tuple[Any, Any]:
+        return self._tensors(self._parameters, "weight", "bias")
+
     def _note(self, obstacle: str | None) -> None:
-        if not torch.compiler.is_compiling() and obstacle != self._fallback:
+        if not is_compiling() and obstacle != self._fallback:
             self._fallback = obstacle
 
 
@@ -137,7 +149,7 @@ class SelectiveLayer(SimpleLayer):
     def _shortfall(self, input: Tensor) -> str | None:
         if not self._is_selective:
             return None
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return "the compiler can fuse PyTorch's operator with its neighbours"
         if type(input) is not Tensor or torch._C._is_tracing():  # Sizes may be symbols then.
             return None

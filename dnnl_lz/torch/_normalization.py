@@ -28,8 +28,8 @@ class LayerNorm(_SampleNorm, nn.LayerNorm):
     """torch.nn.LayerNorm on dnnl_lz."""
 
     def _attempt(self, input: Tensor) -> Tensor | str:
-        shape = self.normalized_shape
-        return _sample_norm.layer_norm(input, shape, self.weight, self.bias, self.eps)
+        shape, (weight, bias) = self.normalized_shape, self._affine()
+        return _sample_norm.layer_norm(input, shape, weight, bias, self.eps)
 
 
 class RMSNorm(_SampleNorm, nn.RMSNorm):
@@ -46,4 +46,5 @@ class GroupNorm(_SampleNorm, nn.GroupNorm):
     """torch.nn.GroupNorm on dnnl_lz."""
 
     def _attempt(self, input: Tensor) -> Tensor | str:
-        return _sample_norm.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+        weight, bias = self._affine()
+        return _sample_norm.group_norm(input, self.num_groups, weight, bias, self.eps)

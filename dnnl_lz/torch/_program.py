@@ -59,7 +59,7 @@ def _source(function: FunctionType) -> tuple[ast.Module, ast.FunctionDef]:
 
 
 def _defines(node: ast.FunctionDef, code: CodeType) -> bool:
-    first_line = min(part.lineno for part in (node, *node.decorator_list))
+    first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
     return (node.name, first_line) == (code.co_name, code.co_firstlineno)
 
 

@@ -15,7 +15,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+_Node = TypeVar("_Node", ast.expr, ast.keyword)
 
 # The keyword-only parameter that a rewritten method gains.
 FUSER = "_dnnl_lz_fuser"
@@ -195,7 +197,9 @@ class _Rewriter:
         result = self._open(node, frozenset())
         return result if isinstance(node, ast.Name | ast.Attribute) else _ask("force", result)
 
-    def _seen(self, node: ast.expr, last: frozenset[str], in_place: bool = False) -> Any:
+    def _seen(
+        self, node: ast.expr, last: frozenset[str], in_place: bool = False
+    ) -> ast.expr | None:
         """`node` as requests to the fuser, or None if it is of another kind."""
         result: ast.expr
         match node:
@@ -232,7 +236,7 @@ class _Rewriter:
         seen = self._seen(node, last)
         return _ask("close", seen) if seen else self._combined(node, last)
 
-    def _combined(self, node: Any, last: frozenset[str]) -> Any:
+    def _combined(self, node: _Node, last: frozenset[str]) -> _Node:
         """A copy of `node` with closed operands, so that it runs with nothing pending."""
 
         def visit(value: Any) -> Any:

@@ -19,13 +19,14 @@ from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from ..ze._core import check_process
 from ._cache import counted
-from ._context import is_compiling, is_watched
+from ._context import is_watched
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
-_has_storage = torch._C._has_storage
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_unpack_dual: Any = forward_ad.unpack_dual
 
 _lock = threading.Lock()
 
@@ -96,7 +97,7 @@ def device_obstacle(device: torch.device) -> str | None:
         check_process()
     except RuntimeError:
         return "the process was forked after dnnl_lz started"
-    site = _site_or_obstacle(device)
+    site = _sites.get(device) or _site_or_obstacle(device)
     return site if isinstance(site, str) else None
 
 
@@ -104,29 +105,36 @@ def is_plain(tensor: Any) -> bool:
     """Whether `tensor` is no more than values in memory. It raises if some of that is missing."""
     if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
         return False
-    if is_compiling():
+    if _is_dynamo_compiling():
         return True
-    if not _has_storage(tensor) or tensor.is_neg() or tensor._is_zerotensor():
+    try:
+        held = tensor.untyped_storage().nbytes()
+    except NotImplementedError:  # It is sparse, or a transform's wrapper.
         return False
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+    if tensor.is_neg() or tensor._is_zerotensor():
         return False
-    check_storage(tensor)
+    if forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None:
+        return False
+    if held < tensor.nbytes or tensor.storage_offset() or not tensor.is_contiguous():
+        check_storage(tensor)
     return True
 
 
-def check_storage(tensor: Tensor) -> None:
+def check_storage(tensor: Any) -> None:
     """Refuse a tensor whose storage has shrunk, since even PyTorch would read past its end."""
-    if tensor.is_contiguous():
-        needed = tensor.nbytes
+    if tensor.is_contiguous(memory_format=_CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)):
+        reach = tensor.numel()
     else:
         steps = zip(tensor.shape, tensor.stride(), strict=True)
-        needed = (1 + sum((extent - 1) * stride for extent, stride in steps)) * tensor.itemsize
-    if offset := tensor.storage_offset():
-        needed += int(offset) * tensor.itemsize
-    if tensor.untyped_storage().nbytes() < needed and tensor.numel():
+        reach = 1 + sum((extent - 1) * stride for extent, stride in steps)
+    needed, held = (
+        (tensor.storage_offset() + reach) * tensor.itemsize,
+        tensor.untyped_storage().nbytes(),
+    )
+    if held < needed and tensor.numel():
         raise ValueError(
             f"a tensor of shape {tuple(tensor.shape)} has no memory for some of its elements: it "
-            f"needs {needed} bytes, and its storage has {tensor.untyped_storage().nbytes()}"
+            f"needs {needed} bytes, and its storage has {held}"
         )
 
 
@@ -148,7 +156,7 @@ def obstacle(tensor: Any, ranks: Sequence[int] | None = None) -> str | None:
 
 def is_number(value: Any, low: float = -1e30, high: float = 1e30) -> bool:
     """Whether `value` is a Python number within bounds, which NaN never is."""
-    return isinstance(value, (int, float)) and not isinstance(value, bool) and low <= value <= high
+    return isinstance(value, (int, float)) and type(value) is not bool and low <= value <= high
 
 
 def is_integer(value: Any, low: float = -1e18, high: float = 1e18) -> bool:
@@ -291,11 +299,7 @@ class Step:
 
     def __call__(self, **tensors: Any) -> dict[str, Tensor]:
         """Arguments that the primitive lacks are ignored. Outputs may be given too."""
-        outputs = {
-            name: tensors[name] if name in tensors else make()
-            for name, make in self._makers.items()
-        }
-        arguments, device = [], self.site.device
+        arguments, outputs, device = [], {}, self.site.device
         for name, dtype, nbytes in self._inputs:
             tensor = tensors[name]
             # Module.to() and saved-tensor hooks can replace what the forward pass saved.
@@ -305,7 +309,10 @@ class Step:
                     f"{tensor.dtype} on {tensor.device}. Did it change after the forward pass?"
                 )
             arguments.append(tensor)
-        self.site.run(self.primitive, [*arguments, *outputs.values()])
+        for name, make in self._makers.items():
+            outputs[name] = tensor = tensors[name] if name in tensors else make()
+            arguments.append(tensor)
+        self.site.run(self.primitive, arguments)
         return outputs
 
 

@@ -43,7 +43,7 @@ class _AllReduce(torch.autograd.Function):
         return _all_reduce(gradient, ctx.group), None
 
     @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, _: Any) -> Tensor:
+    def jvp(ctx: Any, tangent: Tensor, _: Any) -> Any:
         return _all_reduce(tangent, ctx.group)
 
 
