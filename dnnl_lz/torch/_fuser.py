@@ -10,7 +10,7 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -64,6 +64,13 @@ class _Method:
         self.owner, self.name = owner, name
 
 
+class _Function:
+    """A callee that is no module, nor a module's method. The compiler may not know its type."""
+
+    def __init__(self, function: Any, may_be_operator: bool) -> None:
+        self.function, self.may_be_operator = function, may_be_operator
+
+
 class Fuser:
     """The public methods are the requests of rewritten code. At most one batch norm is pending."""
 
@@ -102,7 +109,12 @@ class Fuser:
 
     def method(self, owner: Any, name: str) -> Any:
         """``owner.name``, for `bind`."""
-        return _Method(owner, name) if self._is_pending(owner) else self.read(owner, name)
+        if isinstance(owner, nn.Module):
+            callee = self.read(owner, name)
+            return _Function(callee, True) if name in owner.__dict__ else callee
+        if self._is_pending(owner):
+            return _Method(owner, name)
+        return _Function(self.read(owner, name), type(owner) is ModuleType)
 
     def iterate(self, items: Any) -> Iterable[Any]:
         """`items`, for a `for` statement."""
@@ -130,10 +142,11 @@ class Fuser:
         elif type(callee) is _Method:
             call = self._bind_operator(callee.name, (callee.owner, *args), kwargs)
             callee = None if call is not None else self.read(callee.owner, callee.name)
+        elif type(callee) is _Function:
+            is_tried, callee = callee.may_be_operator and self.pending is not None, callee.function
+            call = self._bind_operator(_operator_name(callee), args, kwargs) if is_tried else None
         elif isinstance(callee, MethodType):
             call = self._bind_method(callee.__self__, callee.__func__, args, kwargs)
-        elif self.pending is None:
-            call = None
         else:
             call = self._bind_operator(_operator_name(callee), args, kwargs)
         return self._opaque(callee, args, kwargs) if call is None else call
@@ -142,7 +155,7 @@ class Fuser:
         kind = type(module)
         role = _role(kind)
         if role is None:
-            program = self._program(module, kind.forward)
+            program = self._program(module, getattr(kind, "forward", None))
             if program is None or not (is_bare(module) and is_called_as_usual(kind)):
                 return None
             return self._enter(program, module, args, kwargs)
@@ -310,7 +323,7 @@ def is_plain_sequence(kind: type) -> bool:
 def _role(kind: Any) -> str | None:
     """What a class is known to do, for as long as its `forward` is not replaced."""
     role, forward = _ROLES.get(kind, (None, None))
-    return role if kind.forward is forward else None
+    return role if role is not None and kind.forward is forward else None
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

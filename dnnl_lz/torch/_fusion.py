@@ -147,7 +147,7 @@ def fused_layers(model: nn.Module) -> dict[nn.Module, str]:
 
 def failure(module: nn.Module) -> str | None:
     """Why `module` runs its `forward` as it is, unless there is simply nothing to fuse."""
-    function = type(module).forward
+    function = getattr(type(module), "forward", None)
     program = _attempt(module, function)
     if isinstance(program, str):
         return program

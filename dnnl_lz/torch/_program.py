@@ -22,7 +22,7 @@ class Program:
         self.function, self.code = function, function.__code__
         self.defaults, self.keyword_defaults = function.__defaults__, function.__kwdefaults__
         unit, self.definition = _source(function)
-        rewrite(self.definition, set(self.code.co_varnames) - set(self.code.co_cellvars))
+        rewrite(self.definition, self.code)
         (code,) = _namesakes(unit, self.code)
         self.run = FunctionType(
             code, function.__globals__, None, self.defaults, function.__closure__

@@ -6,15 +6,16 @@ from showing:
 
 - A stand-in lies only in a *carrier*: a local variable that nothing but this function can read.
 - Only a carrier's last use may take the stand-in. Any other gets the tensor, from `force`.
-- Whatever is not a name, an attribute, a call, `+`, `is None`, or an `if` or `for` made of those,
-  runs after `flush` or `close`, with nothing pending.
+- The fuser judges each attribute, call and `+` that it is given. Names, `is None`, and an `if` or
+  `for` made of all those are harmless. Anything else runs with nothing pending.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any, TypeVar
 
 _Node = TypeVar("_Node", ast.expr, ast.keyword)
@@ -31,16 +32,17 @@ _OPERATIONS = (
 # With these a method could see a stand-in, or that fusion gave its module a subclass.
 _INTROSPECTION = {"locals", "vars", "dir", "eval", "exec", "breakpoint", "type"}
 _INTROSPECTIVE_ATTRIBUTES = {"__class__", "_getframe", "currentframe"}
-TENSOR_METHODS = ("relu", "relu_", "add", "add_")
+_OPERATORS = ("relu", "relu_", "add", "add_")
 
 
 class UnsupportedError(Exception):
     """A method cannot be rewritten."""
 
 
-def rewrite(definition: ast.FunctionDef, local_names: Iterable[str]) -> None:
-    """Change `definition` in place. `local_names` are its variables that no closure shares."""
-    eligible = set(local_names)
+def rewrite(definition: ast.FunctionDef, code: CodeType) -> None:
+    """Change `definition` in place. `code` is what it compiles to."""
+    variables = frozenset((*code.co_varnames, *code.co_cellvars))
+    eligible = set(code.co_varnames) - set(code.co_cellvars)
     for node in ast.walk(definition):
         match node:
             case ast.Name(id=name) if name in _INTROSPECTION:
@@ -53,7 +55,7 @@ def rewrite(definition: ast.FunctionDef, local_names: Iterable[str]) -> None:
                 eligible.discard(name)
     parameters = definition.args
     bound = {arg.arg for arg in (*parameters.posonlyargs, *parameters.args)} & eligible
-    rewriter = _Rewriter(frozenset(eligible), frozenset(bound), frozenset())
+    rewriter = _Rewriter(variables, frozenset(eligible), frozenset(bound), frozenset())
     definition.body = rewriter.block(definition.body, [])
     parameters.kwonlyargs.append(ast.arg(FUSER))
     parameters.kw_defaults.append(None)
@@ -98,6 +100,7 @@ def _is_dead(name: str, later: Sequence[ast.stmt]) -> bool:
 class _Rewriter:
     """The state on one path: variables that surely have a value, and the carriers among them."""
 
+    variables: frozenset[str]
     eligible: frozenset[str]
     bound: frozenset[str]
     carriers: frozenset[str]
@@ -145,9 +148,12 @@ class _Rewriter:
     def _assign(
         self, name: str, value: ast.expr, later: list[ast.stmt], in_place: bool = False
     ) -> ast.stmt:
-        result = self._open(value, self._last_uses(value, later, name), in_place)
+        last = self._last_uses(value, later, name)
+        result = self._open(value, last, in_place)
         self.bound |= {name}
-        self.carriers |= {name}
+        self.carriers = (
+            self.carriers | {name} if self._may_defer(value, last) else self.carriers - {name}
+        )
         return ast.Assign([ast.Name(name, ast.Store())], result)
 
     def _keep_only(self, carriers: frozenset[str]) -> list[ast.stmt]:
@@ -162,7 +168,7 @@ class _Rewriter:
         return [ast.Expr(_ask("flush")), *self._keep_only(frozenset())]
 
     def _fork(self) -> _Rewriter:
-        return _Rewriter(self.eligible, self.bound, self.carriers)
+        return replace(self)
 
     def _branch(self, node: ast.If, later: list[ast.stmt]) -> ast.stmt:
         test = _ask("test", self._open(node.test, frozenset()))
@@ -191,11 +197,40 @@ class _Rewriter:
 
     def _open(self, node: ast.expr, last: frozenset[str], in_place: bool = False) -> ast.expr:
         """`node`, whose value may be a stand-in."""
-        return self._seen(node, last, in_place) or self._combined(node, last)
+        return self._seen(node, last, in_place) or self._closed(node, last)
 
     def _forced(self, node: ast.expr) -> ast.expr:
         result = self._open(node, frozenset())
-        return result if isinstance(node, ast.Name | ast.Attribute) else _ask("force", result)
+        return _ask("force", result) if self._may_defer(node, frozenset()) else result
+
+    def _may_defer(self, node: ast.expr, last: frozenset[str]) -> bool:
+        match node:
+            case ast.Name(name):
+                return name in last
+            case ast.BinOp(op=ast.Add()):
+                return True
+        return self._is_followed(node)
+
+    def _is_followed(self, node: ast.AST) -> bool:
+        """Whether `node` is a call that may be one of a layer, a method, an add or a ReLU.
+
+        Other functions stay out of the fuser, as the compiler cannot tell the type of them all.
+        """
+        if not isinstance(node, ast.Call) or _unpacks(node):
+            return False
+        name = getattr(node.func, "attr", None) or getattr(node.func, "id", None)
+        return name in _OPERATORS or self._is_local(node.func)
+
+    def _is_local(self, node: ast.expr) -> bool:
+        while isinstance(node, ast.Attribute | ast.Subscript):
+            node = node.value
+        return isinstance(node, ast.Name) and node.id in self.variables
+
+    def _path(self, node: ast.expr) -> ast.expr:
+        """`node`, with its attributes read through the fuser."""
+        if isinstance(node, ast.Attribute) and not node.attr.startswith("__"):
+            return _ask("read", self._path(node.value), ast.Constant(node.attr))
+        return self._forced(node)
 
     def _seen(
         self, node: ast.expr, last: frozenset[str], in_place: bool = False
@@ -207,33 +242,40 @@ class _Rewriter:
                 return node
             case ast.Name(name):
                 result = _ask("force", node) if name in self.carriers - last else node
-            case ast.Attribute(owner, name) if not name.startswith("__"):
-                result = _ask("read", self._open(owner, frozenset()), ast.Constant(name))
+            case ast.Attribute(attr=name) if self._is_local(node) and not name.startswith("__"):
+                result = self._path(node)
             case ast.BinOp(left, ast.Add(), right):
                 operands = self._open(left, last), self._open(right, last)
                 result = _ask("add", *operands, ast.Constant(in_place))
             case ast.Compare(left, [ast.Is() | ast.IsNot()], [ast.Constant(None)]):
                 result = ast.Compare(self._forced(left), node.ops, node.comparators)
-            case ast.Call(callee, args, keywords) if not _unpacks(node):
-                if isinstance(callee, ast.Attribute) and callee.attr in TENSOR_METHODS:
-                    target = _ask(
-                        "method", self._open(callee.value, last), ast.Constant(callee.attr)
-                    )
-                else:
-                    target = self._forced(callee)
-                values = [self._open(arg, last) for arg in args]
+            case ast.Call(callee, args, keywords) if self._is_followed(node):
+                values = [self._callee(callee, last), *[self._open(arg, last) for arg in args]]
                 options = [ast.keyword(item.arg, self._forced(item.value)) for item in keywords]
                 # The call itself stays in this frame, for warnings, tracebacks and the compiler.
-                result = ast.Call(_ask("bind", target, *values, keywords=options), [], [])
+                result = ast.Call(_ask("bind", *values, keywords=options), [], [])
             case _:
                 return None
         return ast.copy_location(result, node)
+
+    def _callee(self, node: ast.expr, last: frozenset[str]) -> ast.expr:
+        if not isinstance(node, ast.Attribute) or node.attr.startswith("__"):
+            return self._forced(node)
+        may_defer = node.attr in _OPERATORS and self._may_defer(node.value, last)
+        owner = self._open(node.value, last) if may_defer else self._path(node.value)
+        return _ask("method", owner, ast.Constant(node.attr))
 
     def _closed(self, node: ast.expr, last: frozenset[str]) -> ast.expr:
         """`node`, which leaves nothing pending and gives no stand-in."""
         if isinstance(node, ast.Constant):
             return node
-        seen = self._seen(node, last)
+        if isinstance(node, ast.Starred | ast.Slice | ast.Tuple):
+            return self._combined(node, last)
+        if self.carriers.isdisjoint(_names(node)) and not any(
+            map(self._is_followed, ast.walk(node))
+        ):
+            return ast.BoolOp(ast.Or(), [_ask("flush"), node])
+        seen = None if isinstance(node, ast.Attribute) else self._seen(node, last)
         return _ask("close", seen) if seen else self._combined(node, last)
 
     def _combined(self, node: _Node, last: frozenset[str]) -> _Node:

@@ -131,7 +131,7 @@ def check_storage(tensor: Any) -> None:
         (tensor.storage_offset() + reach) * tensor.itemsize,
         tensor.untyped_storage().nbytes(),
     )
-    if held < needed and tensor.numel():
+    if held < needed and tensor.numel() and tensor.device.type in ("cpu", "cuda"):
         raise ValueError(
             f"a tensor of shape {tuple(tensor.shape)} has no memory for some of its elements: it "
             f"needs {needed} bytes, and its storage has {held}"

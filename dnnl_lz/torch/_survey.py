@@ -41,7 +41,7 @@ class Survey(Fuser):
         self._stack: list[Call] = []
         # The stacks at which the pending batch norm began, and at which it let a layer pass.
         self._trail: list[list[Call]] = []
-        if program := find(module, type(module).forward):
+        if program := find(module, getattr(type(module), "forward", None)):
             self._enter(program, module, [], {})()
 
     def read(self, owner: Any, name: str) -> Any:

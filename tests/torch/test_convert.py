@@ -120,6 +120,7 @@ class Doubled(nn.BatchNorm2d):
         lambda block: block.downsample.append(nn.Tanh()),
         lambda block: setattr(block.bn2, "__class__", Doubled),
         lambda block: setattr(block.relu, "forward", torch.sigmoid),
+        lambda block: setattr(block, "relu", torch.jit.script(nn.Tanh())),
         lambda block: block.bn2.eval(),
         lambda block: block.bn1.requires_grad_(False),
     ],

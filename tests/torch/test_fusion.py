@@ -1,6 +1,7 @@
 """Fusion, which must not change what any `forward` means."""
 
 import importlib.util
+import math
 import random as python_random
 import sys
 
@@ -378,3 +379,30 @@ def test_a_fused_relu_passes_the_gradient_of_nan():
         assert inputs[0].grad[0, 0, 0, 0] > 0
         for mine, other in zip(inputs, wide, strict=True):
             assert_close(mine.grad, other.grad)
+
+
+class Negate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return -x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def calls_many_things(self, x):
+    y = self.bn1(x).relu().view(x.shape[0], -1).view_as(x)
+    parts, negate = [y.sin()], self.negate(y)
+    parts.append(Negate.apply(y) * math.sqrt(x.size(1)) + negate)
+    z = self.bn2(torch.ops.aten.add(*parts).to(dtype=x.dtype))
+    z += self.conv1.weight.data.sum() * x[:, :].float().to(x.dtype) * int(len(parts) > 1)
+    return nn.functional.relu(z, inplace=True).flatten(1).relu()
+
+
+def test_the_compiler_follows_a_rewritten_forward_in_one_graph():
+    torch.compiler.reset()
+    model, reference = pair(Custom(calls_many_things))
+    model.negate = reference.negate = torch.neg
+    compare(torch.compile(model, backend="eager", fullgraph=True), reference, random(*IMAGES))
+    assert lzt.report(model).fused["bn1"] == RELU
