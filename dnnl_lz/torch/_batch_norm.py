@@ -256,7 +256,7 @@ def normalize(
 def _update(outputs: Sequence[Tensor], mean: Any, variance: Any, factor: Any) -> None:
     """Move the running statistics towards those among `outputs`.
 
-    As in PyTorch, their version counters stay as they are, since earlier layers may have saved them.
+    As in PyTorch, their version counters stay, since earlier layers may have saved them.
     """
     channels = outputs[1].numel()
     count, keep = outputs[0].numel() // channels, 1 - factor

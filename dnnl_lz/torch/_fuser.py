@@ -40,6 +40,7 @@ _FUNCTIONAL_RELU, _RELU, _RELU_IN_PLACE, _ADD = (
     torch.relu_,
     torch.add,
 )
+_GETATTR, _GETATTRIBUTE = nn.Module.__getattr__, object.__getattribute__
 _ITERATORS = (nn.Sequential.__iter__, nn.ModuleList.__iter__, list.__iter__, tuple.__iter__)
 
 SEQUENTIAL: Program | None = None
@@ -110,8 +111,11 @@ class Fuser:
     def method(self, owner: Any, name: str) -> Any:
         """``owner.name``, for `bind`."""
         if isinstance(owner, nn.Module):
-            callee = self.read(owner, name)
-            return _Function(callee, True) if name in owner.__dict__ else callee
+            if name in owner.__dict__:
+                return _Function(self.read(owner, name), True)
+            if name in owner._modules and _is_undeclared(type(owner), name):
+                return owner._modules[name]  # Module.__getattr__ takes three times as long.
+            return self.read(owner, name)
         if self._is_pending(owner):
             return _Method(owner, name)
         return _Function(self.read(owner, name), type(owner) is ModuleType)
@@ -138,7 +142,8 @@ class Fuser:
     def bind(self, callee: Any, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """``callee(*args, **kwargs)``, to be called at once."""
         if isinstance(callee, nn.Module):
-            call = self._bind_module(callee, args, kwargs)
+            is_idle = self.pending is None and type(callee) in _PURE
+            call = None if is_idle else self._bind_module(callee, args, kwargs)
         elif type(callee) is _Method:
             call = self._bind_operator(callee.name, (callee.owner, *args), kwargs)
             callee = None if call is not None else self.read(callee.owner, callee.name)
@@ -300,11 +305,18 @@ def is_stored(owner: Any, name: str) -> bool:
     return owner is torch or owner is nn or owner is nn.functional
 
 
+def _looks_up_as_usual(kind: Any) -> bool:
+    return kind.__getattr__ is _GETATTR and kind.__getattribute__ is _GETATTRIBUTE
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_undeclared(kind: Any, name: str) -> bool:
+    return _looks_up_as_usual(kind) and not hasattr(kind, name)
+
+
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _stores(kind: Any, name: str) -> bool:
-    if kind.__getattr__ is not nn.Module.__getattr__:
-        return False
-    if kind.__getattribute__ is not object.__getattribute__:
+    if not _looks_up_as_usual(kind):
         return False
     for base in kind.__mro__:
         if name in base.__dict__:
