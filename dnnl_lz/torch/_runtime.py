@@ -18,13 +18,15 @@ from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from ..ze._core import check_process
-
-# How many shapes of each kind of layer keep their primitives.
-CACHE_SIZE = 2048
+from ._cache import counted
+from ._context import is_watched
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_unpack_dual: Any = forward_ad.unpack_dual
 
 _lock = threading.Lock()
 
@@ -95,38 +97,51 @@ def device_obstacle(device: torch.device) -> str | None:
         check_process()
     except RuntimeError:
         return "the process was forked after dnnl_lz started"
-    site = _site_or_obstacle(device)
+    site = _sites.get(device) or _site_or_obstacle(device)
     return site if isinstance(site, str) else None
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether `tensor` is no more than values in memory."""
+    """Whether `tensor` is no more than values in memory. It raises if some of that is missing."""
     if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
         return False
-    return torch.compiler.is_compiling() or (
-        torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
-    )
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _is_exporting() -> bool:
-    # PyTorch 2.11's compiler answers True if it traces this call, so it must really make it.
-    return torch.compiler.is_exporting()
-
-
-def _is_watched() -> bool:
-    """Whether something follows PyTorch's operators, and so would miss what kernels do."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if _is_dynamo_compiling():
         return True
-    if torch.compiler.is_compiling():
-        return bool(_is_exporting())
-    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+    try:
+        held = tensor.untyped_storage().nbytes()
+    except NotImplementedError:  # It is sparse, or a transform's wrapper.
+        return False
+    if tensor.is_neg() or tensor._is_zerotensor():
+        return False
+    if forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None:
+        return False
+    if held < tensor.nbytes or tensor.storage_offset() or not tensor.is_contiguous():
+        check_storage(tensor)
+    return True
+
+
+def check_storage(tensor: Any) -> None:
+    """Refuse a tensor whose storage has shrunk, since even PyTorch would read past its end."""
+    if tensor.is_contiguous(memory_format=_CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)):
+        reach = tensor.numel()
+    else:
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        reach = 1 + sum((extent - 1) * stride for extent, stride in steps)
+    needed, held = (
+        (tensor.storage_offset() + reach) * tensor.itemsize,
+        tensor.untyped_storage().nbytes(),
+    )
+    if held < needed and tensor.numel() and tensor.device.type in ("cpu", "cuda"):
+        raise ValueError(
+            f"a tensor of shape {tuple(tensor.shape)} has no memory for some of its elements: it "
+            f"needs {needed} bytes, and its storage has {held}"
+        )
 
 
 def obstacle(tensor: Any, ranks: Sequence[int] | None = None) -> str | None:
     """Why PyTorch must compute a layer on `tensor` itself, if it must."""
-    if _is_watched():
-        return "a transform, tracer or dispatch mode is active"
+    if is_watched():
+        return "a transform, tracer or mode is active"
     if not is_plain(tensor):
         return "the input is not a plain tensor"
     if tensor.dtype not in FLOATS:
@@ -141,7 +156,7 @@ def obstacle(tensor: Any, ranks: Sequence[int] | None = None) -> str | None:
 
 def is_number(value: Any, low: float = -1e30, high: float = 1e30) -> bool:
     """Whether `value` is a Python number within bounds, which NaN never is."""
-    return isinstance(value, (int, float)) and not isinstance(value, bool) and low <= value <= high
+    return isinstance(value, (int, float)) and type(value) is not bool and low <= value <= high
 
 
 def is_integer(value: Any, low: float = -1e18, high: float = 1e18) -> bool:
@@ -264,7 +279,7 @@ class Step:
 
     def __init__(self, site: Site, primitive: Primitive, workspace_bytes: int = 0) -> None:
         self.site = site
-        self.primitive = primitive
+        self.primitive = counted(primitive)
         self._inputs = [
             (name, torch.uint8 if name == "workspace" else _dtype_of(desc), desc.nbytes)
             for name, desc in primitive.inputs.items()
@@ -284,11 +299,7 @@ class Step:
 
     def __call__(self, **tensors: Any) -> dict[str, Tensor]:
         """Arguments that the primitive lacks are ignored. Outputs may be given too."""
-        outputs = {
-            name: tensors[name] if name in tensors else make()
-            for name, make in self._makers.items()
-        }
-        arguments, device = [], self.site.device
+        arguments, outputs, device = [], {}, self.site.device
         for name, dtype, nbytes in self._inputs:
             tensor = tensors[name]
             # Module.to() and saved-tensor hooks can replace what the forward pass saved.
@@ -298,7 +309,10 @@ class Step:
                     f"{tensor.dtype} on {tensor.device}. Did it change after the forward pass?"
                 )
             arguments.append(tensor)
-        self.site.run(self.primitive, [*arguments, *outputs.values()])
+        for name, make in self._makers.items():
+            outputs[name] = tensor = tensors[name] if name in tensors else make()
+            arguments.append(tensor)
+        self.site.run(self.primitive, arguments)
         return outputs
 
 

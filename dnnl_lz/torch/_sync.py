@@ -12,16 +12,17 @@ from torch import Tensor
 
 from .. import post_ops
 from . import _batch_norm, _runtime
-from ._autograd import differentiate
-from ._batch_norm import BatchNorm
+from ._autograd import differentiate, kernels_can_pull_back
+from ._batch_norm import BatchNorm, relu_state, through_relu
+from ._cache import cached
 from ._runtime import as_float
 
 
-@functools.lru_cache(_runtime.CACHE_SIZE)
+@cached
 def _adder(eps: float, *place: Any) -> _runtime.Step:
     """A batch norm with given statistics that adds its result to `dst`."""
     flags: dict[str, Any] = dict.fromkeys(("use_global_stats", "use_scale", "use_shift"), True)
-    return _batch_norm.plan(*place, eps=eps, post_ops=[post_ops.Sum()], **flags).forward
+    return _batch_norm.plan(*place, eps=eps, post_ops=[post_ops.Sum(1.0)], **flags).forward
 
 
 def has_peers(group: Any) -> bool:
@@ -40,6 +41,10 @@ class _AllReduce(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return _all_reduce(gradient, ctx.group), None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: Any) -> Any:
+        return _all_reduce(tangent, ctx.group)
 
 
 _all_reduce: Any = _AllReduce.apply
@@ -64,46 +69,47 @@ class _SyncBatchNorm(torch.autograd.Function):
     """A rank with an empty batch launches nothing, but takes part in each all-reduce."""
 
     @staticmethod
-    def forward(ctx: Any, src: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
-        scale, shift, addend, ctx.eps, relu, ctx.group = inputs
+    def forward(ctx: Any, src: Tensor, *inputs: Any) -> Tensor:
+        scale, shift, addend, ctx.eps, relu, ctx.group, update = inputs
         ctx.add, ctx.channels_last = addend is not None, _runtime.is_channels_last(src)
         zeros = src.new_zeros(src.shape[1], dtype=torch.float32)
-        local = [zeros, zeros]
+        local: Sequence[Tensor] = [zeros, zeros]
         if src.numel():
             options = ctx.eps, False, True, ctx.channels_last
-            local = BatchNorm.forward(src, None, None, None, None, None, *options)[1:]
+            local = BatchNorm.run(False, src, None, None, None, None, None, *options)[1:]
         count, mean, variance = _pool_statistics(_count(src), local[0], local[1], ctx.group)
         mean, variance = mean.float(), variance.float()
-        outputs = [torch.empty_like(src)]
+        update(count, mean, variance)
+        outputs: Sequence[Tensor] = [torch.empty_like(src), src.new_empty(0, dtype=torch.uint8)]
         if src.numel():
             options = ctx.eps, relu, True, ctx.channels_last
-            outputs = BatchNorm.forward(src, scale, shift, addend, mean, variance, *options)
-        mask, dst = (outputs[-1], outputs[0]) if relu else (None, None)
-        ctx.save_for_backward(src, scale, shift, count, mean, variance, mask, dst)
-        ctx.mark_non_differentiable(count, mean, variance)
-        return outputs[0], count, mean, variance
+            outputs = BatchNorm.run(False, src, scale, shift, addend, mean, variance, *options)
+        state = relu_state(src, outputs, relu)
+        ctx.save_for_backward(src, scale, shift, count, mean, variance, *state)
+        return outputs[0]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         src, scale, shift, *_, dst = saved = ctx.saved_tensors
-        if torch.is_grad_enabled():
-            if dst is not None:
-                gradient = torch.ops.aten.threshold_backward(gradient, dst, 0)
-            layer = functools.partial(_result_by_pytorch, eps=ctx.eps, group=ctx.group)
+        if not kernels_can_pull_back(gradient, saved[:-1]):
+            gradient = through_relu(gradient, None, dst)[0]
+            layer = functools.partial(_by_pytorch, eps=ctx.eps, group=ctx.group)
             found = [*differentiate(layer, (src, scale, shift), gradient), gradient]
         else:
             found = list(_gradients(ctx, gradient, saved))
         needed = zip(found, ctx.needs_input_grad, strict=False)
-        return (*[value if is_needed else None for value, is_needed in needed], None, None, None)
+        return (*[value if is_needed else None for value, is_needed in needed], *[None] * 4)
 
 
 def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]:
     """First as if the statistics were constants, then their share, which all ranks add up."""
-    src, scale, _, count, mean, variance, mask, _ = saved
+    src, scale, _, count, mean, variance, mask, dst = saved
+    gradient, mask = through_relu(gradient, mask, dst)
+    adds = ctx.add and mask is not None
     scale = torch.ones_like(mean) if scale is None else scale
     found = [gradient, torch.zeros_like(mean), torch.zeros_like(mean), gradient]
     if src.numel():
-        options = ctx.eps, True, True, ctx.add, ctx.channels_last
+        options = ctx.eps, True, True, adds, ctx.channels_last
         found = BatchNorm.backward(gradient, src, scale, mean, variance, mask, *options)
     totals = _all_reduce(torch.stack(found[1:3]), ctx.group)
     if src.numel():
@@ -116,12 +122,17 @@ def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]
             shift=totals[1] * factor,
             dst=found[0],
         )
-    return found if ctx.add else [*found[:3], gradient]
+    return found if adds else [*found[:3], gradient]
 
 
 def _by_pytorch(
-    src: Tensor, scale: Tensor | None, shift: Tensor | None, eps: float, group: Any
-) -> tuple[Tensor, ...]:
+    src: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    eps: float,
+    group: Any,
+    update: Any = None,
+) -> Tensor:
     """The same from PyTorch's operators, whose own layer does not run on the CPU."""
     axes, shape = [0, *range(2, src.ndim)], [-1] + [1] * (src.ndim - 2)
     wide = src.to(torch.promote_types(src.dtype, torch.float32))
@@ -130,14 +141,12 @@ def _by_pytorch(
     variance = (wide - mean.view(shape)).square().sum(axes) / divisor
     count, mean, variance = _pool_statistics(_count(src), mean, variance, group)
     mean, variance = mean.to(wide.dtype), variance.to(wide.dtype)
+    if update is not None:
+        update(count, mean, variance)
     dst = (wide - mean.view(shape)) * torch.rsqrt(variance + eps).view(shape)
     dst = dst if scale is None else dst * scale.view(shape)
     dst = dst if shift is None else dst + shift.view(shape)
-    return dst.to(src.dtype), count.detach(), mean.detach(), variance.detach()
-
-
-def _result_by_pytorch(*inputs: Any, **options: Any) -> Tensor:
-    return _by_pytorch(*inputs, **options)[0]
+    return dst.to(src.dtype)
 
 
 def obstacle(src: Tensor, vectors: Sequence[Tensor | None], eps: float) -> str | None:
@@ -158,18 +167,23 @@ def normalize(
     group: Any,
 ) -> Tensor:
     """One training step's batch norm. `addend` and `relu` need there to be no `obstacle`."""
-    weight, bias, running_mean, running_variance = vectors
-    if obstacle(src, vectors, eps) is None:
-        apply: Any = _SyncBatchNorm.apply
-        outputs = apply(src, as_float(weight), as_float(bias), addend, float(eps), relu, group)
-    else:
-        outputs = _by_pytorch(src, weight, bias, eps, group)
-    dst: Tensor = outputs[0]
-    count, mean, variance = outputs[1:]
-    if running_mean is not None and running_variance is not None:
+    weight, bias, *running = vectors
+    update = functools.partial(_update, running, factor)
+    if obstacle(src, vectors, eps) is not None:
+        return _by_pytorch(src, weight, bias, eps, group, update)
+    apply: Any = _SyncBatchNorm.apply
+    dst: Tensor = apply(
+        src, as_float(weight), as_float(bias), addend, float(eps), relu, group, update
+    )
+    return dst
+
+
+def _update(running: Sequence[Any], factor: float | Tensor, *statistics: Tensor) -> None:
+    """It runs before the layer's last save, at which a checkpoint's second run stops."""
+    count, mean, variance = (value.detach() for value in statistics)
+    if running[0] is not None and running[1] is not None:
         # The count stays on the device. Too small a batch leaves the statistics as they are.
         take = factor * (count > 1).double()
         unbiased = variance * count / (count - 1).clamp(min=1)
-        for running, batch in ((running_mean, mean), (running_variance, unbiased)):
-            running.data.copy_((1 - take) * running.data.to(batch.dtype) + take * batch)
-    return dst
+        for old, batch in zip(running, (mean, unbiased), strict=True):
+            old.data.copy_((1 - take) * old.data.to(batch.dtype) + take * batch)
