@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,14 +54,29 @@ class Queue(NamedTuple):
     device: ze.Device
 
 
-@functools.lru_cache(_REMEMBERED)
+# Weak, since a plan may hold large tables.
+_planned: weakref.WeakKeyDictionary[Origin, dict[int, Operation]] = weakref.WeakKeyDictionary()
+
+
 def describe_launch(
     label: str | tuple[Origin, int], groups: Triple | None, group_size: Triple | None
 ) -> Operation:
     """The launch of a user's kernel, or one that a plan holds along with its geometry."""
     if isinstance(label, str):
-        return Operation(kind="kernel", name=label, groups=groups, group_size=group_size)
+        return _describe_kernel(label, groups, group_size)
     origin, position = label
+    known = _planned.setdefault(origin, {})
+    if position not in known:
+        known[position] = _describe_planned(origin, position)
+    return known[position]
+
+
+@functools.lru_cache(_REMEMBERED)
+def _describe_kernel(name: str, groups: Triple | None, group_size: Triple | None) -> Operation:
+    return Operation(kind="kernel", name=name, groups=groups, group_size=group_size)
+
+
+def _describe_planned(origin: Origin, position: int) -> Operation:
     launch = origin.plan.launches[position]
     return Operation(
         kind="kernel",

@@ -11,8 +11,11 @@ Each takes the primitive's own options, and:
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._planning import resampling, windowed
+from dnnl_lz.primitives import shuffle
 from tests import reference
 from tests.reference.elementwise import USE_DST
 
@@ -320,3 +323,13 @@ def check_resampling(engine, src, algorithm, *, backward=False, **options):
         gradient, function = lz.ResamplingBackward(forward), reference.resampling_backward
         _verify_backward(trial, gradient, function, ["diff_dst"], size=src.shape[2:], **formula)
     return trial
+
+
+def in_general_kernels(check, *args, **problem):
+    """Runs a check in the kernels that only large windows and long axes would get."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(windowed, "CHEAP_VISITS", 0)
+        patch.setattr(windowed, "VISITS_PER_USEFUL_TAP", 0)
+        patch.setattr(resampling, "LONGEST_TABLE", 0)
+        patch.setattr(shuffle, "_LONGEST_TABLE", 0)
+        check(*args, **problem)

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._planning import resampling, windowed
 from dnnl_lz._planning.window import Window
-from dnnl_lz.primitives import shuffle
 
 from . import problems, strategies
-from .checks import check_lrn, check_pooling, check_resampling, check_shuffle
+from .checks import check_lrn, check_pooling, check_resampling, check_shuffle, in_general_kernels
 from .harness import run
 from .problems import MAPPINGS
 from .strategies import DENSE_LAYOUTS, dense, leading
@@ -21,15 +19,6 @@ from .strategies import DENSE_LAYOUTS, dense, leading
 def constant(rng, count, dtype):
     """A plain sum of these rounds the same way at step after step."""
     return np.full(count, 0.3)
-
-
-def in_general_kernels(check, engine, **problem):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(windowed, "CHEAP_VISITS", 0)
-        patch.setattr(windowed, "VISITS_PER_USEFUL_TAP", 0)
-        patch.setattr(resampling, "LONGEST_TABLE", 0)
-        patch.setattr(shuffle, "_LONGEST_TABLE", 0)
-        check(engine, **problem)
 
 
 @strategies.examples(12, problems.pooling_problems())
