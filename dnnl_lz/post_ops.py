@@ -75,7 +75,8 @@ class Eltwise:
         beta = _checks.real("beta", beta, low=alpha if is_clip else None, finite=not is_clip)
         if algorithm == "soft_relu" and abs(alpha) < _SMALLEST_NORMAL:
             raise ValueError(
-                f"alpha must not be 0, or nearly so, for soft_relu, which divides by it; got {alpha}"
+                f"alpha must not be 0, or nearly so, for soft_relu, which divides by it; "
+                f"got {alpha}"
             )
         vars(self).update(algorithm=algorithm, alpha=alpha, beta=beta)
 

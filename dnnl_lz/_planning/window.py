@@ -156,7 +156,8 @@ def _per_axis(name: str, value: Any, count: int) -> tuple[int, ...]:
     values = _checks.integers(name, value, 1, MAX_EXTENT)
     if len(values) != count:
         raise ValueError(
-            f"{name} must be one integer, or one per spatial axis: {count}; got {_checks.shown(values)}"
+            f"{name} must be one integer, or one per spatial axis: {count}; "
+            f"got {_checks.shown(values)}"
         )
     return values
 

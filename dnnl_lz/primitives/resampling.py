@@ -146,6 +146,7 @@ def _per_axis(
     values = tuple(check(f"{name}[{n}]", item, 0) for n, item in enumerate(value))
     if len(values) != count:
         raise ValueError(
-            f"{name} must be one value, or one per spatial axis: {count}; got {_checks.shown(values)}"
+            f"{name} must be one value, or one per spatial axis: {count}; "
+            f"got {_checks.shown(values)}"
         )
     return values

@@ -68,7 +68,7 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     checks.check_reduction(engine, src, "norm_lp_sum", axes=(2, 3), p=3.0, **data)
     general = checks.in_general_kernels
     general(checks.check_pooling, engine, src, "max", kernel=3, strides=2, **both_ways)
-    general(checks.check_resampling, engine, src, "linear", factors=1.5, **both_ways)
+    general(checks.check_resampling, engine, src, "linear", size=(9, 11), **both_ways)
     general(checks.check_shuffle, engine, src, shape[1], **data)
 
     manifest = json.loads((files("dnnl_lz") / "spirv/bin/manifest.json").read_text())
