@@ -40,7 +40,7 @@ def test_post_ops_are_values(op):
         (Eltwise, ["linear", 1e39], ValueError, "alpha must be finite in float32"),
         (Eltwise, ["linear", 10**400], ValueError, "alpha must be finite in float32"),
         (Eltwise, ["clip", 6, 0], ValueError, "beta must be at least 6; got 0"),
-        (Eltwise, ["soft_relu"], ValueError, "alpha must not be 0 for soft_relu"),
+        (Eltwise, ["soft_relu", 0], ValueError, "alpha must not be 0"),
         (Binary, ["plus", DESC], ValueError, "algorithm must be one of 'add', 'sub'"),
         (Binary, ["add", (1, 3)], TypeError, "src1 must be a MemoryDesc"),
         (Sum, [math.inf], ValueError, "scale must be finite in float32"),

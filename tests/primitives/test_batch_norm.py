@@ -151,7 +151,7 @@ def test_the_relu_masks_out_an_exact_zero_and_passes_nan(engine, layout):
         engine, dense(src.shape, layout), given=given, backward=True, **options
     )
     assert np.isnan(trial.results["dst"][0, 0, 0, 0])
-    assert np.array_equal(trial.results["diff_src"] != 0, src > 0)
+    assert np.array_equal(trial.results["diff_src"] != 0, ~(src <= 0))
 
 
 def test_the_mask_is_decided_before_the_store(engine):

@@ -55,6 +55,10 @@ def test_empty_sources(engine):
 def test_worked_example(arithmetic_engine):
     srcs = [np.int8([[1], [2]]), np.float32([[2.5, 300], [np.nan, -3.5]])]
     trial = check_concat(
-        arithmetic_engine, [desc_of(src) for src in srcs], -1, given={"srcs": srcs}
+        arithmetic_engine,
+        [desc_of(src) for src in srcs],
+        -1,
+        dst=lz.MemoryDesc((2, 3), "s8"),
+        given={"srcs": srcs},
     )
     assert trial.results["dst"].tolist() == [[1, 2, 127], [2, 0, -4]]

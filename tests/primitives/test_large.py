@@ -176,8 +176,10 @@ def test_eltwise(engine, layout):
 @cases()
 def test_binary(engine, layout):
     src, gates = dense(BATCH, layout, "s8"), dense((*BATCH[:2], 1, 1))
-    trial = checks.check_binary(engine, src, gates, "mul")
-    run_huge(lz.Binary(engine, huge(src), huge(gates), "mul"), trial, {}, {"dst": "src0"})
+    trial = checks.check_binary(engine, src, gates, "mul", dst=src)
+    run_huge(
+        lz.Binary(engine, huge(src), huge(gates), "mul", dst=huge(src)), trial, {}, {"dst": "src0"}
+    )
 
 
 @cases()

@@ -227,8 +227,8 @@ def test_an_overhanging_window_has_a_gradient(engine, algorithm, expected):
 @pytest.mark.parametrize(
     ("window", "expected"),
     [
-        ({"kernel": 2, "strides": 2, "padding": (0, -1)}, [3, 7]),
-        ({"kernel": 1, "strides": 4, "padding": (1, -1)}, [0, 8]),
+        ({"kernel": 2, "strides": 2, "padding": [(0, -1)]}, [3, 7]),
+        ({"kernel": 1, "strides": 4, "padding": [(1, -1)]}, [0, 8]),
     ],
     ids=["partly", "wholly"],
 )

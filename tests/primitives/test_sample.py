@@ -69,7 +69,7 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     general = checks.in_general_kernels
     general(checks.check_pooling, engine, src, "max", kernel=3, strides=2, **both_ways)
     general(checks.check_resampling, engine, src, "linear", size=(9, 11), **both_ways)
-    general(checks.check_shuffle, engine, src, shape[1], **data)
+    general(checks.check_shuffle, engine, dense((2, 24, 3, 3), "blocked", dtype), 4, **data)
 
     manifest = json.loads((files("dnnl_lz") / "spirv/bin/manifest.json").read_text())
     assert planned == manifest.keys()
