@@ -121,12 +121,18 @@ INLINE Tail tail_of(int possible, int algorithm, vec x, float alpha) {
     return (Tail){exponent < TAIL_START, IS(SOFT_RELU) ? 1.0f / alpha : x, exponent};
 }
 
-INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
+INLINE vec careful_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
     vec y = usual_eltwise(possible, algorithm, x, alpha, beta);
-    if (!(possible & HAVE_TAILS))
-        return y;
     Tail tail = tail_of(possible, algorithm, x, alpha);
-    return has_tail(tail) ? with_tail(tail, x, IS(GELU_ERF) ? mills_product(x) : 1.0f, y) : y;
+    return with_tail(tail, x, IS(GELU_ERF) ? mills_product(x) : 1.0f, y);
+}
+
+INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
+    if (!(possible & HAVE_TAILS) || !has_tail(tail_of(possible, algorithm, x, alpha)))
+        return usual_eltwise(possible, algorithm, x, alpha, beta);
+    vec unused = 0.0f;
+    DETOUR(x, unused, careful_eltwise(possible & HAVE_TAILS, algorithm, x, alpha, beta));
+    return x;
 }
 
 #undef IS

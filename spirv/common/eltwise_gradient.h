@@ -77,15 +77,19 @@ INLINE Tail slope_tail(int algorithm, vec x, float alpha) {
     return (Tail){tail.exponent < TAIL_START, tail.weight, tail.exponent};
 }
 
-/* g * f'(x), for f's input x. */
-INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta) {
-    vec y = usual_gradient(algorithm, x, g, alpha, beta);
+INLINE vec careful_gradient(int algorithm, vec x, vec g, float alpha, float beta) {
     Tail tail = slope_tail(algorithm, x, alpha);
-    if (!has_tail(tail))
-        return y;
     if (algorithm == GELU_ERF)
         tail.weight *= fma(-mills_product(x), quick_recip(x * x), (vec)1.0f);
-    return with_tail(tail, x, g, y);
+    return with_tail(tail, x, g, usual_gradient(algorithm, x, g, alpha, beta));
+}
+
+/* g * f'(x), for f's input x. */
+INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta) {
+    if (!has_tail(slope_tail(algorithm, x, alpha)))
+        return usual_gradient(algorithm, x, g, alpha, beta);
+    DETOUR(x, g, careful_gradient(algorithm, x, g, alpha, beta));
+    return x;
 }
 
 /* The same from f's output y, for the functions that allow it. */

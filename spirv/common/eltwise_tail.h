@@ -7,7 +7,7 @@
 /* Below e to this power, 1 + e^x is 1, and e^x alone will soon underflow. */
 #define TAIL_START -80.0f
 /* Down to here normal_cdf is good to four digits of its own value. */
-#define NORMAL_TAIL_START -4.0f
+#define NORMAL_TAIL_START -9.0f
 
 /* In the lanes that it `covers`, a function or a slope is weight * e^exponent. */
 typedef struct {
@@ -18,6 +18,24 @@ typedef struct {
 INLINE bool has_tail(Tail tail) {
     return RARELY(any_lane(tail.covers, LANES));
 }
+
+/* Replaces `x` by an `expression` of it and of `g`, which is used up. A GPU takes one lane at a
+ * time, so that the detour costs the usual path no registers. */
+#ifdef CPU_SCHEDULE
+#define DETOUR(x, g, expression) x = (expression)
+#else
+#define DETOUR(x, g, expression)                                                                   \
+    _Pragma("nounroll") for (int turn = 0; turn < LANES; turn++) {                                 \
+        x = rotated(x, (expression).s0);                                                           \
+        g = rotated(g, g.s0);                                                                      \
+    }
+
+INLINE vec rotated(vec values, float last) {
+    EACH_LANE(lane)
+        values[lane] = lane + 1 < LANES ? values[(lane + 1) % WIDTH] : last;
+    return values;
+}
+#endif
 
 /* g times the tail of a function of x, and `usual` in the other lanes. */
 INLINE vec with_tail(Tail tail, vec x, vec g, vec usual) {
@@ -30,14 +48,10 @@ INLINE vec with_tail(Tail tail, vec x, vec g, vec usual) {
 
 #define NORMAL_PEAK (0.5f * M_2_SQRTPI_F * M_SQRT1_2_F)
 
-/* -x * normal_cdf(x) over the density at x, by Laplace's continued fraction. */
+/* -x * normal_cdf(x) over the density at x, by its asymptotic series. */
 INLINE vec mills_product(vec x) {
     vec t = quick_recip(x * x);
-    vec above =
-        HORNER(t, HORNER(t, HORNER(t, HORNER(t, (vec)384.0f, 975.0f), 345.0f), 35.0f), 1.0f);
-    vec below =
-        HORNER(t, HORNER(t, HORNER(t, HORNER(t, (vec)945.0f, 1260.0f), 378.0f), 36.0f), 1.0f);
-    return above * quick_recip(below);
+    return HORNER(t, HORNER(t, HORNER(t, HORNER(t, (vec)105.0f, -15.0f), 3.0f), -1.0f), 1.0f);
 }
 
 /* factor * x^exponent. */

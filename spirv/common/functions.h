@@ -78,12 +78,13 @@ INLINE vec softplus_excess(vec x) {
     return s * HORNER(z, HORNER(z, p, 6.66664130e-1f), 2.0f);
 }
 
-/* The standard normal distribution function. The fit is of log2 of its tail. */
+/* The standard normal distribution function. The fit is of log2 of its tail, up to 9. */
 INLINE vec normal_cdf(vec x) {
     vec a = fabs(x);
-    vec p = HORNER(a, HORNER(a, (vec)-8.46848863e-7f, 1.49318833e-5f), -6.94579513e-5f);
-    p = HORNER(a, HORNER(a, HORNER(a, p, -4.12579624e-4f), 7.40373879e-3f), -5.27093909e-2f);
-    p = HORNER(a, HORNER(a, HORNER(a, p, -4.59148265e-1f), -1.15111058f), -1.0f);
+    vec p = HORNER(a, HORNER(a, (vec)-6.73122047e-9f, 2.73044805e-7f), -4.56121097e-6f);
+    p = HORNER(a, HORNER(a, HORNER(a, p, 3.91553876e-5f), -1.54756854e-4f), -2.43895411e-4f);
+    p = HORNER(a, HORNER(a, HORNER(a, p, 7.21794274e-3f), -5.26017174e-2f), -4.59176898e-1f);
+    p = HORNER(a, HORNER(a, p, -1.15110815f), -1.0f);
     vec tail = quick_exp2(p);
     return x < 0.0f ? tail : 1.0f - tail;
 }

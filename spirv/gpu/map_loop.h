@@ -68,7 +68,8 @@ INLINE void map(const Task *task, const Sweep *sweep) {
 #endif
         UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
             idx at = i + row * sweep->row_length;
-            if (at < end)
+            /* A test of the first row would make its load wait for the others'. */
+            if (row == 0 || at < end)
                 deliver(task, results[row], at, LANES);
         }
     }
