@@ -29,10 +29,12 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     vec s = inverse_deviation(at, task->variance);
     if (GLOBAL_STATS)
         return (State){scaled(at, task->scale, s)};
-    float worth = task->channels->share_worth * HEADROOM;
+    vec scale = scaled(at, task->scale, 1.0f);
+    float room = GROUPED ? HEADROOM : room_beside(s, scale, lanes, HEADROOM);
+    float worth = task->channels->share_worth * room;
     return (State){
-        (GROUPED ? s : scaled(at, task->scale, s)) * (1 / HEADROOM),
-        GROUPED ? scaled(at, task->scale, HEADROOM) : HEADROOM,
+        s * worth_of(room) * (GROUPED ? 1.0f : scale),
+        GROUPED ? scale * room : room,
         per_mean(at, task->mean),
         per_mean(at, task->scale_share) * worth * s,
         per_mean(at, task->shift_share) * worth,

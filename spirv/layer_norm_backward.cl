@@ -28,6 +28,7 @@ typedef struct {
 
 typedef struct {
     vec mean, variance, s, factor, slope, offset;
+    float room;
 } Row;
 
 INLINE Row enter(const Task *task, idx k, int lanes) {
@@ -73,11 +74,12 @@ INLINE Acc rescaled(Acc acc, vec factor) {
 
 INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lanes, bool stores) {
     const Params *p = task->p;
-    vec worth = worth_of(unit), share = p->inverse_length * HEADROOM * worth;
     row.s = of_row(rsqrt(of_row(row.variance) + p->eps));
-    row.factor = row.s * (1 / HEADROOM);
-    if (SCALES_ROWS)
-        row.factor *= read_per_row(per_row(p, (const global float *)task->scale), k, lanes);
+    vec scale =
+        SCALES_ROWS ? read_per_row(per_row(p, (const global float *)task->scale), k, lanes) : 1.0f;
+    row.room = SCALES_ROWS ? room_beside(row.s, scale, lanes, HEADROOM) : HEADROOM;
+    row.factor = row.s * worth_of(row.room) * scale;
+    vec worth = worth_of(unit), share = p->inverse_length * row.room * worth;
     if (STORES_DIFF_SCALE && stores)
         put(per_row(p, task->diff_scale), k, lanes, acc.MOMENT * row.s * worth);
     if (STORES_DIFF_SHIFT && stores)
@@ -89,7 +91,7 @@ INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lan
 
 /* Given statistics do not depend on src, so diff_src is then just s * g. */
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
-    values = in_unit(values, HEADROOM);
+    values = in_unit(values, row.room);
     vec g = scaled_gradient(task, values, place), z = centred(row, values) * row.s;
     g = PHASE == REWRITE_ONLY ? g : g - fma(z, row.slope, row.offset);
     return (Output){row.factor * g, {values.of[1] * z, values.of[1]}};

@@ -67,6 +67,9 @@ def exactness(result: Integer, ops: Sequence[PostOp]) -> Exactness:
         if bound is None:
             break
         bounds.append(min(max(bound, bounds[-1]), EXACT_LIMIT + 1))
+    if len(bounds) <= len(ops) and result.is_quotient:
+        # A quotient is rounded before the whole chain, or not at all.
+        return Exactness(0, result.bound > FLOAT_LIMIT)
     if len(bounds) <= len(ops) or not stores_integers:
         # A float could tell a saturated value from the true one.
         bounds = bounds[:1] + [bound for bound in bounds[1:] if bound <= EXACT_LIMIT]

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch_norm_map.h"
+#include "range.h"
 #include "post_ops.h"
 
 #define HAS_SHIFT SPEC(21)
@@ -37,9 +38,10 @@ typedef struct {
      post_ops}
 
 /* The mean is not folded into the shift: that would cancel when it dwarfs the spread. It is taken
- * from src in halves, whose difference cannot overflow. */
+ * from src with some `room`, so that their difference cannot overflow. */
 typedef struct {
-    vec half_mean, factor, shift;
+    vec mean, factor, shift;
+    float room;
 } State;
 
 typedef vec Result;
@@ -51,7 +53,8 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     vec shift = HAS_SHIFT ? per_channel(at, task->shift) : 0.0f;
     if (OWN_STATS)
         shift = fma(per_mean(at, task->bias), scale, shift);
-    return (State){0.5f * per_mean(at, task->mean), 2.0f * factor * scale, shift};
+    float room = room_beside(factor, scale, lanes, 0.5f);
+    return (State){room * per_mean(at, task->mean), factor * worth_of(room) * scale, shift, room};
 }
 
 typedef struct {
@@ -65,7 +68,7 @@ INLINE Inputs gather(const Task *task, idx i, int lanes, bool is_cached) {
 }
 
 INLINE Result combine(State state, Inputs in) {
-    vec y = fma(fma(in.src, (vec)0.5f, -state.half_mean), state.factor, state.shift);
+    vec y = fma(fma(in.src, (vec)state.room, -state.mean), state.factor, state.shift);
     return HAS_ADDEND ? y + in.addend : y;
 }
 

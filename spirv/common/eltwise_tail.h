@@ -22,7 +22,7 @@ INLINE bool has_tail(Tail tail) {
 /* Replaces `x` by an `expression` of it and of `g`, which is used up. A GPU takes one lane at a
  * time, so that the detour costs the usual path no registers. */
 #ifdef CPU_SCHEDULE
-#define DETOUR(x, g, expression) x = (expression)
+#define DETOUR(x, g, expression) x = ((void)g, expression)
 #else
 #define DETOUR(x, g, expression)                                                                   \
     _Pragma("nounroll") for (int turn = 0; turn < LANES; turn++) {                                 \

@@ -69,10 +69,6 @@ INLINE uvec encode_exact(int type, lvec values) {
     return encode_integers(type, to_ivec(clip_exact(values, low, high)));
 }
 
-INLINE lvec load_exact(Tensor t, idx offset, int lanes) {
-    return decode_exact(type_of(t.form), load_bits(t, offset, lanes));
-}
-
 INLINE void store_exact(Tensor t, idx offset, int lanes, lvec values) {
     store_bits(t, offset, lanes, encode_exact(type_of(t.form), values));
 }

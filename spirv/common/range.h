@@ -27,6 +27,12 @@
 /* The factor by which a gradient makes room for the terms that join it element by element. */
 #define HEADROOM 0x1p-12f
 
+/* What to multiply terms by, which `factor` * `scale` is then divided by: the `usual` power of two,
+ * unless that would overflow. The terms of a result that fits are small then, and can grow. */
+INLINE float room_beside(vec factor, vec scale, int lanes, float usual) {
+    return any_lane(fabs(factor * scale) > 0x1p127f * usual, lanes) ? 1 / HEADROOM : usual;
+}
+
 /* 1 / unit. */
 INLINE vec worth_of(vec unit) {
     return as_vec(0x7f000000 - as_ivec(unit));

@@ -17,7 +17,8 @@ INLINE Seat own_seat(void) {
 INLINE Seat seat_anew(void) {
 #if defined(__NVPTX__) && !defined(WIDE)
     Seat seat;
-    __asm__ volatile("mov.u32 %0, %%ctaid.x; mov.u32 %1, %%tid.x;"
+    __asm__ volatile("{ .reg .b32 zero; mov.u32 zero, %%dynamic_smem_size; shr.u32 zero, zero, 31;"
+                     " mov.u32 %0, %%ctaid.x; add.u32 %0, %0, zero; mov.u32 %1, %%tid.x; }"
                      : "=r"(seat.group), "=r"(seat.member));
     return seat;
 #else
