@@ -8,10 +8,11 @@ from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
 
 from . import _batch_norm, _sync
 from ._batch_norm import finish
-from ._layer import Layer
+from ._layer import Layer, patch_obstacle
 from ._runtime import needs_gradient
 
 
@@ -30,10 +31,13 @@ class BatchNormLayer(Layer, _BatchNorm):
             needs_gradient(input) or not needs_gradient(addend) or needs_gradient(*self._affine())
         )
 
-    def _vectors(self) -> tuple[Tensor | None, ...]:
+    def _statistics(self) -> tuple[Tensor | None, Tensor | None]:
         if self.training and not self.track_running_stats:
-            return *self._affine(), None, None
-        return self._affine() + self._tensors(self._buffers, "running_mean", "running_var")
+            return None, None
+        return self._tensors(self._buffers, "running_mean", "running_var")
+
+    def _vectors(self) -> tuple[Tensor | None, ...]:
+        return self._affine() + self._statistics()
 
     def _count_batch(self) -> float | Tensor:
         """Count a training batch, and return its weight in the running statistics."""
@@ -48,6 +52,9 @@ class BatchNormLayer(Layer, _BatchNorm):
         return 0.0 if batches is None else batches.double().reciprocal()
 
     def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
+        if obstacle := patch_obstacle(type(self)):
+            self._note(obstacle)
+            return finish(super().forward(input), addend, relu)
         self._check_input_dim(input)
         vectors = self._vectors()
         from_batch = self.training or vectors[2] is None
@@ -90,12 +97,14 @@ class _Synchronized(BatchNormLayer):
     def _drop_state(self) -> None:
         super()._drop_state()
         group = vars(self).pop("process_group", None)
-        if self._original is nn.SyncBatchNorm:
+        if self._dnnl_lz_original is nn.SyncBatchNorm:
             self.process_group = group
 
     def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
         if not (self.training and _sync.has_peers(self.process_group)):
             return super()._normalize(input, addend, relu)
+        if obstacle := patch_obstacle(type(self)):
+            raise RuntimeError(f"batch norm cannot be synchronized: {obstacle}")
         self._check_input_dim(input)
         if input.shape[1] != self.num_features:
             raise ValueError(f"input must have {self.num_features} channels; got {input.shape[1]}")
@@ -112,42 +121,41 @@ class _Synchronized(BatchNormLayer):
 class SyncBatchNorm1d(_Synchronized, nn.BatchNorm1d):
     """What `sync_batch_norm` makes of a BatchNorm1d."""
 
-    _original = nn.BatchNorm1d
+    _dnnl_lz_original = nn.BatchNorm1d
 
 
 class SyncBatchNorm2d(_Synchronized, nn.BatchNorm2d):
     """What `sync_batch_norm` makes of a BatchNorm2d."""
 
-    _original = nn.BatchNorm2d
+    _dnnl_lz_original = nn.BatchNorm2d
 
 
 class SyncBatchNorm3d(_Synchronized, nn.BatchNorm3d):
     """What `sync_batch_norm` makes of a BatchNorm3d."""
 
-    _original = nn.BatchNorm3d
+    _dnnl_lz_original = nn.BatchNorm3d
 
 
 class SyncBatchNormNd(_Synchronized, BatchNormNd):
     """What `sync_batch_norm` makes of a BatchNormNd."""
 
-    _original = BatchNormNd
+    _dnnl_lz_original = BatchNormNd
 
 
 class TorchSyncBatchNorm(_Synchronized, nn.SyncBatchNorm):
     """What `sync_batch_norm` makes of a torch.nn.SyncBatchNorm."""
 
-    _original = nn.SyncBatchNorm
+    _dnnl_lz_original = nn.SyncBatchNorm
 
 
 class SyncBatchNorm(_Synchronized, BatchNormNd, metaclass=abc.ABCMeta):
     """Batch norm whose training statistics cover the batches of all ranks of `process_group`.
 
-    It takes the arguments of torch.nn.SyncBatchNorm, and also runs on the CPU. It is no subclass
-    of that, as DistributedDataParallel would then refuse the CPU. Every synchronized layer of
-    dnnl_lz counts as an instance.
+    It takes the arguments of torch.nn.SyncBatchNorm, and also runs on the CPU. Every
+    synchronized layer of dnnl_lz counts as an instance.
     """
 
-    _original = nn.SyncBatchNorm
+    _dnnl_lz_original = nn.SyncBatchNorm
 
     def __init__(
         self,
@@ -179,3 +187,13 @@ _CONVERTED = tuple(dict.fromkeys(SYNCHRONIZED.values()))
 for _kind in _CONVERTED:
     SyncBatchNorm.register(_kind)
 BATCH_NORMS = (BatchNorm1d, BatchNorm2d, BatchNorm3d, BatchNormNd, SyncBatchNorm, *_CONVERTED)
+
+
+def _check_stock_layers(self: DistributedDataParallel, model: nn.Module) -> None:
+    """DistributedDataParallel refuses every nn.SyncBatchNorm on the CPU, where ours can run."""
+    layers = [own for own in model.modules() if isinstance(own, nn.SyncBatchNorm)]
+    _check_layers(self, nn.ModuleList(own for own in layers if not isinstance(own, _Synchronized)))
+
+
+_check_layers: Any = DistributedDataParallel._passing_sync_batchnorm_handle
+DistributedDataParallel._passing_sync_batchnorm_handle = _check_stock_layers  # type: ignore[method-assign, assignment]

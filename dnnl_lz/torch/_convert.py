@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from torch import nn
+from torch.jit import ScriptModule
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from .. import _checks
@@ -124,7 +125,7 @@ def _check_synchronizable(model: nn.Module) -> None:
     for name, module in model.named_modules():
         if isinstance(module, SyncBatchNorm):
             continue
-        if "BatchNorm" in getattr(module, "original_name", ""):
+        if isinstance(module, ScriptModule) and "BatchNorm" in getattr(module, "original_name", ""):
             reason = "it is scripted"
         elif not isinstance(module, _BatchNorm):
             continue

@@ -52,8 +52,10 @@ class FusedModule(nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _SHARED:
             setattr(self.norm, name, value)
-        else:
-            super().__setattr__(name, value)
+            return
+        if name == "training":
+            self.norm.training = value
+        super().__setattr__(name, value)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         state = super().state_dict(*args, **kwargs)

@@ -20,7 +20,7 @@ from . import _context
 from ._activations import ReLU
 from ._batch_norm import finish
 from ._batch_norm_modules import BATCH_NORMS, BatchNormLayer
-from ._layer import is_bare, is_called_as_usual
+from ._layer import Layer, is_bare, is_called_as_usual, patch_obstacle
 from ._pooling_modules import AvgPool2d, MaxPool2d
 from ._program import Program
 from ._rewriting import FUSER, UnsupportedError
@@ -177,7 +177,7 @@ class Fuser:
         if not self._is_tensor(input):
             return None
         if self.pending is not None:
-            if _commute(self.pending.layer, module):
+            if _commute(self.pending.layer, module) and not self._is_statistic(input):
                 return self._pure(module, input)
             self.flush()
         return partial(_same, self._defer(module, input)) if role == "batch norm" else None
@@ -212,6 +212,8 @@ class Fuser:
         addend = self.force(right if is_first else left)
         if deferred.addend is not None or not self._can_add(deferred, addend, is_first):
             return False
+        if self._is_statistic(addend):
+            return False
         deferred.addend = addend
         return True
 
@@ -219,6 +221,13 @@ class Fuser:
 
     def _is_tensor(self, value: Any) -> bool:
         return type(value) is Tensor
+
+    def _is_statistic(self, value: Tensor) -> bool:
+        """Whether the pending batch norm may be about to change `value`."""
+        if self.pending is None or not self.pending.layer.training:
+            return False
+        mean, variance = self.pending.layer._statistics()
+        return _overlap(value, mean) or _overlap(value, variance)
 
     def _can_add(self, deferred: Deferred, addend: Any, is_first: bool) -> bool:
         # A sum has the layout of its first operand.
@@ -253,11 +262,11 @@ class Fuser:
             return (
                 SEQUENTIAL if SEQUENTIAL is not None and SEQUENTIAL.stands_for(function) else None
             )
-        if not hasattr(kind, "_programs"):
+        if not hasattr(kind, "_dnnl_lz_programs"):
             return None
-        if function is kind._fused_forward:
-            function = kind._original.forward
-        return program_for(kind._programs, function)
+        if function is kind._dnnl_lz_forward:
+            function = kind._dnnl_lz_original.forward
+        return program_for(kind._dnnl_lz_programs, function)
 
     def _enter(self, program: Program, module: Any, args: Any, kwargs: Any) -> Callable[[], Any]:
         values = [self.force(arg) for arg in args]
@@ -282,6 +291,14 @@ def _operator_name(function: Any) -> str:
     if function is _RELU or function is _RELU_IN_PLACE:
         return "relu"
     return "add" if function is _ADD else ""
+
+
+def _overlap(value: Tensor, statistic: Tensor | None) -> bool:
+    if statistic is None:
+        return False
+    if _context.is_compiling():  # The compiler shows no storage.
+        return value is statistic or value._base is statistic
+    return torch._C._is_alias_of(value, statistic)  # type: ignore[attr-defined, no-any-return]
 
 
 def _commute(waiting: BatchNormLayer, module: Any) -> bool:
@@ -335,13 +352,11 @@ def is_plain_sequence(kind: type) -> bool:
 def _role(kind: Any) -> str | None:
     """What a class is known to do, for as long as its `forward` is not replaced."""
     role, forward = _ROLES.get(kind, (None, None))
-    return role if role is not None and kind.forward is forward else None
+    if role is None or kind.forward is not forward:
+        return None
+    return None if issubclass(kind, Layer) and patch_obstacle(kind) else role
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _relu_is_stock() -> bool:
-    return (
-        _role(nn.ReLU) is not None
-        and nn.functional.relu is _FUNCTIONAL_RELU
-        and torch.relu is _RELU
-    )
+    return nn.functional.relu is _FUNCTIONAL_RELU and torch.relu is _RELU

@@ -25,19 +25,19 @@ _MAX_PROGRAMS = 256
 
 def original_class(module: nn.Module) -> Any:
     """The class that `module` had before fusion."""
-    return module._original if is_fused(module) else type(module)
+    return module._dnnl_lz_original if is_fused(module) else type(module)
 
 
 def is_fused(module: nn.Module) -> bool:
     """Whether `fuse` has given `module` another class."""
-    return "_programs" in vars(type(module))
+    return "_dnnl_lz_programs" in vars(type(module))
 
 
 @functools.cache
 def _fused_class(base: Any) -> Any:
     @functools.wraps(base.forward)
     def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        program = None if _context.is_watched() else program_for(fused._programs, base.forward)
+        program = None if _context.is_watched() else program_for(fused._dnnl_lz_programs, base.forward)
         if program is None:
             return base.forward(self, *args, **kwargs)
         fuser = Fuser()
@@ -56,9 +56,9 @@ def _fused_class(base: Any) -> Any:
 
     members = {
         "forward": forward,
-        "_fused_forward": forward,
-        "_original": base,
-        "_programs": (),
+        "_dnnl_lz_forward": forward,
+        "_dnnl_lz_original": base,
+        "_dnnl_lz_programs": (),
         "__reduce_ex__": reduce,
         "__setstate__": set_state,
         "__module__": base.__module__,
@@ -94,7 +94,7 @@ def _attempt(module: nn.Module, function: Any) -> Program | str:
         getattr(kind, name, None) is not getattr(nn.Module, name, None) for name in _COPYING_METHODS
     ):
         return "its class copies itself in its own way"
-    if is_fused(module) and function is type(module)._fused_forward:  # type: ignore[attr-defined]
+    if is_fused(module) and function is type(module)._dnnl_lz_forward:  # type: ignore[attr-defined]
         function = kind.forward
     if not hasattr(function, "__code__"):
         return "it is no Python function"
@@ -117,9 +117,9 @@ def _subclass(module: nn.Module) -> Any:
 def _equip(survey: Survey) -> None:
     for module, program in survey.needed:
         if kind := _subclass(module):
-            others = [own for own in kind._programs if own.function is not program.function]
-            if program not in kind._programs:
-                kind._programs = (*others, program)
+            others = [own for own in kind._dnnl_lz_programs if own.function is not program.function]
+            if program not in kind._dnnl_lz_programs:
+                kind._dnnl_lz_programs = (*others, program)
             module.__class__ = kind
 
 

@@ -22,34 +22,33 @@ ENLARGING_BYTES = (_MIB, 8 * _MIB)
 
 
 class Converted(nn.Module):
-    """A module whose class stands in for another."""
+    """A module whose class stands in for another.
+
+    That may be the user's, whose own names, of submodules too, must not be hidden.
+    """
 
     # That other class. A subclass does not stand in for it, so only a class's own entry counts.
-    _original: ClassVar[Any]
-    # Why quantization cannot simply take the original class, if it cannot.
-    _unquantizable: ClassVar[str | None] = None
+    _dnnl_lz_original: ClassVar[Any]
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Quantization passes over classes that it does not know. It starts by setting this.
         if name == "qconfig" and value is not None:
-            if self._unquantizable:
+            if isinstance(self, Layer) and self._unquantizable:
                 raise TypeError(f"{type(self).__name__} cannot be quantized: {self._unquantizable}")
             if unconvert(self):
                 setattr(self, name, value)
                 return
         super().__setattr__(name, value)
 
-    def _drop_state(self) -> None:
-        """Leave the attributes as the original class has them."""
-
 
 def unconvert(module: nn.Module) -> bool:
     """Give `module` the class that its own stands in for, and say whether there is one."""
     kind, ours = type(module), parametrize.type_before_parametrizations(module)
-    if not isinstance(module, Converted) or "_original" not in vars(ours):
+    if not isinstance(module, Converted) or "_dnnl_lz_original" not in vars(ours):
         return False
-    module._drop_state()
-    original = module._original
+    if isinstance(module, Layer):
+        module._drop_state()
+    original = module._dnnl_lz_original
     module.__class__ = (
         original if kind is ours else type(kind.__name__, (original,), {**vars(kind)})
     )
@@ -90,14 +89,22 @@ class Layer(Converted):
 
     # Why the latest call went to PyTorch, if it did.
     _fallback: str | None = None
+    # Why quantization cannot simply take the original class, if it cannot.
+    _unquantizable: ClassVar[str | None] = None
+    # The `forward` of PyTorch's that the kernels match.
+    _stock_forward: ClassVar[Any]
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         namesake = getattr(nn, cls.__name__, None)
         if cls.__module__.startswith(f"{__package__}.") and namesake in cls.__bases__:
-            cls._original = namesake
+            cls._dnnl_lz_original = namesake
+        inherited = super().forward
+        is_stock = getattr(inherited, "__globals__", {}).get("__package__") == nn.modules.__name__
+        cls._stock_forward = inherited if is_stock else None
 
     def _drop_state(self) -> None:
+        """Leave the attributes as the original class has them."""
         for name in ("_fallback", "_is_selective"):
             vars(self).pop(name, None)
 
@@ -120,6 +127,13 @@ class Layer(Converted):
             self._fallback = obstacle
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def patch_obstacle(kind: Any) -> str | None:
+    """Why no layer of a class may use the kernels, as when `nn.ReLU.forward` has been assigned."""
+    is_stock = super(Layer, kind).forward is kind._stock_forward
+    return None if is_stock else "the forward of PyTorch's class was replaced"
+
+
 class SimpleLayer(Layer):
     """A layer that either runs on the kernels, or leaves the whole call to PyTorch's class."""
 
@@ -132,7 +146,7 @@ class SimpleLayer(Layer):
         return None
 
     def forward(self, input: Tensor) -> Any:
-        result = self._shortfall(input) or self._attempt(input)
+        result = self._shortfall(input) or patch_obstacle(type(self)) or self._attempt(input)
         if isinstance(result, str):
             self._note(result)
             return super().forward(input)

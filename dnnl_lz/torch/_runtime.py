@@ -45,7 +45,10 @@ class Site:
         stream = None if self._index is None else torch._C._cuda_getCurrentRawStream(self._index)
         guest = self._guests.get(stream)
         if guest is None:
-            guest = self._guests.setdefault(stream, Guest(self.engine, self._allocate, stream))
+            guest = Guest(
+                self.engine, self._allocate, stream, torch.cuda.is_current_stream_capturing
+            )
+            guest = self._guests.setdefault(stream, guest)
         guest.run(primitive, tensors)
 
     def _allocate(self, nbytes: int) -> Tensor:

@@ -55,6 +55,9 @@ class Survey(Fuser):
     def _is_tensor(self, value: Any) -> bool:
         return value is _UNKNOWN or isinstance(value, Tensor)
 
+    def _is_statistic(self, value: Tensor) -> bool:
+        return False
+
     def _can_add(self, deferred: Deferred, addend: Any, is_first: bool) -> bool:
         return self._is_tensor(addend)
 
