@@ -189,11 +189,11 @@ for _kind in _CONVERTED:
 BATCH_NORMS = (BatchNorm1d, BatchNorm2d, BatchNorm3d, BatchNormNd, SyncBatchNorm, *_CONVERTED)
 
 
-def _check_stock_layers(self: DistributedDataParallel, model: nn.Module) -> None:
+def _check_stock_layers(self: DistributedDataParallel, module: nn.Module) -> None:
     """DistributedDataParallel refuses every nn.SyncBatchNorm on the CPU, where ours can run."""
-    layers = [own for own in model.modules() if isinstance(own, nn.SyncBatchNorm)]
+    layers = [own for own in module.modules() if isinstance(own, nn.SyncBatchNorm)]
     _check_layers(self, nn.ModuleList(own for own in layers if not isinstance(own, _Synchronized)))
 
 
 _check_layers: Any = DistributedDataParallel._passing_sync_batchnorm_handle
-DistributedDataParallel._passing_sync_batchnorm_handle = _check_stock_layers  # type: ignore[method-assign, assignment]
+DistributedDataParallel._passing_sync_batchnorm_handle = _check_stock_layers  # type: ignore[method-assign]

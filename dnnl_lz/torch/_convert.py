@@ -21,6 +21,7 @@ from . import (
     _spatial_modules,
 )
 from ._batch_norm_modules import BATCH_NORMS, SYNCHRONIZED, SyncBatchNorm
+from ._class_tests import pinned_modules
 from ._fused_modules import BatchNormAddReLU, FusedModule
 from ._layer import Layer, SelectiveLayer, is_quantizing, unconvert
 from ._survey import WITH_ADD_RELU, WITH_RELU
@@ -35,6 +36,7 @@ _REPLACEMENTS: dict[type, type[Layer]] = {
     if isinstance(layer, type) and issubclass(layer, Layer) and hasattr(nn, name)
 }
 _NAMES_SHOWN = 3
+_PINNED = "a forward may test its exact class"
 
 
 @dataclass(frozen=True)
@@ -85,21 +87,22 @@ def convert(
     fuse, force = _checks.flag("fuse", fuse), _checks.flag("force", force)
     if not _checks.flag("sync_batch_norm", sync_batch_norm) and process_group is not None:
         raise ValueError("process_group needs sync_batch_norm=True")
+    pinned = pinned_modules(model)
     if sync_batch_norm:
-        _check_synchronizable(model)
+        _check_synchronizable(model, pinned)
     for module in model.modules():
         if sync_batch_norm and isinstance(module, _BatchNorm):
             module.__class__ = SYNCHRONIZED.get(type(module), type(module))
             if process_group is not None:
                 module.process_group = process_group
-        elif _refusal(module) is None:
+        elif _refusal(module, pinned) is None:
             module.__class__ = _REPLACEMENTS[type(module)]
             if isinstance(module, SelectiveLayer):
                 module._is_selective = not force
         elif force and isinstance(module, SelectiveLayer):
             module._is_selective = False
     if fuse:
-        _fusion.fuse(model)
+        _fusion.fuse(model, pinned)
     if verbose:
         print(report(model))
     return model
@@ -121,7 +124,7 @@ def _check_model(model: Any) -> None:
         raise TypeError(f"model must be a torch.nn.Module; got {type(model).__name__}")
 
 
-def _check_synchronizable(model: nn.Module) -> None:
+def _check_synchronizable(model: nn.Module, pinned: set[nn.Module]) -> None:
     for name, module in model.named_modules():
         if isinstance(module, SyncBatchNorm):
             continue
@@ -137,6 +140,8 @@ def _check_synchronizable(model: nn.Module) -> None:
             reason = "its forward was replaced"
         elif is_quantizing(module):
             reason = "it is being quantized"
+        elif module in pinned:
+            reason = _PINNED
         else:
             continue
         raise ValueError(
@@ -144,7 +149,7 @@ def _check_synchronizable(model: nn.Module) -> None:
         )
 
 
-def _refusal(module: nn.Module) -> str | None:
+def _refusal(module: nn.Module, pinned: set[nn.Module]) -> str | None:
     """Why `module` is not swapped."""
     kind = type(module)
     if kind not in _REPLACEMENTS:
@@ -154,6 +159,8 @@ def _refusal(module: nn.Module) -> str | None:
         return f"{kind.__name__}, whose forward was replaced"
     if is_quantizing(module):
         return f"{kind.__name__}, which is being quantized"
+    if module in pinned:
+        return f"{kind.__name__}: {_PINNED}"
     if kind is nn.SyncBatchNorm:
         return "SyncBatchNorm, without sync_batch_norm=True"
     reason = _REPLACEMENTS[kind]._refusal(module)
@@ -163,7 +170,7 @@ def _refusal(module: nn.Module) -> str | None:
 def report(model: nn.Module) -> Report:
     """The state of `model` now. `fallbacks` goes by each layer's parameters and its latest call."""
     _check_model(model)
-    result, fused = Report(), _fusion.fused_layers(model)
+    result, fused, pinned = Report(), _fusion.fused_layers(model), pinned_modules(model)
     for name, module in model.named_modules():
         if module in fused:
             result.fused[name] = fused[module]
@@ -172,12 +179,16 @@ def report(model: nn.Module) -> Report:
             if reason := module._fallback or _parameter_obstacle(module):
                 result.fallbacks[name] = reason
         elif next(module.children(), None) is None:
-            result.left[name] = _refusal(module) or f"{type(module).__name__}, not converted"
+            result.left[name] = (
+                _refusal(module, pinned) or f"{type(module).__name__}, not converted"
+            )
         elif isinstance(module, FusedModule):
             if module.fuses():
                 adds = isinstance(module, BatchNormAddReLU)
                 fused[module.norm] = WITH_ADD_RELU if adds else WITH_RELU
-        elif _holds_batch_norms(module) and (failure := _fusion.failure(module)):
+        elif _holds_batch_norms(module) and (
+            failure := _PINNED if module in pinned else _fusion.failure(module)
+        ):
             result.untraced[name] = failure
     return result
 

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from . import _context
+from ._class_tests import asks_for_classes
 from ._fuser import Fuser, program_for
 from ._layer import Converted, is_quantizing
 from ._program import Program
@@ -35,13 +36,18 @@ def is_fused(module: nn.Module) -> bool:
 
 @functools.cache
 def _fused_class(base: Any) -> Any:
-    @functools.wraps(base.forward)
     def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        program = None if _context.is_watched() else program_for(fused._dnnl_lz_programs, base.forward)
+        program = (
+            None if _context.is_watched() else program_for(fused._dnnl_lz_programs, base.forward)
+        )
         if program is None:
             return base.forward(self, *args, **kwargs)
         fuser = Fuser()
         return fuser.close(program.run(self, *args, **kwargs, **{FUSER: fuser}))
+
+    # The compiler limits the number of graphs for each code object.
+    forward.__code__ = forward.__code__.replace()
+    functools.update_wrapper(forward, base.forward)
 
     def reduce(self: nn.Module, protocol: int) -> Any:
         if type(self) is not fused:
@@ -90,6 +96,8 @@ def _attempt(module: nn.Module, function: Any) -> Program | str:
         return "it is being quantized"
     if parametrize.is_parametrized(module):
         return "it is parametrized"
+    if asks_for_classes(module):
+        return "it uses type or __class__"
     if any(
         getattr(kind, name, None) is not getattr(nn.Module, name, None) for name in _COPYING_METHODS
     ):
@@ -127,10 +135,10 @@ def _owners(model: nn.Module) -> list[nn.Module]:
     return [module for module in model.modules() if has_batch_norm(module)]
 
 
-def fuse(model: nn.Module) -> None:
-    """Make the modules of `model` that have something to fuse do so."""
+def fuse(model: nn.Module, pinned: set[nn.Module]) -> None:
+    """Make the modules of `model` that have something to fuse do so, except the `pinned` ones."""
     for module in _owners(model):
-        _equip(Survey(module, _twin))
+        _equip(Survey(module, lambda own, method: None if own in pinned else _twin(own, method)))
 
 
 def _equipped_twin(module: nn.Module, function: Any) -> Program | None:

@@ -69,11 +69,12 @@ def _namesakes(unit: ast.Module, code: CodeType) -> list[CodeType]:
     with warnings.catch_warnings(action="ignore"):
         compiled = compile(unit, code.co_filename, "exec", flags, dont_inherit=True)
     place = code.co_name, code.co_firstlineno
-    return [own for own in _nested(compiled) if (own.co_name, own.co_firstlineno) == place]
+    return [own for own in nested_code(compiled) if (own.co_name, own.co_firstlineno) == place]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """The code of the functions, classes and comprehensions within `code`."""
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield constant
-            yield from _nested(constant)
+            yield from nested_code(constant)

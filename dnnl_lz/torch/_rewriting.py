@@ -29,9 +29,9 @@ _OPERATIONS = (
     *(ast.Subscript, ast.Slice, ast.Starred, ast.Tuple, ast.List, ast.Dict, ast.Set),
     *(ast.Name, ast.Constant),
 )
-# With these a method could see a stand-in, or that fusion gave its module a subclass.
-_INTROSPECTION = {"locals", "vars", "dir", "eval", "exec", "breakpoint", "type"}
-_INTROSPECTIVE_ATTRIBUTES = {"__class__", "_getframe", "currentframe"}
+# With these a method could see a stand-in.
+_INTROSPECTION = {"locals", "vars", "dir", "eval", "exec", "breakpoint"}
+_INTROSPECTIVE_ATTRIBUTES = {"_getframe", "currentframe"}
 _OPERATORS = ("relu", "relu_", "add", "add_")
 
 

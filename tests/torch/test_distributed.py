@@ -82,8 +82,10 @@ def check_layer(rank, sizes, dtype=torch.float32, channels_last=False, **options
     assert bool(lzt.report(model).fallbacks) == (dtype == torch.float64)
 
 
-def check_training(rank):
-    model, reference = pair(small_network(), sync_batch_norm=True)
+def check_training(rank, prepare=lambda model: model):
+    model = randomize(small_network())
+    reference = copy.deepcopy(model).double()
+    model = lzt.convert(prepare(model), sync_batch_norm=True)
     assert len(lzt.report(model).fused) == 3
     parallel = nn.parallel.DistributedDataParallel(model)
     optimizers = [torch.optim.SGD(module.parameters(), lr=0.1) for module in (model, reference)]
@@ -155,6 +157,7 @@ def main(store, rank):
     check_layer(rank, [3, 1], torch.float64)
     check_layer(rank, [0, 2], torch.float64)
     check_training(rank)
+    check_training(rank, nn.SyncBatchNorm.convert_sync_batchnorm)
     check_unsynchronized_training(rank)
     check_second_derivatives(rank)
     check_fused_modules(rank)

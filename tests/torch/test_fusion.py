@@ -18,6 +18,7 @@ from tests.torch.support import (
     pair,
     random,
     relus_in,
+    small_network,
     torch,
 )
 
@@ -209,6 +210,24 @@ def looks_at_its_class(self, x):
     return self.relu(self.bn1(x)) * len(type(self).__mro__)
 
 
+def class_name(self):
+    return self.__class__.__name__
+
+
+def method_looks_at_its_class(self, x):
+    return self.relu(self.bn1(x)) * len(self.class_name())
+
+
+def adds_its_own_statistics(self, x):
+    mean = self.bn1.running_mean.view(8, 1, 1).expand_as(x)
+    return torch.relu(self.bn1(x) + mean)
+
+
+def shortcut_reads_the_statistics(self, x):
+    mean = self.bn1.running_mean.view(8, 1, 1).expand_as(x).detach()
+    return torch.relu(self.bn1(x) + self.conv1(mean))
+
+
 @pytest.mark.parametrize(
     ("forward", "expected"),
     [
@@ -245,11 +264,14 @@ def looks_at_its_class(self, x):
         (calls_its_base, RELU),
         (looks_at_its_variables, "untraced"),
         (looks_at_its_class, "untraced"),
+        (method_looks_at_its_class, "untraced"),
+        (adds_its_own_statistics, ADD_RELU),
+        (shortcut_reads_the_statistics, ADD_RELU),
     ],
 )
 def test_fusion_keeps_the_meaning(forward, expected, monkeypatch):
     state = python_random.getstate()
-    model, reference = pair(Custom(forward, add_optional=add_optional))
+    model, reference = pair(Custom(forward, add_optional=add_optional, class_name=class_name))
     report = lzt.report(model)
     assert python_random.getstate() == state
     assert ("untraced" if report.untraced else report.fused.get("bn1")) == expected
@@ -323,6 +345,7 @@ def tripled(self, x, factor=1, offset=0):
         lambda patch: patch.setattr(Stem.run, "__code__", tripled.__code__),
         lambda patch: patch.setattr(Stem.run, "__defaults__", (1, 5)),
         lambda patch: patch.setattr(nn.ReLU, "forward", lambda _, x: x.tanh()),
+        lambda patch: patch.setattr(nn.BatchNorm2d, "forward", lambda _, x: x.sin()),
         lambda patch: patch.setattr(nn.functional, "relu", lambda x, inplace: x.tanh()),
     ],
 )
@@ -330,6 +353,50 @@ def test_code_that_changes_after_conversion_takes_effect(change, monkeypatch):
     model, reference = pair(Stem())
     assert relus_in(model, random(*IMAGES)) == 0
     change(monkeypatch)
+    compare(model, reference, random(*IMAGES))
+
+
+def test_the_kernels_give_way_to_a_forward_assigned_to_pytorchs_class(monkeypatch):
+    model, reference = pair(nn.Tanh(), force=True)
+    monkeypatch.setattr(nn.Tanh, "forward", nn.Sigmoid.forward)
+    compare(model, reference, random(*IMAGES))
+    assert "replaced" in lzt.report(model).fallbacks[""]
+
+
+TAPPED = (Block, nn.BatchNorm2d)
+
+
+def is_tapped(layer):
+    return type(layer) in TAPPED or layer.__class__ is nn.MaxPool2d
+
+
+class Tapping(nn.Sequential):
+    def forward(self, x):
+        total = 0
+        for layer in self:
+            x = layer(x)
+            total = total + is_tapped(layer) * x.square().mean()
+        return x * total
+
+
+def test_modules_keep_a_class_that_a_forward_tests():
+    model, reference = pair(Tapping(*small_network()))
+    compare(model, reference, random(*IMAGES))
+    report = lzt.report(model)
+    assert list(report.swapped) == ["2", "4.relu", "5", "6"]
+    assert "exact class" in report.left["3"]
+    with pytest.raises(ValueError, match=r"'1'.*exact class"):
+        lzt.convert(model, sync_batch_norm=True)
+
+
+def test_a_fused_module_may_use_any_name_for_its_own_members():
+    def forward(self, x):
+        return self._programs(self._original(self.relu(self.bn1(x)))) * self._drop_state()
+
+    model = Custom(forward, _drop_state=lambda _: 2)
+    model._original, model._programs = nn.Conv2d(8, 8, 1), nn.Sequential(nn.Tanh())
+    model, reference = pair(model)
+    assert lzt.report(model).fused == {"bn1": RELU}
     compare(model, reference, random(*IMAGES))
 
 
@@ -391,6 +458,13 @@ class Negate(torch.autograd.Function):
         return -gradient
 
 
+def branches_on_values(self, x):
+    y = self.bn1(x)
+    if x.sum() > 0:
+        y = y + x
+    return self.relu(y)
+
+
 def calls_many_things(self, x):
     y = self.bn1(x).relu().view(x.shape[0], -1).view_as(x)
     parts, negate = [y.sin()], self.negate(y)
@@ -398,6 +472,22 @@ def calls_many_things(self, x):
     z = self.bn2(torch.ops.aten.add(*parts).to(dtype=x.dtype))
     z += self.conv1.weight.data.sum() * x[:, :].float().to(x.dtype) * int(len(parts) > 1)
     return nn.functional.relu(z, inplace=True).flatten(1).relu()
+
+
+def test_fused_classes_do_not_share_the_compilers_limit_of_graphs():
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for forward in (shared_layer, addend_comes_first):
+            model, reference = pair(Custom(forward))
+            compiled = torch.compile(model, backend="eager", fullgraph=True)
+            compare(compiled, reference, random(*IMAGES))
+
+
+@pytest.mark.parametrize("forward", [adds_its_own_statistics, branches_on_values])
+def test_compiling_keeps_the_meaning(forward):
+    torch.compiler.reset()
+    model, reference = pair(Custom(forward))
+    compare(torch.compile(model, backend="aot_eager"), reference, random(*IMAGES))
 
 
 def test_the_compiler_follows_a_rewritten_forward_in_one_graph():

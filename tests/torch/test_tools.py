@@ -103,6 +103,8 @@ def test_a_fused_module_has_the_state_of_a_batch_norm():
     assert_close(fused(source), plain(source).relu())
     assert_close(fused[0].running_var, plain[0].running_var)
     assert lzt.report(fused).fused == {"0.norm": "batch norm + ReLU"}
+    fused[0].training = plain[0].training = False
+    assert_close(fused(source), plain(source).relu())
 
 
 class Subclass(nn.BatchNorm2d):
