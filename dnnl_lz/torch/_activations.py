@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from . import _eltwise, _prelu, _runtime, _softmax
+from . import _eltwise, _obstacles, _prelu, _softmax
 from ._eltwise import Formula
 from ._layer import ELEMENTWISE_BYTES, SLOW_IN_PYTORCH_BYTES, SelectiveLayer
 
@@ -166,4 +166,4 @@ class Softmax2d(SelectiveLayer, nn.Softmax2d):
     """torch.nn.Softmax2d on dnnl_lz."""
 
     def _attempt(self, input: Tensor) -> Tensor | str:
-        return _runtime.obstacle(input, (3, 4)) or _softmax.normalize(input, -3, False)
+        return _obstacles.obstacle(input, (3, 4)) or _softmax.normalize(input, -3, False)

@@ -13,7 +13,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from . import _context
-from ._runtime import check_storage, is_plain
+from ._obstacles import check_storage, is_plain
 
 Kernel = Callable[..., list[Tensor]]
 Gradients = Sequence[Tensor | None]

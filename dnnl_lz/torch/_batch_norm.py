@@ -11,10 +11,11 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from ..primitives import BatchNormBackward, BatchNormForward, Sum
-from . import _context, _runtime
+from . import _context, _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function
 from ._cache import cached, counted
-from ._runtime import Passes, as_float, contiguous, dense, in_order
+from ._runtime import Passes, in_order
+from ._tensors import as_float, contiguous, dense
 
 RANKS = (2, 3, 4, 5)
 # A byte of the ReLU mask covers at least this many bytes of data.
@@ -93,7 +94,7 @@ class BatchNorm(Operation, name="batch_norm"):
     @staticmethod
     def fake_forward(src: Tensor, *inputs: Any) -> list[Tensor]:
         *_, mean, _, _, relu, training, channels_last = inputs
-        outputs = [_runtime.empty(src, src.shape, channels_last)]
+        outputs = [_tensors.empty(src, src.shape, channels_last)]
         if mean is None:
             outputs += [_new_vector(src), _new_vector(src)]
         if relu and training:
@@ -128,7 +129,7 @@ class BatchNorm(Operation, name="batch_norm"):
     @staticmethod
     def fake_backward(_: Tensor, src: Tensor, scale: Tensor | None, *inputs: Any) -> list[Tensor]:
         shift, add, channels_last = inputs[-3:]
-        full = [_runtime.empty(src, src.shape, channels_last) for _ in range(1 + add)]
+        full = [_tensors.empty(src, src.shape, channels_last) for _ in range(1 + add)]
         vectors = [_new_vector(src) for _ in range((scale is not None) + shift)]
         return [full[0], *vectors, *full[1:]]
 
@@ -196,22 +197,22 @@ def finish(normalized: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
 
 def parameter_obstacle(src: Tensor, eps: Any, vectors: Sequence[Tensor | None]) -> str | None:
     """Why the weight, bias and running statistics in `vectors` are not for the kernels."""
-    if not _runtime.parameters_suit(src, (src.shape[1],), vectors):
+    if not _obstacles.parameters_suit(src, (src.shape[1],), vectors):
         return "a parameter or statistic does not suit the input"
     mean, variance = vectors[2:]
-    if (mean is None) != (variance is None) or _runtime.needs_gradient(mean, variance):
+    if (mean is None) != (variance is None) or _tensors.needs_gradient(mean, variance):
         return "the running statistics are incomplete or need gradients"
-    return _runtime.eps_obstacle(eps)
+    return _obstacles.eps_obstacle(eps)
 
 
 def obstacle(
     src: Any, vectors: Sequence[Tensor | None], training: bool, momentum: Any, eps: Any
 ) -> str | None:
     """Why PyTorch must run this batch norm, or raise its own error."""
-    reason = _runtime.obstacle(src, RANKS) or parameter_obstacle(src, eps, vectors)
+    reason = _obstacles.obstacle(src, RANKS) or parameter_obstacle(src, eps, vectors)
     if reason is not None:
         return reason
-    if not _runtime.is_number(momentum):
+    if not _obstacles.is_number(momentum):
         return "momentum is not a number"
     if src.numel() == src.shape[1] if training else vectors[2] is None:
         return "there is nothing to take statistics from"
@@ -221,7 +222,7 @@ def obstacle(
 def can_add(src: Tensor, addend: Any) -> bool:
     """Whether adding `addend` to a tensor like `src` needs no broadcast or change of type."""
     return (
-        _runtime.is_plain(addend)
+        _obstacles.is_plain(addend)
         and addend.shape == src.shape
         and addend.dtype == src.dtype
         and addend.device == src.device
@@ -240,8 +241,8 @@ def normalize(
     """Batch norm with no `obstacle`. `vectors` are the weight, bias, running mean and variance."""
     weight, bias, mean, variance = vectors
     given = (None, None) if training else (as_float(mean), as_float(variance))
-    differentiable = _runtime.needs_gradient(src, weight, bias, addend)
-    options = float(eps), relu, bool(training) or differentiable, _runtime.is_channels_last(src)
+    differentiable = _tensors.needs_gradient(src, weight, bias, addend)
+    options = float(eps), relu, bool(training) or differentiable, _tensors.is_channels_last(src)
     inputs = src, as_float(weight), as_float(bias), addend, *given, *options
     if not training or mean is None:
         return BatchNorm.run(differentiable, *inputs)[0]

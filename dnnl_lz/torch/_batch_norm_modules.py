@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from . import _batch_norm, _sync
 from ._batch_norm import finish
 from ._layer import Layer, patch_obstacle
-from ._runtime import needs_gradient
+from ._tensors import needs_gradient
 
 
 class BatchNormLayer(Layer, _BatchNorm):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..memory_desc import MAX_RANK
 from ..primitives import Concat
-from . import _context, _runtime
+from . import _context, _obstacles, _runtime, _tensors
 from ._autograd import eager_function
 from ._cache import cached, charge, counted
 
@@ -68,17 +68,17 @@ def concatenate(tensors: Any, dim: Any) -> Tensor | str:
     if not isinstance(tensors, (tuple, list)) or not 1 <= len(tensors) <= _MAX_SOURCES:
         return f"there are not 1 to {_MAX_SOURCES} tensors"
     for tensor in tensors:
-        if reason := _runtime.obstacle(tensor, _RANKS):
+        if reason := _obstacles.obstacle(tensor, _RANKS):
             return reason
     device, rank = tensors[0].device, tensors[0].ndim
     if any(tensor.device != device or tensor.ndim != rank for tensor in tensors):
         return "the tensors differ in device or rank"
-    if not _runtime.is_integer(dim, -rank, rank - 1):
+    if not _obstacles.is_integer(dim, -rank, rank - 1):
         return "dim is out of range"
     plan = _plan(device, dim % rank, *[(t.shape, t.dtype, t.stride()) for t in tensors])
     if plan is None:
         return "the shapes do not fit together"
-    if not _runtime.needs_gradient(*tensors):
+    if not _tensors.needs_gradient(*tensors):
         return _join(plan, *tensors)
     result: Tensor = _join_with_gradient(dim, plan, *tensors)
     return result

@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.nn import functional as pytorch
 
 from ..primitives import EltwiseBackward, EltwiseForward
-from . import _context, _runtime
+from . import _context, _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function
 from ._cache import cached
-from ._runtime import Passes, arranged_like, is_number
+from ._obstacles import is_number
+from ._runtime import Passes
+from ._tensors import arranged_like
 
 # oneDNN's algorithm, alpha and beta; or else why no kernel gives PyTorch's results.
 Formula = tuple[str, float, float] | str
@@ -34,7 +36,7 @@ HARDSWISH = ("hardswish", 1 / 6, 0.5)
 _SMALLEST = 1e-30
 # From here on, float32 cannot tell softplus from the straight line that PyTorch switches to.
 _LINEAR_THRESHOLD = 17
-_SOFTPLUS_WIDENS = _runtime.cuda_autocast_widens("softplus")
+_SOFTPLUS_WIDENS = _tensors.cuda_autocast_widens("softplus")
 
 
 def _is_nonzero(value: Any) -> bool:
@@ -186,7 +188,7 @@ def _in_place_obstacle(tensor: Tensor, differentiable: bool) -> str | None:
 
 
 def _activate_in_place(tensor: Tensor, *formula: Any) -> Tensor | str:
-    differentiable = _runtime.needs_gradient(tensor)
+    differentiable = _tensors.needs_gradient(tensor)
     keeps_src = differentiable and not formula[0].endswith(_KEEPS_DST)
     if not _context.is_compiling() and (reason := _in_place_obstacle(tensor, differentiable)):
         return reason
@@ -205,15 +207,15 @@ def activate(src: Any, formula: Formula, inplace: Any = False) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if isinstance(formula, str):
         return formula
-    if reason := _runtime.obstacle(src):
+    if reason := _obstacles.obstacle(src):
         return reason
     if inplace:
         return _activate_in_place(src, *formula)
-    return Eltwise.run(_runtime.needs_gradient(src), src, *formula)[0]
+    return Eltwise.run(_tensors.needs_gradient(src), src, *formula)[0]
 
 
 def activate_softplus(src: Any, formula: Formula) -> Tensor | str:
     """The same for softplus, the one activation whose type autocast changes."""
-    if _SOFTPLUS_WIDENS and _runtime.obstacle(src) is None and _runtime.in_cuda_autocast(src):
+    if _SOFTPLUS_WIDENS and _obstacles.obstacle(src) is None and _tensors.in_cuda_autocast(src):
         src = src.float()
     return activate(src, formula)

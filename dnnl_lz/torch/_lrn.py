@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from ..primitives import LRNBackward, LRNForward
-from . import _runtime
+from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
 from ._cache import cached
-from ._runtime import Step, dense
+from ._runtime import Step
+from ._tensors import dense
 
 _LARGEST = 1e9
 
@@ -43,7 +44,7 @@ def _launch(src: Tensor, diff_dst: Tensor | None, *options: Any) -> list[Tensor]
 class LRN(Operation, name="lrn"):
     """Across channels, with PyTorch's window."""
 
-    fake_forward = fake_backward = staticmethod(_runtime.fake_like_input)
+    fake_forward = fake_backward = staticmethod(_tensors.fake_like_input)
 
     @staticmethod
     def forward(
@@ -83,10 +84,10 @@ class LRN(Operation, name="lrn"):
 
 def obstacle(src: Any, size: Any, alpha: Any, beta: Any, k: Any) -> str | None:
     """Why PyTorch must run this layer, or raise its own error."""
-    usual = _runtime.is_integer(size, 1, _LARGEST)
+    usual = _obstacles.is_integer(size, 1, _LARGEST)
     for value in (alpha, beta, k):
-        usual = usual and _runtime.is_number(value, -_LARGEST, _LARGEST)
-    return _runtime.obstacle(src, (3, 4, 5)) or (None if usual else "an option is out of range")
+        usual = usual and _obstacles.is_number(value, -_LARGEST, _LARGEST)
+    return _obstacles.obstacle(src, (3, 4, 5)) or (None if usual else "an option is out of range")
 
 
 def normalize(src: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
@@ -94,5 +95,5 @@ def normalize(src: Tensor, size: int, alpha: float, beta: float, k: float) -> Te
     # Autocast gives float32 in PyTorch: through pow on CUDA, and through avg_pool3d on the CPU.
     if torch.is_autocast_enabled(src.device.type) and (src.is_cuda or src.ndim > 3):
         src = src.float()
-    options = size, float(alpha), float(beta), float(k), _runtime.is_channels_last(src)
-    return LRN.run(_runtime.needs_gradient(src), src, *options)[0]
+    options = size, float(alpha), float(beta), float(k), _tensors.is_channels_last(src)
+    return LRN.run(_tensors.needs_gradient(src), src, *options)[0]

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from .._planning.window import MAX_EXTENT
 from ..primitives import PoolingBackward, PoolingForward
-from . import _runtime
+from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, transpose
 from ._cache import cached
-from ._runtime import Passes, contiguous, dense, in_order
+from ._runtime import Passes, in_order
+from ._tensors import contiguous, dense
 
 # Up to this many taps, a byte names the winner.
 _BYTE_TAPS = 256
@@ -86,7 +87,7 @@ class Pooling(Operation, name="pooling"):
     def fake_forward(src: Tensor, *options: Any) -> list[Tensor]:
         window, algorithm, ceil_mode, channels_last, training = options
         shape = _pooled_shape(src.shape, window, ceil_mode)
-        outputs = [_runtime.empty(src, shape, channels_last)]
+        outputs = [_tensors.empty(src, shape, channels_last)]
         if algorithm == "max" and training:
             outputs.append(src.new_empty(_workspace_bytes(shape, window), dtype=torch.uint8))
         return outputs
@@ -109,7 +110,7 @@ class Pooling(Operation, name="pooling"):
 
     @staticmethod
     def fake_backward(diff_dst: Tensor, _: Any, shape: Sequence[int], *rest: Any) -> list[Tensor]:
-        return [_runtime.empty(diff_dst, shape, rest[-1])]
+        return [_tensors.empty(diff_dst, shape, rest[-1])]
 
     @staticmethod
     def save(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
@@ -145,14 +146,14 @@ def _per_axis(value: Any, axes: int) -> list[Any]:
 
 
 def _is_count(value: Any, low: int) -> bool:
-    return _runtime.is_integer(value, low, MAX_EXTENT // 4)
+    return _obstacles.is_integer(value, low, MAX_EXTENT // 4)
 
 
 def fixed_window(
     src: Any, axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any
 ) -> list[int] | str:
     """The window for PyTorch's options, or why PyTorch must run the layer or raise its error."""
-    reason = _runtime.obstacle(src, (axes + 1, axes + 2))
+    reason = _obstacles.obstacle(src, (axes + 1, axes + 2))
     if reason is not None:
         return reason
     if stride is None or (isinstance(stride, (tuple, list)) and not stride):
@@ -174,7 +175,7 @@ def fixed_window(
 
 def adaptive_window(src: Any, axes: int, output_size: Any) -> list[int] | str:
     """The same for adaptive pooling, which has one window if the output divides the input."""
-    reason = _runtime.obstacle(src, (axes + 1, axes + 2))
+    reason = _obstacles.obstacle(src, (axes + 1, axes + 2))
     if reason is not None:
         return reason
     sizes = list(output_size) if isinstance(output_size, (tuple, list)) else [output_size] * axes
@@ -201,8 +202,8 @@ def pool(src: Tensor, window: list[int], algorithm: str, ceil_mode: bool = False
     # The CPU's autocast gives float32 for PyTorch's 3-D pooling.
     if axes == 3 and src.is_cpu and torch.is_autocast_enabled("cpu"):
         src = src.float()
-    differentiable = _runtime.needs_gradient(src)
-    options = algorithm, bool(ceil_mode), _runtime.is_channels_last(src), differentiable
+    differentiable = _tensors.needs_gradient(src)
+    options = algorithm, bool(ceil_mode), _tensors.is_channels_last(src), differentiable
     return Pooling.run(differentiable, src, window, *options)[0]
 
 

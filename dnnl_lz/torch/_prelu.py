@@ -10,10 +10,11 @@ from torch import Tensor
 
 from ..memory_desc import MAX_RANK
 from ..primitives import PReLUBackward, PReLUForward
-from . import _runtime
+from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
 from ._cache import cached
-from ._runtime import Passes, arranged_like
+from ._runtime import Passes
+from ._tensors import arranged_like
 
 _RANKS = tuple(range(1, MAX_RANK + 1))
 
@@ -76,7 +77,7 @@ class PReLU(Operation, name="prelu"):
 
 def activate(src: Any, weight: Any) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
-    if reason := _runtime.obstacle(src, _RANKS) or _runtime.obstacle(weight, (0, 1)):
+    if reason := _obstacles.obstacle(src, _RANKS) or _obstacles.obstacle(weight, (0, 1)):
         return reason
     if torch.is_autocast_enabled(src.device.type):
         narrow = torch.get_autocast_dtype(src.device.type)
@@ -84,4 +85,4 @@ def activate(src: Any, weight: Any) -> Tensor | str:
     fits = weight.numel() == 1 or (src.ndim > 1 and weight.numel() == src.shape[1])
     if not fits or weight.dtype != src.dtype or weight.device != src.device:
         return "the weight does not suit the input"
-    return PReLU.run(_runtime.needs_gradient(src, weight), src, weight)[0]
+    return PReLU.run(_tensors.needs_gradient(src, weight), src, weight)[0]

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from ..primitives import ResamplingBackward, ResamplingForward
-from . import _runtime
+from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, transpose
 from ._cache import cached
-from ._runtime import FLOATS, Passes, dense
+from ._runtime import FLOATS, Passes
+from ._tensors import dense
 
 _LINEAR_MODES = ("linear", "bilinear", "trilinear")
 _NEAREST_COORDINATES = {"nearest": "asymmetric", "nearest-exact": "half_pixel"}
@@ -42,7 +43,7 @@ def _passes(device: torch.device, shape: Sequence[int], size: Sequence[int], *re
 
 
 def _fake(model: Tensor, size: Sequence[int], dtype: torch.dtype, *options: Any) -> list[Tensor]:
-    return [_runtime.empty(model, (*model.shape[:2], *size), options[-1], dtype)]
+    return [_tensors.empty(model, (*model.shape[:2], *size), options[-1], dtype)]
 
 
 class Resampling(Operation, name="resampling"):
@@ -112,7 +113,7 @@ def _per_axis(value: Any, axes: int) -> list[Any]:
 def _scaled(extents: Sequence[int], scale_factor: Any, is_exact: bool) -> list[int] | str:
     """With `is_exact`, PyTorch finds positions by the factors, and not by the extents' ratios."""
     factors = _per_axis(scale_factor, len(extents))
-    if len(factors) != len(extents) or not all(_runtime.is_number(f, 0, 1e6) for f in factors):
+    if len(factors) != len(extents) or not all(_obstacles.is_number(f, 0, 1e6) for f in factors):
         return "scale_factor is out of range, or has the wrong number of values"
     sizes = []
     for extent, factor in zip(extents, factors, strict=True):
@@ -154,7 +155,7 @@ def _output_size(src: Tensor, size: Any, scale_factor: Any, *options: Any) -> li
     if len(sizes) != len(extents):
         return "size has the wrong number of values"
     for extent, wanted in zip(extents, sizes, strict=True):
-        if not _runtime.is_integer(wanted, 1, _MAX_EXTENT) or extent > _MAX_EXTENT:
+        if not _obstacles.is_integer(wanted, 1, _MAX_EXTENT) or extent > _MAX_EXTENT:
             return "an extent is out of range"
         if mode not in _LINEAR_MODES and not _picks_as_pytorch(extent, wanted, mode):
             return "PyTorch's rounding may pick other pixels at this size"
@@ -166,11 +167,11 @@ def interpolate(
 ) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     ranks = (_LINEAR_MODES.index(mode) + 3,) if mode in _LINEAR_MODES else (3, 4, 5)
-    if reason := refusal(mode, align_corners) or _runtime.obstacle(src, ranks):
+    if reason := refusal(mode, align_corners) or _obstacles.obstacle(src, ranks):
         return reason
     sizes = _output_size(src, size, scale_factor, mode, align_corners, recompute)
     if isinstance(sizes, str):
         return sizes
-    dtype = torch.float32 if _runtime.in_cuda_autocast(src) else src.dtype
-    options = dtype, mode, bool(align_corners), _runtime.is_channels_last(src)
-    return Resampling.run(_runtime.needs_gradient(src), src, sizes, *options)[0]
+    dtype = torch.float32 if _tensors.in_cuda_autocast(src) else src.dtype
+    options = dtype, mode, bool(align_corners), _tensors.is_channels_last(src)
+    return Resampling.run(_tensors.needs_gradient(src), src, sizes, *options)[0]

@@ -1,4 +1,4 @@
-"""Running primitives on PyTorch's tensors, and telling when that cannot be done."""
+"""Running primitives on PyTorch's tensors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .. import _exchange, _layouts, dtypes, ze
 from .._guest import Guest
@@ -19,14 +18,8 @@ from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from ..ze._core import check_process
 from ._cache import counted
-from ._context import is_watched
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-
-_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
-_unpack_dual: Any = forward_ad.unpack_dual
 
 _lock = threading.Lock()
 
@@ -102,162 +95,6 @@ def device_obstacle(device: torch.device) -> str | None:
         return "the process was forked after dnnl_lz started"
     site = _sites.get(device) or _site_or_obstacle(device)
     return site if isinstance(site, str) else None
-
-
-def is_plain(tensor: Any) -> bool:
-    """Whether `tensor` is no more than values in memory. It raises if some of that is missing."""
-    if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
-        return False
-    if _is_dynamo_compiling():
-        return True
-    try:
-        held = tensor.untyped_storage().nbytes()
-    except NotImplementedError:  # It is sparse, or a transform's wrapper.
-        return False
-    if tensor.is_neg() or tensor._is_zerotensor():
-        return False
-    if forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None:
-        return False
-    if held < tensor.nbytes or tensor.storage_offset() or not tensor.is_contiguous():
-        check_storage(tensor)
-    return True
-
-
-def check_storage(tensor: Any) -> None:
-    """Refuse a tensor whose storage has shrunk, since even PyTorch would read past its end."""
-    if tensor.is_contiguous(memory_format=_CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)):
-        reach = tensor.numel()
-    else:
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        reach = 1 + sum((extent - 1) * stride for extent, stride in steps)
-    needed, held = (
-        (tensor.storage_offset() + reach) * tensor.itemsize,
-        tensor.untyped_storage().nbytes(),
-    )
-    if held < needed and tensor.numel() and tensor.device.type in ("cpu", "cuda"):
-        raise ValueError(
-            f"a tensor of shape {tuple(tensor.shape)} has no memory for some of its elements: it "
-            f"needs {needed} bytes, and its storage has {held}"
-        )
-
-
-def obstacle(tensor: Any, ranks: Sequence[int] | None = None) -> str | None:
-    """Why PyTorch must compute a layer on `tensor` itself, if it must."""
-    if is_watched():
-        return "a transform, tracer or mode is active"
-    if not is_plain(tensor):
-        return "the input is not a plain tensor"
-    if tensor.dtype not in FLOATS:
-        return f"{tensor.dtype} is not supported"
-    if ranks is not None and tensor.ndim not in ranks:
-        return f"rank {tensor.ndim} is not supported"
-    if tensor.numel() == 0:
-        return "the input is empty"
-    reason: str | None = device_obstacle(tensor.device)
-    return reason
-
-
-def is_number(value: Any, low: float = -1e30, high: float = 1e30) -> bool:
-    """Whether `value` is a Python number within bounds, which NaN never is."""
-    return isinstance(value, (int, float)) and type(value) is not bool and low <= value <= high
-
-
-def is_integer(value: Any, low: float = -1e18, high: float = 1e18) -> bool:
-    """Whether `value` is a Python integer within bounds."""
-    return isinstance(value, int) and is_number(value, low, high)
-
-
-def eps_obstacle(eps: Any) -> str | None:
-    """Why a normalization's kernels cannot take `eps`."""
-    return None if is_number(eps, 1e-37) else "eps is not a positive number"
-
-
-def parameters_suit(src: Tensor, shape: Sequence[int], parameters: Sequence[Any]) -> bool:
-    """Whether those present have `shape`, the device of `src`, and its type or float32."""
-    device, types = src.device, (torch.float32, src.dtype)
-    for parameter in parameters:
-        if parameter is not None and not (
-            is_plain(parameter)
-            and parameter.shape == shape
-            and parameter.dtype in types
-            and parameter.device == device
-        ):
-            return False
-    return True
-
-
-def in_cuda_autocast(tensor: Tensor) -> bool:
-    """Whether CUDA's autocast governs `tensor`. It has more float32 operators than the CPU's."""
-    return tensor.is_cuda and torch.is_autocast_enabled("cuda")
-
-
-def cuda_autocast_widens(operator: str) -> bool:
-    """Whether this PyTorch's CUDA autocast has a rule for `operator`, which would be float32."""
-    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", "AutocastCUDA")
-
-
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    """Whether autograd would record an operation on `tensors`."""
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
-                return True
-    return False
-
-
-def is_channels_last(tensor: Tensor) -> bool:
-    """Whether results should be channels-last, as PyTorch's would be."""
-    if tensor.ndim not in _CHANNELS_LAST or tensor.is_contiguous() or tensor.stride(1) == 0:
-        return False
-    if tensor.is_contiguous(memory_format=_CHANNELS_LAST[tensor.ndim]):
-        return True
-    shape, strides, reach = tensor.shape, tensor.stride(), 0
-    for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
-        if strides[axis] < reach:
-            return False
-        reach = strides[axis] * shape[axis]
-    return True
-
-
-def dense(tensor: Tensor, channels_last: bool) -> Tensor:
-    """`tensor`, or a copy if it has gaps or another layout."""
-    if channels_last:
-        return tensor.contiguous(memory_format=_CHANNELS_LAST[tensor.ndim])
-    return tensor.contiguous()
-
-
-def contiguous(tensor: Tensor | None) -> Tensor | None:
-    """`tensor` without gaps, if there is one."""
-    return None if tensor is None else tensor.contiguous()
-
-
-def as_float(tensor: Tensor | None) -> Tensor | None:
-    """`tensor` in float32, if there is one."""
-    return tensor if tensor is None or tensor.dtype == torch.float32 else tensor.float()
-
-
-def arranged_like(tensor: Tensor, model: Tensor) -> Tensor:
-    """`tensor`, or a copy if its elements do not lie as those of the dense `model` do."""
-    strides, wanted = tensor.stride(), model.stride()
-    if strides == wanted or all(
-        extent == 1 or own == other
-        for extent, own, other in zip(model.shape, strides, wanted, strict=True)
-    ):
-        return tensor
-    return torch.empty_like(model, dtype=tensor.dtype).copy_(tensor)
-
-
-def empty(
-    model: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
-) -> Tensor:
-    """A dense tensor with the device of `model`, and by default its type."""
-    layout = _CHANNELS_LAST[len(shape)] if channels_last else torch.contiguous_format
-    return torch.empty(shape, dtype=dtype or model.dtype, device=model.device, memory_format=layout)
-
-
-def fake_like_input(src: Tensor, *inputs: Any) -> list[Tensor]:
-    """The outputs of an operator that keeps the shape, and whose last input is `channels_last`."""
-    return [empty(src, src.shape, inputs[-1])]
 
 
 def describe(shape: Sequence[int], dtype: torch.dtype, channels_last: bool = False) -> MemoryDesc:

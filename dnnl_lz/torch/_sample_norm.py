@@ -14,14 +14,15 @@ from torch.nn import functional as pytorch
 from .._checks import INT32_MAX
 from ..primitives import GroupNormBackward, GroupNormForward, LayerNormBackward, LayerNormForward
 from ..primitives.batch_norm import MAX_CHANNELS
-from . import _runtime
+from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
 from ._cache import cached
-from ._runtime import FLOATS, Passes, as_float, contiguous, dense, in_order
+from ._runtime import FLOATS, Passes, in_order
+from ._tensors import as_float, contiguous, dense
 
 # RMS norm's default for every type that the kernels take, since PyTorch computes in float32.
 _RMS_EPS = torch.finfo(torch.float32).eps
-_RMS_WIDENS = _runtime.cuda_autocast_widens("rms_norm")
+_RMS_WIDENS = _tensors.cuda_autocast_widens("rms_norm")
 
 _Vector = Tensor | None
 
@@ -205,7 +206,7 @@ class GroupNorm(_Norm, Operation, name="group_norm"):
         groups, _, channels_last, training = inputs[2:]
         shape = src.shape[0], groups
         statistics = [src.new_empty(shape, dtype=torch.float32) for _ in range(2 * training)]
-        return [_runtime.empty(src, src.shape, channels_last), *statistics]
+        return [_tensors.empty(src, src.shape, channels_last), *statistics]
 
     @staticmethod
     def backward(
@@ -227,7 +228,7 @@ class GroupNorm(_Norm, Operation, name="group_norm"):
     @staticmethod
     def fake_backward(_: Tensor, src: Tensor, *inputs: Any) -> list[Tensor]:
         scale, shift, _, _, data_only, _, _, channels_last = inputs
-        diff_src = _runtime.empty(src, src.shape, channels_last)
+        diff_src = _tensors.empty(src, src.shape, channels_last)
         return [diff_src, *_new_gradients(scale, shift, data_only).values()]
 
     @staticmethod
@@ -242,11 +243,11 @@ class GroupNorm(_Norm, Operation, name="group_norm"):
 
 def eps_refusal(eps: Any, rms: bool = False) -> str | None:
     """Why the kernels cannot take `eps`."""
-    return _runtime.eps_obstacle(_RMS_EPS if rms and eps is None else eps)
+    return _obstacles.eps_obstacle(_RMS_EPS if rms and eps is None else eps)
 
 
 def _parameter_obstacle(src: Tensor, shape: Sequence[int], weight: Any, bias: Any) -> str | None:
-    if not _runtime.parameters_suit(src, shape, (weight, bias)):
+    if not _obstacles.parameters_suit(src, shape, (weight, bias)):
         return "a parameter does not suit the input"
     are_mixed = weight is not None and bias is not None and weight.dtype != bias.dtype
     return "the parameters differ in type" if are_mixed else None
@@ -256,7 +257,7 @@ def layer_norm(
     src: Any, shape: Any, weight: Any, bias: Any, eps: Any, rms: bool = False
 ) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
-    if reason := _runtime.obstacle(src) or eps_refusal(eps, rms):
+    if reason := _obstacles.obstacle(src) or eps_refusal(eps, rms):
         return reason
     axes = len(shape) if isinstance(shape, (tuple, list)) else 0
     if not axes or tuple(shape) != tuple(src.shape[-axes:]):
@@ -265,24 +266,24 @@ def layer_norm(
         return "the rows are too many or too long"
     if reason := _parameter_obstacle(src, tuple(shape), weight, bias):
         return reason
-    widens = _runtime.in_cuda_autocast(src) and (_RMS_WIDENS or not rms)
+    widens = _tensors.in_cuda_autocast(src) and (_RMS_WIDENS or not rms)
     options = axes, float(eps or _RMS_EPS), rms, torch.float32 if widens else src.dtype
-    differentiable = _runtime.needs_gradient(src, weight, bias)
+    differentiable = _tensors.needs_gradient(src, weight, bias)
     return LayerNorm.run(differentiable, src, weight, bias, *options, differentiable)[0]
 
 
 def group_norm(src: Any, groups: Any, weight: Any, bias: Any, eps: Any) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
-    if reason := _runtime.obstacle(src, (2, 3, 4, 5)) or eps_refusal(eps):
+    if reason := _obstacles.obstacle(src, (2, 3, 4, 5)) or eps_refusal(eps):
         return reason
-    if not _runtime.is_integer(groups, 1) or src.shape[1] % groups or src.numel() == 1:
+    if not _obstacles.is_integer(groups, 1) or src.shape[1] % groups or src.numel() == 1:
         return "num_groups does not divide the channels, or there is only one value"
     if src.shape[0] * src.shape[1] > MAX_CHANNELS:
         return "the batch has too many channels"
     if reason := _parameter_obstacle(src, (src.shape[1],), weight, bias):
         return reason
-    if _runtime.in_cuda_autocast(src):
+    if _tensors.in_cuda_autocast(src):
         src = src.float()
-    differentiable = _runtime.needs_gradient(src, weight, bias)
-    options = groups, float(eps), _runtime.is_channels_last(src), differentiable
+    differentiable = _tensors.needs_gradient(src, weight, bias)
+    options = groups, float(eps), _tensors.is_channels_last(src), differentiable
     return GroupNorm.run(differentiable, src, as_float(weight), as_float(bias), *options)[0]

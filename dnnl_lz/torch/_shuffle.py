@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from ..primitives import ShuffleForward
-from . import _runtime
+from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved
 from ._cache import cached
-from ._runtime import Step, dense
+from ._runtime import Step
+from ._tensors import dense
 
 
 @cached
@@ -31,7 +32,7 @@ class Shuffle(Operation, name="shuffle"):
     """A shuffle is undone by one that swaps the number of groups with their size."""
 
     forward = backward = staticmethod(_shuffle)
-    fake_forward = fake_backward = staticmethod(_runtime.fake_like_input)
+    fake_forward = fake_backward = staticmethod(_tensors.fake_like_input)
 
     @staticmethod
     def save(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
@@ -48,8 +49,8 @@ class Shuffle(Operation, name="shuffle"):
 
 def shuffle(src: Any, groups: Any) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
-    if reason := _runtime.obstacle(src, (3, 4, 5)):
+    if reason := _obstacles.obstacle(src, (3, 4, 5)):
         return reason
-    if not _runtime.is_integer(groups, 1) or src.shape[1] % groups:
+    if not _obstacles.is_integer(groups, 1) or src.shape[1] % groups:
         return "groups does not divide the channels"
-    return Shuffle.run(_runtime.needs_gradient(src), src, groups, _runtime.is_channels_last(src))[0]
+    return Shuffle.run(_tensors.needs_gradient(src), src, groups, _tensors.is_channels_last(src))[0]

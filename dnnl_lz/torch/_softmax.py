@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..primitives import SoftmaxBackward, SoftmaxForward
-from . import _runtime
+from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved
 from ._cache import cached
 from ._runtime import FLOATS, Passes
@@ -68,19 +68,19 @@ class Softmax(Operation, name="softmax"):
 
 def refusal(dim: Any) -> str | None:
     """PyTorch guesses a missing `dim`, and warns."""
-    return None if _runtime.is_integer(dim) else "dim is not given as an integer"
+    return None if _obstacles.is_integer(dim) else "dim is not given as an integer"
 
 
 def normalize(src: Any, dim: Any, log: bool, dtype: Any = None) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
-    if reason := refusal(dim) or _runtime.obstacle(src):
+    if reason := refusal(dim) or _obstacles.obstacle(src):
         return reason
     if not -src.ndim <= dim < src.ndim:
         return "dim is out of range"
     if dtype is None:
-        dtype = torch.float32 if _runtime.in_cuda_autocast(src) else src.dtype
+        dtype = torch.float32 if _tensors.in_cuda_autocast(src) else src.dtype
     elif not (isinstance(dtype, torch.dtype) and dtype in FLOATS):
         return f"{dtype} is not supported"
     # PyTorch converts the input first, which only matters if that rounds it.
     src = src if dtype == torch.float32 else src.to(dtype)
-    return Softmax.run(_runtime.needs_gradient(src), src, dim % src.ndim, log, dtype)[0]
+    return Softmax.run(_tensors.needs_gradient(src), src, dim % src.ndim, log, dtype)[0]

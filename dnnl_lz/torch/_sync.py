@@ -11,11 +11,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import post_ops
-from . import _batch_norm, _runtime
+from . import _batch_norm, _obstacles, _runtime, _tensors
 from ._autograd import differentiate, kernels_can_pull_back
 from ._batch_norm import BatchNorm, relu_state, through_relu
 from ._cache import cached
-from ._runtime import as_float
+from ._tensors import as_float
 
 
 @cached
@@ -71,7 +71,7 @@ class _SyncBatchNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, src: Tensor, *inputs: Any) -> Tensor:
         scale, shift, addend, ctx.eps, relu, ctx.group, update = inputs
-        ctx.add, ctx.channels_last = addend is not None, _runtime.is_channels_last(src)
+        ctx.add, ctx.channels_last = addend is not None, _tensors.is_channels_last(src)
         zeros = src.new_zeros(src.shape[1], dtype=torch.float32)
         local: Sequence[Tensor] = [zeros, zeros]
         if src.numel():
@@ -115,7 +115,7 @@ def _gradients(ctx: Any, gradient: Tensor, saved: Sequence[Any]) -> list[Tensor]
     if src.numel():
         factor = scale * torch.rsqrt(variance + ctx.eps) / -count.float()
         _adder(ctx.eps, src.device, src.shape, src.dtype, ctx.channels_last)(
-            src=_runtime.dense(src, ctx.channels_last),
+            src=_tensors.dense(src, ctx.channels_last),
             mean=mean,
             variance=variance,
             scale=totals[0] * factor,
@@ -152,7 +152,7 @@ def _by_pytorch(
 def obstacle(src: Tensor, vectors: Sequence[Tensor | None], eps: float) -> str | None:
     """Why PyTorch's operators must do the work. All ranks must agree, whatever their batch."""
     sample = src if src.numel() else src.new_empty([1] * src.ndim)
-    reason = _runtime.obstacle(sample, _batch_norm.RANKS)
+    reason = _obstacles.obstacle(sample, _batch_norm.RANKS)
     return reason or _batch_norm.parameter_obstacle(src, eps, vectors)
 
 

@@ -1,0 +1,85 @@
+"""The layouts and types that PyTorch gives to tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def in_cuda_autocast(tensor: Tensor) -> bool:
+    """Whether CUDA's autocast governs `tensor`. It has more float32 operators than the CPU's."""
+    return tensor.is_cuda and torch.is_autocast_enabled("cuda")
+
+
+def cuda_autocast_widens(operator: str) -> bool:
+    """Whether this PyTorch's CUDA autocast has a rule for `operator`, which would be float32."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", "AutocastCUDA")
+
+
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    """Whether autograd would record an operation on `tensors`."""
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether results should be channels-last, as PyTorch's would be."""
+    if tensor.ndim not in CHANNELS_LAST or tensor.is_contiguous() or tensor.stride(1) == 0:
+        return False
+    if tensor.is_contiguous(memory_format=CHANNELS_LAST[tensor.ndim]):
+        return True
+    shape, strides, reach = tensor.shape, tensor.stride(), 0
+    for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
+        if strides[axis] < reach:
+            return False
+        reach = strides[axis] * shape[axis]
+    return True
+
+
+def dense(tensor: Tensor, channels_last: bool) -> Tensor:
+    """`tensor`, or a copy if it has gaps or another layout."""
+    if channels_last:
+        return tensor.contiguous(memory_format=CHANNELS_LAST[tensor.ndim])
+    return tensor.contiguous()
+
+
+def contiguous(tensor: Tensor | None) -> Tensor | None:
+    """`tensor` without gaps, if there is one."""
+    return None if tensor is None else tensor.contiguous()
+
+
+def as_float(tensor: Tensor | None) -> Tensor | None:
+    """`tensor` in float32, if there is one."""
+    return tensor if tensor is None or tensor.dtype == torch.float32 else tensor.float()
+
+
+def arranged_like(tensor: Tensor, model: Tensor) -> Tensor:
+    """`tensor`, or a copy if its elements do not lie as those of the dense `model` do."""
+    strides, wanted = tensor.stride(), model.stride()
+    if strides == wanted or all(
+        extent == 1 or own == other
+        for extent, own, other in zip(model.shape, strides, wanted, strict=True)
+    ):
+        return tensor
+    return torch.empty_like(model, dtype=tensor.dtype).copy_(tensor)
+
+
+def empty(
+    model: Tensor, shape: Sequence[int], channels_last: bool, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A dense tensor with the device of `model`, and by default its type."""
+    layout = CHANNELS_LAST[len(shape)] if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype or model.dtype, device=model.device, memory_format=layout)
+
+
+def fake_like_input(src: Tensor, *inputs: Any) -> list[Tensor]:
+    """The outputs of an operator that keeps the shape, and whose last input is `channels_last`."""
+    return [empty(src, src.shape, inputs[-1])]
