@@ -50,12 +50,14 @@ class FusedModule(nn.Module):
         return getattr(self.norm, name) if name in _SHARED else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _SHARED:
+        if name not in _SHARED:
+            super().__setattr__(name, value)
+            if name == "training":
+                self.norm.training = value
+        elif name in self.norm._parameters and isinstance(value, Tensor):
+            self.norm._parameters[name] = value  # functional_call passes plain tensors.
+        else:
             setattr(self.norm, name, value)
-            return
-        if name == "training":
-            self.norm.training = value
-        super().__setattr__(name, value)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         state = super().state_dict(*args, **kwargs)

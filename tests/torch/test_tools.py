@@ -105,6 +105,9 @@ def test_a_fused_module_has_the_state_of_a_batch_norm():
     assert lzt.report(fused).fused == {"0.norm": "batch norm + ReLU"}
     fused[0].training = plain[0].training = False
     assert_close(fused(source), plain(source).relu())
+    state = {key: 2 * value for key, value in plain.state_dict().items()}
+    ours, theirs = (torch.func.functional_call(model, state, source) for model in (fused, plain))
+    assert_close(ours, theirs.relu())
 
 
 class Subclass(nn.BatchNorm2d):
