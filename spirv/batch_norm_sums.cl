@@ -50,7 +50,7 @@ INLINE Acc merge(Acc a, Acc b) {
 }
 
 INLINE vec unit_for(const Task *task, Acc acc) {
-    return unit_of_sum(fabs(acc.SUM) + fabs(acc.MOMENT));
+    return unit_of_gradient(acc.MOMENT, acc.SUM);
 }
 
 INLINE Acc rescaled(Acc acc, vec factor) {

@@ -65,7 +65,7 @@ INLINE Acc merge(Acc a, Acc b) {
 }
 
 INLINE vec unit_for(const Task *task, Acc acc) {
-    return unit_of_sum(fabs(acc.MOMENT) + fabs(acc.SUM));
+    return unit_of_gradient(acc.MOMENT, acc.SUM);
 }
 
 INLINE Acc rescaled(Acc acc, vec factor) {

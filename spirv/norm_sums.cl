@@ -88,7 +88,7 @@ INLINE Acc merge(Acc a, Acc b) {
 }
 
 INLINE vec unit_for(const Task *task, Acc acc) {
-    return unit_of_sum(fabs(acc.field[0]) + fabs(acc.field[1]));
+    return unit_of_gradient(acc.field[0], acc.field[1]);
 }
 
 INLINE Acc rescaled(Acc acc, vec factor) {

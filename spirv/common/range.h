@@ -43,6 +43,13 @@ INLINE vec unit_of_sum(vec sum) {
     return fabs(sum) < 0x1p120f ? (vec)1.0f : (vec)SHRINK;
 }
 
+/* Of a gradient's `sum` and its `moment` with src. A NaN beside a small sum comes from src, since
+ * terms that overflow leave none, and shrinking would only lose that sum. */
+INLINE vec unit_of_gradient(vec moment, vec sum) {
+    ivec is_lost = (moment != moment) & (sum != 0.0f) & (fabs(sum) < 0x1p-2f);
+    return is_lost ? 1.0f : unit_of_sum(fabs(moment) + fabs(sum));
+}
+
 INLINE vec unit_of_squares(vec squares, ivec may_grow) {
     return (may_grow & (squares < TINY_SQUARES)) ? GROW : unit_of_sum(squares);
 }

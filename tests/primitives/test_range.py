@@ -164,3 +164,13 @@ def test_prelu_backward(engine, layout, dtype):
     given = {"src": np.full_like(gradient, -1), "diff_dst": gradient}
     weights = dense((1, desc.shape[1], 1, 1), dtype=dtype)
     checks.check_prelu(engine, desc, weights, backward=True, given=given)
+
+
+@pytest.mark.parametrize("layout", ["last", "plain"])
+def test_a_nan_in_src_leaves_a_small_diff_shift(engine, layout):
+    rng, desc = np.random.default_rng(0), dense((6, 8, 5, 33), layout)
+    src, gradient = rng.normal(size=(2, *desc.shape)).astype(np.float32)
+    src[0, :, 0, 0] = np.nan
+    options = {"training": True, "use_scale": True, "use_shift": True, "use_global_stats": True}
+    given = {"src": src, "diff_dst": gradient * np.float32(1e-16)}
+    checks.check_batch_norm(engine, desc, **options, backward=True, given=given)
