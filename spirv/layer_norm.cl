@@ -84,14 +84,14 @@ INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lan
             put(per_row(p, task->saved_mean), k, lanes, found.mean);
         put(per_row(p, task->saved_variance), k, lanes, found.variance);
     }
-    return (Row){of_row(0.5f * found.mean), of_row(RMS ? found.factor : 2.0f * found.factor),
-                 of_row(found.bias)};
+    return (Row){0.5f * found.mean, RMS ? found.factor : 2.0f * found.factor, found.bias};
 }
 
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
     const Params *p = task->p;
-    vec x = values.of[0];
-    vec y = RMS ? x * row.factor : fma(fma(x, (vec)0.5f, -row.half_mean), row.factor, row.bias);
+    vec x = values.of[0], factor = of_row(row.factor);
+    vec y =
+        RMS ? x * factor : fma(fma(x, (vec)0.5f, -of_row(row.half_mean)), factor, of_row(row.bias));
     vec scale = HAS_SCALE ? per_column(p, task->scale, place) : 1.0f;
     y = HAS_SHIFT ? fma(y, scale, per_column(p, task->shift, place)) : y * scale;
     if (ACTIVATION)

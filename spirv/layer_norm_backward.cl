@@ -92,9 +92,9 @@ INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lan
 /* Given statistics do not depend on src, so diff_src is then just s * g. */
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
     values = in_unit(values, row.room);
-    vec g = scaled_gradient(task, values, place), z = centred(row, values) * row.s;
-    g = PHASE == REWRITE_ONLY ? g : g - fma(z, row.slope, row.offset);
-    return (Output){row.factor * g, {values.of[1] * z, values.of[1]}};
+    vec g = scaled_gradient(task, values, place), z = centred(row, values) * of_row(row.s);
+    g = PHASE == REWRITE_ONLY ? g : g - fma(z, of_row(row.slope), of_row(row.offset));
+    return (Output){of_row(row.factor) * g, {values.of[1] * z, values.of[1]}};
 }
 
 #include <rows_loop.h>

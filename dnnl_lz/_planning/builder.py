@@ -19,6 +19,7 @@ from .space import Divisor, Operand, View, axis_fields, ceil_div, round_up
 
 GROUP_SIZE = 256
 GPU_WIDTH = 8
+WARP = 32
 CPU_WIDTH = 16
 # The work-items that one compute unit of a GPU keeps in flight.
 RESIDENT_ITEMS = 2048

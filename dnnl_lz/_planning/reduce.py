@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..dtypes import F32
 from ..memory_desc import MemoryDesc
-from .builder import Access, Builder, Call, form
+from .builder import WARP, Access, Builder, Call, form
 from .reduce_cpu import CPU_FEWEST_STEPS, cpu_grid, cpu_vectors, has_adjacent_rows
 from .reduce_gpu import gpu_grid, gpu_vectors
 from .reduce_problem import Grid, Problem, Vectors
@@ -91,6 +91,7 @@ def _shared_arguments(
         "ALONG_RUNS": vectors.along_runs,
         "RAGGED": vectors.ragged,
         "REGISTERS": grid.registers,
+        "FITS_WARP": not builder.is_cpu and vectors.along_runs and grid.group_size[0] <= WARP,
         "SKEWS": vectors.skewed,
         "MERGING": problem.merging,
         "SPLIT": partials is not None,

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from .builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, Builder
+from .builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, WARP, Builder
 from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 from .space import View, ceil_div, even_part, power_of_two_above, power_of_two_below
 
-_WARP = 32
 # The 16-byte vectors that a work-item holds at most, over all sources, and its registers.
 GPU_MOST_VECTORS = 8
 GPU_REGISTERS = 64
@@ -59,7 +58,7 @@ def _team_grid(
     """Teams that each take `band` whole rows."""
     rows = group_size // members * band * vectors.row_lanes
     # The boxes through which a team merges, which sub-groups may share.
-    boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, 8 * _WARP)
+    boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, 8 * WARP)
     is_packed = vectors.along and not vectors.tile_lanes
     registers = min(_UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else MOST_REGISTERS)
     return Grid(

@@ -28,8 +28,3 @@ INLINE vec per_column(const Params *p, const global uchar *values, Place place) 
     values += (size_t)(uidx)start * (uint)size_of(type_of(AFFINE));
     return read_per_column(values, AFFINE, &p->affine, &p->shape, place);
 }
-
-/* Lets the compiler work a row's value out in one lane. */
-INLINE vec of_row(vec values) {
-    return ALONG_ROWS ? values.s0 : values;
-}

@@ -150,6 +150,11 @@ INLINE vec read_per_column(const global void *data, int form, const Broadcast *w
     return fetch_broadcast(data, form, where, place.j, place.lanes);
 }
 
+/* Lets the compiler work out and keep a row's value in one lane. */
+INLINE vec of_row(vec values) {
+    return ALONG_ROWS ? values.s0 : values;
+}
+
 INLINE Values in_unit(Values values, vec unit) {
     values.of[SOURCES - 1] *= unit;
     return values;

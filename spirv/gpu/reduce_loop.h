@@ -45,8 +45,32 @@ INLINE Place find_place(const Reduction *shape, idx base, idx step, bool wanted)
     return place;
 }
 
+/* Set for teams along runs that fit one of NVIDIA's warps, and so need no barriers there. */
+#define FITS_WARP SPEC(29)
+#ifdef __NVPTX__
+#define IN_WARP FITS_WARP
+#define FROM_ITEM(value, distance) __nvvm_shfl_sync_bfly_f32(~0u, value, distance, 31)
+#define ANY_TEAM(holds) (IN_WARP ? __nvvm_vote_any_sync(~0u, holds) : work_group_any(holds))
+#else
+#define IN_WARP false
+#define FROM_ITEM(value, distance) (value)
+#define ANY_TEAM(holds) work_group_any(holds)
+#endif
+
+INLINE Acc merge_in_warp(Acc acc) {
+    _Pragma("nounroll") for (int distance = get_local_size(0) / 2; distance; distance /= 2) {
+        Acc other = acc;
+        UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+            other.field[f].s0 = FROM_ITEM(acc.field[f].s0, distance);
+        acc = settle(merge(acc, other));
+    }
+    return acc;
+}
+
 /* Leaves the team's result with member 0. */
 INLINE Acc merge_team(Acc acc, local float *mailboxes, int lanes) {
+    if (IN_WARP)
+        return merge_in_warp(acc);
     int members = get_local_size(!ALONG_RUNS), member = get_local_id(!ALONG_RUNS);
     int teams = get_local_size(ALONG_RUNS != 0), team = get_local_id(ALONG_RUNS != 0);
     while (members > 1) {
@@ -69,8 +93,9 @@ INLINE Acc merge_team(Acc acc, local float *mailboxes, int lanes) {
             }
             acc = settle(merge(acc, other));
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
         members = staying;
+        if (members > 1)
+            barrier(CLK_LOCAL_MEM_FENCE);
     }
     return acc;
 }
@@ -138,7 +163,11 @@ INLINE Acc reduce_part(const Task *task, Stage stage, Part part, local float *ma
 
 /* The unit of each lane that a work-item loads, from the work-items that `own` the outputs. */
 INLINE vec share_units(Part part, vec unit, bool owns, local float *mailboxes) {
+    if (IN_WARP)
+        return FROM_ITEM(unit.s0, get_local_id(0));
     if (SKEWED || get_local_size(!ALONG_RUNS) > 1) {
+        /* The vote orders no accesses to local memory. */
+        barrier(CLK_LOCAL_MEM_FENCE);
         int lanes = output_lanes(), first = get_local_id(ALONG_RUNS != 0) * lanes;
         UNROLLED(lane, WIDTH, SKEWED ? 1 : lanes) {
             if (owns)
@@ -180,9 +209,7 @@ INLINE void reduce(const Task *task, Stage stage, local float *mailboxes) {
     bool owns = SKEWED ? item_id() < part.strip.count : part.active && member == 0;
     int lanes = SKEWED ? 1 : output_lanes();
     vec unit = RESCALES ? unit_for(task, acc) : 1.0f;
-    if (RESCALES && RARELY(work_group_any(owns & any_lane(unit != 1.0f, lanes)))) {
-        /* The vote orders no accesses to local memory. */
-        barrier(CLK_LOCAL_MEM_FENCE);
+    if (RESCALES && RARELY(ANY_TEAM(owns & any_lane(unit != 1.0f, lanes)))) {
         acc = reduce_part(task, stage, part, mailboxes, share_units(part, unit, owns, mailboxes),
                           true);
     }

@@ -234,7 +234,8 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
 
     bool leads = at.active && member == 0;
     vec unit = unit_for(task, acc);
-    if (RESCALES && RARELY(any_in_step(leads & any_lane(unit != 1.0f, row_lanes()), MEMBERS))) {
+    bool is_out = at.active & any_lane(unit != 1.0f, row_lanes());
+    if (RESCALES && RARELY(any_in_step(is_out, member, MEMBERS))) {
         Cursor again = at;
         again.step = first;
         unit = from_leader(ALONG_ROWS ? unit.s0 : unit, boxes, MEMBERS);

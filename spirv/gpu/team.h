@@ -66,15 +66,17 @@ INLINE Acc merge_team(Acc acc, local float *boxes, int members, int turn) {
     return acc;
 }
 
-/* Whether `holds` for any of the work-items that must go through merge_team together. */
-INLINE bool any_in_step(bool holds, int members) {
+/* Whether a team's first member `holds`, in any of the teams that must go through merge_team
+ * together. */
+INLINE bool any_in_step(bool holds, int member, int members) {
 #ifdef __NVPTX__
     if (members == 1)
         return holds;
-    if (ALONG_ROWS && members <= WARP)
-        return __nvvm_vote_any_sync(~0u, holds);
+    /* The first members of a team's warps have merged the same values in the same order. */
+    if (ALONG_ROWS && (members <= WARP || members == get_local_size(0)))
+        return __nvvm_vote_any_sync(~0u, holds & !(member & (WARP - 1)));
 #endif
-    return work_group_any(holds);
+    return work_group_any(holds & !member);
 }
 
 /* The `values` of the team's first member. */
