@@ -67,7 +67,9 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
     desc = memory.desc
     if desc.block != 1:
         raise BufferError(f"DLPack cannot describe {desc!r}; use Reorder to unblock it")
-    device = device_of(memory) if dl_device is None else tuple(map(int, dl_device))
+    device = device_of(memory) if dl_device is None else _checks.integers("dl_device", dl_device)
+    if len(device) != 2:
+        raise ValueError(f"dl_device must be a type and a number; got {_checks.shown(dl_device)}")
     stream = _check_stream(device, stream)
     placed = _place(memory, device, None if copy is None else _checks.flag("copy", copy))
     versioned = max_version is not None and max_version[0] >= _dlpack.VERSION[0]
@@ -95,7 +97,7 @@ def _check_stream(device: tuple[int, ...], stream: Any) -> int:
         return _DEFAULT_STREAM
     number = _checks.integer("stream", stream, _NO_ORDER, 2**64 - 1)
     if device[0] != CUDA and number != _NO_ORDER:
-        raise ValueError(f"stream must be None for host memory; got {stream!r}")
+        raise ValueError(f"stream must be None for host memory; got {number}")
     if number not in (_NO_ORDER, _DEFAULT_STREAM, _THREAD_STREAM) and number < _LOWEST_ADDRESS:
         raise ValueError(f"stream must be None, -1, 1, 2 or a CUDA stream's address; got {number}")
     return number
@@ -107,7 +109,7 @@ def _place(memory: Memory, device: tuple[int, ...], copy: bool | None) -> Memory
         return memory
     if copy is False or (device != _HOST and device != device_of(memory)):
         how = " without a copy" if copy is False else ""
-        raise BufferError(f"{memory!r} cannot go to DLPack device {device}{how}")
+        raise BufferError(f"{memory!r} cannot go to DLPack device {_checks.shown(device)}{how}")
     result = memory.engine.empty(memory.desc, "host" if device == _HOST else "device")
     memory.engine._stream.copy(result._raw(), memory._raw(), "export")
     return result

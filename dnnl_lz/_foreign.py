@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from array import array as typed_array
+from mmap import mmap
 from typing import Any
 
 import numpy as np
@@ -19,12 +21,25 @@ def check_plain(name: str, tensor: Any) -> None:
 
 
 def _check_array(name: str, array: Any) -> None:
-    owner = array
-    while owner is not None and not (isinstance(owner, np.ndarray) and owner.flags.owndata):
-        owner = getattr(owner, "base", None)
+    owner = _storage_of(array)
     if owner is not None and owner is not array and array.size:
         offset = array.ctypes.data - owner.ctypes.data
         _check_span(name, offset, array.shape, array.strides, array.itemsize, owner.nbytes)
+
+
+def _storage_of(link: Any) -> Any:
+    """An array over all the bytes that an array is cut from, or None if nothing tells."""
+    buffer = None
+    while link is not None:
+        if isinstance(link, np.ndarray) and link.flags.owndata:
+            return link
+        is_view = isinstance(link, memoryview)
+        if isinstance(link, bytes | bytearray | mmap | typed_array) or (
+            is_view and link.c_contiguous
+        ):
+            buffer = link
+        link = getattr(link, "obj" if is_view else "base", None)
+    return None if buffer is None else np.frombuffer(buffer, np.uint8)
 
 
 def _check_pytorch(name: str, tensor: Any) -> None:

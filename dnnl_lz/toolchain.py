@@ -52,6 +52,12 @@ def find_clang() -> str:
     return path
 
 
+def resource_directory() -> Path:
+    """Where the compiler keeps its own headers."""
+    printed = subprocess.check_output([find_clang(), "-print-resource-dir"])
+    return Path(os.fsdecode(printed.rstrip(b"\n")))
+
+
 def run_clang(source: Path, options: Sequence[str]) -> bytes:
     """What clang writes for the OpenCL C file `source`, with dnnl_lz.h included ahead of it."""
     language = ("-x", "cl", "-cl-std=CL2.0", "-include", str(INCLUDE_DIRECTORY / "dnnl_lz.h"))

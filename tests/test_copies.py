@@ -41,11 +41,28 @@ def test_tensors_of_one_layout_are_copied_directly_or_through_raw_bytes(engine, 
         np.testing.assert_array_equal(dst.numpy(), X)
 
 
-def test_plain_tensors_are_copied_element_by_element_whatever_their_shapes(engine):
+def test_plain_tensors_are_copied_element_by_element_to_and_from_flat_ones(engine):
     memory, result = engine.from_numpy(np.zeros(40, np.float32)), np.full((2, 20), -1, np.float32)
     run(engine, lambda commands: commands.append_copy(memory, X))
     run(engine, lambda commands: commands.append_copy(result, memory, 4 * 31))
     assert result.ravel().tolist() == [*X.flat, 0, *[-1] * 9]
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 3), (2, 15), (10, 3), (2, 2, 5, 3)], ids=str)
+def test_a_copy_may_join_axes_or_fill_the_first_rows(engine, shape):
+    memory = engine.from_numpy(np.zeros(shape, np.float32))
+    run(engine, lambda commands: commands.append_copy(memory, X))
+    np.testing.assert_array_equal(memory.numpy().flat[: X.size], X.ravel())
+
+
+@pytest.mark.parametrize(("layout", "pixel"), [("ncw", 4), ("nwc", 32), ("nCw4c", 16)])
+def test_a_box_goes_between_two_shapes_of_one_layout(engine, layout, pixel):
+    values, expected = random_values(1, 8, 3), np.zeros((2, 8, 5), np.float32)
+    dst, src = engine.from_numpy(expected, layout), engine.from_numpy(values, layout)
+    box = {"dst_pitch": 5 * pixel, "src_pitch": 3 * pixel, "dst_origin": pixel}
+    run(engine, lambda c: c.append_copy_region(dst, src, (3 * pixel, 32 // pixel), **box))
+    expected[:1, :, 1:4] = values
+    np.testing.assert_array_equal(dst.numpy(), expected)
 
 
 def made(engine, layout=None, values=X):
@@ -53,6 +70,8 @@ def made(engine, layout=None, values=X):
 
 
 BOX = {"extent": (4, 2), "dst_pitch": 8, "src_pitch": 8}
+MASKED = np.ma.masked_greater(X, 0)
+TOO_LONG = np.lib.stride_tricks.as_strided(np.frombuffer(bytearray(16), "f4"), (8,), (4,))
 # The layout of the tensor `t`, a command, and what its refusal says.
 REFUSALS = {
     "copy into gaps": (None, lambda c, t: c.append_copy(t.view(EVENS), X[0]), "dst has gaps"),
@@ -79,6 +98,29 @@ REFUSALS = {
         lambda c, t: c.append_copy_region(t, X.astype("f8"), **BOX),
         "src has float64",
     ),
+    "shorter rows": (None, lambda c, t: c.append_copy(t, X[..., :2].copy()), "rows differ"),
+    "rows of one": (None, lambda c, t: c.append_copy(t, X[:, :1].copy()), "rows differ"),
+    "swapped axes": (None, lambda c, t: c.append_copy(t, X.reshape(6, 5)), "rows differ"),
+    "box of two layouts": (
+        "nwc",
+        lambda c, t: c.append_copy_region(t, made(t.engine), **BOX),
+        "but src is",
+    ),
+    "box of an array": ("nwc", lambda c, t: c.append_copy_region(t, X, **BOX), "but src is"),
+    "box into padding": (
+        "nCw4c",
+        lambda c, t: c.append_copy_region(t, made(t.engine, "nCw4c"), **BOX),
+        "must stay zero",
+    ),
+    "box off elements": (
+        None,
+        lambda c, t: c.append_copy_region(t, X, **BOX, src_origin=2),
+        "splits an element",
+    ),
+    "masked": (None, lambda c, t: c.append_copy(t, MASKED), "src has masked"),
+    "masked box": (None, lambda c, t: c.append_copy_region(t, MASKED, **BOX), "src has masked"),
+    "masked fill": (None, lambda c, t: c.append_fill(t, np.ma.array(X[0, 0, 0], mask=1)), "masked"),
+    "past the storage": (None, lambda c, t: c.append_copy(TOO_LONG, t, 32), "storage that has 16"),
     "fill with float64": (None, lambda c, t: c.append_fill(t, np.float64(1)), "dtype float64"),
     "fill with int32": (None, lambda c, t: c.append_fill(t, ctypes.c_int(1)), "dtype int32"),
     "fill with a number": (None, lambda c, t: c.append_fill(t, 1.0), "NumPy scalar"),

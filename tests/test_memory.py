@@ -175,9 +175,12 @@ def test_truth_is_that_of_a_single_element(engine):
             bool(engine.from_numpy(ambiguous))
 
 
-def test_an_array_that_reaches_past_its_storage_is_refused(engine):
+@pytest.mark.parametrize("storage", [np.ones(4, "f4"), bytes(16), bytearray(16)])
+def test_an_array_that_reaches_past_its_storage_is_refused(engine, storage):
+    first = np.frombuffer(memoryview(storage)[:4], np.float32, 1)
+    assert engine.from_numpy(np.lib.stride_tricks.as_strided(first, (4,), (4,))).shape == (4,)
     for strides in [(8,), (-4,)]:
-        outside = np.lib.stride_tricks.as_strided(np.ones(4, np.float32), (3,), strides)
+        outside = np.lib.stride_tricks.as_strided(first, (3,), strides)
         for take in (engine.from_numpy, engine.from_dlpack):
             with pytest.raises(ValueError, match="of a storage that has 16"):
                 take(outside)

@@ -28,6 +28,8 @@ USES = {
     "kind": lambda engine, wrong: engine.empty(DESC, wrong),
     "timeout": lambda engine, wrong: engine.synchronize(wrong),
     "offset": lambda engine, wrong: engine.empty(DESC).view(DESC, wrong),
+    "dl_device": lambda engine, wrong: engine.empty(DESC, "host").__dlpack__(dl_device=wrong),
+    "stream": lambda engine, wrong: engine.empty(DESC, "host").__dlpack__(stream=wrong),
     "local memory": lambda engine, wrong: ze.LocalMemory(wrong),
     "profiler": lambda engine, wrong: lz.Profiler(wrong),
     "engine": lambda engine, wrong: lz.SoftmaxForward(wrong, DESC),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._checks import INT32_MAX
@@ -12,6 +14,9 @@ from .builder import CPU_WIDTH, Builder, Call, Unsuitable, form
 from .map import Map, Segment
 from .space import NO_BROADCAST, Operand, View, axis_fields, walk
 from .taps import Integers
+
+# Longer axes are not worth a table.
+LONGEST_TABLE = 1 << 16
 
 
 def copy(builder: Builder, dst: Operand, src: Operand) -> None:
@@ -53,6 +58,27 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
         (dst.pointer, src.pointer, Table(shifts.astype(np.int32).tobytes())),
     )
     sweep.launch("gather", call, unshifted.nbytes + dst.nbytes)
+
+
+def copy_channels(builder: Builder, dst: Operand, src: Operand, first: int) -> None:
+    """Fills `dst` from the channels of `src` from `first` on, which need not start a block."""
+    count = dst.shape[CHANNEL_AXIS]
+    if count <= LONGEST_TABLE:
+        gather(builder, dst, src, CHANNEL_AXIS, np.arange(first, first + count))
+        return
+    # The shifts repeat with the blocks, so one period's table serves them all.
+    period, skip = max(dst.block, src.block), first % src.block
+    times, rest = divmod(count, period)
+    src = src.sliced(CHANNEL_AXIS, first - skip, first + count)
+
+    def folded(tensor: Operand, channels: int) -> Operand:
+        part, step = tensor.sliced(CHANNEL_AXIS, 0, channels), tensor.offset(CHANNEL_AXIS, period)
+        return replace(part, shape=(*part.shape, times), strides=(*part.strides, step))
+
+    copy_channels(builder, folded(dst, period), folded(src, skip + period), skip)
+    if rest:
+        tail = src.sliced(CHANNEL_AXIS, count - rest, skip + count)
+        copy_channels(builder, dst.sliced(CHANNEL_AXIS, count - rest, count), tail, skip)
 
 
 def shuffle_blocks(builder: Builder, dst: Operand, src: Operand, rows: int, columns: int) -> None:

@@ -11,6 +11,7 @@ import argparse
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from .. import toolchain, ze
@@ -20,6 +21,7 @@ from ._common import SUCCESS, CommandError
 _COMPILERS = {"spirv": (".spv", toolchain.compile_spirv), "ptx": (".ptx", toolchain.compile_ptx)}
 _MAKE_WORD = re.compile(r"(?:\\[ #]|[^ \n])+")
 _MAKE_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
+_LOOKUP = re.compile(rb'(?:#\s*|__has_)include(_next)?[\s(]*(["<])([^">\n\0]+)')
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -81,11 +83,14 @@ def _compile(name: str, source: Path, options: list[str], binary: Path) -> bytes
     with tempfile.TemporaryDirectory() as folder:
         rule = Path(folder, "rule")
         started = Path(folder).stat().st_ctime_ns
-        code = _COMPILERS[name][1](source, [*options, "-MMD", "-MT", "rule", "-MF", str(rule)])
+        code = _COMPILERS[name][1](source, [*options, "-MD", "-MT", "rule", "-MF", str(rule)])
         headers = _headers(os.fsdecode(rule.read_bytes()))
-        notes = _origins.notes(binary, source, headers)
+        includes = [Path(option[2:]) for option in options if option.startswith("-I")]
+        places = {place for file in (source, *headers) for place in _searched(file, includes)}
+        found = set(filter(os.path.isfile, places))
+        notes = _origins.notes(binary, source, headers, sorted(places - found))
         rule.touch()
-        for path in (source, *headers):
+        for path in (source, *headers, *found):
             if started < path.stat().st_ctime_ns <= rule.stat().st_ctime_ns:
                 raise CommandError(f"{path} changed while it was compiled; compile it again")
     if name == "spirv":
@@ -97,5 +102,16 @@ def _headers(rule: str) -> list[Path]:
     """The user's headers in clang's rule for make, which begins with a target and the source."""
     words = _MAKE_WORD.findall(rule.replace("\\\n", " "))[2:]
     paths = [Path(_MAKE_ESCAPE.sub(r"\1\2", word)) for word in words]
-    own = toolchain.INCLUDE_DIRECTORY.resolve()
-    return [path for path in paths if not path.resolve().is_relative_to(own)]
+    own = {toolchain.INCLUDE_DIRECTORY.resolve(), toolchain.resource_directory().resolve()}
+    return [path for path in paths if own.isdisjoint(path.resolve().parents)]
+
+
+def _searched(file: Path, includes: list[Path]) -> Iterator[Path]:
+    """Where clang looks for the headers that `file` names. Its rule has only those it found."""
+    for is_next, quote, name in _LOOKUP.findall(file.read_bytes()):
+        for folder in [file.parent, *includes] if quote == b'"' else includes:
+            path = folder / os.fsdecode(name)
+            place = Path(os.path.realpath(path.parent), path.name)
+            yield place
+            if os.path.isfile(place) and not is_next:
+                break

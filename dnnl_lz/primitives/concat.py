@@ -6,13 +6,11 @@ import contextlib
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from .. import _checks, dtypes
 from .._layouts import CHANNEL_AXIS
 from .._planning import moves
 from .._planning.builder import Builder, Unsuitable
-from .._planning.gather import copy, gather
+from .._planning.gather import copy, copy_channels
 from .._planning.join import join
 from .._planning.space import Operand, round_up
 from .._planning.transpose import transpose
@@ -93,7 +91,7 @@ def _move(builder: Builder, dst: Operand, source: Operand, axis: int, first: int
     """Fills `dst` from `source`, starting at `first` along `axis`."""
     end = first + dst.shape[axis]
     if axis == CHANNEL_AXIS and first % source.block:
-        gather(builder, dst, source, axis, np.arange(first, end))
+        copy_channels(builder, dst, source, first)
         return
     part = source.sliced(axis, first, end)
     # Transposition goes by way of float32, which does not keep the bits of a shorter NaN.

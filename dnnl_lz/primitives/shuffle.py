@@ -11,14 +11,11 @@ import numpy as np
 from .. import _checks
 from .._layouts import CHANNEL_AXIS
 from .._planning.builder import Builder, Unsuitable
-from .._planning.gather import copy, gather, shuffle_blocks
+from .._planning.gather import LONGEST_TABLE, copy, gather, shuffle_blocks
 from .._planning.space import Operand, with_padding
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
-
-# Longer axes are not worth a table.
-_LONGEST_TABLE = 1 << 16
 
 
 class _Shuffle(Primitive):
@@ -41,8 +38,8 @@ class _Shuffle(Primitive):
     def _plan_table(self, builder: Builder) -> None:
         extent = builder.operand(self._names[0]).shape[self._axis]
         src, dst = self._operands(builder)
-        if extent > _LONGEST_TABLE:
-            raise Unsuitable(f"the axis is longer than {_LONGEST_TABLE}")
+        if extent > LONGEST_TABLE:
+            raise Unsuitable(f"the axis is longer than {LONGEST_TABLE}")
         indices = np.arange(src.shape[self._axis])
         indices[:extent] = indices[:extent].reshape(self._rows, -1).T.flatten()
         gather(builder, dst, src, self._axis, indices)

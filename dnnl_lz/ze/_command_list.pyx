@@ -20,6 +20,8 @@ from dnnl_lz.ze._recorder cimport (
 )
 from dnnl_lz.ze._timeline cimport Holdings, Submission, timeline_of
 
+import math
+
 from dnnl_lz.ze import _operands
 
 
@@ -116,7 +118,7 @@ cdef class CommandList(Recorder):
 
         Each is a Buffer, a Memory or a C-contiguous array. Arrays are read and written when the
         command runs, not now. A Memory must be dense, and a Memory or an array on the other side
-        must have its type and layout.
+        must have its type, layout and rows.
         """
         cdef Command command
         cdef References handles = new_references()
@@ -147,21 +149,26 @@ cdef class CommandList(Recorder):
 
         Origins are in the same units. A pitch is the bytes from one row to the next, or a pair
         of that and the bytes from one slice to the next. A Memory must be dense, and a Memory or
-        an array on the other side must have its type.
+        an array on the other side must have its type and layout.
         """
         cdef Command command
         cdef uint32_t size[3]
         cdef References handles = new_references()
         cdef Region target = operand(self, "dst", dst, True, handles)
         cdef Region source = operand(self, "src", src, False, handles)
-        dst_desc, src_desc = target.tensor_desc(), source.tensor_desc()
-        if dst_desc is not None or src_desc is not None:
-            _operands.check_types(dst, dst_desc, src, src_desc)
         start(&command, recorder.COPY_REGION, target.start)
         command.source = source.start
         to_triple("extent", extent, 1, 1, size)
         dst_at, dst_span = locate("dst", target, size, dst_origin, dst_pitch, &command.target_box)
         src_at, src_span = locate("src", source, size, src_origin, src_pitch, &command.source_box)
+        dst_desc, src_desc = target.tensor_desc(), source.tensor_desc()
+        if dst_desc is not None or src_desc is not None:
+            edges = [size[0], dst_at, src_at]
+            if size[1] > 1:
+                edges += command.target_box.pitch, command.source_box.pitch
+            if size[2] > 1:
+                edges += command.target_box.slice_pitch, command.source_box.slice_pitch
+            _operands.check_box(dst, dst_desc, src, src_desc, math.gcd(*edges))
         check_apart(
             target.start + <size_t>dst_at, dst_span, source.start + <size_t>src_at, src_span
         )

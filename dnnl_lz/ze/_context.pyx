@@ -18,6 +18,9 @@ from dnnl_lz.ze._timeline cimport collect_finished
 
 import re
 
+from numpy import ndarray
+
+from dnnl_lz import _foreign
 from dnnl_lz.ze import _headroom
 
 KIND_NAMES = {
@@ -294,6 +297,8 @@ cdef Region as_region(str name, value, bint writable):
         raise TypeError(
             f"{name} must be a Buffer, a Memory or an array; got {type(value).__name__}"
         )
+    if isinstance(value, ndarray):
+        _foreign.check_plain(name, value)
     cdef HostBytes export = HostBytes.__new__(HostBytes)
     # NumPy refuses to spell the format of types such as bfloat16, but has a flag for objects.
     holds_objects = getattr(getattr(value, "dtype", None), "hasobject", None)

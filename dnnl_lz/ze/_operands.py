@@ -5,11 +5,13 @@ A Memory is a tensor, and so is an array beside one. A Buffer, bytes and the lik
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from .. import _foreign
 from ..memory_desc import MemoryDesc
 from ._context import Region
 
@@ -23,7 +25,7 @@ def require_dense(name: str, desc: MemoryDesc | None, advice: str = _USE_REORDER
         raise ValueError(f"{name} has gaps or repeats elements, as it is {desc!r}; {advice}")
 
 
-def check_types(
+def _check_types(
     dst: Any, dst_desc: MemoryDesc | None, src: Any, src_desc: MemoryDesc | None
 ) -> tuple[_Tensor, _Tensor] | None:
     """The sides of a copy, of which one is a Memory. None if the other is raw."""
@@ -44,17 +46,38 @@ def check_copy(
     dst: Any, dst_desc: MemoryDesc | None, src: Any, src_desc: MemoryDesc | None, nbytes: int
 ) -> None:
     """Refuse a copy of `nbytes` bytes that would put an element in another's place."""
-    sides = check_types(dst, dst_desc, src, src_desc)
+    sides = _check_types(dst, dst_desc, src, src_desc)
     if sides is None:
         return
     target, source = sides
     if _is_plain(target) and _is_plain(source):
+        if nbytes and not _rows_agree(target.shape, source.shape):
+            raise ValueError(
+                f"dst has shape {target.shape}, but src has {source.shape}, whose rows differ; "
+                "copy into a view of dst with Reorder, or view one side as flat"
+            )
         if nbytes % source.itemsize:
             raise ValueError(f"nbytes is {nbytes}, which splits an element of {source.dtype}")
     elif dst_desc != src_desc:
-        raise ValueError(f"dst is {_spell(target)}, but src is {_spell(source)}; {_USE_REORDER}")
+        raise _unlike(target, source)
     elif nbytes != source.nbytes:
         raise ValueError(f"nbytes is {nbytes}, but {source!r} can only be copied whole")
+
+
+def check_box(
+    dst: Any, dst_desc: MemoryDesc | None, src: Any, src_desc: MemoryDesc | None, unit: int
+) -> None:
+    """Refuse a copy of a box, all of whose edges are on multiples of `unit` bytes, likewise."""
+    sides = _check_types(dst, dst_desc, src, src_desc)
+    if sides is None:
+        return
+    target, source = sides
+    if not all(map(_is_plain, sides)) and not _share_layout(dst_desc, src_desc):
+        raise _unlike(target, source)
+    if target.nbytes > target.size * target.itemsize:
+        raise ValueError(f"dst is {target!r}, whose padding must stay zero; {_USE_REORDER}")
+    if unit % source.itemsize:
+        raise ValueError(f"the extent, an origin or a pitch splits an element of {source.dtype}")
 
 
 def fill_pattern(desc: MemoryDesc, pattern: Any) -> Any:
@@ -63,6 +86,7 @@ def fill_pattern(desc: MemoryDesc, pattern: Any) -> Any:
     values = _as_array(pattern)
     if values is None:
         return pattern
+    _foreign.check_plain("pattern", values)
     if values.dtype != desc.dtype:
         raise TypeError(
             f"pattern has dtype {values.dtype}, but dst has {desc.dtype}; "
@@ -86,7 +110,25 @@ def _as_array(value: Any) -> npt.NDArray[Any] | None:
                 return None
         except (TypeError, BufferError):
             return None
-    return np.asarray(value)
+    return np.asanyarray(value)
+
+
+def _rows_agree(*shapes: tuple[int, ...]) -> bool:
+    """Whether two shapes differ in the first axis alone, or one joins axes of the other."""
+    rows = ([math.prod(shape[axis:]) for axis in range(1, len(shape))] for shape in shapes)
+    few, many = sorted(rows, key=len)
+    return few == many or (len(few) < len(many) and set(few) <= set(many))
+
+
+def _share_layout(a: MemoryDesc | None, b: MemoryDesc | None) -> bool:
+    if a is None or b is None or a.ndim != b.ndim:
+        return False
+    # An axis of one element hides its place in the layout, so either side may be the model.
+    return a._like(b.shape, b.dtype) == b or b._like(a.shape, a.dtype) == a
+
+
+def _unlike(target: _Tensor, source: _Tensor) -> ValueError:
+    return ValueError(f"dst is {_spell(target)}, but src is {_spell(source)}; {_USE_REORDER}")
 
 
 def _spell(tensor: _Tensor) -> str:

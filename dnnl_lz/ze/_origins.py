@@ -15,6 +15,8 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 _NOTE = re.compile(rb"dnnl_lz made from ([0-9a-f]{64}) ([\w%./~-]+)")
 _INCLUDE = re.compile(rb"^\s*#\s*include", re.MULTILINE)
+# In place of the checksum of a header that was looked for and not found.
+_ABSENT = "0" * 64
 
 
 def digest(path: Path) -> str:
@@ -22,9 +24,15 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def notes(binary: Path, source: Path, headers: Iterable[Path]) -> list[bytes]:
-    """The lines to put in `binary`."""
-    return [_note(source, binary.parent), *(_note(header, source.parent) for header in headers)]
+def notes(
+    binary: Path, source: Path, headers: Iterable[Path], absent: Iterable[Path]
+) -> list[bytes]:
+    """The lines to put in `binary`. A file at one of the `absent` places would be a header too."""
+    return [
+        _note(source, binary.parent, digest(source)),
+        *(_note(header, source.parent, digest(header)) for header in headers),
+        *(_note(place, source.parent, _ABSENT) for place in absent),
+    ]
 
 
 def check_current(code: bytes, binary: Path, namesake: Path) -> None:
@@ -45,9 +53,12 @@ def first_change(folder: Path, digests: Iterable[tuple[str, str]]) -> str | None
     """In words, the first of the files, named from `folder`, that no longer has its digest."""
     for name, wanted in digests:
         path = folder / name
-        if not path.is_file():
+        if wanted == _ABSENT:
+            if os.path.isfile(path):
+                return f"{path} has appeared"
+        elif not path.is_file():
             return f"{path} is gone"
-        if digest(path) != wanted:
+        elif digest(path) != wanted:
             return f"{path} has changed"
     return None
 
@@ -60,10 +71,10 @@ def _check_by_age(binary: Path, source: Path) -> None:
         raise _stale(binary, source, "it does not record which headers it was made from")
 
 
-def _note(path: Path, folder: Path) -> bytes:
+def _note(path: Path, folder: Path, checksum: str) -> bytes:
     # The last link is kept: pointing it elsewhere changes what would be compiled.
     place = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
-    return f"dnnl_lz made from {digest(path)} {quote_from_bytes(os.fsencode(place))}".encode()
+    return f"dnnl_lz made from {checksum} {quote_from_bytes(os.fsencode(place))}".encode()
 
 
 def _stale(binary: Path, source: Path, reason: str) -> ValueError:

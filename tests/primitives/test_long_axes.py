@@ -10,7 +10,14 @@ import dnnl_lz as lz
 from dnnl_lz._planning.window import Window
 
 from . import problems, strategies
-from .checks import check_lrn, check_pooling, check_resampling, check_shuffle, in_general_kernels
+from .checks import (
+    check_concat,
+    check_lrn,
+    check_pooling,
+    check_resampling,
+    check_shuffle,
+    in_general_kernels,
+)
 from .harness import run
 from .problems import MAPPINGS
 from .strategies import DENSE_LAYOUTS, dense, leading
@@ -119,7 +126,16 @@ def test_a_shuffle_of_very_many_blocked_channels(engine):
     check_shuffle(engine, dense((2, 3 * 23_001, 2), "blocked", "f16"), 3, backward=True)
 
 
+@pytest.mark.parametrize(
+    ("src", "dst"), [("nCw8c", "nCw8c"), ("nCw4c", "nCw16c"), ("nCw16c", "nCw4c")]
+)
+def test_a_concat_of_very_many_blocked_channels(engine, src, dst):
+    srcs = [lz.MemoryDesc((2, channels, 3), "f16", src) for channels in (3, 66_011)]
+    check_concat(engine, srcs, dst=lz.MemoryDesc((2, 66_014, 3), "f16", dst))
+
+
 PLANS = {
+    "concat": lambda engine: lz.Concat(engine, [dense((1, 2**24 + 1, 3), "blocked", "f16")] * 2),
     "stretching": lambda engine: lz.ResamplingBackward(
         lz.ResamplingForward(engine, dense((1, 1, 3)), "linear", size=2**24)
     ),

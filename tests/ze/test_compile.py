@@ -92,6 +92,38 @@ def test_a_binary_loads_only_while_its_sources_stand(engine, tmp_path, output):
     assert engine.load_module(stem).kernel_names == ("f",)
 
 
+@pytest.mark.usefixtures("_clang")
+@pytest.mark.parametrize(
+    ("text", "written", "message"),
+    [
+        ('#include "system.h"', "second/v.h", "v.h has changed"),
+        ('#include "v.h"', "v.h", "v.h has appeared"),
+        ("#include <v.h>", "first/v.h", "v.h has appeared"),
+        ('#include "system.h"', "first/v.h", "v.h has appeared"),
+        ('#if __has_include("new/w.h")\n#endif', "new/w.h", "w.h has appeared"),
+        ("#include <v.h>", "v.h", None),
+    ],
+)
+def test_a_binary_is_stale_once_clang_would_read_other_text(
+    engine, tmp_path, text, written, message
+):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    write("f.cl", f"{text}\nkernel void f() {{}}")
+    write("second/system.h", "#pragma clang system_header\n#include <v.h>")
+    write("second/v.h", "")
+    source = tmp_path / "f.cl"
+    assert compile_source(source, "-I", tmp_path / "first", "-I", tmp_path / "second") == 0
+    assert b"opencl-c" not in source.with_suffix(".ptx").read_bytes()
+    write(written, "#define V 2")
+    if message:
+        check_stale(engine, source, message)
+        assert compile_source(source, "-I", tmp_path / "first", "-I", tmp_path / "second") == 0
+    assert engine.load_module(source).kernel_names == ("f",)
+
+
 def test_a_binary_without_notes_goes_by_its_age(engine, tmp_path):
     source = tmp_path / "f.cl"
     for suffix, code in {".spv": FOREIGN, ".ptx": PTX}.items():
