@@ -87,7 +87,7 @@ def _compile(name: str, source: Path, options: list[str], binary: Path) -> bytes
         headers = _headers(os.fsdecode(rule.read_bytes()))
         includes = [Path(option[2:]) for option in options if option.startswith("-I")]
         places = {place for file in (source, *headers) for place in _searched(file, includes)}
-        found = set(filter(os.path.isfile, places))
+        found = set(filter(Path.is_file, places))
         notes = _origins.notes(binary, source, headers, sorted(places - found))
         rule.touch()
         for path in (source, *headers, *found):
@@ -113,5 +113,5 @@ def _searched(file: Path, includes: list[Path]) -> Iterator[Path]:
             path = folder / os.fsdecode(name)
             place = Path(os.path.realpath(path.parent), path.name)
             yield place
-            if os.path.isfile(place) and not is_next:
+            if place.is_file() and not is_next:
                 break

@@ -110,7 +110,7 @@ def _as_array(value: Any) -> npt.NDArray[Any] | None:
                 return None
         except (TypeError, BufferError):
             return None
-    return np.asanyarray(value)
+    return value if isinstance(value, np.ndarray) else np.asarray(value)
 
 
 def _rows_agree(*shapes: tuple[int, ...]) -> bool:

@@ -54,7 +54,7 @@ def first_change(folder: Path, digests: Iterable[tuple[str, str]]) -> str | None
     for name, wanted in digests:
         path = folder / name
         if wanted == _ABSENT:
-            if os.path.isfile(path):
+            if path.is_file():
                 return f"{path} has appeared"
         elif not path.is_file():
             return f"{path} is gone"
