@@ -11,7 +11,7 @@
 /* Which of those four take part, as bits in that order. */
 #define PRESENT SPEC(22)
 #define ACCUMULATES SPEC(23)
-/* Set when every operand is an integer. */
+/* Set to compute in integers, in the lanes whose scales allow it. */
 #define EXACT SPEC(24)
 
 #define ROOT_UNIT 0x1p-65f
@@ -36,7 +36,7 @@ typedef struct {
     uvec options[OPTIONS];
 } State;
 
-/* Integers' bits if IN_INTEGERS, and else floats. */
+/* The bits to store if IN_INTEGERS, and else floats. */
 typedef vec Result;
 #define IN_INTEGERS (EXACT || (has(DST_ZERO) && type_of(DST) == S32))
 
@@ -68,9 +68,13 @@ INLINE vec centre(Tensor t, State state, int zero, idx i, int lanes) {
     return has(zero) ? x - decode(S32, state.options[zero]) : x;
 }
 
+INLINE vec scale_of(State state, int option) {
+    return has(option) ? as_vec(state.options[option]) : 1.0f;
+}
+
 /* All but the last zero point. */
 INLINE vec rescale(const Task *task, State state, idx i, int lanes) {
-    vec src_scale = has(SRC_SCALE) ? as_vec(state.options[SRC_SCALE]) : 1.0f;
+    vec src_scale = scale_of(state, SRC_SCALE);
     vec dst_scale = as_vec(state.options[DST_SCALE]), beta = task->p->beta;
     vec x = centre(task->src, state, SRC_ZERO, i, lanes);
     vec old = ACCUMULATES ? centre(task->dst, state, DST_ZERO, i, lanes) : 0.0f;
@@ -93,24 +97,29 @@ INLINE vec rescale(const Task *task, State state, idx i, int lanes) {
 
 INLINE Result compute(const Task *task, State state, idx i, int lanes) {
     uvec zero = state.options[DST_ZERO];
-    lvec y;
-    if (EXACT) {
-        y = centre_exactly(task->src, state, SRC_ZERO, i, lanes);
-        if (ACCUMULATES) {
-            lvec old = centre_exactly(task->dst, state, DST_ZERO, i, lanes);
-            y += exact_product(old, whole(task->p->whole_beta));
-        }
-    } else {
+    lvec y = 0;
+    if (!EXACT || has(SRC_SCALE) || has(DST_SCALE)) {
         /* An int32's zero point is added in integers, but for the bit that decides a tie. */
         uvec rough = IN_INTEGERS ? zero & 1 : zero;
         vec x = rescale(task, state, i, lanes);
         x = has(DST_ZERO) ? x + decode(S32, rough) : x;
         if (!IN_INTEGERS)
             return x;
-        y = round_to_exact(x);
-        zero = x == x ? zero - rough : 0;
+        y = round_to_exact(x) + decode_exact(S32, x == x ? zero - rough : 0);
     }
-    return as_vec(encode_exact(type_of(DST), y + decode_exact(S32, zero)));
+    if (EXACT) {
+        vec scale = scale_of(state, SRC_SCALE);
+        ivec is_whole = (scale == rint(scale)) & (fabs(scale) <= 0x1p28f) &
+                        (scale_of(state, DST_SCALE) == 1.0f);
+        lvec total = centre_exactly(task->src, state, SRC_ZERO, i, lanes);
+        total *= to_lvec(is_whole ? scale : 0.0f);
+        if (ACCUMULATES) {
+            lvec old = centre_exactly(task->dst, state, DST_ZERO, i, lanes);
+            total += exact_product(old, whole(task->p->whole_beta));
+        }
+        y = to_lvec(is_whole) ? total + decode_exact(S32, zero) : y;
+    }
+    return as_vec(encode_exact(type_of(DST), y));
 }
 
 INLINE void deliver(const Task *task, Result x, idx i, int lanes) {

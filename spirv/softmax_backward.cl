@@ -14,6 +14,10 @@
 
 typedef int Task;
 
+/* After a logarithm, a rescaled sum hands twice so many bits of its worth to exp(y). */
+#define LIFT 16
+
+/* After a logarithm, `worth` is 0 or LIFT. */
 typedef struct {
     vec sum, worth;
 } Row;
@@ -48,14 +52,20 @@ INLINE Acc rescaled(Acc acc, vec factor) {
 }
 
 INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lanes, bool stores) {
+    if (TAKES_LOG)
+        return (Row){unit == 1.0f ? acc.SUM : acc.SUM * (worth_of(unit) / (1L << 2 * LIFT)),
+                     unit == 1.0f ? (vec)0.0f : (vec)LIFT};
     return (Row){acc.SUM, worth_of(unit)};
 }
 
-/* The difference of two halves cannot overflow. */
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
     vec y = values.of[0], g = values.of[1];
-    if (TAKES_LOG)
-        return (Output){fma(quick_exp(y) * row.worth, -row.sum, g)};
+    if (TAKES_LOG) {
+        /* exp(y) may underflow where its product with the sum does not. */
+        vec root = quick_exp2(fma(y, (vec)(M_LOG2E_F / 2), row.worth));
+        return (Output){fma(root * row.sum, -root, g)};
+    }
+    /* The difference of two halves cannot overflow. */
     return (Output){(y + y) * fma(g, (vec)0.5f, row.sum * (-0.5f * row.worth))};
 }
 

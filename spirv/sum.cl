@@ -18,7 +18,7 @@
 #define SRC5 SPEC(23)
 #define SRC6 SPEC(24)
 #define SRC7 SPEC(25)
-/* Set when a float sum may overflow on its way to a result that fits. */
+/* Set when a sum may overflow on its way to a result that fits. */
 #define MAY_RETURN SPEC(26)
 /* 0 for floats. For integers, 1 + the bits after the point in their whole scales. */
 #define EXACT SPEC(27)
@@ -45,11 +45,18 @@ typedef struct {
 } Result;
 
 INLINE Result sum_exactly(const Task *task, idx i, int lanes) {
-    lvec total = 0;
+    VECTOR(ulong) wrapped = 0;
+    vec rough = 0.0f;
     UNROLLED(n, MAX_SOURCES, SOURCES) {
         lvec x = decode_exact(type_of(task->srcs[n].form), fetch_bits(task->srcs[n], i, lanes));
-        total += x * whole(task->p->whole_scales[n]);
+        wrapped += VECTOR(as_ulong)(x) * (ulong)whole(task->p->whole_scales[n]);
+        rough = fma(to_vec(x), (vec)task->p->scales[n], rough);
     }
+    lvec total = VECTOR(as_long)(wrapped);
+    /* A total that is roughly in range is right, however often it wrapped around. */
+    rough *= as_float((126 + EXACT) << 23);
+    if (MAY_RETURN)
+        total = to_lvec(fabs(rough) < 0x1p61f) ? total : round_to_exact(rough);
     return (Result){as_vec(to_ivec(total) & INT_MAX), as_vec(to_ivec(total >> CARRY_BITS))};
 }
 
@@ -82,7 +89,8 @@ INLINE void deliver(const Task *task, Result sum, idx i, int lanes) {
         int bits = EXACT - 1;
         lvec total = to_lvec(as_ivec(sum.second)) << CARRY_BITS | to_lvec(as_ivec(sum.first));
         if (!is_integer(type_of(DST)))
-            store(task->dst, offset, lanes, to_vec(total) * as_float((127 - bits) << 23));
+            store(task->dst, offset, lanes,
+                  to_floats_for(type_of(DST), total) * as_float((127 - bits) << 23));
         else
             store_exact(task->dst, offset, lanes, bits ? rounded_shift(total, bits) : total);
     }

@@ -33,13 +33,13 @@ def whole_fields(number: float) -> tuple[int, int]:
 class Integer(NamedTuple):
     """What a primitive hands its post-ops, on the way to a tensor of `dst_dtype`.
 
-    That is an integer, or if it `is_quotient` the ratio of two. No value on the way to it has a
-    magnitude above `bound`.
+    That is an integer, over another whose magnitude is at most `divisor`. No value on the way to
+    the first has a magnitude above `bound`.
     """
 
     bound: int
     dst_dtype: DType
-    is_quotient: bool = False
+    divisor: int = 1
 
 
 class Exactness(NamedTuple):
@@ -57,65 +57,62 @@ def binary_bound(algorithm: str, first: int, second: int) -> int:
 
 
 def exactness(result: Integer, ops: Sequence[PostOp]) -> Exactness:
-    """How far `ops` can take `result` in integers."""
+    """How far `ops` can take `result` in integers. Of a quotient, they take the numerator."""
     stores_integers = bool(magnitude(result.dst_dtype))
-    if result.is_quotient and not (stores_integers and all(map(_commutes_with_rounding, ops))):
-        return Exactness(0, result.bound > FLOAT_LIMIT)
     bounds = [result.bound]
     for n, op in enumerate(ops, start=1):
         bound = _bound_after(op, bounds[-1], result, may_round=stores_integers and n == len(ops))
         if bound is None:
             break
-        bounds.append(min(max(bound, bounds[-1]), EXACT_LIMIT + 1))
-    if len(bounds) <= len(ops) and result.is_quotient:
-        # A quotient is rounded before the whole chain, or not at all.
-        return Exactness(0, result.bound > FLOAT_LIMIT)
-    if len(bounds) <= len(ops) or not stores_integers:
-        # A float could tell a saturated value from the true one.
-        bounds = bounds[:1] + [bound for bound in bounds[1:] if bound <= EXACT_LIMIT]
+        bounds.append(min(max(bound, bounds[-1]), _SATURATED))
+    if len(bounds) <= len(ops) or not stores_integers or result.divisor > magnitude(S32):
+        # A float, or so large a divisor, could tell a saturated value from the true one.
+        bounds = bounds[:1] + [bound for bound in bounds[1:] if bound < _SATURATED]
     return Exactness(len(bounds) - 1, bounds[-1] > FLOAT_LIMIT)
-
-
-def _commutes_with_rounding(op: PostOp) -> bool:
-    if isinstance(op, Eltwise):
-        is_relu = op.algorithm == "relu" and not op.alpha
-        return is_relu or op.algorithm in ("clip", "clip_v2", "abs", "round")
-    return (
-        isinstance(op, Binary) and op.algorithm in ("max", "min") and op.src1.dtype in _MAGNITUDES
-    )
 
 
 def _is_whole(number: float) -> bool:
     return math.isinf(number) or number == round(number)
 
 
+def _plus(bound: int, term: int) -> int | None:
+    return bound + term if term <= _LARGEST_TERM or bound + term < _SATURATED else None
+
+
 def _bound_after(op: PostOp, bound: int, result: Integer, *, may_round: bool) -> int | None:
     """A bound on what `op` goes through, or None if it leaves the integers."""
+    unit = result.divisor
     if isinstance(op, Eltwise):
-        return _eltwise_bound(op, bound, may_round=may_round)
+        return _eltwise_bound(op, bound, unit, may_round=may_round)
     if isinstance(op, Binary):
         other = magnitude(op.src1.dtype)
-        is_closed = other and (op.algorithm != "div" or may_round)
-        return binary_bound(op.algorithm, bound, other) if is_closed else None
+        may_divide = may_round and (unit == 1 or bound < _SATURATED)
+        if not other or (op.algorithm == "div" and not may_divide):
+            return None
+        if op.algorithm in ("add", "sub"):
+            return _plus(bound, other * unit)
+        return binary_bound(op.algorithm, bound, other * (1 if op.algorithm == "mul" else unit))
     old = magnitude(result.dst_dtype)
     term = math.ceil(abs(op.scale)) * (old + abs(op.zero_point))
-    return bound + term if old and _is_whole(op.scale) and term <= _LARGEST_TERM else None
+    return _plus(bound, term * unit) if old and _is_whole(op.scale) else None
 
 
-def _eltwise_bound(op: Eltwise, bound: int, *, may_round: bool) -> int | None:
+def _eltwise_bound(op: Eltwise, bound: int, unit: int, *, may_round: bool) -> int | None:
     are_whole = _is_whole(op.alpha) and _is_whole(op.beta)
     alpha, beta = (math.ceil(abs(n)) if math.isfinite(n) else 0 for n in (op.alpha, op.beta))
     match op.algorithm:
-        case "abs" | "round":
+        case "abs":
             return bound
-        case "square":
+        case "round":
+            return bound + unit - 1
+        case "square" if unit == 1:
             return bound * bound
-        case "relu" if _is_whole(op.alpha) or may_round:
+        case "relu" if _is_whole(op.alpha) or (may_round and unit == 1):
             return bound * alpha
         case "clip" | "clip_v2" if are_whole or may_round:
-            return math.ceil(min(max(op.alpha, -op.beta, 0), EXACT_LIMIT + 1))
-        case "linear" if are_whole and beta <= _LARGEST_TERM:
-            return bound * alpha + beta
-        case "pow" if are_whole and 0 <= op.beta <= _LARGEST_TERM:
+            return math.ceil(min(max(op.alpha, -op.beta, 0), _SATURATED)) * unit
+        case "linear" if are_whole:
+            return _plus(bound * alpha, beta * unit)
+        case "pow" if unit == 1 and are_whole and 0 <= op.beta <= _LARGEST_TERM:
             return alpha * int(bound ** min(beta, 64))
     return None

@@ -1,4 +1,4 @@
-"""Data movement that several primitives need: fills, copies and slices."""
+"""Data movement that several primitives need: zeroed padding, copies and slices."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from .._layouts import CHANNEL_AXIS
 from ..dtypes import F32, S32, DType
+from ..dtypes import name as name_of
 from ..memory_desc import MemoryDesc
 from .builder import Builder, Call, Fields, pointer
 from .exact import magnitude, whole_fields
 from .map import Map
 from .space import NO_BROADCAST, Operand, ceil_div
-from .weighted_sum import fill as fill
+from .weighted_sum import fill
 
 # In the order of spirv/reorder.cl.
 REORDER_OPTIONS = ("src_scales", "dst_scales", "src_zero_points", "dst_zero_points")
@@ -34,6 +35,11 @@ def as_bits(*tensors: Operand) -> list[Operand]:
     if all(tensor.dtype == S32 for tensor in tensors):
         return [replace(tensor, dtype=F32) for tensor in tensors]
     return list(tensors)
+
+
+def rounds_twice(dst: Operand, src: Operand) -> bool:
+    """Whether a conversion by way of float32 would."""
+    return src.dtype == S32 and name_of(dst.dtype) == "bfloat16"
 
 
 def convert(
@@ -59,11 +65,11 @@ def convert(
     pointers = tuple(map(pointer, (dst, src, *map(options.get, REORDER_OPTIONS))))
     beta = beta or 0.0
     is_scaled = any(name.endswith("scales") for name in options)
-    is_closed = (
-        magnitude(src.dtype) and magnitude(dst.dtype) and not is_scaled and beta.is_integer()
-    )
-    # Without these options, float32 rounds no integer that is not saturated anyway.
-    constants["EXACT"] = bool(is_closed and (options or beta))
+    is_closed = magnitude(src.dtype) and magnitude(dst.dtype) and beta.is_integer()
+    # Otherwise, float32 rounds no integer that is not saturated anyway.
+    is_at_risk = dst.dtype == S32 if is_scaled else options or beta
+    only_rounds = rounds_twice(dst, src) and not (is_scaled or beta)
+    constants["EXACT"] = bool((is_closed and is_at_risk) or only_rounds)
     call = Call(constants, (*fields, *whole_fields(beta), beta), pointers)
     sweep.launch("reorder", call, src.nbytes + dst.nbytes)
 

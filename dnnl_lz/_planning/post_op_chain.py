@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from .. import _checks
+from ..dtypes import S32
 from ..memory_desc import MemoryDesc
 from ..plan import KernelArgument, Table
 from ..post_ops import _BINARY_ALGORITHMS, _ELTWISE_ALGORITHMS, Binary, Eltwise, PostOp, Sum
@@ -17,6 +18,7 @@ from .space import NO_VIEW, Operand, View
 MAX_POST_OPS = 32
 
 _KINDS = (Eltwise, Binary, Sum)
+_CENTRES_INTEGERS = 1 << len(_KINDS)
 
 
 def eltwise_code(algorithm: str) -> int:
@@ -98,6 +100,8 @@ class PostOpChain:
                 masks["POST_BINARY"] |= 1 << algorithm
             else:
                 operand, parameters = builder.operand("dst"), (op.scale, op.zero_point)
+                if op.zero_point and operand.dtype == S32:
+                    masks["POST_KINDS"] |= _CENTRES_INTEGERS
             kind = next(code for code, cls in enumerate(_KINDS) if isinstance(op, cls))
             masks["POST_KINDS"] |= 1 << kind
             view = view_of(operand) if operand else NO_VIEW

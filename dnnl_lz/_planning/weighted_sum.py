@@ -22,7 +22,10 @@ MAX_SOURCES = 8
 _ROWS_IN_FLIGHT = 2
 # As in the kernel.
 _CARRY_BITS = 31
-_MOST_FRACTION_BITS = 30
+_MOST_FRACTION_BITS = 61
+# Within these, a float sum tells whether an integer one that may have wrapped around saturates.
+_WRAPPING_SCALES = 2**47
+_WRAPPING_FRACTION_BITS = 29
 _SMALLEST_NORMAL = 2.0**-126
 _LARGEST_EXPONENT = 127
 
@@ -43,18 +46,31 @@ class Arithmetic:
 
     fraction_bits: int | None = None
     unit: float | None = None
+    may_wrap: bool = False
 
     @classmethod
-    def of(cls, terms: Sequence[Term]) -> Arithmetic:
-        """The cheapest way that is right for all values of `terms`."""
+    def of(cls, terms: Sequence[Term], *, saturates: bool = False) -> Arithmetic:
+        """The cheapest way that is right for all values of `terms`.
+
+        A sum `saturates` if one launch takes all of it to an integer.
+        """
         bounds = [magnitude(term.source.dtype) for term in terms]
-        if terms and all(bounds):
-            denominator = max(Fraction(term.scale).denominator for term in terms)
-            bits = denominator.bit_length() - 1
-            total = sum(n * abs(Fraction(t.scale)) for n, t in zip(bounds, terms, strict=True))
-            if bits <= _MOST_FRACTION_BITS and FLOAT_LIMIT < total * denominator <= EXACT_LIMIT:
-                return cls(fraction_bits=bits)
         scales = [abs(term.scale) for term in terms]
+        if terms and all(bounds):
+            total = sum(n * abs(Fraction(t.scale)) for n, t in zip(bounds, terms, strict=True))
+            # Failing all their bits, scales keep those of a float32, and an int32 all of its own.
+            for kind in (float, np.float32) if max(bounds) > FLOAT_LIMIT else (float,):
+                denominator = max(kind(term.scale).as_integer_ratio()[1] for term in terms)
+                bits, largest = denominator.bit_length() - 1, total * denominator
+                if bits <= _MOST_FRACTION_BITS and FLOAT_LIMIT < largest <= EXACT_LIMIT:
+                    return cls(fraction_bits=bits)
+                can_tell = saturates and bits <= _WRAPPING_FRACTION_BITS
+                if (
+                    can_tell
+                    and largest > EXACT_LIMIT
+                    and sum(scales) * denominator <= _WRAPPING_SCALES
+                ):
+                    return cls(fraction_bits=bits, may_wrap=True)
         is_narrow = not has_wide_range(*(term.source for term in terms))
         # Products that fit and one addition overflow only if the sum does.
         if (len(terms) <= 2 and max(scales, default=0) <= 1) or (is_narrow and sum(scales) < 2**90):
@@ -85,7 +101,8 @@ class Arithmetic:
         # A scale that became 0 would turn an infinity into NaN.
         small = (math.copysign(max(abs(n) / unit, _SMALLEST_NORMAL), n) for n in scales)
         wholes = (half for n in scales for half in whole_fields(n * 2 ** (bits or 0)))
-        constants = {"MAY_RETURN": self.unit is not None, "EXACT": 0 if bits is None else 1 + bits}
+        may_return = self.unit is not None or self.may_wrap
+        constants = {"MAY_RETURN": may_return, "EXACT": 0 if bits is None else 1 + bits}
         return Call(constants, (*scales, *small, self.worth, unit / self.worth, *wholes))
 
 

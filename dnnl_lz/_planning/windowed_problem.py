@@ -59,7 +59,8 @@ class Pooling:
         """The result, if it is made of integers that float32 cannot be trusted with."""
         averages = self.algorithm >= Algorithm.AVERAGE
         terms = math.prod(axis.most_taps for axis in self.axes) if averages else 1
-        result = Integer(magnitude(self.image.dtype) * terms, self.pooled.dtype, averages)
+        divisor = math.prod(axis.kernel for axis in self.axes) if averages else 1
+        result = Integer(magnitude(self.image.dtype) * terms, self.pooled.dtype, divisor)
         # Rounding keeps the order of values, so a maximum alone comes out the same.
         matters = result.bound and (averages or chain)
         return result if matters and chain.needs_exact(result) else None

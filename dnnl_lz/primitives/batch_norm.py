@@ -17,6 +17,7 @@ from .._planning.range import has_wide_range, share_fields
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
 from .._planning.space import Operand, View, ceil_div, channel_views, walk
+from .._planning.weighted_sum import fill
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..plan import ALIGNMENT
@@ -223,8 +224,8 @@ class BatchNormForward(Primitive):
         mean = builder.optional("mean") or builder.scratch(layer.per_channel)
         variance = builder.optional("variance") or builder.scratch(layer.per_channel)
         if not layer.data.size:
-            moves.fill(builder, mean, math.nan)
-            moves.fill(builder, variance, math.nan)
+            fill(builder, mean, math.nan)
+            fill(builder, variance, math.nan)
             return
         src = moves.source_like(builder, "src", layer.data).padded()
         spread: Sequence[Operand | None] = variance, None
@@ -301,8 +302,8 @@ class BatchNormBackward(Primitive):
         layer = self._layer
         diff_scale, diff_shift = builder.optional("diff_scale"), builder.optional("diff_shift")
         if not layer.data.size:
-            moves.fill(builder, diff_scale, 0.0)
-            moves.fill(builder, diff_shift, 0.0)
+            fill(builder, diff_scale, 0.0)
+            fill(builder, diff_shift, 0.0)
             return
         src = moves.source_like(builder, "src", layer.data).padded()
         names = ("diff_dst", "workspace", "mean", "variance")

@@ -90,8 +90,11 @@ def _exact_result(
 ) -> Integer | None:
     """The result, if it is an integer that float32 cannot be trusted with."""
     bounds = [magnitude(source.dtype) for source in sources[:2]]
-    result = Integer(binary_bound(algorithm, bounds[0], bounds[-1]), dst.dtype, algorithm == "div")
-    return result if all(bounds) and chain.needs_exact(result) else None
+    divisor = bounds[-1] if algorithm == "div" else 1
+    result = Integer(binary_bound(algorithm, bounds[0], bounds[-1]), dst.dtype, divisor)
+    # A float that is only passed on to an integer may as well be rounded first.
+    passes_on = algorithm == "select" and magnitude(dst.dtype) and not chain
+    return result if (all(bounds) or passes_on) and chain.needs_exact(result) else None
 
 
 def plan_binary(builder: Builder, algorithm: str, names: Sequence[str], chain: PostOpChain) -> None:

@@ -19,6 +19,7 @@ from .._planning.range import has_wide_range, share_fields
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
 from .._planning.space import NO_VIEW, Dim, Operand, View, size_of, walk
+from .._planning.weighted_sum import fill
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import Eltwise, PostOp
@@ -228,8 +229,8 @@ class GroupNormForward(Primitive):
         mean = builder.optional("mean") or builder.scratch(layer.per_group)
         variance = builder.optional("variance") or builder.scratch(layer.per_group)
         if not layer.data.size:
-            moves.fill(builder, mean, math.nan)
-            moves.fill(builder, variance, math.nan)
+            fill(builder, mean, math.nan)
+            fill(builder, variance, math.nan)
             return
         dst, src = builder.operand("dst"), moves.source_like(builder, "src", layer.data)
         spread: Sequence[Operand | None] = variance, None
@@ -274,7 +275,7 @@ class GroupNormBackward(Primitive):
         learnt = builder.optional("diff_scale"), builder.optional("diff_shift")
         if not layer.data.size:
             for tensor in learnt:
-                moves.fill(builder, tensor, 0.0)
+                fill(builder, tensor, 0.0)
             return
         diff_src, src = builder.operand("diff_src"), moves.source_like(builder, "src", layer.data)
         diff_dst, mean, variance = map(builder.operand, ("diff_dst", "mean", "variance"))

@@ -15,6 +15,7 @@ from .._planning.norm import Factors, RowNorm, Terms, sum_pairs
 from .._planning.range import HEADROOM
 from .._planning.rows import rewrite_rows, sums_columns
 from .._planning.space import NO_VIEW, Operand, View, walk
+from .._planning.weighted_sum import fill
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import (
@@ -105,8 +106,8 @@ class LayerNormForward(Primitive):
     def _plan_rows(self, builder: Builder) -> None:
         layer = self._layer
         if not layer.data.size:
-            moves.fill(builder, builder.optional("mean"), math.nan)
-            moves.fill(builder, builder.optional("variance"), math.nan)
+            fill(builder, builder.optional("mean"), math.nan)
+            fill(builder, builder.optional("variance"), math.nan)
             return
         dst, src = builder.operand("dst"), moves.source_like(builder, "src", layer.data)
         layer.rows(src).forward(builder, dst, src, given=layer.global_stats)
@@ -145,7 +146,7 @@ class LayerNormBackward(Primitive):
         sums = builder.optional("diff_scale"), builder.optional("diff_shift")
         if not layer.data.size:
             for tensor in sums:
-                moves.fill(builder, tensor, 0.0)
+                fill(builder, tensor, 0.0)
             return
         diff_src, mean, variance = (
             builder.operand("diff_src"),

@@ -12,6 +12,7 @@ from .._planning.range import has_wide_range
 from .._planning.reduce import Stage, reduce
 from .._planning.reduce_problem import Problem
 from .._planning.space import walk
+from .._planning.weighted_sum import fill
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
@@ -55,7 +56,7 @@ class PReLUBackward(Primitive):
         names = ("diff_weights", "diff_src", "diff_dst", "weights")
         diff_weights, diff_src, diff_dst, weights = map(builder.operand, names)
         if not self._data.size:
-            moves.fill(builder, diff_weights.padded(), 0.0)
+            fill(builder, diff_weights.padded(), 0.0)
             return
         src = moves.source_like(builder, "src", self._data)
         dims = walk(diff_dst, [weights])

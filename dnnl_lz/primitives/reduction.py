@@ -172,7 +172,7 @@ def _exact_result(
         bound **= min(count, 64)
     elif recipe.operation == "add":
         bound *= count
-    result = Integer(bound, dst.dtype, recipe.takes_mean)
+    result = Integer(bound, dst.dtype, count if recipe.takes_mean else 1)
     steps, is_needed = exactness(result, chain.ops)
     # A product that saturates serves only where the stored result then saturates too.
     stays_integer = steps == len(chain.ops) and magnitude(dst.dtype)

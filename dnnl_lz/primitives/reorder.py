@@ -61,6 +61,8 @@ class Reorder(Primitive):
         if not self._only_moves:
             raise Unsuitable("it takes no scales, zero points or post-ops")
         dst, src = moves.as_bits(builder.operand("dst"), builder.operand("src"))
+        if moves.rounds_twice(dst, src):
+            raise Unsuitable("it converts by way of float32, which would round twice")
         transpose(builder, dst, src)
         moves.zero_padding(builder, dst)
 

@@ -16,6 +16,7 @@ from .._planning.resampling import resample
 from .._planning.resampling_general import resample_any
 from .._planning.scaling import MAX_EXTENT, Scaling
 from .._planning.space import Operand, with_padding
+from .._planning.weighted_sum import fill
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, result_desc, writable_like
@@ -107,7 +108,7 @@ class ResamplingBackward(Primitive):
         if diff_dst.size:
             append(builder, diff_src, diff_dst, self._forward._scalings, gradient=True)
         else:
-            moves.fill(builder, diff_src, 0.0)
+            fill(builder, diff_src, 0.0)
         moves.zero_padding(builder, diff_src)
 
 

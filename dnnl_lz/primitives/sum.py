@@ -61,7 +61,7 @@ class Sum(Primitive):
         dst, terms = self._operands(builder)
         if len(terms) > MAX_SOURCES:
             raise Unsuitable(f"one launch takes {MAX_SOURCES} sources")
-        add_up(builder, [dst], terms, Arithmetic.of(terms))
+        add_up(builder, [dst], terms, Arithmetic.of(terms, saturates=dst.dtype.kind in "iu"))
         moves.zero_padding(builder, dst)
 
     def _plan_staged(self, builder: Builder) -> None:

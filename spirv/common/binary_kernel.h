@@ -44,14 +44,16 @@ typedef struct {
 typedef ivec Number;
 #define IS_COPY (ALGORITHM == COPY)
 
-/* Only the condition of a SELECT can be a float. */
-INLINE Number as_number(int type, uvec bits) {
-    return is_integer(type) ? decode_integers(type, bits) : decode(type, bits) != 0.0f;
+/* Only the sources of a SELECT can be floats. */
+INLINE Number as_number(int n, int type, uvec bits) {
+    if (is_integer(type))
+        return decode_integers(type, bits);
+    return n == 2 ? decode(type, bits) != 0.0f : round_to_integers(S32, decode(type, bits));
 }
 #else
 typedef vec Number;
 #define IS_COPY false
-#define as_number decode
+#define as_number(n, type, bits) decode(type, bits)
 #endif
 
 typedef struct {
@@ -63,7 +65,7 @@ INLINE Number load_source(const Task *task, int n, int form, idx i, int lanes) {
     uvec bits = access_of(form) == RUN
                     ? fetch_bits(tensor(task->srcs[n], form, &where->view), i, lanes)
                     : fetch_broadcast_bits(task->srcs[n], form, where, i, lanes);
-    return as_number(type_of(form), bits);
+    return as_number(n, type_of(form), bits);
 }
 
 /* Fills in the sources whose bits are set in `wanted`. Intel's compiler would not unroll a loop. */
@@ -93,7 +95,7 @@ INLINE void deliver(const Task *task, Result at, idx i, int lanes) {
     if (ALGORITHM == SELECT)
         a = to_lvec(at.x[2] != 0 ? at.x[0] : at.x[1]);
     else if (ALGORITHM != DIV && !IS_COPY)
-        a = apply_exact_binary(1 << ALGORITHM, ALGORITHM, a, b);
+        a = apply_exact_binary(1 << ALGORITHM, ALGORITHM, a, b, 1);
     uvec bits = finish_chain(task->post_ops, type_of(DST), i, lanes, a, b, ALGORITHM == DIV);
     store_bits(task->dst, offset_of(task->dst, i), lanes, bits);
 }

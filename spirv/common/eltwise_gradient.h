@@ -7,6 +7,20 @@ INLINE vec gelu_argument_slope(vec x) {
     return fma(x * x, (vec)(3 * GELU_CUBIC), (vec)GELU_SCALE);
 }
 
+/* Factors whose product is out of range take half of the power each. */
+INLINE vec power_gradient(vec x, vec g, float alpha, float beta) {
+    float exponent = beta - 1.0f;
+    vec factor = g * (alpha * beta), y = scaled_power(factor, x, exponent);
+    ivec is_out = ((fabs(factor) < FLT_MIN) & (g != 0.0f)) | ~(fabs(factor) < INFINITY);
+    if (RARELY(any_lane(is_out, LANES))) {
+        vec power = pow(x, (vec)exponent);
+        vec halves = scaled_power(g, fabs(x), exponent / 2) * beta *
+                     scaled_power(alpha, fabs(x), exponent / 2);
+        y = is_out ? halves * (power == power ? with_sign_of(power, 1.0f) : power) : y;
+    }
+    return y;
+}
+
 INLINE vec usual_gradient(int algorithm, vec x, vec g, float alpha, float beta) {
     vec line = line_at(x, alpha, beta);
     if (algorithm == RELU)
@@ -32,8 +46,7 @@ INLINE vec usual_gradient(int algorithm, vec x, vec g, float alpha, float beta) 
     if (algorithm == LOG)
         return g / x;
     if (algorithm == POW)
-        return alpha == 0.0f || beta == 0.0f ? (vec)0.0f
-                                             : scaled_power(g * alpha, x, beta - 1.0f) * beta;
+        return alpha == 0.0f || beta == 0.0f ? (vec)0.0f : power_gradient(x, g, alpha, beta);
     if (algorithm == ELU)
         return x > 0.0f ? g : g * (alpha * quick_exp(x));
     if (algorithm == TANH)

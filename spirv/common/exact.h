@@ -19,7 +19,7 @@ INLINE long whole(Whole halves) {
     return (ulong)halves.high << 32 | (uint)halves.low;
 }
 
-INLINE lvec clip_exact(lvec x, long low, long high) {
+INLINE lvec clip_exact(lvec x, lvec low, lvec high) {
     return x < low ? low : x > high ? high : x;
 }
 
@@ -60,10 +60,18 @@ INLINE lvec decode_exact(int type, uvec bits) {
     return to_lvec(decode_integers(type, bits));
 }
 
+/* Floats on their way to `type`. An inexact one is made odd, so that it is no tie for bfloat16. */
+INLINE vec to_floats_for(int type, lvec values) {
+    vec rough = to_vec(values);
+    lvec excess = values < 0 ? values - to_lvec(rough) : to_lvec(rough) - values;
+    ivec odd = (as_ivec(rough) + to_ivec(excess > 0)) | (to_ivec(excess != 0) & 1);
+    return type == BF16 ? as_vec(odd) : rough;
+}
+
 /* Saturates an integer type, and rounds to another. */
 INLINE uvec encode_exact(int type, lvec values) {
     if (!is_integer(type))
-        return encode(type, to_vec(values));
+        return encode(type, to_floats_for(type, values));
     long low = type == S8 ? -128 : type == U8 ? 0 : INT_MIN;
     long high = type == S8 ? 127 : type == U8 ? 255 : INT_MAX;
     return encode_integers(type, to_ivec(clip_exact(values, low, high)));

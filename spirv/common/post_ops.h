@@ -14,13 +14,15 @@
 #define MAX_POST_OPS 32
 
 enum { ELTWISE_KIND, BINARY_KIND, SUM_KIND };
+/* A further bit of POST_KINDS: a sum takes a zero point from an int32. */
+#define CENTRES_INTEGERS (POST_KINDS >> 3)
 
 /* dnnl_lz/_planning/post_op_chain.py builds these. A sum's operand is dst itself. */
 typedef struct {
     idx kind, algorithm, type, terms;
     float alpha, beta;
     View view;
-    Whole whole_alpha, whole_beta; /* for exact_post_ops.h */
+    Whole whole_alpha, whole_beta;
 } PostOp;
 
 typedef struct {
@@ -74,11 +76,15 @@ INLINE vec apply_post_ops_from(int first, const PostOps *chain, idx i, int lanes
             values = apply_eltwise(POST_ELTWISE, op->algorithm, values, op->alpha, op->beta);
             continue;
         }
-        vec operand = decode(op->type, load_operand(chain, n, i, lanes));
-        if (picks(POST_KINDS, op->kind, SUM_KIND))
-            values = fma(operand - op->beta, (vec)op->alpha, values);
-        else
+        uvec bits = load_operand(chain, n, i, lanes);
+        vec operand = decode(op->type, bits);
+        if (picks(POST_KINDS, op->kind, SUM_KIND)) {
+            operand = CENTRES_INTEGERS ? to_vec(decode_exact(S32, bits) - whole(op->whole_beta))
+                                       : operand - op->beta;
+            values = fma(operand, (vec)op->alpha, values);
+        } else {
             values = apply_binary(POST_BINARY, op->algorithm, values, operand);
+        }
     }
     return values;
 }

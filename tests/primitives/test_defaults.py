@@ -77,3 +77,11 @@ def test_mixed_types(arithmetic_engine, first, second, of_arithmetic, of_concat)
 def test_reductions_of_bytes(arithmetic_engine, algorithm, dtype):
     primitive = lz.Reduction(arithmetic_engine, dense((4,), dtype="u8"), algorithm)
     assert primitive.outputs["dst"].dtype == lz.dtypes.as_dtype(dtype)
+
+
+def test_a_float_post_op_requantizes(arithmetic_engine):
+    src, scale = np.uint8([200]), np.float32([0.25])
+    chain = [post_ops.Binary("mul", desc_of(scale))]
+    add = lz.Binary(arithmetic_engine, desc_of(src), desc_of(src), "add", post_ops=chain)
+    result = run(add, {"src0": src, "src1": src, "post_op_0": scale})["dst"]
+    assert (result.dtype, result.tolist()) == (np.uint8, [100])

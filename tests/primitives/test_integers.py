@@ -56,6 +56,15 @@ def test_select_by_a_float(engine):
     assert np.array_equal(result, np.where(condition != 0, first, second))
 
 
+def test_select_beside_a_float(arithmetic_engine):
+    first, condition = edge_grid("s32", "u8")
+    second = np.resize(np.float32([0.5, 1.5, -7.25, 3e9, -1e30]), first.shape)
+    options = {"src2": desc_of(condition), "dst_dtype": "s32"}
+    select = lz.Binary(arithmetic_engine, desc_of(first), desc_of(second), "select", **options)
+    result = run(select, {"src0": first, "src1": second, "src2": condition})["dst"]
+    assert_exact(result, lambda a, b, c: a if c else b, first, second, condition)
+
+
 def test_a_difference_is_exact_before_it_becomes_a_float(arithmetic_engine):
     first, second = edge_grid("s32", "s32")
     primitive = lz.Binary(arithmetic_engine, desc_of(first), desc_of(first), "sub", dst_dtype="f32")
@@ -114,13 +123,24 @@ def test_a_chain_is_exact_up_to_its_first_fraction(arithmetic_engine):
 
 
 @pytest.mark.parametrize(
-    "scales", [[1, 1, -1], [0.5, 0.5], [2**24 + 1, -3], [1] * 11 + [-1] * 9 + [0.25]], ids=str
+    "scales",
+    [
+        [1, 1, -1],
+        [0.5, 0.5],
+        [2**24 + 1, -3],
+        [1] * 11 + [-1] * 9 + [0.25],
+        [2**31, -(2**31), 1],
+        [1e13, -1e13, 0.5],
+        [0.1, -0.1],
+        [1e-3, -1e-3] * 5,
+    ],
+    ids=str,
 )
 def test_sum(engine, scales):
     grid = edge_grid("s32", "s32", "s32")
     srcs = [grid[n % 3] for n in range(len(scales))]
     result = run(lz.Sum(engine, list(map(desc_of, srcs)), scales=scales), {"srcs": srcs})["dst"]
-    factors = list(map(Fraction, scales))
+    factors = [Fraction(n if n % 1 == 0 else float(np.float32(n))) for n in scales]
     assert_exact(result, lambda *terms: sum(map(operator.mul, terms, factors)), *srcs)
 
 
@@ -149,6 +169,38 @@ def test_large_zero_points_beside_floats(arithmetic_engine):
     assert (stored - zero).tolist() == [1, 1, -3, 49]
     back = lz.Reorder(arithmetic_engine, ints, desc_of(floats), src_zero_points=one)
     assert run(back, {"src": stored, "src_zero_points": zero})["dst"].tolist() == [1, 1, -3, 49]
+
+
+def test_a_sum_takes_its_zero_point_in_integers(arithmetic_engine):
+    src, old = np.float32([0.125, -1, 0]), np.int32([1_700_000_050, 1_699_999_999, 1_700_000_001])
+    options = {"dst_dtype": "s32", "post_ops": [post_ops.Sum(3, 1_700_000_001)]}
+    primitive = lz.Binary(arithmetic_engine, desc_of(src), desc_of(src), "add", **options)
+    result = run(primitive, {"src0": src, "src1": src, "dst": old})["dst"]
+    assert_exact(result, lambda x, y: 2 * x + 3 * (y - 1_700_000_001), src, old)
+
+
+def test_whole_scales_of_a_reorder(engine):
+    src, zero = edge_grid("s32", "s32")
+    scales = np.resize(np.float32([1, -3, 0, 2**-40, 1]), src.shape)
+    arrays = {"src_scales": scales, "dst_scales": np.float32([1]), "dst_zero_points": zero}
+    options = {name: desc_of(array) for name, array in arrays.items()}
+    reorder = lz.Reorder(engine, desc_of(src), desc_of(src), **options)
+    result = run(reorder, {"src": src, **arrays})["dst"]
+    assert_exact(result, lambda x, scale, z: x * Fraction(scale) + z, src, scales, zero)
+
+
+@pytest.mark.parametrize("layout", ["ab", "ba"])
+def test_s32_rounds_once_to_bf16(engine, layout):
+    ties = (np.arange(128, 256) << 23) + 2**22
+    src = np.int32([sign * (ties + n) for sign in (1, -1) for n in (-65, -1, 0, 1, 65)] * 8)
+    wanted = [round(Fraction(n, 2**23)) * 2**23 for n in src.ravel().tolist()]
+    desc, dst = desc_of(src), lz.MemoryDesc(src.shape, "bf16", layout)
+    for primitive, arrays in [
+        (lz.Reorder(engine, desc, dst), {"src": src}),
+        (lz.Sum(engine, [desc], dst=dst), {"srcs": [src]}),
+        (lz.Binary(engine, desc, desc, "max", dst=dst), {"src0": src, "src1": src}),
+    ]:
+        assert np.float64(run(primitive, arrays)["dst"]).ravel().tolist() == wanted
 
 
 _REDUCTIONS = {
@@ -190,3 +242,62 @@ def test_a_mean_rounds_once_through_a_relu(arithmetic_engine):
     chain = [post_ops.Eltwise("relu")]
     primitive = lz.Reduction(arithmetic_engine, desc_of(rows), "mean", axes=1, post_ops=chain)
     assert_exact(run(primitive, {"src": rows})["dst"], lambda r: max(Fraction(sum(r), 2), 0), rows)
+
+
+def _quotient_through(engine, kind, chain, rows, **arrays):
+    """The mean of each row of three, or its first over its last, and the result after `chain`."""
+    if kind == "div":
+        arrays |= {"src0": rows[:, :1, None].copy(), "src1": rows[:, 2:, None].copy()}
+        desc = desc_of(arrays["src0"])
+        primitive = lz.Binary(engine, desc, desc, "div", post_ops=chain)
+        return [_divide(a, b) for a, _, b in rows.tolist()], run(primitive, arrays)["dst"]
+    src = rows[:, None]
+    if kind == "mean":
+        primitive = lz.Reduction(engine, desc_of(src), "mean", axes=2, post_ops=chain)
+    else:
+        window = {"kernel": 5, "padding": 1, "post_ops": chain}
+        primitive = lz.PoolingForward(engine, desc_of(src), "avg_exclude_padding", **window)
+    means = [Fraction(sum(row), 3) for row in rows.tolist()]
+    return means, run(primitive, {"src": src, **arrays})["dst"]
+
+
+each_quotient = pytest.mark.parametrize("kind", ["mean", "pooling", "div"])
+
+
+@each_quotient
+@pytest.mark.parametrize("algorithm", leading(4, ["sub", "mul", "div", "gt", "add", "min", "eq"]))
+def test_a_quotient_rounds_once_through_a_binary(arithmetic_engine, kind, algorithm):
+    *columns, other = edge_grid(*["s32"] * 4)
+    columns[2] = np.where(columns[2], columns[2], np.int32(-2))
+    chain = [post_ops.Binary(algorithm, dense((other.size, 1, 1), dtype="s32"))]
+    quotients, result = _quotient_through(
+        arithmetic_engine, kind, chain, np.stack(columns, 1), post_op_0=other[:, None, None]
+    )
+    assert_exact(result, _OPERATIONS[algorithm], np.array(quotients), other)
+
+
+@each_quotient
+@pytest.mark.parametrize(
+    ("steps", "function"),
+    [
+        ([("linear", 3, -5_100_000_000), ("abs",)], lambda x: abs(3 * x - 5_100_000_000)),
+        ([("round",), ("linear", -1, 7)], lambda x: 7 - round(x)),
+        (
+            [("linear", 1, -1_700_000_000), ("relu",), ("linear", 0.25)],
+            lambda x: max(x - 1_700_000_000, 0) / 4,
+        ),
+        ([("clip", 0, 50), ("clip", 0.5, 1000), ("relu",)], lambda x: min(max(x, 0.5), 50)),
+    ],
+)
+def test_a_quotient_goes_through_a_chain_unrounded(engine, kind, steps, function):
+    rows = np.int32([[1_700_000_050] * 3, [1_700_000_051, 0, 1], [100, -28, 4], [-9, 1, -2]])
+    chain = [post_ops.Eltwise(*step) for step in steps]
+    quotients, result = _quotient_through(engine, kind, chain, rows)
+    assert_exact(result, function, np.array(quotients))
+
+
+def test_a_division_by_zero_stays_infinite_or_nan(arithmetic_engine):
+    rows = np.int32([[1, 0, 0], [-1, 0, 0], [0, 0, 0], [6, 0, 2]])
+    chain = [post_ops.Eltwise("linear", -1, 5), post_ops.Eltwise("clip", -9, 9)]
+    _, result = _quotient_through(arithmetic_engine, "div", chain, rows)
+    assert result.ravel().tolist() == [-9, 9, 0, 2]

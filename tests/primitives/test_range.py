@@ -164,3 +164,41 @@ def test_prelu_backward(engine, layout, dtype):
     given = {"src": np.full_like(gradient, -1), "diff_dst": gradient}
     weights = dense((1, desc.shape[1], 1, 1), dtype=dtype)
     checks.check_prelu(engine, desc, weights, backward=True, given=given)
+
+
+@pytest.mark.parametrize("layout", ["plain", "last"])
+def test_batch_norm_with_a_huge_scale(engine, layout):
+    src = np.resize(np.float32([-1, 1, 0, 0.5, 1]), (3, 2, 4, 7))
+    gradient = np.resize(np.float32([1, 2, 3, 5]), src.shape)
+    desc, axes = dense(src.shape, layout), (0, 2, 3)
+    x, g = wide(src), wide(gradient)
+    spread = np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+    z = (x - x.mean(axes, keepdims=True)) / spread
+    forward = lz.BatchNormForward(engine, desc, use_scale=True, training=True)
+    saved = run(forward, {"src": src, "scale": np.float32([2e38, 2e38])})
+    np.testing.assert_allclose(saved.pop("dst"), 2e38 * z, rtol=1e-5)
+    arrays = {"src": src, "scale": np.float32([1e36, 1e36]), "diff_dst": gradient, **saved}
+    slope = g - g.mean(axes, keepdims=True) - z * (g * z).mean(axes, keepdims=True)
+    result = run(lz.BatchNormBackward(forward), arrays)["diff_src"]
+    np.testing.assert_allclose(result, 1e36 * slope / spread, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1e30, 3e38])
+def test_the_tail_of_a_log_softmax_gradient(engine, size):
+    dst, gradient = np.float32([[-0.7, -0.7, -100, -140]]), np.float32([[size, size / 2, 0, 0]])
+    backward = lz.SoftmaxBackward(lz.SoftmaxForward(engine, desc_of(dst), log=True))
+    result = run(backward, {"dst": dst, "diff_dst": gradient})["diff_src"]
+    expected = gradient - np.exp(wide(dst)) * wide(gradient).sum()
+    np.testing.assert_allclose(result, expected, rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("alpha", "beta", "x", "g"),
+    [(1e30, 2, -1e-30, 1e10), (1e-30, 3, 1e30, 1e-30), (3e38, 4, 1e-20, -3e38), (4, 0.1, 1, 3e38)],
+)
+def test_pow_gradient_with_extreme_factors(engine, alpha, beta, x, g):
+    src, gradient = np.float32([x, x, 0 if beta > 1 else x]), np.float32([g, 0, g])
+    forward = lz.EltwiseForward(engine, desc_of(src), "pow", alpha=alpha, beta=beta)
+    result = run(lz.EltwiseBackward(forward), {"src": src, "diff_dst": gradient})["diff_src"]
+    expected = wide(gradient) * alpha * beta * wide(src) ** (beta - 1)
+    np.testing.assert_allclose(result, expected, rtol=1e-5)
