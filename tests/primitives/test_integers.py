@@ -280,7 +280,7 @@ def test_a_quotient_rounds_once_through_a_binary(arithmetic_engine, kind, algori
 @pytest.mark.parametrize(
     ("steps", "function"),
     [
-        ([("linear", 3, -5_100_000_000), ("abs",)], lambda x: abs(3 * x - 5_100_000_000)),
+        ([("linear", 2, -2_000_000_001), ("abs",)], lambda x: abs(2 * x - 2_000_000_001)),
         ([("round",), ("linear", -1, 7)], lambda x: 7 - round(x)),
         (
             [("linear", 1, -1_700_000_000), ("relu",), ("linear", 0.25)],

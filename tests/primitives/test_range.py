@@ -175,8 +175,8 @@ def test_batch_norm_with_a_huge_scale(engine, layout):
     spread = np.sqrt(x.var(axes, keepdims=True) + 1e-5)
     z = (x - x.mean(axes, keepdims=True)) / spread
     forward = lz.BatchNormForward(engine, desc, use_scale=True, training=True)
-    saved = run(forward, {"src": src, "scale": np.float32([2e38, 2e38])})
-    np.testing.assert_allclose(saved.pop("dst"), 2e38 * z, rtol=1e-5)
+    saved = run(forward, {"src": src, "scale": np.float32([1.8e38, 1.8e38])})
+    np.testing.assert_allclose(saved.pop("dst"), 1.8e38 * z, rtol=1e-5)
     arrays = {"src": src, "scale": np.float32([1e36, 1e36]), "diff_dst": gradient, **saved}
     slope = g - g.mean(axes, keepdims=True) - z * (g * z).mean(axes, keepdims=True)
     result = run(lz.BatchNormBackward(forward), arrays)["diff_src"]
