@@ -2,7 +2,6 @@
 #pragma once
 
 #include "batch_norm_map.h"
-#include "range.h"
 #include "post_ops.h"
 
 #define HAS_SHIFT SPEC(21)
@@ -37,11 +36,10 @@ typedef struct {
      shift,                                                                                        \
      post_ops}
 
-/* The mean is not folded into the shift: that would cancel when it dwarfs the spread. It is taken
- * from src with some `room`, so that their difference cannot overflow. */
+/* The mean is not folded into the shift: that would cancel when it dwarfs the spread. All is worked
+ * out in halves, so that the difference from src cannot overflow. */
 typedef struct {
-    vec mean, factor, shift;
-    float room;
+    vec half_mean, factor, half_shift;
 } State;
 
 typedef vec Result;
@@ -53,8 +51,7 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     vec shift = HAS_SHIFT ? per_channel(at, task->shift) : 0.0f;
     if (OWN_STATS)
         shift = fma(per_mean(at, task->bias), scale, shift);
-    float room = room_beside(factor, scale, lanes, 0.5f);
-    return (State){room * per_mean(at, task->mean), factor * worth_of(room) * scale, shift, room};
+    return (State){0.5f * per_mean(at, task->mean), factor * scale, 0.5f * shift};
 }
 
 typedef struct {
@@ -68,8 +65,8 @@ INLINE Inputs gather(const Task *task, idx i, int lanes, bool is_cached) {
 }
 
 INLINE Result combine(State state, Inputs in) {
-    vec y = fma(fma(in.src, (vec)state.room, -state.mean), state.factor, state.shift);
-    return HAS_ADDEND ? y + in.addend : y;
+    vec y = fma(fma(in.src, (vec)0.5f, -state.half_mean), state.factor, state.half_shift);
+    return HAS_ADDEND ? fma(y, (vec)2.0f, in.addend) : y + y;
 }
 
 INLINE void deliver(const Task *task, Result y, idx i, int lanes) {

@@ -64,7 +64,8 @@ INLINE vec gelu_argument(vec x) {
 
 #define IS(wanted) picks(possible, algorithm, wanted)
 
-INLINE vec usual_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
+INLINE vec usual_eltwise(int possible, int algorithm, vec x, float alpha, float beta,
+                         bool is_tame) {
     vec line = line_at(x, alpha, beta);
     if (IS(RELU))
         return x < 0.0f ? (alpha == 0.0f ? (vec)0.0f : x * alpha) : x;
@@ -95,17 +96,17 @@ INLINE vec usual_eltwise(int possible, int algorithm, vec x, float alpha, float 
     if (IS(TANH))
         return quick_tanh(x);
     if (IS(LOGISTIC))
-        return logistic(x);
+        return logistic(x, false);
     if (IS(SWISH))
-        return x * logistic(alpha * x);
+        return x * logistic(alpha * x, is_tame);
     if (IS(SOFT_RELU))
         return fma(softplus_excess(alpha * x), (vec)(1.0f / alpha), alpha * x > 0.0f ? x : 0.0f);
     if (IS(MISH))
         return x * mish_gate(x).value;
     if (IS(GELU_TANH))
-        return x * logistic(gelu_argument(x));
+        return x * logistic(gelu_argument(x), is_tame);
     if (IS(GELU_ERF))
-        return x * normal_cdf(x);
+        return x * normal_cdf(x, is_tame);
     return x;
 }
 
@@ -113,23 +114,23 @@ INLINE vec usual_eltwise(int possible, int algorithm, vec x, float alpha, float 
 
 INLINE Tail tail_of(int possible, int algorithm, vec x, float alpha) {
     if (IS(GELU_ERF))
-        return (Tail){x < NORMAL_TAIL_START, -NORMAL_PEAK, -0.5f * x * x};
+        return normal_tail(x, -NORMAL_PEAK);
     vec exponent = IS(SWISH) || IS(SOFT_RELU) ? alpha * x
                    : IS(GELU_TANH)            ? gelu_argument(x)
                    : IS(MISH)                 ? x
                                               : 0.0f;
-    return (Tail){exponent < TAIL_START, IS(SOFT_RELU) ? 1.0f / alpha : x, exponent};
+    return exponential_tail(exponent, IS(SOFT_RELU) ? 1.0f / alpha : x);
 }
 
 INLINE vec careful_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
-    vec y = usual_eltwise(possible, algorithm, x, alpha, beta);
+    vec y = usual_eltwise(possible, algorithm, x, alpha, beta, false);
     Tail tail = tail_of(possible, algorithm, x, alpha);
     return with_tail(tail, x, IS(GELU_ERF) ? mills_product(x) : 1.0f, y);
 }
 
 INLINE vec apply_eltwise(int possible, int algorithm, vec x, float alpha, float beta) {
     if (!(possible & HAVE_TAILS) || !has_tail(tail_of(possible, algorithm, x, alpha)))
-        return usual_eltwise(possible, algorithm, x, alpha, beta);
+        return usual_eltwise(possible, algorithm, x, alpha, beta, true);
     vec unused = 0.0f;
     DETOUR(x, unused, careful_eltwise(possible & HAVE_TAILS, algorithm, x, alpha, beta));
     return x;

@@ -21,7 +21,7 @@ INLINE vec power_gradient(vec x, vec g, float alpha, float beta) {
     return y;
 }
 
-INLINE vec usual_gradient(int algorithm, vec x, vec g, float alpha, float beta) {
+INLINE vec usual_gradient(int algorithm, vec x, vec g, float alpha, float beta, bool is_tame) {
     vec line = line_at(x, alpha, beta);
     if (algorithm == RELU)
         return alpha == 0.0f ? (x <= 0.0f ? 0.0f : g) : x > 0.0f ? g : g * alpha;
@@ -50,34 +50,34 @@ INLINE vec usual_gradient(int algorithm, vec x, vec g, float alpha, float beta) 
     if (algorithm == ELU)
         return x > 0.0f ? g : g * (alpha * quick_exp(x));
     if (algorithm == TANH)
-        return g * (4.0f * logistic_with_slope(2.0f * x).slope);
+        return g * (4.0f * logistic_with_slope(2.0f * x, is_tame).slope);
     if (algorithm == LOGISTIC)
-        return g * logistic_with_slope(x).slope;
+        return g * logistic_with_slope(x, is_tame).slope;
     if (algorithm == SWISH) {
-        Logistic gate = logistic_with_slope(alpha * x);
+        Logistic gate = logistic_with_slope(alpha * x, is_tame);
         return g * fma(x * gate.slope, (vec)alpha, gate.value);
     }
     if (algorithm == SOFT_RELU)
-        return g * logistic(alpha * x);
+        return g * logistic(alpha * x, is_tame);
     if (algorithm == MISH) {
         MishGate gate = mish_gate(x);
         return g * fma(x, gate.slope, gate.value);
     }
     if (algorithm == GELU_TANH) {
-        Logistic gate = logistic_with_slope(gelu_argument(x));
+        Logistic gate = logistic_with_slope(gelu_argument(x), is_tame);
         /* The argument's slope is split, since its square term overflows where the gate is flat. */
         vec lever = x * gate.slope;
         return g * fma(lever * x, x * (3 * GELU_CUBIC), fma(lever, (vec)GELU_SCALE, gate.value));
     }
-    vec density = quick_exp2(x * x * (-0.5f * M_LOG2E_F)) * NORMAL_PEAK;
-    return g * fma(x, density, normal_cdf(x));
+    vec density = exp2_of(x * x * (-0.5f * M_LOG2E_F), is_tame) * NORMAL_PEAK;
+    return g * fma(x, density, normal_cdf(x, is_tame));
 }
 
 INLINE Tail slope_tail(int algorithm, vec x, float alpha) {
     if (algorithm == EXP)
-        return (Tail){fabs(x) > -TAIL_START, 1.0f, x};
+        return (Tail){fabs(x) > -TAIL_START, 1.0f, x, fabs(x) > -TAIL_START};
     if (algorithm == GELU_ERF)
-        return (Tail){x < NORMAL_TAIL_START, x * NORMAL_PEAK, -0.5f * x * x};
+        return normal_tail(x, x * NORMAL_PEAK);
     Tail tail = tail_of(1 << algorithm, algorithm, x, alpha);
     if (algorithm == ELU || algorithm == TANH || algorithm == LOGISTIC)
         tail.exponent = algorithm == ELU ? x : fabs(x) * (algorithm == TANH ? -2.0f : -1.0f);
@@ -87,20 +87,20 @@ INLINE Tail slope_tail(int algorithm, vec x, float alpha) {
         tail.weight = fma(x, gelu_argument_slope(x), (vec)1.0f);
     else
         tail.weight = algorithm == ELU ? alpha : algorithm == TANH ? 4.0f : 1.0f;
-    return (Tail){tail.exponent < TAIL_START, tail.weight, tail.exponent};
+    return exponential_tail(tail.exponent, tail.weight);
 }
 
 INLINE vec careful_gradient(int algorithm, vec x, vec g, float alpha, float beta) {
     Tail tail = slope_tail(algorithm, x, alpha);
     if (algorithm == GELU_ERF)
         tail.weight *= fma(-mills_product(x), quick_recip(x * x), (vec)1.0f);
-    return with_tail(tail, x, g, usual_gradient(algorithm, x, g, alpha, beta));
+    return with_tail(tail, x, g, usual_gradient(algorithm, x, g, alpha, beta, false));
 }
 
 /* g * f'(x), for f's input x. */
 INLINE vec gradient_at_src(int algorithm, vec x, vec g, float alpha, float beta) {
     if (!has_tail(slope_tail(algorithm, x, alpha)))
-        return usual_gradient(algorithm, x, g, alpha, beta);
+        return usual_gradient(algorithm, x, g, alpha, beta, true);
     DETOUR(x, g, careful_gradient(algorithm, x, g, alpha, beta));
     return x;
 }
@@ -117,5 +117,5 @@ INLINE vec gradient_at_dst(int algorithm, vec y, vec g, float alpha, float beta)
         return g * fma(-y, y, (vec)1.0f);
     if (algorithm == LOGISTIC)
         return g * (y * (1.0f - y));
-    return usual_gradient(algorithm == RELU ? RELU : CLIP_V2, y, g, alpha, beta);
+    return usual_gradient(algorithm == RELU ? RELU : CLIP_V2, y, g, alpha, beta, false);
 }

@@ -13,10 +13,24 @@
 typedef struct {
     ivec covers;
     vec weight, exponent;
+    ivec is_far; /* on either side */
 } Tail;
 
+INLINE Tail exponential_tail(vec exponent, vec weight) {
+    return (Tail){exponent<TAIL_START, weight, exponent, fabs(exponent)> - TAIL_START};
+}
+
+INLINE Tail normal_tail(vec x, vec weight) {
+    return (Tail){x<NORMAL_TAIL_START, weight, -0.5f * x * x, fabs(x)> - NORMAL_TAIL_START};
+}
+
+/* A CPU also takes the detour at the other end, and so can count on tame exponents without it. */
 INLINE bool has_tail(Tail tail) {
+#ifdef CPU_SCHEDULE
+    return RARELY(any_lane(tail.is_far, LANES));
+#else
     return RARELY(any_lane(tail.covers, LANES));
+#endif
 }
 
 /* Replaces `x` by an `expression` of it and of `g`, which is used up. A GPU takes one lane at a

@@ -6,11 +6,14 @@
 
 #define HORNER(x, sum, next) fma(sum, x, (vec)(next))
 
-INLINE vec quick_exp2(vec x) {
+/* An argument that `is_tame` lies within ±126, or is NaN. */
+INLINE vec exp2_of(vec x, bool is_tame) {
 #if defined(CPU_SCHEDULE)
     /* The runtime's own is a call, which spills every vector register. */
-    x = x < -127.0f ? -127.0f : x;
-    x = x > 128.0f ? 128.0f : x;
+    if (!is_tame) {
+        x = x < -127.0f ? -127.0f : x;
+        x = x > 128.0f ? 128.0f : x;
+    }
     const float rounder = 0x1.8p23f + 127; /* leaves the biased exponent in the lowest bits */
     vec biased = x + rounder;
     vec f = x - (biased - rounder);
@@ -23,6 +26,10 @@ INLINE vec quick_exp2(vec x) {
 #else
     return exp2(x);
 #endif
+}
+
+INLINE vec quick_exp2(vec x) {
+    return exp2_of(x, false);
 }
 
 INLINE vec quick_exp(vec x) {
@@ -55,8 +62,8 @@ INLINE vec quick_tanh(vec x) {
     return fabs(x) < 0.6f ? fma(p * z, x, x) : with_sign_of(x, fma(share, (vec)-2.0f, (vec)1.0f));
 }
 
-INLINE vec logistic(vec x) {
-    return quick_recip(1.0f + quick_exp2(x * -M_LOG2E_F));
+INLINE vec logistic(vec x, bool is_tame) {
+    return quick_recip(1.0f + exp2_of(x * -M_LOG2E_F, is_tame));
 }
 
 /* logistic(x) and its derivative, neither of which cancels in the tails. */
@@ -64,8 +71,8 @@ typedef struct {
     vec value, slope;
 } Logistic;
 
-INLINE Logistic logistic_with_slope(vec x) {
-    vec e = quick_exp2(fabs(x) * -M_LOG2E_F);
+INLINE Logistic logistic_with_slope(vec x, bool is_tame) {
+    vec e = exp2_of(fabs(x) * -M_LOG2E_F, is_tame);
     vec upper = quick_recip(1.0f + e), lower = e * upper;
     return (Logistic){x < 0.0f ? lower : upper, lower * upper};
 }
@@ -79,12 +86,12 @@ INLINE vec softplus_excess(vec x) {
 }
 
 /* The standard normal distribution function. The fit is of log2 of its tail, up to 9. */
-INLINE vec normal_cdf(vec x) {
+INLINE vec normal_cdf(vec x, bool is_tame) {
     vec a = fabs(x);
     vec p = HORNER(a, HORNER(a, (vec)-6.73122047e-9f, 2.73044805e-7f), -4.56121097e-6f);
     p = HORNER(a, HORNER(a, HORNER(a, p, 3.91553876e-5f), -1.54756854e-4f), -2.43895411e-4f);
     p = HORNER(a, HORNER(a, HORNER(a, p, 7.21794274e-3f), -5.26017174e-2f), -4.59176898e-1f);
     p = HORNER(a, HORNER(a, p, -1.15110815f), -1.0f);
-    vec tail = quick_exp2(p);
+    vec tail = exp2_of(p, is_tame);
     return x < 0.0f ? tail : 1.0f - tail;
 }

@@ -9,18 +9,24 @@
 
 /* It overlooks NaN, which makes NaN of all that it reaches anyway. */
 typedef struct {
-    vec squares, gradient;
+    float8 squares, gradient;
 } Peaks;
+
+/* Half as many lanes leave the loop more registers. */
+INLINE float8 raised(float8 peak, vec values) {
+    float8 low = values.lo > peak ? values.lo : peak;
+    return values.hi > low ? values.hi : low;
+}
 
 INLINE void watch_squares(Peaks *peaks, vec squares, int first, int end) {
     if (can_overflow(DATA))
-        peaks->squares = larger(peaks->squares, squares);
+        peaks->squares = raised(peaks->squares, squares);
 }
 
 INLINE void watch_terms(Peaks *peaks, vec squares, vec g, int first, int end) {
     watch_squares(peaks, squares, first, end);
     if (can_overflow(DATA))
-        peaks->gradient = larger(peaks->gradient, fabs(g));
+        peaks->gradient = raised(peaks->gradient, fabs(g));
 }
 
 /* With the terms in range, so is this. */

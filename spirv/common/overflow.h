@@ -18,14 +18,14 @@ INLINE ivec is_finite(vec x) {
 
 /* A probe stays finite while all that it has seen is finite, and not huge. */
 #ifdef CPU_SCHEDULE
-typedef vec Probe;
+typedef float8 Probe;
 
 INLINE void watch(Probe *probe, vec values) {
-    *probe += values;
+    *probe += values.lo + values.hi;
 }
 
 INLINE bool has_tripped(Probe probe) {
-    return any(~is_finite(probe));
+    return !all(fabs(probe) < INFINITY);
 }
 #else
 typedef float Probe;

@@ -112,15 +112,6 @@ INLINE void sweep(const Task *task, idx base, int count) {
     flush(&dst);
 }
 
-RARELY_CALLED void mend_pixels(Params p, global void *dst, const global void *src,
-                               const global void *diff_dst, idx first_pixel, idx end_pixel,
-                               idx first, idx end) {
-    Task task = {&p, tensor(dst, DATA, &p.channels), tensor(src, DATA, &p.channels),
-                 tensor(diff_dst, DATA, &p.channels)};
-    for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
-        mend(&task, pixel, first, end);
-}
-
 INLINE void normalize_across(const Task *task) {
     const Params *p = task->p;
     idx outer = item_index();
@@ -138,7 +129,8 @@ INLINE void normalize_across(const Task *task) {
         for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
             march(task, pixel, first, vectors);
     }
-    if (is_out_of_range(&p->response, *task->peaks))
-        mend_pixels(*p, task->dst.data, task->src.data, task->diff_dst.data, first_pixel, end_pixel,
-                    first, end);
+    if (RARELY(is_out_of_range(&p->response, *task->peaks))) {
+        for (idx pixel = first_pixel; pixel < end_pixel; pixel++)
+            mend(task, pixel, first, end);
+    }
 }

@@ -234,8 +234,8 @@ INLINE void resample_batches(const Task *task, Writer *writer) {
 }
 
 /* A work-item's rows are consecutive in the flat order, and it has the same chunk of each. */
-RARELY_CALLED void mend_rows(Params p, idx item, global void *dst, const global void *src,
-                             const global int *table) {
+INLINE void mend_rows(Params p, idx item, global void *dst, const global void *src,
+                      const global int *table) {
     Task task = {&p, tensor(src, SRC, 0), tensor(dst, DST, 0), table};
     int left = split_off(&item, p.chunks) * p.columns.extent;
     idx height = p.dst.extents[H], first = item * p.group_share, end = first + p.group_share;
