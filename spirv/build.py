@@ -104,7 +104,7 @@ def _compile(kernel: str, ending: str) -> bytes:
     if b"__local_depot" in ptx:
         raise SystemExit(f"{kernel}.{ending} keeps private variables in memory, not in registers")
     if number := _constants(kernel).get("REGISTERS"):
-        ptx = ptx.replace(b")\n{\n", b")\n.maxnreg __spec_%d_255\n{\n" % number, 1)
+        ptx = ptx.replace(b")\n{\n", b")\n.maxnreg __spec_%d\n{\n" % number, 1)
     return ptx
 
 

@@ -109,8 +109,7 @@ static bool is_constant(Token token) {
     return starts_with(token, CONSTANT_PREFIX) && is_digit(token.text[strlen(CONSTANT_PREFIX)]);
 }
 
-static ze_result_t fill_constant(Editor *editor) {
-    Token token = editor->token;
+static ze_result_t read_constant(const Editor *editor, Token token, uint32_t *result) {
     const char *at = token.text + strlen(CONSTANT_PREFIX);
     uint64_t id = read_number(&at), value = 0;
     if (at[0] == '_' && is_digit(at[1])) {
@@ -127,9 +126,29 @@ static ze_result_t fill_constant(Editor *editor) {
             value = given;
         }
     }
+    *result = (uint32_t)value;
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t fill_constant(Editor *editor) {
+    uint32_t value;
+    TRY(read_constant(editor, editor->token, &value));
     editor->has_constants = true;
     drop(editor);
-    buffer_printf(editor->out, "%u", (uint32_t)value);
+    buffer_printf(editor->out, "%u", value);
+    return ZE_RESULT_SUCCESS;
+}
+
+/* A constant of 0 sets no limit, which differs from even the highest one. */
+static ze_result_t drop_absent_limit(Editor *editor) {
+    uint32_t limit = 1;
+    if (is_constant(token_after(editor->token)))
+        TRY(read_constant(editor, token_after(editor->token), &limit));
+    if (!limit) {
+        drop(editor);
+        advance(editor);
+        drop(editor);
+    }
     return ZE_RESULT_SUCCESS;
 }
 
@@ -209,6 +228,8 @@ static ze_result_t read_kernel(Editor *editor, Buffer *signatures) {
             TRY(read_parameter(editor, signature));
         else if (is(editor->token, ".reqntid"))
             read_required_size(editor, signature->required_group_size);
+        else if (is(editor->token, ".maxnreg"))
+            TRY(drop_absent_limit(editor));
         else if (is_constant(editor->token))
             TRY(fill_constant(editor));
     }

@@ -23,7 +23,7 @@ WARP = 32
 CPU_WIDTH = 16
 # The work-items that one compute unit of a GPU keeps in flight.
 RESIDENT_ITEMS = 2048
-# The highest limit on an NVIDIA work-item's registers, for a kernel that must be given one.
+# The highest limit on an NVIDIA work-item's registers.
 MOST_REGISTERS = 255
 # Past this many elements, a kernel's indices and their overshoot may not fit 31 bits.
 NARROW_LIMIT = 2**30 - 2**24
@@ -238,8 +238,6 @@ class Builder:
     ) -> None:
         """Appends a launch of at least `groups` work-groups."""
         ids = _constant_ids()[kernel]
-        if "REGISTERS" in ids and not self.is_cpu and not call.constants.get("REGISTERS"):
-            call += Call({"REGISTERS": MOST_REGISTERS})
         # Level Zero computes each dimension's global size in 32 bits.
         rows = ceil_div(groups * group_size[0], _MAX_GLOBAL_SIZE - group_size[0])
         self.launches.append(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ..dtypes import F32
 from ..memory_desc import MemoryDesc
-from .builder import WARP, Access, Builder, Call, form
+from .builder import MOST_REGISTERS, WARP, Access, Builder, Call, form
 from .reduce_cpu import CPU_FEWEST_STEPS, cpu_grid, cpu_vectors, has_adjacent_rows
 from .reduce_gpu import gpu_grid, gpu_vectors
 from .reduce_problem import Grid, Problem, Vectors
@@ -90,7 +90,7 @@ def _shared_arguments(
         "REDUCED": form_of(reduced, vectors.along_runs),
         "ALONG_RUNS": vectors.along_runs,
         "RAGGED": vectors.ragged,
-        "REGISTERS": grid.registers,
+        "REGISTERS": 0 if builder.is_cpu else grid.registers or MOST_REGISTERS,
         "FITS_WARP": not builder.is_cpu and vectors.along_runs and grid.group_size[0] <= WARP,
         "SKEWS": vectors.skewed,
         "MERGING": problem.merging,

@@ -8,8 +8,8 @@
 #define PASTE_TOKENS(a, b) a##b
 
 /* `#define NAME SPEC(id)` declares a specialization constant, 0 unless the host sets it by NAME.
- * Id 0 is shared, 4 to 7 and 32 belong to post-ops, the others up to 15 to a loop and the rest to a
- * kernel. One function per id keeps each id to one declaration in SPIR-V. */
+ * Ids 0 and 33 are shared, 4 to 7 and 32 belong to post-ops, the others up to 15 to a loop and the
+ * rest to a kernel. One function per id keeps each id to one declaration in SPIR-V. */
 #define SPEC(id) spec_##id()
 #define DECLARE_SPEC(id)                                                                           \
     INLINE __attribute__((unused)) int spec_##id(void) {                                           \
@@ -22,9 +22,14 @@
 // clang-format on
 EACH_OF_32(DECLARE_SPEC)
 DECLARE_SPEC(32)
+DECLARE_SPEC(33)
 
 /* How many of a vector's WIDTH lanes a full step uses. The compiler drops the others. */
 #define LANES SPEC(0)
+
+/* The build makes this NVIDIA's limit on a work-item's registers, unless it is 0. Without one, its
+ * compiler may save registers by waiting for one load before it starts the next. */
+#define REGISTERS SPEC(33)
 
 #define VECTOR(T) PASTE(T, WIDTH)
 typedef VECTOR(float) vec;

@@ -8,9 +8,6 @@
 
 #define STEPS_IN_FLIGHT SPEC(14)
 #define MAX_STEPS_IN_FLIGHT 8
-/* spirv/build.py makes this NVIDIA's limit on a work-item's registers. Without one, its compiler
- * saves registers by waiting for one load before it starts the next. */
-#define REGISTERS SPEC(31)
 #ifdef CAN_SKEW
 #define MAILBOXES SKEWED_PITCH
 #else

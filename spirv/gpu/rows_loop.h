@@ -5,8 +5,6 @@
 #include "row_tile.h"
 #include "team.h"
 
-/* spirv/build.py makes this NVIDIA's limit on a work-item's registers. */
-#define REGISTERS SPEC(1)
 /* Set when a row may be more than one chunk. */
 #define LONG_ROWS SPEC(2)
 #define MEMBERS SPEC(14)

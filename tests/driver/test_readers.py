@@ -67,3 +67,9 @@ def test_a_kernel_that_places_its_own_wait(read):
 )
 def test_ptx_parameters_that_cannot_be_passed(read, parameters, reason):
     assert reason in read(f"{HEAD}.entry k({parameters}) {{ ret; }}").stderr
+
+
+@pytest.mark.parametrize(("limit", "left"), [("__spec_1", ""), ("__spec_1_40", ".maxnreg 40")])
+def test_a_register_limit_of_zero_is_left_out(read, limit, left):
+    done = read(f"{HEAD}.entry k()\n.maxnreg {limit}\n{{\nret;\n}}\n")
+    assert done.stdout.splitlines()[-4].strip() == left
