@@ -331,5 +331,5 @@ def in_general_kernels(check, *args, **problem):
         patch.setattr(windowed, "CHEAP_VISITS", 0)
         patch.setattr(windowed, "VISITS_PER_USEFUL_TAP", 0)
         patch.setattr(resampling, "LONGEST_TABLE", 0)
-        patch.setattr(shuffle, "_LONGEST_TABLE", 0)
+        patch.setattr(shuffle, "LONGEST_TABLE", 0)
         check(*args, **problem)
