@@ -5,8 +5,8 @@ import os as _os
 import typing as _typing
 
 from . import post_ops, primitives, ze
-from ._memory import Memory
-from ._pool import MemoryPool, PoolStatistics
+from ._runtime.memory import Memory
+from ._runtime.pool import MemoryPool, PoolStatistics
 from .engine import Engine
 from .memory_desc import MemoryDesc
 

@@ -6,7 +6,7 @@ import re
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from ._checks import shown
+from ._base.checks import shown
 
 BLOCKS = (4, 8, 16, 32)
 CHANNEL_AXIS = 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from . import _checks
+from ._base import checks
 
 DType = np.dtype[Any]
 
@@ -81,7 +81,7 @@ def as_dtype(value: npt.DTypeLike, argument: str = "dtype") -> DType:
     except (TypeError, ValueError):
         dtype = None
     if dtype is None:
-        raise TypeError(f"{argument} must be one of {supported}; got {_checks.shown(value)}")
+        raise TypeError(f"{argument} must be one of {supported}; got {checks.shown(value)}")
     if not dtype.isnative:
         dtype = dtype.newbyteorder("=")
     if name(dtype) in NAMES and dtype == (plain := _named(name(dtype))):

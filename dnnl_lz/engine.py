@@ -9,13 +9,15 @@ from typing import Literal, Self
 
 import numpy.typing as npt
 
-from . import _checks, _exchange, _memory, _transfer, ze
-from ._memory import Memory
-from ._module_cache import ModuleCache
-from ._pool import MemoryPool
-from ._stream import Stream
+from . import ze
+from ._base import checks
+from ._kernels.module_cache import ModuleCache
+from ._kernels.target import Target
+from ._runtime import exchange, memory, transfer
+from ._runtime.memory import Memory
+from ._runtime.pool import MemoryPool
+from ._runtime.stream import Stream
 from .memory_desc import MemoryDesc
-from .plan import Target
 from .ze import _source
 
 MemoryKind = Literal["device", "host", "shared"]
@@ -38,16 +40,9 @@ class Engine:
         context: ze.Context | None = None,
         large_buffers: bool = False,
     ) -> None:
-        large_buffers = _checks.flag("large_buffers", large_buffers)
+        large_buffers = checks.flag("large_buffers", large_buffers)
         self._device = ze.find_device(device)
-        properties = self._device.properties
-        units = max(properties.slices * properties.subslices_per_slice, 1)
-        # Only the wide PTX runs on NVIDIA GPUs before Ampere. Their id is the compute capability.
-        takes_ptx = self._device.module.spirv_version is None
-        wide_only = takes_ptx and properties.device_id < 80
-        # On Intel GPUs the limit falls with the vector width that the compiler picks.
-        group_limit = 1024 if takes_ptx else 256
-        self._target = Target(_choose_schedule(self._device), units, wide_only, group_limit)
+        self._target = Target.of(self._device)
         self._context = _own_context(self._device, context)
         self._stream = Stream(self._context, self._device)
         self._pool = MemoryPool(self._context, self._device, self._stream, large_buffers)
@@ -65,6 +60,11 @@ class Engine:
         return self._context
 
     @property
+    def target(self) -> Target:
+        """What its device can do, as planning sees it."""
+        return self._target
+
+    @property
     def schedule(self) -> str:
         """Which kernels it runs, "cpu" or "gpu": by the device's type, or DNNL_LZ_SCHEDULE."""
         return self._target.schedule
@@ -76,7 +76,7 @@ class Engine:
 
     def empty(self, desc: MemoryDesc, kind: MemoryKind = "device") -> Memory:
         """A tensor with undefined contents, in "device", "host" or "shared" memory."""
-        return _memory.allocate(self, self._pool, desc, kind)
+        return memory.allocate(self, self._pool, desc, kind)
 
     def from_numpy(
         self, array: npt.ArrayLike, layout: str | None = None, *, kind: MemoryKind = "device"
@@ -85,10 +85,10 @@ class Engine:
 
         Without a `layout`, a channels-last array stays so, and any other becomes plain.
         """
-        values = _transfer.as_array(self._stream, array)
-        memory = self.empty(_transfer.describe(values, layout), kind)
-        _transfer.write(self._stream, memory, values)
-        return memory
+        values = transfer.as_array(self._stream, array)
+        copy = self.empty(transfer.describe(values, layout), kind)
+        transfer.write(self._stream, copy, values)
+        return copy
 
     def from_dlpack(self, tensor: object) -> Memory:
         """A Memory that shares the bytes of `tensor`, which has `__dlpack__` and is on this device.
@@ -96,7 +96,7 @@ class Engine:
         The engine's later work runs after what the tensor's library has queued.
         """
         self._stream.check_alive()
-        return _memory.borrow(self, *_exchange.take(self, tensor))
+        return memory.borrow(self, *exchange.take(self, tensor))
 
     @contextlib.contextmanager
     def record(self) -> Iterator[ze.CommandList]:
@@ -155,16 +155,6 @@ class Engine:
     def __repr__(self) -> str:
         state = ", destroyed" if self._context.destroyed else ""
         return f"<Engine on {self._device.name!r}, {self.schedule} schedule{state}>"
-
-
-def _choose_schedule(device: ze.Device) -> str:
-    forced = os.environ.get("DNNL_LZ_SCHEDULE")
-    if not forced:
-        return "cpu" if device.type == "cpu" else "gpu"
-    schedule = _checks.choice("DNNL_LZ_SCHEDULE", forced, ("cpu", "gpu"))
-    if schedule == "cpu" and device.module.spirv_version is None:
-        raise ValueError(f"DNNL_LZ_SCHEDULE is 'cpu', but {device.name} runs only 'gpu'")
-    return schedule
 
 
 def _own_context(device: ze.Device, given: ze.Context | None) -> ze.Context:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy.typing as npt
 
-from . import _checks, _layouts, dtypes
-from ._checks import shown
+from . import _layouts, dtypes
+from ._base import checks
+from ._base.checks import shown
 from ._layouts import CHANNEL_AXIS, Layout
 
 MAX_RANK = 6
@@ -46,7 +47,7 @@ class MemoryDesc:
         *,
         strides: Sequence[int] | None = None,
     ) -> None:
-        self._shape = _checks.integers("shape", shape, low=0)
+        self._shape = checks.integers("shape", shape, low=0)
         self._dtype = dtypes.as_dtype(dtype)
         rank = len(self._shape)
         if rank > MAX_RANK:
@@ -57,7 +58,7 @@ class MemoryDesc:
             self._strides = self._dense_strides(self._order)
         elif layout is None:
             self._block = 1
-            self._strides = _checks.integers("strides", strides, low=0, high=MAX_BYTES)
+            self._strides = checks.integers("strides", strides, low=0, high=MAX_BYTES)
             if len(self._strides) != rank:
                 raise ValueError(
                     f"strides {shown(self._strides)} must have one value per axis: {rank}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from . import _checks
+from ._base import checks
 from .memory_desc import MemoryDesc
 
 __all__ = ["Binary", "Eltwise", "PostOp", "Sum"]
@@ -63,7 +63,7 @@ class Eltwise:
     def __init__(
         self, algorithm: str, alpha: float | None = None, beta: float | None = None
     ) -> None:
-        _checks.choice("algorithm", algorithm, _ELTWISE_ALGORITHMS)
+        checks.choice("algorithm", algorithm, _ELTWISE_ALGORITHMS)
         usual_alpha, usual_beta = _DEFAULTS.get(algorithm, (0.0, 0.0))
         alpha = usual_alpha if alpha is None else alpha
         beta = usual_beta if beta is None else beta
@@ -71,8 +71,8 @@ class Eltwise:
         if alpha is None or beta is None:
             needs = "its bounds alpha and beta, either of which may be infinite"
             raise ValueError(f"{algorithm} needs {needs if is_clip else 'its exponent beta'}")
-        alpha = _checks.real("alpha", alpha, finite=not is_clip)
-        beta = _checks.real("beta", beta, low=alpha if is_clip else None, finite=not is_clip)
+        alpha = checks.real("alpha", alpha, finite=not is_clip)
+        beta = checks.real("beta", beta, low=alpha if is_clip else None, finite=not is_clip)
         if algorithm == "soft_relu" and abs(alpha) < _SMALLEST_NORMAL:
             raise ValueError(
                 f"alpha must not be 0, or nearly so, for soft_relu, which divides by it; "
@@ -92,10 +92,10 @@ class Binary:
     src1: MemoryDesc
 
     def __post_init__(self) -> None:
-        _checks.choice("algorithm", self.algorithm, _BINARY_ALGORITHMS)
+        checks.choice("algorithm", self.algorithm, _BINARY_ALGORITHMS)
         if not isinstance(self.src1, MemoryDesc):
             raise TypeError(
-                f"src1 must be a MemoryDesc, such as memory.desc; got {_checks.shown(self.src1)}"
+                f"src1 must be a MemoryDesc, such as memory.desc; got {checks.shown(self.src1)}"
             )
 
 
@@ -107,8 +107,8 @@ class Sum:
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        _checks.real("scale", self.scale)
-        _checks.integer("zero_point", self.zero_point, -_checks.INT32_MAX - 1, _checks.INT32_MAX)
+        checks.real("scale", self.scale)
+        checks.integer("zero_point", self.zero_point, -checks.INT32_MAX - 1, checks.INT32_MAX)
 
 
 PostOp = Eltwise | Binary | Sum

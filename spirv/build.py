@@ -17,7 +17,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from dnnl_lz import toolchain
+from dnnl_lz._kernels import compiler
 from dnnl_lz.ze import _origins, _seal
 
 ROOT = Path(__file__).resolve().parent
@@ -67,7 +67,7 @@ def sources_of(kernel: str) -> list[Path]:
 def source_hash(kernel: str) -> str:
     """A digest of the sources of `kernel` and of the recipes that build them."""
     digest = hashlib.sha256()
-    for path in (*sources_of(kernel), Path(__file__), Path(toolchain.__file__)):
+    for path in (*sources_of(kernel), Path(__file__), Path(compiler.__file__)):
         digest.update(path.name.encode() + b"\0" + path.read_bytes())
     return digest.hexdigest()
 
@@ -99,8 +99,8 @@ def _compile(kernel: str, ending: str) -> bytes:
     options, architecture = VARIANTS[ending]
     source = ROOT / f"{kernel}.cl"
     if architecture is None:
-        return _seal.sealed(toolchain.compile_spirv(source, [*_WARNINGS, *options]))
-    ptx = toolchain.compile_ptx(source, [*_WARNINGS, *options], architecture)
+        return _seal.sealed(compiler.compile_spirv(source, [*_WARNINGS, *options]))
+    ptx = compiler.compile_ptx(source, [*_WARNINGS, *options], architecture)
     if b"__local_depot" in ptx:
         raise SystemExit(f"{kernel}.{ending} keeps private variables in memory, not in registers")
     if number := _constants(kernel).get("REGISTERS"):
@@ -113,10 +113,10 @@ def _build(kernel: str) -> dict[str, bytes]:
 
 
 def _require_pinned_clang() -> None:
-    command = [toolchain.find_clang(), "-dumpversion"]
+    command = [compiler.find_clang(), "-dumpversion"]
     version = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    if version != toolchain.CLANG_VERSION:
-        raise SystemExit(f"the kernels need clang {toolchain.CLANG_VERSION}; found {version}")
+    if version != compiler.CLANG_VERSION:
+        raise SystemExit(f"the kernels need clang {compiler.CLANG_VERSION}; found {version}")
 
 
 def _differs(name: str, binary: bytes) -> bool:
@@ -182,5 +182,5 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except toolchain.CompileError as error:
+    except compiler.CompileError as error:
         sys.exit(str(error))

@@ -22,9 +22,10 @@ from typing import NamedTuple
 from unittest import mock
 
 import dnnl_lz as lz
-from dnnl_lz._module_cache import LARGE_REGISTER_FLAG
+from dnnl_lz._kernels.module_cache import LARGE_REGISTER_FLAG
+from dnnl_lz._kernels.plan import Launch, Plan
+from dnnl_lz._kernels.target import Target
 from dnnl_lz.bench import cases, workload
-from dnnl_lz.plan import Launch, Plan, Target
 from dnnl_lz.primitives import Primitive
 
 BIN = Path(__file__).resolve().parent / "bin"
@@ -145,7 +146,7 @@ def _module_checks() -> Iterator[Check]:
 def _spill_checks(device: str, selected: Sequence[cases.Case]) -> Iterator[Check]:
     """One check for each distinct specialization that the cases need."""
     engine = lz.Engine()
-    engine._target = Target("gpu", COMPUTE_UNITS[device])
+    engine._target = Target.named("xe", COMPUTE_UNITS[device])
     seen = set()
     for case in selected:
         for launch in _launches(engine, case):

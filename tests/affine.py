@@ -5,9 +5,9 @@ from unittest import mock
 
 import numpy as np
 
-from dnnl_lz import _module_cache
-from dnnl_lz._runner import Runner
-from dnnl_lz.plan import Argument, Launch, Plan, Scratch, Table
+from dnnl_lz._kernels import module_cache
+from dnnl_lz._kernels.plan import Argument, Launch, Plan, Scratch, Table
+from dnnl_lz._runtime.runner import Runner
 from dnnl_lz.ze import _source
 from tests.ze.support import SAMPLE
 
@@ -41,7 +41,7 @@ class Affine(Runner):
 
 def sample_kernels():
     """Serve the sample module in place of every shipped one."""
-    return mock.patch.object(_module_cache, "_shipped_source", _sample_source)
+    return mock.patch.object(module_cache, "_shipped_source", _sample_source)
 
 
 def affine(first, second, table=0):

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import _module_cache
-from dnnl_lz._disk_cache import DiskCache
-from dnnl_lz._sized_cache import SizedCache
-from dnnl_lz.plan import Launch
+from dnnl_lz._base.sized_cache import SizedCache
+from dnnl_lz._kernels import module_cache
+from dnnl_lz._kernels.disk_cache import DiskCache
+from dnnl_lz._kernels.plan import Launch
 from tests.ze.support import SAMPLE, driver_calls, failing, live_handles
 
 
@@ -46,7 +46,7 @@ def test_an_engine_builds_a_module_once(engine):
 
 
 def test_an_engine_keeps_modules_up_to_a_number_of_bytes(device, monkeypatch):
-    monkeypatch.setattr(_module_cache, "MEMORY_LIMIT", 6 << 20)
+    monkeypatch.setattr(module_cache, "MEMORY_LIMIT", 6 << 20)
     engine, before = lz.Engine(device), live_handles()["module"]
     first = engine.load_module(SAMPLE, constants={3: 0})
     for value in range(1, 4):
@@ -84,10 +84,10 @@ def test_a_kernel_that_spills_is_built_with_large_registers(
         kernel = SimpleNamespace(flags=cache._build_flags, properties=properties)
         return SimpleNamespace(kernel=lambda name: kernel)
 
-    assert not (_module_cache._has_large_registers(engine.device) and engine.device.type == "cpu")
-    monkeypatch.setattr(_module_cache, "_has_large_registers", lambda _: has_large_registers)
-    monkeypatch.setattr(_module_cache.ModuleCache, "module", build)
-    cache = _module_cache.ModuleCache(engine.context, engine.device, "-g")
+    assert not (module_cache._has_large_registers(engine.device) and engine.device.type == "cpu")
+    monkeypatch.setattr(module_cache, "_has_large_registers", lambda _: has_large_registers)
+    monkeypatch.setattr(module_cache.ModuleCache, "module", build)
+    cache = module_cache.ModuleCache(engine.context, engine.device, "-g")
     launch = Launch("sum", {}, (1, 1, 1), (1, 1, 1), (), 0)
     assert cache.shipped(launch, engine.schedule).flags == flags
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import _runs, dtypes
+from dnnl_lz import dtypes
+from dnnl_lz._runtime import runs
 from tests.affine import random_values
 
 X = random_values(2, 5, 3)
@@ -167,12 +168,12 @@ def random_views(count):
         yield lz.MemoryDesc(shape, "f16", strides=strides), offsets
 
 
-@pytest.mark.parametrize("span", [_runs.MAX_SPAN, 20])
+@pytest.mark.parametrize("span", [runs.MAX_SPAN, 20])
 def test_runs_cover_the_elements_and_nothing_else(span, monkeypatch):
-    monkeypatch.setattr(_runs, "MAX_SPAN", span)
+    monkeypatch.setattr(runs, "MAX_SPAN", span)
     for desc, offsets in random_views(300):
         covered = set()
-        for offset, width, count, pitch in _runs.runs_of(desc):
+        for offset, width, count, pitch in runs.runs_of(desc):
             assert count == 1 or (width <= pitch and count * pitch <= span)
             covered |= {offset + row * pitch + at for row in range(count) for at in range(width)}
         assert covered == {2 * offset + byte for offset in offsets.flat for byte in (0, 1)}
@@ -180,7 +181,7 @@ def test_runs_cover_the_elements_and_nothing_else(span, monkeypatch):
 
 def test_a_slice_of_channels_takes_one_copy():
     desc = lz.MemoryDesc((8, 3, 7, 7), "f32", strides=(490, 1, 70, 10))
-    assert list(_runs.runs_of(desc)) == [(0, 12, 8 * 49, 40)]
+    assert list(runs.runs_of(desc)) == [(0, 12, 8 * 49, 40)]
 
 
 @pytest.mark.parametrize("kind", ["device", "host", "shared"])

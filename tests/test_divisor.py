@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from dnnl_lz._planning.space import Divisor
+from dnnl_lz._planning.core.space import Divisor
 
 
 def divide(n, words):

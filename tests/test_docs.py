@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import toolchain
+from dnnl_lz._kernels import compiler
 from tests.tools import missing, require_module
 
 ROOT = Path(__file__).parent.parent
@@ -37,8 +37,8 @@ def examples(page):
 def compile_kernels(page, directory):
     for source, name in _KERNEL.findall(page.read_text(encoding="utf-8")):
         try:
-            toolchain.find_clang()
-        except toolchain.CompileError as error:
+            compiler.find_clang()
+        except compiler.CompileError as error:
             missing(str(error))
         (directory / name).write_text(source, encoding="utf-8")
         command = [sys.executable, "-m", "dnnl_lz", "compile", directory / name]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import _checks, ze
+from dnnl_lz import ze
+from dnnl_lz._base import checks
 
 DESC = lz.MemoryDesc((2, 3, 4), "f32")
 # Below NumPy's own threshold of 1000 elements, past which it abridges by itself.
@@ -55,7 +56,7 @@ def test_no_message_holds_a_whole_array(engine, use):
 
 
 def test_what_is_shown():
-    assert _checks.shown([ARRAY, "nchw", 1.5]) == "[ndarray of shape (900,), 'nchw', 1.5]"
-    assert _checks.shown(DESC) == repr(DESC)
-    assert _checks.shown(np.float32(2)) == repr(np.float32(2))
-    assert _checks.shown(-(2**20000)) == "an integer of 20001 bits"
+    assert checks.shown([ARRAY, "nchw", 1.5]) == "[ndarray of shape (900,), 'nchw', 1.5]"
+    assert checks.shown(DESC) == repr(DESC)
+    assert checks.shown(np.float32(2)) == repr(np.float32(2))
+    assert checks.shown(-(2**20000)) == "an integer of 20001 bits"

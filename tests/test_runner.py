@@ -7,7 +7,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import ze
-from dnnl_lz._overlap import shares_bytes
+from dnnl_lz._runtime.overlap import shares_bytes
 from tests.affine import Affine, affine, random_values, sample_kernels
 from tests.ze.support import driver_calls, held_back, no_leaks
 

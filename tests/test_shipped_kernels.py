@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import _module_cache
+from dnnl_lz._kernels import module_cache
 from dnnl_lz.ze import _seal
 from spirv import build
 
@@ -43,7 +43,7 @@ def test_all_spirv_has_its_checksum():
 def test_a_checkout_runs_no_kernel_that_is_behind_its_source(device, tmp_path, monkeypatch):
     assert json.loads(build.SOURCES.read_text()) == build.source_digests(), ADVICE
     root, desc = shutil.copytree(build.ROOT, tmp_path / "spirv"), lz.MemoryDesc((4,), "f32")
-    monkeypatch.setattr(_module_cache, "KERNEL_DIRECTORY", root / "bin")
+    monkeypatch.setattr(module_cache, "KERNEL_DIRECTORY", root / "bin")
     (root / "common" / "types.h").write_text("#error")
     with pytest.raises(ValueError, match=r"types\.h has changed\. Run `make kernels`"):
         lz.Sum(lz.Engine(device), [desc])

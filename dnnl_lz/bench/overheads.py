@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import Engine, Memory, Sum, ze
-from ..plan import KernelArgument, Launch
+from .._kernels.plan import KernelArgument, Launch
 from . import _twin
 from .method import host_sample
 

@@ -38,7 +38,7 @@ class Runner:
     def describe(self) -> Run:
         """A run without results, with our copy bandwidth measured now."""
         engine = self._engine
-        threads = engine._target.compute_units if self._device_type == "cpu" else None
+        threads = engine.target.compute_units if self._device_type == "cpu" else None
         software = f"{LIBRARY} {__version__}"
         return Run(software, engine.device.name, self._device_type, self._copy_bandwidth(), threads)
 

@@ -17,7 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import dtypes, ze
-from .._memory import Memory
+from .._runtime.memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Reorder

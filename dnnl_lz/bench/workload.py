@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import primitives
-from .._memory import Memory
+from .._runtime.memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from . import reference

@@ -14,11 +14,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import toolchain, ze
+from .. import ze
+from .._kernels import compiler
 from ..ze import _origins, _seal
 from ._common import SUCCESS, CommandError
 
-_COMPILERS = {"spirv": (".spv", toolchain.compile_spirv), "ptx": (".ptx", toolchain.compile_ptx)}
+_COMPILERS = {"spirv": (".spv", compiler.compile_spirv), "ptx": (".ptx", compiler.compile_ptx)}
 _MAKE_WORD = re.compile(r"(?:\\[ #]|[^ \n])+")
 _MAKE_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
 _LOOKUP = re.compile(rb'(?:#\s*|__has_)include(_next)?[\s(]*(["<])([^">\n\0]+)')
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             code = _compile(name, args.source, options, path)
             interface = ze.read_interface(code)
-        except toolchain.CompileError as error:
+        except compiler.CompileError as error:
             raise CommandError(str(error).rstrip()) from None
         except ValueError:
             raise CommandError(f"{args.source} defines no kernel") from None
@@ -102,7 +103,7 @@ def _headers(rule: str) -> list[Path]:
     """The user's headers in clang's rule for make, which begins with a target and the source."""
     words = _MAKE_WORD.findall(rule.replace("\\\n", " "))[2:]
     paths = [Path(_MAKE_ESCAPE.sub(r"\1\2", word)) for word in words]
-    own = {toolchain.INCLUDE_DIRECTORY.resolve(), toolchain.resource_directory().resolve()}
+    own = {compiler.INCLUDE_DIRECTORY.resolve(), compiler.resource_directory().resolve()}
     return [path for path in paths if own.isdisjoint(path.resolve().parents)]
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import primitives, ze
-from .._memory import Memory
+from .._runtime.memory import Memory
 from ..bench import reference, report
 from ..bench.families.lrn import LRN
 from ..bench.families.pooling import Pooling

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 
 import numpy.typing as npt
 
-from .. import _checks, dtypes
-from .._planning.builder import Builder, Unsuitable
-from .._runner import Runner
+from .. import dtypes
+from .._base import checks
+from .._kernels.plan import Argument, Plan
+from .._planning.core.builder import Builder, Unsuitable
+from .._runtime.runner import Runner
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
-from ..plan import Argument, Plan
 
 Implementation = tuple[str, Callable[[Builder], None]]
 _Forward = TypeVar("_Forward", bound="Primitive")
@@ -46,7 +47,7 @@ class Primitive(Runner):
         raise NotImplementedError
 
     def _plan(self, aligned: bool) -> Plan:
-        target = self.engine._target
+        target = self.engine.target
         descs: dict[Argument, MemoryDesc] = {}
         for name, value in {**self.inputs, **self.outputs}.items():
             if isinstance(value, MemoryDesc):
@@ -76,7 +77,7 @@ class Primitive(Runner):
 def check_engine(engine: Any) -> Engine:
     """`engine`, if it is one."""
     if not isinstance(engine, Engine):
-        raise TypeError(f"engine must be an Engine; got {_checks.shown(engine)}")
+        raise TypeError(f"engine must be an Engine; got {checks.shown(engine)}")
     return engine
 
 
@@ -89,7 +90,7 @@ def check_desc(
     """`desc`, if it is a descriptor with one of `types` and a rank within `ranks`."""
     if not isinstance(desc, MemoryDesc):
         raise TypeError(
-            f"{name} must be a MemoryDesc, such as memory.desc; got {_checks.shown(desc)}"
+            f"{name} must be a MemoryDesc, such as memory.desc; got {checks.shown(desc)}"
         )
     if dtypes.name(desc.dtype) not in types:
         raise TypeError(f"{name} must have type {', '.join(types)}; got {desc.dtype}")
@@ -103,7 +104,7 @@ def check_desc(
 
 def check_srcs(srcs: Any, ranks: tuple[int, int] = (0, MAX_RANK)) -> tuple[MemoryDesc, ...]:
     """`srcs`, if it holds one descriptor or more."""
-    given = _checks.sequence("srcs", srcs, "MemoryDesc")
+    given = checks.sequence("srcs", srcs, "MemoryDesc")
     descs = tuple(check_desc(f"srcs[{n}]", desc, ranks=ranks) for n, desc in enumerate(given))
     if not descs:
         raise ValueError("srcs must hold at least one MemoryDesc; got none")
@@ -137,7 +138,7 @@ def result_desc(
             shape, None if dst_dtype is None else dtypes.as_dtype(dst_dtype, "dst_dtype")
         )
     if dst_dtype is not None:
-        given = f"{_checks.shown(dst)} and {_checks.shown(dst_dtype)}"
+        given = f"{checks.shown(dst)} and {checks.shown(dst_dtype)}"
         raise ValueError(f"give dst or dst_dtype, not both; got {given}")
     return check_dst(dst, shape)
 
@@ -170,7 +171,7 @@ def float_like(desc: MemoryDesc, dst_dtype: npt.DTypeLike | None) -> MemoryDesc:
 def check_forward(forward: Any, kind: type[_Forward]) -> _Forward:
     """`forward`, if a backward pass can be built from it."""
     if not isinstance(forward, kind):
-        raise TypeError(f"forward must be a {kind.__name__}; got {_checks.shown(forward)}")
+        raise TypeError(f"forward must be a {kind.__name__}; got {checks.shown(forward)}")
     return forward
 
 

@@ -6,21 +6,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .. import _checks, dtypes
+from .. import dtypes
+from .._base import checks
+from .._kernels.plan import ALIGNMENT
 from .._layouts import CHANNEL_AXIS
-from .._planning import channel_rows, moves
-from .._planning.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, Unsuitable, pointer
-from .._planning.channel_passes import find_statistics, normalize
-from .._planning.map import GPU_ROWS, Map, Segment
-from .._planning.post_op_chain import PostOpChain
-from .._planning.range import has_wide_range, share_fields
-from .._planning.reduce import Stage, reduce
-from .._planning.reduce_problem import Problem
-from .._planning.space import Operand, View, ceil_div, channel_views, walk
-from .._planning.weighted_sum import fill
+from .._planning.core.builder import CPU_WIDTH, GPU_WIDTH, Builder, Call, Unsuitable, pointer
+from .._planning.core.post_op_chain import PostOpChain
+from .._planning.core.range import has_wide_range, share_fields
+from .._planning.core.space import Operand, View, ceil_div, channel_views, walk
+from .._planning.loops.map import GPU_ROWS, Map, Segment
+from .._planning.loops.reduce import Stage, reduce
+from .._planning.loops.reduce_problem import Problem
+from .._planning.movement import moves
+from .._planning.movement.weighted_sum import fill
+from .._planning.norm import channel_rows
+from .._planning.norm.channel_passes import find_statistics, normalize
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from ..plan import ALIGNMENT
 from ..post_ops import PostOp
 from .base import (
     Implementation,
@@ -170,15 +172,15 @@ class BatchNormForward(Primitive):
         self._src = src = check_desc("src", src, (*dtypes.FLOAT_NAMES, "int8"), (2, 5))
         layer = _Layer(
             data=writable_like(src),
-            eps=_checks.real("eps", eps, low=0),
-            training=_checks.flag("training", training),
-            global_stats=_checks.flag("use_global_stats", use_global_stats),
-            use_scale=_checks.flag("use_scale", use_scale),
-            use_shift=_checks.flag("use_shift", use_shift),
-            add=_checks.flag("fuse_add_relu", fuse_add_relu),
-            relu=_checks.flag("fuse_relu", fuse_relu) or bool(fuse_add_relu),
+            eps=checks.real("eps", eps, low=0),
+            training=checks.flag("training", training),
+            global_stats=checks.flag("use_global_stats", use_global_stats),
+            use_scale=checks.flag("use_scale", use_scale),
+            use_shift=checks.flag("use_shift", use_shift),
+            add=checks.flag("fuse_add_relu", fuse_add_relu),
+            relu=checks.flag("fuse_relu", fuse_relu) or bool(fuse_add_relu),
         )
-        _checks.integer("the channels of src", layer.channels, high=MAX_CHANNELS)
+        checks.integer("the channels of src", layer.channels, high=MAX_CHANNELS)
         if src.dtype == dtypes.S8 and (training or not use_global_stats):
             raise ValueError("an int8 src needs use_global_stats=True and training=False")
         self._chain = PostOpChain(post_ops, src.shape)
@@ -265,7 +267,7 @@ class BatchNormBackward(Primitive):
         forward = check_forward(forward, BatchNormForward)
         self._layer = layer = forward._layer
         require_training(layer.training)
-        learns = not _checks.flag("data_only", data_only)
+        learns = not checks.flag("data_only", data_only)
         vector = layer.per_channel
         inputs = {
             "src": forward._src,

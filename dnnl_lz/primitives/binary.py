@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import numpy.typing as npt
 
-from .. import _checks, dtypes
-from .._planning import moves
-from .._planning.builder import Builder, Call, pointer
-from .._planning.exact import Integer, binary_bound, magnitude
-from .._planning.map import GPU_ROWS, Map
-from .._planning.post_op_chain import PostOpChain
-from .._planning.space import NO_BROADCAST, Operand, walk, with_padding
+from .. import dtypes
+from .._base import checks
+from .._planning.core.builder import Builder, Call, pointer
+from .._planning.core.exact import Integer, binary_bound, magnitude
+from .._planning.core.post_op_chain import PostOpChain
+from .._planning.core.space import NO_BROADCAST, Operand, walk, with_padding
+from .._planning.loops.map import GPU_ROWS, Map
+from .._planning.movement import moves
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import _BINARY_ALGORITHMS, PostOp
@@ -46,12 +47,12 @@ class Binary(Primitive):
         dst: MemoryDesc | None = None,
         post_ops: Sequence[PostOp] = (),
     ) -> None:
-        self._algorithm = _checks.choice("algorithm", algorithm, _ALGORITHMS)
+        self._algorithm = checks.choice("algorithm", algorithm, _ALGORITHMS)
         sources = {"src0": check_desc("src0", src0), "src1": check_desc("src1", src1)}
         if (algorithm == "select") != (src2 is not None):
             raise ValueError(
                 f"src2 must be given for 'select' and only for it; "
-                f"got {_checks.shown(src2)} for {algorithm!r}"
+                f"got {checks.shown(src2)} for {algorithm!r}"
             )
         if src2 is not None:
             sources["src2"] = check_desc("src2", src2)

@@ -6,14 +6,15 @@ import contextlib
 from collections.abc import Sequence
 from itertools import pairwise
 
-from .. import _checks, dtypes
+from .. import dtypes
+from .._base import checks
 from .._layouts import CHANNEL_AXIS
-from .._planning import moves
-from .._planning.builder import Builder, Unsuitable
-from .._planning.gather import copy, copy_channels
-from .._planning.join import join
-from .._planning.space import Operand, round_up
-from .._planning.transpose import transpose
+from .._planning.core.builder import Builder, Unsuitable
+from .._planning.core.space import Operand, round_up
+from .._planning.movement import moves
+from .._planning.movement.concat import join
+from .._planning.movement.gather import copy, copy_channels
+from .._planning.movement.transpose import transpose
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import Implementation, Primitive, check_dst, check_srcs, like_srcs
@@ -37,7 +38,7 @@ class Concat(Primitive):
     ) -> None:
         descs = check_srcs(srcs, (1, MAX_RANK))
         rank = descs[0].ndim
-        self._axis = _checks.integer("axis", axis, -rank, rank - 1) % rank
+        self._axis = checks.integer("axis", axis, -rank, rank - 1) % rank
         self._count = len(descs)
         shape = _joined_shape(descs, self._axis)
         if dst is None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import _checks, dtypes, post_ops
-from .._planning import moves
-from .._planning.builder import Builder, Call, pointer
-from .._planning.exact import Integer, exactness, magnitude
-from .._planning.map import Map
-from .._planning.post_op_chain import PostOpChain, eltwise_code
-from .._planning.space import NO_VIEW, with_padding
+from .. import dtypes, post_ops
+from .._base import checks
+from .._planning.core.builder import Builder, Call, pointer
+from .._planning.core.exact import Integer, exactness, magnitude
+from .._planning.core.post_op_chain import PostOpChain, eltwise_code
+from .._planning.core.space import NO_VIEW, with_padding
+from .._planning.loops.map import Map
+from .._planning.movement import moves
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
@@ -41,7 +42,7 @@ class EltwiseForward(Primitive):
         beta: float | None = None,
     ) -> None:
         self._src = check_desc("src", src)
-        name = _checks.choice("algorithm", algorithm, _ALGORITHMS).removesuffix(_USES_DST)
+        name = checks.choice("algorithm", algorithm, _ALGORITHMS).removesuffix(_USES_DST)
         self._function = post_ops.Eltwise(name, alpha, beta)
         self._uses_dst = name != algorithm
         if self._uses_dst and name in ("relu", "elu") and self._function.alpha < 0:

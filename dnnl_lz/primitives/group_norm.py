@@ -7,19 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from .. import _checks, dtypes
+from .. import dtypes
+from .._base import checks
 from .._layouts import CHANNEL_AXIS
-from .._planning import moves
-from .._planning.builder import Builder, Call, Unsuitable, pointer
-from .._planning.channel_passes import find_statistics, normalize
-from .._planning.map import GPU_ROWS, Map, Segment
-from .._planning.norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
-from .._planning.post_op_chain import PostOpChain
-from .._planning.range import has_wide_range, share_fields
-from .._planning.reduce import Stage, reduce
-from .._planning.reduce_problem import Problem
-from .._planning.space import NO_VIEW, Dim, Operand, View, size_of, walk
-from .._planning.weighted_sum import fill
+from .._planning.core.builder import Builder, Call, Unsuitable, pointer
+from .._planning.core.post_op_chain import PostOpChain
+from .._planning.core.range import has_wide_range, share_fields
+from .._planning.core.space import NO_VIEW, Dim, Operand, View, size_of, walk
+from .._planning.loops.map import GPU_ROWS, Map, Segment
+from .._planning.loops.reduce import Stage, reduce
+from .._planning.loops.reduce_problem import Problem
+from .._planning.movement import moves
+from .._planning.movement.weighted_sum import fill
+from .._planning.norm.channel_passes import find_statistics, normalize
+from .._planning.norm.row_norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import Eltwise, PostOp
@@ -160,20 +161,20 @@ class GroupNormForward(Primitive):
     ) -> None:
         self._src = src = check_desc("src", src, dtypes.FLOAT_NAMES, (2, 5))
         images, channels = src.shape[:2]
-        groups = _checks.integer("groups", groups, low=1)
+        groups = checks.integer("groups", groups, low=1)
         if channels % groups:
             raise ValueError(f"groups must divide the {channels} channels of src; got {groups}")
         planes = max(images, 1) * max(channels, groups)
-        _checks.integer("the batch times the channels of src", planes, high=MAX_CHANNELS)
+        checks.integer("the batch times the channels of src", planes, high=MAX_CHANNELS)
         affine = MemoryDesc((channels,), dtypes.F32)
         self._layer = layer = _Layer(
             data=writable_like(src),
             groups=groups,
-            eps=_checks.real("eps", eps, low=0),
-            training=_checks.flag("training", training),
-            global_stats=_checks.flag("use_global_stats", use_global_stats),
-            scale=affine if _checks.flag("use_scale", use_scale) else None,
-            shift=affine if _checks.flag("use_shift", use_shift) else None,
+            eps=checks.real("eps", eps, low=0),
+            training=checks.flag("training", training),
+            global_stats=checks.flag("use_global_stats", use_global_stats),
+            scale=affine if checks.flag("use_scale", use_scale) else None,
+            shift=affine if checks.flag("use_shift", use_shift) else None,
         )
         self._chain = chain = PostOpChain(post_ops, src.shape)
         if chain and training:
@@ -259,7 +260,7 @@ class GroupNormBackward(Primitive):
         forward = check_forward(forward, GroupNormForward)
         self._layer = layer = forward._layer
         require_training(layer.training)
-        learns = not _checks.flag("data_only", data_only)
+        learns = not checks.flag("data_only", data_only)
         statistics = dict.fromkeys(("mean", "variance"), layer.per_group)
         inputs = {"src": forward._src, "diff_dst": layer.data, **statistics, "scale": layer.scale}
         learnt = {"diff_scale": layer.scale, "diff_shift": layer.shift} if learns else {}

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 import numpy.typing as npt
 
-from .. import _checks, dtypes
-from .._planning import moves
-from .._planning.builder import Builder, Call, pointer
-from .._planning.norm import Factors, RowNorm, Terms, sum_pairs
-from .._planning.range import HEADROOM
-from .._planning.rows import rewrite_rows, sums_columns
-from .._planning.space import NO_VIEW, Operand, View, walk
-from .._planning.weighted_sum import fill
+from .. import dtypes
+from .._base import checks
+from .._planning.core.builder import Builder, Call, pointer
+from .._planning.core.range import HEADROOM
+from .._planning.core.space import NO_VIEW, Operand, View, walk
+from .._planning.loops.rows import rewrite_rows, sums_columns
+from .._planning.movement import moves
+from .._planning.movement.weighted_sum import fill
+from .._planning.norm.row_norm import Factors, RowNorm, Terms, sum_pairs
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import (
@@ -81,19 +82,19 @@ class LayerNormForward(Primitive):
         dst_dtype: npt.DTypeLike | None = None,
     ) -> None:
         self._src = src = check_desc("src", src, dtypes.FLOAT_NAMES, (1, MAX_RANK))
-        _checks.integer("the last extent of src", src.shape[-1], high=_checks.INT32_MAX)
-        _checks.integer("the rows of src", math.prod(src.shape[:-1]), high=_checks.INT32_MAX)
+        checks.integer("the last extent of src", src.shape[-1], high=checks.INT32_MAX)
+        checks.integer("the rows of src", math.prod(src.shape[:-1]), high=checks.INT32_MAX)
         affine = MemoryDesc(src.shape[-1:], float_dtype("scale_shift_dtype", scale_shift_dtype))
         data = writable_like(src)
         self._layer = layer = _Layer(
             data=data,
             dst=float_like(data, dst_dtype),
-            eps=_checks.real("eps", eps, low=0),
-            rms=_checks.flag("rms", rms),
-            training=_checks.flag("training", training),
-            global_stats=_checks.flag("use_global_stats", use_global_stats),
-            scale=affine if _checks.flag("use_scale", use_scale) else None,
-            shift=affine if _checks.flag("use_shift", use_shift) else None,
+            eps=checks.real("eps", eps, low=0),
+            rms=checks.flag("rms", rms),
+            training=checks.flag("training", training),
+            global_stats=checks.flag("use_global_stats", use_global_stats),
+            scale=affine if checks.flag("use_scale", use_scale) else None,
+            shift=affine if checks.flag("use_shift", use_shift) else None,
         )
         given = layer.statistics if use_global_stats else {}
         found = layer.statistics if training and not use_global_stats else {}
@@ -134,7 +135,7 @@ class LayerNormBackward(Primitive):
         }
         outputs = {
             "diff_src": layer.data,
-            **({} if _checks.flag("data_only", data_only) else learnt),
+            **({} if checks.flag("data_only", data_only) else learnt),
         }
         self._set_up(forward.engine, inputs, outputs, [("diff_src", "diff_dst")])
 

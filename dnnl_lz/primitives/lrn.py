@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .. import _checks, dtypes
+from .. import dtypes
+from .._base import checks
 from .._layouts import CHANNEL_AXIS
-from .._planning import moves
-from .._planning.builder import Builder, Call, Unsuitable, pointer
-from .._planning.lrn_across import normalize_across
-from .._planning.map import Map
-from .._planning.space import Operand, axis_fields, size_of, walk
+from .._planning.core.builder import Builder, Call, Unsuitable, pointer
+from .._planning.core.space import Operand, axis_fields, size_of, walk
+from .._planning.loops.map import Map
+from .._planning.movement import moves
+from .._planning.norm.lrn_across import normalize_across
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
@@ -133,10 +134,10 @@ class LRNForward(Primitive):
         training: bool = False,
     ) -> None:
         self._src = src = check_desc("src", src, dtypes.FLOAT_NAMES, (2, 5))
-        size = _checks.integer("local_size", local_size, 1, _checks.INT32_MAX)
-        _checks.choice("algorithm", algorithm, ("across_channels", "within_channel"))
-        _checks.choice("convention", convention, ("onednn", "torch", "onnx"))
-        _checks.flag("training", training)
+        size = checks.integer("local_size", local_size, 1, checks.INT32_MAX)
+        checks.choice("algorithm", algorithm, ("across_channels", "within_channel"))
+        checks.choice("convention", convention, ("onednn", "torch", "onnx"))
+        checks.flag("training", training)
         axes = (CHANNEL_AXIS,) if algorithm == "across_channels" else tuple(range(2, src.ndim))
         longest = max((src.shape[axis] - 1 for axis in axes), default=0)
         self._layer = _Layer(
@@ -144,11 +145,11 @@ class LRNForward(Primitive):
             axes=axes,
             before=min((size - (convention != "torch")) // 2, longest),
             after=min((size - (convention != "onnx")) // 2, longest),
-            alpha=_checks.real("alpha", alpha) / size ** len(axes),
-            beta=_checks.real("beta", beta),
-            k=_checks.real("k", k),
+            alpha=checks.real("alpha", alpha) / size ** len(axes),
+            beta=checks.real("beta", beta),
+            k=checks.real("k", k),
         )
-        _checks.real("2 * alpha * beta", 2 * self._layer.alpha * self._layer.beta)
+        checks.real("2 * alpha * beta", 2 * self._layer.alpha * self._layer.beta)
         self._set_up(engine, {"src": src}, {"dst": self._layer.data})
 
     def _implementations(self) -> Sequence[Implementation]:

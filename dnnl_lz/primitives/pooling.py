@@ -9,16 +9,17 @@ from functools import partial
 
 import numpy.typing as npt
 
-from .. import _checks, dtypes
-from .._planning import moves
-from .._planning.builder import Builder, Unsuitable
-from .._planning.global_pooling import spread_over_planes
-from .._planning.post_op_chain import PostOpChain
-from .._planning.space import Operand, with_padding
-from .._planning.window import Window, parse_windows
-from .._planning.windowed import pool, unpool
-from .._planning.windowed_general import pool_any, unpool_any
-from .._planning.windowed_problem import Algorithm, Pooling
+from .. import dtypes
+from .._base import checks
+from .._planning.core.builder import Builder, Unsuitable
+from .._planning.core.post_op_chain import PostOpChain
+from .._planning.core.space import Operand, with_padding
+from .._planning.movement import moves
+from .._planning.pooling.general import pool_any, unpool_any
+from .._planning.pooling.global_pooling import spread_over_planes
+from .._planning.pooling.sliding import pool, unpool
+from .._planning.pooling.sliding_problem import Algorithm, Pooling
+from .._planning.pooling.window import Window, parse_windows
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp
@@ -101,8 +102,8 @@ class PoolingForward(Primitive):
         post_ops: Sequence[PostOp] = (),
     ) -> None:
         src = check_desc("src", src, ranks=(3, 5))
-        _checks.choice("algorithm", algorithm, _ALGORITHMS)
-        ceil_mode = _checks.flag("ceil_mode", ceil_mode)
+        checks.choice("algorithm", algorithm, _ALGORITHMS)
+        ceil_mode = checks.flag("ceil_mode", ceil_mode)
         windows = parse_windows(src.shape[2:], kernel, strides, padding, dilation, ceil_mode)
         self._is_global = kernel is None
         if self._is_global:
@@ -115,10 +116,10 @@ class PoolingForward(Primitive):
         shape = (*src.shape[:2], *(1 if self._is_global else w.pooled for w in windows))
         dst = result_desc(src, shape, dst, dst_dtype)
         self._layer = layer = _Layer(
-            src, dst, algorithm, windows, _checks.flag("training", training)
+            src, dst, algorithm, windows, checks.flag("training", training)
         )
         if not self._is_global or layer.workspace or src.dtype == dtypes.S32:
-            _checks.integer("the number of taps in kernel", layer.taps, high=_checks.INT32_MAX)
+            checks.integer("the number of taps in kernel", layer.taps, high=checks.INT32_MAX)
         self._chain = PostOpChain(post_ops, shape)
         inputs, outputs = (
             {"src": src, **self._chain.inputs},

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import dtypes
-from .._planning import moves
-from .._planning.builder import Builder, Call, form, pointer
-from .._planning.post_op_chain import PostOpChain, check_broadcast
-from .._planning.range import has_wide_range
-from .._planning.reduce import Stage, reduce
-from .._planning.reduce_problem import Problem
-from .._planning.space import walk
-from .._planning.weighted_sum import fill
+from .._planning.core.builder import Builder, Call, form, pointer
+from .._planning.core.post_op_chain import PostOpChain, check_broadcast
+from .._planning.core.range import has_wide_range
+from .._planning.core.space import walk
+from .._planning.loops.reduce import Stage, reduce
+from .._planning.loops.reduce_problem import Problem
+from .._planning.movement import moves
+from .._planning.movement.weighted_sum import fill
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like

@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy.typing as npt
 
-from .. import _checks, dtypes
+from .. import dtypes
+from .._base import checks
 from .._layouts import CHANNEL_AXIS
-from .._planning import moves
-from .._planning.builder import Builder, Call, form, pointer, type_code
-from .._planning.exact import EXACT_LIMIT, Integer, exactness, magnitude, whole_fields
-from .._planning.post_op_chain import PostOpChain, binary_code
-from .._planning.range import has_wide_range
-from .._planning.reduce import Stage, reduce
-from .._planning.reduce_problem import Problem
-from .._planning.space import Dim, Operand, walk, with_padding
+from .._planning.core.builder import Builder, Call, form, pointer, type_code
+from .._planning.core.exact import EXACT_LIMIT, Integer, exactness, magnitude, whole_fields
+from .._planning.core.post_op_chain import PostOpChain, binary_code
+from .._planning.core.range import has_wide_range
+from .._planning.core.space import Dim, Operand, walk, with_padding
+from .._planning.loops.reduce import Stage, reduce
+from .._planning.loops.reduce_problem import Problem
+from .._planning.movement import moves
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from ..post_ops import PostOp
@@ -81,16 +82,16 @@ class Reduction(Primitive):
         dst: MemoryDesc | None = None,
         post_ops: Sequence[PostOp] = (),
     ) -> None:
-        recipe = RECIPES[_checks.choice("algorithm", algorithm, RECIPES)]
+        recipe = RECIPES[checks.choice("algorithm", algorithm, RECIPES)]
         types = dtypes.FLOAT_NAMES if recipe.eps_rule else dtypes.NAMES
         src = check_desc("src", src, types, (1, MAX_RANK))
-        p, eps = _checks.real("p", p, low=1 if recipe.eps_rule else None), _checks.real("eps", eps)
+        p, eps = checks.real("p", p, low=1 if recipe.eps_rule else None), checks.real("eps", eps)
         self._recipe = recipe._replace(p=p, eps=eps)
         self._axes = _check_axes(axes, src.ndim)
         check_not_empty(algorithm, src, self._axes)
         if src.dtype == dtypes.S32 and recipe.operation == "add":
             terms = math.prod(src.shape[axis] for axis in self._axes)
-            _checks.integer("the int32 terms of each sum", terms, high=_checks.INT32_MAX)
+            checks.integer("the int32 terms of each sum", terms, high=checks.INT32_MAX)
         shape = tuple(1 if axis in self._axes else n for axis, n in enumerate(src.shape))
         if algorithm in ("sum", "mul") and magnitude(src.dtype) and dst is None is dst_dtype:
             dst_dtype = dtypes.S32
@@ -212,8 +213,8 @@ def _choose_kernel(
 def _check_axes(axes: Any, rank: int) -> frozenset[int]:
     if axes is None:
         return frozenset(range(rank))
-    given = _checks.integers("axes", axes if _checks.is_sequence(axes) else [axes], -rank, rank - 1)
+    given = checks.integers("axes", axes if checks.is_sequence(axes) else [axes], -rank, rank - 1)
     result = frozenset(axis % rank for axis in given)
     if len(result) != len(given):
-        raise ValueError(f"axes must not repeat an axis; got {_checks.shown(given)}")
+        raise ValueError(f"axes must not repeat an axis; got {checks.shown(given)}")
     return result

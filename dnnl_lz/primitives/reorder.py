@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import dtypes
-from .._planning import moves
-from .._planning.builder import Builder, Unsuitable
-from .._planning.post_op_chain import PostOpChain, check_broadcast
-from .._planning.space import Operand, with_padding
-from .._planning.transpose import transpose
+from .._planning.core.builder import Builder, Unsuitable
+from .._planning.core.post_op_chain import PostOpChain, check_broadcast
+from .._planning.core.space import Operand, with_padding
+from .._planning.movement import moves
+from .._planning.movement.transpose import transpose
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp, Sum

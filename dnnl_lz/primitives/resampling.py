@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 
 import numpy.typing as npt
 
-from .. import _checks, dtypes
-from .._planning import moves
-from .._planning.builder import Builder, Unsuitable
-from .._planning.resampling import resample
-from .._planning.resampling_general import resample_any
-from .._planning.scaling import MAX_EXTENT, Scaling
-from .._planning.space import Operand, with_padding
-from .._planning.weighted_sum import fill
+from .. import dtypes
+from .._base import checks
+from .._planning.core.builder import Builder, Unsuitable
+from .._planning.core.space import Operand, with_padding
+from .._planning.movement import moves
+from .._planning.movement.weighted_sum import fill
+from .._planning.resampling.general import resample_any
+from .._planning.resampling.scaling import MAX_EXTENT, Scaling
+from .._planning.resampling.separable import resample
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, result_desc, writable_like
@@ -47,8 +48,8 @@ class ResamplingForward(Primitive):
         dst: MemoryDesc | None = None,
     ) -> None:
         self._src = src = check_desc("src", src, ranks=(3, 5))
-        self._algorithm = _checks.choice("algorithm", algorithm, _COORDINATES)
-        self._coordinates = _checks.choice(
+        self._algorithm = checks.choice("algorithm", algorithm, _COORDINATES)
+        self._coordinates = checks.choice(
             f"coordinates of {algorithm} resampling", coordinates, _COORDINATES[algorithm]
         )
         shape = (*src.shape[:2], *_new_extents(src, size, factors, dst))
@@ -121,9 +122,9 @@ def _new_extents(src: MemoryDesc, size: Any, factors: Any, dst: Any) -> tuple[in
         )
     old = src.shape[2:]
     if size is not None:
-        new = _per_axis("size", size, len(old), _checks.integer)
+        new = _per_axis("size", size, len(old), checks.integer)
     elif factors is not None:
-        scales = _per_axis("factors", factors, len(old), _checks.real)
+        scales = _per_axis("factors", factors, len(old), checks.real)
         if min(scales) == 0:
             raise ValueError(f"factors must be positive; got {factors!r}")
         new = tuple(math.floor(extent * scale) for extent, scale in zip(old, scales, strict=True))
@@ -142,12 +143,12 @@ def _new_extents(src: MemoryDesc, size: Any, factors: Any, dst: Any) -> tuple[in
 def _per_axis(
     name: str, value: Any, count: int, check: Callable[[str, Any, int], _Number]
 ) -> tuple[_Number, ...]:
-    if not _checks.is_sequence(value):
+    if not checks.is_sequence(value):
         return (check(name, value, 0),) * count
     values = tuple(check(f"{name}[{n}]", item, 0) for n, item in enumerate(value))
     if len(values) != count:
         raise ValueError(
             f"{name} must be one value, or one per spatial axis: {count}; "
-            f"got {_checks.shown(values)}"
+            f"got {checks.shown(values)}"
         )
     return values

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import _checks
+from .._base import checks
 from .._layouts import CHANNEL_AXIS
-from .._planning.builder import Builder, Unsuitable
-from .._planning.gather import LONGEST_TABLE, copy, gather, shuffle_blocks
-from .._planning.space import Operand, with_padding
+from .._planning.core.builder import Builder, Unsuitable
+from .._planning.core.space import Operand, with_padding
+from .._planning.movement.gather import LONGEST_TABLE, copy, gather, shuffle_blocks
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, writable_like
@@ -68,8 +68,8 @@ class ShuffleForward(_Shuffle):
 
     def __init__(self, engine: Engine, src: MemoryDesc, group_size: int, *, axis: int = 1) -> None:
         self._src = src = check_desc("src", src, ranks=(1, MAX_RANK))
-        self._axis = _checks.integer("axis", axis, -src.ndim, src.ndim - 1) % src.ndim
-        self._group_size = _checks.integer("group_size", group_size, low=1)
+        self._axis = checks.integer("axis", axis, -src.ndim, src.ndim - 1) % src.ndim
+        self._group_size = checks.integer("group_size", group_size, low=1)
         self._rows, left_over = divmod(src.shape[self._axis], self._group_size)
         if left_over:
             raise ValueError(

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import numpy.typing as npt
 
-from .. import _checks, dtypes
+from .. import dtypes
+from .._base import checks
 from .._layouts import CHANNEL_AXIS
-from .._planning import moves
-from .._planning.builder import Builder, Call
-from .._planning.range import has_wide_range
-from .._planning.rows import rewrite_rows
-from .._planning.rows_problem import RowProblem
-from .._planning.space import Operand, walk, with_padding
+from .._planning.core.builder import Builder, Call
+from .._planning.core.range import has_wide_range
+from .._planning.core.space import Operand, walk, with_padding
+from .._planning.loops.rows import rewrite_rows
+from .._planning.loops.rows_problem import RowProblem
+from .._planning.movement import moves
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from .base import Implementation, Primitive, check_desc, check_forward, float_like, writable_like
@@ -35,8 +36,8 @@ class SoftmaxForward(Primitive):
         dst_dtype: npt.DTypeLike | None = None,
     ) -> None:
         src = check_desc("src", src, dtypes.FLOAT_NAMES, (1, MAX_RANK))
-        self._axis = _checks.integer("axis", axis, -src.ndim, src.ndim - 1) % src.ndim
-        self._log = _checks.flag("log", log)
+        self._axis = checks.integer("axis", axis, -src.ndim, src.ndim - 1) % src.ndim
+        self._log = checks.flag("log", log)
         self._data = writable_like(src)
         self._dst = float_like(self._data, dst_dtype)
         self._set_up(engine, {"src": src}, {"dst": self._dst}, [("dst", "src")])

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import _checks, dtypes
+from .. import dtypes
+from .._base import checks
 from .._layouts import CHANNEL_AXIS
-from .._planning import moves
-from .._planning.builder import Builder, Unsuitable
-from .._planning.space import Operand, with_padding
-from .._planning.weighted_sum import MAX_SOURCES, Arithmetic, Term, add_up, terms_of
+from .._planning.core.builder import Builder, Unsuitable
+from .._planning.core.space import Operand, with_padding
+from .._planning.movement import moves
+from .._planning.movement.weighted_sum import MAX_SOURCES, Arithmetic, Term, add_up, terms_of
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from .base import Implementation, Primitive, check_dst, check_srcs, like_srcs
@@ -36,14 +37,14 @@ class Sum(Primitive):
         for n, desc in enumerate(descs):
             if desc.shape != shape:
                 raise ValueError(f"srcs[{n}] must have shape {shape} as srcs[0]; got {desc.shape}")
-        factors = _checks.sequence(
+        factors = checks.sequence(
             "scales", [1] * len(descs) if scales is None else scales, "numbers"
         )
         if len(factors) != len(descs):
             raise ValueError(
                 f"scales must have one value per source: {len(descs)}; got {len(factors)}"
             )
-        self._scales = [_checks.real(f"scales[{n}]", value) for n, value in enumerate(factors)]
+        self._scales = [checks.real(f"scales[{n}]", value) for n, value in enumerate(factors)]
         if dst is None:
             dst = like_srcs(descs, shape, dtypes.of_arithmetic([desc.dtype for desc in descs]))
         self._dst = check_dst(dst, shape)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TextIO
 
-from .. import _checks
-from .._checks import shown
+from .._base import checks
+from .._base.checks import shown
 from ..engine import Engine
 from ..ze import _notes
 from . import _capture, _tracer
@@ -83,10 +83,10 @@ class Profiler:
             raise TypeError(f"engine must be an Engine or None; got {shown(engine)}")
         self._engine = engine
         self._capture = _capture.Capture(
-            _checks.integer("max_records", max_records, 1, _MOST_RECORDS)
+            checks.integer("max_records", max_records, 1, _MOST_RECORDS)
         )
         if copy_gb_per_s is not None:
-            copy_gb_per_s = _checks.real("copy_gb_per_s", copy_gb_per_s, _LEAST_GB_PER_S)
+            copy_gb_per_s = checks.real("copy_gb_per_s", copy_gb_per_s, _LEAST_GB_PER_S)
         self._roofline = Roofline(copy_gb_per_s)
         self._threads: dict[int, str] = {}
         self._state = "new"
@@ -158,7 +158,7 @@ class Profiler:
         """Tables of at most `rows` rows, to print or to show in a notebook."""
         from ._summary import Summary
 
-        limit = None if rows is None else _checks.integer("rows", rows, 1, _MOST_RECORDS)
+        limit = None if rows is None else checks.integer("rows", rows, 1, _MOST_RECORDS)
         return Summary(self._snapshot(), limit)
 
     def export_trace(self, path: FilePath) -> None:

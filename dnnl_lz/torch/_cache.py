@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..plan import Table
+from .._kernels.plan import Table
 from ..primitives import Primitive
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -10,7 +10,7 @@ from torch import nn
 from torch.jit import ScriptModule
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from .. import _checks
+from .._base import checks
 from . import (
     _activations,
     _batch_norm_modules,
@@ -84,8 +84,8 @@ def convert(
     `process_group`. `verbose` prints the `report`.
     """
     _check_model(model)
-    fuse, force = _checks.flag("fuse", fuse), _checks.flag("force", force)
-    if not _checks.flag("sync_batch_norm", sync_batch_norm) and process_group is not None:
+    fuse, force = checks.flag("fuse", fuse), checks.flag("force", force)
+    if not checks.flag("sync_batch_norm", sync_batch_norm) and process_group is not None:
         raise ValueError("process_group needs sync_batch_norm=True")
     pinned = pinned_modules(model)
     if sync_batch_norm:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._planning.window import MAX_EXTENT
+from .._planning.pooling.window import MAX_EXTENT
 from ..primitives import PoolingBackward, PoolingForward
 from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, transpose

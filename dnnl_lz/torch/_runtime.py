@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _exchange, _layouts, dtypes, ze
-from .._guest import Guest
+from .. import _layouts, dtypes, ze
+from .._runtime import exchange
+from .._runtime.guest import Guest
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
@@ -62,9 +63,9 @@ def _site_or_obstacle(device: torch.device) -> Site | str:
 def _open_site(device: torch.device) -> Site | str:
     if device.type not in ("cpu", "cuda"):
         return f"the device type {device.type} is not supported"
-    wanted = (_exchange.CPU, 0) if device.type == "cpu" else (_exchange.CUDA, device.index)
-    found = [own for own in ze.devices() if _exchange.native_device(own) == wanted]
-    if found and not _exchange.hides_memory(found[0]):
+    wanted = (exchange.CPU, 0) if device.type == "cpu" else (exchange.CUDA, device.index)
+    found = [own for own in ze.devices() if exchange.native_device(own) == wanted]
+    if found and not exchange.hides_memory(found[0]):
         return Site(torch.device("cpu") if device.type == "cpu" else device, Engine(found[0]))
     reason = f"dnnl_lz found no driver for {device}; `dnnl-lz info` says why"
     if found:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as pytorch
 
-from .._checks import INT32_MAX
+from .._base.checks import INT32_MAX
 from ..primitives import GroupNormBackward, GroupNormForward, LayerNormBackward, LayerNormForward
 from ..primitives.batch_norm import MAX_CHANNELS
 from . import _obstacles, _runtime, _tensors

@@ -20,7 +20,7 @@ import re
 
 from numpy import ndarray
 
-from dnnl_lz import _foreign
+from dnnl_lz._base import foreign
 from dnnl_lz.ze import _headroom
 
 KIND_NAMES = {
@@ -298,7 +298,7 @@ cdef Region as_region(str name, value, bint writable):
             f"{name} must be a Buffer, a Memory or an array; got {type(value).__name__}"
         )
     if isinstance(value, ndarray):
-        _foreign.check_plain(name, value)
+        foreign.check_plain(name, value)
     cdef HostBytes export = HostBytes.__new__(HostBytes)
     # NumPy refuses to spell the format of types such as bfloat16, but has a flag for objects.
     holds_objects = getattr(getattr(value, "dtype", None), "hasobject", None)

@@ -21,7 +21,7 @@ from dnnl_lz.ze._api cimport lz_api, lz_status
 import numbers
 import warnings
 
-from dnnl_lz._checks import shown
+from dnnl_lz._base.checks import shown
 from dnnl_lz.ze.errors import error_for
 
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
+    from .._kernels.plan import Plan
     from ..memory_desc import MemoryDesc
-    from ..plan import Plan
     from .interface import Interface
 
     Tensors = Mapping[str, MemoryDesc | tuple[MemoryDesc, ...]]

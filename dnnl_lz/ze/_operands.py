@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from .. import _foreign
+from .._base import foreign
 from ..memory_desc import MemoryDesc
 from ._context import Region
 
@@ -86,7 +86,7 @@ def fill_pattern(desc: MemoryDesc, pattern: Any) -> Any:
     values = _as_array(pattern)
     if values is None:
         return pattern
-    _foreign.check_plain("pattern", values)
+    foreign.check_plain("pattern", values)
     if values.dtype != desc.dtype:
         raise TypeError(
             f"pattern has dtype {values.dtype}, but dst has {desc.dtype}; "

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from .._sized_cache import SizedCache
+from .._base.sized_cache import SizedCache
 from . import _origins, _ptx, _seal, _spirv
 from ._device import Device
 from .interface import Interface

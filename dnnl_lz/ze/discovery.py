@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from .._checks import shown
+from .._base.checks import shown
 from ._core import check_process
 from ._device import Device, Driver, open_drivers
 from .errors import NoDeviceError, ZeError

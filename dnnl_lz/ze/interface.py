@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .. import _checks
+from .._base import checks
 
 ParameterKind = Literal["pointer", "local", "int", "float", "bytes", "unsupported"]
 
@@ -57,27 +57,27 @@ class LocalMemory:
     nbytes: int
 
     def __post_init__(self) -> None:
-        _checks.integer("nbytes", self.nbytes, 1, _checks.INT32_MAX)
+        checks.integer("nbytes", self.nbytes, 1, checks.INT32_MAX)
 
 
 def pack_integer(name: str, value: Any, size: int) -> bytes:
     """`value` in `size` bytes. Modules do not record signedness, so either range will do."""
     if not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer; got {_checks.shown(value)}")
+        raise TypeError(f"{name} must be an integer; got {checks.shown(value)}")
     span = 1 << 8 * size
-    number = _checks.integer(name, int(value), -span // 2, span - 1)
+    number = checks.integer(name, int(value), -span // 2, span - 1)
     return (number % span).to_bytes(size, "little")
 
 
 def pack_float(name: str, value: Any, size: int) -> bytes:
     """`value` rounded to a float of `size` bytes, whose range it must not leave."""
     if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number; got {_checks.shown(value)}")
+        raise TypeError(f"{name} must be a number; got {checks.shown(value)}")
     try:
         return struct.pack(_FLOAT_FORMATS[size], float(value))
     except OverflowError:
         raise ValueError(
-            f"{name} must be in the range of float{8 * size}; got {_checks.shown(value)}"
+            f"{name} must be in the range of float{8 * size}; got {checks.shown(value)}"
         ) from None
 
 
@@ -86,17 +86,17 @@ def pack_constants(interface: Interface, values: Any) -> dict[int, bytes]:
     if values is None:
         return {}
     if not isinstance(values, Mapping):
-        raise TypeError(f"constants must map ids to values; got {_checks.shown(values)}")
+        raise TypeError(f"constants must map ids to values; got {checks.shown(values)}")
     packed = {}
     for identifier, value in values.items():
-        constant = interface.constants.get(_checks.integer("a constant's id", identifier))
+        constant = interface.constants.get(checks.integer("a constant's id", identifier))
         name = f"constants[{identifier}]"
         if constant is None:
             raise ValueError(
                 f"{name} is not declared by the module, whose ids are {sorted(interface.constants)}"
             )
         if constant.kind == "bool":
-            data = bytes([_checks.flag(name, value)])
+            data = bytes([checks.flag(name, value)])
         else:
             pack = pack_float if constant.kind == "float" else pack_integer
             data = pack(name, value, constant.size)

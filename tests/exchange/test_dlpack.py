@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import _exchange
+from dnnl_lz._runtime import exchange
 from tests.ze.support import SAMPLE, driver_calls
 
 get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -65,7 +65,7 @@ def cpu(engine):
 
 @pytest.fixture
 def lenient(cpu):
-    if _exchange.hides_memory(cpu.device):
+    if exchange.hides_memory(cpu.device):
         pytest.skip("strict mode keeps kernels and the host out of each other's memory")
     return cpu
 
@@ -151,7 +151,7 @@ def test_export_refuses_with_the_reason(engine):
 
 
 def test_intel_gpus_share_only_through_the_host(engine, monkeypatch):
-    monkeypatch.setattr(_exchange, "native_device", lambda device: (_exchange.ONE_API, 0))
+    monkeypatch.setattr(exchange, "native_device", lambda device: (exchange.ONE_API, 0))
     array = values(4)
     memory = engine.from_numpy(array)
     for attempt in (memory.__dlpack__, lambda: engine.from_dlpack(Producer(None, (14, 3)))):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._guest import Guest
+from dnnl_lz._runtime.guest import Guest
 from dnnl_lz.ze import _timeline
 from tests.affine import Affine, affine, random_values, sample_kernels
 

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._planning import resampling, windowed
+from dnnl_lz._planning.pooling import sliding
+from dnnl_lz._planning.resampling import separable
 from dnnl_lz.primitives import shuffle
 from tests import reference
 from tests.reference.elementwise import USE_DST
@@ -328,8 +329,8 @@ def check_resampling(engine, src, algorithm, *, backward=False, **options):
 def in_general_kernels(check, *args, **problem):
     """Runs a check in the kernels that only large windows and long axes would get."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(windowed, "CHEAP_VISITS", 0)
-        patch.setattr(windowed, "VISITS_PER_USEFUL_TAP", 0)
-        patch.setattr(resampling, "LONGEST_TABLE", 0)
+        patch.setattr(sliding, "CHEAP_VISITS", 0)
+        patch.setattr(sliding, "VISITS_PER_USEFUL_TAP", 0)
+        patch.setattr(separable, "LONGEST_TABLE", 0)
         patch.setattr(shuffle, "LONGEST_TABLE", 0)
         check(*args, **problem)

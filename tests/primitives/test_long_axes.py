@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._planning.window import Window
+from dnnl_lz._planning.pooling.window import Window
 
 from . import problems, strategies
 from .checks import (

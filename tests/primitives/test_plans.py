@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from dnnl_lz._planning import builder, moves
+from dnnl_lz._planning.core import builder
+from dnnl_lz._planning.movement import moves
 
 from . import checks
 from .strategies import DENSE_LAYOUTS, DEPTH, dense

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._planning import windowed_gpu
+from dnnl_lz._planning.pooling import sliding_gpu
 from tests.reference.pooling import ALGORITHMS
 
 from . import problems, strategies
@@ -199,7 +199,7 @@ def test_planes_that_are_staged_or_joined(engine, monkeypatch, shape, algorithm,
     """Odd planes go through local memory on a GPU, and rows of one width are joined on a CPU."""
     # On a device this small, work-items take strips of several rows.
     monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=1))
-    monkeypatch.setattr(windowed_gpu, "RESIDENT_ITEMS", 1)
+    monkeypatch.setattr(sliding_gpu, "RESIDENT_ITEMS", 1)
     check_pooling(engine, lz.MemoryDesc(shape, dtype), algorithm, backward=True, **options)
 
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._planning import builder, windowed_gpu
+from dnnl_lz._planning.core import builder
+from dnnl_lz._planning.pooling import sliding_gpu
 
 from . import checks
 from .harness import few_values
@@ -25,7 +26,7 @@ def launches(engine, monkeypatch):
     Every tensor counts as large, and the device as small.
     """
     monkeypatch.setattr(builder, "LARGE_BYTES", 0)
-    monkeypatch.setattr(windowed_gpu, "RESIDENT_ITEMS", 1)
+    monkeypatch.setattr(sliding_gpu, "RESIDENT_ITEMS", 1)
     monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=1))
     planned, launch = [], builder.Builder.launch
 
@@ -130,7 +131,7 @@ def test_a_huge_batch_in_narrow_parts(engine, gpu_launches, monkeypatch, layout)
     cut = "pooling", "pooling_backward", "global_pooling_backward", "lrn_across"
     wide = [launch["wide"] for launch in gpu_launches if launch["kernel"] in cut]
     assert len(wide) >= 5 * 3
-    assert set(wide) == {engine._target.wide_only}
+    assert set(wide) == {0 < engine.target.capability < 80}
 
 
 @pytest.mark.parametrize(

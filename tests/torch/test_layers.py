@@ -307,7 +307,7 @@ def test_lazily_negated_inputs_keep_their_sign():
 
 
 def test_the_caches_keep_to_their_limit(monkeypatch):
-    planned, table = [], lz.plan.Table(bytes(2**20))
+    planned, table = [], lz._kernels.plan.Table(bytes(2**20))
     plan = lz.EltwiseForward._plan
 
     def with_a_table(self, aligned):

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dnnl_lz import cli, toolchain, ze
+from dnnl_lz import cli, ze
+from dnnl_lz._kernels import compiler
 from tests.tools import missing
 from tests.ze.support import FOREIGN, PTX, SAMPLE
 
@@ -18,8 +19,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 @pytest.fixture
 def _clang():
     try:
-        toolchain.find_clang()
-    except toolchain.CompileError as error:
+        compiler.find_clang()
+    except compiler.CompileError as error:
         missing(str(error))
 
 
@@ -144,9 +145,9 @@ def test_an_edit_during_the_compile_is_noticed(tmp_path, monkeypatch, capsys):
         source.write_text("kernel void g() {}")
         return output
 
-    source, run = tmp_path / "f.cl", toolchain._run
+    source, run = tmp_path / "f.cl", compiler._run
     source.write_text("kernel void f() {}")
-    monkeypatch.setattr(toolchain, "_run", compile_and_edit)
+    monkeypatch.setattr(compiler, "_run", compile_and_edit)
     assert compile_source(source) == 2
     assert "changed while it was compiled" in capsys.readouterr().err
 

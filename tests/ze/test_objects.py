@@ -14,7 +14,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import ze
-from dnnl_lz._runner import Runner
+from dnnl_lz._runtime.runner import Runner
 from tests.ze.support import no_leaks
 
 PUBLIC = [getattr(ze, name) for name in ze.__all__ if callable(getattr(ze, name))]

@@ -13,11 +13,11 @@ def source_digest():
 
 
 def main():
-    from dnnl_lz import toolchain
+    from dnnl_lz._kernels import compiler
 
     for source in HERE.glob("*.cl"):
-        source.with_suffix(".spv").write_bytes(toolchain.compile_spirv(source))
-    (HERE / "kernels.ptx").write_bytes(toolchain.compile_ptx(HERE / "kernels.cl"))
+        source.with_suffix(".spv").write_bytes(compiler.compile_spirv(source))
+    (HERE / "kernels.ptx").write_bytes(compiler.compile_ptx(HERE / "kernels.cl"))
     DIGEST.write_text(source_digest())
 
 

@@ -1,0 +1,1 @@
+"""What every layer may use: checks of arguments, and a cache."""

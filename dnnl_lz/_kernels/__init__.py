@@ -1,0 +1,1 @@
+"""The shipped kernels: their manifest, targets, plans, caches and compiler."""

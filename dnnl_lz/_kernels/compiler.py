@@ -1,0 +1,131 @@
+"""The clang recipes that turn OpenCL C into SPIR-V and PTX, for our kernels and users' alike."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+CLANG_VERSION = "23.1.3"
+INCLUDE_DIRECTORY = Path(__file__).parents[1] / "spirv" / "include"
+
+_PROGRAM = f"clang-{CLANG_VERSION.partition('.')[0]}"
+_SPIRV = ("--target=spirv64v1.2", "-O2")
+_PTX = (
+    "--target=nvptx64-nvidia-cuda",
+    "--cuda-feature=+ptx70",
+    *("-Xclang", "-cl-ext=+cl_khr_fp16"),
+    *("-nogpulib", "-O3", "-fno-verbose-asm"),
+    # This pass takes half the build time, to prepare code that the assembler schedules anew.
+    *("-mllvm", "-disable-cgp"),
+    # Division to 2 ulp, as OpenCL allows. The exact one is a call, which is never dropped as dead.
+    *("-mllvm", "-nvptx-prec-divf32=1"),
+)
+_NO_PASSES = ("-Xclang", "-disable-llvm-passes")
+_BODY_DEFINITION = re.compile(rb"^define (?:dso_local )?(?=.*@__clang_ocl_kern_imp_)", re.MULTILINE)
+_BODY_CALL = re.compile(rb"^ +call .*@__clang_ocl_kern_imp_.*\)", re.MULTILINE)
+_CONSTANT_READ = re.compile(rb'(asm "mov.u32 \$0, __spec_.*\(\)) #\d+')
+_KERNEL = re.compile(rb"^define .*!kernel_arg_type_qual (!\d+).*", re.MULTILINE)
+_ANY_POINTER = re.compile(rb"(?<=[( ])ptr addrspace\(\d\) ")
+_SIZED_KERNEL = re.compile(rb"(ptx_kernel [^!\n]* #\d+)( .*!reqd_work_group_size !(\d+))")
+_TRIPLE_NODE = re.compile(rb"!(\d+) = !\{i32 (\d+), i32 (\d+), i32 (\d+)\}")
+_UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(\w+)", re.MULTILINE)
+_MANGLED_NAME = re.compile(r"_Z(\d+)(\w+)")
+
+
+class CompileError(RuntimeError):
+    """clang is missing, or it refused a kernel. The message holds its diagnostics."""
+
+
+def find_clang() -> str:
+    """The compiler that DNNL_LZ_CLANG names, or else the pinned major version on PATH."""
+    name = os.environ.get("DNNL_LZ_CLANG") or _PROGRAM
+    path = shutil.which(name)
+    if path is None:
+        raise CompileError(
+            f"cannot find the compiler {name!r}. Install conda-forge's {_PROGRAM}={CLANG_VERSION} "
+            "and put it on PATH, or name it in DNNL_LZ_CLANG"
+        )
+    return path
+
+
+def resource_directory() -> Path:
+    """Where the compiler keeps its own headers."""
+    printed = subprocess.check_output([find_clang(), "-print-resource-dir"])
+    return Path(os.fsdecode(printed.rstrip(b"\n")))
+
+
+def run_clang(source: Path, options: Sequence[str]) -> bytes:
+    """What clang writes for the OpenCL C file `source`, with dnnl_lz.h included ahead of it."""
+    language = ("-x", "cl", "-cl-std=CL2.0", "-include", str(INCLUDE_DIRECTORY / "dnnl_lz.h"))
+    return _run(source, [*language, *options, str(source.absolute())])
+
+
+def compile_spirv(source: Path, options: Sequence[str] = ()) -> bytes:
+    """SPIR-V 1.2 for Intel GPUs and CPUs. `options` are more clang flags, such as -D and -I.
+
+    The code is left unoptimized: the device's compiler does better once it knows the
+    specialization constants, and a small module is quicker to build.
+    """
+    return _compile(source, [*_SPIRV, *options], [*_NO_PASSES, "-c"])
+
+
+def compile_ptx(source: Path, options: Sequence[str] = (), architecture: str = "sm_75") -> bytes:
+    """PTX for NVIDIA GPUs of `architecture` and later ones."""
+    ptx = _compile(source, [*_PTX, f"-march={architecture}", *options], ["-S"])
+    undefined = sorted({_demangle(name) for name in _UNDEFINED_FUNCTION.findall(ptx.decode())})
+    if undefined:
+        raise CompileError(
+            f"{source} calls functions that have no definition on NVIDIA GPUs: "
+            f"{', '.join(undefined)}. Those that have one are in {INCLUDE_DIRECTORY / 'nvptx'}"
+        )
+    return ptx
+
+
+def _compile(source: Path, options: Sequence[str], output_options: Sequence[str]) -> bytes:
+    # clang moves a kernel's body into an exported function that the kernel calls. On NVIDIA that
+    # call costs registers and read-only loads, so the body is made private and inlined.
+    module = run_clang(source, [*options, *_NO_PASSES, "-S", "-emit-llvm"])
+    module = _BODY_DEFINITION.sub(b"define internal ", module)
+    if _SPIRV[0] in options:
+        module = _KERNEL.sub(_mark_const_pointers, module)
+    module = _BODY_CALL.sub(rb"\g<0> alwaysinline", module)
+    # It also takes inline PTX for a possible barrier, which pins each constant's read in place.
+    module = _CONSTANT_READ.sub(rb"\1 nounwind willreturn memory(none)", module)
+    if _PTX[0] in options:
+        module = _require_group_sizes(module)
+    return _run(source, ["-x", "ir", *options, *output_options, "-Qunused-arguments", "-"], module)
+
+
+def _mark_const_pointers(kernel: re.Match[bytes]) -> bytes:
+    """SPIR-V drops `const`, but keeps `readonly`: strict mode tells reads from writes by it."""
+    listed = kernel.string.partition(b"\n" + kernel[1] + b" = ")[2].partition(b"\n")[0]
+    parameters = kernel[0].split(b", ")
+    for index, qualifiers in enumerate(listed.split(b", ")):
+        if b"const" in qualifiers:
+            parameters[index] = _ANY_POINTER.sub(rb"\g<0>readonly ", b" " + parameters[index])[1:]
+    return b", ".join(parameters)
+
+
+def _require_group_sizes(module: bytes) -> bytes:
+    """Restate each reqd_work_group_size in the form that reaches the PTX."""
+    sizes = {node: b",".join(size) for node, *size in _TRIPLE_NODE.findall(module)}
+    return _SIZED_KERNEL.sub(
+        lambda match: b'%s "nvvm.reqntid"="%s"%s' % (match[1], sizes[match[3]], match[2]), module
+    )
+
+
+def _run(source: Path, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
+    command = [find_clang(), *arguments, "-o", "-"]
+    done = subprocess.run(command, input=stdin, capture_output=True, check=False)
+    if done.returncode:
+        raise CompileError(f"{source} does not compile:\n{done.stderr.decode(errors='replace')}")
+    return done.stdout
+
+
+def _demangle(symbol: str) -> str:
+    match = _MANGLED_NAME.match(symbol)
+    return match[2][: int(match[1])] if match else symbol

@@ -1,0 +1,130 @@
+"""An engine's modules: kept in memory, and on disk as native binaries."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from .. import ze
+from .._base.sized_cache import SizedCache
+from ..ze import _notes, _origins, _source
+from ..ze.interface import pack_constants
+from .disk_cache import DiskCache
+from .plan import Launch
+
+KERNEL_DIRECTORY = Path(__file__).parents[1] / "spirv" / "bin"
+
+# Doubles a thread's registers, and halves the threads that an execution unit keeps in flight.
+LARGE_REGISTER_FLAG = "-ze-opt-large-register-file"
+
+_INTEL = 0x8086
+MEMORY_LIMIT = 512 << 20
+# What Intel's CPU runtime keeps for a module, beside copies of its code and its binary.
+_MODULE_OVERHEAD = 2560 << 10
+# Variables by which the runtimes below change the code that they generate.
+_COMPILER_SETTINGS = ("CL_CONFIG_CPU_", "CL_CONFIG_USE_", "IGC_", "POCL_", "NEO", "CUDA_FORCE_")
+
+_Constants = tuple[tuple[int, bytes], ...]
+
+
+class ModuleCache:
+    """Builds each pair of code and constants once. Threads that race only repeat a build."""
+
+    def __init__(self, context: ze.Context, device: ze.Device, build_flags: str) -> None:
+        self._context = context
+        self._device = device
+        self._build_flags = build_flags
+        self._disk = DiskCache.from_environment()
+        self._identity = _identity(device, build_flags)
+        self._modules: SizedCache[ze.Module] = SizedCache(MEMORY_LIMIT)
+        self._with_large_registers: ModuleCache | None = None
+        if _has_large_registers(device) and LARGE_REGISTER_FLAG not in build_flags:
+            flags = f"{build_flags} {LARGE_REGISTER_FLAG}".strip()
+            self._with_large_registers = ModuleCache(context, device, flags)
+
+    def shipped(self, launch: Launch, schedule: str) -> ze.Kernel:
+        """A new handle of the package's kernel for `launch`. Constants that are left out are 0."""
+        stem = f"{launch.kernel}.{schedule}{'.wide' if launch.wide else ''}"
+        source = _shipped_source(self._device, KERNEL_DIRECTORY / stem)
+        declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
+        kernel = self.module(source, declared).kernel(launch.kernel)
+        if self._with_large_registers and kernel.properties.spill_memory:
+            return self._with_large_registers.shipped(launch, schedule)
+        return kernel
+
+    def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
+        """The module for `source`, from memory, from disk or else from the driver's compiler."""
+        started = time.monotonic_ns()
+        key = source.digest, tuple(sorted(pack_constants(source.interface, constants).items()))
+        module = self._modules.get(key)
+        if module is None or module.destroyed:
+            module, binary = self._load_or_build(source, constants, key[1])
+            self._modules.put(key, module, _MODULE_OVERHEAD + len(source.code) + len(binary))
+        else:
+            _notes.note_module("memory hit", source.interface, started)
+        return module
+
+    def clear(self) -> None:
+        """Forget the modules in memory."""
+        self._modules.clear()
+        if self._with_large_registers:
+            self._with_large_registers.clear()
+
+    def _load_or_build(
+        self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants
+    ) -> tuple[ze.Module, bytes]:
+        """The module, and its native binary if the disk cache had use for it."""
+        started = time.monotonic_ns()
+        create = functools.partial(
+            ze.Module, self._context, self._device, build_flags=self._build_flags
+        )
+        key = repr((self._identity, source.digest, packed)).encode()
+        if self._disk and (binary := self._disk.load(key)):
+            with contextlib.suppress(ze.ZeError):
+                module = create(binary, interface=source.interface)
+                _notes.note_module("disk hit", source.interface, started)
+                return module, binary
+        module, binary = create(source.code, constants=constants), b""
+        if self._disk:
+            with contextlib.suppress(ze.ZeError):
+                binary = module.native_binary()
+                self._disk.store(key, binary)
+        return module, binary
+
+
+@functools.cache
+def _shipped_source(device: ze.Device, stem: Path) -> _source.Source:
+    _check_checkout(stem.parent)
+    return _source.examine(device, _source.code_for(device, stem))
+
+
+@functools.cache
+def _check_checkout(binaries: Path) -> None:
+    """Refuse binaries that are behind their sources, which only a checkout has."""
+    if any(binaries.parent.glob("*.cl")):
+        digests = json.loads((binaries / "sources.json").read_text())
+        if change := _origins.first_change(binaries.parent, digests.items()):
+            raise ValueError(f"dnnl_lz's kernels are out of date: {change}. Run `make kernels`")
+
+
+def _has_large_registers(device: ze.Device) -> bool:
+    """Intel's GPUs with 16-lane units have them, and run 32 work-items on one thread."""
+    properties = device.properties
+    return properties.vendor_id == _INTEL and device.type == "gpu" and properties.simd_width >= 16
+
+
+def _identity(device: ze.Device, build_flags: str) -> tuple[object, ...]:
+    """All that a native binary depends on, beside its code and constants."""
+    properties = device.properties
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_COMPILER_SETTINGS))
+    return (
+        (properties.name, properties.vendor_id, properties.device_id, properties.uuid),
+        (device.driver.is_portable, device.driver.version, device.module.native_uuid),
+        build_flags,
+        settings,
+    )

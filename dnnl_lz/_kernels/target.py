@@ -1,0 +1,115 @@
+"""Target: what a device can do, which is all that planning knows of it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, replace
+
+from .. import ze
+from .._base import checks
+
+_NVIDIA = re.compile(r"sm_(\d{2,3})")
+_OLDEST_NVIDIA = 75
+_KIB = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A kind of device, for which plans can be made whether or not one is at hand.
+
+    `architecture` is "x86_64", "xe" for an Intel GPU, or an NVIDIA name such as "sm_90".
+    `schedule` names the loops that it runs, "cpu" or "gpu". `compute_units` counts what runs a
+    work-group: a CPU's threads, NVIDIA's multiprocessors, Intel's sub-slices. `group_limit` is the
+    largest work-group that every kernel can have, and `local_memory` the bytes that one may share.
+    """
+
+    architecture: str
+    schedule: str
+    compute_units: int
+    group_limit: int
+    sub_group_sizes: tuple[int, ...]
+    local_memory: int
+    matrix_instructions: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        checks.choice("schedule", self.schedule, ("cpu", "gpu"))
+        for name in ("compute_units", "group_limit", "local_memory"):
+            checks.integer(name, getattr(self, name), low=1)
+        if self.architecture not in ("x86_64", "xe") and self.capability < _OLDEST_NVIDIA:
+            raise ValueError(
+                f"architecture must be 'x86_64', 'xe', or 'sm_{_OLDEST_NVIDIA}' or later; "
+                f"got {checks.shown(self.architecture)}"
+            )
+        if self.schedule == "cpu" and self.capability:
+            raise ValueError(f"{self.architecture} runs only the 'gpu' schedule")
+
+    @classmethod
+    def named(cls, architecture: str, compute_units: int) -> Target:
+        """A device of `architecture`, with what all such devices can do."""
+        capability = _capability(architecture)
+        is_cpu = architecture == "x86_64"
+        matrix = {"mma": capability > 0, "wgmma": capability == 90}
+        return cls(
+            architecture=architecture,
+            schedule="cpu" if is_cpu else "gpu",
+            compute_units=compute_units,
+            # On Intel GPUs the limit falls with the vector width that the compiler picks.
+            group_limit=1024 if capability else 256,
+            sub_group_sizes=(32,) if capability else (16, 32),
+            local_memory=(48 if capability else 32 if is_cpu else 64) * _KIB,
+            matrix_instructions=frozenset(name for name, has in matrix.items() if has),
+        )
+
+    @classmethod
+    def of(cls, device: ze.Device) -> Target:
+        """What `device` can do. DNNL_LZ_SCHEDULE overrides the schedule that suits it."""
+        if not isinstance(device, ze.Device):
+            raise TypeError(f"device must be a ze.Device; got {type(device).__name__}")
+        properties = device.properties
+        if device.module.spirv_version is None:
+            # The portable driver gives the compute capability as the id.
+            architecture = f"sm_{properties.device_id}"
+        else:
+            architecture = "x86_64" if device.type == "cpu" else "xe"
+        usual = cls.named(architecture, max(properties.slices * properties.subslices_per_slice, 1))
+        schedule = os.environ.get("DNNL_LZ_SCHEDULE") or usual.schedule
+        if (
+            checks.choice("DNNL_LZ_SCHEDULE", schedule, ("cpu", "gpu")) == "cpu"
+            and usual.capability
+        ):
+            raise ValueError(f"DNNL_LZ_SCHEDULE is 'cpu', but {device.name} runs only 'gpu'")
+        return replace(
+            usual,
+            schedule=schedule,
+            sub_group_sizes=device.compute.sub_group_sizes,
+            local_memory=device.compute.max_local_memory,
+        )
+
+    @property
+    def capability(self) -> int:
+        """NVIDIA's compute capability, such as 90, and 0 for a device that takes SPIR-V."""
+        return _capability(self.architecture)
+
+    @property
+    def has_teams(self) -> bool:
+        """Whether work-items are many and small, and so work together in groups.
+
+        Otherwise each is a thread's whole turn: a long run, in a group of its own.
+        """
+        return self.schedule == "gpu"
+
+    @property
+    def has_simd(self) -> bool:
+        """Whether a vector is one operation at any alignment, and not one for each lane."""
+        return self.schedule == "cpu"
+
+    @property
+    def steers_caches(self) -> bool:
+        """Whether loops prefetch by themselves, and can store past the caches."""
+        return self.schedule == "cpu"
+
+
+def _capability(architecture: object) -> int:
+    match = _NVIDIA.fullmatch(architecture) if isinstance(architecture, str) else None
+    return int(match[1]) if match else 0

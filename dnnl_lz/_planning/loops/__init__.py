@@ -1,0 +1,1 @@
+"""Launches of the loops to which most kernels supply only arithmetic."""

@@ -1,0 +1,176 @@
+"""Launches of element-wise kernels, which spirv/common/map.h describes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+from ..._base.checks import INT32_MAX
+from ..._kernels.plan import ALIGNMENT
+from ..._layouts import CHANNEL_AXIS
+from ...dtypes import F32
+from ..core.builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, Call, Fields, form
+from ..core.space import (
+    Dim,
+    Operand,
+    View,
+    axis_fields,
+    ceil_div,
+    even_part,
+    round_up,
+    size_of,
+    walk,
+)
+
+GPU_ROWS = 4
+# What a pass leaves in the cache for the next one.
+GPU_CACHED_BYTES = 16 << 20
+CPU_TILE_VECTORS = 128
+CPU_ROWS = 32
+# The vectors of a row within a segment, at least.
+GPU_SEGMENT_COLUMNS = 32
+CPU_SEGMENT_COLUMNS = 4
+
+
+class Segment(NamedTuple):
+    """The small operands repeat after `period` indices, but only within each `length` of them."""
+
+    length: int
+    period: int
+
+    @classmethod
+    def of_planes(cls, dims: Sequence[Dim]) -> Segment:
+        """That of operands with a value for each image and channel, whatever the pixel."""
+        inner = list(takewhile(lambda dim: dim.axis <= CHANNEL_AXIS, reversed(dims)))
+        outer = dims[: len(dims) - len(inner)]
+        pixels = size_of(takewhile(lambda dim: dim.axis > CHANNEL_AXIS, reversed(outer)))
+        return cls(size_of(inner) * pixels, size_of(inner))
+
+
+class Map:
+    """The geometry of one element-wise launch over `tensors`, in the first one's memory order.
+
+    `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
+    then takes rows that share them, which a `segment` may say how to find; `loose` ones it loads
+    with every vector. It `rereads` after a reduction of the same tensors, and may then load them
+    before that has ended. `lanes` overrides the most lanes a vector has, and `reads` the number of
+    tensors read: all but the first.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        tensors: Sequence[Operand],
+        broadcasts: Sequence[Operand] = (),
+        *,
+        prepared: bool = False,
+        loose: Sequence[Operand] = (),
+        segment: Segment | None = None,
+        reads: int | None = None,
+        rereads: bool = False,
+        dims: Sequence[Dim] | None = None,
+        lanes: int | None = None,
+        rows_in_flight: int = GPU_ROWS,
+    ) -> None:
+        self._builder = builder
+        self._reads = len(tensors) - 1 if reads is None else reads
+        self._backwards = rereads and not builder.is_cpu
+        self.dims = walk(tensors[0], [*tensors, *broadcasts, *loose]) if dims is None else dims
+        self._total = size_of(self.dims)
+        # Unevenly spaced lanes have 32-bit offsets.
+        even = [*tensors, *(tensor for tensor in (*broadcasts, *loose) if tensor.span > INT32_MAX)]
+        pitches = [pitch for tensor in even for pitch in tensor.view(self.dims).pitches]
+        self.lanes = math.gcd(lanes or self._best_lanes(tensors), *pitches)
+
+        # Smaller elements would take too many registers while they wait.
+        self._early = (
+            self._backwards
+            and tensors[0].dtype == F32
+            and self.lanes == builder.full_lanes(*tensors)
+        )
+        periods = [tensor.view(self.dims).period for tensor in broadcasts] if prepared else []
+        period = math.lcm(self.lanes, *periods)
+        self._tile = self.lanes * (CPU_TILE_VECTORS if builder.is_cpu else 1)
+        row = self._tile if builder.is_cpu else self.lanes * GROUP_SIZE
+        self._segment = self._total
+        if segment:
+            self._row_length, self._rows = self._cut_segments(segment, row)
+        elif period >= self._total:
+            self._row_length, self._rows = row, 1
+        else:
+            self._row_length = period * max(row // period, 1)
+            self._rows = self._band_rows(GPU_ROWS if periods else rows_in_flight)
+        self._row_length = min(self._row_length, round_up(self._total, self.lanes))
+        self._rows_in_flight = even_part(self._rows, rows_in_flight)
+        self._columns = ceil_div(self._row_length, self._tile)
+        self._bands = ceil_div(self._segment, self._rows * self._row_length)
+        self.items = self._columns * self._bands * (self._total // self._segment)
+
+    def _cut_segments(self, segment: Segment, row: int) -> tuple[int, int]:
+        """The length of a row and the rows of a band. Short segments go unused."""
+        is_cpu = self._builder.is_cpu
+        columns = CPU_SEGMENT_COLUMNS if is_cpu else GPU_SEGMENT_COLUMNS
+        shortest = round_up(columns * self.lanes, math.lcm(self.lanes, segment.period))
+        if segment.length < 2 * shortest:
+            return row, 1
+        self._segment = segment.length
+        most = max(CPU_ROWS * self._tile // shortest, CPU_ROWS) if is_cpu else GPU_ROWS
+        length = (
+            shortest if is_cpu else shortest * max(min(row, segment.length // most) // shortest, 1)
+        )
+        return length, even_part(ceil_div(segment.length, length), most)
+
+    def _best_lanes(self, tensors: Sequence[Operand]) -> int:
+        """A GPU's stores must be whole vectors or single lanes to fill its memory transactions."""
+        builder, view = self._builder, tensors[0].view(self.dims)
+        lanes = builder.full_lanes(*tensors)
+        if builder.is_cpu:
+            return lanes
+        return min(lanes, builder.aligned_lanes(tensors[0], view.jumps)) if view.step == 1 else 1
+
+    def _band_rows(self, gpu_rows: int) -> int:
+        """As many rows as pay, while there are work-items enough to fill the device."""
+        builder = self._builder
+        rows = ceil_div(self._total, self._row_length)
+        wanted_items = builder.compute_units * (4 if builder.is_cpu else RESIDENT_ITEMS)
+        affordable = max(rows * ceil_div(self._row_length, self._tile) // wanted_items, 1)
+        return even_part(rows, min(affordable, CPU_ROWS if builder.is_cpu else gpu_rows))
+
+    def bind(self, tensor: Operand, *, stored: bool = False) -> tuple[int, Fields]:
+        """The form and the View struct of one of the tensors."""
+        view = tensor.view(self.dims)
+        access = self._builder.access(tensor, view, self.lanes, stored=stored)
+        return form(view, access, tensor.dtype), view.fields(self._ahead(tensor, view))
+
+    def _ahead(self, tensor: Operand, view: View) -> int:
+        jumps_rows = self._rows > 1 and self._row_length > self._tile and view.step == 1
+        if jumps_rows:
+            return self._row_length
+        if view.step == 1 and not view.terms:
+            return self._builder.ahead(tensor, self._reads)
+        return PREFETCH_BYTES // tensor.dtype.itemsize
+
+    def bind_broadcast(self, tensor: Operand) -> tuple[int, Fields]:
+        """The form and the Broadcast struct of one of the small operands."""
+        view = tensor.view(self.dims)
+        return self._builder.broadcast(tensor, view, self.lanes, self._ahead(tensor, view))
+
+    def launch(self, kernel: str, call: Call, nbytes: int) -> None:
+        """Appends the launch. `call` has the fields that follow the Sweep."""
+        group_bytes = GROUP_SIZE * self._rows * ALIGNMENT * max(self._reads, 1)
+        constants = {
+            "CACHED_GROUPS": GPU_CACHED_BYTES // group_bytes if self._early else 0,
+            "LANES": self.lanes,
+            "HAS_TAIL": self._segment % self.lanes != 0,
+            "SEGMENTED": self._segment < self._total,
+            "BACKWARDS": self._backwards,
+            "ROWS_IN_FLIGHT": 0 if self._builder.is_cpu else self._rows_in_flight,
+        }
+        lengths = (self._total, self._row_length, self._rows * self._row_length)
+        sweep = Call(
+            constants,
+            (*lengths, *axis_fields(self._columns), self._segment, *axis_fields(self._bands)),
+        )
+        self._builder.launch_items(kernel, sweep + call, self.items, nbytes)

@@ -1,0 +1,153 @@
+"""Launches of reduction kernels, which spirv/common/reduce.h describes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ...dtypes import F32
+from ...memory_desc import MemoryDesc
+from ..core.builder import MOST_REGISTERS, WARP, Access, Builder, Call, form
+from ..core.space import Operand, View, axis_fields, ceil_div
+from .reduce_cpu import CPU_FEWEST_STEPS, cpu_grid, cpu_vectors, has_adjacent_rows
+from .reduce_gpu import gpu_grid, gpu_vectors
+from .reduce_problem import Grid, Problem, Vectors
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What a kernel's own arguments depend on.
+
+    A vector of outputs has `lanes` lanes, and the outputs are repeated `repeats` times over.
+    """
+
+    lanes: int
+    repeats: int
+
+
+def reduce(
+    builder: Builder,
+    kernel: str,
+    problem: Problem,
+    arguments: Callable[[Stage], Call],
+    *,
+    fields: int,
+    nbytes: int,
+    in_order: bool = False,
+    rescales: bool = False,
+) -> None:
+    """Appends the launches of one reduction whose accumulators save `fields` values.
+
+    `arguments` gives what follows the shared part of each launch. A kernel that needs its
+    elements' positions asks for them `in_order`. It `rescales` as spirv/common/range.h says.
+    """
+    outputs = problem.kept.size
+    repeats = 1 if in_order else _repeats(builder, problem)
+    stage = _widened(problem, repeats)
+    while True:
+        vectors = (cpu_vectors if builder.is_cpu else gpu_vectors)(builder, stage)
+        grid = (
+            cpu_grid(builder, stage, vectors)
+            if builder.is_cpu
+            else gpu_grid(builder, stage, vectors, fields)
+        )
+        splits = max(ceil_div(grid.turn_steps or vectors.steps, grid.split_steps), 1)
+        parts = splits * repeats
+        partials = None
+        if parts > 1 or stage.groups:
+            partials = builder.scratch(MemoryDesc((fields + rescales, parts, outputs), F32))
+        own = arguments(Stage(vectors.output_lanes, repeats)) + Call({"WIDE_RANGE": rescales})
+        shared = _shared_arguments(builder, stage, vectors, grid, splits, partials)
+        groups = ceil_div(grid.tiles * splits, grid.item_tiles)
+        builder.launch(kernel, shared + own, groups, grid.group_size, nbytes)
+        if partials is None:
+            return
+        kept, members, distance = stage.groups or (View.of([(outputs, 1)]), 1, 0)
+        reduced = View.of([(members, distance), (parts, outputs)])
+        stretch = math.gcd(problem.output_stretch, kept.size)
+        stage = Problem(partials, kept, reduced, stretch, merging=True)
+        outputs, repeats, nbytes = kept.size, 1, partials.nbytes
+
+
+def _shared_arguments(
+    builder: Builder,
+    problem: Problem,
+    vectors: Vectors,
+    grid: Grid,
+    splits: int,
+    partials: Operand | None,
+) -> Call:
+    kept, reduced = problem.kept, problem.reduced
+
+    def form_of(view: View, has_lanes: bool) -> int:
+        side_by_side = has_lanes and view.step == 1
+        return form(view, Access.RUN if side_by_side else Access.STRIDED, problem.source.dtype)
+
+    constants = {
+        "LANES": vectors.lanes,
+        "KEPT": form_of(kept, not vectors.along_runs),
+        "REDUCED": form_of(reduced, vectors.along_runs),
+        "ALONG_RUNS": vectors.along_runs,
+        "RAGGED": vectors.ragged,
+        "REGISTERS": 0 if builder.is_cpu else grid.registers or MOST_REGISTERS,
+        "FITS_WARP": not builder.is_cpu and vectors.along_runs and grid.group_size[0] <= WARP,
+        "SKEWS": vectors.skewed,
+        "MERGING": problem.merging,
+        "SPLIT": partials is not None,
+        "STEP_BY_STEP": builder.is_cpu and not vectors.along_runs and has_adjacent_rows(problem),
+        "ONE_RUN": builder.is_cpu
+        and vectors.along_runs
+        and splits == 1
+        and vectors.steps == vectors.slots,
+        "STREAMS": _streams(builder, problem, vectors),
+        "STEPS_IN_FLIGHT": grid.steps_in_flight,
+    }
+    fields = (
+        *kept.fields(),
+        *reduced.fields(),
+        *(reduced if vectors.along_runs else kept).fields(grid.ahead),
+        *(
+            kept.size,
+            vectors.steps,
+            grid.split_steps,
+            splits,
+            grid.turn_steps,
+            *axis_fields(grid.tiles),
+        ),
+        *(vectors.run_length, *axis_fields(vectors.slots), grid.row_outputs),
+        *(*axis_fields(ceil_div(grid.row_outputs, grid.tile_outputs)), grid.tile_outputs),
+        *(grid.item_tiles, kept.size * reduced.size),
+    )
+    merged = problem.source.pointer if problem.merging else None
+    return Call(constants, fields, (partials.pointer if partials else None, merged))
+
+
+def _streams(builder: Builder, problem: Problem, vectors: Vectors) -> bool:
+    """Whether all vectors of the written tensor are whole and aligned, and it is large."""
+    kept, reduced = problem.kept, problem.reduced
+    along, other = (reduced, kept) if vectors.along_runs else (kept, reduced)
+    if problem.written is None or vectors.ragged or along.step != 1:
+        return False
+    return builder.streams(problem.written, (*along.jumps, other.step, *other.jumps))
+
+
+def _repeats(builder: Builder, problem: Problem) -> int:
+    """How many rows of a dense matrix to take as one, so that whole vectors tile a row."""
+    kept, reduced = problem.kept, problem.reduced
+    if kept.step != 1 or kept.terms or reduced.step != kept.size or reduced.terms:
+        return 1
+    if not builder.is_cpu and gpu_vectors(builder, problem).skewed:
+        return 1
+    lanes = min(builder.full_lanes(problem.source), problem.max_lanes)
+    repeats = math.gcd(lanes // math.gcd(lanes, kept.size), reduced.size)
+    # The partial results must stay small beside the source.
+    return repeats if reduced.size >= CPU_FEWEST_STEPS * repeats else 1
+
+
+def _widened(problem: Problem, repeats: int) -> Problem:
+    if repeats == 1:
+        return problem
+    row = problem.kept.size * repeats
+    rows = View.of([(problem.reduced.size // repeats, row)])
+    return replace(problem, kept=View.of([(row, 1)]), reduced=rows, output_stretch=row)

@@ -1,0 +1,79 @@
+"""How the CPU schedule covers a reduction."""
+
+from __future__ import annotations
+
+import math
+
+from ..core.builder import CPU_WIDTH, PREFETCH_BYTES, Builder
+from ..core.space import ceil_div, even_part
+from .reduce_problem import Grid, Problem, Vectors
+
+CPU_FEWEST_STEPS = 256
+CPU_MOST_STEPS = 1024
+CPU_ITEM_STEPS = 2048
+CPU_TILE_VECTORS = 128
+CPU_ROWS_PER_PASS = 4
+CPU_LONG_RUN_STEPS = 128
+CPU_LONG_PIECE = 1 << 17
+
+
+def has_adjacent_rows(problem: Problem) -> bool:
+    """Whether a CPU's tile of several vectors of outputs covers rows that follow one another."""
+    row = math.gcd(problem.kept.stretch, problem.output_stretch)
+    fits = CPU_WIDTH < row <= CPU_WIDTH * CPU_TILE_VECTORS
+    return fits and problem.kept.step == 1 and problem.reduced.step == row
+
+
+def cpu_vectors(builder: Builder, problem: Problem) -> Vectors:
+    """The vectors, whose lanes follow memory where they can."""
+    reduced = problem.reduced
+    run = reduced.stretch
+    if reduced.step == 1 and min(run, problem.max_lanes) >= CPU_WIDTH:
+        slots = ceil_div(run, CPU_WIDTH)
+        steps = reduced.size // run * slots
+        return Vectors(True, CPU_WIDTH, run % CPU_WIDTH != 0, run, slots, steps)
+    row = math.gcd(problem.kept.stretch, problem.output_stretch)
+    lanes = min(row, problem.max_lanes) if problem.gathers or problem.kept.step == 1 else 1
+    if row > lanes and not has_adjacent_rows(problem):
+        rows = CPU_ROWS_PER_PASS * max(PREFETCH_BYTES // (16 * row), 1)
+        run = math.gcd(rows, *reduced.pitches)
+    return Vectors(False, lanes, row % lanes != 0, max(run, 1), max(run, 1), reduced.size)
+
+
+def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors) -> Grid:
+    """Tiles of outputs, and splits short enough to share out and to stay accurate."""
+    kept, reduced = problem.kept, problem.reduced
+    ahead = PREFETCH_BYTES // problem.source.dtype.itemsize
+    if vectors.along_runs:
+        row = problem.output_stretch
+        tile = min(row, CPU_WIDTH) if vectors.slots <= CPU_MOST_STEPS else 1
+        accumulators = tile
+        if reduced.terms and tile * vectors.run_length < 4 * ahead:
+            ahead = vectors.run_length + reduced.jumps[0]
+    else:
+        row = math.gcd(kept.stretch, problem.output_stretch)
+        accumulators = even_part(ceil_div(row, vectors.lanes), CPU_TILE_VECTORS)
+        tile = accumulators * vectors.lanes
+        if accumulators > 1 or reduced.step > ahead:
+            ahead = max(ahead, reduced.step * min(vectors.run_length, CPU_ROWS_PER_PASS))
+
+    tiles = kept.size // row * ceil_div(row, tile)
+    shared_out = ceil_div(vectors.steps * tiles, 8 * builder.compute_units)
+    limit = min(max(shared_out, CPU_FEWEST_STEPS), CPU_MOST_STEPS)
+    # Whole runs keep a tile's reads in one piece.
+    limit = limit // vectors.slots * vectors.slots or even_part(vectors.slots, limit)
+    if vectors.along_runs:
+        # With one long run in each split, the work-items go through the source in order.
+        follows = kept.step == vectors.run_length and vectors.slots <= CPU_MOST_STEPS
+        limit = vectors.slots if follows and vectors.slots >= CPU_LONG_RUN_STEPS else limit
+        in_order = (follows and limit == vectors.slots) or (tiles == 1 and not reduced.terms)
+    else:
+        is_long = tiles == 1 or limit >= vectors.steps or limit * row >= CPU_LONG_PIECE
+        in_order = is_long and has_adjacent_rows(problem)
+    if in_order:
+        ahead = builder.ahead(problem.source, problem.reads)
+    work = max(accumulators * min(limit, vectors.steps), 1)
+    item_tiles = max(min(CPU_ITEM_STEPS // work, tiles // (8 * builder.compute_units)), 1)
+    return Grid(
+        tiles, limit, row_outputs=row, tile_outputs=tile, item_tiles=item_tiles, ahead=ahead
+    )

@@ -1,0 +1,159 @@
+"""How the GPU schedule covers a reduction."""
+
+from __future__ import annotations
+
+import math
+
+from ..._kernels.plan import ALIGNMENT
+from ...dtypes import F32
+from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, Builder
+from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below, round_up
+from .reduce_problem import Grid, Problem, Vectors
+
+# The steps of a GPU work-item: at least, when there is work to spare, and before it must split.
+GPU_FEWEST_STEPS = 4
+GPU_USUAL_STEPS = 32
+GPU_SPLIT_STEPS = 64
+GPU_SHARERS = 8
+# Runs that start this close together need no sharers.
+GPU_UNSHARED_BYTES = 48
+GPU_MERGING_TEAMS_ACROSS = 4
+GPU_MOST_STEPS = 128
+GPU_STEPS_IN_FLIGHT = 8
+GPU_TEAMS_ACROSS = 32
+# One wave: the work-groups on each unit, and their steps at least and in flight.
+GPU_WAVE_GROUPS = 4
+GPU_WAVE_STEPS = 16
+GPU_WAVE_IN_FLIGHT = 3
+# The limit that leaves room for four work-groups, in one wave or with large accumulators.
+GPU_REGISTERS = 64
+# Skewed vectors pay from so many of them across a row, and so many steps for each lane.
+GPU_SKEWED_ACROSS = 4
+GPU_SKEWED_STEPS = 4
+
+
+def gpu_vectors(builder: Builder, problem: Problem) -> Vectors:
+    """The vectors, whose lanes follow memory where they can."""
+    kept, reduced = problem.kept, problem.reduced
+    count = reduced.size
+    full = 1 if problem.merging else min(builder.full_lanes(problem.source), problem.max_lanes)
+
+    def lanes_along(view: View, other: View, *extents: int) -> int:
+        aligned = builder.aligned_lanes(problem.source, (*view.jumps, other.step, *other.jumps))
+        return math.gcd(full, aligned, view.stretch, *extents) if view.step == 1 else 1
+
+    if count == 0 or not 0 < reduced.step < (kept.step or math.inf):
+        lanes = lanes_along(kept, reduced, problem.output_stretch)
+        if lanes < full and _can_skew(builder, problem, full):
+            return Vectors(False, full, False, 1, 1, count, skewed=True)
+        return Vectors(False, lanes, False, 1, 1, count)
+    lanes, run = lanes_along(reduced, kept), reduced.stretch
+    can_mask = reduced.step == 1 and builder.aligned_lanes(problem.source, ()) >= full
+    if lanes < full and run >= 2 * full and can_mask:
+        slots = ceil_div(run + full - 1, full)
+        return Vectors(True, full, True, run, slots, count // run * slots)
+    return Vectors(True, lanes, False, 1, 1, count // lanes)
+
+
+def _can_skew(builder: Builder, problem: Problem, lanes: int) -> bool:
+    kept, reduced = problem.kept, problem.reduced
+    pays = kept.stretch >= GPU_SKEWED_ACROSS * lanes and reduced.size >= GPU_SKEWED_STEPS * lanes
+    is_aligned = builder.aligned_lanes(problem.source, reduced.jumps) >= lanes
+    return problem.skews and kept.step == 1 and pays and is_aligned
+
+
+def gpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) -> Grid:
+    """Teams, and splits if those do not fill the device. Accumulators have `fields` values."""
+    if grid := _one_wave(builder, problem, vectors):
+        return grid
+    steps = max(vectors.steps, 1)
+    teams = problem.kept.size // (1 if vectors.along_runs else vectors.lanes)
+    # Larger accumulators leave room for fewer work-items, and cost more to merge.
+    weight = 1 if problem.merging else min(fields, 2) if vectors.along_runs else fields
+    resident = builder.compute_units * RESIDENT_ITEMS // weight
+    even_share = max(teams * steps // resident, GPU_FEWEST_STEPS)
+    members = power_of_two_above(ceil_div(steps, min(even_share, GPU_USUAL_STEPS * min(weight, 2))))
+    members, across = _group_shape(builder, problem, vectors, members, min(weight, 2))
+
+    depth = ceil_div(steps, members)
+    fills_device = problem.merging or 3 * teams * members >= 2 * resident
+    # A second launch pays only for long work.
+    unsplit = min(4 * even_share, max(3 * even_share // 2, GPU_USUAL_STEPS), GPU_MOST_STEPS)
+    if depth > (GPU_MOST_STEPS if fills_device else unsplit):
+        depth = even_part(depth, min(even_share, GPU_SPLIT_STEPS))
+    is_scalar = vectors.lanes == 1 and not problem.merging
+    most_in_flight = GPU_STEPS_IN_FLIGHT * (2 if is_scalar else 1)
+    # Short work gains more from the work-items that fewer registers make room for.
+    is_short = vectors.skewed and depth <= 2 * most_in_flight
+    in_flight = even_part(depth, most_in_flight // (1 + is_short))
+    group_size = (members, across) if vectors.along_runs else (across, members)
+    split_steps = members * round_up(depth, in_flight)
+    if vectors.skewed:
+        row, strip = problem.kept.stretch, _skewed_strip(problem, vectors)
+        tiles = problem.kept.size // row * ceil_div(row, strip)
+        return Grid(tiles, split_steps, group_size, in_flight, row_outputs=row, tile_outputs=strip)
+    registers = GPU_REGISTERS if weight > 2 else 0
+    return Grid(ceil_div(teams, across), split_steps, group_size, in_flight, registers=registers)
+
+
+def _group_shape(
+    builder: Builder, problem: Problem, vectors: Vectors, members: int, weight: int
+) -> tuple[int, int]:
+    """The members of a team, about as many as asked for, and the teams of a work-group."""
+    if vectors.along_runs:
+        # A few neighbours must share a run, or they would read parts of cache lines.
+        if not 0 < problem.kept.step * problem.source.dtype.itemsize <= GPU_UNSHARED_BYTES:
+            members = max(members, min(power_of_two_below(2 * vectors.steps // 3), GPU_SHARERS))
+        members = min(members, GROUP_SIZE)
+        return members, GROUP_SIZE // members
+    if vectors.skewed:
+        lanes = vectors.lanes
+        across = ceil_div(_skewed_strip(problem, vectors) + lanes - 1, lanes)
+        return min(round_up(members, lanes), GROUP_SIZE // across // lanes * lanes), across
+    across = _teams_across(builder, problem, vectors, GROUP_SIZE // members, weight)
+    return min(members, GROUP_SIZE // across), across
+
+
+def _skewed_strip(problem: Problem, vectors: Vectors) -> int:
+    """The outputs of a work-group, whose vectors must cover them at any skew."""
+    return even_part(problem.kept.stretch, GROUP_SIZE - vectors.lanes + 1)
+
+
+def _one_wave(builder: Builder, problem: Problem, vectors: Vectors) -> Grid | None:
+    """Work-groups that are all resident at once, and whose splits take turns.
+
+    They go through the source together from start to end, so its end is left in the cache.
+    """
+    # Other vectors take more registers, which leave room for fewer work-groups.
+    if not problem.reread or vectors.along_runs or vectors.lanes * F32.itemsize != ALIGNMENT:
+        return None
+    teams, groups = problem.kept.size // vectors.lanes, builder.compute_units * GPU_WAVE_GROUPS
+    depth = teams * vectors.steps // (groups * GROUP_SIZE)
+    across = _teams_across(builder, problem, vectors, 1, 1)
+    tiles, members = ceil_div(teams, across), GROUP_SIZE // across
+    if not GPU_WAVE_STEPS <= depth <= GPU_MOST_STEPS or tiles > groups // 4:
+        return None
+    turn = members * GPU_WAVE_IN_FLIGHT
+    return Grid(
+        tiles,
+        turn,
+        (across, members),
+        GPU_WAVE_IN_FLIGHT,
+        turn_steps=groups // tiles * turn,
+        registers=GPU_REGISTERS,
+    )
+
+
+def _teams_across(
+    builder: Builder, problem: Problem, vectors: Vectors, at_least: int, weight: int
+) -> int:
+    """The vectors of outputs in one work-group: a whole row of them, if that is about enough."""
+    teams, row = problem.kept.size // vectors.lanes, problem.kept.stretch // vectors.lanes
+    wanted = GPU_TEAMS_ACROSS // weight
+    if problem.merging:
+        # Partial results are few, so spreading them over the device beats reading long rows.
+        spread = power_of_two_below(teams // builder.compute_units)
+        wanted = min(max(spread, GPU_MERGING_TEAMS_ACROSS), wanted)
+    across = max(at_least, wanted)
+    fits = row < 2 * across and row <= GROUP_SIZE and (row == teams or 2 * row > across)
+    return row if fits else across

@@ -1,0 +1,103 @@
+"""Launches of kernels that sum up rows and rewrite them, which spirv/common/rows.h describes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..._kernels.plan import Local
+from ...dtypes import F32
+from ...memory_desc import MemoryDesc
+from ..core.builder import Access, Builder, Call, form, pointer
+from ..core.space import NO_VIEW, Operand, axis_fields, ceil_div
+from .rows_cpu import cpu_grid, cpu_vectors
+from .rows_gpu import gpu_grid, gpu_vectors, summing_grid, tiled_grid
+from .rows_problem import Grid, RowProblem, Vectors
+
+# As in spirv/common/rows.h.
+_WHOLE, _SUMMARIZE_SPLITS, _FINISH_SPLITS, _REWRITE_ONLY = range(4)
+
+
+def sums_columns(builder: Builder, problem: RowProblem) -> bool:
+    """Whether `rewrite_rows` can sum the problem's column fields as it goes."""
+    return rows_layout(builder, problem)[1].sums_columns
+
+
+def rewrite_rows(
+    builder: Builder, kernel: str, problem: RowProblem, arguments: Callable[[Vectors], Call]
+) -> Operand | None:
+    """Appends the launches. `arguments` gives what follows the shared part of each.
+
+    Returns the column sums, if it made any, as a tensor of [field][part][column].
+    """
+    vectors, grid = rows_layout(builder, problem)
+    kept, reduced = problem.kept, problem.reduced
+    splits = ceil_div(vectors.steps, grid.split_steps)
+    phases = [_WHOLE if problem.fields else _REWRITE_ONLY]
+    rescales = problem.rescales and problem.fields > 0
+    partials = None
+    if grid.sums_columns:
+        shape = (problem.column_fields, grid.bands, reduced.size)
+        partials = builder.scratch(MemoryDesc(shape, F32))
+    elif splits > 1 and problem.fields:
+        phases = [_SUMMARIZE_SPLITS, _FINISH_SPLITS]
+        partials = builder.scratch(MemoryDesc((splits, problem.fields + rescales, kept.size), F32))
+
+    constants = {
+        "LANES": vectors.lanes,
+        "KEPT": form(kept),
+        "REDUCED": form(reduced, Access.RUN if reduced.step == 1 else Access.STRIDED),
+        "ALONG_ROWS": vectors.along,
+        "RAGGED": vectors.ragged,
+        "WIDE_RANGE": rescales,
+        "SUMMED_COLUMNS": problem.column_fields * grid.sums_columns,
+        **_forms(builder, problem, vectors, rereads=grid.has_long_rows),
+        **grid.constants,
+    }
+    stretch = reduced.stretch if vectors.along else problem.row_stretch
+    fields = (
+        *kept.fields(),
+        *reduced.fields(),
+        *(reduced if vectors.along else kept).fields(grid.ahead),
+        *(kept.size, reduced.size, problem.dst.span, vectors.steps, grid.split_steps),
+        *(*axis_fields(splits), grid.band, grid.bands, stretch),
+        *axis_fields(ceil_div(stretch, vectors.lanes)),
+    )
+    pointers = tuple(map(pointer, (partials, *problem.tensors, None)[:4]))
+    call = Call(constants, fields, pointers) + arguments(vectors)
+    if not builder.is_cpu:
+        call += Call(pointers=(Local(4 * grid.local_floats),))
+    for phase in phases:
+        moved = problem.sources if phase == _SUMMARIZE_SPLITS else problem.tensors
+        nbytes = sum(tensor.nbytes for tensor in moved) + problem.other_bytes
+        size = (grid.group_size, 1)
+        builder.launch(kernel, call + Call({"PHASE": phase}), grid.bands * splits, size, nbytes)
+    return partials if grid.sums_columns else None
+
+
+def rows_layout(builder: Builder, problem: RowProblem) -> tuple[Vectors, Grid]:
+    """How `rewrite_rows` covers the problem."""
+    if builder.is_cpu:
+        vectors = cpu_vectors(problem)
+        return vectors, cpu_grid(builder, problem, vectors)
+    vectors = gpu_vectors(builder, problem)
+    if vectors.tile_lanes:
+        return vectors, tiled_grid(problem, vectors)
+    grid = summing_grid(builder, problem, vectors) or gpu_grid(builder, problem, vectors)
+    return vectors, grid
+
+
+def _forms(
+    builder: Builder, problem: RowProblem, vectors: Vectors, *, rereads: bool
+) -> dict[str, int]:
+    """A GPU's lanes are always side by side, or else there is only one."""
+    kept, reduced = problem.kept, problem.reduced
+    along, other = (reduced, kept) if vectors.along else (kept, reduced)
+    access = stored = Access.STRIDED if builder.is_cpu and along.step != 1 else Access.RUN
+    strides = () if vectors.along and vectors.ragged else (*along.jumps, other.step, *other.jumps)
+    if access == Access.RUN and builder.streams(problem.dst, strides):
+        stored = Access.STREAMED
+    if rereads:
+        # What is done with must not push what will be read again out of the cache.
+        access = stored = Access.STREAMED
+    forms = {f"SRC{n}": form(NO_VIEW, access, src.dtype) for n, src in enumerate(problem.sources)}
+    return {"DST": form(NO_VIEW, stored, problem.dst.dtype), **forms}

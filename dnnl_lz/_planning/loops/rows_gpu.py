@@ -1,0 +1,138 @@
+"""How the GPU schedule covers a set of rows to rewrite."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ..core.builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, WARP, Builder
+from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below
+from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
+
+# The 16-byte vectors that a work-item holds at most, over all sources, and its registers.
+GPU_MOST_VECTORS = 8
+GPU_REGISTERS = 64
+GPU_SHARERS = 4
+GPU_SMALLEST_GROUP = 128
+# A split has about so many chunks of so many vectors; rows of more chunks than the last are split.
+GPU_SPLIT_VECTORS = 4
+GPU_SPLIT_CHUNKS = 4
+GPU_MOST_CHUNKS = 32
+GPU_TEAMS_ACROSS = 16
+# Rows up to this length are staged, in tiles of at most 32 elements a work-item.
+GPU_TILED_LENGTH = 256
+GPU_TILE_GROUP = 128
+GPU_TILE_ELEMENTS = 32
+# The columns whose sums a work-item keeps, and the work-items of such a launch on each unit.
+GPU_MOST_COLUMNS = 16
+GPU_COLUMN_ITEMS = 512
+_UNIT_REGISTERS = 65536
+
+
+def gpu_vectors(builder: Builder, problem: RowProblem) -> Vectors:
+    """The vectors, whose lanes follow memory where they can."""
+    kept, reduced = problem.kept, problem.reduced
+    length, full = reduced.size, builder.full_lanes(*problem.tensors)
+
+    def aligned(*strides: int) -> int:
+        return math.gcd(full, *(builder.aligned_lanes(t, strides) for t in problem.tensors))
+
+    def lanes_along(view: View, other: View, stretch: int) -> int:
+        lanes = math.gcd(aligned(*view.jumps, other.step, *other.jumps), stretch)
+        return lanes if view.step == 1 else 1
+
+    if not 0 < reduced.step < (kept.step or math.inf):
+        return Vectors(False, lanes_along(kept, reduced, problem.row_stretch), length)
+    lanes = lanes_along(reduced, kept, reduced.stretch)
+    if lanes == full or reduced.step != 1 or reduced.terms or aligned() < full:
+        return Vectors(True, lanes, length // lanes)
+    if length <= GPU_TILED_LENGTH and kept.step == length and not kept.terms:
+        lanes = min(power_of_two_above(length), GPU_WIDTH)
+        return Vectors(True, lanes, ceil_div(length, lanes), ragged=True, tile_lanes=full)
+    return Vectors(True, full, ceil_div(length + full - 1, full), ragged=True)
+
+
+def _team_grid(
+    problem: RowProblem, vectors: Vectors, members: int, held: int, group_size: int, band: int = 1
+) -> Grid:
+    """Teams that each take `band` whole rows."""
+    rows = group_size // members * band * vectors.row_lanes
+    # The boxes through which a team merges, which sub-groups may share.
+    boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, 8 * WARP)
+    is_packed = vectors.along and not vectors.tile_lanes
+    registers = min(_UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else MOST_REGISTERS)
+    return Grid(
+        ceil_div(problem.kept.size, rows),
+        band,
+        vectors.steps,
+        group_size=group_size,
+        local_floats=boxes,
+        constants={"MEMBERS": members, "HELD": held, "REGISTERS": registers},
+    )
+
+
+def tiled_grid(problem: RowProblem, vectors: Vectors) -> Grid:
+    """Work-groups that each stage a tile of whole rows in local memory."""
+    length = problem.reduced.size
+    members = power_of_two_above(ceil_div(vectors.steps, GPU_TILE_ELEMENTS // GPU_WIDTH))
+    band = max(GPU_TILE_ELEMENTS // len(problem.sources) * members // length, 1)
+    held = ceil_div(vectors.steps, members)
+    grid = _team_grid(problem, vectors, members, held, GPU_TILE_GROUP, band)
+    tiles = len(problem.sources) * GPU_TILE_GROUP // members * band * length
+    tiny = length if members == 1 else 0
+    constants = {**grid.constants, "TILE_LANES": vectors.tile_lanes, "TINY_LENGTH": tiny}
+    return replace(grid, local_floats=tiles + grid.local_floats, constants=constants)
+
+
+def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid | None:
+    """Few work-groups, which keep the sums of their columns in registers."""
+    if not problem.column_fields or not vectors.along or vectors.ragged:
+        return None
+    most = min(GPU_MOST_COLUMNS // vectors.lanes, GPU_MOST_VECTORS // len(problem.sources))
+    limit = min(builder.group_limit, GPU_COLUMN_ITEMS)
+    # The GPUs with small work-groups are Intel's, whose work-items have fewer registers too.
+    usual = most if limit == GPU_COLUMN_ITEMS else most // 2
+    members = min(power_of_two_above(ceil_div(vectors.steps, usual)), limit)
+    held = ceil_div(vectors.steps, members)
+    if held > most:
+        return None
+    group_size = max(members, GROUP_SIZE)
+    teams = builder.compute_units * GPU_COLUMN_ITEMS // members
+    turns = ceil_div(problem.kept.size, teams)
+    band = even_part(turns, MOST_SUMMED_ROWS)
+    grid = _team_grid(problem, vectors, members, held, group_size, band)
+    return replace(
+        grid,
+        sums_columns=True,
+        local_floats=max(grid.local_floats, group_size * vectors.lanes),
+        constants={**grid.constants, "REGISTERS": _UNIT_REGISTERS // GPU_COLUMN_ITEMS},
+    )
+
+
+def gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
+    """The smallest teams that hold a row. Longer rows take several chunks, or are split."""
+    steps, sources = vectors.steps, len(problem.sources)
+    most = GPU_MOST_VECTORS // sources
+    members = power_of_two_above(ceil_div(steps, most))
+    if vectors.along:
+        # A few neighbours must share a row, or they would read parts of cache lines.
+        members = max(members, min(power_of_two_below(steps), GPU_SHARERS))
+        members = min(members, builder.group_limit)
+        group_size = max(members, GPU_SMALLEST_GROUP)
+    else:
+        across = min(GPU_TEAMS_ACROSS, power_of_two_above(problem.kept.size // vectors.lanes))
+        members, group_size = min(members, GROUP_SIZE // across), GROUP_SIZE
+
+    depth = ceil_div(steps, members)
+    grid = _team_grid(problem, vectors, members, even_part(depth, most), group_size)
+    if depth <= most:
+        return grid
+    if depth > most * GPU_MOST_CHUNKS or grid.bands < builder.compute_units or not problem.fields:
+        members = min(members, GROUP_SIZE)
+        held = GPU_SPLIT_VECTORS // sources
+        grid = _team_grid(problem, vectors, members, held, GROUP_SIZE)
+        spread = ceil_div(steps * grid.bands, members * held * 8 * builder.compute_units)
+        # The second launch merges all of a row's splits in every one of them.
+        chunks = max(min(spread, GPU_SPLIT_CHUNKS), math.isqrt(steps // (members * held)) // 4)
+        grid = replace(grid, split_steps=members * held * chunks)
+    return replace(grid, constants={**grid.constants, "LONG_ROWS": True})

@@ -1,0 +1,1 @@
+"""Plans that move, convert or add up whole tensors."""

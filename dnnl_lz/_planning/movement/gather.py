@@ -1,0 +1,114 @@
+"""Launches of spirv/gather.cl and shuffle_blocks.cl, which keep every bit between equal types."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._base.checks import INT32_MAX
+from ..._kernels.plan import Scratch, Table
+from ..._layouts import CHANNEL_AXIS
+from ...dtypes import S32
+from ..core.builder import CPU_WIDTH, Builder, Call, Unsuitable, form
+from ..core.space import NO_BROADCAST, Operand, View, axis_fields, walk
+from ..loops.map import Map, Segment
+from ..resampling.taps import Integers
+
+# Longer axes are not worth a table.
+LONGEST_TABLE = 1 << 16
+
+
+def copy(builder: Builder, dst: Operand, src: Operand) -> None:
+    """Copies `src` to `dst`, which has the same shape."""
+    sweep = Map(builder, [dst, src])
+    src_form, src_view = sweep.bind(src)
+    dst_form, dst_view = sweep.bind(dst, stored=True)
+    fields = (*src_view, *dst_view, *NO_BROADCAST, src.span)
+    call = Call({"SRC": src_form, "DST": dst_form}, fields, (dst.pointer, src.pointer, None))
+    sweep.launch("gather", call, src.nbytes + dst.nbytes)
+
+
+def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Integers) -> None:
+    """Copies to each place along `axis` of `dst` the place of `src` that `indices` names."""
+    unshifted = src.sliced(axis, 0, len(indices))
+    shifts = _offsets(src, axis, indices) - _offsets(src, axis, np.arange(len(indices)))
+    # A Table is aligned as scratch memory is.
+    shape = tuple(len(indices) if n == axis else 1 for n in range(len(dst.shape)))
+    table = Operand(Scratch(), S32, shape, (1,) * len(shape))
+    spans_blocks = builder.is_cpu and axis == CHANNEL_AXIS and src.block > 1
+    segment = _segment(table.view(walk(dst, [unshifted]))) if spans_blocks else None
+    sweep = Map(builder, [dst, unshifted], [table], prepared=True, segment=segment)
+    view = unshifted.view(sweep.dims)
+    if int(np.abs(shifts).max()) + CPU_WIDTH * view.step > INT32_MAX:
+        raise Unsuitable("elements move further than the table's 32 bits can say")
+
+    access = builder.access(unshifted, view, sweep.lanes, [int(np.gcd.reduce(shifts))])
+    _, src_view = sweep.bind(unshifted)
+    dst_form, dst_view = sweep.bind(dst, stored=True)
+    shifts_form, shifts_view = sweep.bind_broadcast(table)
+    call = Call(
+        {
+            "SRC": form(view, access, src.dtype),
+            "DST": dst_form,
+            "SHIFTS": shifts_form,
+            "SPANS_BLOCKS": spans_blocks,
+        },
+        (*src_view, *dst_view, *shifts_view, src.span),
+        (dst.pointer, src.pointer, Table(shifts.astype(np.int32).tobytes())),
+    )
+    sweep.launch("gather", call, unshifted.nbytes + dst.nbytes)
+
+
+def copy_channels(builder: Builder, dst: Operand, src: Operand, first: int) -> None:
+    """Fills `dst` from the channels of `src` from `first` on, which need not start a block."""
+    count = dst.shape[CHANNEL_AXIS]
+    if count <= LONGEST_TABLE:
+        gather(builder, dst, src, CHANNEL_AXIS, np.arange(first, first + count))
+        return
+    # The shifts repeat with the blocks, so one period's table serves them all.
+    period, skip = max(dst.block, src.block), first % src.block
+    times, rest = divmod(count, period)
+    src = src.sliced(CHANNEL_AXIS, first - skip, first + count)
+
+    def folded(tensor: Operand, channels: int) -> Operand:
+        part, step = tensor.sliced(CHANNEL_AXIS, 0, channels), tensor.offset(CHANNEL_AXIS, period)
+        return replace(part, shape=(*part.shape, times), strides=(*part.strides, step))
+
+    copy_channels(builder, folded(dst, period), folded(src, skip + period), skip)
+    if rest:
+        tail = src.sliced(CHANNEL_AXIS, count - rest, skip + count)
+        copy_channels(builder, dst.sliced(CHANNEL_AXIS, count - rest, count), tail, skip)
+
+
+def shuffle_blocks(builder: Builder, dst: Operand, src: Operand, rows: int, columns: int) -> None:
+    """Transposes the matrix that the blocked channels of `src` make."""
+    rank = len(dst.shape)
+    shape = (1, dst.shape[CHANNEL_AXIS], *[1] * (rank - 2))
+    channel = Operand(Scratch(), S32, shape, (1,) * rank)
+    sweep = Map(builder, [dst], rows_in_flight=1)
+    dst_form, dst_view = sweep.bind(dst, stored=True)
+    pixels, channels = src.sliced(CHANNEL_AXIS, 0, 1).view(sweep.dims), channel.view(sweep.dims)
+    constants = {
+        "SRC": form(pixels, dtype=src.dtype),
+        "DST": dst_form,
+        "CHANNEL": form(channels),
+        "BLOCK": src.block,
+    }
+    views = (*dst_view, *pixels.fields(), *channels.fields())
+    fields = (*views, *axis_fields(rows), columns, src.strides[CHANNEL_AXIS])
+    call = Call(constants, fields, (dst.pointer, src.pointer))
+    sweep.launch("shuffle_blocks", call, src.nbytes + dst.nbytes)
+
+
+def _segment(shifts: View) -> Segment | None:
+    """The plane of one block of channels, if `shifts` start again with each of its pixels."""
+    match shifts.terms:
+        case ((block, jump), (plane, _), *_) if jump == -block * shifts.step:
+            return Segment(plane, block)
+    return None
+
+
+def _offsets(tensor: Operand, axis: int, indices: Integers) -> Integers:
+    block = tensor.block if axis == CHANNEL_AXIS else 1
+    return indices // block * tensor.strides[axis] + indices % block

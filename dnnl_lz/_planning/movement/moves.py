@@ -1,0 +1,106 @@
+"""Data movement that several primitives need: zeroed padding, copies and slices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ..._layouts import CHANNEL_AXIS
+from ...dtypes import F32, S32, DType
+from ...dtypes import name as name_of
+from ...memory_desc import MemoryDesc
+from ..core.builder import Builder, Call, Fields, pointer
+from ..core.exact import magnitude, whole_fields
+from ..core.space import NO_BROADCAST, Operand, ceil_div
+from ..loops.map import Map
+from .weighted_sum import fill
+
+# In the order of spirv/reorder.cl.
+REORDER_OPTIONS = ("src_scales", "dst_scales", "src_zero_points", "dst_zero_points")
+
+MOST_SLICES = 32
+_SMALLEST_SLICE = 1 << 20
+
+
+def zero_padding(builder: Builder, *tensors: Operand | None) -> None:
+    """Zeroes the padding lanes of those tensors that have any."""
+    for tensor in tensors:
+        if tensor is not None and tensor.has_padding:
+            channels, padded = tensor.shape[CHANNEL_AXIS], tensor.padded().shape[CHANNEL_AXIS]
+            fill(builder, tensor.sliced(CHANNEL_AXIS, channels, padded), 0.0)
+
+
+def as_bits(*tensors: Operand) -> list[Operand]:
+    """s32 tensors as f32 ones, for kernels that move values untouched and so keep all 32 bits."""
+    if all(tensor.dtype == S32 for tensor in tensors):
+        return [replace(tensor, dtype=F32) for tensor in tensors]
+    return list(tensors)
+
+
+def rounds_twice(dst: Operand, src: Operand) -> bool:
+    """Whether a conversion by way of float32 would."""
+    return src.dtype == S32 and name_of(dst.dtype) == "bfloat16"
+
+
+def convert(
+    builder: Builder,
+    dst: Operand,
+    src: Operand,
+    options: Mapping[str, Operand] | None = None,
+    beta: float | None = None,
+) -> None:
+    """The reorder kernel: any of REORDER_OPTIONS, and `beta` times the old `dst` if given."""
+    options = options or {}
+    sweep = Map(builder, [dst, src], list(options.values()), prepared=True)
+    src_form, src_view = sweep.bind(src)
+    dst_form, dst_view = sweep.bind(dst, stored=beta is None)
+    constants = {"SRC": src_form, "DST": dst_form, "ACCUMULATES": beta is not None, "PRESENT": 0}
+    fields: Fields = src_view + dst_view
+    for bit, name in enumerate(REORDER_OPTIONS):
+        broadcast: Fields = NO_BROADCAST
+        if name in options:
+            constants[name.upper()], broadcast = sweep.bind_broadcast(options[name])
+            constants["PRESENT"] |= 1 << bit
+        fields += broadcast
+    pointers = tuple(map(pointer, (dst, src, *map(options.get, REORDER_OPTIONS))))
+    beta = beta or 0.0
+    is_scaled = any(name.endswith("scales") for name in options)
+    is_closed = magnitude(src.dtype) and magnitude(dst.dtype) and beta.is_integer()
+    # Otherwise, float32 rounds no integer that is not saturated anyway.
+    is_at_risk = dst.dtype == S32 if is_scaled else options or beta
+    only_rounds = rounds_twice(dst, src) and not (is_scaled or beta)
+    constants["EXACT"] = bool((is_closed and is_at_risk) or only_rounds)
+    call = Call(constants, (*fields, *whole_fields(beta), beta), pointers)
+    sweep.launch("reorder", call, src.nbytes + dst.nbytes)
+
+
+def source_like(builder: Builder, name: str, desc: MemoryDesc) -> Operand:
+    """The input `name` laid out as `desc`, by way of a copy if it repeats elements."""
+    source = builder.operand(name)
+    if source == Operand.of(source.pointer, desc):
+        return source
+    copy = builder.scratch(desc)
+    convert(builder, copy, source)
+    return copy
+
+
+def slices(
+    builder: Builder,
+    axis: int,
+    tensors: Sequence[Operand],
+    desc: MemoryDesc,
+    types: Sequence[DType] = (F32,),
+) -> Iterator[list[Operand]]:
+    """Slices of `tensors` along `axis`, each followed by a temporary of each of `types`.
+
+    Those are laid out like `desc`. The same small ones serve all the slices of a large problem.
+    """
+    shape = tensors[0].shape
+    count = min(max(tensors[0].size // _SMALLEST_SLICE, 1), MOST_SLICES)
+    length = ceil_div(shape[axis], count)
+    part = (*shape[:axis], length, *shape[axis + 1 :])
+    scratch = [builder.scratch(desc._like(part, dtype)) for dtype in types]
+    for start in range(0, shape[axis], length):
+        stop = min(start + length, shape[axis])
+        parts = [tensor.sliced(axis, start, stop) for tensor in tensors]
+        yield [*parts, *(tensor.sliced(axis, 0, stop - start) for tensor in scratch)]

@@ -1,0 +1,1 @@
+"""Plans of the normalizations and of softmax."""

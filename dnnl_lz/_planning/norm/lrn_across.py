@@ -1,0 +1,173 @@
+"""Launches of spirv/lrn_across.cl."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..._base.checks import INT32_MAX
+from ..._layouts import CHANNEL_AXIS
+from ..core.batches import batch_parts
+from ..core.builder import (
+    CPU_WIDTH,
+    GPU_WIDTH,
+    GROUP_SIZE,
+    PREFETCH_BYTES,
+    RESIDENT_ITEMS,
+    Access,
+    Builder,
+    Call,
+    Unsuitable,
+    form,
+    pointer,
+)
+from ..core.space import (
+    NO_VIEW,
+    Dim,
+    Operand,
+    View,
+    axis_fields,
+    ceil_div,
+    even_part,
+    round_up,
+    walk,
+)
+from ..core.staging import SECTOR_BYTES, Pieces, stage
+from ..movement import moves
+
+MAX_REACH = 4
+GPU_SEGMENT_VECTORS = 16
+GPU_FEWEST_STAGED_PIXELS = 64
+# A staged segment is short, which keeps what the device works on close together.
+GPU_STAGED_SEGMENT_BYTES = 64
+GPU_LINE_BYTES = 128
+CPU_SWEEP_PIXELS = 1024
+CPU_ITEM_ELEMENTS = 32768
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """How the work-items cut up the lines of channels and the pixels."""
+
+    call: Call
+    segment_length: int
+    segments: int
+    pixel_items: int
+    items: int
+    ahead: int = 0
+    group_size: int = GROUP_SIZE
+
+
+def normalize_across(
+    builder: Builder,
+    dst: Operand,
+    src: Operand,
+    diff_dst: Operand | None,
+    axes: tuple[int, ...],
+    reach: int,
+    response: Call,
+) -> None:
+    """LRN over `axes`, whose window is within `reach`; backward if there is a `diff_dst`."""
+    width = CPU_WIDTH if builder.is_cpu else GPU_WIDTH
+    count = dst.shape[CHANNEL_AXIS]
+    if axes != (CHANNEL_AXIS,):
+        raise Unsuitable("the window is not across channels")
+    if reach > MAX_REACH:
+        raise Unsuitable(f"the window reaches more than {MAX_REACH} channels to a side")
+    if dst.block % width and 1 < dst.block < count:
+        raise Unsuitable(f"blocks of {dst.block} channels are shorter than a vector")
+
+    tensors = [dst, src, diff_dst] if diff_dst else [dst, src]
+    # Only a whole number of vectors can be taken as one line.
+    is_packed = dst.strides[CHANNEL_AXIS] == 1 and dst.size % width != 0
+    for part, *sources in batch_parts(builder, tensors, width if is_packed else 1):
+        _launch(builder, part, sources, response)
+
+
+def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response: Call) -> None:
+    width = CPU_WIDTH if builder.is_cpu else GPU_WIDTH
+    count, backward = dst.shape[CHANNEL_AXIS], len(sources) > 1
+    line = dst.view([Dim(CHANNEL_AXIS, count)])
+    pixels = dst.view([dim for dim in walk(dst) if dim.axis != CHANNEL_AXIS])
+    packed = line.step == 1 and not line.terms and pixels.step == count and not pixels.terms
+    # A GPU needs the flat line only for its alignment. A CPU also saves starting each pixel anew.
+    pays = builder.is_cpu or (count % width != 0 and dst.size % width == 0)
+    flat = packed and pays and width <= count <= INT32_MAX
+    if flat:
+        line, pixels = View.of([(dst.size, 1)]), NO_VIEW
+    padded = dst.block % width == 0 and count % width != 0 and count > 1
+
+    access = builder.access(dst, line, width, (pixels.step, *pixels.jumps), stored=True)
+    if not builder.is_cpu:
+        cut = _gpu_cut(builder, dst, line, pixels, backward=backward)
+    elif pixels.step == 1 and not line.terms:
+        access = Access.STREAMED if builder.streams(dst) else Access.RUN
+        cut = _cpu_sweeps(line, pixels)
+    else:
+        cut = _cpu_marches(dst, line, pixels)
+    by_lane = not builder.is_cpu and access == Access.STRIDED and not line.terms and not padded
+    constants = {
+        "LANES": width,
+        "DATA": form(line, access, dst.dtype, builder.step_to_fix(dst, line, access)),
+        "PIXELS": form(pixels),
+        "BACKWARD": backward,
+        "FLAT": flat,
+        "WHOLE_PIXELS": flat and count % width == 0,
+        "RAGGED": line.size % width != 0 and not padded,
+        "PADDED": padded,
+        "TAIL": line.size % width if by_lane and line.size > width else 0,
+    }
+    fields = (
+        *pixels.fields(),
+        *line.fields(cut.ahead),
+        *(pixels.size, line.size, dst.span, pixels.stretch, cut.segment_length),
+        *(*axis_fields(cut.segments), *axis_fields(cut.pixel_items), *axis_fields(count)),
+    )
+    call = cut.call + Call(constants, fields, tuple(map(pointer, (dst, *sources, None)[:3])))
+    nbytes = dst.nbytes * (1 + len(sources))
+    builder.launch_items("lrn_across", call + response, cut.items, nbytes, cut.group_size)
+    if not padded or round_up(count, width) % dst.block:
+        moves.zero_padding(builder, dst)
+
+
+def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backward: bool) -> _Cut:
+    vectors, itemsize = ceil_div(line.size, GPU_WIDTH), dst.dtype.itemsize
+    if line.step == 1 and not line.terms:
+        call = Call({"ONE_VECTOR": True}) + stage()
+        return _Cut(call, GPU_WIDTH, vectors, 1, vectors * pixels.size)
+    image = pixels.stretch
+    planar = pixels.step == 1 and image >= GPU_FEWEST_STAGED_PIXELS and builder.is_aligned(dst)
+    # In 16 bits the backward pass is bound by its arithmetic, which staging would add to.
+    staged = planar and line.step * itemsize % SECTOR_BYTES and (itemsize == 4 or not backward)
+    longest = GPU_STAGED_SEGMENT_BYTES // (GPU_WIDTH * itemsize) * (1 + backward)
+    affordable = max(vectors * pixels.size // (2 * builder.compute_units * RESIDENT_ITEMS), 1)
+    length = even_part(vectors, min(affordable, longest if staged else GPU_SEGMENT_VECTORS))
+    segments = ceil_div(vectors, length)
+    if not staged:
+        return _Cut(stage(), length * GPU_WIDTH, segments, pixels.size, segments * pixels.size)
+    group_size = round_up(even_part(image, GROUP_SIZE), 32)
+    parts = ceil_div(image, group_size)
+    items = segments * parts * group_size * (pixels.size // image)
+    call = Call({"SHARERS": GPU_LINE_BYTES // itemsize}) + stage(
+        Pieces(group_size, 2 * GPU_WIDTH * itemsize)
+    )
+    return _Cut(call, length * GPU_WIDTH, segments, parts, items, group_size=group_size)
+
+
+def _cpu_sweeps(line: View, pixels: View) -> _Cut:
+    stretch = pixels.stretch
+    length = CPU_WIDTH * even_part(ceil_div(stretch, CPU_WIDTH), CPU_SWEEP_PIXELS // CPU_WIDTH)
+    segments = ceil_div(stretch, length)
+    items = segments * (pixels.size // stretch)
+    ahead = line.step * math.ceil(CPU_SWEEP_PIXELS / 2 / min(length, stretch))
+    return _Cut(Call({"ALONG_PIXELS": True}) + stage(), length, segments, stretch, items, ahead)
+
+
+def _cpu_marches(dst: Operand, line: View, pixels: View) -> _Cut:
+    length = min(round_up(line.size, CPU_WIDTH), CPU_ITEM_ELEMENTS)
+    segments, pixels_each = ceil_div(line.size, length), CPU_ITEM_ELEMENTS // length
+    # Each block of channels is a stream of its own, and together they must fit the cache.
+    ahead = PREFETCH_BYTES // dst.dtype.itemsize // (4 if line.terms else 1)
+    items = segments * ceil_div(pixels.size, pixels_each)
+    return _Cut(stage(), length, segments, pixels_each, items, ahead)

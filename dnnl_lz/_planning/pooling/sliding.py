@@ -1,0 +1,229 @@
+"""Launches of spirv/pooling.cl and pooling_backward.cl, which spirv/common/window.h describes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..._kernels.plan import KernelArgument, Table
+from ..._layouts import CHANNEL_AXIS
+from ...dtypes import F32
+from ..core.batches import batch_parts
+from ..core.builder import (
+    GPU_WIDTH,
+    PREFETCH_BYTES,
+    Access,
+    Builder,
+    Call,
+    Fields,
+    Unsuitable,
+    form,
+    pointer,
+)
+from ..core.cells import plane_view, spatial_strides
+from ..core.post_op_chain import PostOpChain
+from ..core.space import Operand, axis_fields, ceil_div
+from .sliding_cpu import NO_JOINED_ROWS, cpu_grid, cpu_planes, joined_rows
+from .sliding_gpu import channel_lanes, column_planes, gpu_grid, gpu_planes, staged_planes
+from .sliding_problem import Algorithm, Footprint, Job, Planes, Pooling
+from .window import Window
+
+GPU_MAX_CARRIED = 4
+GPU_MAX_HELD = 4
+GPU_FEWEST_PAIRED_CHANNELS = 32
+# The general kernels take over past these.
+CHEAP_VISITS = 512
+VISITS_PER_USEFUL_TAP = 8
+LONGEST_PLAIN_SUM = 40
+
+
+def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
+    """Appends the forward pass, unless its windows are Unsuitable."""
+    if problem.exact_result(chain):
+        raise Unsuitable("it computes in float32, which cannot hold these integers")
+    axes = problem.axes
+    _require_useful([w.kernel for w in axes], [w.pooled for w in axes], axes)
+    if problem.algorithm >= Algorithm.AVERAGE:
+        _require_short([w.most_taps for w in axes])
+    for part in [problem] if chain.operands(builder) else _parts(builder, problem):
+        _pool(builder, part, chain)
+
+
+def unpool(builder: Builder, problem: Pooling) -> None:
+    """Appends the backward pass, which writes the image, unless its windows are Unsuitable."""
+    if mirrored := _mirrored(problem):
+        pool(builder, mirrored, PostOpChain((), problem.image.shape))
+        return
+    axes = problem.axes
+    _require_useful([w.reach for w in axes], [w.image for w in axes], axes)
+    _require_short([w.most_windows for w in axes])
+    for part in _parts(builder, problem):
+        _unpool(builder, part)
+
+
+def _require_useful(visits: Sequence[int], outputs: Sequence[int], axes: Sequence[Window]) -> None:
+    """Along each axis, these kernels pay for `visits` taps of each output, wherever those lie."""
+    if any(max(w.stride, w.dilation) > max(w.image, CHEAP_VISITS) for w in axes):
+        raise Unsuitable("a stride or a dilation is far longer than the image")
+    each, useful = math.prod(visits), math.prod(w.useful_taps for w in axes)
+    if each > CHEAP_VISITS and each * math.prod(outputs) > VISITS_PER_USEFUL_TAP * useful:
+        raise Unsuitable("it would mostly visit taps that lie outside the image")
+
+
+def _require_short(terms: Sequence[int]) -> None:
+    """A sum has so many `terms` along each axis. The depth's are added up with another axis's."""
+    depth, *others = terms
+    if depth * max(others) + min(others) > LONGEST_PLAIN_SUM:
+        raise Unsuitable("its sums are so long that they would lose precision")
+
+
+def _parts(builder: Builder, problem: Pooling) -> Iterator[Pooling]:
+    """Where a GPU's lanes are not channels they are images, so those should come in vectors."""
+    by_channels = channel_lanes(builder, problem, Planes.one_by_one(problem, [])) > 1
+    multiple = 1 if by_channels else GPU_WIDTH
+    for image, pooled, *rest in batch_parts(builder, problem.tensors, multiple):
+        yield replace(problem, image=image, pooled=pooled, workspace=rest[0] if rest else None)
+
+
+def _mirrored(problem: Pooling) -> Pooling | None:
+    """With strides of 1, a plain average's gradient is an average too, whose kernel is faster."""
+    is_plain = problem.algorithm == Algorithm.AVERAGE and problem.pooled.size
+    if not is_plain or any(w.stride > 1 or w.has_empty_window() for w in problem.windows):
+        return None
+    windows = [
+        replace(
+            w,
+            image=w.pooled,
+            before=w.span - 1 - w.before,
+            after=w.span - 1 - w.overhang,
+            ceil_mode=False,
+        )
+        for w in problem.windows
+    ]
+    return replace(problem, image=problem.pooled, pooled=problem.image, windows=windows)
+
+
+def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
+    image, pooled = problem.image, problem.pooled
+    others = chain.operands(builder)
+    depth, height, width = problem.axes
+    shared = height.kernel - height.stride
+    slides = depth.kernel == 1 and height.dilation == 1 and 0 < shared <= GPU_MAX_CARRIED
+    # Strips spread a work-group's accesses, which pays only if most rows are carried.
+    overlaps = slides and shared >= height.stride
+    columns, joined = width.pooled, NO_JOINED_ROWS
+    constants: dict[str, int] = {}
+    if builder.is_cpu:
+        planes = cpu_planes(problem, others)
+        joined = joined if chain else joined_rows(problem, planes, 0, 0)
+    else:
+        # Without overlap, only 16-bit planes have too many loads to take straight from memory.
+        pays = overlaps or (depth == Window() and image.dtype.itemsize < F32.itemsize)
+        special = staged_planes(builder, problem, others) if pays else None
+        # The last vector of columns repeats some, which must not be added to twice.
+        if not special and not chain.accumulated:
+            special = column_planes(builder, problem, others)
+        planes = special or gpu_planes(builder, problem, others)
+        columns = ceil_div(columns, planes.lanes if planes.along_width else 1)
+        repeats_edge = problem.algorithm <= Algorithm.MAXIMUM_OF_INTS and not any(
+            axis.dilation > 1 or axis.has_empty_window() for axis in problem.axes
+        )
+        constants = {"CARRIED": shared * slides, "REPEATS_EDGE": repeats_edge}
+    read = (
+        Footprint([image], height.stride, max(height.span - height.stride, 0) + height.before + 1)
+        if depth == Window()
+        else None
+    )
+    written = Footprint(problem.pooled_tensors, 1)
+    job = Job((depth.pooled, height.pooled, columns), written, read, overlaps)
+
+    dims, pitches = problem.post_op_order(
+        planes.dims, planes_first=planes.along_width or planes.lanes == 1
+    )
+    # Taps outside the image are loaded from its edge, and an empty image has none.
+    source: KernelArgument = image.pointer if image.size else Table(bytes(64))
+    call = joined + Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
+    call += chain.bind(builder, lambda tensor: tensor.view(dims))
+    _launch(builder, "pooling", problem, planes, job, call)
+
+
+def _unpool(builder: Builder, problem: Pooling) -> None:
+    depth, height, width = problem.axes
+    held = max(height.kernel, height.stride)
+    slides = not builder.is_cpu and height.dilation == 1 and held <= GPU_MAX_HELD
+    pairs = slides and width.stride == 2
+    if builder.is_cpu:
+        planes = cpu_planes(problem, [])
+    else:
+        staged = staged_planes(builder, problem, [], 1 + pairs) if slides else None
+        # With few channels, neighbouring pairs would store pieces of memory sectors.
+        pairs &= bool(staged) or problem.image.shape[CHANNEL_AXIS] >= GPU_FEWEST_PAIRED_CHANNELS
+        planes = staged or gpu_planes(builder, problem, [], 1 + pairs)
+    paired = pairs and (planes.staged or planes.across_batch)
+    step_rows = height.stride if slides else 1
+    rows = ceil_div(height.image + height.before % step_rows, step_rows)
+    extents = depth.image, rows, ceil_div(width.image, 1 + paired)
+    read = Footprint(problem.pooled_tensors, 1, height.span + height.before)
+    written = Footprint([problem.image], step_rows, height.before)
+    overlaps = slides and height.kernel > height.stride
+    job = Job(extents, written, read if depth == Window() else None, overlaps, 1 + paired)
+    pointers = tuple(map(pointer, (problem.image, problem.workspace, problem.pooled)))
+    joined = joined_rows(problem, planes, height.span - 1 - height.before, -height.before)
+    call = joined + Call({"HELD": held * slides, "PAIRED": paired}, (0, 0), pointers)
+    _launch(builder, "pooling_backward", problem, planes, job, call)
+
+
+def _launch(
+    builder: Builder, kernel: str, problem: Pooling, planes: Planes, job: Job, own: Call
+) -> None:
+    depth, _, columns = job.extents
+    grid = (cpu_grid if builder.is_cpu else gpu_grid)(builder, planes, job)
+    call = grid.staging + _geometry(builder, problem, planes, job.written.tensors[0])
+    loops = [field for n in (planes.minor, columns, grid.strips, depth) for field in axis_fields(n)]
+    pitches = planes.minor_pitch, planes.major_pitch
+    call += Call({}, (*loops, planes.majors, *pitches, grid.strip_rows))
+    nbytes = sum(tensor.nbytes for tensor in problem.tensors)
+    builder.launch_items(kernel, call + own, grid.items, nbytes, grid.group_size)
+
+
+def _geometry(builder: Builder, problem: Pooling, planes: Planes, written: Operand) -> Call:
+    """The constants of spirv/common/window.h, and its Pooling struct up to the loops."""
+    _, height, width = problem.axes
+    steps = height.stride, width.stride
+    image_form, image_fields = _side(builder, problem.image, planes, steps, written)
+    pooled_form, pooled_fields = _side(builder, problem.pooled, planes, (1, 1), written)
+    constants = {
+        "LANES": planes.lanes,
+        "IMAGE": image_form,
+        "POOLED": pooled_form,
+        "ALONG_WIDTH": planes.along_width,
+    }
+    return Call(constants, image_fields + pooled_fields) + problem.window_call()
+
+
+def _side(
+    builder: Builder, tensor: Operand, planes: Planes, steps: tuple[int, int], written: Operand
+) -> tuple[int, Fields]:
+    """The form and the Planes struct of the image or of the pooled tensor.
+
+    From one window to the next it moves by `steps` rows and columns.
+    """
+    strides = spatial_strides(tensor)
+    if planes.along_width and tensor.shape[-1] == 1:
+        strides[-1] = 1
+    view = plane_view(tensor, planes.dims)
+    fixed = 0
+    if not builder.is_cpu and planes.along_width:
+        access, fixed = Access.STRIDED, steps[1] * strides[-1]
+    elif not builder.is_cpu:
+        access = builder.access(tensor, view, planes.lanes, strides)
+        fixed = builder.step_to_fix(tensor, view, access)
+    elif (strides[-1] if planes.along_width else view.step) != 1:
+        access = Access.STRIDED
+    else:
+        access = Access.STREAMED if tensor is written and builder.streams(tensor) else Access.RUN
+    # A CPU prefetches the same column of rows that it will reach soon.
+    step = max(steps[0] * strides[1], 1)
+    ahead = step * ceil_div(PREFETCH_BYTES // tensor.dtype.itemsize, step)
+    return form(view, access, tensor.dtype, fixed), (*view.fields(ahead), *strides, tensor.span)

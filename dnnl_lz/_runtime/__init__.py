@@ -1,0 +1,1 @@
+"""Memory, streams, exchange with other libraries, and the running of plans."""

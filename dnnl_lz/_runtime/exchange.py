@@ -1,0 +1,239 @@
+"""Sharing tensors with other libraries: where the bytes are, and whose work comes first."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import dtypes, ze
+from .._base import checks, foreign
+from ..memory_desc import MemoryDesc
+from . import dlpack, transfer
+
+if TYPE_CHECKING:
+    from ..engine import Engine
+    from .memory import Memory
+
+# DLPack's device types.
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED, ONE_API = 1, 2, 3, 13, 14
+_HOST = (CPU, 0)
+# Values of `stream` on CUDA.
+_NO_ORDER, _DEFAULT_STREAM, _THREAD_STREAM = -1, 1, 2
+_LOWEST_ADDRESS = 4096
+
+_ELEMENTS = {
+    "float32": (2, 32, 1),
+    "float16": (2, 16, 1),
+    "bfloat16": (4, 16, 1),
+    "int8": (0, 8, 1),
+    "uint8": (1, 8, 1),
+    "int32": (0, 32, 1),
+}
+_DTYPE_NAMES = {element: name for name, element in _ELEMENTS.items()}
+_TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_ONE_API_RULE = (
+    "DLPack's kDLOneAPI needs memory of the SYCL platform's default context and SYCL's number for "
+    "the device, and an engine has neither"
+)
+
+
+def native_device(device: ze.Device) -> tuple[int, int]:
+    """DLPack's name for the memory that kernels on `device` use."""
+    if not device.driver.is_portable:
+        return ONE_API, 0
+    return _HOST if device.type == "cpu" else (CUDA, device.driver.devices.index(device))
+
+
+def hides_memory(device: ze.Device) -> bool:
+    """Whether this is the CPU in strict mode, which alone has a queue group without kernels."""
+    return native_device(device) == _HOST and not device.queue_groups[0].compute
+
+
+def device_of(memory: Memory) -> tuple[int, int]:
+    """Where a consumer finds `memory`. Few know DLPack's types for pinned and managed memory."""
+    native = native_device(memory.engine.device)
+    if memory.kind == "host" or (memory.kind == "shared" and native[0] != CUDA):
+        return _HOST
+    if native[0] == ONE_API or hides_memory(memory.engine.device):
+        reason = _ONE_API_RULE if native[0] == ONE_API else "strict mode hides it from the host"
+        raise BufferError(
+            f"device memory cannot be shared: {reason}; use kind='host' or 'shared', or numpy()"
+        )
+    return native
+
+
+def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, copy: Any) -> object:
+    """Memory.__dlpack__."""
+    desc = memory.desc
+    if desc.block != 1:
+        raise BufferError(f"DLPack cannot describe {desc!r}; use Reorder to unblock it")
+    device = device_of(memory) if dl_device is None else checks.integers("dl_device", dl_device)
+    if len(device) != 2:
+        raise ValueError(f"dl_device must be a type and a number; got {checks.shown(dl_device)}")
+    stream = _check_stream(device, stream)
+    placed = _place(memory, device, None if copy is None else checks.flag("copy", copy))
+    versioned = max_version is not None and max_version[0] >= dlpack.VERSION[0]
+    if placed.readonly and not versioned:
+        raise BufferError("only DLPack 1 can mark memory as read-only; pass max_version=(1, 0)")
+    if device == _HOST:
+        memory.engine.synchronize()
+    elif stream != _NO_ORDER:
+        _order(memory.engine, stream, engine_first=True)
+    owner = placed.view(desc)
+    owner._lend(device != _HOST)
+    tensor = dlpack.Tensor(
+        owner.address,
+        (device[0], device[1]),
+        _ELEMENTS[dtypes.name(desc.dtype)],
+        desc.shape,
+        desc.strides,
+        owner.readonly,
+    )
+    return dlpack.make_capsule(tensor, owner, versioned, placed is not memory)
+
+
+def _check_stream(device: tuple[int, ...], stream: Any) -> int:
+    if stream is None:
+        return _DEFAULT_STREAM
+    number = checks.integer("stream", stream, _NO_ORDER, 2**64 - 1)
+    if device[0] != CUDA and number != _NO_ORDER:
+        raise ValueError(f"stream must be None for host memory; got {number}")
+    if number not in (_NO_ORDER, _DEFAULT_STREAM, _THREAD_STREAM) and number < _LOWEST_ADDRESS:
+        raise ValueError(f"stream must be None, -1, 1, 2 or a CUDA stream's address; got {number}")
+    return number
+
+
+def _place(memory: Memory, device: tuple[int, ...], copy: bool | None) -> Memory:
+    """`memory`, or a copy if one is asked for or needed to reach `device`."""
+    if not copy and _is_on(memory, device):
+        return memory
+    if copy is False or (device != _HOST and device != device_of(memory)):
+        how = " without a copy" if copy is False else ""
+        raise BufferError(f"{memory!r} cannot go to DLPack device {checks.shown(device)}{how}")
+    result = memory.engine.empty(memory.desc, "host" if device == _HOST else "device")
+    memory.engine._stream.copy(result._raw(), memory._raw(), "export")
+    return result
+
+
+def _is_on(memory: Memory, device: tuple[int, ...]) -> bool:
+    try:
+        return device_of(memory) == device
+    except BufferError:
+        return False
+
+
+def _order(engine: Engine, stream: int, *, engine_first: bool) -> None:
+    """Make a CUDA stream wait for the engine's work so far, or the reverse, on the device."""
+    event = ze.EventPool(engine.context, 1).event()
+    with ze.CommandList(
+        engine.context, engine.device, immediate=True, _cuda_stream=stream
+    ) as other:
+        if engine_first:
+            engine._stream.append_barrier(signal=event)
+            other.append_wait(event)
+        else:
+            other.append_signal(event)
+            engine._stream.append_barrier(wait=event)
+
+
+def cuda_interface(memory: Memory) -> dict[str, Any]:
+    """Memory.__cuda_array_interface__. Consumers probe for it, so it raises AttributeError."""
+    desc = memory.desc
+    if native_device(memory.engine.device)[0] != CUDA or memory.kind == "host":
+        raise AttributeError(f"{memory!r} has no __cuda_array_interface__: it is not CUDA memory")
+    if desc.block != 1 or dtypes.name(desc.dtype) == "bfloat16":
+        raise AttributeError(f"__cuda_array_interface__ cannot describe {desc!r}")
+    # PyTorch ignores the interface's stream, so only waiting here is safe.
+    memory.engine.synchronize()
+    memory._lend(True)
+    return {
+        "version": 3,
+        "data": (memory.address if desc.size else 0, memory.readonly),
+        "shape": desc.shape,
+        "strides": tuple(step * desc.itemsize for step in desc.strides),
+        "typestr": desc.dtype.str,
+        "stream": None,
+    }
+
+
+def to_array(
+    memory: Memory, shareable: bool, dtype: npt.DTypeLike | None, copy: bool | None
+) -> npt.NDArray[Any]:
+    """Memory.__array__."""
+    converts = dtype is not None and np.dtype(dtype) != memory.dtype
+    if shareable and not copy and not converts:
+        return transfer.laid_out(memory.desc, np.frombuffer(_bytes_of(memory), np.uint8))
+    if copy is False:
+        raise ValueError(f"{memory!r} cannot become an array without a copy")
+    array = memory.numpy()
+    return array.astype(dtype) if converts else array
+
+
+def _bytes_of(memory: Memory) -> Any:
+    return memory.view(MemoryDesc((memory.nbytes,), dtypes.U8))
+
+
+def take(engine: Engine, source: Any) -> tuple[MemoryDesc, int, str, object, bool]:
+    """The descriptor, address, kind, owner and read-only flag of another library's tensor."""
+    if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
+        raise TypeError(f"tensor must have __dlpack__; got {type(source).__name__}")
+    foreign.check_plain("tensor", source)
+    # NumPy cannot export the bfloat16 of ml_dtypes, but it can export the bits.
+    is_bfloat16 = isinstance(source, np.ndarray) and dtypes.name(source.dtype) == "bfloat16"
+    if is_bfloat16:
+        source = source.view(np.dtype(np.uint16).newbyteorder(source.dtype.byteorder))
+    kind = _kind_for(engine.device, source.__dlpack_device__())
+    options = {} if kind == "host" else {"stream": _DEFAULT_STREAM}
+    try:
+        capsule = source.__dlpack__(max_version=dlpack.VERSION, **options)
+    except TypeError:
+        capsule = source.__dlpack__(**options)
+    loan = dlpack.Loan(capsule)
+    tensor = loan.tensor
+    _kind_for(engine.device, tensor.device)
+    desc = _describe(tensor, dtypes.BF16 if is_bfloat16 else _dtype_of(tensor))
+    if kind != "host":
+        _order(engine, _DEFAULT_STREAM, engine_first=False)
+    return desc, tensor.address, kind, loan, tensor.readonly
+
+
+def _kind_for(device: ze.Device, where: tuple[int, int]) -> str:
+    """The kind of memory that a tensor at `where` is to `device`, if its kernels can reach it."""
+    native, (kind, number) = native_device(device), map(int, where)
+    if native == _HOST and kind in (CPU, CUDA_HOST):
+        return "host"
+    if native == (CUDA, number) and kind in (CUDA, CUDA_MANAGED):
+        return "device" if kind == CUDA else "shared"
+    reason = f"tensor is on DLPack device {(kind, number)}, but {device.name} is {native}"
+    if ONE_API in (kind, native[0]):
+        reason = _ONE_API_RULE
+    raise BufferError(f"{reason}; copy the tensor with from_numpy()")
+
+
+def _dtype_of(tensor: dlpack.Tensor) -> dtypes.DType:
+    if tensor.element in _DTYPE_NAMES:
+        return dtypes.as_dtype(_DTYPE_NAMES[tensor.element])
+    code, bits, lanes = tensor.element
+    name = f"{_TYPE_NAMES.get(code, f'DLPack type {code} of width ')}{bits}"
+    vector = f" in vectors of {lanes}" if lanes != 1 else ""
+    supported = ", ".join(dtypes.NAMES)
+    raise TypeError(f"tensor's dtype must be one of {supported}; got {name}{vector}")
+
+
+def _describe(tensor: dlpack.Tensor, dtype: dtypes.DType) -> MemoryDesc:
+    strides = tensor.strides if all(tensor.shape) else None
+    if strides is not None:
+        # The stride of an axis with one element means nothing, and may be anything.
+        pairs = zip(tensor.shape, strides, strict=True)
+        strides = tuple(step if extent > 1 else max(step, 0) for extent, step in pairs)
+        if min(strides, default=0) < 0:
+            raise ValueError(f"tensor has negative strides {strides}; copy it with from_numpy()")
+    desc = MemoryDesc(tensor.shape, dtype, strides=strides)
+    if desc.size and (not tensor.address or tensor.address % desc.itemsize):
+        raise ValueError(
+            f"tensor is at address {tensor.address:#x}, which cannot hold {dtype}; "
+            "copy it with from_numpy()"
+        )
+    return desc

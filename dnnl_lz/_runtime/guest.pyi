@@ -1,0 +1,16 @@
+from collections.abc import Callable
+from typing import Any, Self, final
+
+from ..engine import Engine
+from .runner import Runner
+
+@final
+class Guest:
+    def __new__(
+        cls,
+        engine: Engine,
+        allocate: Callable[[int], Any],
+        cuda_stream: int | None = None,
+        is_capturing: Callable[[], bool] | None = None,
+    ) -> Self: ...
+    def run(self, primitive: Runner, tensors: list[Any]) -> None: ...

@@ -1,0 +1,124 @@
+"""Running primitives as the guest of a framework, on its tensors and in its order of work."""
+
+cimport cython
+from libc.stdint cimport uint64_t, uintptr_t
+
+from dnnl_lz._runtime.built_plan cimport BuiltPlan
+from dnnl_lz._runtime.stream cimport Stream
+from dnnl_lz.ze._calls cimport References, new_references, refer
+from dnnl_lz.ze._command_list cimport CommandList
+from dnnl_lz.ze._core cimport KERNEL, Handle, holder_of
+from dnnl_lz.ze._recorder cimport BARRIER, Command, get_observer
+
+from dnnl_lz._kernels import plan
+
+cdef enum:
+    MAX_TENSORS = 16
+    MAX_HELD = 4096
+    MAX_TABLE_BYTES = 32 << 20
+
+cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
+
+
+@cython.final
+cdef class Guest:
+    """Guest(engine, allocate, cuda_stream=None, is_capturing=None)
+
+    With a `cuda_stream`, it launches there and does not wait; the framework's allocator must order
+    the reuse of memory on that stream. Without one, it waits for each primitive's end.
+    ``allocate(nbytes)`` returns a tensor for temporary values. ``is_capturing()`` tells whether
+    launches go to a CUDA graph, whose tables must be kept for ever. By default any launch may.
+    """
+
+    cdef Stream stream
+    cdef object allocate, is_capturing
+    cdef CommandList tracked, untracked
+    cdef set resident
+    cdef uint64_t table_bytes  # that `untracked` holds
+
+    def __cinit__(self, engine, allocate, cuda_stream=None, is_capturing=None):
+        self.stream, self.allocate, self.resident = engine._stream, allocate, set()
+        self.is_capturing = is_capturing
+        if cuda_stream is not None:
+            self.tracked, self.untracked = [
+                CommandList(engine.context, engine.device, immediate=True, _cuda_stream=cuda_stream)
+                for _ in range(2)
+            ]
+            # Tracking takes events, which would break the framework's capture of a CUDA graph.
+            self.untracked.timeline = None
+
+    def run(self, primitive, list tensors not None):
+        """Run `primitive`, with a tensor for each input and then each output, none of them empty.
+
+        All that is asked of a tensor is `data_ptr()`. The caller vouches for its descriptor.
+        """
+        cdef char *addresses[MAX_TENSORS + 1]
+        cdef uintptr_t address, low_bits = 0
+        cdef Py_ssize_t i, count = len(tensors)
+        if count > MAX_TENSORS:
+            raise ValueError(f"a guest takes up to {MAX_TENSORS} tensors; got {count}")
+        for i in range(count):
+            address = tensors[i].data_ptr()
+            if not address:
+                raise ValueError(f"argument {i} of {primitive!r} has no memory")
+            addresses[i] = <char *>address
+            low_bits |= address & ALIGNMENT_MASK
+        # An aligned read past a tensor's end stays within the page of its last element.
+        cdef BuiltPlan built = primitive._built_plan(low_bits == 0)
+        scratch = None
+        if built.scratch_bytes:
+            scratch = self.allocate(built.scratch_bytes)
+            addresses[count] = <char *><uintptr_t>scratch.data_ptr()
+        if self.untracked is None:
+            self.run_and_wait(built, addresses, (tensors, scratch))
+        elif get_observer() is not None:
+            built.append(self.tracked, addresses, new_references())
+        else:
+            self.run_untracked(built, addresses)
+
+    cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner) except -1:
+        # The work holds the tensors, in case Ctrl-C ends the wait.
+        cdef References handles = new_references()
+        refer(handles, holder_of(owner))
+        with self.stream:
+            built.append(self.stream.begin_direct(), addresses, handles)
+        self.stream.synchronize()
+        return 0
+
+    cdef int run_untracked(self, BuiltPlan built, char **addresses) except -1:
+        cdef Py_ssize_t i, held = len(self.untracked.holdings.handles)
+        built.append(self.untracked, addresses, new_references())
+        if built.table_bytes and self.may_be_captured():
+            for i in range(built.handles.count):
+                self.stay_loaded(<Handle>built.handles.items[i])
+        if len(self.untracked.holdings.handles) > held:
+            self.table_bytes += built.table_bytes
+            if held > MAX_HELD or self.table_bytes > MAX_TABLE_BYTES:
+                self.shed()
+        return 0
+
+    cdef bint may_be_captured(self) except -1:
+        return self.is_capturing is None or self.is_capturing()
+
+    cdef int stay_loaded(self, Handle handle) except -1:
+        self.resident.add(handle.parent if handle.kind == KERNEL else handle)
+        return 0
+
+    cdef int shed(self) except -1:
+        """Let go of kernels and tables. Nothing tells when a graph dies, so their code stays."""
+        cdef Handle handle
+        cdef References tables = new_references()
+        cdef Command barrier
+        cdef bint keep_tables = self.may_be_captured()
+        self.table_bytes = 0
+        for handle in self.untracked.holdings.take():
+            if handle.kind == KERNEL or keep_tables:
+                self.stay_loaded(handle)
+            else:
+                refer(tables, handle)
+        if tables.count:
+            # The barrier holds them until the launches before it have ended.
+            barrier.kind, barrier.ordered = BARRIER, False
+            self.tracked.append(&barrier, tables, None, None, None)
+            self.tracked.synchronize()
+        return 0

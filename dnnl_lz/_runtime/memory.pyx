@@ -1,0 +1,193 @@
+"""Memory: a tensor on an engine."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_ANY_CONTIGUOUS, PyBUF_C_CONTIGUOUS, PyBUF_F_CONTIGUOUS, PyBUF_FORMAT, PyBUF_ND,
+    PyBUF_STRIDES, PyBuffer_FillInfo, PyBuffer_IsContiguous,
+)
+from libc.stdint cimport uint64_t, uintptr_t
+
+from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
+from dnnl_lz.ze._core cimport child_of, live, require
+
+from dnnl_lz._base import checks
+from dnnl_lz._runtime import exchange
+from dnnl_lz._runtime import transfer
+from dnnl_lz.memory_desc import MemoryDesc
+from dnnl_lz.ze._context import KIND_NAMES
+
+_MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
+# The struct module's letters. It has none for bfloat16.
+_FORMATS = {"float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int32": b"i"}
+
+
+@cython.final
+cdef class Memory(Region):
+    """A tensor in the memory of an engine: bytes, and the MemoryDesc that gives them meaning.
+
+    Command lists take it wherever they take a ze.Buffer, but refuse a copy or a fill that would
+    not honour its descriptor. Host and shared memory support the buffer protocol, so
+    `np.asarray(memory)` waits for the engine and then shares the bytes.
+    """
+
+    def __init__(self):
+        raise TypeError("get a Memory from Engine.empty() or Engine.from_numpy()")
+
+    @property
+    def shape(self):
+        """The logical extents."""
+        return self.desc.shape
+
+    @property
+    def dtype(self):
+        """The element type, as a NumPy dtype."""
+        return self.desc.dtype
+
+    def numpy(self):
+        """Wait for the engine's work, and copy the tensor to a new array of its logical shape."""
+        live(self)
+        return transfer.read(self.engine._stream, self)
+
+    def write(self, array):
+        """Copy `array`, of this shape and type, into the tensor, after the engine's earlier work.
+
+        It returns when the copy has ended. It never touches the gaps of a view.
+        """
+        live(self)
+        if self.readonly:
+            raise ValueError(f"{self!r} is read-only")
+        stream = self.engine._stream
+        transfer.write(stream, self, transfer.as_array(stream, array))
+
+    def view(self, desc, offset=0):
+        """The tensor `desc` that starts `offset` bytes into this one. It keeps the bytes alive."""
+        require("desc", desc, MemoryDesc)
+        cdef Memory view = Memory.__new__(Memory)
+        view.narrow(self, offset, desc.nbytes)
+        if <uintptr_t>view.start % desc.itemsize:
+            raise ValueError(
+                f"offset {offset} does not put {desc.dtype} on a multiple of {desc.itemsize} bytes"
+            )
+        view.desc, view.engine, view.pooled = desc, self.engine, self.pooled
+        return view
+
+    cdef object tensor_desc(self):
+        return self.desc
+
+    def __bool__(self):
+        if self.desc.size != 1:
+            raise ValueError(
+                f"a Memory of shape {self.desc.shape} is neither true nor false; "
+                "test numpy().any() or numpy().all(), or compare it with None"
+            )
+        return bool(self.numpy())
+
+    def __array__(self, dtype=None, copy=None):
+        # NumPy comes here only for what the buffer protocol cannot express.
+        shareable = self.memory_type != ZE_MEMORY_TYPE_DEVICE and self.desc.block == 1
+        return exchange.to_array(self, shareable, dtype, copy)
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """A DLPack capsule that shares the bytes, ready for the consumer's `stream`."""
+        live(self)
+        return exchange.to_capsule(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self):
+        """DLPack's device type and number for this memory."""
+        return exchange.device_of(self)
+
+    @property
+    def __cuda_array_interface__(self):
+        """For memory on an NVIDIA GPU, except bfloat16. It waits for the engine's work."""
+        return exchange.cuda_interface(self)
+
+    def _lend(self, bint to_device):
+        """Keep the bytes for as long as this object lives, even if it is destroyed.
+
+        A borrower on the device lets go while its kernels still run. Freeing waits for them, and
+        reuse from the pool would not.
+        """
+        self.exported = live(self)
+        self.exported.host_shares |= not to_device
+        if to_device and self.pooled:
+            (<MemoryPool>self.engine._pool).retire(self.exported)
+
+    def __getbuffer__(self, Py_buffer *buffer, int flags):
+        cdef Py_buffer typed
+        self.share_with_host()
+        # Without a shape, the consumer asks for the raw bytes.
+        if flags & PyBUF_ND:
+            describe_elements(self, &typed, flags)
+        elif not self.desc.is_dense:
+            raise BufferError(f"{self.desc!r} has gaps or repeats, so it is no run of bytes")
+        self.engine.synchronize()
+        PyBuffer_FillInfo(buffer, self, self.start, self.size, self.readonly, flags)
+        if flags & PyBUF_ND:
+            buffer.len, buffer.itemsize, buffer.ndim = typed.len, typed.itemsize, typed.ndim
+            buffer.shape = typed.shape
+            buffer.strides = typed.strides if wants(flags, PyBUF_STRIDES) else NULL
+            buffer.format = typed.format if flags & PyBUF_FORMAT else NULL
+
+    def __repr__(self):
+        return self.describe(f"{self.desc!r} in {self.kind} memory")
+
+
+cdef inline bint wants(int flags, int request) noexcept:
+    return flags & request == request
+
+
+cdef int describe_elements(Memory memory, Py_buffer *typed, int flags) except -1:
+    desc = memory.desc
+    if desc.block != 1 or desc.dtype.name not in _FORMATS:
+        raise BufferError(f"the buffer protocol cannot describe {desc!r}; use numpy()")
+    for axis in range(desc.ndim):
+        memory.exported_shape[axis] = desc.shape[axis]
+        memory.exported_strides[axis] = desc.strides[axis] * desc.itemsize
+    typed.len, typed.itemsize, typed.ndim = desc.size * desc.itemsize, desc.itemsize, desc.ndim
+    typed.shape, typed.strides = memory.exported_shape, memory.exported_strides
+    typed.suboffsets = NULL
+    letter = _FORMATS[desc.dtype.name]
+    typed.format = letter
+    if wants(flags, PyBUF_C_CONTIGUOUS) or not wants(flags, PyBUF_STRIDES):
+        order = b"C"
+    elif wants(flags, PyBUF_F_CONTIGUOUS):
+        order = b"F"
+    elif wants(flags, PyBUF_ANY_CONTIGUOUS):
+        order = b"A"
+    else:
+        return 0
+    if not PyBuffer_IsContiguous(typed, ord(order)):
+        raise BufferError(f"{desc!r} is not contiguous in the order that was asked for")
+    return 0
+
+
+cdef Memory new_memory(
+    engine, MemoryPool pool, desc, uint64_t nbytes, ze_memory_type_t memory_type
+):
+    cdef Memory memory = Memory.__new__(Memory)
+    memory._handle = pool.lease(nbytes, memory_type)
+    memory.start = <char *>memory._handle.pointer
+    memory.size = nbytes
+    memory.memory_type = memory_type
+    memory.desc, memory.engine, memory.pooled = desc, engine, True
+    return memory
+
+
+def allocate(engine, MemoryPool pool not None, desc, kind):
+    """A new Memory from `pool`, which is that of `engine`."""
+    require("desc", desc, MemoryDesc)
+    memory_type = _MEMORY_TYPES[checks.choice("kind", kind, _MEMORY_TYPES)]
+    return new_memory(engine, pool, desc, desc.nbytes, memory_type)
+
+
+def borrow(engine, desc, uintptr_t address, kind, owner, bint readonly):
+    """A Memory over another library's bytes. `owner` lives until no work needs them."""
+    cdef Memory memory = Memory.__new__(Memory)
+    memory._handle = child_of(live(engine.context, "context"))
+    memory._handle.pointer = memory.start = <char *>address
+    memory._handle.nbytes = memory.size = desc.nbytes
+    memory._handle.keep = owner
+    memory._handle.host_shares = kind == "host"
+    memory.memory_type, memory.readonly = _MEMORY_TYPES[kind], readonly
+    memory.desc, memory.engine = desc, engine
+    return memory
