@@ -7,8 +7,10 @@
 #include "common/batch_norm.h"
 #include "common/reduce.h"
 
-/* Bit 0 is set if diff_scale is wanted, and bit 1 for diff_shift. */
+/* Which of these are wanted, as bits. */
 #define STORED SPEC(21)
+
+enum Stored { DIFF_SCALE, DIFF_SHIFT };
 
 #define SUM field[0]
 #define MOMENT field[1]
@@ -68,9 +70,9 @@ INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
     vec s = rsqrt(variance + channels->eps);
     store_below(task->scale_share, count, k, lanes, acc.MOMENT * (s * share) * worth);
     store_below(task->shift_share, count, k, lanes, acc.SUM * (share * worth));
-    if (STORED & 1)
+    if (STORED & 1 << DIFF_SCALE)
         store_below(task->diff_scale, count, k, lanes, acc.MOMENT * s * worth);
-    if (STORED & 2)
+    if (STORED & 1 << DIFF_SHIFT)
         store_below(task->diff_shift, count, k, lanes, acc.SUM * worth);
 }
 

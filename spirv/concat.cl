@@ -35,6 +35,7 @@ typedef struct {
 
 #include <concat_loop.h>
 
+_Static_assert(MAX_SOURCES == 16, "EACH_SOURCE lists the sources");
 // clang-format off
 #define EACH_SOURCE(X)                                                                             \
     X(0), X(1), X(2), X(3), X(4), X(5), X(6), X(7), X(8), X(9), X(10), X(11), X(12), X(13), X(14), \

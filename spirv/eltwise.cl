@@ -10,7 +10,7 @@
 #define ALGORITHM SPEC(19)
 #define PASS SPEC(20)
 
-enum { FORWARD, FROM_SRC, FROM_DST };
+enum Pass { FORWARD, FROM_SRC, FROM_DST };
 
 typedef struct {
     Sweep sweep;

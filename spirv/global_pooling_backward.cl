@@ -10,7 +10,7 @@
 /* What stays the same down a column. */
 #define PREPARED SPEC(21)
 
-enum { NOTHING, PLANES, POSITIONS };
+enum Prepared { NOTHING, PLANES, POSITIONS };
 
 #define PREFETCHED_BYTES 64
 

@@ -8,7 +8,7 @@
 #define PASS SPEC(20)
 #define TERMS SPEC(21)
 
-enum { FORWARD_PASS, TERMS_PASS, GRADIENT_PASS };
+enum Pass { FORWARD_PASS, TERMS_PASS, GRADIENT_PASS };
 
 /* The lanes of a vector share their coordinates on the window's axes. */
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
     View data, terms;
     struct {
         Axis pitch, axis;
-    } window[3];
+    } window[WINDOW_AXES];
     Response response;
 } Params;
 
@@ -30,7 +30,7 @@ typedef Unbounded Result;
 
 INLINE Window window_at(const Params *p, idx i, int lanes, int before, int after) {
     Window w = {.center = i, .lanes = lanes};
-    UNROLLED(n, 3, 3) {
+    UNROLLED(n, WINDOW_AXES, WINDOW_AXES) {
         idx outer = divide(i, p->window[n].pitch.by);
         idx coordinate = split_off(&outer, p->window[n].axis);
         w.pitches[n] = p->window[n].pitch.extent;

@@ -16,7 +16,7 @@
 #define SECOND_TYPE SPEC(21)
 
 /* With a and b from the two sources, and factors u and v, the terms are: */
-enum {
+enum Terms {
     PLAIN,      /* a and b */
     WEIGHTED,   /* a * u and b * u */
     NORMALIZED, /* (a - u) / sqrt(v + eps) * b and b */

@@ -20,8 +20,8 @@
 #define TOTAL field[0]
 #define RECENT field[1]
 
-enum { NO_POWER, POWER_ONE, POWER_TWO, POWER_ANY };
-enum { NO_EPS, EPS_ADDED, EPS_AS_FLOOR };
+enum Power { NO_POWER, POWER_ONE, POWER_TWO, POWER_ANY };
+enum EpsRule { NO_EPS, EPS_ADDED, EPS_AS_FLOOR };
 
 typedef struct {
     Reduction shape;

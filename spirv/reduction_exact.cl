@@ -20,7 +20,7 @@
 typedef struct {
     Reduction shape;
     View dst;
-    Whole count;
+    Int64 count;
 } Params;
 
 typedef struct {
@@ -71,7 +71,7 @@ INLINE Acc absorb(const Task *task, Acc acc, Place place) {
 
 INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
     idx offset = offset_of(task->dst, k);
-    lvec y = IS_EXTREME ? to_lvec(HIGH(acc)) : joined(acc), count = whole(task->p->count);
+    lvec y = IS_EXTREME ? to_lvec(HIGH(acc)) : joined(acc), count = long_of(task->p->count);
     uvec bits = finish_chain(task->post_ops, type_of(DST), k, lanes, y, count, TAKES_MEAN);
     store_bits(task->dst, offset, lanes, bits);
     if (WORKSPACE_TYPE)

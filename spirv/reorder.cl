@@ -14,15 +14,17 @@
 /* Set to compute in integers, in the lanes whose scales allow it. */
 #define EXACT SPEC(24)
 
+/* Larger scales are not taken as integers. */
+#define LARGEST_WHOLE_SCALE 0x1p28f
 #define ROOT_UNIT 0x1p-65f
 
-enum { SRC_SCALE, DST_SCALE, SRC_ZERO, DST_ZERO, OPTIONS };
+enum Option { SRC_SCALE, DST_SCALE, SRC_ZERO, DST_ZERO, OPTIONS };
 
 typedef struct {
     Sweep sweep;
     View src, dst;
     Broadcast options[OPTIONS];
-    Whole whole_beta;
+    Int64 whole_beta;
     float beta;
 } Params;
 
@@ -109,13 +111,13 @@ INLINE Result compute(const Task *task, State state, idx i, int lanes) {
     }
     if (EXACT) {
         vec scale = scale_of(state, SRC_SCALE);
-        ivec is_whole = (scale == rint(scale)) & (fabs(scale) <= 0x1p28f) &
+        ivec is_whole = (scale == rint(scale)) & (fabs(scale) <= LARGEST_WHOLE_SCALE) &
                         (scale_of(state, DST_SCALE) == 1.0f);
         lvec total = centre_exactly(task->src, state, SRC_ZERO, i, lanes);
         total *= to_lvec(is_whole ? scale : 0.0f);
         if (ACCUMULATES) {
             lvec old = centre_exactly(task->dst, state, DST_ZERO, i, lanes);
-            total += exact_product(old, whole(task->p->whole_beta));
+            total += exact_product(old, long_of(task->p->whole_beta));
         }
         y = to_lvec(is_whole) ? total + decode_exact(S32, zero) : y;
     }

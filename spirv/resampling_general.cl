@@ -13,8 +13,6 @@
 /* Set to interpolate in integers, with cells of one output. */
 #define IN_INTEGERS SPEC(21)
 
-enum { D, H, W };
-
 /* Along one axis, the first tap of output o is (slope * o + start) / step, rounded down. Its
  * distance from where o lies is `lead` less the remainder, and each further tap's is a `step` more.
  * A tap counts while that is below the `unit`, which is the length of a pixel of the forward pass's
@@ -27,14 +25,14 @@ typedef struct {
 typedef struct {
     View planes;
     idx lane_step;
-    idx strides[3], extents[3];
+    idx strides[SPATIAL_RANK], extents[SPATIAL_RANK];
     idx span;
 } Side;
 
 typedef struct {
     Cells cells;
     Side src, dst;
-    Filter filters[3];
+    Filter filters[SPATIAL_RANK];
 } Params;
 
 typedef struct {
@@ -42,7 +40,7 @@ typedef struct {
 } Tap;
 
 INLINE bool has_axis(int axis) {
-    return axis >= 3 - SPATIAL_AXES;
+    return axis >= SPATIAL_RANK - SPATIAL_AXES;
 }
 
 /* Floats get the quotient to within a few, so the remainder of that guess fits 32 bits. */

@@ -7,6 +7,7 @@
 #include "common/map.h"
 
 #define MAX_SOURCES 8
+_Static_assert(MAX_SOURCES == 8, "the constants and the parameters list the sources");
 
 #define SOURCES SPEC(16)
 #define DST SPEC(17)
@@ -31,7 +32,7 @@ typedef struct {
     View dst, srcs[MAX_SOURCES];
     float scales[MAX_SOURCES];
     float small_scales[MAX_SOURCES], worth, rest; /* each scale over worth * rest */
-    Whole whole_scales[MAX_SOURCES];
+    Int64 whole_scales[MAX_SOURCES];
 } Params;
 
 typedef struct {
@@ -49,7 +50,7 @@ INLINE Result sum_exactly(const Task *task, idx i, int lanes) {
     vec rough = 0.0f;
     UNROLLED(n, MAX_SOURCES, SOURCES) {
         lvec x = decode_exact(type_of(task->srcs[n].form), fetch_bits(task->srcs[n], i, lanes));
-        wrapped += VECTOR(as_ulong)(x) * (ulong)whole(task->p->whole_scales[n]);
+        wrapped += VECTOR(as_ulong)(x) * (ulong)long_of(task->p->whole_scales[n]);
         rough = fma(to_vec(x), (vec)task->p->scales[n], rough);
     }
     lvec total = VECTOR(as_long)(wrapped);

@@ -58,9 +58,14 @@ def resource_directory() -> Path:
     return Path(os.fsdecode(printed.rstrip(b"\n")))
 
 
-def run_clang(source: Path, options: Sequence[str]) -> bytes:
-    """What clang writes for the OpenCL C file `source`, with dnnl_lz.h included ahead of it."""
+def run_clang(source: Path, options: Sequence[str], text: str | None = None) -> bytes:
+    """What clang writes for the OpenCL C file `source`, or for `text` in its place.
+
+    dnnl_lz.h is included ahead of it.
+    """
     language = ("-x", "cl", "-cl-std=CL2.0", "-include", str(INCLUDE_DIRECTORY / "dnnl_lz.h"))
+    if text is not None:
+        return _run(source, [*language, *options, "-"], text.encode())
     return _run(source, [*language, *options, str(source.absolute())])
 
 

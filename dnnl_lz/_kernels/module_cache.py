@@ -107,7 +107,7 @@ def _shipped_source(device: ze.Device, stem: Path) -> _source.Source:
 def _check_checkout(binaries: Path) -> None:
     """Refuse binaries that are behind their sources, which only a checkout has."""
     if any(binaries.parent.glob("*.cl")):
-        digests = json.loads((binaries / "sources.json").read_text())
+        digests = json.loads((binaries / "manifest.json").read_text())["sources"]
         if change := _origins.first_change(binaries.parent, digests.items()):
             raise ValueError(f"dnnl_lz's kernels are out of date: {change}. Run `make kernels`")
 

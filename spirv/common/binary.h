@@ -3,8 +3,7 @@
 
 #include "eltwise.h"
 
-/* In the order of dnnl_lz/post_ops.py. */
-enum { ADD, SUB, MUL, DIV, MAX, MIN, EQ, NE, LT, LE, GT, GE };
+enum Binary { ADD, SUB, MUL, DIV, MAX, MIN, EQ, NE, LT, LE, GT, GE };
 
 /* The lanes in which a comparison holds, where IS(algorithm) says which one is meant. */
 #define COMPARE(a, b)                                                                              \

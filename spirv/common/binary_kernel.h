@@ -18,7 +18,7 @@
 #define ALGORITHM SPEC(21)
 
 /* COPY, which has one source, is for EXACT alone. */
-enum { SELECT = GE + 1, PRELU, COPY };
+enum ExtendedBinary { SELECT = GE + 1, PRELU, COPY };
 
 #define MAX_SOURCES 3
 

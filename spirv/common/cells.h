@@ -8,7 +8,7 @@
 #define CELL_SHAPE SPEC(14)
 
 /* What a cell's lanes are. */
-enum { ONE_OUTPUT, PLANES, COLUMNS };
+enum CellShape { ONE_OUTPUT, PLANES, COLUMNS };
 
 /* A GPU's kernels have one lane, which keeps them small. */
 #ifdef CPU_SCHEDULE
@@ -51,7 +51,7 @@ INLINE Cell find_cell(const Cells *cells, idx index) {
 
 /* The form's access describes the lanes, which need not follow the planes. */
 INLINE idx locate_plane(int form, const View *planes, idx plane) {
-    return locate(terms_of(form) << 8 | STRIDED << 4, planes, plane);
+    return locate(terms_of(form) << TERMS_SHIFT | STRIDED << ACCESS_SHIFT, planes, plane);
 }
 
 /* The first `lanes` lanes of a tensor of `span` elements. A CPU is quicker to read a whole run. */

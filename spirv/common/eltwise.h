@@ -3,8 +3,7 @@
 
 #include "eltwise_tail.h"
 
-/* In the order of dnnl_lz/post_ops.py. */
-enum {
+enum Eltwise {
     RELU,
     LINEAR,
     CLIP,

@@ -13,9 +13,9 @@ typedef VECTOR(long) lvec;
 /* A 64-bit number among a kernel's parameters. */
 typedef struct {
     idx high, low;
-} Whole;
+} Int64;
 
-INLINE long whole(Whole halves) {
+INLINE long long_of(Int64 halves) {
     return (ulong)halves.high << 32 | (uint)halves.low;
 }
 

@@ -28,7 +28,7 @@ INLINE lvec apply_exact_binary(int possible, int algorithm, lvec a, lvec b, lvec
 
 INLINE lvec apply_exact_eltwise(int possible, const global PostOp *op, lvec x, lvec unit) {
     int algorithm = op->algorithm;
-    long alpha = whole(op->whole_alpha), beta = whole(op->whole_beta);
+    long alpha = long_of(op->whole_alpha), beta = long_of(op->whole_beta);
     if (IS(RELU) && op->alpha != rint(op->alpha))
         return x < 0 ? round_to_exact(to_vec(x) * op->alpha) : x;
     if (IS(RELU))
@@ -60,7 +60,7 @@ INLINE lvec apply_exact_post_ops(const PostOps *chain, idx i, int lanes, lvec va
         }
         lvec operand = decode_exact(op->type, load_operand(chain, n, i, lanes));
         if (picks(POST_KINDS, op->kind, SUM_KIND)) {
-            operand = (operand - whole(op->whole_beta)) * whole(op->whole_alpha);
+            operand = (operand - long_of(op->whole_beta)) * long_of(op->whole_alpha);
             values = exact_sum(values, operand * unit);
         } else {
             values = apply_exact_binary(POST_BINARY, op->algorithm, values, operand, unit);

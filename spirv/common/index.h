@@ -8,10 +8,11 @@
 
 typedef long idx;
 typedef ulong uidx;
-typedef ulong Divisor; /* the shift is in its lowest six bits */
+typedef ulong Divisor; /* the shift is in its lowest bits */
+#define DIVISOR_SHIFT_BITS 6
 
 INLINE idx divide(idx n, Divisor by) {
-    return mul_hi((ulong)n * 2, by) >> (by & 63);
+    return mul_hi((ulong)n * 2, by) >> (by & ((1 << DIVISOR_SHIFT_BITS) - 1));
 }
 
 #else
@@ -55,6 +56,9 @@ INLINE idx item_index(void) {
     return group_index() * get_local_size(0) + get_local_id(0);
 }
 
+enum SpatialAxis { D, H, W };
+#define SPATIAL_RANK (W + 1)
+
 #define MAX_TERMS 7
 
 /* offset(i) = i * step + the sum of (i / by) * scale over the terms in use, finest first. Axes
@@ -69,7 +73,7 @@ typedef struct {
 } View;
 
 /* How the lanes of a vector lie in memory. */
-enum {
+enum Access {
     RUN,         /* side by side, and aligned if the device needs that */
     STREAMED,    /* a RUN that should not stay in the caches */
     STRIDED,     /* a step apart, accessed one by one */
@@ -80,30 +84,40 @@ enum {
 };
 
 /* A form is the constant part of a tensor's description, packed in one specialization constant. */
+#define TYPE_BITS 4
+#define ACCESS_BITS 4
+#define TERMS_BITS 3
+#define STEP_BITS 20
+#define ACCESS_SHIFT TYPE_BITS
+#define TERMS_SHIFT (ACCESS_SHIFT + ACCESS_BITS)
+#define STEP_SHIFT (TERMS_SHIFT + TERMS_BITS)
+#define TYPE_MASK ((1 << TYPE_BITS) - 1)
+_Static_assert(MAX_TERMS < 1 << TERMS_BITS && STEP_SHIFT + STEP_BITS < 32, "the fields must fit");
+
 INLINE int type_of(int form) {
-    return form & 15;
+    return form & TYPE_MASK;
 }
 
 INLINE int access_of(int form) {
-    return form >> 4 & 15;
+    return form >> ACCESS_SHIFT & ((1 << ACCESS_BITS) - 1);
 }
 
 /* A kernel that defines FIXED_STEPS may be made for one step of a view, which the form then holds.
  * The others leave that out, since it makes every load's PTX longer. */
 #ifdef FIXED_STEPS
-#define TERM_BITS 7
-#define STEP_BITS -1
+#define TERMS_MASK ((1 << TERMS_BITS) - 1)
+#define STEP_MASK -1
 #else
-#define TERM_BITS -1
-#define STEP_BITS 0
+#define TERMS_MASK -1
+#define STEP_MASK 0
 #endif
 
 INLINE int terms_of(int form) {
-    return form >> 8 & TERM_BITS;
+    return form >> TERMS_SHIFT & TERMS_MASK;
 }
 
 INLINE int fixed_step_of(int form) {
-    return form >> 11 & STEP_BITS;
+    return form >> STEP_SHIFT & STEP_MASK;
 }
 
 INLINE idx locate(int form, const View *view, idx i) {

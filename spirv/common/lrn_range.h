@@ -84,7 +84,8 @@ INLINE Window window_on(Line line, idx c, int before, int after) {
 
 /* `t`, for single elements. */
 INLINE Tensor one_by_one(Tensor t) {
-    return tensor(t.data, type_of(t.form) | SPLAT << 4 | terms_of(t.form) << 8, t.view);
+    return tensor(t.data, type_of(t.form) | SPLAT << ACCESS_SHIFT | terms_of(t.form) << TERMS_SHIFT,
+                  t.view);
 }
 
 INLINE vec recomputed(const Response *r, Line line, idx c, Tensor src, Tensor diff_dst,

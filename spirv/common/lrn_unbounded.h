@@ -5,10 +5,13 @@
 #include "lrn.h"
 #include "unbounded.h"
 
+#define WINDOW_AXES 3
+_Static_assert(WINDOW_AXES == 3, "EACH_IN_WINDOW has a loop for each");
+
 /* The flat indices around `center`: on each of three axes, from `first` to `last` pitches away. */
 typedef struct {
     idx base, center;
-    idx pitches[3], first[3], last[3], lanes;
+    idx pitches[WINDOW_AXES], first[WINDOW_AXES], last[WINDOW_AXES], lanes;
 } Window;
 
 #define EACH_IN_WINDOW(i, w)                                                                       \

@@ -13,7 +13,7 @@ typedef struct {
      * times stride / g is 1, modulo the period. */
     struct {
         idx period, inverse;
-    } sharing[3];
+    } sharing[SPATIAL_RANK];
 } Params;
 
 typedef struct {

@@ -13,16 +13,17 @@
 
 #define MAX_POST_OPS 32
 
-enum { ELTWISE_KIND, BINARY_KIND, SUM_KIND };
+enum PostOpKind { ELTWISE_KIND, BINARY_KIND, SUM_KIND };
 /* A further bit of POST_KINDS: a sum takes a zero point from an int32. */
-#define CENTRES_INTEGERS (POST_KINDS >> 3)
+#define CENTRES_INTEGERS_SHIFT (SUM_KIND + 1)
+#define CENTRES_INTEGERS (POST_KINDS >> CENTRES_INTEGERS_SHIFT)
 
 /* dnnl_lz/_planning/post_op_chain.py builds these. A sum's operand is dst itself. */
 typedef struct {
     idx kind, algorithm, type, terms;
     float alpha, beta;
     View view;
-    Whole whole_alpha, whole_beta;
+    Int64 whole_alpha, whole_beta;
 } PostOp;
 
 typedef struct {
@@ -31,6 +32,7 @@ typedef struct {
 } PostOps;
 
 /* A kernel's last parameters, and the PostOps that they make. */
+_Static_assert(MAX_POST_OPS == 32, "EACH_OF_32 lists the operands");
 #define POST_OPERAND_PARAMETER(n) , const global uchar *post_operand_##n
 #define POST_OPERAND(n) post_operand_##n,
 #define POST_OP_PARAMETERS const global PostOp *post_table EACH_OF_32(POST_OPERAND_PARAMETER)
@@ -79,7 +81,7 @@ INLINE vec apply_post_ops_from(int first, const PostOps *chain, idx i, int lanes
         uvec bits = load_operand(chain, n, i, lanes);
         vec operand = decode(op->type, bits);
         if (picks(POST_KINDS, op->kind, SUM_KIND)) {
-            operand = CENTRES_INTEGERS ? to_vec(decode_exact(S32, bits) - whole(op->whole_beta))
+            operand = CENTRES_INTEGERS ? to_vec(decode_exact(S32, bits) - long_of(op->whole_beta))
                                        : operand - op->beta;
             values = fma(operand, (vec)op->alpha, values);
         } else {

@@ -93,7 +93,7 @@ INLINE vec read_place(Place place, const global void *data) {
 /* Stores to a tensor that lies as the source does. A place may come more than once. */
 INLINE void write_place(Place place, global void *data, vec values) {
     Tensor t = source(place.shape, data);
-    t.form |= STREAMS ? STREAMED << 4 : 0;
+    t.form |= STREAMS ? STREAMED << ACCESS_SHIFT : 0;
 #ifndef CPU_SCHEDULE
     if (RAGGED) {
         store_masked(t, place.offset, place.valid, values);

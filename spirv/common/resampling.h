@@ -20,18 +20,16 @@
 /* Set when an output's weights may add up to more than 1. */
 #define MAY_OVERFLOW SPEC(11)
 
-enum {
+enum Weighing {
     PICKED,   /* one tap, of weight 1 */
     WEIGHTED, /* no weight is 0 */
     MASKED,   /* a tap of weight 0 adds nothing, whatever it holds */
 };
 
-enum { D, H, W };
-
 typedef struct {
     View planes;
     idx lane_step;
-    idx strides[3], extents[3];
+    idx strides[SPATIAL_RANK], extents[SPATIAL_RANK];
     idx span; /* the elements that may be read */
 } Side;
 
@@ -40,7 +38,7 @@ typedef struct {
     /* Where each axis has its firsts in the table. Each tap's weights follow, `pitch` apart. */
     struct {
         idx start, pitch, taps;
-    } filters[3];
+    } filters[SPATIAL_RANK];
     /* A GPU's work is ordered by major, depth, strip of rows, chunk, column and minor, with the
      * last fastest. Major, chunk and minor together pick a plane. On a CPU a major has
      * major_pitch planes, and a row is cut into chunks of so many columns. */

@@ -15,7 +15,7 @@ INLINE Tensor tensor(const global void *data, int form, const View *view) {
 
 /* The tensor `data` of another element type that lies as `t` does. */
 INLINE Tensor alike(Tensor t, const global void *data, int type) {
-    return tensor(data, (t.form & ~15) | type, t.view);
+    return tensor(data, (t.form & ~TYPE_MASK) | type, t.view);
 }
 
 INLINE global uchar *address_of(Tensor t, idx offset) {

@@ -3,7 +3,7 @@
 
 #include "base.h"
 
-enum { F32, F16, BF16, S8, U8, S32 };
+enum Type { F32, F16, BF16, S8, U8, S32 };
 
 INLINE int size_of(int type) {
     return type == F32 || type == S32 ? 4 : type == F16 || type == BF16 ? 2 : 1;

@@ -23,14 +23,12 @@
 #define WORKSPACE_TYPE SPEC(29)
 #define HAS_WORKSPACE (WORKSPACE_TYPE != F32)
 
-enum {
+enum PoolingAlgorithm {
     MAXIMUM,
     MAXIMUM_OF_INTS, /* s32 bits, carried in floats untouched */
     AVERAGE,         /* over the kernel's size */
     CLIPPED_AVERAGE, /* over the taps from `low` up to `high` */
 };
-
-enum { D, H, W };
 
 #define TAPS_UNROLLED 3
 
@@ -42,7 +40,7 @@ enum { D, H, W };
 
 typedef struct {
     View planes;
-    idx strides[3];
+    idx strides[SPATIAL_RANK];
     idx span; /* the elements that may be read */
 } Planes;
 
@@ -50,7 +48,7 @@ typedef struct {
     Planes image, pooled;
     struct {
         idx image, pooled, padding, low, high;
-    } axes[3];
+    } axes[SPATIAL_RANK];
     /* Work is ordered by major, depth, strip of rows, column and minor, with the last fastest.
      * Major and minor together pick a plane. */
     Axis minor, columns, strips, depths;

@@ -19,10 +19,12 @@
 #define ONE_VECTOR SPEC(31)
 
 #define MAX_WINDOWS 4
+#define WINDOW_ELEMENTS 8
+_Static_assert(WINDOW_ELEMENTS == vec_step(float8), "a window is one shuffle");
 #define BUFFER_ELEMENTS 16384
 
 /* One tap of a vector of outputs. A place counts through the windows, or through the buffer. */
-typedef struct {
+typedef struct Lookup {
     int places[WIDTH];
     float weights[WIDTH];
     int windows[2][MAX_WINDOWS];
@@ -145,7 +147,7 @@ INLINE float8 look_up(const float *buffer, const global Lookup *lookup, int part
     int8 places = vload8(part, lookup->places);
     for (int n = 0; n < WINDOWS; n++) {
         float8 found = shuffle(vload8(0, buffer + lookup->windows[part][n]), as_uint8(places));
-        picked = n == 0 ? found : places >= 8 * n ? found : picked;
+        picked = n == 0 ? found : places >= WINDOW_ELEMENTS * n ? found : picked;
     }
     return picked;
 }

@@ -72,7 +72,7 @@ INLINE Columns next_columns(Columns at, int width) {
 
 /* The form's access describes the lanes, which here need not follow the planes. */
 INLINE idx plane_offset(Tensor t, idx plane) {
-    return locate(terms_of(t.form) << 8 | STRIDED << 4, t.view, plane);
+    return locate(terms_of(t.form) << TERMS_SHIFT | STRIDED << ACCESS_SHIFT, t.view, plane);
 }
 
 INLINE idx lane_step(const Planes *planes) {

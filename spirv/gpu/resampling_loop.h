@@ -16,7 +16,7 @@
  * about the same time, and come from memory once. */
 #define ALTERNATES SPEC(15)
 
-enum { ANY_SCALING, DOUBLED, HALVED };
+enum Scaling { ANY_SCALING, DOUBLED, HALVED };
 
 typedef struct {
     idx plane;
@@ -85,7 +85,9 @@ INLINE vec doubled_tap(int tap, float before, vec run, float after) {
     return (vec)(run.s011, LANES == WIDTH ? run.s2 : after, run.s233, after);
 }
 
-/* Four lanes, from a run of eight. */
+#define HALVED_LANES 4
+_Static_assert(HALVED_LANES == vec_step(float4), "halved_tap takes four lanes from a run of eight");
+
 INLINE vec halved_tap(int tap, float before, vec run, float after) {
     int place = tap + PHASE;
     float4 lanes = place == 0 ? run.even : run.odd;

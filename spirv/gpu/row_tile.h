@@ -6,7 +6,9 @@
 #define TILE_LANES SPEC(3)
 /* The length of rows that are so short that masks would cost more than the arithmetic, or 0. */
 #define TINY_LENGTH SPEC(4)
-#define MAX_TILE_LOADS 8
+/* What a work-item loads of a piece. */
+#define TILE_ITEM_ELEMENTS 32
+#define MAX_TILE_LOADS (TILE_ITEM_ELEMENTS / 4)
 
 typedef struct {
     local float *memory; /* the sources' pieces, `pitch` apart; dst takes the first one's place */
@@ -21,11 +23,11 @@ INLINE int tile_position(int n) {
 INLINE void read_piece(Tensor t, Tile tile, local float *memory) {
     int type = type_of(t.form);
     uvec words[MAX_TILE_LOADS];
-    UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
+    UNROLLED(n, MAX_TILE_LOADS, TILE_ITEM_ELEMENTS >> log2_of(TILE_LANES)) {
         idx offset = tile.first + (tile_position(n) < tile.size ? tile_position(n) : 0);
         words[n] = read_words(address_of(t, offset), size_of(type) * TILE_LANES);
     }
-    UNROLLED(n, MAX_TILE_LOADS, 32 >> log2_of(TILE_LANES)) {
+    UNROLLED(n, MAX_TILE_LOADS, TILE_ITEM_ELEMENTS >> log2_of(TILE_LANES)) {
         vec x = decode(type, unpack(size_of(type), words[n]));
         local float4 *to = (local float4 *)(memory + tile_position(n));
         if (tile_position(n) < tile.size) {

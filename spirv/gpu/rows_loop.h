@@ -20,6 +20,7 @@
         const int n = number % MAX_HELD;                                                           \
         statement;                                                                                 \
     }
+_Static_assert(MAX_HELD <= 8, "EACH_HELD lists the vectors");
 // clang-format off
 #define EACH_HELD(statement)                                                                       \
     IF_HELD(0, statement) IF_HELD(1, statement) IF_HELD(2, statement) IF_HELD(3, statement)        \

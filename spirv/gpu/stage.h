@@ -14,8 +14,6 @@
 /* Set when all lanes' pieces are aligned alike. */
 #define EVEN_SKEW SPEC(12)
 
-#define VECTOR_BYTES 16
-
 typedef struct {
     local uchar *memory;
     Tensor t;

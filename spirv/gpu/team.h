@@ -2,8 +2,6 @@
  * team's members are neighbours; otherwise the teams are. */
 #pragma once
 
-#define WARP 32
-
 /* Lets the compiler drop all lanes but one. */
 INLINE Acc uniform(Acc acc) {
     UNROLLED(f, FIELDS, FIELDS)

@@ -3,11 +3,12 @@
 #pragma once
 
 #define TILE_ELEMENTS 4096
+#define SHORTEST_SIDE 4
 #define MAX_MOVES (TILE_ELEMENTS / GROUP_SIZE)
 
-/* Rows are padded by one, against bank conflicts; the shortest has four elements. */
+/* Rows are padded by one, against bank conflicts. */
 #define TRANSPOSE(task)                                                                            \
-    local float tile[TILE_ELEMENTS + TILE_ELEMENTS / 4];                                           \
+    local float tile[TILE_ELEMENTS + TILE_ELEMENTS / SHORTEST_SIDE];                               \
     turn_tile(task, tile)
 
 /* The place in its row, and the row, of a work-item's vector. All sizes are powers of two, so the

@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
-import json
 import math
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from ... import dtypes
+from ..._kernels import manifest
 from ..._kernels.plan import ALIGNMENT, Argument, KernelArgument, Launch, Scratch
 from ..._kernels.target import Target
 from ...memory_desc import MemoryDesc
@@ -40,7 +39,6 @@ LARGE_BYTES = 8 << 20
 _LONGEST_FIXED_STEP = 1 << 20
 _MAX_GLOBAL_SIZE = 2**31
 _SCRATCH_ALIGNMENT = 64
-_MANIFEST = Path(__file__).parents[2] / "spirv" / "bin" / "manifest.json"
 
 Fields = tuple[int | float, ...]
 
@@ -96,8 +94,10 @@ def pointer(operand: Operand | None) -> KernelArgument:
 
 @functools.cache
 def _constant_ids() -> dict[str, dict[str, int]]:
-    manifest = json.loads(_MANIFEST.read_text())
-    return {kernel: entry["constants"] for kernel, entry in manifest.items()}
+    return {
+        k: {n: i for b in manifest.binaries(k) for n, i in b.contract.constants.items()}
+        for k in manifest.kernels()
+    }
 
 
 class Builder:
