@@ -21,7 +21,7 @@ help:
 	@echo "make bench          measure the primitives against copy bandwidth"
 	@echo "make lint           run the linters and the type checker; make format fixes formatting"
 	@echo "make kernels        rebuild the SPIR-V and PTX (needs clang-23)"
-	@echo "make check-kernels  check that they are current and valid (also spirv-val and ocloc)"
+	@echo "make check-kernels  check that they are current and valid (also spirv-val, ocloc, ptxas)"
 	@echo "make dist           build and audit the sdist and the manylinux wheel, in dist/"
 	@echo "make clean          remove the environment and all that was built"
 
@@ -49,11 +49,10 @@ format: $(LINTERS)
 	@$(BIN)/clang-format -i $(FORMATTED)
 
 kernels: $(BUILT)
-	$(BIN)/python spirv/build.py
+	$(BIN)/python -m tools.kernels.build $(ARGS)
 
 check-kernels: $(BUILT)
-	$(BIN)/python spirv/build.py --check $(ARGS)
-	$(BIN)/python spirv/check.py $(ARGS)
+	$(BIN)/python -m tools.kernels.check $(ARGS)
 
 dist: $(PACKAGERS)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python tools/build_dist.py

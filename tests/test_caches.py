@@ -89,7 +89,7 @@ def test_a_kernel_that_spills_is_built_with_large_registers(
     monkeypatch.setattr(module_cache.ModuleCache, "module", build)
     cache = module_cache.ModuleCache(engine.context, engine.device, "-g")
     launch = Launch("sum", {}, (1, 1, 1), (1, 1, 1), (), 0)
-    assert cache.shipped(launch, engine.schedule).flags == flags
+    assert cache.shipped(launch, engine._target).flags == flags
 
 
 def test_a_damaged_or_refused_entry_is_built_again(directory):

@@ -1,52 +1,70 @@
 """The committed SPIR-V and PTX are those of today's sources. This needs no compiler."""
 
-import hashlib
-import json
 import shutil
 
 import pytest
 
-import dnnl_lz as lz
-from dnnl_lz._kernels import module_cache
+from dnnl_lz._kernels import checkout, manifest, module_cache
+from dnnl_lz._kernels.plan import Launch
+from dnnl_lz._kernels.target import Target
 from dnnl_lz.ze import _seal
-from spirv import build
+from tools.kernels import variants
+from tools.kernels.store import ROOT, Store
 
-MANIFEST = json.loads(build.MANIFEST.read_text())
+VARIANTS = variants.under(ROOT)
 ADVICE = "run `make kernels`"
 
 
-def test_there_is_one_binary_for_each_kernel_and_variant():
-    expected = {f"{kernel}.{ending}" for kernel in build.kernels() for ending in build.VARIANTS}
-    assert expected
-    expected |= {build.MANIFEST.name, build.SOURCES.name}
-    assert {path.name for path in build.BIN.iterdir()} == expected, ADVICE
-    assert sorted(MANIFEST) == build.kernels(), ADVICE
+def test_there_is_one_binary_for_each_variant():
+    expected = {variant.file for variant in VARIANTS}
+    listed = {b.path.name for kernel in manifest.kernels() for b in manifest.binaries(kernel)}
+    assert expected and listed == expected, ADVICE
+    expected |= {manifest.NAME, checkout.RECORDS}
+    assert {path.name for path in manifest.DIRECTORY.iterdir()} == expected, ADVICE
 
 
-@pytest.mark.parametrize("kernel", build.kernels())
-def test_the_binaries_are_not_stale(kernel):
-    assert MANIFEST[kernel]["sources"] == build.source_hash(kernel), ADVICE
-    names = [f"{kernel}.{ending}" for ending in build.VARIANTS]
-    digests = {name: hashlib.sha256(build.content(build.BIN / name)).hexdigest() for name in names}
-    assert MANIFEST[kernel]["binaries"] == digests, ADVICE
+def test_no_binary_is_stale():
+    store = Store()
+    for variant in VARIANTS:
+        assert store.is_intact(variant), f"{variant.file}: {ADVICE}"
+        checkout.require_current(store.directory / variant.file)
 
 
 def test_every_header_counts_as_a_source():
-    counted = {path for kernel in build.kernels() for path in build.sources_of(kernel)}
-    assert counted >= set(build.ROOT.rglob("*.h"))
+    counted = {ROOT / name for record in Store().records.values() for name in record["files"]}
+    assert counted >= set(ROOT.rglob("*.h"))
 
 
 def test_all_spirv_has_its_checksum():
-    assert all(_seal.is_sealed(path.read_bytes()) for path in build.BIN.glob("*.spv")), ADVICE
+    assert all(_seal.is_sealed(p.read_bytes()) for p in manifest.DIRECTORY.glob("*.spv")), ADVICE
 
 
-def test_a_checkout_runs_no_kernel_that_is_behind_its_source(device, tmp_path, monkeypatch):
-    assert json.loads(build.SOURCES.read_text()) == build.source_digests(), ADVICE
-    root, desc = shutil.copytree(build.ROOT, tmp_path / "spirv"), lz.MemoryDesc((4,), "f32")
-    monkeypatch.setattr(module_cache, "KERNEL_DIRECTORY", root / "bin")
+@pytest.mark.parametrize(
+    ("architecture", "narrow", "wide"),
+    [
+        ("x86_64", "cpu.spv", "cpu.spv"),
+        ("xe", "gpu.spv", "gpu.wide.spv"),
+        ("sm_75", "sm_75.wide.ptx.xz", "sm_75.wide.ptx.xz"),
+        ("sm_80", "sm_80.ptx.xz", "sm_75.wide.ptx.xz"),
+        ("sm_120", "sm_80.ptx.xz", "sm_75.wide.ptx.xz"),
+    ],
+)
+def test_each_target_has_its_binary_and_that_ones_contract(architecture, narrow, wide):
+    target = Target.named(architecture, 1)
+    for is_wide, ending in enumerate((narrow, wide)):
+        assert manifest.binary("sum", target, bool(is_wide)).path.name == f"sum.{ending}"
+        contract = manifest.contract("sum", target, bool(is_wide))
+        assert contract.wide == (ending == wide)
+        assert contract.size_of("idx") == (8 if contract.wide else 4)
+
+
+def test_a_checkout_runs_no_kernel_that_is_behind_its_source(engine, tmp_path, monkeypatch):
+    root, binary = shutil.copytree(ROOT, tmp_path / "spirv"), manifest.binary
+    monkeypatch.setattr(manifest, "binary", lambda *choice: binary(*choice, root / "bin"))
+    cache = module_cache.ModuleCache(engine.context, engine.device, "")
+    launch = Launch("sum", {}, (1, 1, 1), (1, 1, 1), (), 0)
     (root / "common" / "types.h").write_text("#error")
     with pytest.raises(ValueError, match=r"types\.h has changed\. Run `make kernels`"):
-        lz.Sum(lz.Engine(device), [desc])
-    for source in root.glob("*.cl"):  # As in the wheel.
-        source.unlink()
-    assert lz.Sum(lz.Engine(device), [desc]).implementation
+        cache.shipped(launch, engine.target)
+    shutil.rmtree(root / "ops")  # As in the wheel.
+    assert cache.shipped(launch, engine.target).name == "sum"

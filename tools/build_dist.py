@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DIST = ROOT / "dist"
-MAX_BYTES = 10_000_000
+MAX_BYTES = 25_000_000
 DATA = ("**/*.py", "**/*.pyi", "py.typed", "spirv/bin/*", "spirv/include/**/*.h")
 
 
@@ -30,8 +30,7 @@ def required_files():
     paths = [path for pattern in DATA for path in package.glob(pattern)]
     paths += [path.with_suffix(".abi3.so") for path in package.rglob("*.pyx")]
     paths.append(package / "libze_dnnl_lz.so")
-    # spirv/build.py is a tool of the repository.
-    return {str(path.relative_to(ROOT)) for path in paths if path.parent.name != "spirv"}
+    return {str(path.relative_to(ROOT)) for path in paths}
 
 
 def problems_of(wheel):

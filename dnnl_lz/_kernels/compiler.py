@@ -16,7 +16,6 @@ _PROGRAM = f"clang-{CLANG_VERSION.partition('.')[0]}"
 _SPIRV = ("--target=spirv64v1.2", "-O2")
 _PTX = (
     "--target=nvptx64-nvidia-cuda",
-    "--cuda-feature=+ptx70",
     *("-Xclang", "-cl-ext=+cl_khr_fp16"),
     *("-nogpulib", "-O3", "-fno-verbose-asm"),
     # This pass takes half the build time, to prepare code that the assembler schedules anew.
@@ -69,6 +68,13 @@ def run_clang(source: Path, options: Sequence[str], text: str | None = None) -> 
     return _run(source, [*language, *options, str(source.absolute())])
 
 
+def target_options(architecture: str, ptx_version: str | None) -> tuple[str, ...]:
+    """The flags that select PTX for `architecture`, or without a `ptx_version` SPIR-V."""
+    if ptx_version is None:
+        return _SPIRV
+    return (*_PTX, f"-march={architecture}", f"--cuda-feature=+ptx{ptx_version.replace('.', '')}")
+
+
 def compile_spirv(source: Path, options: Sequence[str] = ()) -> bytes:
     """SPIR-V 1.2 for Intel GPUs and CPUs. `options` are more clang flags, such as -D and -I.
 
@@ -78,9 +84,11 @@ def compile_spirv(source: Path, options: Sequence[str] = ()) -> bytes:
     return _compile(source, [*_SPIRV, *options], [*_NO_PASSES, "-c"])
 
 
-def compile_ptx(source: Path, options: Sequence[str] = (), architecture: str = "sm_75") -> bytes:
+def compile_ptx(
+    source: Path, options: Sequence[str] = (), architecture: str = "sm_75", ptx_version: str = "7.0"
+) -> bytes:
     """PTX for NVIDIA GPUs of `architecture` and later ones."""
-    ptx = _compile(source, [*_PTX, f"-march={architecture}", *options], ["-S"])
+    ptx = _compile(source, [*target_options(architecture, ptx_version), *options], ["-S"])
     undefined = sorted({_demangle(name) for name in _UNDEFINED_FUNCTION.findall(ptx.decode())})
     if undefined:
         raise CompileError(

@@ -18,6 +18,7 @@ from . import packing
 from .target import Target
 
 DIRECTORY = Path(__file__).parents[1] / "spirv" / "bin"
+NAME = "manifest.json"
 
 
 class Contract:
@@ -79,7 +80,7 @@ class Binary:
     def contract(self) -> Contract:
         """What it expects of the host."""
         document = _document(self.path.parent)
-        entry = document["kernels"][self.kernel][self.path.name]["contract"]
+        entry = document["binaries"][self.path.name]["contract"]
         return Contract(self.kernel, self.wide, expanded(entry, document["parts"]))
 
     @property
@@ -109,29 +110,30 @@ def binary(kernel: str, target: Target, wide: bool, directory: Path = DIRECTORY)
     built = binaries(kernel, directory)
     usable = [b for b in built if b.runs_on(target) and (b.wide or not wide)]
     if not usable:
-        names = ", ".join(b.path.name for b in built)
+        indices = " and 64-bit indices" if wide else ""
         raise ValueError(
             f"the kernel {kernel} is not built for {target.architecture} with the "
-            f"{target.schedule!r} schedule{' and 64-bit indices' if wide else ''}; there are {names}"
+            f"{target.schedule!r} schedule{indices}, only as {', '.join(b.path.name for b in built)}"
         )
     return max(usable, key=_specificity)
 
 
 def kernels(directory: Path = DIRECTORY) -> tuple[str, ...]:
     """The names of all kernels."""
-    return tuple(_document(directory)["kernels"])
+    return tuple(dict.fromkeys(name.partition(".")[0] for name in _document(directory)["binaries"]))
 
 
 @functools.cache
 def binaries(kernel: str, directory: Path = DIRECTORY) -> tuple[Binary, ...]:
     """All builds of `kernel`."""
-    entries = _document(directory)["kernels"].get(kernel)
-    if entries is None:
-        raise ValueError(f"there is no kernel named {kernel!r}")
-    return tuple(
+    found = tuple(
         Binary(kernel, directory / name, entry["schedule"], entry["architecture"], entry["wide"])
-        for name, entry in entries.items()
+        for name, entry in _document(directory)["binaries"].items()
+        if name.startswith(f"{kernel}.")
     )
+    if not found:
+        raise ValueError(f"there is no kernel named {kernel!r}")
+    return found
 
 
 def expanded(value: Any, parts: Mapping[str, Any]) -> Any:
@@ -151,4 +153,4 @@ def _specificity(built: Binary) -> tuple[int, bool, bool]:
 
 @functools.cache
 def _document(directory: Path) -> Any:
-    return json.loads((directory / "manifest.json").read_bytes())
+    return json.loads((directory / NAME).read_bytes())

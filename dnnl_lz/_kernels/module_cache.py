@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import json
 import os
 import time
 from collections.abc import Mapping
@@ -12,12 +11,12 @@ from pathlib import Path
 
 from .. import ze
 from .._base.sized_cache import SizedCache
-from ..ze import _notes, _origins, _source
+from ..ze import _notes, _source
 from ..ze.interface import pack_constants
+from . import checkout, manifest
 from .disk_cache import DiskCache
 from .plan import Launch
-
-KERNEL_DIRECTORY = Path(__file__).parents[1] / "spirv" / "bin"
+from .target import Target
 
 # Doubles a thread's registers, and halves the threads that an execution unit keeps in flight.
 LARGE_REGISTER_FLAG = "-ze-opt-large-register-file"
@@ -47,14 +46,15 @@ class ModuleCache:
             flags = f"{build_flags} {LARGE_REGISTER_FLAG}".strip()
             self._with_large_registers = ModuleCache(context, device, flags)
 
-    def shipped(self, launch: Launch, schedule: str) -> ze.Kernel:
+    def shipped(self, launch: Launch, target: Target) -> ze.Kernel:
         """A new handle of the package's kernel for `launch`. Constants that are left out are 0."""
-        stem = f"{launch.kernel}.{schedule}{'.wide' if launch.wide else ''}"
-        source = _shipped_source(self._device, KERNEL_DIRECTORY / stem)
+        source = _shipped_source(
+            self._device, manifest.binary(launch.kernel, target, launch.wide).path
+        )
         declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
         kernel = self.module(source, declared).kernel(launch.kernel)
         if self._with_large_registers and kernel.properties.spill_memory:
-            return self._with_large_registers.shipped(launch, schedule)
+            return self._with_large_registers.shipped(launch, target)
         return kernel
 
     def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
@@ -98,18 +98,9 @@ class ModuleCache:
 
 
 @functools.cache
-def _shipped_source(device: ze.Device, stem: Path) -> _source.Source:
-    _check_checkout(stem.parent)
-    return _source.examine(device, _source.code_for(device, stem))
-
-
-@functools.cache
-def _check_checkout(binaries: Path) -> None:
-    """Refuse binaries that are behind their sources, which only a checkout has."""
-    if any(binaries.parent.glob("*.cl")):
-        digests = json.loads((binaries / "manifest.json").read_text())["sources"]
-        if change := _origins.first_change(binaries.parent, digests.items()):
-            raise ValueError(f"dnnl_lz's kernels are out of date: {change}. Run `make kernels`")
+def _shipped_source(device: ze.Device, binary: Path) -> _source.Source:
+    checkout.require_current(binary)
+    return _source.examine(device, _source.code_for(device, binary))
 
 
 def _has_large_registers(device: ze.Device) -> bool:

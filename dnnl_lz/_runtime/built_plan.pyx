@@ -80,7 +80,7 @@ cdef Step build_step(engine, launch, dict slots, References handles):
     cdef Argument arguments[MAX_ARGUMENTS]
     cdef Py_ssize_t index, fixed = 0
     cdef Step step = Step.__new__(Step)
-    cdef Kernel kernel = engine._modules.shipped(launch, engine.schedule)
+    cdef Kernel kernel = engine._modules.shipped(launch, engine._target)
     step.kernel = live(kernel)
     to_triple("groups", launch.groups, 0, 1, step.groups)
     to_triple("group_size", launch.group_size, 1, 1, group_size)

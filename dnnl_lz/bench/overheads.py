@@ -91,7 +91,7 @@ def _median(sample: Callable[[], float], count: int = _SAMPLES) -> float:
 
 def _launch_seconds(engine: Engine, launch: Launch, memory: Memory) -> tuple[float, float]:
     """The time to record `launch` with append_launch, and with its C twin. It is never run."""
-    kernel = engine._modules.shipped(launch, engine.schedule)
+    kernel = engine._modules.shipped(launch, engine._target)
     groups, group_size = launch.groups, launch.group_size
     args = tuple(
         _as_written(parameter, value, memory)

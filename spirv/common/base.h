@@ -95,7 +95,7 @@ INLINE vec larger(vec a, vec b) {
 
 /* The larger of two values, or NaN if either is NaN. */
 INLINE vec max_or_nan(vec a, vec b) {
-#ifdef HAS_AMPERE_PTX
+#if __CUDA_ARCH__ >= 800
     return __builtin_elementwise_maximum(a, b);
 #else
     return as_vec(as_ivec(b > a ? b : a) | (b != b));
@@ -103,7 +103,7 @@ INLINE vec max_or_nan(vec a, vec b) {
 }
 
 INLINE vec min_or_nan(vec a, vec b) {
-#ifdef HAS_AMPERE_PTX
+#if __CUDA_ARCH__ >= 800
     return __builtin_elementwise_minimum(a, b);
 #else
     return as_vec(as_ivec(b < a ? b : a) | (b != b));

@@ -3,7 +3,7 @@
 
 #include "broadcast.h"
 
-/* The form of all full-size tensors, and that of the per-channel ones. */
+/* The traits of all full-size tensors, and those of the per-channel ones. */
 #define DATA SPEC(16)
 #define CHANNEL SPEC(17)
 /* Set when a blocked layout has padding lanes, which have no per-channel values. */
@@ -12,7 +12,7 @@
 /* Elements per byte of the ReLU mask, which follows the data's offsets; 0 if there is none. */
 #define MASK_BITS SPEC(20)
 
-/* Set when the statistics are per group, with this form, and not per channel. */
+/* Set when the statistics are per group, with these traits, and not per channel. */
 #define GROUPED SPEC(24)
 #define GROUP SPEC(25)
 

@@ -15,7 +15,7 @@ typedef struct {
  * up its place first, so that the cache keeps what has yet to be read again. */
 INLINE vec load_again(Tensor t, idx offset, int lanes, bool is_cached) {
 #ifdef __NVPTX__
-    if (is_cached && type_of(t.form) == F32 && LANES == 4 && moves_whole(t, lanes))
+    if (is_cached && type_of(t.traits) == F32 && LANES == 4 && moves_whole(t, lanes))
         return as_vec(stream_in(true, address_of(t, offset), 16));
 #endif
     return load_next(t, offset, lanes);

@@ -60,12 +60,12 @@ typedef struct {
     Number x[MAX_SOURCES];
 } State;
 
-INLINE Number load_source(const Task *task, int n, int form, idx i, int lanes) {
+INLINE Number load_source(const Task *task, int n, int traits, idx i, int lanes) {
     const Broadcast *where = &task->p->srcs[n];
-    uvec bits = access_of(form) == RUN
-                    ? fetch_bits(tensor(task->srcs[n], form, &where->view), i, lanes)
-                    : fetch_broadcast_bits(task->srcs[n], form, where, i, lanes);
-    return as_number(n, type_of(form), bits);
+    uvec bits = access_of(traits) == RUN
+                    ? fetch_bits(tensor(task->srcs[n], traits, &where->view), i, lanes)
+                    : fetch_broadcast_bits(task->srcs[n], traits, where, i, lanes);
+    return as_number(n, type_of(traits), bits);
 }
 
 /* Fills in the sources whose bits are set in `wanted`. Intel's compiler would not unroll a loop. */

@@ -1,6 +1,5 @@
 /* The loop of the general kernels of pooling and resampling, which work out each vector of outputs
- * by itself. All non-spatial axes make one flat index of planes. dnnl_lz/_planning/cells.py builds
- * the structs. */
+ * by itself. All non-spatial axes make one flat index of planes. */
 #pragma once
 
 #include "tensor.h"
@@ -49,21 +48,22 @@ INLINE Cell find_cell(const Cells *cells, idx index) {
                   cell_shape() == ONE_OUTPUT ? 1 : min(left, (idx)LANES)};
 }
 
-/* The form's access describes the lanes, which need not follow the planes. */
-INLINE idx locate_plane(int form, const View *planes, idx plane) {
-    return locate(terms_of(form) << TERMS_SHIFT | STRIDED << ACCESS_SHIFT, planes, plane);
+/* The access in the traits describes the lanes, which need not follow the planes. */
+INLINE idx locate_plane(int traits, const View *planes, idx plane) {
+    return locate(terms_of(traits) << TERMS_SHIFT | STRIDED << ACCESS_SHIFT, planes, plane);
 }
 
 /* The first `lanes` lanes of a tensor of `span` elements. A CPU is quicker to read a whole run. */
 INLINE uvec load_lanes(Tensor t, idx span, idx offset, int lanes) {
     if (!HAS_LANES)
-        return read_element(size_of(type_of(t.form)), address_of(t, offset));
-    return load_bits(t, offset, access_of(t.form) == RUN && offset + LANES <= span ? LANES : lanes);
+        return read_element(size_of(type_of(t.traits)), address_of(t, offset));
+    return load_bits(t, offset,
+                     access_of(t.traits) == RUN && offset + LANES <= span ? LANES : lanes);
 }
 
 INLINE void store_cell(Tensor t, idx offset, Cell cell, uvec bits) {
     if (cell_shape() == ONE_OUTPUT)
-        write_element(size_of(type_of(t.form)), address_of(t, offset), bits.s0);
+        write_element(size_of(type_of(t.traits)), address_of(t, offset), bits.s0);
     else
         store_bits(t, offset, cell.lanes, bits);
 }

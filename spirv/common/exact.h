@@ -1,6 +1,6 @@
 /* Integer arithmetic in 64-bit lanes, for results that float32 cannot hold exactly. Values stay
  * within SATURATED, which is so far past any stored integer that a result saturates just once.
- * dnnl_lz/_planning/exact.py decides where this is needed. */
+ * The planner decides where this is needed. */
 #pragma once
 
 #include "tensor.h"
@@ -78,5 +78,5 @@ INLINE uvec encode_exact(int type, lvec values) {
 }
 
 INLINE void store_exact(Tensor t, idx offset, int lanes, lvec values) {
-    store_bits(t, offset, lanes, encode_exact(type_of(t.form), values));
+    store_bits(t, offset, lanes, encode_exact(type_of(t.traits), values));
 }

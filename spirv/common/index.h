@@ -1,4 +1,4 @@
-/* From a flat index to a tensor's offsets. dnnl_lz/_planning/space.py builds these structs. */
+/* From a flat index to a tensor's offsets. */
 #pragma once
 
 #include "base.h"
@@ -83,7 +83,7 @@ enum Access {
     SCATTERED,   /* anywhere */
 };
 
-/* A form is the constant part of a tensor's description, packed in one specialization constant. */
+/* A tensor's traits are the constant part of its description, in one specialization constant. */
 #define TYPE_BITS 4
 #define ACCESS_BITS 4
 #define TERMS_BITS 3
@@ -94,15 +94,15 @@ enum Access {
 #define TYPE_MASK ((1 << TYPE_BITS) - 1)
 _Static_assert(MAX_TERMS < 1 << TERMS_BITS && STEP_SHIFT + STEP_BITS < 32, "the fields must fit");
 
-INLINE int type_of(int form) {
-    return form & TYPE_MASK;
+INLINE int type_of(int traits) {
+    return traits & TYPE_MASK;
 }
 
-INLINE int access_of(int form) {
-    return form >> ACCESS_SHIFT & ((1 << ACCESS_BITS) - 1);
+INLINE int access_of(int traits) {
+    return traits >> ACCESS_SHIFT & ((1 << ACCESS_BITS) - 1);
 }
 
-/* A kernel that defines FIXED_STEPS may be made for one step of a view, which the form then holds.
+/* A kernel that defines FIXED_STEPS may be made for one step of a view, which the traits then hold.
  * The others leave that out, since it makes every load's PTX longer. */
 #ifdef FIXED_STEPS
 #define TERMS_MASK ((1 << TERMS_BITS) - 1)
@@ -112,17 +112,17 @@ INLINE int access_of(int form) {
 #define STEP_MASK 0
 #endif
 
-INLINE int terms_of(int form) {
-    return form >> TERMS_SHIFT & TERMS_MASK;
+INLINE int terms_of(int traits) {
+    return traits >> TERMS_SHIFT & TERMS_MASK;
 }
 
-INLINE int fixed_step_of(int form) {
-    return form >> STEP_SHIFT & STEP_MASK;
+INLINE int fixed_step_of(int traits) {
+    return traits >> STEP_SHIFT & STEP_MASK;
 }
 
-INLINE idx locate(int form, const View *view, idx i) {
-    idx offset = access_of(form) <= STREAMED ? i : i * view->step;
-    UNROLLED(t, MAX_TERMS, terms_of(form)) {
+INLINE idx locate(int traits, const View *view, idx i) {
+    idx offset = access_of(traits) <= STREAMED ? i : i * view->step;
+    UNROLLED(t, MAX_TERMS, terms_of(traits)) {
         offset += divide(i, view->terms[t].by) * view->terms[t].scale;
     }
     return offset;

@@ -5,7 +5,7 @@
 
 /* Set when there is no mean, and the variance is the mean square. */
 #define RMS SPEC(19)
-/* The forms of the per-row statistics, of the scale and shift, and of where a row's own start. */
+/* The traits of the per-row statistics, of the scale and shift, and of where a row's own start. */
 #define STATISTICS SPEC(20)
 #define AFFINE SPEC(21)
 #define AFFINE_START SPEC(22)

@@ -17,7 +17,7 @@ INLINE void settle_sum(LongSum *sum) {
     *sum = (LongSum){value, fabs(lost) < INFINITY ? lost : 0.0f, 0};
 }
 
-INLINE void add_term(LongSum *sum, vec term) {
+INLINE void add_to_sum(LongSum *sum, vec term) {
     sum->part += term;
     sum->count += 1;
     if (sum->count.s0 == PLAIN_TERMS)

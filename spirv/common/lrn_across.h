@@ -8,7 +8,7 @@
 #endif
 
 #define BACKWARD SPEC(20)
-/* The form of the view from pixels to offsets. DATA is that of channels. */
+/* The traits of the view from pixels to offsets. DATA has those of channels. */
 #define PIXELS SPEC(21)
 /* Set when the channels of all pixels are taken as one line, so vectors may span pixels. */
 #define FLAT SPEC(22)
@@ -131,14 +131,14 @@ INLINE vec load_channels(const Params *p, Tensor t, idx base, idx c) {
     look_straight_ahead(t, offset);
 #else
     if (TAIL) {
-        int size = size_of(type_of(t.form));
+        int size = size_of(type_of(t.traits));
         idx whole = is_whole_at(p, safe) ? offset : base;
         uvec bits;
         EACH_LANE(lane) {
             const global uchar *address = address_of(t, lane < TAIL ? offset : whole);
             bits[lane] = read_element(size, address + lane_distance(size, step_of(t), lane));
         }
-        return on_line(p, c, decode(type_of(t.form), bits));
+        return on_line(p, c, decode(type_of(t.traits), bits));
     }
 #endif
     return on_line(p, c, load(t, offset, lanes_at(p, safe)));

@@ -84,7 +84,8 @@ INLINE Window window_on(Line line, idx c, int before, int after) {
 
 /* `t`, for single elements. */
 INLINE Tensor one_by_one(Tensor t) {
-    return tensor(t.data, type_of(t.form) | SPLAT << ACCESS_SHIFT | terms_of(t.form) << TERMS_SHIFT,
+    return tensor(t.data,
+                  type_of(t.traits) | SPLAT << ACCESS_SHIFT | terms_of(t.traits) << TERMS_SHIFT,
                   t.view);
 }
 

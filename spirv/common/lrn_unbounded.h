@@ -35,7 +35,7 @@ INLINE vec scaled_squares(Window w, Tensor src, vec scale) {
     LongSum sum = {0};
     EACH_IN_WINDOW(i, w) {
         vec x = load_in(w, src, i) * scale;
-        add_term(&sum, x * x);
+        add_to_sum(&sum, x * x);
     }
     return total_of(sum);
 }

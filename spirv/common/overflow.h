@@ -8,8 +8,8 @@
 #define MENDING_SCALE 0x1p-40f
 
 /* Only sums of these types can leave the range of a float. */
-INLINE bool can_overflow(int form) {
-    return type_of(form) == F32 || type_of(form) == BF16;
+INLINE bool can_overflow(int traits) {
+    return type_of(traits) == F32 || type_of(traits) == BF16;
 }
 
 INLINE ivec is_finite(vec x) {
@@ -55,11 +55,11 @@ INLINE vec mended(vec first, vec shrunk) {
 
 /* The element at `offset`, in all lanes. */
 INLINE uvec element_bits(Tensor t, idx offset) {
-    return read_element(size_of(type_of(t.form)), address_of(t, offset));
+    return read_element(size_of(type_of(t.traits)), address_of(t, offset));
 }
 
 INLINE float element_at(Tensor t, idx offset) {
-    return decode(type_of(t.form), element_bits(t, offset)).s0;
+    return decode(type_of(t.traits), element_bits(t, offset)).s0;
 }
 
 INLINE bool needs_mending(float stored) {
@@ -67,11 +67,11 @@ INLINE bool needs_mending(float stored) {
 }
 
 INLINE uint mended_bits(Tensor t, float shrunk) {
-    return encode(type_of(t.form), mended(INFINITY, shrunk)).s0;
+    return encode(type_of(t.traits), mended(INFINITY, shrunk)).s0;
 }
 
 INLINE void mend_element(Tensor t, idx offset, float shrunk) {
-    write_element(size_of(type_of(t.form)), address_of(t, offset), mended_bits(t, shrunk));
+    write_element(size_of(type_of(t.traits)), address_of(t, offset), mended_bits(t, shrunk));
 }
 
 /* A CPU's loops are short of registers, so what they rarely need stays out of them. */

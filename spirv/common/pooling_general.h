@@ -48,7 +48,7 @@ INLINE vec cell_total(LongSum sum) {
     return total;
 }
 
-INLINE idx cell_offset(int form, const Planes *planes, Cell cell) {
-    return locate_plane(form, &planes->planes, cell.plane) +
+INLINE idx cell_offset(int traits, const Planes *planes, Cell cell) {
+    return locate_plane(traits, &planes->planes, cell.plane) +
            spatial_offset(planes, cell.depth, cell.height, cell.column);
 }

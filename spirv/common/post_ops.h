@@ -18,7 +18,7 @@ enum PostOpKind { ELTWISE_KIND, BINARY_KIND, SUM_KIND };
 #define CENTRES_INTEGERS_SHIFT (SUM_KIND + 1)
 #define CENTRES_INTEGERS (POST_KINDS >> CENTRES_INTEGERS_SHIFT)
 
-/* dnnl_lz/_planning/post_op_chain.py builds these. A sum's operand is dst itself. */
+/* A sum's operand is dst itself. */
 typedef struct {
     idx kind, algorithm, type, terms;
     float alpha, beta;

@@ -9,8 +9,8 @@
  * <reduce_loop.h>:
  *   Task                                 its arguments
  *   Acc identity()
- *   Acc begin(task, k, lanes, place)     the accumulator that will absorb `place` first
- *   Acc absorb(task, acc, place)
+ *   Acc begin(task, k, lanes, place)     the accumulator that will take `place` first
+ *   Acc accumulate(task, acc, place)
  *   Acc settle(acc)                      called now and then, and last, to limit rounding errors
  *   Acc merge(a, b)
  *   void finish(task, acc, unit, k, lanes) stores the outputs from k on
@@ -39,7 +39,7 @@
 #define HAS_ONE_LANE false
 #endif
 
-/* Fields past SAVED_FIELDS only serve absorb. */
+/* Fields past SAVED_FIELDS only serve accumulate. */
 #ifndef SAVED_FIELDS
 #define SAVED_FIELDS FIELDS
 #endif
@@ -52,7 +52,7 @@ typedef struct {
     View kept, reduced;
     View lanes; /* the one of those two that the lanes follow */
     idx outputs;
-    idx steps; /* the vectors that an accumulator absorbs, over all splits */
+    idx steps; /* the vectors that an accumulator takes, over all splits */
     idx split_steps, splits;
     idx turn_steps; /* GPU: if splits take turns, the steps from one turn to the next; else 0 */
     Axis tiles;     /* the work-groups across the outputs */
@@ -93,7 +93,7 @@ INLINE vec read_place(Place place, const global void *data) {
 /* Stores to a tensor that lies as the source does. A place may come more than once. */
 INLINE void write_place(Place place, global void *data, vec values) {
     Tensor t = source(place.shape, data);
-    t.form |= STREAMS ? STREAMED << ACCESS_SHIFT : 0;
+    t.traits |= STREAMS ? STREAMED << ACCESS_SHIFT : 0;
 #ifndef CPU_SCHEDULE
     if (RAGGED) {
         store_masked(t, place.offset, place.valid, values);

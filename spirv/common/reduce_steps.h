@@ -9,7 +9,7 @@ INLINE Acc first_acc(const Task *task, idx k, int lanes, Place place, vec unit) 
 INLINE Acc next_acc(const Task *task, Stage stage, Acc acc, Place place, vec unit) {
     place.unit = unit;
     if (!MERGING)
-        return absorb(task, acc, place);
+        return accumulate(task, acc, place);
     Acc partial = identity();
     UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
         vec saved = read_place(place, stage.merged + f * stage.shape->merged_field);

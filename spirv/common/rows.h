@@ -7,18 +7,18 @@
  *
  * A kernel defines SOURCES and FIELDS, includes this file, defines the following, and then
  * includes <rows_loop.h>:
- *   Task, Row                                   its arguments, and what it knows of one row
+ *   Task, Row                                       its arguments, and what it knows of one row
  *   Row enter(task, k, lanes)
  *   Acc identity()
- *   Acc survey(acc, values, valid)              the first look, if it defines HAS_PIVOT,
- *   Acc choose_pivot(acc)                       and its outcome
- *   Acc absorb(task, row, acc, values, place)   the second look,
- *   Acc close_chunk(acc)                        and its outcome, the same in all of a row's lanes
+ *   Acc scan_for_pivot(acc, values, valid)          the first look, if it defines HAS_PIVOT,
+ *   Acc choose_pivot(acc)                           and its outcome
+ *   Acc accumulate(task, row, acc, values, place)   the second look,
+ *   Acc close_chunk(acc)                            and its outcome, alike in all of a row's lanes
  *   Acc merge(a, b)
  *   Row conclude(task, row, acc, unit, k, lanes, stores)
  *   Output emit(task, row, values, place)
- * If it REMEMBERS, a loop may keep remember(acc, values) from the second look at a row of one
- * chunk, and call recall(row, remembered) instead of emit. With COLUMN_FIELDS, emit also gives
+ * If it CACHES_VALUES, a loop may keep cache_value(acc, values) from the second look at a row of
+ * one chunk, and call emit_cached(row, cached) instead of emit. With COLUMN_FIELDS, emit also gives
  * terms that the loop sums down the columns, to `partials` as [field][work-group][column]. If it
  * RESCALES, as range.h describes, the looks get the last source times the unit. */
 #pragma once
@@ -36,7 +36,7 @@
 /* The leading column fields that are summed. */
 #define SUMMED_COLUMNS SPEC(13)
 
-/* The forms of the full-size tensors. */
+/* The traits of the full-size tensors. */
 #define DST SPEC(16)
 #define SRC0 SPEC(17)
 #define SRC1 SPEC(18)
@@ -66,7 +66,6 @@ typedef struct {
     vec dst, columns[COLUMN_FIELDS + 1];
 } Output;
 
-/* dnnl_lz/_planning/rows.py builds this. */
 typedef struct {
     View kept, reduced;
     View lanes; /* the one of those two that the lanes follow */
@@ -131,12 +130,12 @@ INLINE vec read_per_row(Tensor t, idx k, int lanes) {
 }
 
 /* The values at `place` of an operand that varies along a row, as `where` says. */
-INLINE vec read_per_column(const global void *data, int form, const Broadcast *where,
+INLINE vec read_per_column(const global void *data, int traits, const Broadcast *where,
                            const Rows *shape, Place place) {
-    int size = size_of(type_of(form));
-    Tensor t = tensor(data, form, &where->view);
+    int size = size_of(type_of(traits));
+    Tensor t = tensor(data, traits, &where->view);
     if (!ALONG_ROWS)
-        return decode(type_of(form), read_element(size, address_of(t, offset_of(t, place.j))));
+        return decode(type_of(traits), read_element(size, address_of(t, offset_of(t, place.j))));
 #ifndef CPU_SCHEDULE
     if (RAGGED) {
         uvec bits = 0;
@@ -144,10 +143,10 @@ INLINE vec read_per_column(const global void *data, int form, const Broadcast *w
             idx j = min((uidx)(place.j + lane), (uidx)(shape->length - 1));
             bits[lane] = read_element(size, address_of(t, offset_of(t, j)));
         }
-        return decode(type_of(form), bits);
+        return decode(type_of(traits), bits);
     }
 #endif
-    return fetch_broadcast(data, form, where, place.j, place.lanes);
+    return fetch_broadcast(data, traits, where, place.j, place.lanes);
 }
 
 /* Lets the compiler work out and keep a row's value in one lane. */

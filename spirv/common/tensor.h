@@ -5,41 +5,41 @@
 
 typedef struct {
     global uchar *data;
-    int form;
+    int traits;
     const View *view;
 } Tensor;
 
-INLINE Tensor tensor(const global void *data, int form, const View *view) {
-    return (Tensor){(global uchar *)data, form, view};
+INLINE Tensor tensor(const global void *data, int traits, const View *view) {
+    return (Tensor){(global uchar *)data, traits, view};
 }
 
 /* The tensor `data` of another element type that lies as `t` does. */
 INLINE Tensor alike(Tensor t, const global void *data, int type) {
-    return tensor(data, (t.form & ~TYPE_MASK) | type, t.view);
+    return tensor(data, (t.traits & ~TYPE_MASK) | type, t.view);
 }
 
 INLINE global uchar *address_of(Tensor t, idx offset) {
-    return t.data + (size_t)(uidx)offset * (uint)size_of(type_of(t.form));
+    return t.data + (size_t)(uidx)offset * (uint)size_of(type_of(t.traits));
 }
 
 INLINE idx offset_of(Tensor t, idx i) {
-    return locate(t.form, t.view, i);
+    return locate(t.traits, t.view, i);
 }
 
 /* A constant step saves a GPU working out each lane's address. */
 INLINE idx step_of(Tensor t) {
-    return fixed_step_of(t.form) ? fixed_step_of(t.form) : t.view->step;
+    return fixed_step_of(t.traits) ? fixed_step_of(t.traits) : t.view->step;
 }
 
 INLINE bool moves_whole(Tensor t, int lanes) {
-    return access_of(t.form) <= STREAMED && is_whole(lanes);
+    return access_of(t.traits) <= STREAMED && is_whole(lanes);
 }
 
 /* The first `lanes` lanes from `offset` on; the others hold anything. */
 INLINE uvec load_bits(Tensor t, idx offset, int lanes) {
-    int size = size_of(type_of(t.form));
+    int size = size_of(type_of(t.traits));
     const global uchar *address = address_of(t, offset);
-    if (access_of(t.form) == SPLAT)
+    if (access_of(t.traits) == SPLAT)
         return read_element(size, address);
     if (moves_whole(t, lanes))
         return read_run(size, address, lanes);
@@ -47,11 +47,11 @@ INLINE uvec load_bits(Tensor t, idx offset, int lanes) {
 }
 
 INLINE vec load(Tensor t, idx offset, int lanes) {
-    return decode(type_of(t.form), load_bits(t, offset, lanes));
+    return decode(type_of(t.traits), load_bits(t, offset, lanes));
 }
 
 INLINE void look_ahead(Tensor t, idx offset) {
-    prefetch_ahead(address_of(t, offset), t.view->ahead, size_of(type_of(t.form)));
+    prefetch_ahead(address_of(t, offset), t.view->ahead, size_of(type_of(t.traits)));
 }
 
 /* A load from a tensor that is being walked through. */
@@ -61,25 +61,25 @@ INLINE vec load_next(Tensor t, idx offset, int lanes) {
 }
 
 INLINE void store_bits(Tensor t, idx offset, int lanes, uvec bits) {
-    int size = size_of(type_of(t.form));
+    int size = size_of(type_of(t.traits));
     if (moves_whole(t, lanes))
-        write_run(size, access_of(t.form) == STREAMED, address_of(t, offset), lanes, bits);
+        write_run(size, access_of(t.traits) == STREAMED, address_of(t, offset), lanes, bits);
     else
         write_strided(size, address_of(t, offset), step_of(t), lanes, bits);
 }
 
 INLINE void store(Tensor t, idx offset, int lanes, vec values) {
-    int type = type_of(t.form);
+    int type = type_of(t.traits);
     global uchar *address = address_of(t, offset);
     if (moves_whole(t, lanes))
-        store_run(type, access_of(t.form) == STREAMED, address, lanes, values);
+        store_run(type, access_of(t.traits) == STREAMED, address, lanes, values);
     else
         write_strided(size_of(type), address, step_of(t), lanes, encode(type, values));
 }
 
 /* Stores the `valid` lanes of a RUN. */
 INLINE void store_masked(Tensor t, idx offset, ivec valid, vec values) {
-    int type = type_of(t.form), size = size_of(type);
+    int type = type_of(t.traits), size = size_of(type);
     ivec missing = LANE_IDS < LANES ? ~valid : 0;
     int any_missing = 0;
     EACH_LANE(lane)
@@ -104,7 +104,7 @@ INLINE uvec fetch_bits(Tensor t, idx i, int lanes) {
 }
 
 INLINE vec fetch(Tensor t, idx i, int lanes) {
-    return decode(type_of(t.form), fetch_bits(t, i, lanes));
+    return decode(type_of(t.traits), fetch_bits(t, i, lanes));
 }
 
 INLINE void put(Tensor t, idx i, int lanes, vec values) {

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "base.h"
+#if __CUDA_ARCH__ >= 800
+#include "arch/sm80/bf16.h"
+#endif
 
 enum Type { F32, F16, BF16, S8, U8, S32 };
 
@@ -38,16 +41,8 @@ INLINE ivec round_to_integers(int type, vec values) {
     return type == S32 ? (values > high ? INT_MAX : rounded) : rounded;
 }
 
-#ifdef HAS_AMPERE_PTX
-INLINE uint pack_bf16(float low, float high) {
-    uint pair;
-    __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
-}
-#endif
-
 INLINE uvec round_to_bf16(vec values) {
-#ifdef HAS_AMPERE_PTX
+#if __CUDA_ARCH__ >= 800
     uvec bits;
     EACH_LANE(lane)
         bits[lane] = pack_bf16(0.0f, values[lane]);

@@ -1,11 +1,9 @@
 """A quick sample of every shipped kernel, for slow checkers: ``pytest -m sample``."""
 
-import json
-from importlib.resources import files
-
 import pytest
 
 from dnnl_lz import post_ops
+from dnnl_lz._kernels import manifest
 from dnnl_lz.primitives.base import Primitive
 
 from . import checks
@@ -71,5 +69,4 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     general(checks.check_resampling, engine, src, "linear", size=(9, 11), **both_ways)
     general(checks.check_shuffle, engine, dense((2, 24, 3, 3), "blocked", dtype), 4, **data)
 
-    manifest = json.loads((files("dnnl_lz") / "spirv/bin/manifest.json").read_text())
-    assert planned == manifest.keys()
+    assert planned == set(manifest.kernels())

@@ -10,6 +10,8 @@ from typing import Any
 
 from dnnl_lz._kernels import compiler
 
+from .variants import BuildError
+
 _MARKER = re.compile(r'# \d+ "(.*)"')
 _DEFINITION = re.compile(r"#define (\w+) (.*)")
 _CONSTANT = re.compile(r"SPEC\((\d+)\)")
@@ -26,10 +28,6 @@ _SCALARS = {
     "unsigned": {8: "B", 16: "H", 32: "I", 64: "Q"},
     "float": {16: "e", 32: "f", 64: "d"},
 }
-
-
-class ContractError(Exception):
-    """A kernel declares something that the host could not keep to."""
 
 
 def macros(preprocessed: str) -> dict[str, str]:
@@ -62,7 +60,7 @@ def constants(defined: Mapping[str, str]) -> dict[str, int]:
     names: dict[int, str] = {}
     for name, number in ids.items():
         if names.setdefault(number, name) != name:
-            raise ContractError(f"the constants {names[number]} and {name} share the id {number}")
+            raise BuildError(f"the constants {names[number]} and {name} share the id {number}")
     return ids
 
 
@@ -127,7 +125,7 @@ class _DebugInfo:
                 found = [n for n in self._nodes.values() if n.get("scope") == number and "arg" in n]
                 found.sort(key=lambda variable: int(variable["arg"]))
                 return {variable["name"]: self._nodes[variable["type"]] for variable in found}
-        raise ContractError(f"there is no kernel named {kernel}, as the file is")
+        raise BuildError(f"there is no kernel named {kernel}, as the file is")
 
     def tagged_structs(self) -> Iterator[dict[str, str]]:
         """The typedefs of structs with a tag, which marks those that the host puts into tables."""
@@ -145,12 +143,12 @@ class _DebugInfo:
                 file = self._nodes[node["file"]]["filename"]
                 if is_source(file):
                     if "name" not in node:
-                        raise ContractError(f"the enum at {file}:{node['line']} needs a tag")
+                        raise BuildError(f"the enum at {file}:{node['line']} needs a tag")
                     found[node["name"]] = {m["name"]: int(m["value"]) for m in self._elements(node)}
         return found
 
     def layout(self, node: Mapping[str, str]) -> object:
-        """A type as `manifest.Layout` has it, or None if the host cannot fill it in."""
+        """A type as `packing.Layout` has it, or None if the host cannot fill it in."""
         tag = node.get("tag")
         if node["kind"] == "DIBasicType":
             encoding = node["encoding"].split("_")[2]
@@ -160,7 +158,7 @@ class _DebugInfo:
             for member in self._elements(node):
                 layout = self.layout(self._nodes[member["baseType"]])
                 if layout is None or "name" not in member or "extraData" in member:
-                    raise ContractError(f"the host cannot write the member {member.get('name')}")
+                    raise BuildError(f"the host cannot write the member {member.get('name')}")
                 members.append([member["name"], int(member.get("offset", 0)) // 8, layout])
             return {"size": int(node.get("size", 0)) // 8, "members": members}
         if node.get("baseType", "null") == "null" or "DIFlagVector" in node.get("flags", ""):

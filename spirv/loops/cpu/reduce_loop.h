@@ -1,0 +1,217 @@
+/* A work-item takes one split of a tile of outputs, or several if they are small. It passes over
+ * the tile once per run, so that it reads memory in long stretches whichever axes are reduced. */
+#pragma once
+
+#include "common/reduce_steps.h"
+
+/* Set when a tile of outputs is read one step at a time, which goes through memory in order. */
+#define STEP_BY_STEP SPEC(3)
+
+/* Set when each output is one run, so its accumulator need not wait in memory. */
+#define ONE_RUN SPEC(2)
+
+#define TILE_ACCUMULATORS 128
+#define STEPS_BETWEEN_SETTLING 16
+
+#define REDUCE(task, stage) reduce(task, stage)
+
+/* What one accumulator covers: an output along runs, else a vector of outputs. */
+typedef struct {
+    idx k, base;
+    int lanes;
+    int repeated; /* a row's last vector starts this many lanes early, to be whole */
+} Slice;
+
+INLINE Slice find_slice(const Reduction *shape, idx k, idx row_end) {
+    Slice slice = {k, 0, ALONG_RUNS ? 1 : LANES, 0};
+    if (!ALONG_RUNS && RAGGED && row_end - k < LANES) {
+        slice.repeated = LANES - (row_end - k);
+        slice.k -= slice.repeated;
+    }
+    slice.base = locate(KEPT, &shape->kept, slice.k);
+    return slice;
+}
+
+/* Slot `slot` of the run that starts at index j, which is at `offset`. */
+INLINE Place find_place(const Reduction *shape, idx offset, idx j, idx slot) {
+    if (!ALONG_RUNS)
+        return (Place){shape, offset + slot * shape->reduced.step, LANES, -1, (int)(j + slot)};
+    idx within = slot * LANES;
+    return (Place){shape, offset + within, LANES, -1, (int)(j + within) + LANE_IDS};
+}
+
+/* The slot that ends a ragged run. It starts early, to be whole. */
+INLINE Place find_last_place(const Reduction *shape, idx offset, idx j) {
+    idx within = shape->run_length - LANES;
+    ivec valid = LANE_IDS >= (int)(-shape->run_length & (LANES - 1));
+    return (Place){shape, offset + within, LANES, valid, (int)(j + within) + LANE_IDS};
+}
+
+INLINE Acc accumulate_slots(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
+                            idx end, int accumulated, vec unit) {
+    const Reduction *shape = stage.shape;
+    bool ragged = ALONG_RUNS && RAGGED && end == shape->slots.extent;
+    for (end -= ragged; slot < end; slot++) {
+        acc = next_acc(task, stage, acc, find_place(shape, offset, j, slot), unit);
+        if (++accumulated % STEPS_BETWEEN_SETTLING == 4)
+            acc = settle(acc);
+    }
+    if (!ragged)
+        return acc;
+    acc = next_acc(task, stage, acc, find_last_place(shape, offset, j), unit);
+    return ++accumulated % STEPS_BETWEEN_SETTLING == 4 ? settle(acc) : acc;
+}
+
+INLINE void accumulate_steps(const Task *task, Stage stage, const Slice *slices, Acc *accs,
+                             int count, idx offset, idx j, idx slot, idx end, int accumulated) {
+    for (; slot < end; slot++) {
+        for (int n = 0; n < count; n++) {
+            Place place = find_place(stage.shape, slices[n].base + offset, j, slot);
+            accs[n] = next_acc(task, stage, accs[n], place, 1.0f);
+        }
+        if (++accumulated % STEPS_BETWEEN_SETTLING == 4) {
+            for (int n = 0; n < count; n++)
+                accs[n] = settle(accs[n]);
+        }
+    }
+}
+
+/* Moves each lane `distance` lanes down. */
+INLINE vec drop_lanes(vec values, int distance) {
+    float lanes[2 * WIDTH] = {0};
+    vstore16(values, 0, lanes);
+    return vload16(0, lanes + distance);
+}
+
+/* Makes lane 0 of `acc` lane n of `outputs`. */
+INLINE void collect(Acc *outputs, int n, Acc acc) {
+    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+        ((float *)&outputs->field[f])[n] = acc.field[f].s0;
+}
+
+/* The steps from `step` up to `end` that lie in one run. */
+typedef struct {
+    idx slot, slots, j, offset;
+} Run;
+
+INLINE Run find_run(const Reduction *shape, idx step, idx end) {
+    idx number = step, slot = split_off(&number, shape->slots), j = number * shape->run_length;
+    idx slots = min(shape->slots.extent - slot, end - step);
+    return (Run){slot, slots, j, locate(REDUCED, &shape->reduced, j)};
+}
+
+INLINE Acc reduce_again(const Task *task, Stage stage, Slice slice, idx split, vec unit) {
+    const Reduction *shape = stage.shape;
+    idx first = split * shape->split_steps, end = min(first + shape->split_steps, shape->steps);
+    Acc acc = identity();
+    for (idx step = first; step < end;) {
+        Run run = find_run(shape, step, end);
+        idx start = slice.base + run.offset;
+        if (step == first)
+            acc = first_acc(task, slice.k, slice.lanes, find_place(shape, start, run.j, 0), unit);
+        acc = accumulate_slots(task, stage, acc, start, run.j, run.slot, run.slot + run.slots,
+                               step - first, unit);
+        step += run.slots;
+    }
+    return settle(acc);
+}
+
+/* Hands over a vector of outputs, once those that left the range are taken again. */
+INLINE void leave(const Task *task, Stage stage, Acc acc, Slice slice, idx split) {
+    vec unit = RESCALES ? unit_for(task, acc) : 1.0f;
+    if (RESCALES && RARELY(any_lane(unit != 1.0f, slice.lanes))) {
+        if (!ALONG_RUNS)
+            acc = reduce_again(task, stage, slice, split, unit);
+        for (int n = 0; ALONG_RUNS && n < slice.lanes; n++) {
+            Slice output = find_slice(stage.shape, slice.k + n, 0);
+            if (unit[n] == 1.0f)
+                continue;
+            Acc again = fold_lanes(reduce_again(task, stage, output, split, unit[n]));
+            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+                acc.field[f] = LANE_IDS == n ? again.field[f].s0 : acc.field[f];
+        }
+    }
+    if (slice.repeated) {
+        UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
+            acc.field[f] = drop_lanes(acc.field[f], slice.repeated);
+        unit = RESCALES ? drop_lanes(unit, slice.repeated) : 1.0f;
+    }
+    idx k = slice.k + slice.repeated;
+    hand_over(task, stage, acc, unit, split, k, slice.lanes - slice.repeated);
+}
+
+INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
+    const Reduction *shape = stage.shape;
+    Acc outputs = identity();
+    for (int n = 0; n < count; n++) {
+        idx base = locate(KEPT, &shape->kept, first + n);
+        Acc acc = first_acc(task, first + n, 1, find_place(shape, base, 0, 0), 1.0f);
+        acc = accumulate_slots(task, stage, acc, base, 0, 0, shape->slots.extent, 0, 1.0f);
+        collect(&outputs, n, fold_lanes(settle(acc)));
+    }
+    leave(task, stage, outputs, (Slice){first, 0, count, 0}, 0);
+}
+
+INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
+    const Reduction *shape = stage.shape;
+    idx split = number;
+    idx row = split_off(&split, shape->tiles);
+    idx column = split_off(&row, shape->row_tiles) * shape->tile_outputs;
+    if (split >= shape->splits)
+        return;
+    idx first = row * shape->row_outputs + column;
+    idx row_end = (row + 1) * shape->row_outputs;
+    idx tile_end = min(first + shape->tile_outputs, row_end);
+    if (ONE_RUN) {
+        reduce_runs(task, stage, first, tile_end - first);
+        return;
+    }
+    idx step = split * shape->split_steps, end = min(step + shape->split_steps, shape->steps);
+
+    Slice slices[TILE_ACCUMULATORS];
+    Acc accs[TILE_ACCUMULATORS];
+    int count = 0;
+    for (idx k = first; k < tile_end; k += ALONG_RUNS ? 1 : LANES, count++) {
+        slices[count] = find_slice(shape, k, row_end);
+        accs[count] = identity();
+    }
+    for (int accumulated = 0; step < end;) {
+        Run run = find_run(shape, step, end);
+        idx j = run.j, last = run.slot + run.slots;
+        if (accumulated == 0) {
+            for (int n = 0; n < count; n++) {
+                Place place = find_place(shape, slices[n].base + run.offset, j, 0);
+                accs[n] = first_acc(task, slices[n].k, slices[n].lanes, place, 1.0f);
+            }
+        }
+        if (STEP_BY_STEP)
+            accumulate_steps(task, stage, slices, accs, count, run.offset, j, run.slot, last,
+                             accumulated);
+        for (int n = 0; !STEP_BY_STEP && n < count; n++) {
+            idx start = slices[n].base + run.offset;
+            accs[n] =
+                accumulate_slots(task, stage, accs[n], start, j, run.slot, last, accumulated, 1.0f);
+        }
+        step += run.slots;
+        accumulated += run.slots;
+    }
+
+    for (int n = 0; n < count; n++)
+        accs[n] = settle(accs[n]);
+
+    /* Along runs a tile has WIDTH outputs at most, which leave as one vector. */
+    if (ALONG_RUNS) {
+        for (int n = 0; n < count; n++)
+            collect(accs, n, fold_lanes(accs[n]));
+        slices[0].lanes = count;
+        count = 1;
+    }
+    for (int n = 0; n < count; n++)
+        leave(task, stage, accs[n], slices[n], split);
+}
+
+INLINE void reduce(const Task *task, Stage stage) {
+    idx count = stage.shape->item_tiles;
+    for (idx number = item_index() * count; number < (item_index() + 1) * count; number++)
+        reduce_tile(task, stage, number);
+}
