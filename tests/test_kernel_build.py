@@ -182,7 +182,7 @@ def test_a_kernel_can_be_for_one_architecture_alone(root):
         ("// build: sm_999", "needs a PTX version"),
         ("#define AGAIN SPEC(3)", "share the id 3"),
         ("enum { NAMELESS };", "needs a tag"),
-        ("typedef struct Bits { int low : 3; } Bits;", "cannot write the member low"),
+        ("typedef struct Link { global int *next; } Link;", "cannot write the member next"),
     ],
 )
 def test_what_cannot_be_kept_to_fails_the_build(root, text, message):

@@ -110,10 +110,11 @@ def binary(kernel: str, target: Target, wide: bool, directory: Path = DIRECTORY)
     built = binaries(kernel, directory)
     usable = [b for b in built if b.runs_on(target) and (b.wide or not wide)]
     if not usable:
+        names = ", ".join(b.path.name for b in built)
         indices = " and 64-bit indices" if wide else ""
         raise ValueError(
             f"the kernel {kernel} is not built for {target.architecture} with the "
-            f"{target.schedule!r} schedule{indices}, only as {', '.join(b.path.name for b in built)}"
+            f"{target.schedule!r} schedule{indices}, only as {names}"
         )
     return max(usable, key=_specificity)
 

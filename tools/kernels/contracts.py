@@ -157,7 +157,7 @@ class _DebugInfo:
             members = []
             for member in self._elements(node):
                 layout = self.layout(self._nodes[member["baseType"]])
-                if layout is None or "name" not in member or "extraData" in member:
+                if layout is None or "name" not in member:
                     raise BuildError(f"the host cannot write the member {member.get('name')}")
                 members.append([member["name"], int(member.get("offset", 0)) // 8, layout])
             return {"size": int(node.get("size", 0)) // 8, "members": members}

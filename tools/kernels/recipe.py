@@ -54,7 +54,7 @@ class Recipe:
 
     @functools.cached_property
     def code_digest(self) -> str:
-        """Of all that the binary depends on: the preprocessed tokens, the flags and the compiler."""
+        """Of all that the binary depends on: the preprocessed tokens, the flags and clang."""
         tokens = _TOKEN.findall(_NO_CODE.sub("", self._preprocessed))
         limit = str(self._register_limit())
         return _digest(compiler.CLANG_VERSION, *self._target, *self._flags, limit, *tokens)
@@ -64,6 +64,12 @@ class Recipe:
         """Of what else the contract depends on."""
         macros = contracts.macros(self._preprocessed).items()
         return _digest(*_TOKEN.findall("".join(f"{name} {body};" for name, body in macros)))
+
+    def require_unedited(self) -> None:
+        """Refuses to vouch for what was built from files that have changed meanwhile."""
+        for name, digest in self.files.items():
+            if checkout.digest(self.variant.root / name) != digest:
+                raise BuildError(f"{name} was edited during the build; run it again")
 
     def contract(self) -> dict[str, Any]:
         """What the host must agree on with the binary."""

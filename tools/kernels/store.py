@@ -43,25 +43,27 @@ class Store:
 
     def is_intact(self, variant: Variant) -> bool:
         """Whether the binary is there and listed, as the build left it."""
-        content, record = self.content(variant), self.records.get(variant.file)
-        is_listed = record is not None and variant.file in self._entries
-        return is_listed and content is not None and record["content"] == _digest(content)
+        content = self.content(variant)
+        if content is None or variant.file not in self._entries:
+            return False
+        return self._has(variant, "content", _digest(content))
 
     def has_binary(self, recipe: Recipe) -> bool:
         """Whether the binary comes from the same preprocessed source and flags."""
         variant = recipe.variant
-        return self.is_intact(variant) and self.records[variant.file]["code"] == recipe.code_digest
+        return self.is_intact(variant) and self._has(variant, "code", recipe.code_digest)
 
     def has_contract(self, recipe: Recipe) -> bool:
         """Whether a binary that is current also has the same macros."""
-        return self.records[recipe.variant.file]["macros"] == recipe.macro_digest
+        return self._has(recipe.variant, "macros", recipe.macro_digest)
 
     def has_files(self, recipe: Recipe) -> bool:
         """Whether a binary that is current is also on record with the files as they are."""
-        return self.records[recipe.variant.file]["files"] == recipe.files
+        return self._has(recipe.variant, "files", recipe.files)
 
     def put(self, recipe: Recipe, binary: bytes | None, contract: Mapping[str, Any] | None) -> None:
         """Records that `recipe` gives these. None stands for what is there already."""
+        recipe.require_unedited()
         variant = recipe.variant
         if binary is not None and binary != self.content(variant):
             packed = lzma.compress(binary) if variant.ptx_version else binary
@@ -92,6 +94,9 @@ class Store:
         for path in (*self.directory.glob("*.spv"), *self.directory.glob("*.ptx.xz")):
             if path.name not in names:
                 path.unlink()
+
+    def _has(self, variant: Variant, key: str, value: object) -> bool:
+        return bool(self.records.get(variant.file, {}).get(key) == value)
 
     def _shared(self, value: Any) -> Any:
         """`value` with each mapping in it moved to the parts."""
