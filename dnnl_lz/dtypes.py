@@ -26,8 +26,9 @@ FLOAT_NAMES = ("float32", "float16", "bfloat16")
 # A type's position here is its code in spirv/common/types.h.
 NAMES = (*FLOAT_NAMES, "int8", "uint8", "int32")
 
-_BY_SHORT_NAME = dict(zip(("f32", "f16", "bf16", "s8", "u8", "s32"), NAMES, strict=True))
-_SHORT_NAMES = {name: short for short, name in _BY_SHORT_NAME.items()}
+SHORT_NAMES = ("f32", "f16", "bf16", "s8", "u8", "s32")
+_BY_SHORT_NAME = dict(zip(SHORT_NAMES, NAMES, strict=True))
+_SHORTENED = {name: short for short, name in _BY_SHORT_NAME.items()}
 
 
 def __getattr__(attribute: str) -> Any:
@@ -54,7 +55,7 @@ def name(dtype: DType) -> str:
 
 def short_name(dtype: DType) -> str:
     """oneDNN's name of a supported type, such as ``bf16``."""
-    return _SHORT_NAMES[name(dtype)]
+    return _SHORTENED[name(dtype)]
 
 
 def holding(types: Sequence[DType]) -> DType:

@@ -9,7 +9,6 @@ from .memory_desc import MemoryDesc
 
 __all__ = ["Binary", "Eltwise", "PostOp", "Sum"]
 
-# An algorithm's position is its code in spirv/common/eltwise.h or binary.h.
 _ELTWISE_ALGORITHMS = (
     "relu",
     "linear",

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy.typing as npt
 
 from .. import dtypes
 from .._base import checks
-from .._kernels.plan import Argument, Plan
-from .._planning.core.builder import Builder, Unsuitable
+from .._kernels.target import Target
+from .._planning.core.planner import Implementations, make_plan
 from .._runtime.runner import Runner
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 
-Implementation = tuple[str, Callable[[Builder], None]]
 _Forward = TypeVar("_Forward", bound="Primitive")
 
 
@@ -24,61 +25,68 @@ class Primitive(Runner):
 
     `inputs` and `outputs` name its arguments. ``append(commands, **arguments)`` records it, and
     calling it runs it at once and allocates the outputs that are not given.
+
+    Given a Target in place of an Engine, a constructor only plans, and `build` does the rest.
     """
 
     def _set_up(
         self,
-        engine: Engine,
+        home: Engine | Target,
+        implementations: Implementations,
         inputs: Mapping[str, MemoryDesc | tuple[MemoryDesc, ...] | None],
         outputs: Mapping[str, MemoryDesc | None],
         in_place: Collection[tuple[str, str]] = (),
         accumulated: Collection[str] = (),
     ) -> None:
-        """Plans the primitive. Arguments given as None are left out."""
+        """Plans the primitive, and builds it on an engine. Arguments that are None are left out."""
+        started, target = time.monotonic_ns(), target_of(home)
         present_inputs = {name: desc for name, desc in inputs.items() if desc is not None}
         present_outputs = {name: desc for name, desc in outputs.items() if desc is not None}
         pairs = [(o, i) for o, i in in_place if o in present_outputs and i in present_inputs]
-        Runner.__init__(
-            self, check_engine(engine), present_inputs, present_outputs, pairs, accumulated
-        )
+        planner = partial(make_plan, target, implementations, present_inputs, present_outputs)
+        Runner.__init__(self, planner, present_inputs, present_outputs, pairs, accumulated)
+        if isinstance(home, Engine):
+            self._build(home, started)
 
-    def _implementations(self) -> Sequence[Implementation]:
-        """The ways to plan, fastest first. All but the last may raise Unsuitable."""
-        raise NotImplementedError
-
-    def _plan(self, aligned: bool) -> Plan:
-        target = self.engine.target
-        descs: dict[Argument, MemoryDesc] = {}
-        for name, value in {**self.inputs, **self.outputs}.items():
-            if isinstance(value, MemoryDesc):
-                descs[Argument(name)] = value
-            else:
-                descs.update({Argument(name, index): desc for index, desc in enumerate(value)})
-        if not any(desc.size for desc in self.outputs.values()):
-            return Plan(f"{target.schedule}:empty", ())
-
-        passed_over = []
-        for name, implementation in self._implementations():
-            builder = Builder(target, descs, aligned=aligned)
-            try:
-                implementation(builder)
-            except Unsuitable as reason:
-                passed_over.append((f"{target.schedule}:{name}", str(reason)))
-            else:
-                launches = tuple(builder.launches)
-                name = f"{target.schedule}:{name}"
-                return Plan(name, launches, builder.scratch_bytes, tuple(passed_over))
-        raise AssertionError(f"the general implementation refused: {passed_over}")
+    @property
+    def _home(self) -> Engine | Target:
+        """What its backward pass is made for."""
+        return self.engine or self.plan.target
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.implementation} {dict(self.inputs)}>"
 
 
-def check_engine(engine: Any) -> Engine:
-    """`engine`, if it is one."""
+def build(engine: Engine, primitives: Iterable[Primitive]) -> None:
+    """Makes `primitives` that were planned for ``engine.target`` ready to run on `engine`.
+
+    Their kernels are compiled side by side, on all cores, and each only once.
+    """
     if not isinstance(engine, Engine):
         raise TypeError(f"engine must be an Engine; got {checks.shown(engine)}")
-    return engine
+    waiting: dict[int, Primitive] = {}
+    for n, primitive in enumerate(checks.sequence("primitives", primitives, "primitives")):
+        if not isinstance(primitive, Primitive):
+            raise TypeError(f"primitives[{n}] must be a Primitive; got {checks.shown(primitive)}")
+        if primitive.engine not in (None, engine):
+            raise ValueError(f"primitives[{n}] belongs to another engine")
+        if primitive.engine is None:
+            if primitive.plan.target != engine.target:
+                raise ValueError(
+                    f"primitives[{n}] was planned for {primitive.plan.target}, but the engine has "
+                    f"{engine.target}"
+                )
+            waiting[id(primitive)] = primitive
+    engine._compile([launch for item in waiting.values() for launch in item.plan.launches])
+    for primitive in waiting.values():
+        primitive._build(engine, time.monotonic_ns())
+
+
+def target_of(engine: Any) -> Target:
+    """What to plan for, if a constructor's first argument is `engine`."""
+    if not isinstance(engine, Engine | Target):
+        raise TypeError(f"engine must be an Engine, or a Target; got {checks.shown(engine)}")
+    return engine if isinstance(engine, Target) else engine.target
 
 
 def check_desc(
@@ -179,3 +187,12 @@ def require_training(training: bool) -> None:
     """Refuses the backward pass of a forward that keeps nothing for one."""
     if not training:
         raise ValueError("forward must be made with training=True to have a backward pass")
+
+
+def check_not_empty(algorithm: str, src: MemoryDesc, axes: Collection[int]) -> None:
+    """Refuses an extreme of no values."""
+    if algorithm in ("max", "min") and any(src.shape[axis] == 0 for axis in axes):
+        raise ValueError(
+            f"algorithm {algorithm!r} needs at least one value, but src of shape {src.shape} is "
+            f"empty along the axes {sorted(axes)}"
+        )

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import dtypes
-from .._planning.core.builder import Builder, Unsuitable
+from .._kernels.target import Target
 from .._planning.core.post_op_chain import PostOpChain, check_broadcast
-from .._planning.core.space import Operand, with_padding
-from .._planning.movement import moves
-from .._planning.movement.transpose import transpose
+from .._planning.movement.reorder import Conversion
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp, Sum
-from .base import Implementation, Primitive, check_desc, check_dst
+from .base import Primitive, check_desc, check_dst
 
 
 class Reorder(Primitive):
@@ -27,7 +25,7 @@ class Reorder(Primitive):
 
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine | Target,
         src: MemoryDesc,
         dst: MemoryDesc,
         *,
@@ -39,44 +37,27 @@ class Reorder(Primitive):
     ) -> None:
         src = check_desc("src", src)
         dst = check_dst(dst, src.shape)
-        given = (src_scales, dst_scales, src_zero_points, dst_zero_points)
+        given = {
+            "src_scales": src_scales,
+            "dst_scales": dst_scales,
+            "src_zero_points": src_zero_points,
+            "dst_zero_points": dst_zero_points,
+        }
         options = {
             name: _check_option(name, desc, src if name.startswith("src") else dst)
-            for name, desc in zip(moves.REORDER_OPTIONS, given, strict=True)
+            for name, desc in given.items()
             if desc is not None
         }
-        self._options = tuple(options)
         chain = PostOpChain(post_ops, dst.shape)
-        self._beta = _sum_scale(chain)
-        self._set_up(engine, {"src": src, **options}, {"dst": dst}, (), chain.accumulated)
-
-    def _implementations(self) -> Sequence[Implementation]:
-        return ("transpose", self._plan_transpose), ("elementwise", self._plan_elementwise)
-
-    @property
-    def _only_moves(self) -> bool:
-        return not self._options and self._beta is None
-
-    def _plan_transpose(self, builder: Builder) -> None:
-        if not self._only_moves:
-            raise Unsuitable("it takes no scales, zero points or post-ops")
-        dst, src = moves.as_bits(builder.operand("dst"), builder.operand("src"))
-        if moves.rounds_twice(dst, src):
-            raise Unsuitable("it converts by way of float32, which would round twice")
-        transpose(builder, dst, src)
-        moves.zero_padding(builder, dst)
-
-    def _plan_elementwise(self, builder: Builder) -> None:
-        dst, src = builder.operand("dst"), builder.operand("src")
-        if self._only_moves:
-            dst, src = with_padding(moves.as_bits(dst, src))
-        options = {name: builder.operand(name) for name in self._options}
-        for name, option in options.items():
-            if option.size == 1:
-                rank = len(src.shape)
-                options[name] = Operand(option.pointer, option.dtype, (1,) * rank, (0,) * rank)
-        moves.convert(builder, dst, src, options, self._beta)
-        moves.zero_padding(builder, dst)
+        conversion = Conversion(tuple(options), _sum_scale(chain))
+        self._set_up(
+            engine,
+            conversion.forward(),
+            {"src": src, **options},
+            {"dst": dst},
+            (),
+            chain.accumulated,
+        )
 
 
 def _check_option(name: str, desc: MemoryDesc, tensor: MemoryDesc) -> MemoryDesc:

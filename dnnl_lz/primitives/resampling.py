@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy.typing as npt
 
 from .. import dtypes
 from .._base import checks
-from .._planning.core.builder import Builder, Unsuitable
-from .._planning.core.space import Operand, with_padding
-from .._planning.movement import moves
-from .._planning.movement.weighted_sum import fill
-from .._planning.resampling.general import resample_any
-from .._planning.resampling.scaling import MAX_EXTENT, Scaling
-from .._planning.resampling.separable import resample
+from .._kernels.target import Target
+from .._planning.resampling.resampling import Resampling
+from .._planning.resampling.scaling import MAX_EXTENT
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from .base import Implementation, Primitive, check_desc, check_forward, result_desc, writable_like
+from .base import Primitive, check_desc, check_forward, result_desc, writable_like
 
 _COORDINATES = {"nearest": ("half_pixel", "asymmetric"), "linear": ("half_pixel", "align_corners")}
 
@@ -37,7 +32,7 @@ class ResamplingForward(Primitive):
 
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine | Target,
         src: MemoryDesc,
         algorithm: str,
         *,
@@ -47,70 +42,29 @@ class ResamplingForward(Primitive):
         dst_dtype: npt.DTypeLike | None = None,
         dst: MemoryDesc | None = None,
     ) -> None:
-        self._src = src = check_desc("src", src, ranks=(3, 5))
-        self._algorithm = checks.choice("algorithm", algorithm, _COORDINATES)
-        self._coordinates = checks.choice(
+        src = check_desc("src", src, ranks=(3, 5))
+        checks.choice("algorithm", algorithm, _COORDINATES)
+        checks.choice(
             f"coordinates of {algorithm} resampling", coordinates, _COORDINATES[algorithm]
         )
         shape = (*src.shape[:2], *_new_extents(src, size, factors, dst))
-        self._dst = result_desc(src, shape, dst, dst_dtype)
-        if self._dst.size and not src.size:
+        dst = result_desc(src, shape, dst, dst_dtype)
+        if dst.size and not src.size:
             raise ValueError(f"src of shape {src.shape} is empty, so it cannot fill shape {shape}")
-        self._set_up(engine, {"src": src}, {"dst": self._dst})
-
-    @property
-    def _scalings(self) -> list[Scaling]:
-        pairs = zip(self._src.shape[2:], self._dst.shape[2:], strict=True)
-        return [Scaling(*pair, self._algorithm, self._coordinates) for pair in pairs]
-
-    def _implementations(self) -> Sequence[Implementation]:
-        return ("separable", self._plan_separable), ("general", self._plan_general)
-
-    @property
-    def _in_integers(self) -> bool:
-        """Whether it makes integers by interpolating s32, which float32 could not hold."""
-        is_wide = self._src.dtype == dtypes.S32 and self._dst.dtype.kind in "iu"
-        return is_wide and any(axis.interpolates for axis in self._scalings)
-
-    def _operands(self, builder: Builder) -> list[Operand]:
-        return with_padding([builder.operand("dst"), builder.operand("src")])
-
-    def _plan_separable(self, builder: Builder) -> None:
-        if self._in_integers:
-            raise Unsuitable("it interpolates in float32, which cannot hold every int32")
-        dst, src = self._operands(builder)
-        resample(builder, dst, src, self._scalings)
-        moves.zero_padding(builder, dst)
-
-    def _plan_general(self, builder: Builder) -> None:
-        dst, src = self._operands(builder)
-        resample_any(builder, dst, src, self._scalings, in_integers=self._in_integers)
-        moves.zero_padding(builder, dst)
+        self._layer = Resampling(src, dst, algorithm, coordinates)
+        self._set_up(engine, self._layer.forward(), {"src": src}, {"dst": dst})
 
 
 class ResamplingBackward(Primitive):
     """The gradient of a `ResamplingForward`. Each element gathers its own, in a fixed order."""
 
     def __init__(self, forward: ResamplingForward) -> None:
-        self._forward = check_forward(forward, ResamplingForward)
-        src = check_desc("src of forward", forward._src, dtypes.FLOAT_NAMES)
-        dst = check_desc("dst of forward", forward._dst, dtypes.FLOAT_NAMES)
-        self._set_up(forward.engine, {"diff_dst": dst}, {"diff_src": writable_like(src)})
-
-    def _implementations(self) -> Sequence[Implementation]:
-        return (
-            ("separable", partial(self._plan_sums, resample)),
-            ("general", partial(self._plan_sums, resample_any)),
+        layer = check_forward(forward, ResamplingForward)._layer
+        src = check_desc("src of forward", layer.src, dtypes.FLOAT_NAMES)
+        dst = check_desc("dst of forward", layer.dst, dtypes.FLOAT_NAMES)
+        self._set_up(
+            forward._home, layer.backward(), {"diff_dst": dst}, {"diff_src": writable_like(src)}
         )
-
-    def _plan_sums(self, append: Callable[..., None], builder: Builder) -> None:
-        operands = [builder.operand("diff_src"), builder.operand("diff_dst")]
-        diff_src, diff_dst = with_padding(operands)
-        if diff_dst.size:
-            append(builder, diff_src, diff_dst, self._forward._scalings, gradient=True)
-        else:
-            fill(builder, diff_src, 0.0)
-        moves.zero_padding(builder, diff_src)
 
 
 def _new_extents(src: MemoryDesc, size: Any, factors: Any, dst: Any) -> tuple[int, ...]:
@@ -126,7 +80,7 @@ def _new_extents(src: MemoryDesc, size: Any, factors: Any, dst: Any) -> tuple[in
     elif factors is not None:
         scales = _per_axis("factors", factors, len(old), checks.real)
         if min(scales) == 0:
-            raise ValueError(f"factors must be positive; got {factors!r}")
+            raise ValueError(f"factors must be positive; got {checks.shown(factors)}")
         new = tuple(math.floor(extent * scale) for extent, scale in zip(old, scales, strict=True))
     else:
         if check_desc("dst", dst).ndim != src.ndim:

@@ -18,7 +18,7 @@ def batch_parts(
     All but the last are a `multiple` of images, if the tensors are large enough to repay a launch.
     """
     batch = tensors[0].shape[0]
-    if builder.is_cpu or not any(map(builder.is_large, tensors)):
+    if not builder.target.has_teams or not any(map(builder.is_large, tensors)):
         yield tensors
         return
     most = batch

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import functools
 import math
-import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import TypeVar
 
 from ... import dtypes
 from ..._kernels import manifest
-from ..._kernels.plan import ALIGNMENT, Argument, KernelArgument, Launch, Scratch
+from ..._kernels.plan import ALIGNMENT, Argument, Launch, Scratch
 from ..._kernels.target import Target
 from ...memory_desc import MemoryDesc
-from .space import Divisor, Operand, View, axis_fields, ceil_div, round_up
+from .contracts import ANY_KERNEL, Call, code, limit
+from .space import Operand, Struct, View, axis_of, ceil_div, round_up
 
-GROUP_SIZE = 256
-GPU_WIDTH = 8
-WARP = 32
-CPU_WIDTH = 16
+GROUP_SIZE = limit(ANY_KERNEL, "GROUP_SIZE")
+WARP = limit(ANY_KERNEL, "WARP")
+GPU_WIDTH = limit(ANY_KERNEL, "WIDTH")
+CPU_WIDTH = limit(ANY_KERNEL, "WIDTH", "cpu")
 # The work-items that one compute unit of a GPU keeps in flight.
 RESIDENT_ITEMS = 2048
 # The highest limit on an NVIDIA work-item's registers.
@@ -36,11 +35,14 @@ STREAM_BYTES = 8 << 20
 # On a GPU, larger tensors repay another launch, or a kernel that is compiled for their shape.
 LARGE_BYTES = 8 << 20
 
-_LONGEST_FIXED_STEP = 1 << 20
+_ACCESS_SHIFT, _TERMS_SHIFT, _STEP_SHIFT = (
+    limit(ANY_KERNEL, f"{name}_SHIFT") for name in ("ACCESS", "TERMS", "STEP")
+)
+_LONGEST_FIXED_STEP = 1 << limit(ANY_KERNEL, "STEP_BITS")
 _MAX_GLOBAL_SIZE = 2**31
 _SCRATCH_ALIGNMENT = 64
 
-Fields = tuple[int | float, ...]
+_Choice = TypeVar("_Choice")
 
 
 class Unsuitable(Exception):
@@ -48,56 +50,34 @@ class Unsuitable(Exception):
 
 
 class Access(enum.IntEnum):
-    """How a vector's lanes lie in memory, as in spirv/common/index.h."""
+    """How a vector's lanes lie in memory; see spirv/common/index.h."""
 
-    RUN = 0
-    STREAMED = 1
-    STRIDED = 2
-    SPLAT = 3
-    SPLIT_SPLAT = 4
-    SPLIT_RUN = 5
-    SCATTERED = 6
+    RUN = code(ANY_KERNEL, "RUN")
+    STREAMED = code(ANY_KERNEL, "STREAMED")
+    STRIDED = code(ANY_KERNEL, "STRIDED")
+    SPLAT = code(ANY_KERNEL, "SPLAT")
+    SPLIT_SPLAT = code(ANY_KERNEL, "SPLIT_SPLAT")
+    SPLIT_RUN = code(ANY_KERNEL, "SPLIT_RUN")
+    SCATTERED = code(ANY_KERNEL, "SCATTERED")
 
 
-@dataclass(frozen=True)
-class Call:
-    """A kernel's own part of a launch: its constants, its struct's fields and its pointers."""
-
-    constants: Mapping[str, int] = field(default_factory=dict)
-    fields: Fields = ()
-    pointers: tuple[KernelArgument, ...] = ()
-
-    def __add__(self, other: Call) -> Call:
-        constants = {**self.constants, **other.constants}
-        return Call(constants, self.fields + other.fields, self.pointers + other.pointers)
+_TYPE_CODES = {name: code(ANY_KERNEL, name) for name in dtypes.SHORT_NAMES}
 
 
 def type_code(dtype: dtypes.DType) -> int:
     """The code of `dtype` in spirv/common/types.h."""
-    return dtypes.NAMES.index(dtypes.name(dtype))
+    return _TYPE_CODES[dtypes.short_name(dtype)]
 
 
-def form(
+def traits(
     view: View,
     access: Access = Access.STRIDED,
     dtype: dtypes.DType = dtypes.F32,
     fixed_step: int = 0,
 ) -> int:
-    """The constant part of a tensor's description. A `fixed_step` needs FIXED_STEPS."""
-    return type_code(dtype) | access << 4 | len(view.terms) << 8 | fixed_step << 11
-
-
-def pointer(operand: Operand | None) -> KernelArgument:
-    """The kernel argument for a tensor that may be absent."""
-    return None if operand is None else operand.pointer
-
-
-@functools.cache
-def _constant_ids() -> dict[str, dict[str, int]]:
-    return {
-        k: {n: i for b in manifest.binaries(k) for n, i in b.contract.constants.items()}
-        for k in manifest.kernels()
-    }
+    """What a kernel knows of a tensor as it is compiled. A `fixed_step` needs FIXED_STEPS."""
+    terms = len(view.terms) << _TERMS_SHIFT
+    return type_code(dtype) | access << _ACCESS_SHIFT | terms | fixed_step << _STEP_SHIFT
 
 
 class Builder:
@@ -106,17 +86,24 @@ class Builder:
     def __init__(
         self, target: Target, descs: Mapping[Argument, MemoryDesc], *, aligned: bool
     ) -> None:
-        self.is_cpu = target.schedule == "cpu"
-        self.compute_units = target.compute_units
-        self.group_limit = target.group_limit
+        self.target = target
+        # The lanes of the kernels' vector type.
+        self.width = self.by_schedule(cpu=CPU_WIDTH, gpu=GPU_WIDTH)
         self.launches: list[Launch] = []
         self.scratch_bytes = 0
         self._descs = descs
         self._aligned = aligned
-        self._wide_only = self.is_cpu or 0 < target.capability < 80
-        self._wide = self._wide_only or any(
+        self._wide = any(
             max(desc.size, desc.nbytes // desc.itemsize) > NARROW_LIMIT for desc in descs.values()
         )
+
+    def by_schedule(self, *, cpu: _Choice, gpu: _Choice) -> _Choice:
+        """The one for the loops that the target runs."""
+        return {"cpu": cpu, "gpu": gpu}[self.target.schedule]
+
+    def limit(self, kernel: str, name: str) -> int:
+        """The value of the macro `name` in the binary of `kernel` that the target runs."""
+        return int(manifest.contract(kernel, self.target, self._wide).limits[name])
 
     def needs_wide(self, tensors: Iterable[Operand]) -> bool:
         """Whether any of `tensors` is past the reach of narrow indices."""
@@ -125,7 +112,7 @@ class Builder:
     @contextlib.contextmanager
     def narrowed(self) -> Iterator[None]:
         """For launches on parts of the arguments, of which none `needs_wide`."""
-        wide, self._wide = self._wide, self._wide_only
+        wide, self._wide = self._wide, False
         try:
             yield
         finally:
@@ -144,6 +131,10 @@ class Builder:
         """The argument `name`, if the primitive has it."""
         return self.operand(name) if Argument(name) in self._descs else None
 
+    def optionals(self, *names: str) -> dict[str, Operand | None]:
+        """Those arguments, for a kernel's parameters of the same names."""
+        return {name: self.optional(name) for name in names}
+
     def scratch(self, desc: MemoryDesc) -> Operand:
         """A temporary tensor."""
         # Partial results can outnumber the elements that they come from.
@@ -154,9 +145,9 @@ class Builder:
 
     def full_lanes(self, *tensors: Operand) -> int:
         """The lanes of a whole vector: on a GPU, 16 bytes of the widest type."""
-        if self.is_cpu:
-            return CPU_WIDTH
-        return min(GPU_WIDTH, ALIGNMENT // max(tensor.dtype.itemsize for tensor in tensors))
+        if self.target.has_simd:
+            return self.width
+        return min(self.width, ALIGNMENT // max(tensor.dtype.itemsize for tensor in tensors))
 
     def aligned_lanes(self, tensor: Operand, strides: Iterable[int]) -> int:
         """The most elements, up to 16 bytes, to which all multiples of `strides` are aligned."""
@@ -167,11 +158,12 @@ class Builder:
 
     def streams(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
         """Whether whole vectors of `tensor` should be stored past the caches."""
-        return self.is_cpu and self.is_aligned(tensor, strides) and tensor.nbytes >= STREAM_BYTES
+        is_large = tensor.nbytes >= STREAM_BYTES
+        return self.target.steers_caches and is_large and self.is_aligned(tensor, strides)
 
     def ahead(self, tensor: Operand, reads: int = 1) -> int:
         """How a CPU prefetches one of `reads` tensors that are each read from start to end."""
-        if self.is_cpu and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
+        if self.target.steers_caches and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
             return -2 if reads == 1 else -1
         return PREFETCH_BYTES // tensor.dtype.itemsize
 
@@ -192,13 +184,13 @@ class Builder:
         if view.step != 1:
             return Access.STRIDED if view.step else Access.SPLAT
         strides = (*strides, *view.jumps)
-        if self.is_cpu:
+        if self.target.has_simd:
             return Access.STREAMED if stored and self.streams(tensor, strides) else Access.RUN
         needed = min(lanes, ALIGNMENT // tensor.dtype.itemsize)
         return Access.RUN if self.aligned_lanes(tensor, strides) >= needed else Access.STRIDED
 
     def can_fix_step(self, step: int) -> bool:
-        """Whether a form can hold `step`."""
+        """Whether traits can hold `step`."""
         return 0 < step < _LONGEST_FIXED_STEP
 
     def step_to_fix(self, tensor: Operand, view: View, access: Access) -> int:
@@ -206,15 +198,14 @@ class Builder:
 
         Such kernels are bound by their instructions, of which a fixed step saves many.
         """
-        is_slow = access == Access.STRIDED and tensor.dtype.itemsize == 2 and not self.is_cpu
-        return (
-            view.step if is_slow and self.is_large(tensor) and self.can_fix_step(view.step) else 0
-        )
+        if self.target.has_simd or access != Access.STRIDED or tensor.dtype.itemsize != 2:
+            return 0
+        return view.step if self.is_large(tensor) and self.can_fix_step(view.step) else 0
 
     def broadcast(
         self, tensor: Operand, view: View, lanes: int, ahead: int = 0, strides: Sequence[int] = ()
-    ) -> tuple[int, Fields]:
-        """The form and the Broadcast struct of an operand whose lanes may be unevenly spaced."""
+    ) -> tuple[int, Struct]:
+        """The traits and the Broadcast struct of an operand whose lanes may be unevenly spaced."""
         stretch = view.pitches[0] if view.terms else lanes
         if stretch % lanes == 0:
             access = self.access(tensor, view, lanes, strides)
@@ -222,36 +213,25 @@ class Builder:
             access = Access.SCATTERED
         else:
             access = Access.SPLIT_RUN if view.step else Access.SPLIT_SPLAT
-        return form(view, access, tensor.dtype), (*view.fields(ahead), *axis_fields(stretch))
-
-    def pack(self, fields: Iterable[int | float]) -> bytes:
-        """A struct in which each int is a kernel's idx, and each float has 32 bits."""
-        values: list[int | float] = []
-        for value in fields:
-            values += value.words(wide=self._wide) if isinstance(value, Divisor) else (value,)
-        code, modulus = ("Q", 2**64) if self._wide else ("I", 2**32)
-        codes = "".join("f" if isinstance(value, float) else code for value in values)
-        wrapped = (value if isinstance(value, float) else value % modulus for value in values)
-        return struct.pack(f"@{codes}0{code}", *wrapped)
+        struct = {"view": view.struct(ahead), "stretch": axis_of(stretch)}
+        return traits(view, access, tensor.dtype), struct
 
     def launch(
         self, kernel: str, call: Call, groups: int, group_size: tuple[int, int], nbytes: int
     ) -> None:
         """Appends a launch of at least `groups` work-groups."""
-        ids = _constant_ids()[kernel]
+        contract = manifest.contract(kernel, self.target, self._wide)
         # Level Zero computes each dimension's global size in 32 bits.
         rows = ceil_div(groups * group_size[0], _MAX_GLOBAL_SIZE - group_size[0])
         self.launches.append(
             Launch(
                 kernel=kernel,
-                constants={
-                    ids[name]: int(value) for name, value in call.constants.items() if value
-                },
+                constants=call.specialization(contract),
                 groups=(ceil_div(groups, rows), rows, 1),
                 group_size=(*group_size, 1),
-                args=(self.pack(call.fields), *call.pointers),
+                args=call.arguments(contract),
                 nbytes=nbytes,
-                wide=self._wide and not self.is_cpu,
+                wide=contract.wide,
             )
         )
 
@@ -259,5 +239,5 @@ class Builder:
         self, kernel: str, call: Call, items: int, nbytes: int, group_size: int = GROUP_SIZE
     ) -> None:
         """Appends a launch of at least `items` work-items, on a GPU in groups of `group_size`."""
-        size = 1 if self.is_cpu else group_size
+        size = group_size if self.target.has_teams else 1
         self.launch(kernel, call, ceil_div(items, size), (size, 1), nbytes)

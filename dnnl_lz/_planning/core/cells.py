@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..._layouts import CHANNEL_AXIS
-from .builder import CPU_WIDTH, Access, Builder, Call, form
-from .space import Dim, Operand, View, axis_fields, ceil_div, size_of, walk
+from .builder import Access, Builder, traits
+from .contracts import ANY_KERNEL, Call, limit
+from .space import Dim, Operand, View, axes_of, ceil_div, size_of, walk
 
-SPATIAL_AXES = 3
+SPATIAL_AXES = limit(ANY_KERNEL, "SPATIAL_RANK")
 
 _CPU_ITEM_CELLS = 4096
-# As in the header.
-_ONE_OUTPUT, _PLANES, _COLUMNS = range(3)
 
 
 def spatial_strides(tensor: Operand) -> list[int]:
@@ -67,7 +66,9 @@ class Cells:
     ) -> Cells:
         """A GPU takes outputs one by one, to have the most work-items."""
         dims, minor = plane_order(output, source, operands)
-        return cls(output, dims, minor, CPU_WIDTH if builder.is_cpu and minor > 1 else 1)
+        return cls(
+            output, dims, minor, builder.width if builder.target.has_simd and minor > 1 else 1
+        )
 
     @property
     def along_planes(self) -> bool:
@@ -80,24 +81,28 @@ class Cells:
             return plane_view(tensor, self.dims).step
         return columns * spatial_strides(tensor)[-1]
 
-    def form(self, tensor: Operand, columns: int = 1) -> int:
+    def traits(self, tensor: Operand, columns: int = 1) -> int:
         """The terms of `tensor`'s planes, with the access to its lanes."""
         access = Access.RUN if self.lane_step(tensor, columns) == 1 else Access.STRIDED
         view = plane_view(tensor, self.dims)
-        return form(view, access if self.lanes > 1 else Access.SPLAT, tensor.dtype)
+        return traits(view, access if self.lanes > 1 else Access.SPLAT, tensor.dtype)
 
     def launch(self, builder: Builder, kernel: str, call: Call, nbytes: int) -> None:
-        """Appends the launch. `call` has the fields that follow the Cells."""
+        """Appends the launch. `call` has all but the Cells."""
         depth, height, width = (1, 1, *self.output.shape[2:])[-SPATIAL_AXES:]
         minor = ceil_div(self.minor, self.lanes if self.along_planes else 1)
         columns = ceil_div(width, self.lanes if self.along_width else 1)
-        extents = minor, columns, height, depth
-        count = size_of(self.dims) // self.minor * math.prod(extents)
+        count = size_of(self.dims) // self.minor * minor * columns * height * depth
         share = 1
-        if builder.is_cpu:
-            share = min(ceil_div(count, 4 * builder.compute_units), _CPU_ITEM_CELLS)
-        shape = _COLUMNS if self.along_width else _PLANES if self.along_planes else _ONE_OUTPUT
-        constants = {"LANES": self.lanes, "CELL_SHAPE": shape}
-        axes = (field for extent in extents for field in axis_fields(extent))
-        own = Call(constants, (*axes, self.minor, width, count, share))
+        if not builder.target.has_teams:
+            share = min(ceil_div(count, 4 * builder.target.compute_units), _CPU_ITEM_CELLS)
+        shape = "COLUMNS" if self.along_width else "PLANES" if self.along_planes else "ONE_OUTPUT"
+        cells = {
+            **axes_of(minor=minor, columns=columns, rows=height, depths=depth),
+            "major_pitch": self.minor,
+            "width": width,
+            "count": count,
+            "share": share,
+        }
+        own = Call({"LANES": self.lanes, "CELL_SHAPE": shape}, {"cells": cells})
         builder.launch_items(kernel, own + call, ceil_div(count, share), nbytes)

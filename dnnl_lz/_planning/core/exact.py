@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from ...dtypes import S8, S32, U8, DType
 from ...post_ops import Binary, Eltwise, PostOp
+from .contracts import limit
+from .space import Struct
 
 # Up to here float32 holds every integer, and rounds a quotient of two to the right one.
 FLOAT_LIMIT = 2**22
 # Up to here the header's arithmetic is exact. It saturates somewhat later.
 EXACT_LIMIT = 2**62 - 1
-_SATURATED = 3 << 61
+_SATURATED = limit("binary_exact", "SATURATED")
 
 _MAGNITUDES = {S8: 2**7, U8: 2**8, S32: 2**31}
 # A longest chain of terms this large cannot bring a saturated value back into range.
@@ -25,9 +27,10 @@ def magnitude(dtype: DType) -> int:
     return _MAGNITUDES.get(dtype, 0)
 
 
-def whole_fields(number: float) -> tuple[int, int]:
-    """The Whole of the header that is nearest to `number`."""
-    return divmod(round(min(max(number, -_SATURATED), _SATURATED)), 2**32)
+def int64_of(number: float) -> Struct:
+    """The Int64 of the header that is nearest to `number`."""
+    high, low = divmod(round(min(max(number, -_SATURATED), _SATURATED)), 2**32)
+    return {"high": high, "low": low}
 
 
 class Integer(NamedTuple):

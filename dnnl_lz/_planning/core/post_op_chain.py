@@ -7,28 +7,20 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ..._base import checks
-from ..._kernels.plan import KernelArgument, Table
 from ...dtypes import S32
 from ...memory_desc import MemoryDesc
-from ...post_ops import _BINARY_ALGORITHMS, _ELTWISE_ALGORITHMS, Binary, Eltwise, PostOp, Sum
-from .builder import Builder, Call, type_code
-from .exact import Integer, exactness, whole_fields
+from ...post_ops import Binary, Eltwise, PostOp, Sum
+from .builder import Builder, type_code
+from .contracts import Call, Pointer, Records, code, limit
+from .exact import Integer, exactness, int64_of
 from .space import NO_VIEW, Operand, View
 
-MAX_POST_OPS = 32
+# Any kernel with post-ops has the same header.
+_KERNEL = "binary_post_ops"
+MAX_POST_OPS = limit(_KERNEL, "MAX_POST_OPS")
 
 _KINDS = (Eltwise, Binary, Sum)
-_CENTRES_INTEGERS = 1 << len(_KINDS)
-
-
-def eltwise_code(algorithm: str) -> int:
-    """The code of `algorithm` in spirv/common/eltwise.h."""
-    return _ELTWISE_ALGORITHMS.index(algorithm)
-
-
-def binary_code(algorithm: str) -> int:
-    """The code of `algorithm` in spirv/common/binary.h."""
-    return _BINARY_ALGORITHMS.index(algorithm)
+_CENTRES_INTEGERS = 1 << limit(_KERNEL, "CENTRES_INTEGERS_SHIFT")
 
 
 def check_broadcast(name: str, desc: MemoryDesc, shape: tuple[int, ...]) -> None:
@@ -83,34 +75,45 @@ class PostOpChain:
     def bind(
         self, builder: Builder, view_of: Callable[[Operand], View], exact: Integer | None = None
     ) -> Call:
-        """The constants and the last pointers of a launch whose flat index `view_of` knows.
+        """The constants and the pointers of a launch whose flat index `view_of` knows.
 
         A kernel of spirv/common/exact_post_ops.h says which `exact` result it has.
         """
         masks = {"POST_KINDS": 0, "POST_ELTWISE": 0, "POST_BINARY": 0}
         records, inputs = [], iter(self.inputs)
-        pointers: list[KernelArgument] = [None] * MAX_POST_OPS
+        pointers: dict[str, Pointer] = {}
         for n, op in enumerate(self.ops):
-            algorithm, operand, parameters = 0, None, (0.0, 0.0)
+            algorithm, operand, alpha, beta = 0, None, 0.0, 0.0
             if isinstance(op, Eltwise):
-                algorithm, parameters = eltwise_code(op.algorithm), (op.alpha, op.beta)
+                kind, algorithm = "ELTWISE_KIND", code(_KERNEL, op.algorithm)
+                alpha, beta = op.alpha, op.beta
                 masks["POST_ELTWISE"] |= 1 << algorithm
             elif isinstance(op, Binary):
-                algorithm, operand = binary_code(op.algorithm), builder.operand(next(inputs))
+                kind, algorithm = "BINARY_KIND", code(_KERNEL, op.algorithm)
+                operand = builder.operand(next(inputs))
                 masks["POST_BINARY"] |= 1 << algorithm
             else:
-                operand, parameters = builder.operand("dst"), (op.scale, op.zero_point)
+                kind, operand = "SUM_KIND", builder.operand("dst")
+                alpha, beta = op.scale, op.zero_point
                 if op.zero_point and operand.dtype == S32:
                     masks["POST_KINDS"] |= _CENTRES_INTEGERS
-            kind = next(code for code, cls in enumerate(_KINDS) if isinstance(op, cls))
-            masks["POST_KINDS"] |= 1 << kind
+            masks["POST_KINDS"] |= 1 << code(_KERNEL, kind)
             view = view_of(operand) if operand else NO_VIEW
-            head = (kind, algorithm, type_code(operand.dtype) if operand else 0, len(view.terms))
-            wholes = (half for number in parameters for half in whole_fields(number))
-            records.append(builder.pack((*head, *map(float, parameters), *view.fields(), *wholes)))
-            pointers[n] = operand.pointer if operand else None
-        table = Table(b"".join(records)) if records else None
+            record = {
+                "kind": kind,
+                "algorithm": algorithm,
+                "type": type_code(operand.dtype) if operand else 0,
+                "terms": len(view.terms),
+                "alpha": float(alpha),
+                "beta": float(beta),
+                "view": view.struct(),
+                "whole_alpha": int64_of(alpha),
+                "whole_beta": int64_of(beta),
+            }
+            records.append(record)
+            pointers[f"post_operand_{n}"] = operand
+        pointers["post_table"] = Records("PostOp", records) if records else None
         counts = {"POST_COUNT": len(records)}
         if exact:
             counts["EXACT_COUNT"] = exactness(exact, self.ops).steps
-        return Call(counts | masks, (), (table, *pointers))
+        return Call(counts | masks, pointers=pointers)

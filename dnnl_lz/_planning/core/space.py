@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
 
 from ..._kernels.plan import Argument, Scratch
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import DType
 from ...memory_desc import MemoryDesc
 
-MAX_TERMS = 7
+Integers = npt.NDArray[np.int64]
+# A kernel's struct by its members' names: numbers, and dicts and lists of them. None is zeros.
+Struct: TypeAlias = Mapping[str, object]
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -44,16 +49,15 @@ def even_part(total: int, limit: int) -> int:
 class Divisor(int):
     """A number that a kernel divides by: the Divisor of spirv/common/index.h."""
 
-    def words(self, *, wide: bool) -> tuple[int, ...]:
-        """Its encoding, exact for dividends below 2**56 if `wide`, and else below 2**31."""
-        shift = (self - 1).bit_length()
-        multiplier = ceil_div(1 << (shift + (63 if wide else 31)), self)
-        return (round_up(multiplier - shift, 64) + shift,) if wide else (multiplier, shift)
 
-
-def axis_fields(extent: int) -> tuple[int, int]:
+def axis_of(extent: int) -> Struct:
     """The Axis of spirv/common/index.h."""
-    return extent, Divisor(extent)
+    return {"extent": extent, "by": Divisor(extent)}
+
+
+def axes_of(**extents: int) -> Struct:
+    """Members that are each such an Axis."""
+    return {name: axis_of(extent) for name, extent in extents.items()}
 
 
 class Dim(NamedTuple):
@@ -123,15 +127,15 @@ class View:
         terms = (*self.terms, (self.size, -end)) if end else self.terms
         return View(self.size * times, self.step, terms, self.period)
 
-    def fields(self, ahead: int = 0) -> tuple[int, ...]:
+    def struct(self, ahead: int = 0) -> Struct:
         """The View of spirv/common/index.h."""
-        terms = [*self.terms, *[(1, 0)] * (MAX_TERMS - len(self.terms))]
-        return (self.step, ahead, *(x for pitch, scale in terms for x in (Divisor(pitch), scale)))
+        terms = [{"by": Divisor(pitch), "scale": scale} for pitch, scale in self.terms]
+        return {"step": self.step, "ahead": ahead, "terms": terms}
 
 
 # For the places in a kernel's struct that a launch does not use.
 NO_VIEW = View.of([])
-NO_BROADCAST = (*NO_VIEW.fields(), *axis_fields(1))
+NO_BROADCAST: Struct = {"view": None, "stretch": axis_of(1)}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..._kernels.plan import ALIGNMENT, Local
-from .builder import Call
+from .contracts import Call
 from .space import round_up
 
 # What a GPU writes to its memory at once.
@@ -33,6 +33,6 @@ UNSTAGED = Pieces()
 
 
 def stage(written: Pieces = UNSTAGED, read: Pieces = UNSTAGED, *, even_skew: bool = False) -> Call:
-    """The constants and the first pointer of a kernel that can stage its tensors."""
+    """The constants and the local memory of a kernel that can stage its tensors."""
     constants = {"STAGE_PITCH": written.pitch, "SOURCE_PITCH": read.pitch, "EVEN_SKEW": even_skew}
-    return Call(constants, (), (Local(max(written.nbytes + read.nbytes, ALIGNMENT)),))
+    return Call(constants, pointers={"stage": Local(max(written.nbytes + read.nbytes, ALIGNMENT))})

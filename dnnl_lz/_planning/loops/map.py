@@ -11,12 +11,14 @@ from ..._base.checks import INT32_MAX
 from ..._kernels.plan import ALIGNMENT
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32
-from ..core.builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, Call, Fields, form
+from ..core.builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, traits
+from ..core.contracts import Call, limit
 from ..core.space import (
     Dim,
     Operand,
+    Struct,
     View,
-    axis_fields,
+    axes_of,
     ceil_div,
     even_part,
     round_up,
@@ -27,7 +29,7 @@ from ..core.space import (
 GPU_ROWS = 4
 # What a pass leaves in the cache for the next one.
 GPU_CACHED_BYTES = 16 << 20
-CPU_TILE_VECTORS = 128
+CPU_TILE_VECTORS = limit("eltwise", "TILE_VECTORS", "cpu")
 CPU_ROWS = 32
 # The vectors of a row within a segment, at least.
 GPU_SEGMENT_COLUMNS = 32
@@ -50,18 +52,19 @@ class Segment(NamedTuple):
 
 
 class Map:
-    """The geometry of one element-wise launch over `tensors`, in the first one's memory order.
+    """The geometry of a launch of `kernel` over `tensors`, in the first one's memory order.
 
     `broadcasts` are the small operands. If they are `prepared`, a work-item loads them once and
     then takes rows that share them, which a `segment` may say how to find; `loose` ones it loads
     with every vector. It `rereads` after a reduction of the same tensors, and may then load them
     before that has ended. `lanes` overrides the most lanes a vector has, and `reads` the number of
-    tensors read: all but the first.
+    tensors read: all but the first. The kernel may allow fewer `rows_in_flight`.
     """
 
     def __init__(
         self,
         builder: Builder,
+        kernel: str,
         tensors: Sequence[Operand],
         broadcasts: Sequence[Operand] = (),
         *,
@@ -74,9 +77,12 @@ class Map:
         lanes: int | None = None,
         rows_in_flight: int = GPU_ROWS,
     ) -> None:
-        self._builder = builder
+        self._builder, self._kernel = builder, kernel
+        has_teams = builder.target.has_teams
+        if has_teams:
+            rows_in_flight = min(rows_in_flight, builder.limit(kernel, "MAX_ROWS_IN_FLIGHT"))
         self._reads = len(tensors) - 1 if reads is None else reads
-        self._backwards = rereads and not builder.is_cpu
+        self._backwards = rereads and has_teams
         self.dims = walk(tensors[0], [*tensors, *broadcasts, *loose]) if dims is None else dims
         self._total = size_of(self.dims)
         # Unevenly spaced lanes have 32-bit offsets.
@@ -92,8 +98,8 @@ class Map:
         )
         periods = [tensor.view(self.dims).period for tensor in broadcasts] if prepared else []
         period = math.lcm(self.lanes, *periods)
-        self._tile = self.lanes * (CPU_TILE_VECTORS if builder.is_cpu else 1)
-        row = self._tile if builder.is_cpu else self.lanes * GROUP_SIZE
+        self._tile = self.lanes * (1 if has_teams else CPU_TILE_VECTORS)
+        row = self._tile * (GROUP_SIZE if has_teams else 1)
         self._segment = self._total
         if segment:
             self._row_length, self._rows = self._cut_segments(segment, row)
@@ -103,30 +109,30 @@ class Map:
             self._row_length = period * max(row // period, 1)
             self._rows = self._band_rows(GPU_ROWS if periods else rows_in_flight)
         self._row_length = min(self._row_length, round_up(self._total, self.lanes))
-        self._rows_in_flight = even_part(self._rows, rows_in_flight)
+        self._rows_in_flight = even_part(self._rows, rows_in_flight) if has_teams else 0
         self._columns = ceil_div(self._row_length, self._tile)
         self._bands = ceil_div(self._segment, self._rows * self._row_length)
         self.items = self._columns * self._bands * (self._total // self._segment)
 
     def _cut_segments(self, segment: Segment, row: int) -> tuple[int, int]:
         """The length of a row and the rows of a band. Short segments go unused."""
-        is_cpu = self._builder.is_cpu
-        columns = CPU_SEGMENT_COLUMNS if is_cpu else GPU_SEGMENT_COLUMNS
+        columns = self._builder.by_schedule(cpu=CPU_SEGMENT_COLUMNS, gpu=GPU_SEGMENT_COLUMNS)
         shortest = round_up(columns * self.lanes, math.lcm(self.lanes, segment.period))
         if segment.length < 2 * shortest:
             return row, 1
         self._segment = segment.length
-        most = max(CPU_ROWS * self._tile // shortest, CPU_ROWS) if is_cpu else GPU_ROWS
-        length = (
-            shortest if is_cpu else shortest * max(min(row, segment.length // most) // shortest, 1)
-        )
+        if self._builder.target.has_teams:
+            most = GPU_ROWS
+            length = shortest * max(min(row, segment.length // most) // shortest, 1)
+        else:
+            most, length = max(CPU_ROWS * self._tile // shortest, CPU_ROWS), shortest
         return length, even_part(ceil_div(segment.length, length), most)
 
     def _best_lanes(self, tensors: Sequence[Operand]) -> int:
         """A GPU's stores must be whole vectors or single lanes to fill its memory transactions."""
         builder, view = self._builder, tensors[0].view(self.dims)
         lanes = builder.full_lanes(*tensors)
-        if builder.is_cpu:
+        if builder.target.has_simd:
             return lanes
         return min(lanes, builder.aligned_lanes(tensors[0], view.jumps)) if view.step == 1 else 1
 
@@ -134,15 +140,20 @@ class Map:
         """As many rows as pay, while there are work-items enough to fill the device."""
         builder = self._builder
         rows = ceil_div(self._total, self._row_length)
-        wanted_items = builder.compute_units * (4 if builder.is_cpu else RESIDENT_ITEMS)
+        wanted_items = builder.target.compute_units * builder.by_schedule(cpu=4, gpu=RESIDENT_ITEMS)
         affordable = max(rows * ceil_div(self._row_length, self._tile) // wanted_items, 1)
-        return even_part(rows, min(affordable, CPU_ROWS if builder.is_cpu else gpu_rows))
+        return even_part(rows, min(affordable, builder.by_schedule(cpu=CPU_ROWS, gpu=gpu_rows)))
 
-    def bind(self, tensor: Operand, *, stored: bool = False) -> tuple[int, Fields]:
-        """The form and the View struct of one of the tensors."""
+    def bind(self, tensor: Operand, *, stored: bool = False) -> tuple[int, Struct]:
+        """The traits and the View struct of one of the tensors."""
         view = tensor.view(self.dims)
         access = self._builder.access(tensor, view, self.lanes, stored=stored)
-        return form(view, access, tensor.dtype), view.fields(self._ahead(tensor, view))
+        return traits(view, access, tensor.dtype), view.struct(self._ahead(tensor, view))
+
+    def argument(self, name: str, tensor: Operand, *, stored: bool = False) -> Call:
+        """One of the tensors, for a kernel whose constant, View and pointer all have its `name`."""
+        tensor_traits, view = self.bind(tensor, stored=stored)
+        return Call({name.upper(): tensor_traits}, {name: view}, {name: tensor})
 
     def _ahead(self, tensor: Operand, view: View) -> int:
         jumps_rows = self._rows > 1 and self._row_length > self._tile and view.step == 1
@@ -152,13 +163,13 @@ class Map:
             return self._builder.ahead(tensor, self._reads)
         return PREFETCH_BYTES // tensor.dtype.itemsize
 
-    def bind_broadcast(self, tensor: Operand) -> tuple[int, Fields]:
-        """The form and the Broadcast struct of one of the small operands."""
+    def bind_broadcast(self, tensor: Operand) -> tuple[int, Struct]:
+        """The traits and the Broadcast struct of one of the small operands."""
         view = tensor.view(self.dims)
         return self._builder.broadcast(tensor, view, self.lanes, self._ahead(tensor, view))
 
-    def launch(self, kernel: str, call: Call, nbytes: int) -> None:
-        """Appends the launch. `call` has the fields that follow the Sweep."""
+    def launch(self, call: Call, nbytes: int) -> None:
+        """Appends the launch. `call` has all but the Sweep."""
         group_bytes = GROUP_SIZE * self._rows * ALIGNMENT * max(self._reads, 1)
         constants = {
             "CACHED_GROUPS": GPU_CACHED_BYTES // group_bytes if self._early else 0,
@@ -166,11 +177,14 @@ class Map:
             "HAS_TAIL": self._segment % self.lanes != 0,
             "SEGMENTED": self._segment < self._total,
             "BACKWARDS": self._backwards,
-            "ROWS_IN_FLIGHT": 0 if self._builder.is_cpu else self._rows_in_flight,
+            "ROWS_IN_FLIGHT": self._rows_in_flight,
         }
-        lengths = (self._total, self._row_length, self._rows * self._row_length)
-        sweep = Call(
-            constants,
-            (*lengths, *axis_fields(self._columns), self._segment, *axis_fields(self._bands)),
-        )
-        self._builder.launch_items(kernel, sweep + call, self.items, nbytes)
+        sweep = {
+            "total": self._total,
+            "row_length": self._row_length,
+            "band_length": self._rows * self._row_length,
+            "segment_length": self._segment,
+            **axes_of(columns=self._columns, bands=self._bands),
+        }
+        call += Call(constants, {"sweep": sweep})
+        self._builder.launch_items(self._kernel, call, self.items, nbytes)

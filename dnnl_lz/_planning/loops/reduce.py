@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ...dtypes import F32
 from ...memory_desc import MemoryDesc
-from ..core.builder import MOST_REGISTERS, WARP, Access, Builder, Call, form
-from ..core.space import Operand, View, axis_fields, ceil_div
-from .reduce_cpu import CPU_FEWEST_STEPS, cpu_grid, cpu_vectors, has_adjacent_rows
+from ..core.builder import Access, Builder, traits
+from ..core.contracts import Call
+from ..core.space import Operand, View, axes_of, axis_of, ceil_div
+from .reduce_cpu import CPU_FEWEST_STEPS, cpu_grid, cpu_vectors
 from .reduce_gpu import gpu_grid, gpu_vectors
 from .reduce_problem import Grid, Problem, Vectors
 
@@ -32,26 +34,23 @@ def reduce(
     problem: Problem,
     arguments: Callable[[Stage], Call],
     *,
-    fields: int,
     nbytes: int,
     in_order: bool = False,
     rescales: bool = False,
 ) -> None:
-    """Appends the launches of one reduction whose accumulators save `fields` values.
+    """Appends the launches of one reduction.
 
-    `arguments` gives what follows the shared part of each launch. A kernel that needs its
+    `arguments` gives the kernel's own part of each launch. A kernel that needs its
     elements' positions asks for them `in_order`. It `rescales` as spirv/common/range.h says.
     """
-    outputs = problem.kept.size
+    outputs, fields = problem.kept.size, builder.limit(kernel, "SAVED_FIELDS")
+    vectors_of = builder.by_schedule(cpu=cpu_vectors, gpu=gpu_vectors)
+    grid_of = builder.by_schedule(cpu=cpu_grid, gpu=partial(gpu_grid, fields=fields))
     repeats = 1 if in_order else _repeats(builder, problem)
     stage = _widened(problem, repeats)
     while True:
-        vectors = (cpu_vectors if builder.is_cpu else gpu_vectors)(builder, stage)
-        grid = (
-            cpu_grid(builder, stage, vectors)
-            if builder.is_cpu
-            else gpu_grid(builder, stage, vectors, fields)
-        )
+        vectors = vectors_of(builder, stage)
+        grid = grid_of(builder, stage, vectors)
         splits = max(ceil_div(grid.turn_steps or vectors.steps, grid.split_steps), 1)
         parts = splits * repeats
         partials = None
@@ -80,47 +79,40 @@ def _shared_arguments(
 ) -> Call:
     kept, reduced = problem.kept, problem.reduced
 
-    def form_of(view: View, has_lanes: bool) -> int:
+    def traits_of(view: View, has_lanes: bool) -> int:
         side_by_side = has_lanes and view.step == 1
-        return form(view, Access.RUN if side_by_side else Access.STRIDED, problem.source.dtype)
+        return traits(view, Access.RUN if side_by_side else Access.STRIDED, problem.source.dtype)
 
     constants = {
         "LANES": vectors.lanes,
-        "KEPT": form_of(kept, not vectors.along_runs),
-        "REDUCED": form_of(reduced, vectors.along_runs),
+        "KEPT": traits_of(kept, not vectors.along_runs),
+        "REDUCED": traits_of(reduced, vectors.along_runs),
         "ALONG_RUNS": vectors.along_runs,
         "RAGGED": vectors.ragged,
-        "REGISTERS": 0 if builder.is_cpu else grid.registers or MOST_REGISTERS,
-        "FITS_WARP": not builder.is_cpu and vectors.along_runs and grid.group_size[0] <= WARP,
-        "SKEWS": vectors.skewed,
         "MERGING": problem.merging,
         "SPLIT": partials is not None,
-        "STEP_BY_STEP": builder.is_cpu and not vectors.along_runs and has_adjacent_rows(problem),
-        "ONE_RUN": builder.is_cpu
-        and vectors.along_runs
-        and splits == 1
-        and vectors.steps == vectors.slots,
         "STREAMS": _streams(builder, problem, vectors),
-        "STEPS_IN_FLIGHT": grid.steps_in_flight,
+        **grid.constants,
     }
-    fields = (
-        *kept.fields(),
-        *reduced.fields(),
-        *(reduced if vectors.along_runs else kept).fields(grid.ahead),
-        *(
-            kept.size,
-            vectors.steps,
-            grid.split_steps,
-            splits,
-            grid.turn_steps,
-            *axis_fields(grid.tiles),
-        ),
-        *(vectors.run_length, *axis_fields(vectors.slots), grid.row_outputs),
-        *(*axis_fields(ceil_div(grid.row_outputs, grid.tile_outputs)), grid.tile_outputs),
-        *(grid.item_tiles, kept.size * reduced.size),
-    )
-    merged = problem.source.pointer if problem.merging else None
-    return Call(constants, fields, (partials.pointer if partials else None, merged))
+    shape = {
+        "kept": kept.struct(),
+        "reduced": reduced.struct(),
+        "lanes": (reduced if vectors.along_runs else kept).struct(grid.ahead),
+        "outputs": kept.size,
+        "steps": vectors.steps,
+        "split_steps": grid.split_steps,
+        "splits": splits,
+        "turn_steps": grid.turn_steps,
+        "run_length": vectors.run_length,
+        "row_outputs": grid.row_outputs,
+        "tile_outputs": grid.tile_outputs,
+        "item_tiles": grid.item_tiles,
+        "merged_field": kept.size * reduced.size,
+        **axes_of(tiles=grid.tiles, slots=vectors.slots),
+        "row_tiles": axis_of(ceil_div(grid.row_outputs, grid.tile_outputs)),
+    }
+    merged = problem.source if problem.merging else None
+    return Call(constants, {"shape": shape}, {"partials": partials, "merged": merged})
 
 
 def _streams(builder: Builder, problem: Problem, vectors: Vectors) -> bool:
@@ -137,7 +129,7 @@ def _repeats(builder: Builder, problem: Problem) -> int:
     kept, reduced = problem.kept, problem.reduced
     if kept.step != 1 or kept.terms or reduced.step != kept.size or reduced.terms:
         return 1
-    if not builder.is_cpu and gpu_vectors(builder, problem).skewed:
+    if builder.by_schedule(cpu=cpu_vectors, gpu=gpu_vectors)(builder, problem).skewed:
         return 1
     lanes = min(builder.full_lanes(problem.source), problem.max_lanes)
     repeats = math.gcd(lanes // math.gcd(lanes, kept.size), reduced.size)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from ..core.builder import CPU_WIDTH, PREFETCH_BYTES, Builder
+from ..core.contracts import limit
 from ..core.space import ceil_div, even_part
 from .reduce_problem import Grid, Problem, Vectors
 
 CPU_FEWEST_STEPS = 256
 CPU_MOST_STEPS = 1024
 CPU_ITEM_STEPS = 2048
-CPU_TILE_VECTORS = 128
+CPU_TILE_VECTORS = limit("reduction", "TILE_ACCUMULATORS", "cpu")
 CPU_ROWS_PER_PASS = 4
 CPU_LONG_RUN_STEPS = 128
 CPU_LONG_PIECE = 1 << 17
@@ -58,22 +59,33 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors) -> Grid:
             ahead = max(ahead, reduced.step * min(vectors.run_length, CPU_ROWS_PER_PASS))
 
     tiles = kept.size // row * ceil_div(row, tile)
-    shared_out = ceil_div(vectors.steps * tiles, 8 * builder.compute_units)
-    limit = min(max(shared_out, CPU_FEWEST_STEPS), CPU_MOST_STEPS)
+    shared_out = ceil_div(vectors.steps * tiles, 8 * builder.target.compute_units)
+    longest = min(max(shared_out, CPU_FEWEST_STEPS), CPU_MOST_STEPS)
     # Whole runs keep a tile's reads in one piece.
-    limit = limit // vectors.slots * vectors.slots or even_part(vectors.slots, limit)
+    longest = longest // vectors.slots * vectors.slots or even_part(vectors.slots, longest)
     if vectors.along_runs:
         # With one long run in each split, the work-items go through the source in order.
         follows = kept.step == vectors.run_length and vectors.slots <= CPU_MOST_STEPS
-        limit = vectors.slots if follows and vectors.slots >= CPU_LONG_RUN_STEPS else limit
-        in_order = (follows and limit == vectors.slots) or (tiles == 1 and not reduced.terms)
+        longest = vectors.slots if follows and vectors.slots >= CPU_LONG_RUN_STEPS else longest
+        in_order = (follows and longest == vectors.slots) or (tiles == 1 and not reduced.terms)
     else:
-        is_long = tiles == 1 or limit >= vectors.steps or limit * row >= CPU_LONG_PIECE
+        is_long = tiles == 1 or longest >= vectors.steps or longest * row >= CPU_LONG_PIECE
         in_order = is_long and has_adjacent_rows(problem)
     if in_order:
         ahead = builder.ahead(problem.source, problem.reads)
-    work = max(accumulators * min(limit, vectors.steps), 1)
-    item_tiles = max(min(CPU_ITEM_STEPS // work, tiles // (8 * builder.compute_units)), 1)
+    work = max(accumulators * min(longest, vectors.steps), 1)
+    item_tiles = max(min(CPU_ITEM_STEPS // work, tiles // (8 * builder.target.compute_units)), 1)
+    is_one_run = vectors.steps == vectors.slots <= longest
+    constants = {
+        "STEP_BY_STEP": int(not vectors.along_runs and has_adjacent_rows(problem)),
+        "ONE_RUN": int(vectors.along_runs and is_one_run),
+    }
     return Grid(
-        tiles, limit, row_outputs=row, tile_outputs=tile, item_tiles=item_tiles, ahead=ahead
+        tiles,
+        longest,
+        row_outputs=row,
+        tile_outputs=tile,
+        item_tiles=item_tiles,
+        ahead=ahead,
+        constants=constants,
     )

@@ -6,7 +6,8 @@ import math
 
 from ..._kernels.plan import ALIGNMENT
 from ...dtypes import F32
-from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, Builder
+from ..core.builder import GROUP_SIZE, MOST_REGISTERS, RESIDENT_ITEMS, WARP, Builder
+from ..core.contracts import limit
 from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below, round_up
 from .reduce_problem import Grid, Problem, Vectors
 
@@ -19,12 +20,12 @@ GPU_SHARERS = 8
 GPU_UNSHARED_BYTES = 48
 GPU_MERGING_TEAMS_ACROSS = 4
 GPU_MOST_STEPS = 128
-GPU_STEPS_IN_FLIGHT = 8
+GPU_STEPS_IN_FLIGHT = limit("reduction", "MAX_STEPS_IN_FLIGHT")
 GPU_TEAMS_ACROSS = 32
 # One wave: the work-groups on each unit, and their steps at least and in flight.
 GPU_WAVE_GROUPS = 4
 GPU_WAVE_STEPS = 16
-GPU_WAVE_IN_FLIGHT = 3
+GPU_WAVE_IN_FLIGHT = min(3, GPU_STEPS_IN_FLIGHT)
 # The limit that leaves room for four work-groups, in one wave or with large accumulators.
 GPU_REGISTERS = 64
 # Skewed vectors pay from so many of them across a row, and so many steps for each lane.
@@ -70,7 +71,7 @@ def gpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
     teams = problem.kept.size // (1 if vectors.along_runs else vectors.lanes)
     # Larger accumulators leave room for fewer work-items, and cost more to merge.
     weight = 1 if problem.merging else min(fields, 2) if vectors.along_runs else fields
-    resident = builder.compute_units * RESIDENT_ITEMS // weight
+    resident = builder.target.compute_units * RESIDENT_ITEMS // weight
     even_share = max(teams * steps // resident, GPU_FEWEST_STEPS)
     members = power_of_two_above(ceil_div(steps, min(even_share, GPU_USUAL_STEPS * min(weight, 2))))
     members, across = _group_shape(builder, problem, vectors, members, min(weight, 2))
@@ -88,12 +89,17 @@ def gpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
     in_flight = even_part(depth, most_in_flight // (1 + is_short))
     group_size = (members, across) if vectors.along_runs else (across, members)
     split_steps = members * round_up(depth, in_flight)
+    constants = {
+        "STEPS_IN_FLIGHT": in_flight,
+        "REGISTERS": GPU_REGISTERS if weight > 2 and not vectors.skewed else MOST_REGISTERS,
+        "FITS_WARP": vectors.along_runs and members <= WARP,
+        "SKEWS": vectors.skewed,
+    }
     if vectors.skewed:
         row, strip = problem.kept.stretch, _skewed_strip(problem, vectors)
         tiles = problem.kept.size // row * ceil_div(row, strip)
-        return Grid(tiles, split_steps, group_size, in_flight, row_outputs=row, tile_outputs=strip)
-    registers = GPU_REGISTERS if weight > 2 else 0
-    return Grid(ceil_div(teams, across), split_steps, group_size, in_flight, registers=registers)
+        return Grid(tiles, split_steps, group_size, row, strip, constants=constants)
+    return Grid(ceil_div(teams, across), split_steps, group_size, constants=constants)
 
 
 def _group_shape(
@@ -127,7 +133,10 @@ def _one_wave(builder: Builder, problem: Problem, vectors: Vectors) -> Grid | No
     # Other vectors take more registers, which leave room for fewer work-groups.
     if not problem.reread or vectors.along_runs or vectors.lanes * F32.itemsize != ALIGNMENT:
         return None
-    teams, groups = problem.kept.size // vectors.lanes, builder.compute_units * GPU_WAVE_GROUPS
+    teams, groups = (
+        problem.kept.size // vectors.lanes,
+        builder.target.compute_units * GPU_WAVE_GROUPS,
+    )
     depth = teams * vectors.steps // (groups * GROUP_SIZE)
     across = _teams_across(builder, problem, vectors, 1, 1)
     tiles, members = ceil_div(teams, across), GROUP_SIZE // across
@@ -138,9 +147,8 @@ def _one_wave(builder: Builder, problem: Problem, vectors: Vectors) -> Grid | No
         tiles,
         turn,
         (across, members),
-        GPU_WAVE_IN_FLIGHT,
         turn_steps=groups // tiles * turn,
-        registers=GPU_REGISTERS,
+        constants={"STEPS_IN_FLIGHT": GPU_WAVE_IN_FLIGHT, "REGISTERS": GPU_REGISTERS},
     )
 
 
@@ -152,7 +160,7 @@ def _teams_across(
     wanted = GPU_TEAMS_ACROSS // weight
     if problem.merging:
         # Partial results are few, so spreading them over the device beats reading long rows.
-        spread = power_of_two_below(teams // builder.compute_units)
+        spread = power_of_two_below(teams // builder.target.compute_units)
         wanted = min(max(spread, GPU_MERGING_TEAMS_ACROSS), wanted)
     across = max(at_least, wanted)
     fits = row < 2 * across and row <= GROUP_SIZE and (row == teams or 2 * row > across)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..core.builder import CPU_WIDTH
 from ..core.space import Operand, View
@@ -37,7 +37,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Vectors:
-    """How vectors cover the source. Each accumulator absorbs `steps` of them.
+    """How vectors cover the source. Each accumulator takes `steps` of them.
 
     `skewed` ones are those of spirv/gpu/reduce_skewed.h.
     """
@@ -58,15 +58,14 @@ class Vectors:
 
 @dataclass(frozen=True)
 class Grid:
-    """How work-groups cover the outputs and the steps. Without `registers`, there is no limit."""
+    """How work-groups cover the outputs and the steps. `constants` are those of the schedule."""
 
     tiles: int
     split_steps: int
     group_size: tuple[int, int] = (1, 1)
-    steps_in_flight: int = 0
     row_outputs: int = 1
     tile_outputs: int = 1
     item_tiles: int = 1
     ahead: int = 0
     turn_steps: int = 0
-    registers: int = 0
+    constants: dict[str, int] = field(default_factory=dict)

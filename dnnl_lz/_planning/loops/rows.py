@@ -7,14 +7,12 @@ from collections.abc import Callable
 from ..._kernels.plan import Local
 from ...dtypes import F32
 from ...memory_desc import MemoryDesc
-from ..core.builder import Access, Builder, Call, form, pointer
-from ..core.space import NO_VIEW, Operand, axis_fields, ceil_div
+from ..core.builder import Access, Builder, traits
+from ..core.contracts import Call
+from ..core.space import NO_VIEW, Operand, axes_of, ceil_div
 from .rows_cpu import cpu_grid, cpu_vectors
 from .rows_gpu import gpu_grid, gpu_vectors, summing_grid, tiled_grid
 from .rows_problem import Grid, RowProblem, Vectors
-
-# As in spirv/common/rows.h.
-_WHOLE, _SUMMARIZE_SPLITS, _FINISH_SPLITS, _REWRITE_ONLY = range(4)
 
 
 def sums_columns(builder: Builder, problem: RowProblem) -> bool:
@@ -23,81 +21,92 @@ def sums_columns(builder: Builder, problem: RowProblem) -> bool:
 
 
 def rewrite_rows(
-    builder: Builder, kernel: str, problem: RowProblem, arguments: Callable[[Vectors], Call]
+    builder: Builder, problem: RowProblem, arguments: Callable[[Vectors], Call]
 ) -> Operand | None:
-    """Appends the launches. `arguments` gives what follows the shared part of each.
+    """Appends the launches. `arguments` gives the kernel's own part of each.
 
     Returns the column sums, if it made any, as a tensor of [field][part][column].
     """
     vectors, grid = rows_layout(builder, problem)
     kept, reduced = problem.kept, problem.reduced
     splits = ceil_div(vectors.steps, grid.split_steps)
-    phases = [_WHOLE if problem.fields else _REWRITE_ONLY]
+    phases = ["WHOLE" if problem.fields else "REWRITE_ONLY"]
     rescales = problem.rescales and problem.fields > 0
     partials = None
     if grid.sums_columns:
         shape = (problem.column_fields, grid.bands, reduced.size)
         partials = builder.scratch(MemoryDesc(shape, F32))
     elif splits > 1 and problem.fields:
-        phases = [_SUMMARIZE_SPLITS, _FINISH_SPLITS]
+        phases = ["SUMMARIZE_SPLITS", "FINISH_SPLITS"]
         partials = builder.scratch(MemoryDesc((splits, problem.fields + rescales, kept.size), F32))
 
     constants = {
         "LANES": vectors.lanes,
-        "KEPT": form(kept),
-        "REDUCED": form(reduced, Access.RUN if reduced.step == 1 else Access.STRIDED),
+        "KEPT": traits(kept),
+        "REDUCED": traits(reduced, Access.RUN if reduced.step == 1 else Access.STRIDED),
         "ALONG_ROWS": vectors.along,
         "RAGGED": vectors.ragged,
         "WIDE_RANGE": rescales,
         "SUMMED_COLUMNS": problem.column_fields * grid.sums_columns,
-        **_forms(builder, problem, vectors, rereads=grid.has_long_rows),
+        **_tensor_traits(builder, problem, vectors, rereads=grid.has_long_rows),
         **grid.constants,
     }
     stretch = reduced.stretch if vectors.along else problem.row_stretch
-    fields = (
-        *kept.fields(),
-        *reduced.fields(),
-        *(reduced if vectors.along else kept).fields(grid.ahead),
-        *(kept.size, reduced.size, problem.dst.span, vectors.steps, grid.split_steps),
-        *(*axis_fields(splits), grid.band, grid.bands, stretch),
-        *axis_fields(ceil_div(stretch, vectors.lanes)),
-    )
-    pointers = tuple(map(pointer, (partials, *problem.tensors, None)[:4]))
-    call = Call(constants, fields, pointers) + arguments(vectors)
-    if not builder.is_cpu:
-        call += Call(pointers=(Local(4 * grid.local_floats),))
+    shape = {
+        "kept": kept.struct(),
+        "reduced": reduced.struct(),
+        "lanes": (reduced if vectors.along else kept).struct(grid.ahead),
+        "count": kept.size,
+        "length": reduced.size,
+        "span": problem.dst.span,
+        "steps": vectors.steps,
+        "split_steps": grid.split_steps,
+        "band": grid.band,
+        "bands": grid.bands,
+        "stretch": stretch,
+        **axes_of(splits=splits, slots=ceil_div(stretch, vectors.lanes)),
+    }
+    sources = {f"src{n}": source for n, source in enumerate(problem.sources)}
+    pointers = {"partials": partials, "dst": problem.dst, **sources}
+    call = Call(constants, {"shape": shape}, pointers) + arguments(vectors)
+    if grid.local_floats:
+        call += Call(pointers={"shared": Local(F32.itemsize * grid.local_floats)})
     for phase in phases:
-        moved = problem.sources if phase == _SUMMARIZE_SPLITS else problem.tensors
+        moved = problem.sources if phase == "SUMMARIZE_SPLITS" else problem.tensors
         nbytes = sum(tensor.nbytes for tensor in moved) + problem.other_bytes
         size = (grid.group_size, 1)
-        builder.launch(kernel, call + Call({"PHASE": phase}), grid.bands * splits, size, nbytes)
+        builder.launch(
+            problem.kernel, call + Call({"PHASE": phase}), grid.bands * splits, size, nbytes
+        )
     return partials if grid.sums_columns else None
 
 
 def rows_layout(builder: Builder, problem: RowProblem) -> tuple[Vectors, Grid]:
     """How `rewrite_rows` covers the problem."""
-    if builder.is_cpu:
+    if not builder.target.has_teams:
         vectors = cpu_vectors(problem)
         return vectors, cpu_grid(builder, problem, vectors)
     vectors = gpu_vectors(builder, problem)
     if vectors.tile_lanes:
-        return vectors, tiled_grid(problem, vectors)
+        return vectors, tiled_grid(builder, problem, vectors)
     grid = summing_grid(builder, problem, vectors) or gpu_grid(builder, problem, vectors)
     return vectors, grid
 
 
-def _forms(
+def _tensor_traits(
     builder: Builder, problem: RowProblem, vectors: Vectors, *, rereads: bool
 ) -> dict[str, int]:
     """A GPU's lanes are always side by side, or else there is only one."""
     kept, reduced = problem.kept, problem.reduced
     along, other = (reduced, kept) if vectors.along else (kept, reduced)
-    access = stored = Access.STRIDED if builder.is_cpu and along.step != 1 else Access.RUN
+    access = stored = Access.STRIDED if builder.target.has_simd and along.step != 1 else Access.RUN
     strides = () if vectors.along and vectors.ragged else (*along.jumps, other.step, *other.jumps)
     if access == Access.RUN and builder.streams(problem.dst, strides):
         stored = Access.STREAMED
     if rereads:
         # What is done with must not push what will be read again out of the cache.
         access = stored = Access.STREAMED
-    forms = {f"SRC{n}": form(NO_VIEW, access, src.dtype) for n, src in enumerate(problem.sources)}
-    return {"DST": form(NO_VIEW, stored, problem.dst.dtype), **forms}
+    sources = {
+        f"SRC{n}": traits(NO_VIEW, access, src.dtype) for n, src in enumerate(problem.sources)
+    }
+    return {"DST": traits(NO_VIEW, stored, problem.dst.dtype), **sources}

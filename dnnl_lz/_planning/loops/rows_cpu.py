@@ -6,8 +6,6 @@ from ..core.builder import CPU_WIDTH, PREFETCH_BYTES, Builder
 from ..core.space import ceil_div, even_part
 from .rows_problem import FEWEST_SUMMED_ROWS, MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 
-# As in spirv/cpu/rows_loop.h.
-CPU_MAX_RECALLED = 256
 CPU_BAND_ELEMENTS = 1 << 15
 CPU_FEWEST_SPLIT_STEPS = 1024
 CPU_MOST_STEPS = 1 << 16
@@ -30,7 +28,7 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     """Bands of rows, or splits of the rows if they are few or very long."""
     count, stretch = problem.kept.size, problem.row_stretch
     turns = count // stretch * ceil_div(stretch, vectors.row_lanes)
-    wanted = 4 * builder.compute_units
+    wanted = 4 * builder.target.compute_units
     shared_out = max(ceil_div(vectors.steps * turns, wanted), CPU_FEWEST_SPLIT_STEPS)
     split_steps = even_part(vectors.steps, min(shared_out, CPU_MOST_STEPS))
     summing = bool(problem.column_fields) and vectors.along and split_steps == vectors.steps
@@ -45,5 +43,5 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         ahead = ceil_div(near, run) * (run + problem.reduced.jumps[0])
     if problem.reduced.step != 1:
         ahead = CPU_PREFETCH_ACROSS
-    constants = {"SHORT_ROWS": int(vectors.steps <= CPU_MAX_RECALLED)}
+    constants = {"SHORT_ROWS": int(vectors.steps <= builder.limit(problem.kernel, "MAX_RECALLED"))}
     return Grid(ceil_div(turns, band), band, split_steps, summing, ahead=ahead, constants=constants)

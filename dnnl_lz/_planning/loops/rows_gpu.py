@@ -9,8 +9,7 @@ from ..core.builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, WARP, Builder
 from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below
 from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 
-# The 16-byte vectors that a work-item holds at most, over all sources, and its registers.
-GPU_MOST_VECTORS = 8
+# The registers of a work-item that holds whole vectors.
 GPU_REGISTERS = 64
 GPU_SHARERS = 4
 GPU_SMALLEST_GROUP = 128
@@ -19,10 +18,9 @@ GPU_SPLIT_VECTORS = 4
 GPU_SPLIT_CHUNKS = 4
 GPU_MOST_CHUNKS = 32
 GPU_TEAMS_ACROSS = 16
-# Rows up to this length are staged, in tiles of at most 32 elements a work-item.
+# Rows up to this length are staged, in tiles.
 GPU_TILED_LENGTH = 256
 GPU_TILE_GROUP = 128
-GPU_TILE_ELEMENTS = 32
 # The columns whose sums a work-item keeps, and the work-items of such a launch on each unit.
 GPU_MOST_COLUMNS = 16
 GPU_COLUMN_ITEMS = 512
@@ -71,11 +69,13 @@ def _team_grid(
     )
 
 
-def tiled_grid(problem: RowProblem, vectors: Vectors) -> Grid:
+def tiled_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     """Work-groups that each stage a tile of whole rows in local memory."""
     length = problem.reduced.size
-    members = power_of_two_above(ceil_div(vectors.steps, GPU_TILE_ELEMENTS // GPU_WIDTH))
-    band = max(GPU_TILE_ELEMENTS // len(problem.sources) * members // length, 1)
+    elements = builder.limit(problem.kernel, "TILE_ITEM_ELEMENTS")
+    most = min(elements // GPU_WIDTH, builder.limit(problem.kernel, "MAX_HELD"))
+    members = power_of_two_above(ceil_div(vectors.steps, most))
+    band = max(elements // len(problem.sources) * members // length, 1)
     held = ceil_div(vectors.steps, members)
     grid = _team_grid(problem, vectors, members, held, GPU_TILE_GROUP, band)
     tiles = len(problem.sources) * GPU_TILE_GROUP // members * band * length
@@ -88,8 +88,8 @@ def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Gri
     """Few work-groups, which keep the sums of their columns in registers."""
     if not problem.column_fields or not vectors.along or vectors.ragged:
         return None
-    most = min(GPU_MOST_COLUMNS // vectors.lanes, GPU_MOST_VECTORS // len(problem.sources))
-    limit = min(builder.group_limit, GPU_COLUMN_ITEMS)
+    most = min(GPU_MOST_COLUMNS // vectors.lanes, builder.limit(problem.kernel, "MAX_HELD"))
+    limit = min(builder.target.group_limit, GPU_COLUMN_ITEMS)
     # The GPUs with small work-groups are Intel's, whose work-items have fewer registers too.
     usual = most if limit == GPU_COLUMN_ITEMS else most // 2
     members = min(power_of_two_above(ceil_div(vectors.steps, usual)), limit)
@@ -97,7 +97,7 @@ def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Gri
     if held > most:
         return None
     group_size = max(members, GROUP_SIZE)
-    teams = builder.compute_units * GPU_COLUMN_ITEMS // members
+    teams = builder.target.compute_units * GPU_COLUMN_ITEMS // members
     turns = ceil_div(problem.kept.size, teams)
     band = even_part(turns, MOST_SUMMED_ROWS)
     grid = _team_grid(problem, vectors, members, held, group_size, band)
@@ -112,12 +112,12 @@ def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Gri
 def gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     """The smallest teams that hold a row. Longer rows take several chunks, or are split."""
     steps, sources = vectors.steps, len(problem.sources)
-    most = GPU_MOST_VECTORS // sources
+    most = builder.limit(problem.kernel, "MAX_HELD")
     members = power_of_two_above(ceil_div(steps, most))
     if vectors.along:
         # A few neighbours must share a row, or they would read parts of cache lines.
         members = max(members, min(power_of_two_below(steps), GPU_SHARERS))
-        members = min(members, builder.group_limit)
+        members = min(members, builder.target.group_limit)
         group_size = max(members, GPU_SMALLEST_GROUP)
     else:
         across = min(GPU_TEAMS_ACROSS, power_of_two_above(problem.kept.size // vectors.lanes))
@@ -127,11 +127,15 @@ def gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     grid = _team_grid(problem, vectors, members, even_part(depth, most), group_size)
     if depth <= most:
         return grid
-    if depth > most * GPU_MOST_CHUNKS or grid.bands < builder.compute_units or not problem.fields:
+    if (
+        depth > most * GPU_MOST_CHUNKS
+        or grid.bands < builder.target.compute_units
+        or not problem.fields
+    ):
         members = min(members, GROUP_SIZE)
-        held = GPU_SPLIT_VECTORS // sources
+        held = min(GPU_SPLIT_VECTORS // sources, most)
         grid = _team_grid(problem, vectors, members, held, GROUP_SIZE)
-        spread = ceil_div(steps * grid.bands, members * held * 8 * builder.compute_units)
+        spread = ceil_div(steps * grid.bands, members * held * 8 * builder.target.compute_units)
         # The second launch merges all of a row's splits in every one of them.
         chunks = max(min(spread, GPU_SPLIT_CHUNKS), math.isqrt(steps // (members * held)) // 4)
         grid = replace(grid, split_steps=members * held * chunks)

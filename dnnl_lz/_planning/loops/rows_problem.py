@@ -18,10 +18,11 @@ class RowProblem:
     """Element j of row k lies at kept(k) + reduced(j), in `dst` and in each of the `sources`.
 
     Per-row operands are evenly spaced within stretches of `stretch` rows. An accumulator has
-    `fields` values, or none if the kernel only rewrites. The kernel offers `column_fields` sums,
+    `fields` values, or none if the kernel only rewrites. The `kernel` offers `column_fields` sums,
     and its small operands have `other_bytes`. It `rescales` as spirv/common/range.h says.
     """
 
+    kernel: str
     dst: Operand
     sources: Sequence[Operand]
     kept: View

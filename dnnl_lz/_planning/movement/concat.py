@@ -1,36 +1,48 @@
-"""Launches of spirv/concat.cl, for tensors that are rows of one type and one axis order."""
+"""Plans of concatenation."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
 
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F16, F32, U8
-from ..core.builder import (
-    CPU_WIDTH,
-    PREFETCH_BYTES,
-    Access,
-    Builder,
-    Call,
-    Fields,
-    Unsuitable,
-    form,
-)
-from ..core.space import Dim, Operand, axis_fields, ceil_div, round_up, size_of, walk
+from ..core.builder import CPU_WIDTH, PREFETCH_BYTES, Access, Builder, Unsuitable, traits
+from ..core.contracts import Call, limit
+from ..core.planner import Implementations
+from ..core.space import Dim, Operand, axis_of, ceil_div, round_up, size_of, walk
 from ..loops.map import Map
+from . import moves
+from .gather import copy, copy_channels
+from .transpose import transpose
 
-MAX_SOURCES = 16
+MAX_SOURCES = limit("concat", "MAX_SOURCES")
 
 _CPU_BAND_ELEMENTS = 1 << 16
 # Bits are moved as the first of these that divides all rows.
 _UNITS = (F32, F16, U8)
 
 
-def join(builder: Builder, dst: Operand, sources: Sequence[Operand], axis: int) -> None:
-    """Copies `sources`, none of them empty, one after the other along `axis` of `dst`."""
+def concat(axis: int, count: int) -> Implementations:
+    """The ways to join the `count` items of the argument srcs along `axis`."""
+    return (
+        ("rows", partial(_concat_rows, axis=axis, count=count)),
+        ("one_by_one", partial(_one_by_one, axis=axis, count=count)),
+    )
+
+
+def _sources(builder: Builder, count: int) -> list[Operand]:
+    sources = (builder.operand("srcs", n) for n in range(count))
+    return [source for source in sources if source.size]
+
+
+def _concat_rows(builder: Builder, axis: int, count: int) -> None:
+    """One kernel takes tensors that are rows of one type and one axis order."""
+    dst, sources = builder.operand("dst"), _sources(builder, count)
     if any(source.dtype != dst.dtype for source in sources):
         raise Unsuitable("the types differ")
     if any(source.block != dst.block for source in sources):
@@ -81,32 +93,68 @@ def _in_widest_unit(builder: Builder, matrices: Sequence[Operand]) -> list[Opera
 
 def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand]) -> None:
     rows, length = dst.shape
-    fields: Fields = (*axis_fields(length), len(sources))
     starts = accumulate((source.shape[1] for source in sources), initial=0)
-    for start, source in zip(starts, sources, strict=False):
-        fields += (start, source.shape[1], source.strides[0], source.span)
-    unused = MAX_SOURCES - len(sources)
-    pointers = (dst.pointer, *(source.pointer for source in sources), *[None] * unused)
-    own = Call({}, fields + (0, 0, 0, 0) * unused, pointers)
+    parts = [
+        {"start": start, "length": s.shape[1], "pitch": s.strides[0], "span": s.span}
+        for start, s in zip(starts, sources, strict=False)
+    ]
+    own = Call(
+        params={"row": axis_of(length), "count": len(sources), "sources": parts},
+        pointers={"dst": dst, **{f"src{n}": source for n, source in enumerate(sources)}},
+    )
     dims = [Dim(0, rows), Dim(1, length)]
-    if builder.is_cpu:
+    if not builder.target.has_teams:
         _launch_bands(builder, dst, dims, own)
         return
-    sweep = Map(builder, [dst], [replace(dst, shape=(1, length))], prepared=True, dims=dims)
+    sweep = Map(
+        builder, "concat", [dst], [replace(dst, shape=(1, length))], prepared=True, dims=dims
+    )
     aligned = (builder.aligned_lanes(s, [s.shape[1], s.strides[0]]) for s in sources)
-    dst_form, view = sweep.bind(dst, stored=True)
     whole = math.gcd(*aligned) % sweep.lanes == 0
-    constants = {"DST": dst_form, "SOURCES": len(sources), "WHOLE_VECTORS": whole}
-    sweep.launch("concat", Call(constants, view) + own, 2 * dst.nbytes)
+    own += Call({"SOURCES": len(sources), "WHOLE_VECTORS": whole})
+    sweep.launch(sweep.argument("dst", dst, stored=True) + own, 2 * dst.nbytes)
 
 
 def _launch_bands(builder: Builder, dst: Operand, dims: Sequence[Dim], own: Call) -> None:
     view = dst.view(dims)
-    share = ceil_div(dst.size, builder.compute_units)
+    share = ceil_div(dst.size, builder.target.compute_units)
     band = round_up(min(share, _CPU_BAND_ELEMENTS), CPU_WIDTH)
     access = Access.STREAMED if builder.streams(dst) else Access.RUN
     if view.step != 1:
         access = Access.STRIDED
     ahead = PREFETCH_BYTES // dst.dtype.itemsize
-    call = Call({"DST": form(view, access, dst.dtype)}, (dst.size, band, *view.fields(ahead)))
+    params = {"total": dst.size, "band_length": band, "dst": view.struct(ahead)}
+    call = Call({"DST": traits(view, access, dst.dtype)}, params)
     builder.launch_items("concat", call + own, ceil_div(dst.size, band), 2 * dst.nbytes)
+
+
+def _one_by_one(builder: Builder, axis: int, count: int) -> None:
+    dst, start = builder.operand("dst"), 0
+    for source in _sources(builder, count):
+        stop = start + source.shape[axis]
+        for first, end in pairwise(_cuts(dst, axis, start, stop)):
+            _move(builder, dst.sliced(axis, first, end), source, axis, first - start)
+        start = stop
+    moves.zero_padding(builder, dst)
+
+
+def _cuts(dst: Operand, axis: int, start: int, stop: int) -> list[int]:
+    """The bounds of the parts from `start` to `stop`: whole blocks, and the rest around them."""
+    block = dst.block if axis == CHANNEL_AXIS else 1
+    inner = (cut for cut in (round_up(start, block), stop - stop % block) if start < cut < stop)
+    return sorted({start, *inner, stop})
+
+
+def _move(builder: Builder, dst: Operand, source: Operand, axis: int, first: int) -> None:
+    """Fills `dst` from `source`, starting at `first` along `axis`."""
+    end = first + dst.shape[axis]
+    if axis == CHANNEL_AXIS and first % source.block:
+        copy_channels(builder, dst, source, first)
+        return
+    part = source.sliced(axis, first, end)
+    # Transposition goes by way of float32, which does not keep the bits of a shorter NaN.
+    if dst.dtype != part.dtype or dst.dtype.itemsize != 2:
+        with contextlib.suppress(Unsuitable):
+            transpose(builder, *moves.as_bits(dst, part))
+            return
+    copy(builder, dst, part)

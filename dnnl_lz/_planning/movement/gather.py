@@ -10,10 +10,10 @@ from ..._base.checks import INT32_MAX
 from ..._kernels.plan import Scratch, Table
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import S32
-from ..core.builder import CPU_WIDTH, Builder, Call, Unsuitable, form
-from ..core.space import NO_BROADCAST, Operand, View, axis_fields, walk
+from ..core.builder import CPU_WIDTH, Builder, Unsuitable, traits
+from ..core.contracts import Call
+from ..core.space import NO_BROADCAST, Integers, Operand, View, axis_of, walk
 from ..loops.map import Map, Segment
-from ..resampling.taps import Integers
 
 # Longer axes are not worth a table.
 LONGEST_TABLE = 1 << 16
@@ -21,12 +21,10 @@ LONGEST_TABLE = 1 << 16
 
 def copy(builder: Builder, dst: Operand, src: Operand) -> None:
     """Copies `src` to `dst`, which has the same shape."""
-    sweep = Map(builder, [dst, src])
-    src_form, src_view = sweep.bind(src)
-    dst_form, dst_view = sweep.bind(dst, stored=True)
-    fields = (*src_view, *dst_view, *NO_BROADCAST, src.span)
-    call = Call({"SRC": src_form, "DST": dst_form}, fields, (dst.pointer, src.pointer, None))
-    sweep.launch("gather", call, src.nbytes + dst.nbytes)
+    sweep = Map(builder, "gather", [dst, src])
+    call = sweep.argument("src", src) + sweep.argument("dst", dst, stored=True)
+    call += Call(params={"shifts": NO_BROADCAST, "span": src.span})
+    sweep.launch(call, src.nbytes + dst.nbytes)
 
 
 def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Integers) -> None:
@@ -36,28 +34,24 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
     # A Table is aligned as scratch memory is.
     shape = tuple(len(indices) if n == axis else 1 for n in range(len(dst.shape)))
     table = Operand(Scratch(), S32, shape, (1,) * len(shape))
-    spans_blocks = builder.is_cpu and axis == CHANNEL_AXIS and src.block > 1
+    spans_blocks = builder.target.has_simd and axis == CHANNEL_AXIS and src.block > 1
     segment = _segment(table.view(walk(dst, [unshifted]))) if spans_blocks else None
-    sweep = Map(builder, [dst, unshifted], [table], prepared=True, segment=segment)
+    sweep = Map(builder, "gather", [dst, unshifted], [table], prepared=True, segment=segment)
     view = unshifted.view(sweep.dims)
     if int(np.abs(shifts).max()) + CPU_WIDTH * view.step > INT32_MAX:
         raise Unsuitable("elements move further than the table's 32 bits can say")
 
     access = builder.access(unshifted, view, sweep.lanes, [int(np.gcd.reduce(shifts))])
-    _, src_view = sweep.bind(unshifted)
-    dst_form, dst_view = sweep.bind(dst, stored=True)
-    shifts_form, shifts_view = sweep.bind_broadcast(table)
-    call = Call(
-        {
-            "SRC": form(view, access, src.dtype),
-            "DST": dst_form,
-            "SHIFTS": shifts_form,
-            "SPANS_BLOCKS": spans_blocks,
-        },
-        (*src_view, *dst_view, *shifts_view, src.span),
-        (dst.pointer, src.pointer, Table(shifts.astype(np.int32).tobytes())),
-    )
-    sweep.launch("gather", call, unshifted.nbytes + dst.nbytes)
+    shifts_traits, shifts_view = sweep.bind_broadcast(table)
+    constants = {
+        "SRC": traits(view, access, src.dtype),
+        "SHIFTS": shifts_traits,
+        "SPANS_BLOCKS": spans_blocks,
+    }
+    params = {"shifts": shifts_view, "span": src.span}
+    call = sweep.argument("src", unshifted) + sweep.argument("dst", dst, stored=True)
+    call += Call(constants, params, {"shifts": Table(shifts.astype(np.int32).tobytes())})
+    sweep.launch(call, unshifted.nbytes + dst.nbytes)
 
 
 def copy_channels(builder: Builder, dst: Operand, src: Operand, first: int) -> None:
@@ -86,19 +80,22 @@ def shuffle_blocks(builder: Builder, dst: Operand, src: Operand, rows: int, colu
     rank = len(dst.shape)
     shape = (1, dst.shape[CHANNEL_AXIS], *[1] * (rank - 2))
     channel = Operand(Scratch(), S32, shape, (1,) * rank)
-    sweep = Map(builder, [dst], rows_in_flight=1)
-    dst_form, dst_view = sweep.bind(dst, stored=True)
+    sweep = Map(builder, "shuffle_blocks", [dst])
     pixels, channels = src.sliced(CHANNEL_AXIS, 0, 1).view(sweep.dims), channel.view(sweep.dims)
     constants = {
-        "SRC": form(pixels, dtype=src.dtype),
-        "DST": dst_form,
-        "CHANNEL": form(channels),
+        "SRC": traits(pixels, dtype=src.dtype),
+        "CHANNEL": traits(channels),
         "BLOCK": src.block,
     }
-    views = (*dst_view, *pixels.fields(), *channels.fields())
-    fields = (*views, *axis_fields(rows), columns, src.strides[CHANNEL_AXIS])
-    call = Call(constants, fields, (dst.pointer, src.pointer))
-    sweep.launch("shuffle_blocks", call, src.nbytes + dst.nbytes)
+    params = {
+        "src": pixels.struct(),
+        "channel": channels.struct(),
+        "rows": axis_of(rows),
+        "columns": columns,
+        "block_stride": src.strides[CHANNEL_AXIS],
+    }
+    call = sweep.argument("dst", dst, stored=True) + Call(constants, params, {"src": src})
+    sweep.launch(call, src.nbytes + dst.nbytes)
 
 
 def _segment(shifts: View) -> Segment | None:

@@ -9,14 +9,20 @@ from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32, S32, DType
 from ...dtypes import name as name_of
 from ...memory_desc import MemoryDesc
-from ..core.builder import Builder, Call, Fields, pointer
-from ..core.exact import magnitude, whole_fields
+from ..core.builder import Builder
+from ..core.contracts import Call, code
+from ..core.exact import int64_of, magnitude
 from ..core.space import NO_BROADCAST, Operand, ceil_div
 from ..loops.map import Map
 from .weighted_sum import fill
 
-# In the order of spirv/reorder.cl.
-REORDER_OPTIONS = ("src_scales", "dst_scales", "src_zero_points", "dst_zero_points")
+# The optional inputs of the reorder kernel, with their places in its array of options.
+REORDER_OPTIONS = {
+    "src_scales": code("reorder", "SRC_SCALE"),
+    "dst_scales": code("reorder", "DST_SCALE"),
+    "src_zero_points": code("reorder", "SRC_ZERO"),
+    "dst_zero_points": code("reorder", "DST_ZERO"),
+}
 
 MOST_SLICES = 32
 _SMALLEST_SLICE = 1 << 20
@@ -51,18 +57,13 @@ def convert(
 ) -> None:
     """The reorder kernel: any of REORDER_OPTIONS, and `beta` times the old `dst` if given."""
     options = options or {}
-    sweep = Map(builder, [dst, src], list(options.values()), prepared=True)
-    src_form, src_view = sweep.bind(src)
-    dst_form, dst_view = sweep.bind(dst, stored=beta is None)
-    constants = {"SRC": src_form, "DST": dst_form, "ACCUMULATES": beta is not None, "PRESENT": 0}
-    fields: Fields = src_view + dst_view
-    for bit, name in enumerate(REORDER_OPTIONS):
-        broadcast: Fields = NO_BROADCAST
-        if name in options:
-            constants[name.upper()], broadcast = sweep.bind_broadcast(options[name])
-            constants["PRESENT"] |= 1 << bit
-        fields += broadcast
-    pointers = tuple(map(pointer, (dst, src, *map(options.get, REORDER_OPTIONS))))
+    sweep = Map(builder, "reorder", [dst, src], list(options.values()), prepared=True)
+    call = sweep.argument("src", src) + sweep.argument("dst", dst, stored=beta is None)
+    constants = {"ACCUMULATES": beta is not None, "PRESENT": 0}
+    broadcasts = [NO_BROADCAST] * len(REORDER_OPTIONS)
+    for name, option in options.items():
+        constants[name.upper()], broadcasts[REORDER_OPTIONS[name]] = sweep.bind_broadcast(option)
+        constants["PRESENT"] |= 1 << REORDER_OPTIONS[name]
     beta = beta or 0.0
     is_scaled = any(name.endswith("scales") for name in options)
     is_closed = magnitude(src.dtype) and magnitude(dst.dtype) and beta.is_integer()
@@ -70,8 +71,8 @@ def convert(
     is_at_risk = dst.dtype == S32 if is_scaled else options or beta
     only_rounds = rounds_twice(dst, src) and not (is_scaled or beta)
     constants["EXACT"] = bool((is_closed and is_at_risk) or only_rounds)
-    call = Call(constants, (*fields, *whole_fields(beta), beta), pointers)
-    sweep.launch("reorder", call, src.nbytes + dst.nbytes)
+    params = {"options": broadcasts, "whole_beta": int64_of(beta), "beta": beta}
+    sweep.launch(call + Call(constants, params, options), src.nbytes + dst.nbytes)
 
 
 def source_like(builder: Builder, name: str, desc: MemoryDesc) -> Operand:

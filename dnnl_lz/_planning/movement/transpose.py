@@ -7,25 +7,26 @@ from collections.abc import Sequence
 
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32
-from ..core.builder import CPU_WIDTH, GPU_WIDTH, GROUP_SIZE, Access, Builder, Call, Unsuitable, form
+from ..core.builder import CPU_WIDTH, GPU_WIDTH, GROUP_SIZE, Access, Builder, Unsuitable, traits
+from ..core.contracts import Call, limit
 from ..core.space import (
     Dim,
     Operand,
+    Struct,
     View,
-    axis_fields,
+    axes_of,
     ceil_div,
     power_of_two_above,
     round_up,
     size_of,
 )
 
-GPU_TILE_ELEMENTS = 4096
 GPU_TILE_SIDE = 64
-GPU_SHORTEST_SIDE = 4
+GPU_SHORTEST_SIDE = limit("transpose", "SHORTEST_SIDE")
 # Rows that are not aligned end in parts of memory sectors, so they are written in longer pieces.
 GPU_RAGGED_SIDE = 128
-CPU_TILE_ELEMENTS = 16384
 CPU_TILE_SIDE = 256
+CPU_ROWS_AHEAD = limit("transpose", "ROWS_AHEAD", "cpu")
 
 
 def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
@@ -43,13 +44,13 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
     tile_along, tile_across = _tile(builder, src_views[0], dst_views[0], dst.dtype.itemsize)
     dst_access = Access.STREAMED if builder.streams(dst) else Access.RUN
     constants = {
-        "LANES": CPU_WIDTH * builder.is_cpu,
-        "SRC": form(src_views[0], Access.RUN, src.dtype),
-        "DST": form(dst_views[0], dst_access, dst.dtype),
-        "SRC_OTHER": form(src_views[1]),
-        "DST_OTHER": form(dst_views[1]),
-        "SRC_BATCH": form(src_views[2]),
-        "DST_BATCH": form(dst_views[2]),
+        "LANES": builder.width if builder.target.has_simd else 0,
+        "SRC": traits(src_views[0], Access.RUN, src.dtype),
+        "DST": traits(dst_views[0], dst_access, dst.dtype),
+        "SRC_OTHER": traits(src_views[1]),
+        "DST_OTHER": traits(dst_views[1]),
+        "SRC_BATCH": traits(src_views[2]),
+        "DST_BATCH": traits(dst_views[2]),
         "SRC_LANES": _lanes(builder, src, src_views, tile_along),
         "DST_LANES": _lanes(builder, dst, dst_views, tile_across),
         "TILE_ALONG": tile_along,
@@ -57,15 +58,22 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
     }
     tiles = ceil_div(size_of(along), tile_along), ceil_div(size_of(across), tile_across)
     # A CPU prefetches the rows that it will turn next.
-    ahead = 8 * src_views[1].step
-    fields = (
-        *(field for view in (*src_views, *dst_views) for field in view.fields(ahead)),
-        *(size_of(along), size_of(across), size_of(batch)),
-        *axis_fields(tiles[0]),
-        *axis_fields(tiles[1]),
-    )
-    call = Call(constants, fields, (dst.pointer, src.pointer))
-    group_size = (1 if builder.is_cpu else GROUP_SIZE, 1)
+    ahead = CPU_ROWS_AHEAD * src_views[1].step
+
+    def side(own: View, other: View, batches: View) -> Struct:
+        views = {"own": own, "other": other, "batch": batches}
+        return {name: view.struct(ahead) for name, view in views.items()}
+
+    params = {
+        "src": side(*src_views),
+        "dst": side(*dst_views),
+        "along": size_of(along),
+        "across": size_of(across),
+        "batches": size_of(batch),
+        **axes_of(tiles_along=tiles[0], tiles_across=tiles[1]),
+    }
+    call = Call(constants, params, {"dst": dst, "src": src})
+    group_size = (GROUP_SIZE if builder.target.has_teams else 1, 1)
     groups = math.prod(tiles) * size_of(batch)
     builder.launch("transpose", call, groups, group_size, src.nbytes + dst.nbytes)
 
@@ -84,13 +92,13 @@ def _contiguous(tensor: Operand, dims: Sequence[Dim], stop: Sequence[Dim]) -> li
 
 def _tile(builder: Builder, along: View, across: View, itemsize: int) -> tuple[int, int]:
     """A square tile, or a longer one where one side is short."""
-    if builder.is_cpu:
-        elements = CPU_TILE_ELEMENTS
+    elements = builder.limit("transpose", "TILE_ELEMENTS")
+    if not builder.target.has_teams:
         lengths = [min(view.size, *view.pitches, CPU_TILE_SIDE + 1) for view in (along, across)]
         short = min(round_up(min(lengths), CPU_WIDTH), CPU_TILE_SIDE)
         long = elements // short // CPU_WIDTH * CPU_WIDTH
     else:
-        elements, lengths = GPU_TILE_ELEMENTS, [along.size, across.size]
+        lengths = [along.size, across.size]
         short = min(max(power_of_two_above(min(lengths)), GPU_SHORTEST_SIDE), GPU_TILE_SIDE)
         long = elements // short
         ragged = across.size % GPU_WIDTH and across.size > GPU_TILE_SIDE
@@ -101,8 +109,8 @@ def _tile(builder: Builder, along: View, across: View, itemsize: int) -> tuple[i
 
 def _lanes(builder: Builder, tensor: Operand, views: Sequence[View], tile_side: int) -> int:
     own, *others = views
-    if builder.is_cpu:
-        return math.gcd(CPU_WIDTH, *own.pitches)
+    if builder.target.has_simd:
+        return math.gcd(builder.width, *own.pitches)
     strides = [*own.jumps, *(stride for view in others for stride in (view.step, *view.jumps))]
     aligned = builder.aligned_lanes(tensor, strides)
     return math.gcd(builder.full_lanes(tensor), aligned, own.stretch, tile_side)

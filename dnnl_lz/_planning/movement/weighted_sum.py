@@ -11,17 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ...dtypes import F32, S32, DType
-from ..core.builder import Builder, Call, pointer
-from ..core.exact import EXACT_LIMIT, FLOAT_LIMIT, magnitude, whole_fields
+from ..core.builder import Builder
+from ..core.contracts import Call, limit
+from ..core.exact import EXACT_LIMIT, FLOAT_LIMIT, int64_of, magnitude
 from ..core.range import has_wide_range
-from ..core.space import NO_VIEW, Operand
+from ..core.space import Operand
 from ..loops.map import Map
 
-MAX_SOURCES = 8
+MAX_SOURCES = limit("sum", "MAX_SOURCES")
 
-_ROWS_IN_FLIGHT = 2
-# As in the kernel.
-_CARRY_BITS = 31
+_CARRY_BITS = limit("sum", "CARRY_BITS")
 _MOST_FRACTION_BITS = 61
 # Within these, a float sum tells whether an integer one that may have wrapped around saturates.
 _WRAPPING_SCALES = 2**47
@@ -95,15 +94,21 @@ class Arithmetic:
         return (1.0, self.worth) if self.unit else (1.0,)
 
     def arguments(self, scales: Sequence[float]) -> Call:
-        """The constants, and the fields of the Params from the scales on."""
+        """The constants, and the members of the Params that hold scales."""
         scales = [*scales, *[0.0] * (MAX_SOURCES - len(scales))]
         unit, bits = self.unit or 1.0, self.fraction_bits
         # A scale that became 0 would turn an infinity into NaN.
-        small = (math.copysign(max(abs(n) / unit, _SMALLEST_NORMAL), n) for n in scales)
-        wholes = (half for n in scales for half in whole_fields(n * 2 ** (bits or 0)))
+        small = [math.copysign(max(abs(n) / unit, _SMALLEST_NORMAL), n) for n in scales]
+        params = {
+            "scales": scales,
+            "small_scales": small,
+            "worth": self.worth,
+            "rest": unit / self.worth,
+            "whole_scales": [int64_of(n * 2 ** (bits or 0)) for n in scales],
+        }
         may_return = self.unit is not None or self.may_wrap
         constants = {"MAY_RETURN": may_return, "EXACT": 0 if bits is None else 1 + bits}
-        return Call(constants, (*scales, *small, self.worth, unit / self.worth, *wholes))
+        return Call(constants, params)
 
 
 def terms_of(sources: Sequence[Operand], scales: Sequence[float]) -> list[Term]:
@@ -122,21 +127,19 @@ def add_up(
 def fill(builder: Builder, dst: Operand | None, value: float) -> None:
     """Sets every element of `dst`, if there is one."""
     if dst is not None and dst.size:
-        call = Arithmetic().arguments([])
-        _launch(builder, [dst], [], Call(call.constants, (value, *call.fields[1:])))
+        _launch(builder, [dst], [], Arithmetic().arguments([]) + Call(params={"scales": [value]}))
 
 
 def _launch(
     builder: Builder, outputs: Sequence[Operand], sources: Sequence[Operand], scales: Call
 ) -> None:
     dst, carry = outputs[0], outputs[1] if outputs[1:] else None
-    sweep = Map(builder, [dst, *sources], rows_in_flight=_ROWS_IN_FLIGHT)
-    dst_form, fields = sweep.bind(dst, stored=True)
-    constants = {"DST": dst_form, "SOURCES": len(sources), "CARRIES": carry is not None}
+    sweep = Map(builder, "sum", [dst, *sources])
+    constants = {"SOURCES": len(sources), "CARRIES": carry is not None}
+    pointers, views = {"carry": carry}, []
     for n, source in enumerate(sources):
         constants[f"SRC{n}"], view = sweep.bind(source)
-        fields += view
-    unused = MAX_SOURCES - len(sources)
-    pointers = tuple(map(pointer, (dst, carry, *sources, *[None] * unused)))
-    call = Call(constants, fields + NO_VIEW.fields() * unused, pointers) + scales
-    sweep.launch("sum", call, sum(tensor.nbytes for tensor in (*outputs, *sources)))
+        pointers[f"src{n}"] = source
+        views.append(view)
+    call = sweep.argument("dst", dst, stored=True) + Call(constants, {"srcs": views}, pointers)
+    sweep.launch(call + scales, sum(tensor.nbytes for tensor in (*outputs, *sources)))

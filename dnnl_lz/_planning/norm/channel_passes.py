@@ -1,4 +1,4 @@
-"""The two forward passes that batch and group normalization share."""
+"""The passes that batch and group normalization share."""
 
 from __future__ import annotations
 
@@ -6,44 +6,62 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ...dtypes import F32
 from ...memory_desc import MemoryDesc
-from ..core.builder import Builder, Call, pointer
+from ..core.builder import Builder
+from ..core.contracts import Call
 from ..core.post_op_chain import PostOpChain
-from ..core.range import has_wide_range
-from ..core.space import Operand
-from ..loops.map import GPU_ROWS, Map
+from ..core.range import has_wide_range, shares_of
+from ..core.space import Operand, Struct
+from ..loops.map import Map
 from ..loops.reduce import reduce
 from ..loops.reduce_problem import Problem
 
-_POST_OP_ROWS_IN_FLIGHT = 2
+MAX_CHANNELS = 2**30
+# What the sums of a gradient hand to its last pass.
+SHARES = ("scale_share", "shift_share")
+
+
+def channel_arguments(
+    where: Struct, groups: Struct, count: int, eps: float, values_per_mean: int
+) -> Struct:
+    """The Params' member that is the Channels of spirv/common/batch_norm.h."""
+    share, worth = shares_of(values_per_mean)
+    places = {"where": where, "groups": groups, "count": count}
+    return {"channels": {**places, "eps": eps, "share": share, "share_worth": worth}}
 
 
 def find_statistics(
     builder: Builder, problem: Problem, mean: Operand, variance: Operand, eps: float
-) -> list[Operand]:
-    """Appends the first pass, and returns the factor and the bias of spirv/common/moments.h."""
+) -> dict[str, Operand]:
+    """Appends the first pass, and returns what the second takes in place of the variance."""
     src = problem.source
-    found = [builder.scratch(MemoryDesc((mean.size,), F32)) for _ in range(2)]
-    call = Call({}, (mean.size, eps), tuple(map(pointer, (mean, variance, *found, src))))
+    factor, bias = (builder.scratch(MemoryDesc((mean.size,), F32)) for _ in range(2))
+    pointers = {"mean": mean, "variance": variance, "factor": factor, "bias": bias, "src": src}
+    call = Call({}, {"channels": mean.size, "eps": eps}, pointers)
     kernel, rescales = "batch_norm_statistics", has_wide_range(src)
-    reduce(builder, kernel, problem, lambda _: call, fields=4, nbytes=src.nbytes, rescales=rescales)
-    return found
+    reduce(builder, kernel, problem, lambda _: call, nbytes=src.nbytes, rescales=rescales)
+    return {"spread": factor, "bias": bias}
 
 
 def normalize(
     builder: Builder,
-    sweep_of: Callable[[Sequence[Operand], int], tuple[Map, Call]],
+    sweep_of: Callable[[str, Sequence[Operand]], tuple[Map, Call]],
     constants: Mapping[str, int],
-    tensors: Sequence[Operand | None],
+    tensors: Mapping[str, Operand | None],
     chain: PostOpChain,
 ) -> None:
     """Appends the second pass, on the `tensors` of spirv/common/batch_norm_forward.h.
 
-    `sweep_of` takes the post-ops' operands and the rows in flight.
+    `sweep_of` takes the kernel and the post-ops' operands.
     """
-    rows = _POST_OP_ROWS_IN_FLIGHT if chain else GPU_ROWS
-    sweep, call = sweep_of(chain.operands(builder), rows)
-    call += Call(constants, (), tuple(map(pointer, tensors)))
+    sweep, call = sweep_of(
+        "batch_norm_post_ops" if chain else "batch_norm", chain.operands(builder)
+    )
+    call += Call(constants, pointers=tensors)
     if chain:
         call += chain.bind(builder, lambda tensor: tensor.view(sweep.dims))
-    nbytes = sum(tensor.nbytes for tensor in tensors if tensor)
-    sweep.launch("batch_norm_post_ops" if chain else "batch_norm", call, nbytes)
+    sweep.launch(call, total_bytes(tensors))
+
+
+def total_bytes(tensors: Mapping[str, Operand | None]) -> int:
+    """The bytes of those that exist."""
+    return sum(tensor.nbytes for tensor in tensors.values() if tensor)

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 from ... import dtypes
 from ..._layouts import CHANNEL_AXIS
-from ..core.builder import CPU_WIDTH, Builder, Call, Unsuitable, pointer
+from ..core.builder import CPU_WIDTH, Builder, Unsuitable
+from ..core.contracts import Call
 from ..core.space import Dim, Operand, View, channel_views, round_up
-from ..loops.rows import rewrite_rows, rows_layout
+from ..loops.rows import rows_layout
 from .row_norm import RowNorm
 
 # The bytes of a channel in all sources, and those of one of its runs.
@@ -43,7 +44,7 @@ def forward_by_plane(builder: Builder, dst: Operand, src: Operand, eps: float) -
     is_planar = dst.block == 1 and flat.step == 1 and not flat.terms
     is_float = dtypes.name(dst.dtype) in dtypes.FLOAT_NAMES
     pays = plane in CPU_PLANES and channels * plane % (CPU_WIDTH // 4)
-    if not (builder.is_cpu and is_planar and is_float and pays):
+    if not (builder.target.has_simd and is_planar and is_float and pays):
         raise Unsuitable("it is for a CPU, and small planes that vectors do not tile")
     per_plane = View.of([(channels, 1), (images, 0)])
     kept, row = View.of([(images * channels, plane)]), View.of([(plane, 1)])
@@ -55,19 +56,14 @@ def backward(builder: Builder, diff_src: Operand, src: Operand, eps: float) -> N
     """Appends the gradient of `forward`."""
     sources = src, builder.operand("diff_dst")
     rows = _rows(builder, diff_src, sources, eps)
-    names = "diff_scale", "diff_shift", "mean", "variance", "scale"
-    diff_scale, diff_shift, _, _, scale = small = [builder.optional(name) for name in names]
+    small = builder.optionals("diff_scale", "diff_shift", "mean", "variance", "scale")
     constants = {
         "HAS_SCALE": False,
-        "SCALES_ROWS": scale is not None,
-        "STORES_DIFF_SCALE": diff_scale is not None,
-        "STORES_DIFF_SHIFT": diff_shift is not None,
+        "SCALES_ROWS": small["scale"] is not None,
+        "STORES_DIFF_SCALE": small["diff_scale"] is not None,
+        "STORES_DIFF_SHIFT": small["diff_shift"] is not None,
     }
-    own = Call(constants, (), tuple(map(pointer, small)))
-    problem = rows.problem(builder, diff_src, sources, 2)
-    rewrite_rows(
-        builder, "layer_norm_backward", problem, lambda v: rows.arguments(builder, v) + own
-    )
+    rows.rewrite(builder, rows.problem(builder, diff_src, sources), Call(constants, pointers=small))
 
 
 def _rows(builder: Builder, dst: Operand, sources: Sequence[Operand], eps: float) -> RowNorm:
@@ -75,18 +71,20 @@ def _rows(builder: Builder, dst: Operand, sources: Sequence[Operand], eps: float
     kept, row = channel_views(dst)
     per_channel, itemsize = View.of([(channels, 1)]), dst.dtype.itemsize
     rows = RowNorm(kept, row, per_channel, View.of([(row.size, 0)]), per_channel, eps)
-    shortest = CPU_SHORTEST_RUN_BYTES if builder.is_cpu else GPU_SHORTEST_RUN_BYTES
+    shortest = builder.by_schedule(cpu=CPU_SHORTEST_RUN_BYTES, gpu=GPU_SHORTEST_RUN_BYTES)
     if dst.block > 1 or row.step != 1 or row.stretch * itemsize < shortest:
         raise Unsuitable(f"a channel does not lie in runs of {shortest} bytes")
-    most = CPU_CHANNEL_BYTES if builder.is_cpu else GPU_CHANNEL_BYTES_PER_ITEM * builder.group_limit
+    most = builder.by_schedule(
+        cpu=CPU_CHANNEL_BYTES, gpu=GPU_CHANNEL_BYTES_PER_ITEM * builder.target.group_limit
+    )
     if row.size * itemsize * len(sources) > most:
         raise Unsuitable(f"a channel's inputs have more than {most} bytes")
 
-    vectors, grid = rows_layout(builder, rows.problem(builder, dst, sources, 2))
+    vectors, grid = rows_layout(builder, rows.problem(builder, dst, sources))
     step_bytes = vectors.lanes * itemsize * len(sources)
     if not vectors.along or step_bytes < _STEP_BYTES * (1 + grid.has_long_rows):
         raise Unsuitable("vectors do not tile a channel's runs")
-    busy = channels / round_up(channels, builder.compute_units)
+    busy = channels / round_up(channels, builder.target.compute_units)
     if grid.split_steps < vectors.steps or (grid.has_long_rows and busy < _LEAST_BUSY):
         raise Unsuitable("its channels would not keep the device busy")
     return rows

@@ -17,32 +17,21 @@ from ..core.builder import (
     RESIDENT_ITEMS,
     Access,
     Builder,
-    Call,
     Unsuitable,
-    form,
-    pointer,
+    traits,
 )
-from ..core.space import (
-    NO_VIEW,
-    Dim,
-    Operand,
-    View,
-    axis_fields,
-    ceil_div,
-    even_part,
-    round_up,
-    walk,
-)
+from ..core.contracts import Call, limit
+from ..core.space import NO_VIEW, Dim, Operand, View, axes_of, ceil_div, even_part, round_up, walk
 from ..core.staging import SECTOR_BYTES, Pieces, stage
 from ..movement import moves
 
-MAX_REACH = 4
+MAX_REACH = limit("lrn_across", "MAX_REACH")
 GPU_SEGMENT_VECTORS = 16
 GPU_FEWEST_STAGED_PIXELS = 64
 # A staged segment is short, which keeps what the device works on close together.
 GPU_STAGED_SEGMENT_BYTES = 64
 GPU_LINE_BYTES = 128
-CPU_SWEEP_PIXELS = 1024
+CPU_SWEEP_PIXELS = limit("lrn_across", "SWEEP_PIXELS", "cpu")
 CPU_ITEM_ELEMENTS = 32768
 
 
@@ -69,7 +58,7 @@ def normalize_across(
     response: Call,
 ) -> None:
     """LRN over `axes`, whose window is within `reach`; backward if there is a `diff_dst`."""
-    width = CPU_WIDTH if builder.is_cpu else GPU_WIDTH
+    width = builder.width
     count = dst.shape[CHANNEL_AXIS]
     if axes != (CHANNEL_AXIS,):
         raise Unsuitable("the window is not across channels")
@@ -86,31 +75,32 @@ def normalize_across(
 
 
 def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response: Call) -> None:
-    width = CPU_WIDTH if builder.is_cpu else GPU_WIDTH
+    width = builder.width
     count, backward = dst.shape[CHANNEL_AXIS], len(sources) > 1
     line = dst.view([Dim(CHANNEL_AXIS, count)])
     pixels = dst.view([dim for dim in walk(dst) if dim.axis != CHANNEL_AXIS])
     packed = line.step == 1 and not line.terms and pixels.step == count and not pixels.terms
     # A GPU needs the flat line only for its alignment. A CPU also saves starting each pixel anew.
-    pays = builder.is_cpu or (count % width != 0 and dst.size % width == 0)
+    pays = builder.target.has_simd or (count % width != 0 and dst.size % width == 0)
     flat = packed and pays and width <= count <= INT32_MAX
     if flat:
         line, pixels = View.of([(dst.size, 1)]), NO_VIEW
     padded = dst.block % width == 0 and count % width != 0 and count > 1
 
     access = builder.access(dst, line, width, (pixels.step, *pixels.jumps), stored=True)
-    if not builder.is_cpu:
+    if builder.target.has_teams:
         cut = _gpu_cut(builder, dst, line, pixels, backward=backward)
     elif pixels.step == 1 and not line.terms:
         access = Access.STREAMED if builder.streams(dst) else Access.RUN
         cut = _cpu_sweeps(line, pixels)
     else:
         cut = _cpu_marches(dst, line, pixels)
-    by_lane = not builder.is_cpu and access == Access.STRIDED and not line.terms and not padded
+    is_strided = access == Access.STRIDED and not line.terms
+    by_lane = not builder.target.has_simd and is_strided and not padded
     constants = {
         "LANES": width,
-        "DATA": form(line, access, dst.dtype, builder.step_to_fix(dst, line, access)),
-        "PIXELS": form(pixels),
+        "DATA": traits(line, access, dst.dtype, builder.step_to_fix(dst, line, access)),
+        "PIXELS": traits(pixels),
         "BACKWARD": backward,
         "FLAT": flat,
         "WHOLE_PIXELS": flat and count % width == 0,
@@ -118,13 +108,18 @@ def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response
         "PADDED": padded,
         "TAIL": line.size % width if by_lane and line.size > width else 0,
     }
-    fields = (
-        *pixels.fields(),
-        *line.fields(cut.ahead),
-        *(pixels.size, line.size, dst.span, pixels.stretch, cut.segment_length),
-        *(*axis_fields(cut.segments), *axis_fields(cut.pixel_items), *axis_fields(count)),
-    )
-    call = cut.call + Call(constants, fields, tuple(map(pointer, (dst, *sources, None)[:3])))
+    params = {
+        "pixels": pixels.struct(),
+        "channels": line.struct(cut.ahead),
+        "pixel_count": pixels.size,
+        "line_length": line.size,
+        "span": dst.span,
+        "image_pixels": pixels.stretch,
+        "segment_length": cut.segment_length,
+        **axes_of(segments=cut.segments, pixel_items=cut.pixel_items, channel_count=count),
+    }
+    pointers = dict(zip(("dst", "src", "diff_dst"), (dst, *sources), strict=False))
+    call = cut.call + Call(constants, params, pointers)
     nbytes = dst.nbytes * (1 + len(sources))
     builder.launch_items("lrn_across", call + response, cut.items, nbytes, cut.group_size)
     if not padded or round_up(count, width) % dst.block:
@@ -141,7 +136,9 @@ def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backwa
     # In 16 bits the backward pass is bound by its arithmetic, which staging would add to.
     staged = planar and line.step * itemsize % SECTOR_BYTES and (itemsize == 4 or not backward)
     longest = GPU_STAGED_SEGMENT_BYTES // (GPU_WIDTH * itemsize) * (1 + backward)
-    affordable = max(vectors * pixels.size // (2 * builder.compute_units * RESIDENT_ITEMS), 1)
+    affordable = max(
+        vectors * pixels.size // (2 * builder.target.compute_units * RESIDENT_ITEMS), 1
+    )
     length = even_part(vectors, min(affordable, longest if staged else GPU_SEGMENT_VECTORS))
     segments = ceil_div(vectors, length)
     if not staged:

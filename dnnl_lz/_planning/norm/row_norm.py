@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...post_ops import Eltwise
-from ..core.builder import CPU_WIDTH, Builder, Call, form, pointer, type_code
-from ..core.post_op_chain import eltwise_code
+from ..core.builder import CPU_WIDTH, Builder, traits, type_code
+from ..core.contracts import Call, code, limit, usual_contract
 from ..core.range import has_wide_range
 from ..core.space import NO_VIEW, Operand, View
 from ..loops.reduce import Stage, reduce
@@ -17,7 +17,11 @@ from ..loops.rows import rewrite_rows
 from ..loops.rows_problem import RowProblem, Vectors
 
 # The functions that spirv/layer_norm.cl can apply to its result.
-ACTIVATIONS = ("relu", "swish", "gelu_tanh", "gelu_erf")
+ACTIVATIONS = tuple(
+    name.lower()
+    for name, bit in usual_contract("layer_norm").enums["Eltwise"].items()
+    if limit("layer_norm", "ACTIVATIONS") >> bit & 1
+)
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,13 @@ class RowNorm:
         builder: Builder,
         dst: Operand,
         sources: Sequence[Operand],
-        fields: int,
+        *,
+        given: bool = False,
         column_fields: int = 0,
     ) -> RowProblem:
-        """The rows of these tensors."""
+        """The rows of these tensors, whose statistics may be `given`. A gradient has two sources."""
+        kernel = "layer_norm_backward" if sources[1:] else "layer_norm"
+        fields = 0 if given else 1 if self.rms else builder.limit(kernel, "FIELDS")
         # The rows of one vector must share their scales.
         stretch = self.statistics.stretch if self.affine_start.period == 1 else 1
         small = map(builder.optional, ("mean", "variance", "scale", "shift"))
@@ -53,51 +60,68 @@ class RowNorm:
         # Only a backward pass, which has two sources, multiplies the terms of its sums by scales.
         rescales = has_wide_range(*sources, builder.optional("scale") if sources[1:] else None)
         return RowProblem(
-            dst, sources, self.kept, self.reduced, fields, stretch, column_fields, nbytes, rescales
+            kernel,
+            dst,
+            sources,
+            self.kept,
+            self.reduced,
+            fields,
+            stretch,
+            column_fields,
+            nbytes,
+            rescales,
         )
 
-    def arguments(self, builder: Builder, vectors: Vectors) -> Call:
-        """The constants and the rest of the Params struct."""
+    def rewrite(self, builder: Builder, problem: RowProblem, own: Call) -> Operand | None:
+        """Appends the launches of one of its problems, and returns any sums of columns."""
+        return rewrite_rows(builder, problem, lambda v: self._arguments(builder, v) + own)
+
+    def _arguments(self, builder: Builder, vectors: Vectors) -> Call:
         variance, scale = builder.optional("variance"), builder.optional("scale")
         constants: dict[str, int] = {"RMS": self.rms, "HAS_SCALE": scale is not None}
         if variance:
             access = builder.access(variance, self.statistics, vectors.row_lanes)
-            constants["STATISTICS"] = form(self.statistics, access)
+            constants["STATISTICS"] = traits(self.statistics, access)
         # Without a scale or a shift, any tensor serves to fill the struct.
         values = scale or builder.optional("shift") or builder.operand("src")
         start = self.affine_start
-        constants["AFFINE_START"] = form(start)
+        constants["AFFINE_START"] = traits(start)
         constants["AFFINE"], affine = builder.broadcast(
             values, self.affine, vectors.column_lanes, strides=(start.step, *start.jumps)
         )
         function = self.activation or Eltwise("linear")
-        fields = (*self.statistics.fields(), *start.fields(), *affine)
-        numbers = (self.eps, 1 / self.reduced.size, function.alpha, function.beta)
-        return Call(constants, (*fields, *map(float, numbers)))
+        params = {
+            "statistics": self.statistics.struct(),
+            "affine_start": start.struct(),
+            "affine": affine,
+            "eps": self.eps,
+            "inverse_length": 1 / self.reduced.size,
+            "alpha": function.alpha,
+            "beta": function.beta,
+        }
+        return Call(constants, params)
 
     def forward(self, builder: Builder, dst: Operand, src: Operand, *, given: bool) -> None:
         """Appends the forward pass. The arguments mean and variance are inputs if `given`."""
-        statistics = [builder.optional("mean"), builder.optional("variance")]
-        saved, read = ([None, None], statistics) if given else (statistics, [None, None])
-        shift = builder.optional("shift")
+        pointers, prefix = builder.optionals("scale", "shift"), "" if given else "saved_"
+        pointers |= {prefix + name: builder.optional(name) for name in ("mean", "variance")}
+        activation = 1 + code("layer_norm", self.activation.algorithm) if self.activation else 0
         constants = {
-            "HAS_SHIFT": shift is not None,
-            "SAVES_STATISTICS": any(saved),
-            "ACTIVATION": 1 + eltwise_code(self.activation.algorithm) if self.activation else 0,
+            "HAS_SHIFT": pointers["shift"] is not None,
+            "SAVES_STATISTICS": pointers.get("saved_variance") is not None,
+            "ACTIVATION": activation,
         }
-        tensors = (*saved, *read, builder.optional("scale"), shift)
-        own = Call(constants, (), tuple(map(pointer, tensors)))
-        problem = self.problem(builder, dst, [src], 0 if given else 1 if self.rms else 4)
-        rewrite_rows(builder, "layer_norm", problem, lambda v: self.arguments(builder, v) + own)
+        problem = self.problem(builder, dst, [src], given=given)
+        self.rewrite(builder, problem, Call(constants, pointers=pointers))
 
 
-class Terms(enum.IntEnum):
+class Terms(enum.StrEnum):
     """What spirv/norm_sums.cl adds up."""
 
-    PLAIN = 0
-    WEIGHTED = 1
-    NORMALIZED = 2
-    RESCALED = 3
+    PLAIN = enum.auto()
+    WEIGHTED = enum.auto()
+    NORMALIZED = enum.auto()
+    RESCALED = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -131,20 +155,29 @@ def sum_pairs(
     first, second = sources
     dst = next(tensor for tensor in sums if tensor)
     lanes = min(builder.full_lanes(*sources), *(builder.aligned_lanes(t, ()) for t in sources))
-    problem = Problem(first, kept, reduced, view.stretch, CPU_WIDTH if builder.is_cpu else lanes)
-    constants = {
+    problem = Problem(
+        first, kept, reduced, view.stretch, CPU_WIDTH if builder.target.has_simd else lanes
+    )
+    constants: dict[str, int | str] = {
         "TERMS": factors.terms,
         "STORED": sum(1 << n for n, tensor in enumerate(sums) if tensor),
-        "BY_POSITION": form(factors.by_position),
-        "BY_OUTPUT": form(factors.by_output),
+        "BY_POSITION": traits(factors.by_position),
+        "BY_OUTPUT": traits(factors.by_output),
         "SECOND_TYPE": type_code(second.dtype),
     }
-    fields = (*view.fields(), *factors.by_position.fields(), *factors.by_output.fields())
-    pointers = tuple(map(pointer, (*sums, first, second, factors.u, factors.v)))
-    call = Call(constants, (*fields, reduced.size - 1, factors.eps, factors.worth), pointers)
+    params = {
+        "dst": view.struct(),
+        "by_position": factors.by_position.struct(),
+        "by_output": factors.by_output.struct(),
+        "last_position": reduced.size - 1,
+        "eps": factors.eps,
+        "worth": factors.worth,
+    }
+    pointers = {"first_sum": sums[0], "second_sum": sums[1], "first": first, "second": second}
+    call = Call(constants, params, {**pointers, "u": factors.u, "v": factors.v})
 
     def arguments(stage: Stage) -> Call:
-        return call + Call({"DST": form(view, builder.access(dst, view, stage.lanes), dst.dtype)})
+        return call + Call({"DST": traits(view, builder.access(dst, view, stage.lanes), dst.dtype)})
 
     nbytes = first.nbytes + second.nbytes
     rescales = has_wide_range(*sources)
@@ -153,7 +186,6 @@ def sum_pairs(
         "norm_sums",
         problem,
         arguments,
-        fields=2,
         nbytes=nbytes,
         in_order=True,
         rescales=rescales,

@@ -7,13 +7,13 @@ from ..._layouts import CHANNEL_AXIS
 from ...dtypes import S32
 from ...memory_desc import MemoryDesc
 from ..core.batches import batch_parts
-from ..core.builder import Builder, Call, Fields, pointer, type_code
-from ..core.space import Operand, axis_fields, ceil_div, walk
+from ..core.builder import Builder, type_code
+from ..core.contracts import Call, limit
+from ..core.space import Operand, axis_of, ceil_div, walk
 from ..loops.map import Map, Segment
 
-# As in the kernel.
-_NOTHING, _PLANES, _POSITIONS = range(3)
-_LINE_BYTES = 64
+_KERNEL = "global_pooling_backward"
+_LINE_BYTES = limit(_KERNEL, "PREFETCHED_BYTES")
 # What a launch writes between two prefetches of diff_dst.
 _PHASE_BYTES = 16 << 20
 _SHORTEST_SEGMENT = 1024
@@ -37,36 +37,39 @@ def _spread(
     segment = Segment.of_planes(dims)
     pixels = [dim.axis for dim in dims if dim.axis > CHANNEL_AXIS]
     in_order = pixels == sorted(pixels) and segment.length == segment.period * position.size
-    prepared = _POSITIONS if builder.is_cpu and workspace else _NOTHING
+    prepared = "POSITIONS" if builder.target.has_simd and workspace else "NOTHING"
     if in_order and _SHORTEST_SEGMENT <= segment.length <= INT32_MAX:
-        prepared = _PLANES
+        prepared = "PLANES"
     sweep = Map(
         builder,
+        _KERNEL,
         [diff_src],
         [position],
-        prepared=prepared == _POSITIONS,
+        prepared=prepared == "POSITIONS",
         loose=[diff_dst],
-        segment=segment if prepared == _PLANES else None,
+        segment=segment if prepared == "PLANES" else None,
         dims=dims,
         rows_in_flight=_ROWS_IN_FLIGHT,
     )
-    constants = {
+    diff_dst_traits, diff_dst_view = sweep.bind_broadcast(diff_dst)
+    position_traits, position_view = sweep.bind_broadcast(position)
+    constants: dict[str, int | str] = {
         "IS_MAX": workspace is not None,
         "PREPARED": prepared,
         "WORKSPACE_TYPE": type_code(workspace.dtype) if workspace else 0,
+        "DIFF_DST": diff_dst_traits,
+        "POSITION": position_traits,
     }
-    fields: Fields = ()
-    for name, (tensor_form, struct) in {
-        "DIFF_SRC": sweep.bind(diff_src, stored=True),
-        "DIFF_DST": sweep.bind_broadcast(diff_dst),
-        "POSITION": sweep.bind_broadcast(position),
-    }.items():
-        constants[name] = tensor_form
-        fields += struct
     phases, lines = ceil_div(diff_src.nbytes, _PHASE_BYTES), diff_dst.nbytes // _LINE_BYTES
-    fields += (*axis_fields(ceil_div(sweep.items, phases)), ceil_div(lines, phases), lines)
-    tensors = (diff_src, diff_dst, workspace)
-    call = Call(
-        constants, (*fields, segment.period, 1 / position.size), tuple(map(pointer, tensors))
-    )
-    sweep.launch("global_pooling_backward", call, sum(t.nbytes for t in tensors if t))
+    params = {
+        "diff_dst": diff_dst_view,
+        "position": position_view,
+        "phase": axis_of(ceil_div(sweep.items, phases)),
+        "phase_lines": ceil_div(lines, phases),
+        "lines": lines,
+        "pixel_pitch": segment.period,
+        "inverse_size": 1 / position.size,
+    }
+    call = sweep.argument("diff_src", diff_src, stored=True)
+    call += Call(constants, params, {"diff_dst": diff_dst, "workspace": workspace})
+    sweep.launch(call, sum(t.nbytes for t in (diff_src, diff_dst, workspace) if t))

@@ -6,31 +6,30 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ..._kernels.plan import KernelArgument, Table
+from ..._kernels.plan import Table
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32
 from ..core.batches import batch_parts
-from ..core.builder import (
-    GPU_WIDTH,
-    PREFETCH_BYTES,
-    Access,
-    Builder,
-    Call,
-    Fields,
-    Unsuitable,
-    form,
-    pointer,
-)
+from ..core.builder import GPU_WIDTH, PREFETCH_BYTES, Access, Builder, Unsuitable, traits
 from ..core.cells import plane_view, spatial_strides
+from ..core.contracts import Call, Pointer, limit
 from ..core.post_op_chain import PostOpChain
-from ..core.space import Operand, axis_fields, ceil_div
+from ..core.space import Operand, Struct, axes_of, ceil_div
 from .sliding_cpu import NO_JOINED_ROWS, cpu_grid, cpu_planes, joined_rows
 from .sliding_gpu import channel_lanes, column_planes, gpu_grid, gpu_planes, staged_planes
-from .sliding_problem import Algorithm, Footprint, Job, Planes, Pooling
+from .sliding_problem import (
+    Algorithm,
+    Footprint,
+    Job,
+    Planes,
+    Pooling,
+    planes_struct,
+    post_op_pitches,
+)
 from .window import Window
 
-GPU_MAX_CARRIED = 4
-GPU_MAX_HELD = 4
+GPU_MAX_CARRIED = limit("pooling", "MAX_CARRIED")
+GPU_MAX_HELD = limit("pooling_backward", "MAX_HELD")
 GPU_FEWEST_PAIRED_CHANNELS = 32
 # The general kernels take over past these.
 CHEAP_VISITS = 512
@@ -44,7 +43,7 @@ def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
         raise Unsuitable("it computes in float32, which cannot hold these integers")
     axes = problem.axes
     _require_useful([w.kernel for w in axes], [w.pooled for w in axes], axes)
-    if problem.algorithm >= Algorithm.AVERAGE:
+    if problem.averages:
         _require_short([w.most_taps for w in axes])
     for part in [problem] if chain.operands(builder) else _parts(builder, problem):
         _pool(builder, part, chain)
@@ -114,7 +113,7 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     overlaps = slides and shared >= height.stride
     columns, joined = width.pooled, NO_JOINED_ROWS
     constants: dict[str, int] = {}
-    if builder.is_cpu:
+    if builder.target.has_simd:
         planes = cpu_planes(problem, others)
         joined = joined if chain else joined_rows(problem, planes, 0, 0)
     else:
@@ -126,7 +125,7 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
             special = column_planes(builder, problem, others)
         planes = special or gpu_planes(builder, problem, others)
         columns = ceil_div(columns, planes.lanes if planes.along_width else 1)
-        repeats_edge = problem.algorithm <= Algorithm.MAXIMUM_OF_INTS and not any(
+        repeats_edge = not problem.averages and not any(
             axis.dilation > 1 or axis.has_empty_window() for axis in problem.axes
         )
         constants = {"CARRIED": shared * slides, "REPEATS_EDGE": repeats_edge}
@@ -142,8 +141,9 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
         planes.dims, planes_first=planes.along_width or planes.lanes == 1
     )
     # Taps outside the image are loaded from its edge, and an empty image has none.
-    source: KernelArgument = image.pointer if image.size else Table(bytes(64))
-    call = joined + Call(constants, pitches, (pooled.pointer, pointer(problem.workspace), source))
+    source = image if image.size else Table(bytes(64))
+    pointers: dict[str, Pointer] = {"dst": pooled, "workspace": problem.workspace, "src": source}
+    call = joined + pitches + Call(constants, pointers=pointers)
     call += chain.bind(builder, lambda tensor: tensor.view(dims))
     _launch(builder, "pooling", problem, planes, job, call)
 
@@ -151,9 +151,9 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
 def _unpool(builder: Builder, problem: Pooling) -> None:
     depth, height, width = problem.axes
     held = max(height.kernel, height.stride)
-    slides = not builder.is_cpu and height.dilation == 1 and held <= GPU_MAX_HELD
+    slides = builder.target.has_teams and height.dilation == 1 and held <= GPU_MAX_HELD
     pairs = slides and width.stride == 2
-    if builder.is_cpu:
+    if builder.target.has_simd:
         planes = cpu_planes(problem, [])
     else:
         staged = staged_planes(builder, problem, [], 1 + pairs) if slides else None
@@ -168,9 +168,11 @@ def _unpool(builder: Builder, problem: Pooling) -> None:
     written = Footprint([problem.image], step_rows, height.before)
     overlaps = slides and height.kernel > height.stride
     job = Job(extents, written, read if depth == Window() else None, overlaps, 1 + paired)
-    pointers = tuple(map(pointer, (problem.image, problem.workspace, problem.pooled)))
+    pointers = problem.gradient_pointers
     joined = joined_rows(problem, planes, height.span - 1 - height.before, -height.before)
-    call = joined + Call({"HELD": held * slides, "PAIRED": paired}, (0, 0), pointers)
+    call = (
+        joined + post_op_pitches() + Call({"HELD": held * slides, "PAIRED": paired}, {}, pointers)
+    )
     _launch(builder, "pooling_backward", problem, planes, job, call)
 
 
@@ -178,34 +180,39 @@ def _launch(
     builder: Builder, kernel: str, problem: Pooling, planes: Planes, job: Job, own: Call
 ) -> None:
     depth, _, columns = job.extents
-    grid = (cpu_grid if builder.is_cpu else gpu_grid)(builder, planes, job)
+    grid = builder.by_schedule(cpu=cpu_grid, gpu=gpu_grid)(builder, planes, job)
     call = grid.staging + _geometry(builder, problem, planes, job.written.tensors[0])
-    loops = [field for n in (planes.minor, columns, grid.strips, depth) for field in axis_fields(n)]
-    pitches = planes.minor_pitch, planes.major_pitch
-    call += Call({}, (*loops, planes.majors, *pitches, grid.strip_rows))
+    loops = {
+        **axes_of(minor=planes.minor, columns=columns, strips=grid.strips, depths=depth),
+        "majors": planes.majors,
+        "minor_pitch": planes.minor_pitch,
+        "major_pitch": planes.major_pitch,
+        "strip_rows": grid.strip_rows,
+    }
+    call += Call(params=loops)
     nbytes = sum(tensor.nbytes for tensor in problem.tensors)
     builder.launch_items(kernel, call + own, grid.items, nbytes, grid.group_size)
 
 
 def _geometry(builder: Builder, problem: Pooling, planes: Planes, written: Operand) -> Call:
-    """The constants of spirv/common/window.h, and its Pooling struct up to the loops."""
+    """The constants of spirv/common/window.h, and its Pooling struct but for the loops."""
     _, height, width = problem.axes
     steps = height.stride, width.stride
-    image_form, image_fields = _side(builder, problem.image, planes, steps, written)
-    pooled_form, pooled_fields = _side(builder, problem.pooled, planes, (1, 1), written)
+    image_traits, image = _side(builder, problem.image, planes, steps, written)
+    pooled_traits, pooled = _side(builder, problem.pooled, planes, (1, 1), written)
     constants = {
         "LANES": planes.lanes,
-        "IMAGE": image_form,
-        "POOLED": pooled_form,
+        "IMAGE": image_traits,
+        "POOLED": pooled_traits,
         "ALONG_WIDTH": planes.along_width,
     }
-    return Call(constants, image_fields + pooled_fields) + problem.window_call()
+    return Call(constants, {"image": image, "pooled": pooled}) + problem.window_call()
 
 
 def _side(
     builder: Builder, tensor: Operand, planes: Planes, steps: tuple[int, int], written: Operand
-) -> tuple[int, Fields]:
-    """The form and the Planes struct of the image or of the pooled tensor.
+) -> tuple[int, Struct]:
+    """The traits and the Planes struct of the image or of the pooled tensor.
 
     From one window to the next it moves by `steps` rows and columns.
     """
@@ -214,9 +221,9 @@ def _side(
         strides[-1] = 1
     view = plane_view(tensor, planes.dims)
     fixed = 0
-    if not builder.is_cpu and planes.along_width:
+    if not builder.target.has_simd and planes.along_width:
         access, fixed = Access.STRIDED, steps[1] * strides[-1]
-    elif not builder.is_cpu:
+    elif not builder.target.has_simd:
         access = builder.access(tensor, view, planes.lanes, strides)
         fixed = builder.step_to_fix(tensor, view, access)
     elif (strides[-1] if planes.along_width else view.step) != 1:
@@ -226,4 +233,4 @@ def _side(
     # A CPU prefetches the same column of rows that it will reach soon.
     step = max(steps[0] * strides[1], 1)
     ahead = step * ceil_div(PREFETCH_BYTES // tensor.dtype.itemsize, step)
-    return form(view, access, tensor.dtype, fixed), (*view.fields(ahead), *strides, tensor.span)
+    return traits(view, access, tensor.dtype, fixed), planes_struct(tensor, view, strides, ahead)

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..core.builder import CPU_WIDTH, Builder, Call
+from ..core.builder import CPU_WIDTH, Builder
 from ..core.cells import fixes_order, spatial_strides
+from ..core.contracts import Call
 from ..core.space import Operand, ceil_div
 from .sliding_problem import Grid, Job, Planes, Pooling
 
 CPU_ITEM_ELEMENTS = 32768
-NO_JOINED_ROWS = Call({}, (0, 0))
+NO_JOINED_ROWS = Call(params={"joined_first": 0, "joined_end": 0})
 
 
 def cpu_planes(problem: Pooling, others: Sequence[Operand]) -> Planes:
@@ -26,7 +27,7 @@ def cpu_grid(builder: Builder, planes: Planes, job: Job) -> Grid:
     depth, rows, columns = job.extents
     total = planes.majors * depth * rows
     per_item = CPU_ITEM_ELEMENTS // (columns * planes.minor)
-    strip_rows = max(min(per_item, total // (4 * builder.compute_units)), 1)
+    strip_rows = max(min(per_item, total // (4 * builder.target.compute_units)), 1)
     return Grid(ceil_div(total, strip_rows), rows, strip_rows)
 
 
@@ -38,4 +39,5 @@ def joined_rows(problem: Pooling, planes: Planes, first_shift: int, end_shift: i
     if not (planes.along_width and dense and alike):
         return NO_JOINED_ROWS
     end = min(height.image + height.before - height.span + 1, height.pooled)
-    return Call({"JOINS_ROWS": True}, (height.before + first_shift, end + end_shift))
+    rows = {"joined_first": height.before + first_shift, "joined_end": end + end_shift}
+    return Call({"JOINS_ROWS": True}, rows)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from ..._kernels.plan import ALIGNMENT
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32
-from ..core.builder import GPU_WIDTH, GROUP_SIZE, RESIDENT_ITEMS, Builder, Call
+from ..core.builder import GPU_WIDTH, GROUP_SIZE, RESIDENT_ITEMS, Builder
 from ..core.cells import fixes_order, spatial_strides
+from ..core.contracts import Call
 from ..core.space import Dim, Operand, ceil_div, even_part, size_of
 from ..core.staging import UNSTAGED, Pieces, stage
 from .sliding_problem import Footprint, Grid, Job, Planes, Pooling
@@ -132,7 +133,7 @@ def gpu_grid(builder: Builder, planes: Planes, job: Job) -> Grid:
     """Strips as long as pay, while there are work-items enough to fill the device."""
     depth, rows, columns = job.extents
     across = planes.majors * depth * columns * planes.minor
-    affordable = max(across * rows // (builder.compute_units * RESIDENT_ITEMS), 1)
+    affordable = max(across * rows // (builder.target.compute_units * RESIDENT_ITEMS), 1)
     tuning = _tuning(job.written.tensors[0])
     strip_rows = even_part(rows, min(affordable, _longest_strip(planes, job, tuning)))
     group_size, staging = GROUP_SIZE, stage()

@@ -7,22 +7,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..core.builder import Call, Fields, type_code
+from ..core.builder import type_code
 from ..core.cells import SPATIAL_AXES, plane_order
+from ..core.contracts import Call
 from ..core.exact import Integer, magnitude
 from ..core.post_op_chain import PostOpChain
-from ..core.space import Dim, Operand, size_of
+from ..core.space import Dim, Operand, Struct, View, size_of
 from ..core.staging import stage
 from .window import Window
 
 
-class Algorithm(enum.IntEnum):
-    """As in spirv/common/window.h."""
+class Algorithm(enum.StrEnum):
+    """The PoolingAlgorithm of spirv/common/window.h."""
 
-    MAXIMUM = 0
-    MAXIMUM_OF_INTS = 1
-    AVERAGE = 2
-    CLIPPED_AVERAGE = 3
+    MAXIMUM = enum.auto()
+    MAXIMUM_OF_INTS = enum.auto()
+    AVERAGE = enum.auto()
+    CLIPPED_AVERAGE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Pooling:
     windows: Sequence[Window]
     algorithm: Algorithm
     includes_padding: bool
+
+    @property
+    def averages(self) -> bool:
+        """Whether it takes averages, and not maxima."""
+        return self.algorithm in (Algorithm.AVERAGE, Algorithm.CLIPPED_AVERAGE)
 
     @property
     def axes(self) -> list[Window]:
@@ -51,13 +57,18 @@ class Pooling:
         """All its tensors."""
         return [self.image, *self.pooled_tensors]
 
+    @property
+    def gradient_pointers(self) -> dict[str, Operand | None]:
+        """Its tensors, as a backward kernel names them."""
+        return {"diff_src": self.image, "workspace": self.workspace, "diff_dst": self.pooled}
+
     def stretch(self, dims: Sequence[Dim]) -> int:
         """The planes that are evenly spaced in all tensors, in the order of `dims`."""
         return math.gcd(self.image.view(dims).stretch, self.pooled.view(dims).stretch)
 
     def exact_result(self, chain: PostOpChain) -> Integer | None:
         """The result, if it is made of integers that float32 cannot be trusted with."""
-        averages = self.algorithm >= Algorithm.AVERAGE
+        averages = self.averages
         terms = math.prod(axis.most_taps for axis in self.axes) if averages else 1
         divisor = math.prod(axis.kernel for axis in self.axes) if averages else 1
         result = Integer(magnitude(self.image.dtype) * terms, self.pooled.dtype, divisor)
@@ -67,26 +78,37 @@ class Pooling:
 
     def window_call(self) -> Call:
         """The windows' constants in spirv/common/window.h, and the `axes` of its struct."""
-        constants = {
+        constants: dict[str, int | str] = {
             "ALGORITHM": self.algorithm,
             "WORKSPACE_TYPE": type_code(self.workspace.dtype) if self.workspace else 0,
             "PADDING_W": self.axes[-1].before,
         }
-        fields: Fields = ()
+        axes = []
         for letter, axis in zip("DHW", self.axes, strict=True):
             constants[f"KERNEL_{letter}"] = axis.kernel
             constants[f"STRIDE_{letter}"] = axis.stride
             constants[f"DILATION_{letter}"] = axis.dilation
             low, high = (axis.before, max(axis.after, 0)) if self.includes_padding else (0, 0)
-            fields += (axis.image, axis.pooled, axis.before, -low, axis.image + high)
-        return Call(constants, fields)
+            extents = {"image": axis.image, "pooled": axis.pooled, "padding": axis.before}
+            axes.append({**extents, "low": -low, "high": axis.image + high})
+        return Call(constants, {"axes": axes})
 
-    def post_op_order(self, planes: list[Dim], *, planes_first: bool) -> tuple[list[Dim], Fields]:
+    def post_op_order(self, planes: list[Dim], *, planes_first: bool) -> tuple[list[Dim], Call]:
         """The post-ops' index, in which lanes are consecutive, and its two pitches."""
         positions = [Dim(axis, extent) for axis, extent in enumerate(self.pooled.shape)][2:]
         if planes_first:
-            return planes + positions, (size_of(positions), 1)
-        return positions + planes, (1, size_of(planes))
+            return planes + positions, post_op_pitches(size_of(positions), 1)
+        return positions + planes, post_op_pitches(1, size_of(planes))
+
+
+def post_op_pitches(plane: int = 0, position: int = 0) -> Call:
+    """The members of the Pooling struct that make the post-ops' index."""
+    return Call(params={"plane_pitch": plane, "position_pitch": position})
+
+
+def planes_struct(tensor: Operand, view: View, strides: Sequence[int], ahead: int = 0) -> Struct:
+    """The Planes of spirv/common/window.h."""
+    return {"planes": view.struct(ahead), "strides": strides, "span": tensor.span}
 
 
 @dataclass(frozen=True)

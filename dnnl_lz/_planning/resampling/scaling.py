@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..core.space import ceil_div
+from ..core.cells import spatial_strides
+from ..core.space import Operand, Struct, View, ceil_div
 
 # A kernel's positions are ratios of 32-bit integers.
 MAX_EXTENT = 2**24
@@ -40,3 +42,16 @@ class Scaling:
         """A bound on the outputs that one pixel has a part in."""
         slope, _, unit = self.line
         return min(ceil_div(unit * (1 + self.interpolates), slope), self.outputs)
+
+
+def side_struct(
+    tensor: Operand, planes: View, lane_step: int, extents: Sequence[int], ahead: int = 0
+) -> Struct:
+    """The Side by which either kernel knows its src or its dst."""
+    return {
+        "planes": planes.struct(ahead),
+        "lane_step": lane_step,
+        "strides": spatial_strides(tensor),
+        "extents": extents,
+        "span": tensor.span,
+    }

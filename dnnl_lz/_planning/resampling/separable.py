@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from ..._kernels.plan import Table
-from ..core.builder import Builder, Call, Fields, Unsuitable, form
-from ..core.space import NO_VIEW, Operand, axis_fields
+from ..core.builder import Builder, Unsuitable, traits
+from ..core.contracts import Call
+from ..core.space import NO_VIEW, Operand, axes_of, axis_of
 from ..core.staging import stage
-from .scaling import Scaling
+from .scaling import Scaling, side_struct
 from .separable_cpu import cpu_work
 from .separable_gpu import gpu_work
 from .separable_work import MAX_TAPS, Problem
@@ -34,13 +36,13 @@ def resample(
         raise Unsuitable("its sums are so long that they would lose precision")
     taps = [axis.backward() if gradient else axis.forward() for axis in map(Positions.of, scalings)]
     problem = Problem(builder, dst, src, taps)
-    work = cpu_work(problem) if builder.is_cpu else gpu_work(problem)
-    constants = {
+    work = builder.by_schedule(cpu=cpu_work, gpu=gpu_work)(problem)
+    constants: dict[str, int | str] = {
         "LANES": work.lanes,
-        "SRC": form(NO_VIEW, work.accesses[0], src.dtype),
-        "DST": form(NO_VIEW, work.accesses[1], dst.dtype),
-        "SRC_PLANES": form(problem.views[0]),
-        "DST_PLANES": form(problem.views[1]),
+        "SRC": traits(NO_VIEW, work.accesses[0], src.dtype),
+        "DST": traits(NO_VIEW, work.accesses[1], dst.dtype),
+        "SRC_PLANES": traits(problem.views[0]),
+        "DST_PLANES": traits(problem.views[1]),
         "WEIGHING": problem.weighing,
         "HAS_DEPTH": problem.has_depth,
         "TAPS_H": problem.height.count * (problem.height.count <= MAX_TAPS),
@@ -48,21 +50,28 @@ def resample(
         "MAY_OVERFLOW": gradient,
         **work.constants,
     }
-    fields: Fields = ()
     extents = [t.extent for t in problem.taps], [t.outputs for t in problem.taps]
-    for n, tensor in enumerate(problem.tensors):
-        fields += problem.views[n].fields(work.ahead)
-        fields += (work.lane_steps[n], *problem.strides(tensor), *extents[n], tensor.span)
-    start = 0
-    for axis in problem.taps:
-        fields += (start, axis.pitch, axis.count)
-        start += axis.pitch * (1 + axis.count)
-    for extent in (work.minor, work.columns, work.chunks, work.strips, problem.depth.outputs):
-        fields += axis_fields(extent)
-    fields += (work.majors, work.minor_pitch, work.major_pitch, work.strip_rows, work.group_share)
+    sides = zip(problem.tensors, problem.views, work.lane_steps, extents, strict=True)
+    src_side, dst_side = (side_struct(*side, work.ahead) for side in sides)
+    starts = accumulate((axis.pitch * (1 + axis.count) for axis in problem.taps), initial=0)
+    params = {
+        "src": src_side,
+        "dst": dst_side,
+        "filters": [
+            {"start": start, "pitch": axis.pitch, "taps": axis.count}
+            for start, axis in zip(starts, problem.taps, strict=False)
+        ],
+        **axes_of(minor=work.minor, columns=work.columns, chunks=work.chunks, strips=work.strips),
+        "depths": axis_of(problem.depth.outputs),
+        "majors": work.majors,
+        "minor_pitch": work.minor_pitch,
+        "major_pitch": work.major_pitch,
+        "strip_rows": work.strip_rows,
+        "group_share": work.group_share,
+    }
     table = Table(b"".join(axis.table() for axis in problem.taps))
     even_skew = bool(work.staged.length) and builder.is_aligned(dst, [work.lane_steps[1]])
     call = stage(work.staged, even_skew=even_skew) + Call(
-        constants, fields, (dst.pointer, src.pointer, table, work.lookups)
+        constants, params, {"dst": dst, "src": src, "table": table, "lookups": work.lookups}
     )
     builder.launch("resampling", call, work.groups, (work.group_size, 1), src.nbytes + dst.nbytes)

@@ -7,10 +7,13 @@ import math
 import numpy as np
 
 from ..._kernels.plan import Table
+from ...dtypes import S32
 from ..core.builder import CPU_WIDTH, PREFETCH_BYTES, Access
-from ..core.space import ceil_div, even_part, round_up
+from ..core.cells import spatial_strides
+from ..core.contracts import limit, usual_contract
+from ..core.space import Integers, ceil_div, even_part, round_up
 from .separable_work import Problem, Work, is_run
-from .taps import Integers, Taps
+from .taps import Taps
 
 _ITEM_ELEMENTS = 1 << 18
 # Of a row of pixels, so that a few such rows stay in the second cache.
@@ -18,10 +21,9 @@ _CHUNK_ELEMENTS = 1 << 14
 _FARTHEST_PREFETCH = 16 << 10
 # The most taps in a row that are worth a table of lookups.
 _LOOKUP_TAPS = 1 << 18
-# These three are the kernel's.
-_BUFFER_ELEMENTS = 16384
-_WINDOW = 8
-_MAX_WINDOWS = 4
+_BUFFER_ELEMENTS = limit("resampling", "BUFFER_ELEMENTS", "cpu")
+_WINDOW = limit("resampling", "WINDOW_ELEMENTS", "cpu")
+_MAX_WINDOWS = limit("resampling", "MAX_WINDOWS", "cpu")
 # A batch is long enough for its stores to the buffer to finish before they are read back, and
 # short enough for its tables to stay in the first cache.
 _BATCH_ELEMENTS = range(256, 2048)
@@ -40,7 +42,7 @@ def cpu_work(problem: Problem) -> Work:
 
 def _item_rows(problem: Problem, rows: int, row_elements: int) -> int:
     """Enough rows for a work-item to pay, while all threads get some."""
-    share = ceil_div(rows, 4 * problem.builder.compute_units)
+    share = ceil_div(rows, 4 * problem.builder.target.compute_units)
     return min(ceil_div(_ITEM_ELEMENTS, row_elements), share)
 
 
@@ -95,14 +97,14 @@ def _pixels(problem: Problem) -> Work:
     is_ragged = planes % CPU_WIDTH != 0
     loaded = Access.RUN if src_view.step == 1 else Access.STRIDED
     # A Writer aligns its stores by itself.
-    strides = [] if is_ragged else [*problem.strides(problem.dst), *dst_view.jumps]
+    strides = [] if is_ragged else [*spatial_strides(problem.dst), *dst_view.jumps]
     stored = Access.STREAMED if problem.builder.streams(problem.dst, strides) else Access.RUN
     images, height = problem.planes // planes * problem.depth.outputs, problem.height.outputs
     width = problem.width
     row = planes * max(width.extent, width.outputs)
     columns = ceil_div(width.outputs, ceil_div(row, _CHUNK_ELEMENTS))
     chunks = ceil_div(width.outputs, columns)
-    offsets = width.sources.T * problem.strides(problem.src)[-1]
+    offsets = width.sources.T * spatial_strides(problem.src)[-1]
     strip_rows = even_part(height, _item_rows(problem, images * height * chunks, row // chunks))
     strips = ceil_div(height, strip_rows)
     return Work(
@@ -124,7 +126,7 @@ def _pixels(problem: Problem) -> Work:
 def _prefetch_distance(problem: Problem, work: Work) -> int:
     """Where rows or their chunks are short, as far as the next row of outputs reads."""
     height, itemsize = problem.height, problem.src.dtype.itemsize
-    advance = problem.strides(problem.src)[1] * max(round(height.extent / height.outputs), 1)
+    advance = spatial_strides(problem.src)[1] * max(round(height.extent / height.outputs), 1)
     if work.chunks > 1 and "IN_BATCHES" in work.constants:
         return advance or problem.views[0].step * problem.inner
     is_near = PREFETCH_BYTES < advance * itemsize <= _FARTHEST_PREFETCH
@@ -149,9 +151,18 @@ def _lookups(width: Taps, inner: int, rows: int, starts: Integers) -> tuple[int,
     row, column, plane = np.unravel_index(flat, (rows, width.outputs, inner))
     places = (row * width.extent + width.sources[:, column] - starts[column]) * inner + plane
     count, places, windows = _cover(places.reshape(-1, _WINDOW))
-    members = places, width.weights[:, column].view(np.int32), windows
-    by_vector = [member.reshape(width.count, len(flat) // CPU_WIDTH, -1) for member in members]
-    return count, Table(np.concatenate(by_vector, axis=2, dtype=np.int32).swapaxes(0, 1).tobytes())
+    members = {
+        "places": places,
+        "weights": width.weights[:, column].view(np.int32),
+        "windows": windows,
+    }
+    # A table may have many thousands of structs, so NumPy packs them, in the kernel's layout.
+    contract, vectors = usual_contract("resampling", "cpu"), len(flat) // CPU_WIDTH
+    words = np.zeros((vectors, width.count, contract.size_of("Lookup") // S32.itemsize), np.int32)
+    for name, offset in contract.offsets("Lookup").items():
+        values, start = members[name].reshape(width.count, vectors, -1), offset // S32.itemsize
+        words[..., start : start + values.shape[-1]] = values.swapaxes(0, 1)
+    return count, Table(words.tobytes())
 
 
 def _cover(places: Integers) -> tuple[int, Integers, Integers]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import enum
 import math
 
 import numpy as np
 
 from ..._kernels.plan import ALIGNMENT
-from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, Access
+from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, WARP, Access
+from ..core.cells import spatial_strides
+from ..core.contracts import limit
 from ..core.space import ceil_div, even_part, round_up
 from ..core.staging import SECTOR_BYTES, Pieces
 from .separable_work import MAX_TAPS, Problem, Work
@@ -19,14 +20,7 @@ _STRIP_ROWS = 4
 _STAGE_BYTES = 31 << 10
 _LINE_BYTES = 128
 _CHUNK_VECTORS = 16
-_SUB_GROUP_SIZE = 32
-_HALVED_LANES = 4
-
-
-class _Scaling(enum.IntEnum):
-    ANY = 0
-    DOUBLED = 1
-    HALVED = 2
+_HALVED_LANES = limit("resampling", "HALVED_LANES")
 
 
 def gpu_work(problem: Problem) -> Work:
@@ -47,7 +41,7 @@ def _cut_into_strips(problem: Problem, work: Work, longest: int) -> None:
     height = problem.height
     row = work.minor * work.columns * work.chunks
     images = work.majors * problem.depth.outputs
-    wanted_items = 2 * problem.builder.compute_units * RESIDENT_ITEMS
+    wanted_items = 2 * problem.builder.target.compute_units * RESIDENT_ITEMS
     most_rows = images * height.outputs * row // wanted_items
     most_rows = min(max(most_rows, _STRIP_ROWS), longest)
     work.group_size = GROUP_SIZE
@@ -56,7 +50,7 @@ def _cut_into_strips(problem: Problem, work: Work, longest: int) -> None:
         bytes_each = work.lanes * problem.dst.dtype.itemsize
         most_rows = min(most_rows, _STAGE_BYTES // (bytes_each * group_strips * row))
         work.group_share = group_strips * row
-        work.group_size = round_up(even_part(work.group_share, GROUP_SIZE), _SUB_GROUP_SIZE)
+        work.group_size = round_up(even_part(work.group_share, GROUP_SIZE), WARP)
         work.staged = Pieces(work.group_share * even_part(height.outputs, most_rows), bytes_each)
     work.strip_rows = even_part(height.outputs, most_rows)
     work.strips = ceil_div(height.outputs, work.strip_rows)
@@ -75,30 +69,30 @@ def _needs_stage(problem: Problem, work: Work) -> bool:
     )
 
 
-def _scaling(width: Taps) -> tuple[_Scaling, int]:
+def _scaling(width: Taps) -> tuple[str, int]:
     """Whether the taps are those of a doubled or a halved width, and the latter's phase."""
     outputs = np.arange(width.outputs)
     if width.outputs == 2 * width.extent and width.count <= 2:
         if np.array_equal(width.firsts, (outputs + 1 - width.count) // 2):
-            return _Scaling.DOUBLED, 0
+            return "DOUBLED", 0
     elif 2 * width.outputs == width.extent:
         phase = int(width.firsts[0])
         if -1 <= phase <= 3 - width.count and np.array_equal(width.firsts, 2 * outputs + phase):
-            return _Scaling.HALVED, phase
-    return _Scaling.ANY, 0
+            return "HALVED", phase
+    return "ANY_SCALING", 0
 
 
 def _along_width(problem: Problem) -> Work | None:
     """Lanes along a width that is doubled or halved, if all rows are aligned."""
     builder, width = problem.builder, problem.width
     scaling, phase = _scaling(width)
-    lanes = _HALVED_LANES if scaling == _Scaling.HALVED else builder.full_lanes(problem.dst)
+    lanes = _HALVED_LANES if scaling == "HALVED" else builder.full_lanes(problem.dst)
     row_bytes = width.outputs * problem.dst.dtype.itemsize
-    if scaling == _Scaling.ANY or row_bytes % SECTOR_BYTES:
+    if scaling == "ANY_SCALING" or row_bytes % SECTOR_BYTES:
         return None
     runs = lanes * width.extent // width.outputs, lanes
     for tensor, view, run in zip(problem.tensors, problem.views, runs, strict=True):
-        *outer, step = problem.strides(tensor)
+        *outer, step = spatial_strides(tensor)
         aligned = builder.aligned_lanes(tensor, [*outer, view.step, *view.jumps])
         if step != 1 or aligned < min(run, ALIGNMENT // tensor.dtype.itemsize):
             return None
@@ -117,7 +111,7 @@ def _along_pixel(problem: Problem) -> Work | None:
     """Lanes along the planes of a pixel, if dst can take at least half a vector of them whole."""
     builder, (src_view, dst_view) = problem.builder, problem.views
     full = builder.full_lanes(*problem.tensors)
-    aligned = builder.aligned_lanes(problem.dst, [*problem.strides(problem.dst), *dst_view.jumps])
+    aligned = builder.aligned_lanes(problem.dst, [*spatial_strides(problem.dst), *dst_view.jumps])
     lanes = math.gcd(full, aligned, problem.inner, src_view.stretch, dst_view.stretch)
     if dst_view.step != 1 or 2 * lanes < full:
         return None
@@ -126,7 +120,7 @@ def _along_pixel(problem: Problem) -> Work | None:
     chunk = math.gcd(vectors, _CHUNK_VECTORS)
     if problem.width.count == 1 or chunk * lanes * problem.dst.dtype.itemsize < _LINE_BYTES:
         chunk = vectors
-    loaded = builder.access(problem.src, src_view, lanes, problem.strides(problem.src))
+    loaded = builder.access(problem.src, src_view, lanes, spatial_strides(problem.src))
     return Work(
         lanes,
         (loaded, Access.RUN),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,20 +9,16 @@ import numpy as np
 
 from ..._kernels.plan import Table
 from ..core.builder import GROUP_SIZE, Access, Builder
-from ..core.space import Dim, Operand, View, size_of, walk
+from ..core.cells import spatial_strides
+from ..core.contracts import limit
+from ..core.space import Operand, View, size_of, walk
 from ..core.staging import UNSTAGED, Pieces
 from .taps import Taps
 
-MAX_TAPS = 4
+MAX_TAPS = limit("resampling", "MAX_TAPS")
 
 _FIRST_SPATIAL_AXIS = 2
 _ABSENT = Taps.picking(1, np.zeros(1, np.int64))
-
-
-class _Weighing(enum.IntEnum):
-    PICKED = 0
-    WEIGHTED = 1
-    MASKED = 2
 
 
 @dataclass
@@ -47,7 +42,7 @@ class Work:
     ahead: int = 0
     staged: Pieces = UNSTAGED
     lookups: Table | None = None
-    constants: dict[str, int] = field(default_factory=dict)
+    constants: dict[str, int | str] = field(default_factory=dict)
 
 
 class Problem:
@@ -58,7 +53,7 @@ class Problem:
         self.tensors = src, dst
         self.taps = [_ABSENT] * (3 - len(taps)) + list(taps)
         # A GPU takes many taps along the width in whole groups.
-        if not builder.is_cpu and self.taps[-1].count > MAX_TAPS:
+        if not builder.target.has_simd and self.taps[-1].count > MAX_TAPS:
             self.taps[-1] = self.taps[-1].padded(MAX_TAPS)
         self.depth, self.height, self.width = self.taps
         self.has_depth = self.depth is not _ABSENT
@@ -70,16 +65,11 @@ class Problem:
         # The planes of one pixel, which lie within the spatial axes in dst.
         self.inner = size_of(dims[max(spatial, default=0) + 1 :])
 
-    def strides(self, tensor: Operand) -> list[int]:
-        """Those of the three spatial axes."""
-        axes = range(_FIRST_SPATIAL_AXIS, len(tensor.shape))
-        return [0] * (3 - len(axes)) + [tensor.stride(Dim(axis, 1)) for axis in axes]
-
     def pixel_view(self, tensor: Operand, first_axis: int) -> View:
         """The offsets within a pixel and along the spatial axes from `first_axis` on."""
         planes = tensor.view(self.plane_dims)
         extents = [1] * (5 - len(tensor.shape)) + list(tensor.shape[_FIRST_SPATIAL_AXIS:])
-        loops = list(zip(extents, self.strides(tensor), strict=True))[first_axis:]
+        loops = list(zip(extents, spatial_strides(tensor), strict=True))[first_axis:]
         step = planes.step if planes.stretch % self.inner == 0 else 0
         return View.of([(self.inner, step), *reversed(loops)])
 
@@ -91,12 +81,12 @@ class Problem:
         return is_run(image) and is_run(whole)
 
     @property
-    def weighing(self) -> _Weighing:
+    def weighing(self) -> str:
         """The least arithmetic that the taps allow."""
         if all(taps.only_picks for taps in self.taps):
-            return _Weighing.PICKED
+            return "PICKED"
         has_zeros = not all(taps.weights.all() for taps in self.taps)
-        return _Weighing.MASKED if has_zeros else _Weighing.WEIGHTED
+        return "MASKED" if has_zeros else "WEIGHTED"
 
 
 def is_run(view: View) -> bool:

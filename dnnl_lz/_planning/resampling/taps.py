@@ -8,13 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import numpy.typing as npt
 
-from ..core.space import round_up
+from ..core.space import Integers, round_up
 from .scaling import Scaling
 
 # A table's rows start on whole vectors.
 _ROW_MULTIPLE = 8
 
-Integers = npt.NDArray[np.int64]
 Reals = npt.NDArray[np.float64]
 
 

@@ -1,0 +1,1 @@
+"""Plans of element-wise functions and operations."""

@@ -1,0 +1,71 @@
+"""Plans of element-wise operations on two tensors, with broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from ..core.builder import Builder
+from ..core.contracts import Call, limit
+from ..core.exact import Integer, binary_bound, magnitude
+from ..core.planner import Implementations
+from ..core.post_op_chain import PostOpChain
+from ..core.space import NO_BROADCAST, Operand, walk, with_padding
+from ..loops.map import GPU_ROWS, Map
+from ..movement import moves
+
+_MAX_SOURCES = limit("binary", "MAX_SOURCES")
+# The rows in flight, when several sources are full-size.
+_ROWS_OF_SEVERAL = 2
+
+
+def binary(algorithm: str, names: Sequence[str], chain: PostOpChain) -> Implementations:
+    """The ways to combine the arguments `names` into the argument dst."""
+    return (("elementwise", partial(combine, algorithm=algorithm, names=names, chain=chain)),)
+
+
+def _exact_result(
+    algorithm: str, dst: Operand, sources: Sequence[Operand], chain: PostOpChain
+) -> Integer | None:
+    """The result, if it is an integer that float32 cannot be trusted with."""
+    bounds = [magnitude(source.dtype) for source in sources[:2]]
+    divisor = bounds[-1] if algorithm == "div" else 1
+    result = Integer(binary_bound(algorithm, bounds[0], bounds[-1]), dst.dtype, divisor)
+    # A float that is only passed on to an integer may as well be rounded first.
+    passes_on = algorithm == "select" and magnitude(dst.dtype) and not chain
+    return result if (all(bounds) or passes_on) and chain.needs_exact(result) else None
+
+
+def combine(builder: Builder, algorithm: str, names: Sequence[str], chain: PostOpChain) -> None:
+    """Combines the arguments `names` into the argument dst."""
+    dst, *sources = tensors = [builder.operand(name) for name in ("dst", *names)]
+    exact = _exact_result(algorithm, dst, sources, chain)
+    if not chain and len({tensor.shape[1:2] for tensor in tensors}) == 1:
+        dst, *sources = tensors = with_padding(tensors)
+    dims = walk(dst, [*sources, *chain.operands(builder)])
+
+    def repeats(source: Operand) -> bool:
+        return source.view(dims).period < dst.size
+
+    full = [source for source in sources if source.shape == dst.shape and not repeats(source)]
+    sweep = Map(
+        builder,
+        "binary_exact" if exact else "binary_post_ops" if chain else "binary",
+        [dst, *full],
+        [source for source in sources if repeats(source)],
+        prepared=True,
+        loose=[source for source in sources if source not in full and not repeats(source)],
+        dims=dims,
+        rows_in_flight=_ROWS_OF_SEVERAL if len(full) > 1 else GPU_ROWS,
+    )
+    constants, pointers, srcs = {"PREPARED": 0}, {}, [NO_BROADCAST] * _MAX_SOURCES
+    for n, source in enumerate(sources):
+        constants[f"SRC{n}"], srcs[n] = sweep.bind_broadcast(source)
+        constants["PREPARED"] |= repeats(source) << n
+        pointers[f"src{n}"] = source
+    call = sweep.argument("dst", dst, stored=not chain.accumulated)
+    call += Call({"ALGORITHM": algorithm, **constants}, {"srcs": srcs}, pointers)
+    if chain or exact:
+        call += chain.bind(builder, lambda t: t.view(dims), exact)
+    sweep.launch(call, sum(tensor.nbytes for tensor in tensors))
+    moves.zero_padding(builder, builder.operand("dst"))

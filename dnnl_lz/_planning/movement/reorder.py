@@ -1,0 +1,49 @@
+"""Plans of a change of layout and type, with quantization."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..core.builder import Builder, Unsuitable
+from ..core.planner import Implementations
+from ..core.space import Operand, with_padding
+from . import moves
+from .transpose import transpose
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`options` names the scales and zero points, and `beta` scales the old dst if it counts."""
+
+    options: Sequence[str]
+    beta: float | None
+
+    def forward(self) -> Implementations:
+        """The ways to plan it."""
+        return ("transpose", self._transpose), ("elementwise", self._elementwise)
+
+    @property
+    def _only_moves(self) -> bool:
+        return not self.options and self.beta is None
+
+    def _transpose(self, builder: Builder) -> None:
+        if not self._only_moves:
+            raise Unsuitable("it takes no scales, zero points or post-ops")
+        dst, src = moves.as_bits(builder.operand("dst"), builder.operand("src"))
+        if moves.rounds_twice(dst, src):
+            raise Unsuitable("it converts by way of float32, which would round twice")
+        transpose(builder, dst, src)
+        moves.zero_padding(builder, dst)
+
+    def _elementwise(self, builder: Builder) -> None:
+        dst, src = builder.operand("dst"), builder.operand("src")
+        if self._only_moves:
+            dst, src = with_padding(moves.as_bits(dst, src))
+        options = {name: builder.operand(name) for name in self.options}
+        for name, option in options.items():
+            if option.size == 1:
+                rank = len(src.shape)
+                options[name] = Operand(option.pointer, option.dtype, (1,) * rank, (0,) * rank)
+        moves.convert(builder, dst, src, options, self.beta)
+        moves.zero_padding(builder, dst)
