@@ -40,6 +40,7 @@ lint: $(LINTERS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(CYTHON_SOURCES)
+	$(BIN)/python tools/lint_imports.py
 	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 	$(BIN)/mypy $$($(BIN)/pip show -q torch 2>/dev/null || echo --exclude dnnl_lz/torch/)
 
@@ -63,7 +64,7 @@ clean:
 	find dnnl_lz -name '*.so' -delete
 
 # Installing builds the extensions. After that, setup.py rebuilds only what has changed.
-$(BUILT): pyproject.toml setup.py $(CYTHON_SOURCES) $(C_SOURCES)
+$(BUILT): pyproject.toml setup.py csrc/level_zero/to_cython.py $(CYTHON_SOURCES) $(C_SOURCES)
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(if $(filter pyproject.toml setup.py,$?),$(INSTALL),$(BIN)/python setup.py -q build_ext -i)
 	@touch $@

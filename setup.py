@@ -6,6 +6,7 @@ the C that Cython generates.
 """
 
 import os
+import runpy
 import shutil
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 DRIVER = "dnnl_lz.libze_dnnl_lz"
+DERIVED = "build/cython/derived"
 JOBS = len(os.sched_getaffinity(0))
 
 
@@ -55,16 +57,17 @@ def driver():
     )
 
 
-def cache_options():
+def search_and_cache_options():
     if not (cache := os.environ.get("CYTHON_CACHE_DIR")):
-        return {}
+        return {"include_path": [".", DERIVED]}
     # The cache's key has the paths of Cython's own declarations, which differ in each environment.
     declarations = "build/cython/includes"
     shutil.copytree(Path(Cython.__file__).with_name("Includes"), declarations, dirs_exist_ok=True)
-    return {"cache": cache, "include_path": [".", declarations]}
+    return {"cache": cache, "include_path": [".", DERIVED, declarations]}
 
 
 def cython_modules():
+    runpy.run_path("csrc/level_zero/to_cython.py")["write_declarations"](Path(DERIVED))
     modules = [
         extension(
             source.removesuffix(".pyx").replace("/", "."),
@@ -89,7 +92,7 @@ def cython_modules():
         build_dir="build/cython",
         compiler_directives=directives,
         quiet=True,
-        **cache_options(),
+        **search_and_cache_options(),
     )
 
 

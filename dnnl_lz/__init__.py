@@ -5,6 +5,7 @@ import os as _os
 import typing as _typing
 
 from . import post_ops, primitives, ze
+from ._base.version import __version__ as __version__
 from ._runtime.memory import Memory
 from ._runtime.pool import MemoryPool, PoolStatistics
 from .engine import Engine
@@ -41,8 +42,6 @@ if _typing.TYPE_CHECKING:
         Sum,
     )
     from .profiler import Profiler
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BatchNormBackward",

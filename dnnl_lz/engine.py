@@ -87,7 +87,7 @@ class Engine:
         """
         values = transfer.as_array(self._stream, array)
         copy = self.empty(transfer.describe(values, layout), kind)
-        transfer.write(self._stream, copy, values)
+        transfer.write(self._stream, copy, copy.desc, values)
         return copy
 
     def from_dlpack(self, tensor: object) -> Memory:
@@ -96,7 +96,8 @@ class Engine:
         The engine's later work runs after what the tensor's library has queued.
         """
         self._stream.check_alive()
-        return memory.borrow(self, *exchange.take(self, tensor))
+        taken = exchange.take(self._context, self._device, self._stream, tensor)
+        return memory.borrow(self, *taken)
 
     @contextlib.contextmanager
     def record(self) -> Iterator[ze.CommandList]:

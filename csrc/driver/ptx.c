@@ -61,7 +61,7 @@ static Token token_after(Token previous) {
     } else if (is_word_character(*end)) {
         /* A dot begins a new token only in a directive: `.ptr.global` is two, `ld.param` one. */
         for (end++; is_word_character(*end) && !(*start == '.' && *end == '.');)
-            end++;
+            end += end[1] == ':' && end[2] == ':' ? 3 : 1; /* as in `ld.param::entry` */
         return (Token){start, (size_t)(end - start)};
     }
     return (Token){start, (size_t)(end - start) + (*end != '\0')};
@@ -320,7 +320,7 @@ ze_result_t ptx_prepare(const void *code, size_t size, const ze_module_constants
                      .chained = chained};
     ze_result_t result = edit(&editor, signatures);
     if (result == ZE_RESULT_SUCCESS && editor.has_constants)
-        ptx_prune(out->data);
+        result = ptx_prune(out->data);
     buffer_free(&text);
     return result;
 }

@@ -1,193 +1,174 @@
 /* Blanks the PTX that specialization constants make unreachable.
  *
  * A kernel with every variant in it takes NVIDIA's compiler seconds, and that compiler keeps loops
- * that run once. So constants are propagated here along the branches that can be taken. Only
- * 32-bit integers and predicates are followed, in the layout that LLVM writes: one statement a
- * line. A function with any other kind of branch or label is left as it is. */
-#include <stddef.h>
+ * that run once. So constants are propagated here along the branches that can be taken. Labels,
+ * braces and declarations all stay. Control flow that cannot be followed fails the build. */
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "ptx_values.h"
 #include "signature.h"
 
-#define LABEL_PREFIX "$L__BB"
-
+/* What has been found out about one statement. */
 typedef struct {
-    char *text;
     bool reached, may_jump, may_fall_through;
+    /* At a scope: it, or one around it, has a register of its own under a name that is followed. */
+    bool shadows;
     /* At a label: what is known on every path that leads here. */
     Values entry;
     bool pending;
-} Line;
+} Facts;
 
 typedef struct {
-    Line *lines;
-    size_t count;
-    size_t *labels; /* by block number: the label's line, or 0 */
+    Body body;
+    Facts *facts;
     Registers registers;
-    bool failed;
 } Function;
 
-static char *skip_spaces(char *at) {
-    return at + strspn(at, " \t");
-}
-
-/* The block number in `$L__BB<function>_<block>`, or SIZE_MAX. */
-static size_t block_number(const Function *function, const char *name) {
-    if (!has_prefix(name, LABEL_PREFIX))
-        return SIZE_MAX;
-    name += strlen(LABEL_PREFIX);
-    name += strspn(name, "0123456789");
-    size_t number = *name == '_' ? strtoul(name + 1, NULL, 10) : SIZE_MAX;
-    return number < function->count ? number : SIZE_MAX;
-}
-
-/* The statement without its guard, such as `@!%p3`. */
-static char *unguarded(char *statement) {
-    return *statement == '@' ? skip_spaces(statement + strcspn(statement, " \t")) : statement;
-}
-
-static bool is_branch(const char *instruction) {
-    return has_prefix(instruction, "bra ") || has_prefix(instruction, "bra.uni ");
-}
-
-/* Inline assembly may declare a register of its own under a name that LLVM uses too. */
-static bool shadows_register(const char *statement) {
-    bool is_declaration = false;
-    for (const char *at = statement; *at; at++) {
-        is_declaration = has_prefix(at, ".reg") || (is_declaration && *at != ';');
-        if (is_declaration && register_number(at) != SIZE_MAX)
-            return true;
+static void find_shadows(Function *function) {
+    const Statement *statements = function->body.statements;
+    Facts *facts = function->facts;
+    for (size_t n = 0; n < function->body.count; n++) {
+        if (statements[n].kind == DIRECTIVE && statements[n].scope != 0)
+            facts[statements[n].scope].shadows |= declares_followed_name(&statements[n]);
     }
-    return false;
+    for (size_t n = 0; n < function->body.count; n++)
+        facts[n].shadows |= facts[statements[n].scope].shadows;
 }
 
-static bool is_understood(char *statement) {
-    if (has_prefix(statement, "//") || is_branch(unguarded(statement)))
-        return true;
-    return !strchr(statement, ':') && !strstr(statement, "bra") && !strstr(statement, "brx") &&
-           !strstr(statement, "/*") && !shadows_register(statement);
-}
-
-static bool find_labels(Function *function) {
-    for (size_t n = 0; n < function->count; n++) {
-        char *statement = skip_spaces(function->lines[n].text);
-        size_t number = block_number(function, statement);
-        if (number != SIZE_MAX)
-            function->labels[number] = n;
-        else if (!is_understood(statement))
-            return false;
-    }
-    return true;
-}
-
-static void arrive(Function *function, size_t n, const Values *values) {
-    Line *label = &function->lines[n];
+static ze_result_t arrive(Function *function, size_t n, const Values *values) {
+    Facts *label = &function->facts[n];
     if (label->reached)
         label->pending |= values_keep_common(&label->entry, values);
-    else
-        function->failed |= !values_copy(&label->entry, values);
+    else if (!values_copy(&label->entry, values))
+        return OUT_OF_MEMORY();
     label->pending |= !label->reached;
     label->reached = true;
+    return ZE_RESULT_SUCCESS;
 }
 
-/* Returns whether the next line can follow the branch on `line`. */
-static bool follow_branch(Function *function, Line *line, const Values *values) {
-    char *statement = skip_spaces(line->text), *instruction = unguarded(statement);
-    int64_t taken = 1;
-    if (*statement == '@')
-        taken = operand_value(&function->registers, values, statement + 1);
-    if (taken != 0) {
-        size_t number = block_number(function, skip_spaces(strchr(instruction, ' ')));
-        function->failed |= number == SIZE_MAX || !function->labels[number];
-        if (!function->failed)
-            arrive(function, function->labels[number], values);
-        line->may_jump = true;
-    }
-    line->may_fall_through |= taken != 1;
-    return taken != 1;
+static ze_result_t jump(Function *function, const Statement *from, const char *name,
+                        const Values *values) {
+    size_t label;
+    TRY(body_find_label(&function->body, from, name, &label));
+    return arrive(function, label, values);
 }
 
-/* Runs from line `n` to the next label, or to a branch that is always taken. */
-static void follow(Function *function, size_t n, Values *values) {
-    for (; n < function->count && !function->failed; n++) {
-        Line *line = &function->lines[n];
-        char *statement = skip_spaces(line->text);
-        if (block_number(function, statement) != SIZE_MAX) {
-            arrive(function, n, values);
-            return;
+/* Follows `brx.idx INDEX, TABLE` to the labels of `TABLE: .branchtargets A, B<2>`. */
+static ze_result_t jump_by_table(Function *function, const Statement *branch, int64_t index,
+                                 const Values *values) {
+    const Body *body = &function->body;
+    size_t label;
+    TRY(body_find_label(body, branch, next_operand(branch, first_operand(branch)), &label));
+    const Statement *table = &body->statements[MIN(label + 1, body->count - 1)];
+    if (!is_named(table->start, ".branchtargets"))
+        return body_refuse(body, branch->start, "names no table of .branchtargets");
+    int64_t position = 0;
+    for (const char *at = first_operand(table); at < table->end; at = next_operand(table, at)) {
+        const char *range = skip_spaces(at + name_length(at));
+        size_t count = *range == '<' ? MIN(strtoul(range + 1, NULL, 10), body->count) : 1;
+        for (size_t n = 0; n < count; n++, position++) {
+            char numbered[MAX_KERNEL_NAME];
+            snprintf(numbered, sizeof numbered, "%.*s%zu", (int)name_length(at), at, n);
+            if (index == UNKNOWN || index == position)
+                TRY(jump(function, table, *range == '<' ? numbered : at, values));
         }
-        line->reached = true;
-        if (!is_branch(unguarded(statement)))
-            function->failed |= !values_execute(&function->registers, values, statement);
-        else if (!follow_branch(function, line, values))
-            return;
     }
+    return ZE_RESULT_SUCCESS;
 }
 
-static void propagate(Function *function) {
-    Values values = {0};
-    follow(function, 0, &values);
-    for (bool again = true; again && !function->failed;) {
+static bool is_branch(const Statement *statement) {
+    return is_named(statement->opcode, "bra") || is_named(statement->opcode, "brx");
+}
+
+/* Runs from statement `n` to the next label, or to a branch that is always taken. */
+static ze_result_t follow(Function *function, size_t n, Values *values) {
+    Registers *registers = &function->registers;
+    for (; n < function->body.count; n++) {
+        const Statement *statement = &function->body.statements[n];
+        Facts *facts = &function->facts[n];
+        if (statement->kind == LABEL)
+            return arrive(function, n, values);
+        facts->reached = true;
+        if (statement->kind != INSTRUCTION)
+            continue;
+        bool shadows = function->facts[statement->scope].shadows;
+        const Values *visible = shadows ? &(Values){0} : values;
+        int64_t runs = guard_value(registers, visible, statement);
+        if (!is_branch(statement)) {
+            if (runs != 0 && !values_execute(registers, values, statement, runs == 1 && !shadows))
+                return OUT_OF_MEMORY();
+            continue;
+        }
+        facts->may_jump |= runs != 0;
+        facts->may_fall_through |= runs != 1;
+        const char *first = first_operand(statement);
+        if (runs != 0 && is_named(statement->opcode, "bra"))
+            TRY(jump(function, statement, first, values));
+        else if (runs != 0)
+            TRY(jump_by_table(function, statement, operand_value(registers, visible, first),
+                              values));
+        if (runs == 1)
+            break;
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t propagate(Function *function, Values *values) {
+    TRY(follow(function, 0, values));
+    for (bool again = true; again;) {
         again = false;
-        for (size_t n = 0; n < function->count; n++) {
-            Line *label = &function->lines[n];
+        for (size_t n = 0; n < function->body.count; n++) {
+            Facts *label = &function->facts[n];
             if (!label->pending)
                 continue;
             label->pending = false;
             again = true;
-            function->failed |= !values_copy(&values, &label->entry);
-            follow(function, n + 1, &values);
+            if (!values_copy(values, &label->entry))
+                return OUT_OF_MEMORY();
+            TRY(follow(function, n + 1, values));
         }
+    }
+    return ZE_RESULT_SUCCESS;
+}
+
+static void blank(const Statement *statement, const Facts *facts) {
+    /* A pragma that stayed would apply to the next loop. */
+    if (statement->kind != INSTRUCTION && !is_named(statement->start, ".pragma"))
+        return;
+    if (!facts->reached || (is_branch(statement) && !facts->may_jump))
+        blank_out(statement->start, statement->end + 1);
+    else if (is_branch(statement) && !facts->may_fall_through)
+        blank_out(statement->start, statement->opcode);
+}
+
+static ze_result_t prune_function(Function *function) {
+    function->facts = calloc(function->body.count, sizeof *function->facts);
+    if (!function->facts)
+        return OUT_OF_MEMORY();
+    find_shadows(function);
+    Values values = {0};
+    ze_result_t result = propagate(function, &values);
+    for (size_t n = 0; n < function->body.count; n++) {
+        if (result == ZE_RESULT_SUCCESS)
+            blank(&function->body.statements[n], &function->facts[n]);
+        buffer_free(&function->facts[n].entry);
     }
     buffer_free(&values);
+    registers_free(&function->registers);
+    free(function->facts);
+    return result;
 }
 
-static void blank(Line *line) {
-    char *statement = skip_spaces(line->text), *instruction = unguarded(statement);
-    if (!line->reached || (is_branch(instruction) && !line->may_jump))
-        memset(line->text, ' ', strlen(line->text));
-    else if (is_branch(instruction) && !line->may_fall_through)
-        memset(statement, ' ', (size_t)(instruction - statement));
-}
-
-/* `body` is the line of the opening brace, and `end` the line break before the closing one. */
-static void prune_function(char *body, char *end) {
-    Function function = {.count = 1};
-    ptrdiff_t depth = 0;
-    for (char *at = body; at < end; at++) {
-        function.count += *at == '\n';
-        depth += (*at == '{') - (*at == '}');
+ze_result_t ptx_prune(char *text) {
+    blank_comments(text);
+    ze_result_t result = ZE_RESULT_SUCCESS;
+    for (char *at = text; result == ZE_RESULT_SUCCESS && (at = find_body(at));) {
+        Function function = {0};
+        result = body_read(&function.body, text, &at);
+        if (result == ZE_RESULT_SUCCESS)
+            result = prune_function(&function);
+        body_free(&function.body);
     }
-    if (depth != 1) /* the brace closes inline assembly, and a later branch could lead back here */
-        return;
-    function.lines = calloc(function.count, sizeof *function.lines);
-    function.labels = calloc(function.count, sizeof *function.labels);
-    if (function.lines && function.labels) {
-        for (size_t n = 0; n < function.count; n++) {
-            function.lines[n].text = body;
-            body += strcspn(body, "\n");
-            *body++ = '\0';
-        }
-        function.failed = !find_labels(&function);
-        propagate(&function);
-        for (size_t n = 0; n < function.count; n++) {
-            Line *line = &function.lines[n];
-            if (!function.failed)
-                blank(line);
-            line->text[strlen(line->text)] = '\n';
-            buffer_free(&line->entry);
-        }
-    }
-    registers_free(&function.registers);
-    free(function.lines);
-    free(function.labels);
-}
-
-void ptx_prune(char *text) {
-    if (!strstr(text, "// Generated by LLVM"))
-        return;
-    for (char *body, *end; (body = strstr(text, "\n{")) && (end = strstr(body, "\n}")); text = end)
-        prune_function(body + 1, end);
+    return result;
 }

@@ -1,18 +1,123 @@
 #include "ptx_values.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #define MAX_REGISTER 1000000
 #define MAX_SOURCES 3
 
-size_t register_number(const char *name) {
-    if (name[0] != '%' || (name[1] != 'r' && name[1] != 'p') || name[2] < '0' || name[2] > '9')
+/* Instructions that write no register past their first operand. Others may write any they name. */
+static const char *const WRITE_FIRST[] = {"abs",
+                                          "add",
+                                          "addc",
+                                          "and",
+                                          "atom",
+                                          "bar",
+                                          "barrier",
+                                          "bfe",
+                                          "bfi",
+                                          "bfind",
+                                          "bmsk",
+                                          "brev",
+                                          "clz",
+                                          "cnot",
+                                          "copysign",
+                                          "cp",
+                                          "createpolicy",
+                                          "cvt",
+                                          "cvta",
+                                          "div",
+                                          "dp2a",
+                                          "dp4a",
+                                          "elect",
+                                          "ex2",
+                                          "fma",
+                                          "ld",
+                                          "ldmatrix",
+                                          "lg2",
+                                          "lop3",
+                                          "mad",
+                                          "mad24",
+                                          "madc",
+                                          "mapa",
+                                          "match",
+                                          "max",
+                                          "mbarrier.arrive",
+                                          "mbarrier.expect_tx",
+                                          "mbarrier.init",
+                                          "min",
+                                          "mma",
+                                          "mov",
+                                          "mul",
+                                          "mul24",
+                                          "neg",
+                                          "not",
+                                          "or",
+                                          "popc",
+                                          "prmt",
+                                          "rcp",
+                                          "red",
+                                          "redux",
+                                          "rem",
+                                          "rsqrt",
+                                          "selp",
+                                          "set",
+                                          "setp",
+                                          "shf",
+                                          "shfl",
+                                          "shl",
+                                          "shr",
+                                          "slct",
+                                          "sqrt",
+                                          "st",
+                                          "stmatrix",
+                                          "sub",
+                                          "subc",
+                                          "szext",
+                                          "tanh",
+                                          "tcgen05.alloc",
+                                          "tcgen05.commit",
+                                          "tcgen05.mma",
+                                          "tcgen05.st",
+                                          "vote",
+                                          "wgmma",
+                                          "wmma",
+                                          "xor"};
+
+static bool is_followed_kind(const char *name) {
+    return name[0] == '%' && (name[1] == 'r' || name[1] == 'p');
+}
+
+/* A number for `%r<n>` or `%p<n>`, or SIZE_MAX for any other operand. */
+static size_t register_number(const char *name) {
+    if (!is_followed_kind(name) || name[2] < '0' || name[2] > '9')
         return SIZE_MAX;
     char *end;
     size_t number = strtoul(name + 2, &end, 10);
-    bool is_whole = !isalpha((unsigned char)*end) && *end != '_' && *end != '$';
-    return is_whole && number < MAX_REGISTER ? 2 * number + (name[1] == 'p') : SIZE_MAX;
+    return !name_length(end) && number < MAX_REGISTER ? 2 * number + (name[1] == 'p') : SIZE_MAX;
+}
+
+bool declares_followed_name(const Statement *directive) {
+    for (const char *at = directive->start; at < directive->end; at++) {
+        if (register_number(at) != SIZE_MAX || (is_followed_kind(at) && !name_length(at + 2)))
+            return true;
+    }
+    return false;
+}
+
+static bool ends_operand(const char *at) {
+    at = skip_spaces(at);
+    return *at == ',' || *at == ';';
+}
+
+/* `%r01` may or may not be `%r1`. */
+static bool has_leading_zero(const char *name) {
+    return name[2] == '0' && name_length(name) > 3;
+}
+
+/* False for `%r1|%p1`, and for a part such as `%r1.h0`. */
+static bool is_whole_register(const char *operand) {
+    return register_number(operand) != SIZE_MAX && !has_leading_zero(operand) &&
+           ends_operand(operand + name_length(operand));
 }
 
 static size_t slot_of(const Registers *registers, size_t number) {
@@ -40,7 +145,7 @@ static bool assign(Registers *registers, Values *values, const char *name, int64
     while (!value_in(values, slot) && !values->failed)
         buffer_append(values, &(int64_t){UNKNOWN}, sizeof(int64_t));
     if (!values->failed)
-        *value_in(values, slot) = name[1] == 'p' && value != UNKNOWN ? value != 0 : value;
+        *value_in(values, slot) = value;
     return !values->failed;
 }
 
@@ -48,14 +153,29 @@ void registers_free(Registers *registers) {
     buffer_free(&registers->slots);
 }
 
+static int64_t register_value(const Registers *registers, const Values *values, const char *name,
+                              bool negated) {
+    const int64_t *known = value_in(values, slot_of(registers, register_number(name)));
+    return !known || has_leading_zero(name) || *known == UNKNOWN ? UNKNOWN
+           : negated                                             ? !*known
+                                                                 : *known;
+}
+
 int64_t operand_value(const Registers *registers, const Values *values, const char *operand) {
     bool negated = *operand == '!';
-    const int64_t *known = value_in(values, slot_of(registers, register_number(operand + negated)));
-    if (known)
-        return negated && *known != UNKNOWN ? !*known : *known;
+    if (is_whole_register(operand + negated))
+        return register_value(registers, values, operand + negated, negated);
     char *end;
     uint32_t literal = (uint32_t)strtoll(operand, &end, 0);
-    return end != operand && (*end == ',' || *end == ';') ? (int64_t)literal : UNKNOWN;
+    return end != operand && ends_operand(end) ? (int64_t)literal : UNKNOWN;
+}
+
+int64_t guard_value(const Registers *registers, const Values *values,
+                    const Statement *instruction) {
+    if (*instruction->start != '@')
+        return 1;
+    const char *guard = instruction->start + 1;
+    return register_value(registers, values, guard + (*guard == '!'), *guard == '!');
 }
 
 static int64_t compare(const char *relation, int64_t a, int64_t b) {
@@ -97,12 +217,12 @@ static int64_t compute(const char *opcode, size_t length, bool is_signed, const 
 
 static int64_t evaluate(const char *opcode, size_t length, const int64_t *sources) {
     const char *type = opcode + length + 1;
-    bool is_predicate = has_prefix(type, "pred");
-    if (!is_predicate && !(*type && strchr("bsu", *type) && has_prefix(type + 1, "32")))
+    bool is_predicate = is_named(type, "pred");
+    if (!is_predicate && !(*type && strchr("bsu", *type) && is_named(type + 1, "32")))
         return UNKNOWN;
     int64_t a = sources[0], b = sources[1];
     if (IS("mov"))
-        return a;
+        return is_predicate && a != UNKNOWN ? a != 0 : a;
     if (IS("selp"))
         return sources[2] != UNKNOWN ? (sources[2] ? a : b) : a == b ? a : UNKNOWN;
     if (IS("and") && (a == 0 || b == 0))
@@ -116,32 +236,39 @@ static int64_t evaluate(const char *opcode, size_t length, const int64_t *source
     return a == UNKNOWN || b == UNKNOWN ? UNKNOWN : compute(opcode, length, *type == 's', sources);
 }
 
-/* Forgets every register that is named from `text` up to `end`. */
+/* Forgets every register that is named from `text` up to `end`, except in an address. */
 static void forget(Registers *registers, Values *values, const char *text, const char *end) {
-    for (; text < end; text++)
-        assign(registers, values, text, UNKNOWN);
+    for (bool in_address = false; text < end; text++) {
+        in_address = *text == '[' || (in_address && *text != ']');
+        if (!in_address)
+            assign(registers, values, text, UNKNOWN);
+    }
 }
 
-bool values_execute(Registers *registers, Values *values, const char *statement) {
-    size_t opcode_length = strcspn(statement, " \t");
-    const char *target = statement + opcode_length + strspn(statement + opcode_length, " \t");
-    const char *end = strchr(statement, ';'), *at = target + strcspn(target, ",|");
-    /* A store has an address where other instructions have their result. */
-    bool is_one = end && !strchr(end + 1, ';') && *statement >= 'a' && *statement <= 'z';
-    if (is_one && *target == '[')
-        return true;
-    if (!is_one || *target != '%' || *at != ',') {
-        forget(registers, values, statement, statement + strlen(statement));
+static bool writes_first_alone(const char *opcode) {
+    for (size_t n = 0; n < COUNT_OF(WRITE_FIRST); n++) {
+        if (*opcode == *WRITE_FIRST[n] && is_named(opcode, WRITE_FIRST[n]))
+            return true;
+    }
+    return false;
+}
+
+bool values_execute(Registers *registers, Values *values, const Statement *instruction,
+                    bool is_certain) {
+    const char *opcode = instruction->opcode, *target = first_operand(instruction);
+    const char *at =
+        writes_first_alone(opcode) ? next_operand(instruction, target) : instruction->end;
+    if (!is_certain || at == instruction->end || !is_whole_register(target)) {
+        forget(registers, values, target, at);
         return true;
     }
-    int64_t sources[MAX_SOURCES] = {UNKNOWN, UNKNOWN, UNKNOWN};
-    bool has_vector = strchr(at, '{');
-    for (int n = 0; n < MAX_SOURCES && at && !has_vector; n++, at = strchr(at + 1, ','))
-        sources[n] = operand_value(registers, values, at + 1 + strspn(at + 1, " \t"));
-    size_t length = opcode_length;
-    while (length > 0 && statement[--length] != '.')
+    int64_t sources[MAX_SOURCES];
+    for (int n = 0; n < MAX_SOURCES; n++, at = next_operand(instruction, at))
+        sources[n] = operand_value(registers, values, at);
+    size_t length = (size_t)(target - opcode);
+    while (length > 0 && opcode[--length] != '.')
         continue;
-    return assign(registers, values, target, evaluate(statement, length, sources));
+    return assign(registers, values, target, evaluate(opcode, length, sources));
 }
 
 bool values_copy(Values *to, const Values *from) {

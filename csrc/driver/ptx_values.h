@@ -1,10 +1,9 @@
-/* Which PTX registers hold known constants, and what instructions make of them. */
+/* Which PTX registers hold known constants, and what instructions make of them.
+ * Only `%r<n>` and `%p<n>` are followed, which are LLVM's 32-bit integers and predicates. */
 #ifndef DNNL_LZ_DRIVER_PTX_VALUES_H
 #define DNNL_LZ_DRIVER_PTX_VALUES_H
 
-#include <string.h>
-
-#include "support.h"
+#include "ptx_statements.h"
 
 #define UNKNOWN ((int64_t)-1)
 
@@ -17,20 +16,19 @@ typedef struct {
     uint32_t count;
 } Registers;
 
-static inline bool has_prefix(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-/* A number for `%r<n>` or `%p<n>`, or SIZE_MAX for any other operand. */
-size_t register_number(const char *name);
+bool declares_followed_name(const Statement *directive);
 
 void registers_free(Registers *registers);
 
 /* The value of the register or integer at `operand`; a predicate may be negated with `!`. */
 int64_t operand_value(const Registers *registers, const Values *values, const char *operand);
 
-/* These two return false when memory runs out. */
-bool values_execute(Registers *registers, Values *values, const char *statement);
+/* Whether an instruction runs: 0, 1 or UNKNOWN. */
+int64_t guard_value(const Registers *registers, const Values *values, const Statement *instruction);
+
+/* These two return false when memory runs out. Unless `is_certain`, all results are unknown. */
+bool values_execute(Registers *registers, Values *values, const Statement *instruction,
+                    bool is_certain);
 bool values_copy(Values *to, const Values *from);
 
 /* Forgets what `other` does not confirm, and returns whether there was any. */

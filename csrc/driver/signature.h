@@ -54,6 +54,6 @@ ze_result_t ptx_prepare(const void *code, size_t size, const ze_module_constants
                         bool chained, Buffer *signatures, Buffer *out);
 
 /* Blanks, in place, the code that constants make unreachable. */
-void ptx_prune(char *text);
+ze_result_t ptx_prune(char *text);
 
 #endif

@@ -11,9 +11,9 @@ from .. import dtypes, ze
 from .._base import checks, foreign
 from ..memory_desc import MemoryDesc
 from . import dlpack, transfer
+from .stream import Stream
 
 if TYPE_CHECKING:
-    from ..engine import Engine
     from .memory import Memory
 
 # DLPack's device types.
@@ -80,7 +80,8 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
     if device == _HOST:
         memory.engine.synchronize()
     elif stream != _NO_ORDER:
-        _order(memory.engine, stream, engine_first=True)
+        engine = memory.engine
+        _order(engine.context, engine.device, engine._stream, stream, ours_first=True)
     owner = placed.view(desc)
     owner._lend(device != _HOST)
     tensor = dlpack.Tensor(
@@ -124,18 +125,18 @@ def _is_on(memory: Memory, device: tuple[int, ...]) -> bool:
         return False
 
 
-def _order(engine: Engine, stream: int, *, engine_first: bool) -> None:
-    """Make a CUDA stream wait for the engine's work so far, or the reverse, on the device."""
-    event = ze.EventPool(engine.context, 1).event()
-    with ze.CommandList(
-        engine.context, engine.device, immediate=True, _cuda_stream=stream
-    ) as other:
-        if engine_first:
-            engine._stream.append_barrier(signal=event)
+def _order(
+    context: ze.Context, device: ze.Device, ours: Stream, cuda_stream: int, *, ours_first: bool
+) -> None:
+    """Make a CUDA stream wait for our work so far, or the reverse, on the device."""
+    event = ze.EventPool(context, 1).event()
+    with ze.CommandList(context, device, immediate=True, _cuda_stream=cuda_stream) as other:
+        if ours_first:
+            ours.append_barrier(signal=event)
             other.append_wait(event)
         else:
             other.append_signal(event)
-            engine._stream.append_barrier(wait=event)
+            ours.append_barrier(wait=event)
 
 
 def cuda_interface(memory: Memory) -> dict[str, Any]:
@@ -175,7 +176,9 @@ def _bytes_of(memory: Memory) -> Any:
     return memory.view(MemoryDesc((memory.nbytes,), dtypes.U8))
 
 
-def take(engine: Engine, source: Any) -> tuple[MemoryDesc, int, str, object, bool]:
+def take(
+    context: ze.Context, device: ze.Device, stream: Stream, source: Any
+) -> tuple[MemoryDesc, int, str, object, bool]:
     """The descriptor, address, kind, owner and read-only flag of another library's tensor."""
     if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
         raise TypeError(f"tensor must have __dlpack__; got {type(source).__name__}")
@@ -184,7 +187,7 @@ def take(engine: Engine, source: Any) -> tuple[MemoryDesc, int, str, object, boo
     is_bfloat16 = isinstance(source, np.ndarray) and dtypes.name(source.dtype) == "bfloat16"
     if is_bfloat16:
         source = source.view(np.dtype(np.uint16).newbyteorder(source.dtype.byteorder))
-    kind = _kind_for(engine.device, source.__dlpack_device__())
+    kind = _kind_for(device, source.__dlpack_device__())
     options = {} if kind == "host" else {"stream": _DEFAULT_STREAM}
     try:
         capsule = source.__dlpack__(max_version=dlpack.VERSION, **options)
@@ -192,10 +195,10 @@ def take(engine: Engine, source: Any) -> tuple[MemoryDesc, int, str, object, boo
         capsule = source.__dlpack__(**options)
     loan = dlpack.Loan(capsule)
     tensor = loan.tensor
-    _kind_for(engine.device, tensor.device)
+    _kind_for(device, tensor.device)
     desc = _describe(tensor, dtypes.BF16 if is_bfloat16 else _dtype_of(tensor))
     if kind != "host":
-        _order(engine, _DEFAULT_STREAM, engine_first=False)
+        _order(context, device, stream, _DEFAULT_STREAM, ours_first=False)
     return desc, tensor.address, kind, loan, tensor.readonly
 
 

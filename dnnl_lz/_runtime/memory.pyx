@@ -11,8 +11,7 @@ from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
 from dnnl_lz.ze._core cimport child_of, live, require
 
 from dnnl_lz._base import checks
-from dnnl_lz._runtime import exchange
-from dnnl_lz._runtime import transfer
+from dnnl_lz._runtime import copy_checks, exchange, transfer
 from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.ze._context import KIND_NAMES
 
@@ -46,7 +45,7 @@ cdef class Memory(Region):
     def numpy(self):
         """Wait for the engine's work, and copy the tensor to a new array of its logical shape."""
         live(self)
-        return transfer.read(self.engine._stream, self)
+        return transfer.read(self.engine._stream, self, self.desc)
 
     def write(self, array):
         """Copy `array`, of this shape and type, into the tensor, after the engine's earlier work.
@@ -57,7 +56,7 @@ cdef class Memory(Region):
         if self.readonly:
             raise ValueError(f"{self!r} is read-only")
         stream = self.engine._stream
-        transfer.write(stream, self, transfer.as_array(stream, array))
+        transfer.write(stream, self, self.desc, transfer.as_array(stream, array))
 
     def view(self, desc, offset=0):
         """The tensor `desc` that starts `offset` bytes into this one. It keeps the bytes alive."""
@@ -71,8 +70,25 @@ cdef class Memory(Region):
         view.desc, view.engine, view.pooled = desc, self.engine, self.pooled
         return view
 
-    cdef object tensor_desc(self):
-        return self.desc
+    cdef bint is_raw(self) noexcept:
+        return False
+
+    cdef int check_copy(self, dst, src, size_t nbytes) except -1:
+        dst_desc, src_desc = desc_of(dst), desc_of(src)
+        if not (nbytes == self.size and are_dense_and_equal(dst_desc, src_desc)):
+            copy_checks.check_copy(dst, dst_desc, src, src_desc, nbytes)
+        return 0
+
+    cdef int check_box(self, dst, src, unit) except -1:
+        copy_checks.check_box(dst, desc_of(dst), src, desc_of(src), unit)
+        return 0
+
+    cdef int check_timestamp(self) except -1:
+        copy_checks.require_dense("dst", self.desc, "use a Buffer")
+        return 0
+
+    cdef object fill_pattern(self, pattern):
+        return copy_checks.fill_pattern(self.desc, pattern)
 
     def __bool__(self):
         if self.desc.size != 1:
@@ -130,6 +146,14 @@ cdef class Memory(Region):
 
     def __repr__(self):
         return self.describe(f"{self.desc!r} in {self.kind} memory")
+
+
+cdef inline object desc_of(side):
+    return (<Memory>side).desc if type(side) is Memory else None
+
+
+cdef inline bint are_dense_and_equal(a, b) except -1:
+    return a is not None and b is not None and a._dense is True and a._key == b._key
 
 
 cdef inline bint wants(int flags, int request) noexcept:

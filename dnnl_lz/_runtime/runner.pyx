@@ -21,9 +21,9 @@ from collections import namedtuple
 from types import MappingProxyType
 
 from dnnl_lz._kernels import plan
+from dnnl_lz._runtime import notes
 from dnnl_lz._runtime.overlap import shares_bytes
 from dnnl_lz.engine import Engine
-from dnnl_lz.ze import _notes
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 cdef object new_tuple = tuple.__new__
@@ -197,11 +197,11 @@ cdef BuiltPlan build(Runner runner, bint aligned):
         slot = slot_at(runner, number)
         numbers[slot.name, None if slot.items < 0 else slot.index] = number
     started = lz_now_ns()
-    origin = _notes.Origin(
+    origin = notes.Origin(
         type(runner).__name__, runner.inputs, runner.outputs, runner._plan(aligned=aligned), aligned
     )
     built = build_plan(runner.engine, origin, numbers)
-    _notes.note_creation(origin, started)
+    notes.note_creation(origin, started)
     return built
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,11 +12,9 @@ import numpy.typing as npt
 from .. import _layouts, dtypes
 from .._base import foreign
 from ..memory_desc import MemoryDesc
+from ..ze._context import Region
 from . import runs
-
-if TYPE_CHECKING:
-    from .memory import Memory
-    from .stream import Stream
+from .stream import Stream
 
 Array = npt.NDArray[Any]
 
@@ -40,9 +38,8 @@ def describe(array: Array, layout: str | None) -> MemoryDesc:
     return MemoryDesc(array.shape, array.dtype, layout)
 
 
-def read(stream: Stream, memory: Memory) -> Array:
+def read(stream: Stream, memory: Region, desc: MemoryDesc) -> Array:
     """A new array with the elements of `memory`."""
-    desc = memory.desc
     raw = np.empty(desc.nbytes, np.uint8)
     stream.copy(raw, memory._raw(), "read")
     if desc.block == 1 and desc.is_dense:
@@ -53,9 +50,8 @@ def read(stream: Stream, memory: Memory) -> Array:
     return array
 
 
-def write(stream: Stream, memory: Memory, array: Array) -> None:
+def write(stream: Stream, memory: Region, desc: MemoryDesc, array: Array) -> None:
     """Store a result of `as_array` in `memory`, with zeros in block padding and nothing in gaps."""
-    desc = memory.desc
     if array.shape != desc.shape:
         raise ValueError(f"array has shape {array.shape}, but the memory has {desc.shape}")
     if dtypes.as_dtype(array.dtype) != desc.dtype:

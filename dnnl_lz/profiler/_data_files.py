@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from .. import __version__
+from .._base.version import __version__
 from . import _text
 from ._operations import dimensions
 from ._records import Record

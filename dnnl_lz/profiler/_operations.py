@@ -5,15 +5,12 @@ from __future__ import annotations
 import functools
 import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from .. import dtypes, ze
+from .._runtime.notes import Origin, Tensors
 from ..memory_desc import MemoryDesc
-from ..ze._notes import Origin
 from ..ze.properties import Triple
-
-if TYPE_CHECKING:
-    from ..ze._notes import Tensors
 
 _REMEMBERED = 4096
 

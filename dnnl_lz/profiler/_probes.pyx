@@ -81,10 +81,10 @@ cdef class Probe:
         cdef const ze.lz_api *api = self.last.api
         memset(&found, 0, sizeof(found))
         cdef lz_status status = ze.zeEventQueryKernelTimestamp(api, self.last.pointer, &found)
-        start[0], end[0] = found.wall_clock.kernelStart, found.wall_clock.kernelEnd
+        start[0], end[0] = found.global_.kernelStart, found.global_.kernelEnd
         if self.first is not None and status.result == ze.ZE_RESULT_SUCCESS:
             status = ze.zeEventQueryKernelTimestamp(api, self.first.pointer, &found)
-            start[0] = found.wall_clock.kernelEnd
+            start[0] = found.global_.kernelEnd
             if status.result == ze.ZE_RESULT_SUCCESS:
                 status = ze.zeEventHostReset(api, self.first.pointer)
         if status.result == ze.ZE_RESULT_SUCCESS:

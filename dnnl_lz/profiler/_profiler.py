@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self, TextIO
 
 from .._base import checks
 from .._base.checks import shown
+from .._runtime import notes
 from ..engine import Engine
 from ..ze import _notes
 from . import _capture, _tracer
@@ -28,24 +29,26 @@ _MOST_RECORDS = 1 << 32
 _LEAST_GB_PER_S = 0.001
 
 
-class _SpanListener:
-    def module(self, how: str, name: str, start_ns: int) -> None:
-        _capture.add_span((how, name), start_ns)
-
-    def creation(self, origin: _notes.Origin, start_ns: int) -> None:
-        _capture.add_span(("create", origin.primitive), start_ns)
+def _module_span(how: str, name: str, start_ns: int) -> None:
+    _capture.add_span((how, name), start_ns)
 
 
-_listener = _SpanListener()
+def _creation_span(origin: notes.Origin, start_ns: int) -> None:
+    _capture.add_span(("create", origin.primitive), start_ns)
+
+
 _switching = threading.RLock()
 
 
 def _update_hooks() -> None:
     _tracer.update()
-    if _listener in _notes.listeners:
-        _notes.listeners.remove(_listener)
+    if _module_span in _notes.listeners:
+        _notes.listeners.remove(_module_span)
+    if _creation_span in notes.listeners:
+        notes.listeners.remove(_creation_span)
     if _capture.any_open():
-        _notes.listeners.append(_listener)
+        _notes.listeners.append(_module_span)
+        notes.listeners.append(_creation_span)
 
 
 def named_range(name: str) -> contextlib._GeneratorContextManager[None]:

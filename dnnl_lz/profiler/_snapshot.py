@@ -12,8 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import ze
-from ..ze._core import FUNCTION_NAMES
-from ..ze.errors import RESULT_NAMES
+from ..ze._core import FUNCTION_NAMES, result_name
 from ._capture import Capture
 from ._operations import Queue
 from ._records import Allocation, Call, Dropped, PeakMemory, Record, Roofline, Span
@@ -144,7 +143,7 @@ def _sorted_rows(data: bytes) -> npt.NDArray[np.void]:
 
 
 def _call(start: int, duration: int, result: int, function: int, thread: int, _: int) -> Call:
-    name = RESULT_NAMES.get(result) or f"result {result:#x}"
+    name = result_name(result)
     return Call(FUNCTION_NAMES[function], start, duration, thread, name)
 
 

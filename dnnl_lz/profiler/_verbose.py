@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 
+from .._runtime import notes
 from ..ze import _notes
 from . import _capture, _text, _tracer
 from ._operations import Operation, tensors_of
@@ -22,30 +23,31 @@ def start(setting: str) -> None:
         message = f"DNNL_LZ_VERBOSE must be 0, 1, create or exec; got {setting!r}, which is ignored"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     if "create" in topics:
-        _notes.listeners.append(_CreationLog())
+        _notes.listeners.append(_log_module)
+        notes.listeners.append(_log_creation)
     if "exec" in topics:
         _tracer.announce_to(_log_execution)
 
 
-class _CreationLog:
-    def module(self, how: str, name: str, start_ns: int) -> None:
-        if how != "memory hit":
-            _log("module", _quoted(name), f"from={how.removesuffix(' hit')}", _elapsed(start_ns))
+def _log_module(how: str, name: str, start_ns: int) -> None:
+    if how != "memory hit":
+        _log("module", _quoted(name), f"from={how.removesuffix(' hit')}", _elapsed(start_ns))
 
-    def creation(self, origin: _notes.Origin, start_ns: int) -> None:
-        plan = origin.plan
-        _log(
-            "create",
-            _quoted(origin.primitive),
-            plan.implementation,
-            "" if origin.aligned else "for unaligned memory",
-            *tensors_of(origin.inputs),
-            "->",
-            *tensors_of(origin.outputs),
-            f"launches={len(plan.launches)} scratch={plan.scratch_bytes}",
-            _elapsed(start_ns),
-            *[f"| passed over {name}: {reason}" for name, reason in plan.passed_over],
-        )
+
+def _log_creation(origin: notes.Origin, start_ns: int) -> None:
+    plan = origin.plan
+    _log(
+        "create",
+        _quoted(origin.primitive),
+        plan.implementation,
+        "" if origin.aligned else "for unaligned memory",
+        *tensors_of(origin.inputs),
+        "->",
+        *tensors_of(origin.outputs),
+        f"launches={len(plan.launches)} scratch={plan.scratch_bytes}",
+        _elapsed(start_ns),
+        *[f"| passed over {name}: {reason}" for name, reason in plan.passed_over],
+    )
 
 
 def _log_execution(operation: Operation, is_recorded: bool) -> None:

@@ -22,8 +22,6 @@ from dnnl_lz.ze._timeline cimport Holdings, Submission, timeline_of
 
 import math
 
-from dnnl_lz.ze import _operands
-
 
 cdef extern from "portable_driver.h":
     enum:
@@ -129,9 +127,7 @@ cdef class CommandList(Recorder):
         command.nbytes = source.size if nbytes is None else to_unsigned(
             "nbytes", nbytes, 0, INT64_MAX
         )
-        dst_desc, src_desc = target.tensor_desc(), source.tensor_desc()
-        if not are_alike(dst_desc, src_desc, command.nbytes == source.size):
-            _operands.check_copy(dst, dst_desc, src, src_desc, command.nbytes)
+        guard_of(target, source).check_copy(dst, src, command.nbytes)
         if command.nbytes > min(target.size, source.size):
             raise ValueError(
                 f"cannot copy {command.nbytes} bytes: dst has {target.size} and src {source.size}"
@@ -161,14 +157,14 @@ cdef class CommandList(Recorder):
         to_triple("extent", extent, 1, 1, size)
         dst_at, dst_span = locate("dst", target, size, dst_origin, dst_pitch, &command.target_box)
         src_at, src_span = locate("src", source, size, src_origin, src_pitch, &command.source_box)
-        dst_desc, src_desc = target.tensor_desc(), source.tensor_desc()
-        if dst_desc is not None or src_desc is not None:
+        guard = guard_of(target, source)
+        if not guard.is_raw():
             edges = [size[0], dst_at, src_at]
             if size[1] > 1:
                 edges += command.target_box.pitch, command.source_box.pitch
             if size[2] > 1:
                 edges += command.target_box.slice_pitch, command.source_box.slice_pitch
-            _operands.check_box(dst, dst_desc, src, src_desc, math.gcd(*edges))
+            guard.check_box(dst, src, math.gcd(*edges))
         check_apart(
             target.start + <size_t>dst_at, dst_span, source.start + <size_t>src_at, src_span
         )
@@ -183,9 +179,7 @@ cdef class CommandList(Recorder):
         cdef Command command
         cdef References handles = new_references()
         cdef Region target = device_operand(self, dst, handles)
-        if target.tensor_desc() is not None:
-            pattern = _operands.fill_pattern(target.tensor_desc(), pattern)
-        cdef bytes data = bytes_of("pattern", pattern)
+        cdef bytes data = bytes_of("pattern", target.fill_pattern(pattern))
         cdef size_t size = len(data)
         limit = self.queue_group.max_fill_pattern
         if size == 0 or size & (size - 1) or size > limit:
@@ -205,7 +199,7 @@ cdef class CommandList(Recorder):
         cdef Command command
         cdef References handles = new_references()
         cdef Region target = device_operand(self, dst, handles)
-        _operands.require_dense("dst", target.tensor_desc(), "use a Buffer")
+        target.check_timestamp()
         if target.size < sizeof(uint64_t) or <uintptr_t>target.start % sizeof(uint64_t):
             raise ValueError(f"dst must have 8 bytes on a multiple of 8; got {dst!r}")
         start(&command, recorder.TIMESTAMP, target.start)
@@ -395,11 +389,9 @@ cdef Region device_operand(CommandList commands, dst, References handles):
     return operand(commands, "dst", dst, True, handles)
 
 
-cdef bint are_alike(dst_desc, src_desc, bint is_whole) except -1:
-    """Whether a copy is between raw bytes or equal dense tensors, which need no more checks."""
-    if dst_desc is None or src_desc is None:
-        return dst_desc is src_desc
-    return is_whole and dst_desc._dense is True and dst_desc._key == src_desc._key
+cdef inline Region guard_of(Region target, Region source):
+    """The side of a copy that checks it."""
+    return source if target.is_raw() else target
 
 
 cdef int check_apart(const char *dst, size_t dst_size, const char *src, size_t src_size) except -1:

@@ -63,9 +63,25 @@ cdef class Region(Object):
         view.narrow(self, offset, to_unsigned("nbytes", nbytes, 0, INT64_MAX))
         return view
 
-    cdef object tensor_desc(self):
-        """The MemoryDesc that gives the bytes meaning, or None if they are raw."""
-        return None
+    cdef bint is_raw(self) noexcept:
+        """False for a subclass that gives its bytes a meaning, and guards it in the next four."""
+        return True
+
+    cdef int check_copy(self, dst, src, size_t nbytes) except -1:
+        """May refuse a copy of which this is one side."""
+        return 0
+
+    cdef int check_box(self, dst, src, unit) except -1:
+        """The same for a box, all of whose edges are on multiples of `unit` bytes."""
+        return 0
+
+    cdef int check_timestamp(self) except -1:
+        """May refuse to have a timestamp written at its start."""
+        return 0
+
+    cdef object fill_pattern(self, pattern):
+        """What to fill it with, when the caller gives `pattern`."""
+        return pattern
 
     cdef int narrow(self, Region parent, offset, uint64_t size) except -1:
         """Become `size` bytes of `parent`, from `offset` on."""

@@ -24,6 +24,8 @@ import warnings
 from dnnl_lz._base.checks import shown
 from dnnl_lz.ze.errors import error_for
 
+include "level_zero_result_names.pxi"
+
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_mutexattr_t:
@@ -125,7 +127,12 @@ cdef object error_of(lz_status status, str detail):
     if not detail and status.api.driver != NULL:
         ze.zeDriverGetLastErrorDescription(status.api, status.api.driver, &text)
         detail = "" if text == NULL else text.decode("utf-8", "replace")
-    return error_for(FUNCTION_NAMES[status.function], <uint32_t>status.result, detail.strip())
+    return error_for(FUNCTION_NAMES[status.function], result_name(status.result), detail.strip())
+
+
+def result_name(uint32_t code):
+    """What Level Zero calls a result."""
+    return RESULT_NAMES.get(code) or f"result {code:#x}"
 
 
 cdef int fail(lz_status status, str detail="") except -1:

@@ -128,23 +128,25 @@ cdef list list_records(Lister lister, const lz_api *api, void *owner, size_t siz
 
 # The header's wrappers take typed pointers; these give them the one type of a Lister.
 cdef lz_status list_extensions(const lz_api *api, void *o, uint32_t *n, void *out) noexcept nogil:
-    return ze.zeDriverGetExtensionProperties(api, o, n, out)
+    return ze.zeDriverGetExtensionProperties(api, o, n, <ze.ze_driver_extension_properties_t *>out)
 
 
 cdef lz_status list_devices(const lz_api *api, void *o, uint32_t *n, void *out) noexcept nogil:
-    return ze.zeDeviceGet(api, o, n, out)
+    return ze.zeDeviceGet(api, o, n, <ze.ze_device_handle_t *>out)
 
 
 cdef lz_status list_memories(const lz_api *api, void *o, uint32_t *n, void *out) noexcept nogil:
-    return ze.zeDeviceGetMemoryProperties(api, o, n, out)
+    return ze.zeDeviceGetMemoryProperties(api, o, n, <ze.ze_device_memory_properties_t *>out)
 
 
 cdef lz_status list_caches(const lz_api *api, void *o, uint32_t *n, void *out) noexcept nogil:
-    return ze.zeDeviceGetCacheProperties(api, o, n, out)
+    return ze.zeDeviceGetCacheProperties(api, o, n, <ze.ze_device_cache_properties_t *>out)
 
 
 cdef lz_status list_groups(const lz_api *api, void *o, uint32_t *n, void *out) noexcept nogil:
-    return ze.zeDeviceGetCommandQueueGroupProperties(api, o, n, out)
+    return ze.zeDeviceGetCommandQueueGroupProperties(
+        api, o, n, <ze.ze_command_queue_group_properties_t *>out
+    )
 
 
 cdef object to_uuid(const uint8_t *identifier):

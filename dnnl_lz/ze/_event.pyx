@@ -117,7 +117,7 @@ cdef class Event(Object):
         check(status)
         clock = self.timed_on.properties
         return Timestamps(
-            found.wall_clock.kernelStart, found.wall_clock.kernelEnd,
+            found.global_.kernelStart, found.global_.kernelEnd,
             clock.timer_frequency, clock.kernel_timestamp_bits,
         )
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import pickle
-import resource
 import signal
 import subprocess
 import sys
@@ -17,7 +15,7 @@ from .errors import BuildError
 
 SECONDS = 300
 _MOST_LOG_CHARACTERS = 4000
-_CHILD = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve()"
+_CHILD = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__}_child import serve; serve()"
 
 
 def build(
@@ -54,30 +52,3 @@ def _failure(how: str, log: bytes) -> BuildError:
     text = log.decode(errors="replace")[:_MOST_LOG_CHARACTERS]
     detail = f"the device's compiler {how}; check the module with spirv-val\n{text}".strip()
     return BuildError("zeModuleCreate", "ZE_RESULT_ERROR_MODULE_BUILD_FAILURE", detail)
-
-
-def serve() -> None:
-    """The child's side of `build`."""
-    from . import Context, Module
-
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    index, name, code, constants, flags = pickle.load(sys.stdin.buffer)
-    answer: tuple[bytes, str] | Exception
-    try:
-        found = devices()[index : index + 1]
-        if not found or found[0].name != name:
-            raise RuntimeError(f"a new process, which is to build the module, does not find {name}")
-        context = Context(found[0].driver)
-        module = Module(
-            context, found[0], code, constants=constants, build_flags=flags, _isolate=False
-        )
-        answer = module.native_binary(), module.build_log
-        # The parent does the same, so that must not crash either.
-        loaded = Module(context, found[0], answer[0], build_flags=flags, interface=module.interface)
-        for kernel in loaded.kernel_names:
-            loaded.kernel(kernel)
-    except (RuntimeError, ValueError) as error:
-        answer = error
-    with os.fdopen(int(sys.argv[1]), "wb") as file:
-        pickle.dump(answer, file)
-    os._exit(0)  # A compiler that has refused a module may still crash in its destructors.

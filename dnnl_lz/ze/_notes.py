@@ -1,53 +1,18 @@
-"""Where the creation of modules and primitives is reported, for profiles and DNNL_LZ_VERBOSE.
+"""Where the creation of modules is reported, for profiles and DNNL_LZ_VERBOSE.
 
 Each note is made when the work has ended, and `start_ns` is on the clock of time.monotonic_ns.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable
 
-if TYPE_CHECKING:
-    from .._kernels.plan import Plan
-    from ..memory_desc import MemoryDesc
-    from .interface import Interface
+from .interface import Interface
 
-    Tensors = Mapping[str, MemoryDesc | tuple[MemoryDesc, ...]]
-
-
-class Origin:
-    """A plan and whose it is. With the position of a launch, it is that launch's label.
-
-    It does not refer to the primitive itself, since command lists keep their labels.
-    """
-
-    def __init__(
-        self, primitive: str, inputs: Tensors, outputs: Tensors, plan: Plan, aligned: bool
-    ) -> None:
-        self.primitive = primitive
-        self.inputs = inputs
-        self.outputs = outputs
-        self.plan = plan
-        self.aligned = aligned
-
-
-class Listener(Protocol):
-    def module(self, how: str, name: str, start_ns: int) -> None: ...
-
-    def creation(self, origin: Origin, start_ns: int) -> None: ...
-
-
-listeners: list[Listener] = []
+listeners: list[Callable[[str, str, int], None]] = []
 
 
 def note_module(how: str, interface: Interface, start_ns: int) -> None:
     """Report a module that came from a "build", a "disk hit" or a "memory hit"."""
     for listener in tuple(listeners):
-        listener.module(how, ", ".join(interface.kernels), start_ns)
-
-
-def note_creation(origin: Origin, start_ns: int) -> None:
-    """Report a plan whose kernels are ready."""
-    for listener in tuple(listeners):
-        listener.creation(origin, start_ns)
+        listener(how, ", ".join(interface.kernels), start_ns)

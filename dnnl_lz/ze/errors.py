@@ -1,35 +1,8 @@
-"""The exceptions of dnnl_lz.ze, and the names of Level Zero's results."""
+"""The exceptions of dnnl_lz.ze."""
 
 from __future__ import annotations
 
 from typing import Any
-
-# Each run of consecutive result codes, by its first code.
-_RESULT_RUNS = {
-    0: "SUCCESS NOT_READY",
-    0x70000001: """ERROR_DEVICE_LOST ERROR_OUT_OF_HOST_MEMORY ERROR_OUT_OF_DEVICE_MEMORY
-        ERROR_MODULE_BUILD_FAILURE ERROR_MODULE_LINK_FAILURE ERROR_DEVICE_REQUIRES_RESET
-        ERROR_DEVICE_IN_LOW_POWER_STATE""",
-    0x70010000: "ERROR_INSUFFICIENT_PERMISSIONS ERROR_NOT_AVAILABLE",
-    0x70020000: "ERROR_DEPENDENCY_UNAVAILABLE WARNING_DROPPED_DATA",
-    0x78000001: """ERROR_UNINITIALIZED ERROR_UNSUPPORTED_VERSION ERROR_UNSUPPORTED_FEATURE
-        ERROR_INVALID_ARGUMENT ERROR_INVALID_NULL_HANDLE ERROR_HANDLE_OBJECT_IN_USE
-        ERROR_INVALID_NULL_POINTER ERROR_INVALID_SIZE ERROR_UNSUPPORTED_SIZE
-        ERROR_UNSUPPORTED_ALIGNMENT ERROR_INVALID_SYNCHRONIZATION_OBJECT
-        ERROR_INVALID_ENUMERATION ERROR_UNSUPPORTED_ENUMERATION ERROR_UNSUPPORTED_IMAGE_FORMAT
-        ERROR_INVALID_NATIVE_BINARY ERROR_INVALID_GLOBAL_NAME ERROR_INVALID_KERNEL_NAME
-        ERROR_INVALID_FUNCTION_NAME ERROR_INVALID_GROUP_SIZE_DIMENSION
-        ERROR_INVALID_GLOBAL_WIDTH_DIMENSION ERROR_INVALID_KERNEL_ARGUMENT_INDEX
-        ERROR_INVALID_KERNEL_ARGUMENT_SIZE ERROR_INVALID_KERNEL_ATTRIBUTE_VALUE
-        ERROR_INVALID_MODULE_UNLINKED ERROR_INVALID_COMMAND_LIST_TYPE ERROR_OVERLAPPING_REGIONS
-        WARNING_ACTION_REQUIRED""",
-    0x7FFFFFFE: "ERROR_UNKNOWN",
-}
-RESULT_NAMES = {
-    code: f"ZE_RESULT_{name}"
-    for first, names in _RESULT_RUNS.items()
-    for code, name in enumerate(names.split(), first)
-}
 
 
 class ZeError(RuntimeError):
@@ -76,7 +49,6 @@ _ERROR_TYPES: dict[str, type[ZeError]] = {
 }
 
 
-def error_for(call: str, code: int, detail: str) -> ZeError:
-    """The exception that reports result `code` of `call`."""
-    result = RESULT_NAMES.get(code, f"result {code:#x}")
+def error_for(call: str, result: str, detail: str) -> ZeError:
+    """The exception that reports the named `result` of `call`."""
     return _ERROR_TYPES.get(result, ZeError)(call, result, detail)

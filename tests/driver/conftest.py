@@ -77,7 +77,7 @@ def ze(request):
 def read(tmp_path_factory):
     """Runs read_module.c, built with sanitizers, on a file or on PTX text."""
     folder = tmp_path_factory.mktemp("readers")
-    names = ("ptx", "ptx_prune", "ptx_values", "spirv", "signature", "support")
+    names = ("ptx", "ptx_prune", "ptx_statements", "ptx_values", "spirv", "signature", "support")
     sources = [CSRC / "driver" / f"{name}.c" for name in names]
     sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     main = Path(__file__).with_name("read_module.c")

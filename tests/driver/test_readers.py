@@ -44,6 +44,11 @@ def test_ptx_edits_keep_line_numbers(read):
     assert "griddepcontrol" not in read(KERNELS / "kernels.ptx").stdout
 
 
+def test_a_local_argument_is_rebased_whatever_its_load_is_named(read):
+    text = HEAD + ".entry k(.param .u64 .ptr .shared p) { ld.param::entry.u64 %rd1, [p]; }"
+    assert "add.s64 %rd1, %rd1, %base;" in read(text).stdout
+
+
 def test_a_kernel_that_places_its_own_wait(read):
     text = HEAD + ".entry a() { ret; }\n.entry b() { mov.u32 %r1, 0; __await_previous; ret; }\n"
     text += ".entry c() { ret; // __await_previous;\n}"

@@ -2,13 +2,11 @@
 
 import os
 import pickle
-import re
-from pathlib import Path
 
 import pytest
 
 from dnnl_lz import ze
-from dnnl_lz.ze import errors
+from dnnl_lz.ze import _core, errors
 from tests.ze.support import run_python
 
 
@@ -99,14 +97,14 @@ def test_the_portable_driver_serves_when_the_loader_cannot(loader, drivers, note
     assert f"loader: {note}" in done.stdout, done.stderr
 
 
-def test_result_names_agree_with_the_header():
-    header = Path(__file__).parents[2] / "csrc" / "level_zero" / "constants.h"
-    found = re.findall(r"(ZE_RESULT_\w+) = (\w+),", header.read_text())
-    assert {int(code, 0): name for name, code in found} == errors.RESULT_NAMES
+def test_results_have_their_names():
+    assert _core.result_name(0x78000004) == "ZE_RESULT_ERROR_INVALID_ARGUMENT"
+    assert _core.result_name(0x12345) == "result 0x12345"
 
 
 def test_errors_survive_pickling():
-    error = pickle.loads(pickle.dumps(errors.error_for("zeMemAllocHost", 0x70000002, "full")))
+    made = errors.error_for("zeMemAllocHost", _core.result_name(0x70000002), "full")
+    error = pickle.loads(pickle.dumps(made))
     assert isinstance(error, ze.OutOfMemoryError)
     assert isinstance(error, MemoryError)
     assert str(error) == "zeMemAllocHost failed with ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY: full"

@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from .._base import foreign
 from ..memory_desc import MemoryDesc
-from ._context import Region
+from ..ze._context import Region
 
 _Tensor: TypeAlias = "MemoryDesc | npt.NDArray[Any]"
 _USE_REORDER = "copy it with Reorder"
