@@ -33,7 +33,7 @@ def main() -> int:
             with source.with_suffix(".py").open("a") as module:
                 module.write(imports_of(source))
         linter = Path(sys.executable).with_name("lint-imports")
-        options = ["--no-cache", "--config", str(ROOT / "pyproject.toml")]
+        options = ["--no-cache", "--no-logo", str(ROOT / "pyproject.toml")]
         return subprocess.run([linter, *options], cwd=folder, check=False).returncode
 
 
