@@ -1,8 +1,8 @@
 /* Blanks the PTX that specialization constants make unreachable.
  *
  * A kernel with every variant in it takes NVIDIA's compiler seconds, and that compiler keeps loops
- * that run once. So constants are propagated here along the branches that can be taken. Labels,
- * braces and declarations all stay. Control flow that cannot be followed fails the build. */
+ * that run once. So constants are propagated here along the branches that can be taken. Control
+ * flow that cannot be followed fails the build. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,6 +14,8 @@ typedef struct {
     bool reached, may_jump, may_fall_through;
     /* At a scope: it, or one around it, has a register of its own under a name that is followed. */
     bool shadows;
+    /* At a scope: there is a label somewhere in it. */
+    bool has_label;
     /* At a label: what is known on every path that leads here. */
     Values entry;
     bool pending;
@@ -23,14 +25,18 @@ typedef struct {
     Body body;
     Facts *facts;
     Registers registers;
+    bool has_table;
 } Function;
 
-static void find_shadows(Function *function) {
+static void examine_scopes(Function *function) {
     const Statement *statements = function->body.statements;
     Facts *facts = function->facts;
-    for (size_t n = 0; n < function->body.count; n++) {
-        if (statements[n].kind == DIRECTIVE && statements[n].scope != 0)
-            facts[statements[n].scope].shadows |= declares_followed_name(&statements[n]);
+    for (size_t n = function->body.count; n-- > 1;) {
+        const Statement *statement = &statements[n];
+        facts[statement->scope].has_label |= statement->kind == LABEL || facts[n].has_label;
+        function->has_table |= is_named(statement->start, ".branchtargets");
+        if (statement->kind == DIRECTIVE && statement->scope != 0)
+            facts[statement->scope].shadows |= declares_followed_name(statement);
     }
     for (size_t n = 0; n < function->body.count; n++)
         facts[n].shadows |= facts[statements[n].scope].shadows;
@@ -78,7 +84,8 @@ static ze_result_t jump_by_table(Function *function, const Statement *branch, in
 }
 
 static bool is_branch(const Statement *statement) {
-    return is_named(statement->opcode, "bra") || is_named(statement->opcode, "brx");
+    return statement->kind == INSTRUCTION &&
+           (is_named(statement->opcode, "bra") || is_named(statement->opcode, "brx"));
 }
 
 /* Runs from statement `n` to the next label, or to a branch that is always taken. */
@@ -132,13 +139,27 @@ static ze_result_t propagate(Function *function, Values *values) {
     return ZE_RESULT_SUCCESS;
 }
 
-static void blank(const Statement *statement, const Facts *facts) {
-    /* A pragma that stayed would apply to the next loop. */
-    if (statement->kind != INSTRUCTION && !is_named(statement->start, ".pragma"))
-        return;
-    if (!facts->reached || (is_branch(statement) && !facts->may_jump))
+/* Whether the rest of the text can do without a statement that is never reached. */
+static bool can_go(const Function *function, const Statement *statement, const Facts *facts) {
+    switch (statement->kind) {
+    case LABEL: /* Tables may name any label, and debugging sections those that begin no block. */
+        return !function->has_table && has_prefix(statement->start, "$L__BB");
+    case SCOPE:
+        return !facts->has_label;
+    case DIRECTIVE: /* A pragma that stayed would apply to the next loop. */
+        return is_named(statement->start, ".pragma");
+    default:
+        return true;
+    }
+}
+
+static void blank(const Function *function, size_t n) {
+    const Statement *statement = &function->body.statements[n];
+    const Facts *facts = &function->facts[n];
+    if (facts->reached ? is_branch(statement) && !facts->may_jump
+                       : can_go(function, statement, facts))
         blank_out(statement->start, statement->end + 1);
-    else if (is_branch(statement) && !facts->may_fall_through)
+    else if (facts->reached && is_branch(statement) && !facts->may_fall_through)
         blank_out(statement->start, statement->opcode);
 }
 
@@ -146,12 +167,12 @@ static ze_result_t prune_function(Function *function) {
     function->facts = calloc(function->body.count, sizeof *function->facts);
     if (!function->facts)
         return OUT_OF_MEMORY();
-    find_shadows(function);
+    examine_scopes(function);
     Values values = {0};
     ze_result_t result = propagate(function, &values);
     for (size_t n = 0; n < function->body.count; n++) {
         if (result == ZE_RESULT_SUCCESS)
-            blank(&function->body.statements[n], &function->facts[n]);
+            blank(function, n);
         buffer_free(&function->facts[n].entry);
     }
     buffer_free(&values);

@@ -82,7 +82,7 @@ static char *read_statement(Statement *statement) {
     }
     if (after_name[0] == ':' && after_name[1] != ':') {
         statement->kind = LABEL;
-        statement->end += name_length(start);
+        statement->end = after_name;
         return after_name + 1;
     }
     statement->kind = *start == '.' || *start == '#' ? DIRECTIVE : INSTRUCTION;
@@ -116,6 +116,7 @@ ze_result_t body_read(Body *body, const char *module, char **at) {
     for (size_t scope = 0, depth = 0; !body->count || depth;) {
         Statement statement = {.start = skip_spaces(*at), .scope = scope};
         if (*statement.start == '}') {
+            body->statements[scope].end = statement.start;
             scope = body->statements[scope].scope;
             depth--;
             *at = statement.start + 1;

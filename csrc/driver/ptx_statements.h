@@ -14,7 +14,7 @@ typedef struct {
     StatementKind kind;
     char *start;
     char *opcode; /* past an instruction's guard, such as `@!%p3` */
-    char *end;    /* at the semicolon, or just past a label's name */
+    char *end;    /* at the semicolon, the colon or the closing brace */
     size_t scope; /* the statement that opens the braces around it */
 } Statement;
 

@@ -188,6 +188,12 @@ def test_what_cannot_be_followed_fails_the_build(read, statement, reason):
     assert done.stderr.startswith(reason)
 
 
+def test_dead_code_goes_with_its_labels_and_scopes_but_not_its_declarations(prune):
+    dead = ["$L__BB0_1:", '.pragma "nounroll";', "{ .reg .b32 own; mov.b32 own, 0; }"]
+    kept = [".reg .b32 %later;", "$L__tmp0:", "$L__BB0_2:"]
+    assert prune(JUMP, *dead, *kept) == [JUMP, *kept]
+
+
 def test_a_brace_of_inline_assembly_does_not_hide_a_loop(prune):
     body = ["$L__BB0_1:", "setp.ne.s32 %p1, %r1, 0;", f"@%p1 {JUMP}", STORE, "$L__BB0_2:"]
     body += ["{", "mov.b32 %r1, %r9;", "}", "@%p7 bra $L__BB0_1;"]

@@ -25,11 +25,8 @@ def test_damaged_modules_never_crash_a_reader(read, name):
 
 
 def test_ptx_constants(read):
-    tokens = "__spec_12, __spec_12_5, __spec_1, __spec_120_6, x__spec_12; // __spec_12"
-    assert (
-        read(HEAD + tokens).stdout
-        == HEAD + "4000000000, 4000000000, 0, 6, x__spec_12; // __spec_12"
-    )
+    tokens = "__spec_12, __spec_12_5, __spec_1, __spec_120_6, x__spec_12; // __spec_1_x"
+    assert read(HEAD + tokens).stdout.rstrip() == HEAD + "4000000000, 4000000000, 0, 6, x__spec_12;"
     for token in ("__spec_1_x", "__spec_1_4294967296"):
         assert f"{token} is not of the form" in read(HEAD + token).stderr
 
