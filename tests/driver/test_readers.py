@@ -25,11 +25,8 @@ def test_damaged_modules_never_crash_a_reader(read, name):
 
 
 def test_ptx_constants(read):
-    tokens = "__spec_12, __spec_12_5, __spec_1, __spec_120_6, x__spec_12; // __spec_12"
-    assert (
-        read(HEAD + tokens).stdout
-        == HEAD + "4000000000, 4000000000, 0, 6, x__spec_12; // __spec_12"
-    )
+    tokens = "__spec_12, __spec_12_5, __spec_1, __spec_120_6, x__spec_12; // __spec_1_x"
+    assert read(HEAD + tokens).stdout.rstrip() == HEAD + "4000000000, 4000000000, 0, 6, x__spec_12;"
     for token in ("__spec_1_x", "__spec_1_4294967296"):
         assert f"{token} is not of the form" in read(HEAD + token).stderr
 
@@ -42,6 +39,11 @@ def test_ptx_edits_keep_line_numbers(read):
     assert re.search(r"\.version 7\.8\s+\.target sm_90\s", prepared)
     assert ".ptr .shared" not in prepared
     assert "griddepcontrol" not in read(KERNELS / "kernels.ptx").stdout
+
+
+def test_a_local_argument_is_rebased_whatever_its_load_is_named(read):
+    text = HEAD + ".entry k(.param .u64 .ptr .shared p) { ld.param::entry.u64 %rd1, [p]; }"
+    assert "add.s64 %rd1, %rd1, %base;" in read(text).stdout
 
 
 def test_a_kernel_that_places_its_own_wait(read):
