@@ -10,20 +10,20 @@ import functools
 import os
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from dnnl_lz.bench import method, options, reference
+from dnnl_lz._timing import method, tensors
+from dnnl_lz.bench import options, reference
 from dnnl_lz.bench.operation import Case
-from dnnl_lz.bench.results import Recorder, Result, Run
+from dnnl_lz.bench.results import Result, ResultLog, Run
 from dnnl_lz.memory_desc import MemoryDesc
 
 from .peers import cpu, onednn
-from .peers.onednn_families import calls_for
 
 _LIBRARY = "oneDNN"
 _RESTARTED = "DNNL_LZ_ONEDNN_PROCESS"
@@ -57,13 +57,13 @@ def main() -> None:
         parser.error(str(error))
     run = Run(software, cpu.name(), "cpu", _copy_bandwidth(), cpu.threads())
     print(f"{software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
-    recorder = Recorder(run, len(cases), args.json, earlier, best=args.best)
+    log = ResultLog(run, len(cases), args.json, earlier, best=args.best)
     for case in cases:
         try:
             result = _measure(case)
         except (onednn.OneDnnError, reference.WrongResult, MemoryError) as error:
             result = Result.failure(_LIBRARY, case, error)
-        recorder.add(result)
+        log.add(result)
 
 
 def _restart_in_environment() -> None:
@@ -85,7 +85,7 @@ def _measure(case: Case) -> Result:
     if (mask := case.operation.mask(case)) is not None:
         inputs["src"] += mask.astype(case.src.dtype)
     rotation = method.rotation(case.footprint, "cpu")
-    sets = [_Work(calls_for(case, inputs)) for _ in range(rotation.sets)]
+    sets = [_Work(_calls(case, inputs)) for _ in range(rotation.sets)]
 
     def fetch(name: str, *sample: Sequence[int]) -> reference.Array:
         array = inputs[name] if name in inputs else sets[0].output(name)
@@ -102,14 +102,37 @@ def _measure(case: Case) -> Result:
     return Result.of(_LIBRARY, case, seconds=seconds, implementation=implementation)
 
 
+def _calls(case: Case, inputs: Mapping[str, Any]) -> list[onednn.Call]:
+    """The calls to time, on tensors of their own. A backward's forward runs here, once."""
+    operation = case.operation
+    described = operation.onednn(onednn, case)
+    forward, in_place = described if isinstance(described, tuple) else (described, None)
+    call = _bind(forward, inputs)
+    if case.is_backward:
+        backward = getattr(onednn, f"{operation.family}_backward")(forward)
+        return [_bind(backward, {**inputs, **call()})]
+    if in_place is None:
+        return [call]
+    left = [inputs[name] for name in case.inputs if name not in call]
+    operands = [call["dst"], *left, call["dst"]]
+    return [call, in_place.bind(**dict(zip(in_place.arguments, operands, strict=True)))]
+
+
+def _bind(primitive: onednn.Primitive, inputs: Mapping[str, Any]) -> onednn.Call:
+    """A call of `primitive` on those of `inputs` that it takes."""
+    if "src_0" in primitive.arguments:
+        return primitive.bind(srcs=inputs.values())
+    return primitive.bind(**{name: inputs[name] for name in primitive.arguments if name in inputs})
+
+
 @functools.cache
 def _period(name: str) -> npt.NDArray[np.float64]:
-    return np.random.default_rng(zlib.crc32(name.encode())).normal(reference.MEAN, size=_PERIOD)
+    return np.random.default_rng(zlib.crc32(name.encode())).normal(tensors.MEAN, size=_PERIOD)
 
 
 def _random(name: str, desc: MemoryDesc) -> npt.NDArray[Any]:
     array = np.resize(_period(name).astype(desc.dtype), desc.shape)
-    array.flat[-1] = reference.PEAK
+    array.flat[-1] = tensors.PEAK
     return array
 
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from dnnl_lz.bench import options
 from dnnl_lz.bench.operation import Case
-from dnnl_lz.bench.results import Recorder, Result, Run
+from dnnl_lz.bench.results import Result, ResultLog, Run
 
 from .peers import cpu
 
@@ -64,9 +64,9 @@ def main() -> None:
         jobs = _prepare(cases, libraries, workers, device, time.time() + args.compile_seconds)
         run = _describe(workers, device)
         print(f"{run.software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
-        recorder = Recorder(run, len(jobs), args.json, earlier, best=args.best)
+        log = ResultLog(run, len(jobs), args.json, earlier, best=args.best)
         for job in jobs:
-            recorder.add(_measure(job, device))
+            log.add(_measure(job, device))
     print(f"Timed {sum(result.error is None for result in run.results)} of {len(run.results)}")
 
 

@@ -14,13 +14,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from dnnl_lz.bench import method, reference
-from dnnl_lz.bench.operation import Case
+from dnnl_lz._timing import method, tensors
+from dnnl_lz.bench import reference
+from dnnl_lz.bench.operation import Case, Tensors, Work
 from dnnl_lz.bench.overheads import REPLAYED_PRIMITIVES
 from dnnl_lz.dtypes import short_name
 from dnnl_lz.memory_desc import MemoryDesc
-
-from .pytorch_families import Tensors, Work
 
 Call = Callable[[], torch.Tensor | tuple[torch.Tensor, ...]]
 
@@ -55,7 +54,7 @@ def check(case: Case, work: Work, device: str) -> None:
 
 
 def seconds(case: Case, work: Work, device: str) -> float:
-    """The time of one call, as dnnl_lz.bench.method describes it."""
+    """The time of one call, as dnnl_lz._timing.method describes it."""
     rotation = method.rotation(case.footprint, _device_type(device))
     calls = [_call(case, work, _inputs(case, device)) for _ in range(rotation.sets)]
     return _time(calls, rotation.calls, device)
@@ -92,7 +91,7 @@ def _device_type(device: str) -> str:
 
 def _random(desc: MemoryDesc, device: str) -> torch.Tensor:
     flat = torch.empty(desc.size, dtype=_DTYPES[short_name(desc.dtype)], device=device)
-    flat.normal_(reference.MEAN)[-1] = reference.PEAK
+    flat.normal_(tensors.MEAN)[-1] = tensors.PEAK
     return flat.as_strided(desc.shape, desc.strides).detach()
 
 

@@ -11,11 +11,10 @@ import torch
 import torch._dynamo
 import torch._functorch.config
 
-from dnnl_lz.bench.operation import Case
+from dnnl_lz.bench.operation import Case, Work
 from dnnl_lz.bench.results import Result, Run
 
 from . import cpu, pytorch
-from .pytorch_families import Work, work_for
 
 _checked: dict[tuple[Case, str], Work] = {}
 
@@ -48,7 +47,7 @@ def prepare(case: Case, library: str, device: str, deadline: float) -> Result | 
     """Compile and check a case. Returns the failure, if any. `deadline` is a time.time()."""
     with _releasing_memory(device):
         try:
-            work = work_for(case)
+            work = case.operation.pytorch(torch, case)
             if library == "torch.compile":
                 if time.time() > deadline:
                     raise TimeoutError("not compiled within --compile-seconds")

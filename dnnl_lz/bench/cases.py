@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from . import families
 from .operation import Case, Shape
-from .suites import DTYPES, FULL_BATCH, LAYOUTS, SUITES
+from .suites import DTYPES, FULL_BATCH, LAYOUTS, Layer
 
 __all__ = ["BATCH", "DTYPES", "LAYOUTS", "SUITES", "Case", "select"]
 
 BATCH = {"cpu": 32, "gpu": FULL_BATCH}
 _DEFAULT_DTYPES = {"cpu": ("f32",), "gpu": ("f32", "bf16")}
 _DEFAULT_LAYOUTS = {"cpu": LAYOUTS, "gpu": ("nchw", "nhwc")}
+
+
+def _find_suites() -> dict[str, list[Layer]]:
+    names = [module.name for module in pkgutil.iter_modules(families.__path__)]
+    modules = [importlib.import_module(f"{families.__name__}.{n}") for n in names if n[0] != "_"]
+    placed = [item for module in modules for item in module.LAYERS.items()]
+    suites: dict[str, list[Layer]] = {}
+    for (section, _), layers in sorted(placed, key=lambda item: item[0]):
+        suites.setdefault(section.suite, []).extend(layers)
+    return suites
+
+
+SUITES = _find_suites()
 
 
 def select(

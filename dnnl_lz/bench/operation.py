@@ -1,14 +1,15 @@
 """What a benchmark case is: an operation on one shape, type and layout.
 
 Each module of `families` defines one Operation. The peers' runners in benchmarks/ share its
-tensors, its byte count and its reference, and have a module of the same name that runs it.
+tensors, its byte count and its reference. They hand it their library, which this package never
+imports.
 """
 
 from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -23,13 +24,33 @@ from .reference import Array, Expected, Fetch, Sample, allowed_error, ends
 
 Shape = tuple[int, ...]
 Direction = Literal["forward", "backward"]
+# PyTorch's tensors by name, and a function from them to the output, or to a tuple of outputs with
+# the main one first. A compiler drops what is not returned.
+Tensors = dict[str, Any]
+Function = Callable[[Tensors], Any]
 
 _VOLUME_LAYOUTS = {"nhwc": "ndhwc", "nChw16c": "nCdhw16c"}
+
+
+@dataclass(frozen=True)
+class Work:
+    """What PyTorch runs: `function` is timed, or by torch.compile `for_compiler`, if there is one.
+
+    `prepare` is not timed, and adds inputs, such as what a forward pass saves. With `autograd`,
+    `function` is a forward pass with gradients on, and a backward case times its gradient.
+    """
+
+    function: Function
+    prepare: Callable[[Tensors], Tensors] = lambda inputs: {}
+    for_compiler: Function | None = None
+    autograd: bool = False
 
 
 class Operation(ABC):
     """A primitive's options, as a frozen dataclass. With ``mode="backward"``, its gradient."""
 
+    # The class of dnnl_lz's primitive for the gradient, if there is one. It takes the forward.
+    backward: ClassVar[Any]
     # Whether the backward pass needs a whole tensor of the forward pass, src or dst.
     saves_a_tensor: ClassVar[bool] = True
 
@@ -66,13 +87,21 @@ class Operation(ABC):
     def forward(self, engine: Engine, case: Case) -> Primitive:
         """dnnl_lz's primitive for the forward pass."""
 
-    def backward(self, forward: Any) -> Primitive:
-        """dnnl_lz's primitive for the gradient of `forward`."""
-        raise NotImplementedError(f"{self.family} has no backward pass")
-
     @abstractmethod
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         """What `case` must give for `inputs`. The main output is first; peers check no other."""
+
+    @abstractmethod
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        """The fastest way that we know to write `case` with the module `torch`."""
+
+    @abstractmethod
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        """oneDNN's primitive for the forward pass, from the module benchmarks.peers.onednn.
+
+        Its gradient is that module's ``<family>_backward``. Where oneDNN cannot fuse, this is a
+        pair, whose second works in place on the first's dst, and takes the inputs that are left.
+        """
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ import numpy as np
 
 from .. import Engine, Memory, Sum, ze
 from .._kernels.plan import KernelArgument, Launch
+from .._timing.method import host_sample
 from . import _twin
-from .method import host_sample
 
 REPLAYED_PRIMITIVES = 100
 

@@ -17,11 +17,6 @@ Array = npt.NDArray[np.float64]
 # Ascending positions on each of a tensor's first axes. The other axes are taken whole.
 Sample = tuple[Sequence[int], ...]
 
-# Inputs are normal around MEAN, so that a forgotten mean shows. Each one's last element is PEAK,
-# more than any other, so that a maximum that stops early shows.
-MEAN = 0.5
-PEAK = 16.0
-
 TOLERANCE = {"f32": 1e-4, "f16": 2.0**-9, "bf16": 2.0**-6}
 
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 
+from .._base.tables import Table, align
 from .comparison import Comparison, Row
 from .results import Run
-
-Table = list[list[str]]
 
 
 def text_report(comparison: Comparison, *, details: bool = False) -> str:
@@ -108,19 +106,6 @@ def failures(comparison: Comparison) -> list[str]:
     for library, count in missing.items():
         lines.append(f"{library} has no time for {count} of its cases; its JSON file says why")
     return lines
-
-
-def align(table: Table, left: Sequence[int] = (0,)) -> list[str]:
-    """The lines of `table`, its columns flush right except those in `left`."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    flush_left = {column % len(widths) for column in left} if widths else set()
-    return [
-        "   ".join(
-            cell.ljust(width) if column in flush_left else cell.rjust(width)
-            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in table
-    ]
 
 
 def _cell(row: Row | None) -> str:

@@ -90,7 +90,7 @@ class Run:
             raise ValueError(f"{path} does not hold benchmark results: {error}") from None
 
 
-class Recorder:
+class ResultLog:
     """Adds results to `run`, shows progress on stderr and keeps the file at `path` current.
 
     A run that is cut off therefore keeps all that it has measured. The results of an `earlier`

@@ -7,11 +7,11 @@ from typing import Any
 
 from .. import primitives
 from .._runtime.memory import Memory
+from .._timing.tensors import RandomTensors
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from . import reference
 from .operation import Case
-from .tensors import RandomTensors
 
 # NaN in every floating-point type.
 _POISON = b"\xff"

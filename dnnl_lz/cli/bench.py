@@ -14,8 +14,8 @@ from pathlib import Path
 from ..bench import options, overheads, report
 from ..bench.chart import svg_chart
 from ..bench.comparison import Comparison, require_same_type
-from ..bench.results import Recorder, Run
-from ..bench.runner import Runner
+from ..bench.harness import Harness
+from ..bench.results import ResultLog, Run
 from ._common import (
     FAILURE,
     SUCCESS,
@@ -101,11 +101,11 @@ def _measure(args: argparse.Namespace, peers: Sequence[Run]) -> Run:
     cases = options.chosen_cases(args, engine.device.type)
     earlier = options.earlier_run(args)
     print(f"Preparing {len(cases)} cases on {engine.device.name}", file=sys.stderr, flush=True)
-    runner = Runner(engine, cases, scaling=args.scaling)
-    measured = runner.describe()
-    recorder = Recorder(measured, len(cases), args.json, earlier, best=args.best)
-    for result in runner.results():
-        recorder.add(result)
+    harness = Harness(engine, cases, scaling=args.scaling)
+    measured = harness.describe()
+    log = ResultLog(measured, len(cases), args.json, earlier, best=args.best)
+    for result in harness.results():
+        log.add(result)
     if args.overheads:
         measured.overheads = overheads.measure(engine)
     return measured

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import primitives, ze
+from .._base.tables import align
 from .._runtime.memory import Memory
 from ..bench import reference, report
 from ..bench.families.lrn import LRN
@@ -86,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
         shape = "x".join(map(str, step.dst.desc.shape))
         figures = [f"{time / 1e3:.1f} us", f"{error:.1e}"]
         table.append([step.name, shape, *figures, step.primitive.implementation])
-    print("", *report.align(table, left=(0, 1, -1)), "", sep="\n")
+    print("", *align(table, left=(0, 1, -1)), "", sep="\n")
     print(f"One command list, replayed {_REPLAYS} times on new input; times are medians.")
     print("Every output matches NumPy in float64.")
     return SUCCESS

@@ -6,7 +6,7 @@ import argparse
 from collections import Counter
 
 from .. import __version__, ze
-from ..bench.report import align
+from .._base.tables import align
 from ._common import NO_DEVICE, SUCCESS
 
 

@@ -15,8 +15,6 @@ import types
 from collections.abc import Callable
 from pathlib import Path
 
-# This measures the copy bandwidth at exit, when its own imports would be refused.
-from ..bench import runner as _  # noqa: F401
 from ..profiler import Profiler
 from ..profiler._profiler import DEFAULT_MAX_RECORDS
 from ._common import FAILURE, SUCCESS, CommandError, require_writable

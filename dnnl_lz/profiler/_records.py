@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .. import ze
+from .._timing.device import copy_bandwidth
+from ..engine import Engine
 from ._capture import unobserved
 from ._operations import Operation
 
@@ -30,12 +32,9 @@ class Roofline:
 
 @functools.cache
 def _measure(device: ze.Device) -> float | None:
-    from ..bench.runner import Runner
-    from ..engine import Engine
-
     try:
         with Engine(device) as engine:
-            return Runner(engine, []).describe().copy_bandwidth / 1e9
+            return copy_bandwidth(engine) / 1e9
     except ze.ZeError:
         return None
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from ..bench.report import align
+from .._base.tables import align
 from ..ze._core import FUNCTION_NAMES
 from . import _text
 from ._operations import Operation

@@ -1,6 +1,6 @@
 import pytest
 
-from dnnl_lz.bench import method
+from dnnl_lz._timing import method
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,8 @@ import argparse
 
 import pytest
 
-from dnnl_lz.bench import cases, method, options
+from dnnl_lz._timing import method
+from dnnl_lz.bench import cases, options
 
 TENSOR = 256 * 64 * 112 * 112 * 4
 

@@ -40,7 +40,7 @@ def run_peer(tmp_path, module, *arguments):
 
 
 def work_for(case):
-    return require_module("benchmarks.peers.pytorch_families").work_for(case)
+    return case.operation.pytorch(require_module("torch"), case)
 
 
 def scaled(function, factor):

@@ -7,7 +7,7 @@ from benchmarks import write_tables
 from dnnl_lz.bench import report
 from dnnl_lz.bench.chart import svg_chart
 from dnnl_lz.bench.comparison import Comparison
-from dnnl_lz.bench.results import Recorder, Run
+from dnnl_lz.bench.results import ResultLog, Run
 from tests.bench.samples import made_up_run
 
 OURS = made_up_run("ours", 8e9, {"fast": 0.125, "slow": 0.5, "broken": "WrongResult: dst"})
@@ -38,17 +38,17 @@ def test_a_slow_copy_by_a_peer_does_not_inflate_our_share():
 def test_an_update_replaces_only_what_is_measured_again(tmp_path):
     run, path = made_up_run("ours", 9e9, {}), tmp_path / "run.json"
     (again,) = made_up_run("ours", 9e9, {"slow": 0.25}).results
-    Recorder(run, 1, path, OURS).add(again)
+    ResultLog(run, 1, path, OURS).add(again)
     assert Run.load(path).results == [OURS.results[0], again, OURS.results[2]]
     with pytest.raises(ValueError, match="cannot be updated"):
-        Recorder(run, 1, path, PEERS[0])
+        ResultLog(run, 1, path, PEERS[0])
 
 
 def test_best_keeps_the_faster_time_but_not_past_a_failure(tmp_path):
     path, first = tmp_path / "run.json", made_up_run("ours", 9e9, {"a": 2.0, "b": 2.0, "c": 2.0})
-    recorder = Recorder(made_up_run("ours", 5e9, {}), 3, path, first, best=True)
+    log = ResultLog(made_up_run("ours", 5e9, {}), 3, path, first, best=True)
     for result in made_up_run("ours", 5e9, {"a": 1.0, "b": 3.0, "c": "wrong"}).results:
-        recorder.add(result)
+        log.add(result)
     saved = Run.load(path)
     assert [result.seconds for result in saved.results] == [1.0, 2.0, None]
     assert saved.copy_bandwidth == 9e9
@@ -84,9 +84,9 @@ def test_text_from_a_file_stays_text():
 
 def test_a_run_is_saved_after_every_result(tmp_path):
     run, path = made_up_run("ours", 8e9, {}), tmp_path / "run.json"
-    recorder = Recorder(run, 3, path)
+    log = ResultLog(run, 3, path)
     for count, result in enumerate(OURS.results, 1):
-        recorder.add(result)
+        log.add(result)
         assert Run.load(path).results == OURS.results[:count]
     assert Run.load(path) == OURS
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz.bench import method
+from dnnl_lz._timing import method
 from dnnl_lz.bench.results import Run
 from dnnl_lz.cli import main
 from tests.bench.samples import made_up_run

@@ -89,7 +89,7 @@ def test_a_forked_child_leaves_the_report_to_its_parent(tmp_path):
 
 
 def test_the_copy_bandwidth_is_measured_by_default(tmp_path):
-    body = "lz.bench.method.COPY_BYTES.update(cpu=1 << 22, gpu=1 << 22)"
+    body = "lz._timing.method.COPY_BYTES.update(cpu=1 << 22, gpu=1 << 22)"
     result = profile_script(tmp_path, body, "-o", "a.records.json")
     data = json.loads((tmp_path / "a.records.json").read_text())
     assert result.returncode == 0 and data["devices"][0]["copy_gb_per_s"] > 0

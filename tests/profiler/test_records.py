@@ -282,7 +282,7 @@ def test_work_runs_and_is_counted_when_the_driver_cannot_time_it(engine, additio
 
 
 def test_the_copy_bandwidth_is_measured_apart_from_any_profile(engine, addition, monkeypatch):
-    monkeypatch.setattr("dnnl_lz.bench.method.COPY_BYTES", {"cpu": 1 << 22, "gpu": 1 << 22})
+    monkeypatch.setattr("dnnl_lz._timing.method.COPY_BYTES", {"cpu": 1 << 22, "gpu": 1 << 22})
     _records._measure.cache_clear()
     with lz.Profiler(engine) as measured:
         addition()

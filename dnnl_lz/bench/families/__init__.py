@@ -1,1 +1,5 @@
-"""One module for each operation: its tensors, byte count, primitives and reference."""
+"""A module for each primitive, which describes all of its benchmark. `cases` finds them.
+
+Each defines an Operation, and LAYERS: lists of layers, keyed by a section of `suites` and their
+position among the other families' lists in that section.
+"""

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ... import primitives
+from ... import post_ops, primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Operation, data_bytes
+from ..operation import Case, Operation, Shape, Tensors, Work, data_bytes
 from ..reference import TOLERANCE, Array, Expected, Fetch, ends, summed
+from ..suites import LAYOUTS, ODD, STANDARD, Layer
 from ._normalization import gradient, normalize
 
 _AXES = (0, 2, 3)
@@ -26,6 +27,8 @@ class BatchNorm(Operation):
     mode: Literal["inference", "training", "add-relu", "backward"]
     eps: float = 1e-5
 
+    backward = primitives.BatchNormBackward
+
     def sources(self, case: Case) -> dict[str, MemoryDesc]:
         return dict.fromkeys(("src", "addend") if self.mode == "add-relu" else ("src",), case.src)
 
@@ -38,20 +41,17 @@ class BatchNorm(Operation):
         mask = case.src.size // 8 if self.mode == "add-relu" else 0
         return _TENSORS[self.mode] * data_bytes(case.src) + mask
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
-        return primitives.BatchNormForward(
-            engine,
-            case.src,
-            eps=self.eps,
-            training=self.mode != "inference",
-            use_global_stats=self.mode == "inference",
-            use_scale=True,
-            use_shift=True,
-            fuse_add_relu=self.mode == "add-relu",
-        )
+    def options(self, case: Case) -> dict[str, Any]:
+        """What dnnl_lz and oneDNN both take."""
+        given = self.mode == "inference"
+        statistics = {"training": not given, "use_global_stats": given}
+        return {"eps": self.eps, "use_scale": True, "use_shift": True, **statistics}
 
-    def backward(self, forward: Any) -> primitives.Primitive:
-        return primitives.BatchNormBackward(forward)
+    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+        fused = self.mode == "add-relu"
+        return primitives.BatchNormForward(
+            engine, case.src, fuse_add_relu=fused, **self.options(case)
+        )
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         if self.mode == "inference":
@@ -84,6 +84,39 @@ class BatchNorm(Operation):
         yield summed("diff_scale", channels, diff_dst * normalized, 1, "f32")
         yield summed("diff_shift", channels, diff_dst, 1, "f32")
 
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        batch_norm, eps = torch.nn.functional.batch_norm, self.eps
+        training, add_relu = self.mode != "inference", self.mode == "add-relu"
+
+        def forward(t: Tensors) -> Any:
+            mean, variance = (None, None) if training else (t["mean"], t["variance"])
+            dst = batch_norm(t["src"], mean, variance, t["scale"], t["shift"], training, eps=eps)
+            return dst.add_(t["addend"]).relu_() if add_relu else dst
+
+        return Work(forward, autograd=training)
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        src = case.src
+        forward = dnnl.batch_norm_forward(src, **self.options(case))
+        if self.mode != "add-relu":
+            return forward
+        # Nothing fuses these on a CPU; the least work is an addition in place that ends in a ReLU.
+        return forward, dnnl.binary(src, src, src, "add", post_ops=[post_ops.Eltwise("relu")])
+
 
 def _given(case: Case, name: str) -> Array:
     return case.parameter(name)[ends(case.shape[1])][:, None, None]
+
+
+def _layers(*shapes: Shape) -> list[Layer]:
+    return [
+        Layer(f"batch-norm-{mode}", BatchNorm(mode), shape, LAYOUTS)
+        for shape in shapes
+        for mode in ("inference", "training", "add-relu", "backward")
+    ]
+
+
+LAYERS = {
+    (STANDARD, 2): _layers((256, 64, 112, 112), (256, 256, 56, 56), (256, 2048, 7, 7)),
+    (ODD, 2): _layers((256, 27, 149, 149), (256, 185, 57, 57), (256, 1173, 9, 9)),
+}

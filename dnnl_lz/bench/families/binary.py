@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from ... import primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Operation
+from ..operation import Case, Operation, Work
 from ..reference import Expected, Fetch, broadcast_sample
+from ..suites import (
+    BERT,
+    LANGUAGE_MODELS,
+    TOKENS,
+    VISION,
+    Layer,
+)
 
 
 @dataclass(frozen=True)
@@ -41,3 +48,21 @@ class Binary(Operation):
         yield case.main_output(
             case.corners, src0 + src1 if self.algorithm == "add" else src0 * src1
         )
+
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        combine = getattr(torch, self.algorithm)
+        return Work(lambda t: combine(t["src0"], t["src1"]))
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.binary(case.src, self.src1(case), case.dst, self.algorithm)
+
+
+LAYERS = {
+    (BERT, 4): [
+        Layer("binary-add-bias", Binary("add", axis=-1), (256, 512, 768), TOKENS),
+        Layer("binary-add", Binary("add"), (256, 512, 768), TOKENS),
+    ],
+    (LANGUAGE_MODELS, 2): [Layer("binary-mul", Binary("mul"), (24, 512, 11008), TOKENS)],
+    # A scale as in ConvNeXt.
+    (VISION, 5): [Layer("binary-mul-channel", Binary("mul", axis=1), (384, 96, 56, 56))],
+}

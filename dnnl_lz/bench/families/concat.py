@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ... import primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Operation
+from ..operation import Case, Operation, Work
 from ..reference import Expected, Fetch, ends
+from ..suites import (
+    VISION,
+    Layer,
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,16 @@ class Concat(Operation):
         channels = [*first, *(case.shape[1] + channel for channel in second)]
         yield case.main_output((images, channels), np.concatenate(parts, axis=1))
 
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        return Work(lambda t: torch.cat((t["src0"], t["src1"]), dim=1))
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.concat(list(case.inputs.values()), case.dst)
+
 
 def _with_channels(case: Case, channels: int) -> MemoryDesc:
     return case.describe((case.shape[0], channels, *case.shape[2:]))
+
+
+# U-Net's skip connection.
+LAYERS = {(VISION, 2): [Layer("concat-64+64", Concat(64), (16, 64, 256, 256))]}

@@ -5,14 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from ... import primitives
 from ...engine import Engine
-from ..operation import Case, Direction, Operation
+from ..operation import Case, Direction, Operation, Shape, Work
 from ..reference import Array, Expected, Fetch
+from ..suites import (
+    BERT,
+    IMAGES,
+    LANGUAGE_MODELS,
+    STABLE_DIFFUSION,
+    TOKENS,
+    VISION,
+    Layer,
+    both_ways,
+)
 
 # Each activation here is x * gate(x). These give the gate and its derivative.
 Gate = Callable[[Array], tuple[Array, Array]]
@@ -53,15 +64,14 @@ class Eltwise(Operation):
     mode: Direction
     algorithm: Literal["relu", "swish", "gelu_erf", "gelu_tanh"]
 
+    backward = primitives.EltwiseBackward
+
     @property
     def alpha(self) -> float:
         return 1.0 if self.algorithm == "swish" else 0.0
 
     def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
         return primitives.EltwiseForward(engine, case.src, self.algorithm, alpha=self.alpha)
-
-    def backward(self, forward: Any) -> primitives.Primitive:
-        return primitives.EltwiseBackward(forward)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         src = inputs("src", *case.corners)
@@ -71,3 +81,33 @@ class Eltwise(Operation):
         else:
             values = src * gate
         yield case.main_output(case.corners, values)
+
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        functional, aten = torch.nn.functional, torch.ops.aten
+        forward, backward, options = {
+            "relu": (functional.relu, partial(aten.threshold_backward, threshold=0), {}),
+            "swish": (functional.silu, aten.silu_backward, {}),
+            "gelu_erf": (functional.gelu, aten.gelu_backward, {}),
+            "gelu_tanh": (functional.gelu, aten.gelu_backward, {"approximate": "tanh"}),
+        }[self.algorithm]
+        if case.is_backward:
+            return Work(lambda t: backward(t["diff_dst"], t["src"], **options))
+        return Work(lambda t: forward(t["src"], **options))
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.eltwise_forward(
+            case.src, self.algorithm, alpha=self.alpha, training=case.is_backward
+        )
+
+
+def _layers(algorithm: str, shape: Shape, layouts: tuple[str, ...] = TOKENS) -> list[Layer]:
+    name = algorithm.replace("_", "-")
+    return both_ways(name, Eltwise, shape, layouts=layouts, algorithm=algorithm)
+
+
+LAYERS = {
+    (BERT, 1): _layers("gelu_erf", (64, 512, 3072)),
+    (LANGUAGE_MODELS, 1): _layers("swish", (24, 512, 11008)),
+    (STABLE_DIFFUSION, 2): _layers("gelu_tanh", (24, 4096, 1280)),
+    (VISION, 1): _layers("relu", (32, 64, 256, 256), IMAGES),
+}

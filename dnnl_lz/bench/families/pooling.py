@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +13,15 @@ import numpy as np
 from ... import primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Operation, Shape
+from ..operation import Case, Function, Operation, Shape, Work
 from ..reference import Array, Expected, Fetch
+from ..suites import (
+    LAYOUTS,
+    ODD,
+    STANDARD,
+    Layer,
+    both_ways,
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Pooling(Operation):
     stride: int = 1
     padding: int = 0
 
+    backward = primitives.PoolingBackward
     saves_a_tensor = False
 
     def dst(self, case: Case) -> MemoryDesc:
@@ -38,19 +47,15 @@ class Pooling(Operation):
         index_size = 1 if math.prod(self._window(case.shape)) <= 256 else 2
         return super().nbytes(case) + index_size * case.dst.size
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
-        return primitives.PoolingForward(
-            engine,
-            case.src,
-            self.algorithm,
-            kernel=self.kernel,
-            strides=self.kernel and self.stride,
-            padding=self.padding,
-            training=self.mode != "forward",
-        )
+    def options(self, case: Case) -> dict[str, Any]:
+        """What dnnl_lz and oneDNN both take."""
+        return {"kernel": self.kernel, "padding": self.padding, "training": self.mode != "forward"}
 
-    def backward(self, forward: Any) -> primitives.Primitive:
-        return primitives.PoolingBackward(forward)
+    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+        strides = self.kernel and self.stride
+        return primitives.PoolingForward(
+            engine, case.src, self.algorithm, strides=strides, **self.options(case)
+        )
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         given = [inputs(name, *case.corners) for name in case.inputs]
@@ -93,3 +98,56 @@ class Pooling(Operation):
     def _output_shape(self, shape: Shape) -> Shape:
         spans = zip(shape[2:], self._window(shape), strict=True)
         return shape[:2] + tuple((n + 2 * self.padding - k) // self.stride + 1 for n, k in spans)
+
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        return Work(
+            self._pytorch_forward(torch.nn.functional, case), autograd=self.mode != "forward"
+        )
+
+    def _pytorch_forward(self, functional: Any, case: Case) -> Function:
+        if self.kernel is not None:
+            window = (self.kernel, self.stride, self.padding)
+            maximum = functional.max_pool3d if len(case.shape) == 5 else functional.max_pool2d
+            pool = maximum if self.algorithm == "max" else functional.avg_pool2d
+            return lambda t: pool(t["src"], *window)
+        if self.algorithm != "max":
+            return lambda t: functional.adaptive_avg_pool2d(t["src"], 1)
+        if case.is_backward:
+            return lambda t: functional.adaptive_max_pool2d(t["src"], 1)
+        # Faster than the pooling function, which also finds indices; but its gradient splits ties.
+        return lambda t: t["src"].amax((2, 3), keepdim=True)
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.pooling_forward(
+            case.src, case.dst, self.algorithm, strides=self.stride, **self.options(case)
+        )
+
+
+def _layers(maximum: Shape, average: Shape, volume: Shape, whole: list[Shape]) -> list[Layer]:
+    pair = partial(both_ways, layouts=LAYOUTS, algorithm="avg_include_padding")
+    layers = [
+        Layer(f"max-pool-3x3-{mode}", Pooling(mode, "max", 3, 2, 1), maximum, LAYOUTS)
+        for mode in ("forward", "training", "backward")
+    ]
+    layers += pair("avg-pool-3x3", Pooling, average, kernel=3, padding=1)
+    layers += [Layer("max-pool-2x2x2-forward", Pooling("forward", "max", 2, 2), volume, LAYOUTS)]
+    for shape in whole:
+        layers += pair("global-avg-pool", Pooling, shape)
+        layers += pair("global-max-pool", Pooling, shape, algorithm="max")
+    return layers
+
+
+LAYERS = {
+    (STANDARD, 3): _layers(
+        maximum=(256, 64, 112, 112),
+        average=(256, 192, 35, 35),
+        volume=(16, 64, 64, 64, 64),
+        whole=[(256, 2048, 7, 7), (256, 144, 56, 56)],
+    ),
+    (ODD, 3): _layers(
+        maximum=(256, 61, 111, 111),
+        average=(256, 151, 37, 37),
+        volume=(16, 45, 63, 75, 75),
+        whole=[(256, 1173, 9, 9), (256, 117, 65, 65)],
+    ),
+}

@@ -11,8 +11,9 @@ import numpy as np
 from ... import primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Direction, Operation
+from ..operation import Case, Direction, Operation, Tensors, Work
 from ..reference import Expected, Fetch, broadcast_sample, ends, summed
+from ..suites import VISION, both_ways
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,13 @@ class PReLU(Operation):
 
     mode: Direction
 
+    backward = primitives.PReLUBackward
+
     def parameters(self, case: Case) -> dict[str, MemoryDesc]:
         return {"weights": case.along(1)}
 
     def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
         return primitives.PReLUForward(engine, case.src, case.along(1))
-
-    def backward(self, forward: Any) -> primitives.Primitive:
-        return primitives.PReLUBackward(forward)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         src = inputs("src", *case.corners)
@@ -38,6 +38,22 @@ class PReLU(Operation):
         if case.is_backward:
             yield _expect_diff_weights(case, inputs)
 
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        prelu, gradients = torch.nn.functional.prelu, torch.ops.aten._prelu_kernel_backward
+
+        def backward(t: Tensors) -> Any:
+            diff_src, terms = gradients(t["diff_dst"], t["src"], t["weights"])
+            return diff_src, terms.sum_to_size(t["weights"].shape)
+
+        return Work(
+            backward if case.is_backward else lambda t: prelu(t["src"], t["weights"].flatten())
+        )
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        # The fast kernels want the weights in src's layout.
+        weights = case.describe(case.along(1).shape)
+        return dnnl.prelu_forward(case.src, weights, training=case.is_backward)
+
 
 def _expect_diff_weights(case: Case, inputs: Fetch) -> Expected:
     channels = ends(case.shape[1])
@@ -46,3 +62,7 @@ def _expect_diff_weights(case: Case, inputs: Fetch) -> Expected:
     shape = (1, -1, *case.along(1).shape[2:])
     sample = ([0], channels)
     return Expected(flat.name, sample, flat.values.reshape(shape), flat.allowed.reshape(shape))
+
+
+# As in face recognition networks.
+LAYERS = {(VISION, 6): both_ways("prelu", PReLU, (128, 64, 112, 112))}

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ... import primitives
+from ..._timing.tensors import PEAK
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Operation
-from ..reference import PEAK, Expected, Fetch, ends
+from ..operation import Case, Operation, Shape, Work
+from ..reference import Expected, Fetch, ends
+from ..suites import (
+    ODD,
+    STANDARD,
+    Layer,
+)
 
 
 @dataclass(frozen=True)
@@ -42,3 +48,29 @@ class Reduction(Operation):
         else:
             values = np.sqrt((src**2).sum(self.axes, keepdims=True))
         yield case.main_output(sample, values)
+
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        def norm(src: Any, dim: Shape, keepdim: bool) -> Any:
+            if src.is_cuda:
+                return torch.linalg.vector_norm(src, dim=dim, keepdim=keepdim)
+            # On a CPU, vector_norm over an outer axis is many times slower than this.
+            return src.square().sum(dim, keepdim).sqrt_()
+
+        functions = {"mean": torch.mean, "sum": torch.sum, "max": torch.amax}
+        reduce, axes = functions.get(self.algorithm, norm), self.axes
+        return Work(lambda t: reduce(t["src"], dim=axes, keepdim=True))
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.reduction(case.src, case.dst, self.algorithm)
+
+
+def _layers(shape: Shape) -> list[Layer]:
+    return [
+        Layer("reduce-mean-hw", Reduction("mean", (2, 3)), shape),
+        Layer("reduce-sum-c", Reduction("sum", (1,)), shape),
+        Layer("reduce-l2-n", Reduction("norm_lp_sum", (0,)), shape),
+        Layer("reduce-max-all", Reduction("max", (0, 1, 2, 3)), shape),
+    ]
+
+
+LAYERS = {(STANDARD, 4): _layers((256, 144, 56, 56)), (ODD, 4): _layers((256, 117, 65, 65))}

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from ... import primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Operation
+from ..operation import Case, Operation, Shape, Work
 from ..reference import Expected, Fetch
+from ..suites import (
+    ODD,
+    STANDARD,
+    Layer,
+)
 
 
 @dataclass(frozen=True)
@@ -29,3 +34,22 @@ class Reorder(Operation):
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         yield case.main_output(case.corners, inputs("src", *case.corners))
+
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        if self.change == "bf16":
+            return Work(lambda t: t["src"].to(torch.bfloat16))
+        other = torch.channels_last if case.layout == "nchw" else torch.contiguous_format
+        return Work(lambda t: t["src"].contiguous(memory_format=other))
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.reorder(case.src, case.dst)
+
+
+def _layers(shape: Shape) -> list[Layer]:
+    return [
+        Layer("reorder-layout", Reorder("layout"), shape),
+        Layer("reorder-to-bf16", Reorder("bf16"), shape, dtypes=("f32",)),
+    ]
+
+
+LAYERS = {(STANDARD, 6): _layers((256, 256, 56, 56)), (ODD, 6): _layers((256, 185, 65, 65))}

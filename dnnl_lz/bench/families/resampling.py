@@ -11,8 +11,9 @@ import numpy as np
 from ... import primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Direction, Operation
+from ..operation import Case, Direction, Operation, Shape, Work
 from ..reference import Array, Expected, Fetch
+from ..suites import STABLE_DIFFUSION, VISION, Layer, both_ways
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Resampling(Operation):
     algorithm: Literal["nearest", "linear"]
     factor: int = 2
 
+    backward = primitives.ResamplingBackward
     saves_a_tensor = False
 
     def dst(self, case: Case) -> MemoryDesc:
@@ -30,9 +32,6 @@ class Resampling(Operation):
 
     def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
         return primitives.ResamplingForward(engine, case.src, self.algorithm, dst=case.dst)
-
-    def backward(self, forward: Any) -> primitives.Primitive:
-        return primitives.ResamplingBackward(forward)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         rows, columns = (self._weights(extent) for extent in case.shape[2:])
@@ -49,3 +48,28 @@ class Resampling(Operation):
         distances = np.subtract.outer(positions.clip(0, extent - 1), np.arange(extent))
         weights: Array = np.maximum(1 - np.abs(distances), 0)
         return weights
+
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        aten, size, shape = torch.ops.aten, list(case.dst.shape[2:]), list(case.shape)
+        # At a whole factor, PyTorch's "nearest" takes the same pixels as half-pixel coordinates.
+        mode = "nearest" if self.algorithm == "nearest" else "bilinear"
+        if not case.is_backward:
+            return Work(lambda t: torch.nn.functional.interpolate(t["src"], size, mode=mode))
+        if mode == "nearest":
+            return Work(lambda t: aten.upsample_nearest2d_backward(t["diff_dst"], size, shape))
+        return Work(lambda t: aten.upsample_bilinear2d_backward(t["diff_dst"], size, shape, False))
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.resampling_forward(
+            case.src, case.dst, self.algorithm, training=case.is_backward
+        )
+
+
+def _layers(algorithm: str, shape: Shape) -> list[Layer]:
+    return both_ways(f"resampling-{algorithm}", Resampling, shape, algorithm=algorithm)
+
+
+LAYERS = {
+    (STABLE_DIFFUSION, 4): _layers("nearest", (48, 640, 32, 32)),
+    (VISION, 3): _layers("linear", (16, 128, 128, 128)),
+}

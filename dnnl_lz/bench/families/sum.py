@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ... import primitives
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Operation
+from ..operation import Case, Operation, Tensors, Work
 from ..reference import Expected, Fetch
+from ..suites import (
+    ODD,
+    STANDARD,
+    Layer,
+)
 
 
 @dataclass(frozen=True)
@@ -29,3 +35,23 @@ class Sum(Operation):
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         terms = [inputs(name, *case.corners) for name in case.inputs]
         yield case.main_output(case.corners, np.sum(terms, axis=0))
+
+    def pytorch(self, torch: Any, case: Case) -> Work:
+        names = list(case.inputs)
+
+        def add(t: Tensors) -> Any:
+            total = t[names[0]] + t[names[1]]
+            for name in names[2:]:
+                total += t[name]
+            return total
+
+        return Work(add)
+
+    def onednn(self, dnnl: Any, case: Case) -> Any:
+        return dnnl.weighted_sum([case.src] * self.count, case.dst)
+
+
+LAYERS = {
+    (STANDARD, 5): [Layer(f"sum-{count}", Sum(count), (256, 256, 56, 56)) for count in (2, 4)],
+    (ODD, 5): [Layer(f"sum-{count}", Sum(count), (256, 185, 65, 65)) for count in (2, 4)],
+}

@@ -21,7 +21,11 @@ from .._runtime.memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Reorder
-from .reference import MEAN, PEAK, Array, Sample
+
+# Inputs are normal around MEAN, so that a forgotten mean shows. Each one's last element is PEAK,
+# more than any other, so that a maximum that stops early shows.
+MEAN = 0.5
+PEAK = 16.0
 
 PERIOD = 1_000_003
 
@@ -35,7 +39,7 @@ class RandomTensors:
         # Two periods hold one from any start, and the peak follows them.
         numbers = np.concatenate([period, period, [PEAK]])
         self._on_device: dict[dtypes.DType, Memory] = {}
-        self._on_host: dict[dtypes.DType, Array] = {}
+        self._on_host: dict[dtypes.DType, npt.NDArray[np.float64]] = {}
         for dtype in {dtypes.as_dtype(name) for name in types}:
             rounded = numbers.astype(dtype)
             self._on_device[dtype] = engine.from_numpy(rounded)
@@ -55,20 +59,22 @@ class RandomTensors:
         self._engine.execute(commands)
         return memory if filled == desc else Reorder(self._engine, filled, desc)(src=memory).dst
 
-    def values(self, name: str, desc: MemoryDesc, *sample: Sequence[int]) -> Array:
+    def values(
+        self, name: str, desc: MemoryDesc, *sample: Sequence[int]
+    ) -> npt.NDArray[np.float64]:
         """A sample of what `make` gives, without asking the device."""
         filled = _filled_as(desc)
         starts = np.asarray(sample[0]) * filled.strides[0] + _start(name)
         *outer, last = _steps_in_image(filled, sample[1:])
         rows = functools.reduce(np.add.outer, outer, starts)
         places = np.add.outer(rows % PERIOD, last % PERIOD)
-        values: Array = self._on_host[desc.dtype].take(places)
+        values: npt.NDArray[np.float64] = self._on_host[desc.dtype].take(places)
         if all(chosen[-1] == n - 1 for chosen, n in zip(sample, desc.shape, strict=False)):
             values.flat[-1] = PEAK
         return values
 
 
-def read(engine: Engine, memory: Memory, *sample: Sequence[int]) -> Array:
+def read(engine: Engine, memory: Memory, *sample: Sequence[int]) -> npt.NDArray[np.float64]:
     """A sample of `memory`, copying only the images that it needs."""
     desc, images = memory.desc, sample[0]
     if desc.ndim == 1:
@@ -94,7 +100,7 @@ def _filled_as(desc: MemoryDesc) -> MemoryDesc:
     return MemoryDesc(desc.shape, desc.dtype) if padded else desc
 
 
-def _steps_in_image(desc: MemoryDesc, sample: Sample) -> list[npt.NDArray[Any]]:
+def _steps_in_image(desc: MemoryDesc, sample: Sequence[Sequence[int]]) -> list[npt.NDArray[Any]]:
     """For each axis after the first, the offsets of its sampled positions."""
     positions = [*sample, *map(range, desc.shape[1 + len(sample) :])]
     blocks, lanes = np.divmod(np.asarray(positions[0]), desc.block)

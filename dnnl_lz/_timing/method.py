@@ -1,4 +1,4 @@
-"""How every library is timed: dnnl_lz here, and its peers in benchmarks/.
+"""How every library is timed: dnnl_lz, and its peers in benchmarks/.
 
 Cache state. A case gets as many separate sets of inputs and outputs as fill ROTATION_BYTES,
 several times any last-level cache that we have measured on, and calls take the sets in turn. So

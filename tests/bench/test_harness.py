@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz.bench import cases, reference, runner, tensors, workload
+from dnnl_lz._timing import tensors
+from dnnl_lz._timing.device import device_sampler
+from dnnl_lz.bench import cases, harness, reference, workload
 from dnnl_lz.bench.families.reduction import Reduction
 from tests.bench.samples import case_id, small_cases
 
@@ -27,7 +29,7 @@ SUM, MAX_ALL = small_cases(patterns=["sum-2", "max-all"], layouts=["nchw"])[::-1
 
 
 def measure(engine, *chosen, **options):
-    return list(runner.Runner(engine, chosen, **options).results())
+    return list(harness.Harness(engine, chosen, **options).results())
 
 
 @pytest.mark.parametrize("case", CASES, ids=case_id)
@@ -97,12 +99,12 @@ def test_outputs_start_as_nan_which_never_passes(engine):
 
 
 def test_scaling_runs_ten_times_the_batch(engine, monkeypatch):
-    monkeypatch.setattr(runner.Runner, "_checked_seconds", lambda _, work: work.case.shape[0] / 8)
+    monkeypatch.setattr(harness.Harness, "_checked_seconds", lambda _, work: work.case.shape[0] / 8)
     (result,) = measure(engine, SUM, scaling=True)
     assert (result.seconds, result.time_growth) == (3 / 8, 10)
 
 
 def test_the_device_clock_can_be_sampled_again_and_again(engine):
     memory = engine.empty(lz.MemoryDesc((1 << 20,), "f32"))
-    sample = runner.device_sampler(engine, lambda commands: commands.append_fill(memory, b"\1"))
+    sample = device_sampler(engine, lambda commands: commands.append_fill(memory, b"\1"))
     assert all(sample() > 0 for _ in range(3))

@@ -1,0 +1,77 @@
+"""Times commands on an engine, in the way that `method` describes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from .. import ze
+from ..engine import Engine
+from ..memory_desc import MemoryDesc
+from ..primitives import Reorder
+from . import method
+from .tensors import RandomTensors
+
+Append = Callable[[ze.CommandList], object]
+
+
+def device_type(engine: Engine) -> str:
+    """Whatever is no CPU is timed as a GPU."""
+    return "cpu" if engine.device.type == "cpu" else "gpu"
+
+
+def copy_bandwidth(engine: Engine) -> float:
+    """Bytes read plus written a second, by the faster of the driver's copy and a copying kernel."""
+    nbytes = min(method.COPY_BYTES[device_type(engine)], engine.device.properties.max_allocation)
+    desc = MemoryDesc((nbytes // 4,), "f32")
+    src, dst = RandomTensors(engine, ["f32"]).make("src", desc), engine.empty(desc)
+    copies: list[Append] = [
+        lambda commands: commands.append_copy(dst, src),
+        functools.partial(Reorder(engine, desc, desc).append, src=src, dst=dst),
+    ]
+    calls = method.rotation(2 * nbytes, device_type(engine)).calls
+    return 2 * nbytes / min(seconds(engine, [copy], calls) for copy in copies)
+
+
+def seconds(engine: Engine, sets: Sequence[Append], calls: int) -> float:
+    """The time of one call, in a batch of `calls` that take `sets` in turn."""
+
+    def append_batch(commands: ze.CommandList) -> None:
+        for index in range(calls):
+            sets[index % len(sets)](commands)
+
+    sampler = _host_sampler if device_type(engine) == "cpu" else device_sampler
+    return method.median_seconds(sampler(engine, append_batch), calls)
+
+
+def _host_sampler(engine: Engine, append_batch: Append) -> Callable[[], float]:
+    with engine.record() as commands:
+        append_batch(commands)
+
+    def batch() -> None:
+        engine.execute(commands)
+        engine.synchronize()
+
+    return lambda: method.host_sample(batch)
+
+
+def device_sampler(engine: Engine, append_batch: Append) -> Callable[[], float]:
+    """A function that runs the batch and returns its seconds on the device's clock."""
+    events = ze.EventPool(engine.context, 2, timestamps=True)
+    start, end = events.event(), events.event()
+    with engine.record() as commands:
+        # While the device works through this first batch, the host gets ahead of it.
+        append_batch(commands)
+        commands.append_barrier(signal=start)
+        append_batch(commands)
+        commands.append_barrier(signal=end)
+
+    def sample() -> float:
+        engine.execute(commands)
+        engine.synchronize()
+        nanoseconds = end.timestamps().ns_since(start.timestamps())
+        start.reset()
+        end.reset()
+        return nanoseconds / 1e9
+
+    return sample
