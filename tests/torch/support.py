@@ -16,6 +16,8 @@ nn = torch.nn
 _KIND, _, _INDEX = os.environ["DNNL_LZ_DEVICE"].partition(":")
 DEVICE = torch.device("cpu") if _KIND == "cpu" else torch.device("cuda", int(_INDEX or 0))
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2, torch.float64: 1e-10}
+# What float64 leaves of a sum that is 0, relative to its terms.
+_CANCELLED = 1e-12
 needs_cuda = pytest.mark.skipif(DEVICE.type != "cuda", reason="the device is no NVIDIA GPU")
 
 torch.backends.cudnn.allow_tf32 = False
@@ -60,13 +62,22 @@ def assert_close(actual, expected, tolerance=TOLERANCE[torch.float32], scale=Non
         torch.testing.assert_close(actual.double(), expected.double(), **bounds)
 
 
+def _gradient_scale(model, gradient):
+    """Its own size, unless it cancels: what is left then is the rounding of its larger terms."""
+    if gradient is None:
+        return None
+    largest = max(typical(own.grad) for own in model.parameters() if own.grad is not None)
+    if typical(gradient) < _CANCELLED * largest:
+        return largest
+    # A batch norm cancels, in some channels or nearly, the scale and shift of another before it.
+    norms = sum(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+    return max(typical(gradient), largest / 16 if norms > 1 else 0)
+
+
 def assert_same_state(model, reference, tolerance=TOLERANCE[torch.float32]):
     """Parameters, their gradients and buffers."""
-    # Some gradients cancel to 0, as that of a bias before a batch norm does.
-    gradients = [own.grad for own in reference.parameters() if own.grad is not None]
-    scale = max(map(typical, gradients), default=0.0)
     for ours, theirs in zip(model.parameters(), reference.parameters(), strict=True):
-        assert_close(ours.grad, theirs.grad, tolerance, scale)
+        assert_close(ours.grad, theirs.grad, tolerance, _gradient_scale(reference, theirs.grad))
     for ours, theirs in zip(
         model.state_dict().values(), reference.state_dict().values(), strict=True
     ):
