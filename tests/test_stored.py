@@ -1,13 +1,20 @@
-"""Descriptors and post-ops that an earlier version pickled."""
+"""Descriptors, post-ops and benchmark results that an earlier version saved."""
 
+import json
 import pickle
 from pathlib import Path
 
 from dnnl_lz import MemoryDesc, post_ops
+from dnnl_lz.bench import cases
+from dnnl_lz.bench.results import Run
+from dnnl_lz.cli import main
+
+FOLDER = Path(__file__).parent / "stored"
+BENCHMARK = FOLDER / "bench_0.1.0.json"
 
 
 def stored(kind):
-    path = Path(__file__).parent / "stored" / "descriptors_0.1.0.pickle"
+    path = FOLDER / "descriptors_0.1.0.pickle"
     return pickle.loads(path.read_bytes())[kind]
 
 
@@ -29,3 +36,18 @@ def test_post_ops_keep_the_parameters_that_they_had_by_default():
         post_ops.Sum(1.0, 0),
         post_ops.Sum(0.5, 3),
     ]
+
+
+def test_a_benchmark_is_reported_and_saved_again_as_it_was(tmp_path, capsys):
+    again = tmp_path / "again.json"
+    assert main(["bench", "--load", str(BENCHMARK), "--details", "--json", str(again)]) == 0
+    report = " ".join(capsys.readouterr().out.split())
+    assert "sum-2 1x256x56x56 f32 nhwc 919.9 us 10.5 95% 0.00% 7.7x cpu:one_pass" in report
+    assert "primitive append, µs 0.9411" in report
+    assert json.loads(again.read_bytes()) == json.loads(BENCHMARK.read_bytes())
+
+
+def test_a_benchmarks_results_still_name_their_cases():
+    known = {(case.label, case.variant, case.nbytes) for case in cases.select("cpu", batch=1)}
+    saved = {(each.label, each.variant, each.nbytes) for each in Run.load(BENCHMARK).results}
+    assert len(saved & known) == 3
