@@ -1,16 +1,17 @@
-"""Bring the tables and charts of docs/performance.md up to date: python -m benchmarks.write_tables.
+"""Write the tables and charts of the saved runs: python -m benchmarks.write_tables.
 
-What stands between ``<!-- bench NAME -->`` and ``<!-- end -->`` in the page is rewritten from the
-folder benchmarks/results/NAME: dnnl_lz.json is our run, and every other JSON file a peer's. The
-chart goes to images/NAME.svg beside the page.
+In each folder benchmarks/results/NAME, dnnl_lz.json is our run and every other JSON file a peer's.
+The tables go to README.md beside them, and the chart to docs/images/NAME.svg.
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import re
 from pathlib import Path
 
+from dnnl_lz._base.tables import Table
 from dnnl_lz.bench import report
 from dnnl_lz.bench.chart import svg_chart
 from dnnl_lz.bench.comparison import Comparison
@@ -18,32 +19,30 @@ from dnnl_lz.bench.results import Run
 
 _ROOT = Path(__file__).resolve().parents[1]
 _OURS = "dnnl_lz.json"
-_BLOCK = re.compile(r"(<!-- bench ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--page", type=Path, default=_ROOT / "docs" / "performance.md")
+    parser.add_argument("--images", type=Path, default=_ROOT / "docs" / "images")
     parser.add_argument("--results", type=Path, default=_ROOT / "benchmarks" / "results")
     args = parser.parse_args()
     try:
-        update(args.page, args.results)
+        update(args.results, args.images)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
 
-def update(page: Path, results: Path) -> None:
-    """Rewrite the blocks of `page` and their charts. Nothing is written unless all runs load."""
-    text = page.read_text(encoding="utf-8")
-    comparisons = {block[2]: _load(results / block[2]) for block in _BLOCK.finditer(text)}
+def update(results: Path, images: Path) -> None:
+    """Write the page and the chart of each folder. Nothing is written unless all runs load."""
+    comparisons = {path.parent: _load(path.parent) for path in results.glob(f"*/{_OURS}")}
     if not comparisons:
-        raise ValueError(f"{page} has no block from <!-- bench NAME --> to <!-- end -->")
-    images = page.parent / "images"
+        raise ValueError(f"no folder in {results} has a {_OURS}")
     images.mkdir(exist_ok=True)
-    for name, comparison in comparisons.items():
-        (images / f"{name}.svg").write_text(svg_chart(comparison), encoding="utf-8")
-    text = _BLOCK.sub(lambda m: m[1] + _markdown(m[2], comparisons[m[2]]) + m[3], text)
-    page.write_text(text, encoding="utf-8")
+    for folder, comparison in comparisons.items():
+        chart = images / f"{folder.name}.svg"
+        chart.write_text(svg_chart(comparison), encoding="utf-8")
+        page = _markdown(folder.name, comparison, os.path.relpath(chart, folder))
+        (folder / "README.md").write_text(page, encoding="utf-8")
 
 
 def _load(folder: Path) -> Comparison:
@@ -51,19 +50,21 @@ def _load(folder: Path) -> Comparison:
     return Comparison(Run.load(folder / _OURS), peers)
 
 
-def _markdown(name: str, comparison: Comparison) -> str:
+def _markdown(name: str, comparison: Comparison, chart: str) -> str:
     facts = report.setting(comparison) + report.summary(comparison) + report.failures(comparison)
     sections = [
+        f"# {name}",
+        "Written by `python -m benchmarks.write_tables`. [How these were run](../README.md).",
         "\n".join(f"- {_escape(fact)}" for fact in facts),
-        f"![Share of copy bandwidth, by case](images/{name}.svg)",
+        f"![Share of copy bandwidth, by case]({chart})",
         f"{report.legend(comparison)}.",
         _table(report.overview_table(comparison)),
         _table(report.overhead_table(comparison)),
     ]
-    return "".join(f"\n{section}\n" for section in sections if section) + "\n"
+    return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _table(table: report.Table) -> str:
+def _table(table: Table) -> str:
     if not table:
         return ""
     head, *body = ([_escape(" ".join(cell.split())) for cell in row] for row in table)

@@ -1,9 +1,13 @@
 import argparse
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from dnnl_lz._timing import method
 from dnnl_lz.bench import cases, options
+from dnnl_lz.bench.results import Run
 
 TENSOR = 256 * 64 * 112 * 112 * 4
 
@@ -105,3 +109,18 @@ def test_the_time_is_the_median_after_a_warm_up(monkeypatch):
     monkeypatch.setattr(method, "SAMPLES", 3)
     samples = iter([0.4, 0.1, 0.3, 0.02])
     assert method.median_seconds(lambda: next(samples), calls=10) == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize(
+    ("suite", "folder"), [("standard", "h100"), ("networks", "h100-networks"), ("odd", "h100-odd")]
+)
+def test_the_families_layers_come_in_the_order_of_the_saved_results(suite, folder):
+    run = Run.load(Path(__file__).parents[2] / "benchmarks/results" / folder / "dnnl_lz.json")
+    saved = [(result.label, result.variant) for result in run.results]
+    listed = [(case.label, case.variant) for case in cases.select("gpu", suite=suite)]
+    assert [case for case in listed if case in saved] == saved
+
+
+def test_the_descriptions_import_no_peer():
+    script = "import sys, dnnl_lz.bench.cases; assert not {'torch', 'benchmarks'} & {*sys.modules}"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -114,19 +114,14 @@ def test_a_damaged_file_is_refused_by_name(tmp_path, damage):
         Run.load(path)
 
 
-def test_only_the_marked_blocks_of_the_page_are_rewritten(tmp_path):
-    folder, page = tmp_path / "results" / "card", tmp_path / "performance.md"
+def test_the_tables_are_written_beside_the_results(tmp_path):
+    folder = tmp_path / "results" / "card"
     folder.mkdir(parents=True)
     made_up_run("ours", 8e9, {"fast": 0.125, HOSTILE: 1.0}).save(folder / "dnnl_lz.json")
     PEERS[0].save(folder / "first.json")
-    page.write_text("Before\n<!-- bench card -->\nstale\n<!-- end -->\nAfter\n")
-    write_tables.update(page, folder.parent)
-    text = page.read_text()
-    assert text.startswith("Before\n<!-- bench card -->\n")
-    assert text.endswith("<!-- end -->\nAfter\n")
-    assert "stale" not in text
+    write_tables.update(folder.parent, tmp_path / "images")
+    text = (folder / "README.md").read_text()
     assert "| fast | 125.00 ms 80% 4.00x |" in text
     assert r"| \<script\>\&\|?\[2J |" in text
+    assert "(../../images/card.svg)" in text
     assert "80%" in (tmp_path / "images" / "card.svg").read_text()
-    write_tables.update(page, folder.parent)
-    assert page.read_text() == text
