@@ -4,84 +4,22 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-from . import post_ops, primitives, ze
-from ._base.version import __version__ as __version__
-from ._runtime.memory import Memory
-from ._runtime.pool import MemoryPool, PoolStatistics
-from .engine import Engine
-from .memory_desc import MemoryDesc
+from . import post_ops as post_ops, primitives as primitives, ze as ze
+from ._kernels.target import Target as Target
+from ._runtime.memory import Memory as Memory
+from ._runtime.pool import MemoryPool as MemoryPool, PoolStatistics as PoolStatistics
+from .engine import Engine as Engine
+from .memory_desc import MemoryDesc as MemoryDesc
+
+__version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
-    from . import profiler
-    from .primitives import (
-        BatchNormBackward,
-        BatchNormForward,
-        Binary,
-        Concat,
-        EltwiseBackward,
-        EltwiseForward,
-        GroupNormBackward,
-        GroupNormForward,
-        LayerNormBackward,
-        LayerNormForward,
-        LRNBackward,
-        LRNForward,
-        PoolingBackward,
-        PoolingForward,
-        PReLUBackward,
-        PReLUForward,
-        Primitive,
-        Reduction,
-        Reorder,
-        ResamplingBackward,
-        ResamplingForward,
-        ShuffleBackward,
-        ShuffleForward,
-        SoftmaxBackward,
-        SoftmaxForward,
-        Sum,
-    )
-    from .profiler import Profiler
-
-__all__ = [
-    "BatchNormBackward",
-    "BatchNormForward",
-    "Binary",
-    "Concat",
-    "EltwiseBackward",
-    "EltwiseForward",
-    "Engine",
-    "GroupNormBackward",
-    "GroupNormForward",
-    "LRNBackward",
-    "LRNForward",
-    "LayerNormBackward",
-    "LayerNormForward",
-    "Memory",
-    "MemoryDesc",
-    "MemoryPool",
-    "PReLUBackward",
-    "PReLUForward",
-    "PoolStatistics",
-    "PoolingBackward",
-    "PoolingForward",
-    "Primitive",
-    "Profiler",
-    "Reduction",
-    "Reorder",
-    "ResamplingBackward",
-    "ResamplingForward",
-    "ShuffleBackward",
-    "ShuffleForward",
-    "SoftmaxBackward",
-    "SoftmaxForward",
-    "Sum",
-    "post_ops",
-    "profiler",
-    "ze",
-]
-
-if not _typing.TYPE_CHECKING:
+    from . import profiler as profiler
+    from .primitives import *  # noqa: F403
+    from .profiler import Profiler as Profiler
+else:
+    __all__ = ["Engine", "Memory", "MemoryDesc", "MemoryPool", "PoolStatistics", "Profiler"]
+    __all__ += ["Target", "post_ops", "profiler", "ze", *primitives.__all__]
 
     def __getattr__(name):
         # These load on first use, which keeps the import of the package quick.

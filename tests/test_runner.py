@@ -230,7 +230,7 @@ def test_overlap_is_decided_by_the_bytes_that_are_shared(distance):
 def test_an_uninitialized_primitive_refuses_to_run():
     with pytest.raises(TypeError, match="not initialized"):
         Affine.__new__(Affine)()
-    with pytest.raises(TypeError, match=r"engine must be .* Engine; got str"):
+    with pytest.raises(TypeError, match=r"engine must be an Engine, or a Target; got 'cpu'"):
         Affine("cpu", DESC)
 
 

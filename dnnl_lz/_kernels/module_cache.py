@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .. import ze
@@ -56,6 +56,19 @@ class ModuleCache:
         if self._with_large_registers and kernel.properties.spill_memory:
             return self._with_large_registers.shipped(launch, target)
         return kernel
+
+    def build_all(self, launches: Iterable[Launch], target: Target) -> None:
+        """Builds the modules of `launches` side by side, and each only once."""
+        # Importing it takes longer than many a primitive's creation.
+        from concurrent.futures import ThreadPoolExecutor
+
+        distinct = {(n.kernel, n.wide, frozenset(n.constants.items())): n for n in launches}
+        threads = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        try:
+            for _ in threads.map(functools.partial(self.shipped, target=target), distinct.values()):
+                pass
+        finally:
+            threads.shutdown(cancel_futures=True)
 
     def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
         """The module for `source`, from memory, from disk or else from the driver's compiler."""

@@ -1,27 +1,28 @@
 """What a primitive hands to the runner: its launches, worked out once.
 
-`Primitive.__init__` validates its options and calls
-``Runner.__init__(engine, inputs, outputs, in_place)``:
+A constructor checks its options, and calls ``Runner.__init__(planner, inputs, outputs, in_place)``:
 
 - `inputs` and `outputs` map argument names to a MemoryDesc, or to a tuple of them for an
-  argument that takes a list. The runner shows them, read-only, as `.inputs` and `.outputs`,
-  and the engine as `.engine`.
+  argument that takes a list. The runner shows them, read-only, as `.inputs` and `.outputs`.
 - `in_place` holds the ``(output, input)`` pairs of names that may be the very same memory, with
   equal address and descriptor; for a list, any of its items. Any other overlap of an output
   with another argument is a ValueError. Views with gaps that interleave without sharing an
   element do not overlap.
 
-The runner then calls ``self._plan(aligned=True)`` and builds that plan's kernels at once. The
-aligned plan assumes that each argument starts on a multiple of ALIGNMENT bytes, and may read
-(never write) up to the next such multiple past an argument's end. The first call whose
-arguments do not allow that builds ``self._plan(aligned=False)``, which assumes only that
-elements are aligned to their own size. The aligned plan's `implementation` is the primitive's.
+The runner calls ``planner(aligned=True)`` at once, which needs no device, and builds that plan's
+kernels when it is given an engine. The aligned plan assumes that each argument starts on a multiple
+of ALIGNMENT bytes, and may read (never write) up to the next such multiple past an argument's end.
+The first call whose arguments do not allow that builds ``planner(aligned=False)``, which assumes
+only that elements are aligned to their own size.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+from . import manifest
+from .target import Target
 
 ALIGNMENT = 16
 
@@ -62,11 +63,11 @@ KernelArgument = Argument | Scratch | Table | Local | bytes | None
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch of the shipped kernel `kernel`, in the engine's schedule.
+    """One launch of the shipped kernel `kernel`, in the target's schedule.
 
     It starts after all earlier commands have finished. `constants` maps specialization ids to
     32-bit values, and an id that is left out is 0. `nbytes` is the least memory traffic that
-    the launch needs. A `wide` launch takes the GPU kernel that has 64-bit indices.
+    the launch needs. A `wide` launch takes the kernel that has 64-bit indices.
     """
 
     kernel: str
@@ -80,12 +81,26 @@ class Launch:
 
 @dataclass(frozen=True)
 class Plan:
-    """The launches of one primitive; none if it has nothing to write.
+    """The launches of one primitive on `target`; none if it has nothing to write.
 
     `passed_over` pairs the name of each faster implementation with why it does not apply.
     """
 
+    target: Target
     implementation: str
     launches: tuple[Launch, ...]
     scratch_bytes: int = 0
     passed_over: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        architecture = self.target.architecture
+        lines = [f"{self.implementation} on {architecture}, {self.scratch_bytes} bytes of scratch"]
+        for launch in self.launches:
+            ids = manifest.contract(launch.kernel, self.target, launch.wide).constants
+            names = {number: name for name, number in ids.items()}
+            constants = (f"{names[number]}={value}" for number, value in launch.constants.items())
+            groups, size = ("x".join(map(str, n)) for n in (launch.groups, launch.group_size))
+            lines.append(f"  {launch.kernel}: {groups} groups of {size}, {launch.nbytes} bytes")
+            lines.append(f"    {' '.join(sorted(constants))}")
+        lines += [f"  not {name}: {reason}" for name, reason in self.passed_over]
+        return "\n".join(lines)

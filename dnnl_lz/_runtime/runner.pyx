@@ -23,7 +23,6 @@ from types import MappingProxyType
 from dnnl_lz._kernels import plan
 from dnnl_lz._runtime import notes
 from dnnl_lz._runtime.overlap import shares_bytes
-from dnnl_lz.engine import Engine
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 cdef object new_tuple = tuple.__new__
@@ -81,19 +80,17 @@ cdef class Runner:
     cdef frozenset in_place
     cdef object outputs_type
     cdef BuiltPlan aligned, unaligned
+    cdef object planner, aligned_plan
     cdef readonly object engine
-    """The Engine that it runs on."""
+    """The Engine that it runs on, or None if it is only planned."""
     cdef readonly object inputs
     """The MemoryDesc of each input by name; a tuple of them for an input that takes a list."""
     cdef readonly object outputs
     """The MemoryDesc of each output by name."""
 
-    def __init__(self, engine, inputs, outputs, in_place=(), accumulated=()):
-        require("engine", engine, Engine)
-        if self.engine is not None:
+    def __init__(self, planner, inputs, outputs, in_place=(), accumulated=()):
+        if self.slots is not None:
             raise TypeError("a primitive cannot be initialized twice")
-        self.engine, self.stream, self.pool = engine, engine._stream, engine._pool
-        self.stream.check_alive()
         self.inputs, self.outputs = MappingProxyType(dict(inputs)), MappingProxyType(dict(outputs))
         self.names = frozenset([*inputs, *outputs])
         self.in_place = frozenset([tuple(pair) for pair in in_place])
@@ -104,23 +101,39 @@ cdef class Runner:
         self.first_output = self.slots.count
         for name, descs in self.outputs.items():
             add_slots(self.slots, name, descs, True, name not in accumulated)
-        self.aligned = build(self, True)
+        self.planner, self.aligned_plan = planner, planner(aligned=True)
+
+    def _build(self, engine, started):
+        """Make it ready to run on `engine`. Profiles show its creation from the time `started`."""
+        cdef Stream stream = <Stream?>engine._stream
+        stream.check_alive()
+        cdef BuiltPlan built = build(self, engine, self.plan, True, started)
+        if self.engine is not None:
+            raise TypeError("a primitive cannot be built twice")
+        self.engine, self.stream, self.pool = engine, stream, engine._pool
+        self.aligned = built
+
+    @property
+    def plan(self):
+        """Its launches, for arguments that are aligned to 16 bytes."""
+        if self.aligned_plan is None:
+            raise TypeError(f"this {type(self).__name__} was not initialized")
+        return self.aligned_plan
 
     @property
     def implementation(self):
         """The readable name of the kernels that were chosen."""
-        return self._aligned_plan.implementation
+        return self.plan.implementation
 
-    @property
-    def _aligned_plan(self):
-        check_ready(self)
-        return self.aligned.plan
+    def _unaligned_plan(self):
+        return self.planner(aligned=False)
 
     def _built_plan(self, bint aligned):
         """The BuiltPlan for arguments that are aligned, or not."""
         check_ready(self)
         if not aligned and self.unaligned is None:
-            self.unaligned = build(self, False)
+            started = lz_now_ns()
+            self.unaligned = build(self, self.engine, self._unaligned_plan(), False, started)
         return self.aligned if aligned else self.unaligned
 
     def append(self, commands, /, **arguments):
@@ -178,7 +191,10 @@ cdef class Runner:
 
 cdef inline int check_ready(Runner runner) except -1:
     if runner.aligned is None:
-        raise TypeError(f"this {type(runner).__name__} was not initialized")
+        raise TypeError(
+            f"this {type(runner).__name__} is only planned, for {runner.plan.target.architecture}; "
+            "build(engine, [primitive]) makes it ready to run"
+        )
     return runner.stream.check_alive()
 
 
@@ -190,17 +206,14 @@ cdef inline Slot slot_at(Runner runner, Py_ssize_t index):
     return <Slot>runner.slots.items[index]
 
 
-cdef BuiltPlan build(Runner runner, bint aligned):
+cdef BuiltPlan build(Runner runner, engine, launches, bint aligned, started):
     cdef Py_ssize_t number
     numbers = {}
     for number in range(runner.slots.count):
         slot = slot_at(runner, number)
         numbers[slot.name, None if slot.items < 0 else slot.index] = number
-    started = lz_now_ns()
-    origin = notes.Origin(
-        type(runner).__name__, runner.inputs, runner.outputs, runner._plan(aligned=aligned), aligned
-    )
-    built = build_plan(runner.engine, origin, numbers)
+    origin = notes.Origin(type(runner).__name__, runner.inputs, runner.outputs, launches, aligned)
+    built = build_plan(engine, origin, numbers)
     notes.note_creation(origin, started)
     return built
 

@@ -46,7 +46,7 @@ def measure(engine: Engine) -> dict[str, float]:
     srcs = [engine.from_numpy(np.ones(_ELEMENTS, np.float32)) for _ in range(2)]
     primitive = Sum(engine, [src.desc for src in srcs])
     dst = engine.empty(primitive.outputs["dst"])
-    from_python, from_c = _launch_seconds(engine, primitive._aligned_plan.launches[0], dst)
+    from_python, from_c = _launch_seconds(engine, primitive.plan.launches[0], dst)
 
     def append() -> float:
         with engine.record() as commands:

@@ -34,7 +34,7 @@ class Workload:
 
     @property
     def scratch_bytes(self) -> int:
-        return self.primitive._aligned_plan.scratch_bytes
+        return self.primitive.plan.scratch_bytes
 
     @property
     def input_bytes(self) -> int:

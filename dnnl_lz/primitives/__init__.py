@@ -1,83 +1,27 @@
-"""The primitives. Each validates and plans once, then records launches into command lists."""
+"""The primitives. Each validates and plans once, then records launches into command lists.
 
+__init__.pyi is the one list of exports. A family's module loads on first use, which keeps the
+import of the package quick.
+"""
+
+import ast as _ast
 import importlib as _importlib
-import typing as _typing
+import pathlib as _pathlib
 
-if _typing.TYPE_CHECKING:
-    from .base import Primitive
-    from .batch_norm import BatchNormBackward, BatchNormForward
-    from .binary import Binary
-    from .concat import Concat
-    from .eltwise import EltwiseBackward, EltwiseForward
-    from .group_norm import GroupNormBackward, GroupNormForward
-    from .layer_norm import LayerNormBackward, LayerNormForward
-    from .lrn import LRNBackward, LRNForward
-    from .pooling import PoolingBackward, PoolingForward
-    from .prelu import PReLUBackward, PReLUForward
-    from .reduction import Reduction
-    from .reorder import Reorder
-    from .resampling import ResamplingBackward, ResamplingForward
-    from .shuffle import ShuffleBackward, ShuffleForward
-    from .softmax import SoftmaxBackward, SoftmaxForward
-    from .sum import Sum
-
-__all__ = [
-    "BatchNormBackward",
-    "BatchNormForward",
-    "Binary",
-    "Concat",
-    "EltwiseBackward",
-    "EltwiseForward",
-    "GroupNormBackward",
-    "GroupNormForward",
-    "LRNBackward",
-    "LRNForward",
-    "LayerNormBackward",
-    "LayerNormForward",
-    "PReLUBackward",
-    "PReLUForward",
-    "PoolingBackward",
-    "PoolingForward",
-    "Primitive",
-    "Reduction",
-    "Reorder",
-    "ResamplingBackward",
-    "ResamplingForward",
-    "ShuffleBackward",
-    "ShuffleForward",
-    "SoftmaxBackward",
-    "SoftmaxForward",
-    "Sum",
-]
-
-# A family's module loads on first use, which keeps the import of the package quick.
 _MODULES = {
-    "Primitive": "base",
-    "BatchNorm": "batch_norm",
-    "Binary": "binary",
-    "Concat": "concat",
-    "Eltwise": "eltwise",
-    "GroupNorm": "group_norm",
-    "LayerNorm": "layer_norm",
-    "LRN": "lrn",
-    "Pooling": "pooling",
-    "PReLU": "prelu",
-    "Reduction": "reduction",
-    "Reorder": "reorder",
-    "Resampling": "resampling",
-    "Shuffle": "shuffle",
-    "Softmax": "softmax",
-    "Sum": "sum",
+    alias.name: statement.module
+    for statement in _ast.parse(_pathlib.Path(__file__).with_suffix(".pyi").read_bytes()).body
+    for alias in statement.names
 }
+__all__ = sorted(_MODULES)
 
-if not _typing.TYPE_CHECKING:
 
-    def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        family = name.removesuffix("Forward").removesuffix("Backward")
-        globals()[name] = getattr(_importlib.import_module(f".{_MODULES[family]}", __name__), name)
-        return globals()[name]
+def __getattr__(name):
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(_importlib.import_module(f".{_MODULES[name]}", __name__), name)
+    return globals()[name]
 
-    def __dir__():
-        return sorted({*globals(), *__all__})
+
+def __dir__():
+    return sorted({*globals(), *__all__})

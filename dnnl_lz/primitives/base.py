@@ -77,7 +77,9 @@ def build(engine: Engine, primitives: Iterable[Primitive]) -> None:
                     f"{engine.target}"
                 )
             waiting[id(primitive)] = primitive
-    engine._compile([launch for item in waiting.values() for launch in item.plan.launches])
+    engine._stream.check_alive()
+    launches = (launch for item in waiting.values() for launch in item.plan.launches)
+    engine._modules.build_all(launches, engine.target)
     for primitive in waiting.values():
         primitive._build(engine, time.monotonic_ns())
 

@@ -31,7 +31,7 @@ def cached(function: _Function) -> _Function:
 
 def counted(primitive: _Primitive) -> _Primitive:
     """`primitive`, charged to the caches. They all start afresh when it would not fit."""
-    launches = primitive._plan(aligned=True).launches
+    launches = primitive.plan.launches
     tables = [arg for launch in launches for arg in launch.args if isinstance(arg, Table)]
     # Unaligned tensors get a second plan.
     charge(2 * sum(len(table.data) for table in tables) + len(launches) * _LAUNCH_BYTES)

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional as pytorch
 
 from .._base.checks import INT32_MAX
+from .._planning.norm.channel_passes import MAX_CHANNELS
 from ..primitives import GroupNormBackward, GroupNormForward, LayerNormBackward, LayerNormForward
-from ..primitives.batch_norm import MAX_CHANNELS
 from . import _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
 from ._cache import cached

@@ -126,7 +126,7 @@ def assert_refused(primitive, tensors, change, error, match):
 
 
 def test_every_primitive_is_tested_here():
-    assert BUILDERS.keys() == set(lz.primitives.__all__) - {"Primitive"}
+    assert BUILDERS.keys() == set(lz.primitives.__all__) - {"Primitive", "build"}
 
 
 def test_argument_names(primitive):

@@ -4,7 +4,7 @@ import pytest
 
 from dnnl_lz import post_ops
 from dnnl_lz._kernels import manifest
-from dnnl_lz.primitives.base import Primitive
+from dnnl_lz.primitives import base
 
 from . import checks
 from .strategies import dense, leading
@@ -16,14 +16,14 @@ pytestmark = pytest.mark.sample
 @pytest.fixture
 def planned(monkeypatch):
     """The names of the kernels in every plan that the test makes."""
-    names, plan = set(), Primitive._plan
+    names, plan = set(), base.make_plan
 
-    def spy(self, aligned):
-        result = plan(self, aligned)
+    def spy(*args, **options):
+        result = plan(*args, **options)
         names.update(launch.kernel for launch in result.launches)
         return result
 
-    monkeypatch.setattr(Primitive, "_plan", spy)
+    monkeypatch.setattr(base, "make_plan", spy)
     return names
 
 

@@ -165,7 +165,7 @@ def test_no_limit_on_registers_is_left_at_zero(engine, gpu_launches, layout):
     """NVIDIA's compiler would refuse that, and no other device looks at the limit."""
     src = dense((3, 37, 9, 9), layout)
     for primitive in lz.Reduction(engine, src, "sum", axes=(2, 3)), lz.SoftmaxForward(engine, src):
-        for launch in primitive._aligned_plan.launches:
+        for launch in primitive.plan.launches:
             number = builder._constant_ids()[launch.kernel]["REGISTERS"]
             assert 0 < launch.constants.get(number, 0) <= 255
 

@@ -33,7 +33,7 @@ def test_a_primitives_record_describes_it(engine):
     with profiler(engine) as profile:
         pool(src=src)
     [record] = profile.records
-    [launch] = pool._aligned_plan.launches
+    [launch] = pool.plan.launches
     assert (record.kind, record.name) == ("kernel", "PoolingForward")
     assert (record.implementation, record.kernel) == (pool.implementation, launch.kernel)
     assert record.inputs == (Tensor("src", (2, 5, 12, 16), "f16", "nhwc"),)

@@ -4,8 +4,7 @@ import array
 import contextlib
 
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import given, seed, settings, strategies as st
 
 from dnnl_lz import ze
 from dnnl_lz.ze.interface import pack_constants

@@ -45,7 +45,9 @@ def reduce(
     """
     outputs, fields = problem.kept.size, builder.limit(kernel, "SAVED_FIELDS")
     vectors_of = builder.by_schedule(cpu=cpu_vectors, gpu=gpu_vectors)
-    grid_of = builder.by_schedule(cpu=cpu_grid, gpu=partial(gpu_grid, fields=fields))
+    grid_of: Callable[[Builder, Problem, Vectors], Grid] = builder.by_schedule(
+        cpu=cpu_grid, gpu=partial(gpu_grid, fields=fields)
+    )
     repeats = 1 if in_order else _repeats(builder, problem)
     stage = _widened(problem, repeats)
     while True:

@@ -34,8 +34,8 @@ def rewrite_rows(
     rescales = problem.rescales and problem.fields > 0
     partials = None
     if grid.sums_columns:
-        shape = (problem.column_fields, grid.bands, reduced.size)
-        partials = builder.scratch(MemoryDesc(shape, F32))
+        sums = (problem.column_fields, grid.bands, reduced.size)
+        partials = builder.scratch(MemoryDesc(sums, F32))
     elif splits > 1 and problem.fields:
         phases = ["SUMMARIZE_SPLITS", "FINISH_SPLITS"]
         partials = builder.scratch(MemoryDesc((splits, problem.fields + rescales, kept.size), F32))

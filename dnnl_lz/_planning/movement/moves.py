@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..._layouts import CHANNEL_AXIS
-from ...dtypes import F32, S32, DType
-from ...dtypes import name as name_of
+from ...dtypes import F32, S32, DType, name as name_of
 from ...memory_desc import MemoryDesc
 from ..core.builder import Builder
 from ..core.contracts import Call, code

@@ -50,7 +50,7 @@ class RowNorm:
         given: bool = False,
         column_fields: int = 0,
     ) -> RowProblem:
-        """The rows of these tensors, whose statistics may be `given`. A gradient has two sources."""
+        """The rows, whose statistics may be `given`. A gradient has two `sources`."""
         kernel = "layer_norm_backward" if sources[1:] else "layer_norm"
         fields = 0 if given else 1 if self.rms else builder.limit(kernel, "FIELDS")
         # The rows of one vector must share their scales.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+import numpy.typing as npt
 
 from ..._kernels.plan import Table
 from ...dtypes import S32
@@ -151,7 +152,7 @@ def _lookups(width: Taps, inner: int, rows: int, starts: Integers) -> tuple[int,
     row, column, plane = np.unravel_index(flat, (rows, width.outputs, inner))
     places = (row * width.extent + width.sources[:, column] - starts[column]) * inner + plane
     count, places, windows = _cover(places.reshape(-1, _WINDOW))
-    members = {
+    members: dict[str, npt.NDArray[np.integer]] = {
         "places": places,
         "weights": width.weights[:, column].view(np.int32),
         "windows": windows,

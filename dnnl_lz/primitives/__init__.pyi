@@ -1,0 +1,19 @@
+from .base import Primitive as Primitive, build as build
+from .batch_norm import BatchNormBackward as BatchNormBackward, BatchNormForward as BatchNormForward
+from .binary import Binary as Binary
+from .concat import Concat as Concat
+from .eltwise import EltwiseBackward as EltwiseBackward, EltwiseForward as EltwiseForward
+from .group_norm import GroupNormBackward as GroupNormBackward, GroupNormForward as GroupNormForward
+from .layer_norm import LayerNormBackward as LayerNormBackward, LayerNormForward as LayerNormForward
+from .lrn import LRNBackward as LRNBackward, LRNForward as LRNForward
+from .pooling import PoolingBackward as PoolingBackward, PoolingForward as PoolingForward
+from .prelu import PReLUBackward as PReLUBackward, PReLUForward as PReLUForward
+from .reduction import Reduction as Reduction
+from .reorder import Reorder as Reorder
+from .resampling import (
+    ResamplingBackward as ResamplingBackward,
+    ResamplingForward as ResamplingForward,
+)
+from .shuffle import ShuffleBackward as ShuffleBackward, ShuffleForward as ShuffleForward
+from .softmax import SoftmaxBackward as SoftmaxBackward, SoftmaxForward as SoftmaxForward
+from .sum import Sum as Sum
