@@ -7,11 +7,11 @@ from typing import Any
 
 from .. import primitives
 from .._runtime.memory import Memory
+from .._timing.tensors import RandomTensors
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from . import reference
 from .operation import Case
-from .tensors import RandomTensors
 
 # NaN in every floating-point type.
 _POISON = b"\xff"
@@ -34,7 +34,7 @@ class Workload:
 
     @property
     def scratch_bytes(self) -> int:
-        return self.primitive._aligned_plan.scratch_bytes
+        return self.primitive.plan.scratch_bytes
 
     @property
     def input_bytes(self) -> int:

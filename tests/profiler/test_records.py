@@ -33,7 +33,7 @@ def test_a_primitives_record_describes_it(engine):
     with profiler(engine) as profile:
         pool(src=src)
     [record] = profile.records
-    [launch] = pool._aligned_plan.launches
+    [launch] = pool.plan.launches
     assert (record.kind, record.name) == ("kernel", "PoolingForward")
     assert (record.implementation, record.kernel) == (pool.implementation, launch.kernel)
     assert record.inputs == (Tensor("src", (2, 5, 12, 16), "f16", "nhwc"),)
@@ -282,7 +282,7 @@ def test_work_runs_and_is_counted_when_the_driver_cannot_time_it(engine, additio
 
 
 def test_the_copy_bandwidth_is_measured_apart_from_any_profile(engine, addition, monkeypatch):
-    monkeypatch.setattr("dnnl_lz.bench.method.COPY_BYTES", {"cpu": 1 << 22, "gpu": 1 << 22})
+    monkeypatch.setattr("dnnl_lz._timing.method.COPY_BYTES", {"cpu": 1 << 22, "gpu": 1 << 22})
     _records._measure.cache_clear()
     with lz.Profiler(engine) as measured:
         addition()
