@@ -17,6 +17,7 @@ import numpy as np
 import numpy.typing as npt
 
 from .. import dtypes
+from .._kernels.target import Target
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
@@ -84,7 +85,7 @@ class Operation(ABC):
         return sum(map(data_bytes, [*self.sources(case).values(), case.dst, *saved]))
 
     @abstractmethod
-    def forward(self, engine: Engine, case: Case) -> Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> Primitive:
         """dnnl_lz's primitive for the forward pass."""
 
     @abstractmethod

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import primitives
+from .._kernels.target import Target
 from .._runtime.memory import Memory
 from .._timing.tensors import RandomTensors
 from ..engine import Engine
@@ -84,7 +85,9 @@ def _only(known: Mapping[str, Any], names: Mapping[str, object]) -> dict[str, An
     return {name: known[name] for name in names}
 
 
-def build(engine: Engine, case: Case) -> tuple[primitives.Primitive | None, primitives.Primitive]:
+def build(
+    engine: Engine | Target, case: Case
+) -> tuple[primitives.Primitive | None, primitives.Primitive]:
     """The forward pass that must run first, if any, and the primitive that is timed."""
     forward = case.operation.forward(engine, case)
     return (forward, case.operation.backward(forward)) if case.is_backward else (None, forward)

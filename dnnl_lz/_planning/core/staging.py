@@ -1,4 +1,4 @@
-"""Local memory for spirv/gpu/stage.h."""
+"""Local memory for spirv/loops/gpu/stage.h."""
 
 from __future__ import annotations
 

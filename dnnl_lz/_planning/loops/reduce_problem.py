@@ -39,7 +39,7 @@ class Problem:
 class Vectors:
     """How vectors cover the source. Each accumulator takes `steps` of them.
 
-    `skewed` ones are those of spirv/gpu/reduce_skewed.h.
+    `skewed` ones are those of spirv/loops/gpu/reduce_skewed.h.
     """
 
     along_runs: bool

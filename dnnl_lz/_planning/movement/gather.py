@@ -1,4 +1,4 @@
-"""Launches of spirv/gather.cl and shuffle_blocks.cl, which keep every bit between equal types."""
+"""Launches of spirv/ops/gather.cl and shuffle_blocks.cl, which keep the bits of equal types."""
 
 from __future__ import annotations
 

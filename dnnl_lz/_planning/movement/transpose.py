@@ -1,4 +1,4 @@
-"""Launches of spirv/transpose.cl."""
+"""Launches of spirv/ops/transpose.cl."""
 
 from __future__ import annotations
 

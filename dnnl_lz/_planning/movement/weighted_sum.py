@@ -1,4 +1,4 @@
-"""Launches of spirv/sum.cl."""
+"""Launches of spirv/ops/sum.cl."""
 
 from __future__ import annotations
 

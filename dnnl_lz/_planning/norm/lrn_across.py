@@ -1,4 +1,4 @@
-"""Launches of spirv/lrn_across.cl."""
+"""Launches of spirv/ops/lrn_across.cl."""
 
 from __future__ import annotations
 

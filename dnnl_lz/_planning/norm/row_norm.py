@@ -16,7 +16,7 @@ from ..loops.reduce_problem import Problem
 from ..loops.rows import rewrite_rows
 from ..loops.rows_problem import RowProblem, Vectors
 
-# The functions that spirv/layer_norm.cl can apply to its result.
+# The functions that spirv/ops/layer_norm.cl can apply to its result.
 ACTIVATIONS = tuple(
     name.lower()
     for name, bit in usual_contract("layer_norm").enums["Eltwise"].items()
@@ -116,7 +116,7 @@ class RowNorm:
 
 
 class Terms(enum.StrEnum):
-    """What spirv/norm_sums.cl adds up."""
+    """What spirv/ops/norm_sums.cl adds up."""
 
     PLAIN = enum.auto()
     WEIGHTED = enum.auto()

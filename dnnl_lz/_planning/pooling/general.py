@@ -1,4 +1,4 @@
-"""Launches of spirv/pooling_general.cl and pooling_general_backward.cl."""
+"""Launches of spirv/ops/pooling_general.cl and pooling_general_backward.cl."""
 
 from __future__ import annotations
 

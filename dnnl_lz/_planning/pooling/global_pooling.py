@@ -1,4 +1,4 @@
-"""The launch of spirv/global_pooling_backward.cl."""
+"""The launch of spirv/ops/global_pooling_backward.cl."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Launches of spirv/pooling.cl and pooling_backward.cl, which spirv/common/window.h describes."""
+"""Launches of spirv/ops/pooling.cl and pooling_backward.cl, as common/window.h describes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The launch of spirv/resampling_general.cl."""
+"""The launch of spirv/ops/resampling_general.cl."""
 
 from __future__ import annotations
 

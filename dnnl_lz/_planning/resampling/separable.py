@@ -1,4 +1,4 @@
-"""Launches of spirv/resampling.cl."""
+"""Launches of spirv/ops/resampling.cl."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The work of spirv/cpu/resampling_loop.h, and the tables by which it finds its taps."""
+"""The work of spirv/loops/cpu/resampling_loop.h, and the tables by which it finds its taps."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The work of spirv/gpu/resampling_loop.h."""
+"""The work of spirv/loops/gpu/resampling_loop.h."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A problem for spirv/resampling.cl, and the ways of cutting it up."""
+"""A problem for spirv/ops/resampling.cl, and the ways of cutting it up."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import post_ops, primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Shape, Tensors, Work, data_bytes
@@ -47,7 +48,7 @@ class BatchNorm(Operation):
         statistics = {"training": not given, "use_global_stats": given}
         return {"eps": self.eps, "use_scale": True, "use_shift": True, **statistics}
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         fused = self.mode == "add-relu"
         return primitives.BatchNormForward(
             engine, case.src, fuse_add_relu=fused, **self.options(case)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Work
@@ -36,7 +37,7 @@ class Binary(Operation):
     def src1(self, case: Case) -> MemoryDesc:
         return case.src if self.axis is None else case.along(self.axis)
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.Binary(engine, case.src, self.src1(case), self.algorithm)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

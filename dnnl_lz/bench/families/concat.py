@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Work
@@ -31,7 +32,7 @@ class Concat(Operation):
     def dst(self, case: Case) -> MemoryDesc:
         return _with_channels(case, case.shape[1] + self.channels)
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.Concat(engine, list(case.inputs.values()), axis=1)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

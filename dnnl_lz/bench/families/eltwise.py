@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Shape, Work
 from ..reference import Array, Expected, Fetch
@@ -70,7 +71,7 @@ class Eltwise(Operation):
     def alpha(self) -> float:
         return 1.0 if self.algorithm == "swish" else 0.0
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.EltwiseForward(engine, case.src, self.algorithm, alpha=self.alpha)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

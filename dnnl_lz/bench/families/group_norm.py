@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from ... import post_ops, primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Tensors, Work, data_bytes
@@ -50,7 +51,7 @@ class GroupNorm(Operation):
         """What dnnl_lz and oneDNN both take."""
         return {"eps": self.eps, "training": case.is_backward, "use_scale": True, "use_shift": True}
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.GroupNormForward(
             engine, case.src, self.groups, post_ops=self.chain, **self.options(case)
         )

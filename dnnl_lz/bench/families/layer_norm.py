@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Tensors, Work
@@ -39,7 +40,7 @@ class LayerNorm(Operation):
         affine = {"use_scale": True, "use_shift": not self.rms, "scale_shift_dtype": case.dtype}
         return {"eps": self.eps, "rms": self.rms, "training": case.is_backward, **affine}
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.LayerNormForward(engine, case.src, **self.options(case))
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

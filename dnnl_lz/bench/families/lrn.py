@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Work
 from ..reference import Array, Expected, Fetch, ends
@@ -32,7 +33,7 @@ class LRN(Operation):
         formula = {"local_size": self.size, "alpha": self.alpha, "beta": self.beta, "k": self.k}
         return {**formula, "training": case.is_backward}
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.LRNForward(engine, case.src, **self.options(case))
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Function, Operation, Shape, Work
@@ -51,7 +52,7 @@ class Pooling(Operation):
         """What dnnl_lz and oneDNN both take."""
         return {"kernel": self.kernel, "padding": self.padding, "training": self.mode != "forward"}
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         strides = self.kernel and self.stride
         return primitives.PoolingForward(
             engine, case.src, self.algorithm, strides=strides, **self.options(case)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Tensors, Work
@@ -27,7 +28,7 @@ class PReLU(Operation):
     def parameters(self, case: Case) -> dict[str, MemoryDesc]:
         return {"weights": case.along(1)}
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.PReLUForward(engine, case.src, case.along(1))
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ..._timing.tensors import PEAK
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
@@ -31,7 +32,7 @@ class Reduction(Operation):
     def dst(self, case: Case) -> MemoryDesc:
         return case.describe(tuple(1 if i in self.axes else n for i, n in enumerate(case.shape)))
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.Reduction(engine, case.src, self.algorithm, axes=self.axes)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Shape, Work
@@ -29,7 +30,7 @@ class Reorder(Operation):
             return replace(case, dtype="bf16").src
         return replace(case, layout="nhwc" if case.layout == "nchw" else "nchw").src
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.Reorder(engine, case.src, case.dst)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

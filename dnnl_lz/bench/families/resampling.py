@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Shape, Work
@@ -30,7 +31,7 @@ class Resampling(Operation):
     def dst(self, case: Case) -> MemoryDesc:
         return case.describe((*case.shape[:2], *(self.factor * n for n in case.shape[2:])))
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.ResamplingForward(engine, case.src, self.algorithm, dst=case.dst)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Tensors, Work
 from ..reference import Expected, Fetch, ends
@@ -29,7 +30,7 @@ class Shuffle(Operation):
         """The timed pass transposes the channels, seen as a matrix of this many rows."""
         return case.shape[1] // self.groups if case.is_backward else self.groups
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.ShuffleForward(engine, case.src, case.shape[1] // self.groups)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ..._timing.tensors import PEAK
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Tensors, Work
@@ -35,7 +36,7 @@ class Softmax(Operation):
         square = np.triu(np.full(case.shape[-2:], -np.inf), 1)
         return np.expand_dims(square, tuple(range(len(case.shape) - 2)))
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.SoftmaxForward(engine, case.src, axis=self.axis, log=self.log)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:

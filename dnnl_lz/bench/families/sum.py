@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ... import primitives
+from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Tensors, Work
@@ -29,7 +30,7 @@ class Sum(Operation):
     def sources(self, case: Case) -> dict[str, MemoryDesc]:
         return {f"src{index}": case.src for index in range(self.count)}
 
-    def forward(self, engine: Engine, case: Case) -> primitives.Primitive:
+    def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.Sum(engine, [case.src] * self.count)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
