@@ -75,8 +75,12 @@ cdef class Memory(Region):
 
     cdef int check_copy(self, dst, src, size_t nbytes) except -1:
         dst_desc, src_desc = desc_of(dst), desc_of(src)
-        if not (nbytes == self.size and are_dense_and_equal(dst_desc, src_desc)):
-            copy_checks.check_copy(dst, dst_desc, src, src_desc, nbytes)
+        # Between two of them, it is dst that checks.
+        if dst_desc is not None and src_desc is not None and nbytes == self.size:
+            if src_desc is self.accepted or are_dense_and_equal(dst_desc, src_desc):
+                self.accepted = src_desc
+                return 0
+        copy_checks.check_copy(dst, dst_desc, src, src_desc, nbytes)
         return 0
 
     cdef int check_box(self, dst, src, unit) except -1:
@@ -153,7 +157,7 @@ cdef inline object desc_of(side):
 
 
 cdef inline bint are_dense_and_equal(a, b) except -1:
-    return a is not None and b is not None and a._dense is True and a._key == b._key
+    return a._dense is True and a._key == b._key
 
 
 cdef inline bint wants(int flags, int request) noexcept:
