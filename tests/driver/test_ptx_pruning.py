@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dnnl_lz._kernels.module_cache import KERNEL_DIRECTORY
+from dnnl_lz._kernels import manifest
 from tests.driver import programs
 from tests.driver.raw import KERNELS
 from tests.tools import require_program
@@ -221,7 +221,7 @@ def test_matrix_kernels_are_pruned_and_assemble(read, architecture, tmp_path):
 
 
 def test_a_shipped_kernel_is_pruned_whatever_its_instructions_are_named(read, tmp_path):
-    path = min(KERNEL_DIRECTORY.glob("softmax.*.ptx.xz"))
+    path = min(manifest.DIRECTORY.glob("softmax.*.ptx.xz"))
     text = lzma.decompress(path.read_bytes()).decode()
     renamed = text.replace("ld.shared.", "ld.shared::cta.")
     assert renamed != text
@@ -230,7 +230,7 @@ def test_a_shipped_kernel_is_pruned_whatever_its_instructions_are_named(read, tm
     assemble(pruned, "sm_90", tmp_path)
 
 
-@pytest.mark.parametrize("path", sorted(KERNEL_DIRECTORY.glob("*.ptx.xz")), ids=lambda p: p.name)
+@pytest.mark.parametrize("path", sorted(manifest.DIRECTORY.glob("*.ptx.xz")), ids=lambda p: p.name)
 def test_every_shipped_kernel_is_pruned(read, path):
     text = lzma.decompress(path.read_bytes()).decode()
     pruned = read(text, "chained").stdout
