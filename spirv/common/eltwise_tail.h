@@ -7,7 +7,7 @@
 /* Below e to this power, 1 + e^x is 1, and e^x alone will soon underflow. */
 #define TAIL_START -80.0f
 /* Down to here normal_cdf is good to four digits of its own value. */
-#define NORMAL_TAIL_START -9.0f
+#define NORMAL_TAIL_START -7.0f
 
 /* In the lanes that it `covers`, a function or a slope is weight * e^exponent. */
 typedef struct {

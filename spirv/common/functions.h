@@ -85,13 +85,13 @@ INLINE vec softplus_excess(vec x) {
     return s * HORNER(z, HORNER(z, p, 6.66664130e-1f), 2.0f);
 }
 
-/* The standard normal distribution function. The fit is of log2 of its tail, up to 9. */
+/* The standard normal distribution function. The fit is of log2 of its tail, up to 7. */
 INLINE vec normal_cdf(vec x, bool is_tame) {
     vec a = fabs(x);
-    vec p = HORNER(a, HORNER(a, (vec)-6.73122047e-9f, 2.73044805e-7f), -4.56121097e-6f);
-    p = HORNER(a, HORNER(a, HORNER(a, p, 3.91553876e-5f), -1.54756854e-4f), -2.43895411e-4f);
-    p = HORNER(a, HORNER(a, HORNER(a, p, 7.21794274e-3f), -5.26017174e-2f), -4.59176898e-1f);
-    p = HORNER(a, HORNER(a, p, -1.15110815f), -1.0f);
+    vec p = HORNER(a, HORNER(a, (vec)-1.89432505e-8f, 6.27698626e-7f), -8.76050763e-6f);
+    p = HORNER(a, HORNER(a, HORNER(a, p, 6.52904346e-5f), -2.47009099e-4f), -5.67117459e-5f);
+    p = HORNER(a, HORNER(a, HORNER(a, p, 7.00462796e-3f), -5.24737500e-2f), -4.59212035e-1f);
+    p = HORNER(a, HORNER(a, p, -1.15110505f), -1.0f);
     vec tail = exp2_of(p, is_tame);
     return x < 0.0f ? tail : 1.0f - tail;
 }

@@ -4,7 +4,9 @@
 
 #include <pooling_loop.h>
 
-KERNEL pooling(Pooling p, local uint4 *stage, global void *dst, global void *workspace,
+typedef Pooling Params;
+
+KERNEL pooling(Params p, local uint4 *stage, global void *dst, global void *workspace,
                const global void *restrict src, POST_OP_PARAMETERS) {
     PostOps post_ops = POST_OPS;
     Tensor pooled = tensor(dst, POOLED, &p.pooled.planes);

@@ -4,7 +4,9 @@
 
 #include <pooling_backward_loop.h>
 
-KERNEL pooling_backward(Pooling p, local uint4 *stage, global void *diff_src,
+typedef Pooling Params;
+
+KERNEL pooling_backward(Params p, local uint4 *stage, global void *diff_src,
                         const global void *restrict workspace,
                         const global void *restrict diff_dst) {
     Tensor pooled = tensor(diff_dst, POOLED, &p.pooled.planes);

@@ -11,6 +11,10 @@
 #define PEAK field[0]
 #define SUM field[1]
 
+typedef struct {
+    Rows shape;
+} Params;
+
 typedef int Task;
 
 typedef struct {
@@ -72,6 +76,6 @@ INLINE Output emit_cached(Row row, vec cached) {
 
 #include <rows_loop.h>
 
-KERNEL softmax(Rows shape, ROWS_PARAMETERS ROWS_MEMORY) {
-    FOR_EACH_ROW(0, ROWS_JOB(shape));
+KERNEL softmax(Params p, ROWS_PARAMETERS ROWS_MEMORY) {
+    FOR_EACH_ROW(0, ROWS_JOB(p.shape));
 }

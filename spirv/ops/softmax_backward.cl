@@ -12,6 +12,10 @@
 
 #define SUM field[0]
 
+typedef struct {
+    Rows shape;
+} Params;
+
 typedef int Task;
 
 /* After a logarithm, a rescaled sum hands twice so many bits of its worth to exp(y). */
@@ -72,6 +76,6 @@ INLINE Output emit(const Task *task, Row row, Values values, Place place) {
 
 #include <rows_loop.h>
 
-KERNEL softmax_backward(Rows shape, ROWS_PARAMETERS ROWS_MEMORY) {
-    FOR_EACH_ROW(0, ROWS_JOB(shape));
+KERNEL softmax_backward(Params p, ROWS_PARAMETERS ROWS_MEMORY) {
+    FOR_EACH_ROW(0, ROWS_JOB(p.shape));
 }

@@ -97,11 +97,6 @@ def _argument(contract: Contract, pointer: Pointer) -> KernelArgument:
 
 
 def _pack(contract: Contract, struct: str, value: Struct) -> bytes:
-    if struct not in contract._types:  # TEMP
-        if "Pooling" in contract._types:
-            struct = "Pooling"
-        else:
-            struct, value = "Rows", value["shape"]
     return contract.pack(struct, {name: _encoded(contract, item) for name, item in value.items()})
 
 

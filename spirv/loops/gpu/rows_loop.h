@@ -205,22 +205,34 @@ INLINE Acc summarize_again(const Task *task, Row row, Cursor at, int member, vec
     return merge_splits(at, acc, member, unit);
 }
 
-INLINE Row close_split(const Task *task, Row row, Cursor at, Acc acc, vec unit, bool leads,
-                       idx split) {
-    if (PHASE != SUMMARIZE_SPLITS)
-        return conclude(task, row, acc, unit, at.k, row_lanes(), leads && split == 0);
-    if (leads)
-        save_summary(at.job, acc, unit, split, at.k, row_lanes());
-    return row;
+INLINE bool summarizes(void) {
+    return PHASE == WHOLE || PHASE == SUMMARIZE_SPLITS;
+}
+
+/* Saves a split's summary, or rewrites its chunks: `chunk` at `at`, and those down to `first`. */
+INLINE void close_split(const Task *task, Row row, Cursor at, Chunk chunk, Columns *columns,
+                        Acc acc, vec unit, bool leads, idx split, idx first) {
+    if (PHASE == SUMMARIZE_SPLITS) {
+        if (leads)
+            save_summary(at.job, acc, unit, split, at.k, row_lanes());
+        return;
+    }
+    row = conclude(task, row, acc, unit, at.k, row_lanes(), leads && split == 0);
+    while (true) {
+        EACH_HELD(rewrite(task, row, at, &chunk, columns, n))
+        at.step += summarizes() ? -HELD * MEMBERS : HELD * MEMBERS;
+        if (!LONG_ROWS || (summarizes() ? at.step < first : at.step >= at.end))
+            break;
+        chunk = load_chunk(at, false);
+    }
 }
 
 /* `chunk` is the first one. */
 INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns *columns,
                      local float *boxes, int member, idx split, int turn) {
     idx first = at.step;
-    bool summarizes = PHASE == WHOLE || PHASE == SUMMARIZE_SPLITS;
     Acc acc = identity();
-    while (summarizes) {
+    while (summarizes()) {
         Acc part = summarize(task, row, at, &chunk);
         acc = LONG_ROWS ? uniform(merge(acc, part)) : part;
         if (is_last_chunk(at, member))
@@ -240,18 +252,10 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
         again.step = first;
         unit = from_leader(ALONG_ROWS ? unit.s0 : unit, boxes, MEMBERS);
         acc = merge_team(summarize_again(task, row, again, member, unit), boxes, MEMBERS, turn);
-        row = close_split(task, row, at, acc, unit, leads, split);
+        /* The two paths never join, so this one costs the other no registers. */
+        close_split(task, row, at, load_chunk(at, false), columns, acc, unit, leads, split, first);
     } else {
-        row = close_split(task, row, at, acc, 1.0f, leads, split);
-    }
-    if (PHASE == SUMMARIZE_SPLITS)
-        return;
-    while (true) {
-        EACH_HELD(rewrite(task, row, at, &chunk, columns, n))
-        at.step += summarizes ? -HELD * MEMBERS : HELD * MEMBERS;
-        if (!LONG_ROWS || (summarizes ? at.step < first : at.step >= at.end))
-            break;
-        chunk = load_chunk(at, false);
+        close_split(task, row, at, chunk, columns, acc, 1.0f, leads, split, first);
     }
 }
 

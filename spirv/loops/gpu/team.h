@@ -89,9 +89,10 @@ INLINE vec from_leader(vec values, local float *boxes, int members) {
 #ifdef __NVPTX__
     if (ALONG_ROWS && members <= WARP)
         return warp_broadcast(values.s0, id & (WARP - 1) & -members);
+    /* Other warps may still be reading their boxes. */
+    barrier(CLK_LOCAL_MEM_FENCE);
 #endif
     int leader = ALONG_ROWS ? id & -members : id & ((items >> log2_of(members)) - 1);
-    barrier(CLK_LOCAL_MEM_FENCE);
     UNROLLED(lane, WIDTH, lanes)
         boxes[lane * items + id] = values[lane];
     barrier(CLK_LOCAL_MEM_FENCE);
