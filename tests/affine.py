@@ -15,7 +15,7 @@ from dnnl_lz.ze import _source
 from tests.ze.support import SAMPLE
 
 
-def _sample_source(device, stem):
+def _sample_source(device, *which):
     return _source.examine(device, _source.code_for(device, SAMPLE))
 
 

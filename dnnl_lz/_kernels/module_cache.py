@@ -7,7 +7,6 @@ import functools
 import os
 import time
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from .. import ze
 from .._base.sized_cache import SizedCache
@@ -48,9 +47,7 @@ class ModuleCache:
 
     def shipped(self, launch: Launch, target: Target) -> ze.Kernel:
         """A new handle of the package's kernel for `launch`. Constants that are left out are 0."""
-        source = _shipped_source(
-            self._device, manifest.binary(launch.kernel, target, launch.wide).path
-        )
+        source = _shipped_source(self._device, launch.kernel, target, launch.wide)
         declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
         kernel = self.module(source, declared).kernel(launch.kernel)
         if self._with_large_registers and kernel.properties.spill_memory:
@@ -111,7 +108,8 @@ class ModuleCache:
 
 
 @functools.cache
-def _shipped_source(device: ze.Device, binary: Path) -> _source.Source:
+def _shipped_source(device: ze.Device, kernel: str, target: Target, wide: bool) -> _source.Source:
+    binary = manifest.binary(kernel, target, wide).path
     checkout.require_current(binary)
     return _source.examine(device, _source.code_for(device, binary))
 
