@@ -35,8 +35,8 @@ _DEFAULT_SUITES = ("standard", "networks")
 # With --changed, the unchanged binaries that are rebuilt, and their specializations that are built.
 _SAMPLED_BINARIES = 8
 _SAMPLED_SPECIALIZATIONS = 20
-# Of --seconds, the part after which only spills are looked for.
-_REBUILDING_SHARE = 0.8
+# The part of --seconds in which spills are looked for.
+_SPILL_SHARE = 0.25
 
 
 class Check(NamedTuple):
@@ -122,18 +122,16 @@ def _check(options: argparse.Namespace) -> bool:
         others = [check for name, check in checks if name in names - wanted]
         return [check for name, check in checks if name in wanted] + others[:sampled]
 
-    sound = [
-        (r.variant.file, Check(r.variant.file, partial(_require_sound, store, r))) for r in recipes
-    ]
-    deadline = started + options.seconds * _REBUILDING_SHARE
-    passes = _run("rebuilt and assembled", chosen(sound, _SAMPLED_BINARIES), deadline)
-
     suites = options.suite or _DEFAULT_SUITES
     selected = [case for suite in suites for case in cases.select("gpu", suite=suite)]
     spills = [check for device in COMPUTE_UNITS for check in _spill_checks(device, selected)]
     checks = [Check("a kernel that must spill", spirv_tools.require_visible_spill)]
     checks += chosen(spills, _SAMPLED_SPECIALIZATIONS)
-    return _run("without spills", checks, started + options.seconds) and passes
+    passes = _run("without spills", checks, time.monotonic() + options.seconds * _SPILL_SHARE)
+
+    sound = [Check(r.variant.file, partial(_require_sound, store, r)) for r in recipes]
+    checks = chosen([(check.subject, check) for check in sound], _SAMPLED_BINARIES)
+    return _run("rebuilt and assembled", checks, started + options.seconds) and passes
 
 
 def main() -> None:

@@ -22,12 +22,12 @@ def architectures(built_for: str) -> list[str]:
 
 
 def assemble(ptx: bytes, architecture: str) -> None:
-    """Requires machine code for all of `ptx`.
+    """Requires that `architecture` has every instruction of `ptx`, and that it yields code.
 
-    Its constants become a register that the assembler cannot know, so no branch is left out.
-    Optimizing that much would take minutes.
+    All constants are 1. The assembler still checks the branches that this rules out; to generate
+    code for them too would take it ten times as long.
     """
-    ptx = _CONSTANT.sub(b"%envreg3", _REGISTER_LIMIT.sub(b"", ptx))
+    ptx = _CONSTANT.sub(b"1", _REGISTER_LIMIT.sub(b"", ptx))
     with tempfile.TemporaryDirectory() as name:
         Path(name, "module.ptx").write_bytes(ptx.replace(b"__await_previous;", b""))
-        run("ptxas", "-O0", f"-arch={architecture}", "module.ptx", folder=Path(name))
+        run("ptxas", f"-arch={architecture}", "module.ptx", folder=Path(name))
