@@ -8,7 +8,7 @@ import pytest
 
 from dnnl_lz._kernels import compiler, manifest
 from dnnl_lz._kernels.target import Target
-from tests.tools import missing, require_program
+from tests.tools import require_clang, require_program
 from tools.kernels import build, history, ptx_tools, variants
 from tools.kernels.outside import Failure
 from tools.kernels.store import Store
@@ -62,10 +62,7 @@ def contract_of(root, kernel="small"):
 @pytest.fixture
 def root(tmp_path):
     """A tree with one kernel, which is built."""
-    try:
-        compiler.find_clang()
-    except compiler.CompileError as error:
-        missing(str(error))
+    require_clang()
     for folder in ("ops", "common"):
         (tmp_path / folder).mkdir()
     (tmp_path / "common" / "params.h").write_text(HEADER)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from dnnl_lz._kernels import compiler
+
 
 def missing(reason):
     """End the test, or the module being collected, because an outside tool is absent."""
@@ -19,6 +21,14 @@ def missing(reason):
 def require_program(name):
     """The path of the program `name` on PATH."""
     return shutil.which(name) or missing(f"{name} is not on PATH")
+
+
+def require_clang():
+    """The path of the compiler of kernels."""
+    try:
+        return compiler.find_clang()
+    except compiler.CompileError as error:
+        missing(str(error))
 
 
 def require_module(name):

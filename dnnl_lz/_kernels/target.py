@@ -12,6 +12,8 @@ from .._base import checks
 _NVIDIA = re.compile(r"sm_(\d{2,3})")
 _OLDEST_NVIDIA = 75
 _KIB = 1024
+_LEAST_GROUP_LIMIT = 256
+_LEAST_LOCAL_MEMORY = 32 * _KIB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +36,13 @@ class Target:
 
     def __post_init__(self) -> None:
         checks.choice("schedule", self.schedule, ("cpu", "gpu"))
-        for name in ("compute_units", "group_limit", "local_memory"):
-            checks.integer(name, getattr(self, name), low=1)
+        checks.integer("compute_units", self.compute_units, low=1)
+        # The kernels count on what every device that they run on has.
+        checks.integer("group_limit", self.group_limit, low=_LEAST_GROUP_LIMIT)
+        checks.integer("local_memory", self.local_memory, low=_LEAST_LOCAL_MEMORY)
+        sizes = checks.integers("sub_group_sizes", self.sub_group_sizes, 1, self.group_limit)
+        names = checks.sequence("matrix_instructions", tuple(self.matrix_instructions), "names")
+        vars(self).update(sub_group_sizes=sizes, matrix_instructions=frozenset(names))
         if self.architecture not in ("x86_64", "xe") and self.capability < _OLDEST_NVIDIA:
             raise ValueError(
                 f"architecture must be 'x86_64', 'xe', or 'sm_{_OLDEST_NVIDIA}' or later; "

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._planning.movement import shuffle
 from dnnl_lz._planning.pooling import sliding
 from dnnl_lz._planning.resampling import separable
-from dnnl_lz.primitives import shuffle
 from tests import reference
 from tests.reference.elementwise import USE_DST
 

@@ -308,16 +308,15 @@ def test_lazily_negated_inputs_keep_their_sign():
 
 def test_the_caches_keep_to_their_limit(monkeypatch):
     planned, table = [], lz._kernels.plan.Table(bytes(2**20))
-    plan = lz.EltwiseForward._plan
 
-    def with_a_table(self, aligned):
-        planned.append(weakref.ref(self))
-        own = plan(self, aligned)
-        if planned.count(planned[-1]) == 1:
+    def with_a_table(self):
+        own = lz.Primitive.plan.__get__(self)
+        if self.engine is None:
             return own
+        planned.append(weakref.ref(self))
         return replace(own, launches=(replace(own.launches[0], args=(table,)),))
 
-    monkeypatch.setattr(lz.EltwiseForward, "_plan", with_a_table)
+    monkeypatch.setattr(lz.EltwiseForward, "plan", property(with_a_table))
     monkeypatch.setattr(lzt._cache, "LIMIT_BYTES", 7 * 2**20)
     for size in range(1, 12):
         source = random(2048 * size + 4096)

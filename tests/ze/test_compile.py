@@ -10,7 +10,7 @@ import pytest
 
 from dnnl_lz import cli, ze
 from dnnl_lz._kernels import compiler
-from tests.tools import missing
+from tests.tools import require_clang
 from tests.ze.support import FOREIGN, PTX, SAMPLE
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -18,10 +18,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.fixture
 def _clang():
-    try:
-        compiler.find_clang()
-    except compiler.CompileError as error:
-        missing(str(error))
+    require_clang()
 
 
 def code_blocks(page, language):

@@ -15,6 +15,7 @@ from ..core.builder import (
     GROUP_SIZE,
     PREFETCH_BYTES,
     RESIDENT_ITEMS,
+    WARP,
     Access,
     Builder,
     Unsuitable,
@@ -143,7 +144,7 @@ def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backwa
     segments = ceil_div(vectors, length)
     if not staged:
         return _Cut(stage(), length * GPU_WIDTH, segments, pixels.size, segments * pixels.size)
-    group_size = round_up(even_part(image, GROUP_SIZE), 32)
+    group_size = round_up(even_part(image, GROUP_SIZE), WARP)
     parts = ceil_div(image, group_size)
     items = segments * parts * group_size * (pixels.size // image)
     call = Call({"SHARERS": GPU_LINE_BYTES // itemsize}) + stage(

@@ -138,7 +138,8 @@ def gpu_grid(builder: Builder, planes: Planes, job: Job) -> Grid:
     strip_rows = even_part(rows, min(affordable, _longest_strip(planes, job, tuning)))
     group_size, staging = GROUP_SIZE, stage()
     if planes.staged:
-        strip_rows, group_size, staging = _stage(planes, job, strip_rows, tuning.stage_bytes)
+        room = min(tuning.stage_bytes, builder.target.local_memory)
+        strip_rows, group_size, staging = _stage(planes, job, strip_rows, room)
     strips = ceil_div(rows, strip_rows)
     return Grid(across * strips, strips, strip_rows, group_size, staging)
 
