@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 from ...dtypes import F32
 from ...memory_desc import MemoryDesc
@@ -45,14 +44,12 @@ def reduce(
     """
     outputs, fields = problem.kept.size, builder.limit(kernel, "SAVED_FIELDS")
     vectors_of = builder.by_schedule(cpu=cpu_vectors, gpu=gpu_vectors)
-    grid_of: Callable[[Builder, Problem, Vectors], Grid] = builder.by_schedule(
-        cpu=cpu_grid, gpu=partial(gpu_grid, fields=fields)
-    )
+    grid_of = builder.by_schedule(cpu=cpu_grid, gpu=gpu_grid)
     repeats = 1 if in_order else _repeats(builder, problem)
     stage = _widened(problem, repeats)
     while True:
         vectors = vectors_of(builder, stage)
-        grid = grid_of(builder, stage, vectors)
+        grid = grid_of(builder, stage, vectors, fields)
         splits = max(ceil_div(grid.turn_steps or vectors.steps, grid.split_steps), 1)
         parts = splits * repeats
         partials = None

@@ -41,8 +41,8 @@ def cpu_vectors(builder: Builder, problem: Problem) -> Vectors:
     return Vectors(False, lanes, row % lanes != 0, max(run, 1), max(run, 1), reduced.size)
 
 
-def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors) -> Grid:
-    """Tiles of outputs, and splits short enough to share out and to stay accurate."""
+def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) -> Grid:
+    """Tiles of outputs, and splits short enough to share out and to stay accurate, for any `fields`."""
     kept, reduced = problem.kept, problem.reduced
     ahead = PREFETCH_BYTES // problem.source.dtype.itemsize
     if vectors.along_runs:
