@@ -5,13 +5,12 @@ import os as _os
 import typing as _typing
 
 from . import post_ops as post_ops, primitives as primitives, ze as ze
+from ._base.version import __version__ as __version__
 from ._kernels.target import Target as Target
 from ._runtime.memory import Memory as Memory
 from ._runtime.pool import MemoryPool as MemoryPool, PoolStatistics as PoolStatistics
 from .engine import Engine as Engine
 from .memory_desc import MemoryDesc as MemoryDesc
-
-__version__ = "0.1.0"
 
 if _typing.TYPE_CHECKING:
     from . import profiler as profiler

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from .. import ze
 from .._base import checks
 
-_NVIDIA = re.compile(r"sm_(\d{2,3})")
+_NVIDIA = re.compile(r"sm_([1-9]\d{1,2})")
 _OLDEST_NVIDIA = 75
 _KIB = 1024
 _LEAST_GROUP_LIMIT = 256
@@ -41,11 +41,13 @@ class Target:
         checks.integer("group_limit", self.group_limit, low=_LEAST_GROUP_LIMIT)
         checks.integer("local_memory", self.local_memory, low=_LEAST_LOCAL_MEMORY)
         sizes = checks.integers("sub_group_sizes", self.sub_group_sizes, 1, self.group_limit)
-        names = checks.sequence("matrix_instructions", tuple(self.matrix_instructions), "names")
+        if not isinstance(names := self.matrix_instructions, set | frozenset):
+            raise TypeError(f"matrix_instructions must be a set; got {checks.shown(names)}")
         vars(self).update(sub_group_sizes=sizes, matrix_instructions=frozenset(names))
         if self.architecture not in ("x86_64", "xe") and self.capability < _OLDEST_NVIDIA:
             raise ValueError(
-                f"architecture must be 'x86_64', 'xe', or 'sm_{_OLDEST_NVIDIA}' or later; "
+                f"architecture must be 'x86_64', 'xe', or 'sm_{_OLDEST_NVIDIA}' or later with no "
+                "letter after it; "
                 f"got {checks.shown(self.architecture)}"
             )
         if self.schedule == "cpu" and self.capability:

@@ -108,8 +108,11 @@ cdef class Runner:
         cdef Stream stream = <Stream?>engine._stream
         stream.check_alive()
         cdef BuiltPlan built = build(self, engine, self.plan, True, started)
+        # Another thread may have built it meanwhile.
+        if self.engine is engine:
+            return
         if self.engine is not None:
-            raise TypeError("a primitive cannot be built twice")
+            raise ValueError(f"this {type(self).__name__} belongs to another engine")
         self.engine, self.stream, self.pool = engine, stream, engine._pool
         self.aligned = built
 

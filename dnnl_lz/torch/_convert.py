@@ -22,9 +22,9 @@ from . import (
 )
 from ._batch_norm_modules import BATCH_NORMS, SYNCHRONIZED, SyncBatchNorm
 from ._class_tests import pinned_modules
+from ._dry_run import WITH_ADD_RELU, WITH_RELU
 from ._fused_modules import BatchNormAddReLU, FusedModule
 from ._layer import Layer, SelectiveLayer, is_quantizing, unconvert
-from ._survey import WITH_ADD_RELU, WITH_RELU
 
 _Model = TypeVar("_Model", bound=nn.Module)
 

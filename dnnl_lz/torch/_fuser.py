@@ -217,7 +217,7 @@ class Fuser:
         deferred.addend = addend
         return True
 
-    # A survey replaces the rest, which is all that touches tensors or runs the user's code.
+    # A dry run replaces the rest, which is all that touches tensors or runs the user's code.
 
     def _is_tensor(self, value: Any) -> bool:
         return type(value) is Tensor

@@ -14,11 +14,11 @@ from torch.nn.utils import parametrize
 
 from . import _context
 from ._class_tests import asks_for_classes
+from ._dry_run import DryRun, has_batch_norm
 from ._fuser import Fuser, program_for
 from ._layer import Converted, is_quantizing
 from ._program import Program
 from ._rewriting import FUSER, UnsupportedError
-from ._survey import Survey, has_batch_norm
 
 _COPYING_METHODS = ("__reduce__", "__reduce_ex__", "__deepcopy__", "__copy__", "__getattribute__")
 _MAX_PROGRAMS = 256
@@ -58,7 +58,7 @@ def _fused_class(base: Any) -> Any:
         base.__setstate__(self, state)
         # A submodule that refers to its parent may still be empty.
         with contextlib.suppress(AttributeError):
-            _equip(Survey(self, _twin))
+            _equip(DryRun(self, _twin))
 
     members = {
         "forward": forward,
@@ -122,8 +122,8 @@ def _subclass(module: nn.Module) -> Any:
         return None
 
 
-def _equip(survey: Survey) -> None:
-    for module, program in survey.needed:
+def _equip(dry_run: DryRun) -> None:
+    for module, program in dry_run.needed:
         if kind := _subclass(module):
             others = [own for own in kind._dnnl_lz_programs if own.function is not program.function]
             if program not in kind._dnnl_lz_programs:
@@ -138,7 +138,7 @@ def _owners(model: nn.Module) -> list[nn.Module]:
 def fuse(model: nn.Module, pinned: set[nn.Module]) -> None:
     """Make the modules of `model` that have something to fuse do so, except the `pinned` ones."""
     for module in _owners(model):
-        _equip(Survey(module, lambda own, method: None if own in pinned else _twin(own, method)))
+        _equip(DryRun(module, lambda own, method: None if own in pinned else _twin(own, method)))
 
 
 def _equipped_twin(module: nn.Module, function: Any) -> Program | None:
@@ -149,7 +149,7 @@ def fused_layers(model: nn.Module) -> dict[nn.Module, str]:
     """What each batch norm of `model` that is fused has become."""
     found: dict[nn.Module, str] = {}
     for module in filter(is_fused, _owners(model)):
-        found |= Survey(module, _equipped_twin).fused
+        found |= DryRun(module, _equipped_twin).fused
     return found
 
 
@@ -161,6 +161,6 @@ def failure(module: nn.Module) -> str | None:
         return program
     if is_fused(module):
         return None if _equipped_twin(module, function) else "its forward changed after convert"
-    if Survey(module, _twin).fused and _subclass(module) is None:
+    if DryRun(module, _twin).fused and _subclass(module) is None:
         return "its class refuses a subclass"
     return None

@@ -27,8 +27,7 @@ typedef struct {
 } Task;
 
 typedef struct {
-    vec mean, variance, s, factor, slope, offset;
-    float room;
+    vec mean, variance, s, factor, slope, offset, room;
 } Row;
 
 INLINE Row enter(const Task *task, idx k, int lanes) {
@@ -91,7 +90,7 @@ INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lan
 
 /* Given statistics do not depend on src, so diff_src is then just s * g. */
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {
-    values = in_unit(values, row.room);
+    values = in_unit(values, of_row(row.room));
     vec g = scaled_gradient(task, values, place), z = centred(row, values) * of_row(row.s);
     g = PHASE == REWRITE_ONLY ? g : g - fma(z, of_row(row.slope), of_row(row.offset));
     return (Output){of_row(row.factor) * g, {values.of[1] * z, values.of[1]}};

@@ -1,5 +1,6 @@
 """Plans for targets that are not at hand, and building many plans at once."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -56,6 +57,13 @@ def test_planned_primitives_run_once_they_are_built(engine):
         expected = reference.softmax_forward(x)["dst"]
         reference.assert_within(run(primitive, {"src": x})["dst"], expected)
     assert lz.SoftmaxBackward(planned[0]).engine is engine
+
+
+def test_threads_may_build_the_same_primitives(engine):
+    planned = [lz.SoftmaxForward(engine.target, lz.MemoryDesc((n, 8), "f32")) for n in range(1, 9)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: lz.build(engine, planned), range(4)))
+    assert {primitive.engine for primitive in planned} == {engine}
 
 
 def test_nothing_is_built_if_one_primitive_does_not_suit(engine):

@@ -58,6 +58,8 @@ def build(root: Path = ROOT, only: Sequence[str] = (), *, force: bool = False) -
     recipes = in_parallel(Recipe, selected(declared, only))
     current = [] if force else [recipe for recipe in recipes if store.has_binary(recipe)]
     outdated = _outdated_by_tools(store, [r for r in current if store.has_contract(r)])
+    # Those that this run does not reach must not pass for current later.
+    store.invalidate([variant for variant in declared if variant.name in outdated])
     stale = [r for r in recipes if r not in current or r.variant.name in outdated]
 
     def update(recipe: Recipe) -> None:

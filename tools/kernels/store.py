@@ -85,6 +85,12 @@ class Store:
             }
             self._save()
 
+    def invalidate(self, variants: Collection[Variant]) -> None:
+        """Makes these stale, whatever their sources."""
+        for variant in variants:
+            self.records.get(variant.file, {}).update(code=None)
+        self._save()
+
     def keep_only(self, variants: Collection[Variant]) -> None:
         """Deletes all other binaries."""
         names = {variant.file for variant in variants}

@@ -13,7 +13,7 @@ from ..._kernels import manifest
 from ..._kernels.plan import ALIGNMENT, Argument, Launch, Scratch
 from ..._kernels.target import Target
 from ...memory_desc import MemoryDesc
-from .contracts import ANY_KERNEL, Call, code, limit
+from .contracts import ANY_KERNEL, Call, code, limit, require_shared_limits
 from .space import Operand, Struct, View, axis_of, ceil_div, round_up
 
 GROUP_SIZE = limit(ANY_KERNEL, "GROUP_SIZE")
@@ -221,6 +221,7 @@ class Builder:
     ) -> None:
         """Appends a launch of at least `groups` work-groups."""
         contract = manifest.contract(kernel, self.target, self._wide)
+        require_shared_limits(contract, self.target.schedule)
         # Level Zero computes each dimension's global size in 32 bits.
         rows = ceil_div(groups * group_size[0], _MAX_GLOBAL_SIZE - group_size[0])
         self.launches.append(

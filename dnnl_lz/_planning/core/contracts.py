@@ -16,6 +16,7 @@ from .space import Divisor, Operand, Struct, ceil_div, round_up
 # Any kernel has the headers that all of them share.
 ANY_KERNEL = "sum"
 
+_SHARED_LIMITS = ("WIDTH", "GROUP_SIZE", "WARP", "ACCESS_SHIFT", "TERMS_SHIFT", "STEP_SHIFT")
 _BY_SCHEDULE = {"cpu": Target.named("x86_64", 1), "gpu": Target.named("xe", 1)}
 
 
@@ -83,6 +84,18 @@ def limit(kernel: str, name: str, schedule: str = "gpu") -> int:
 def code(kernel: str, enumerator: str) -> int:
     """The value of `enumerator`, in any case, in such a kernel."""
     return _enumerators(usual_contract(kernel))[enumerator.upper()]
+
+
+@functools.cache
+def require_shared_limits(contract: Contract, schedule: str) -> None:
+    """Refuses a binary that differs from ANY_KERNEL in what planners take from that one."""
+    usual = usual_contract(ANY_KERNEL, schedule).limits
+    for name in _SHARED_LIMITS:
+        if contract.limits.get(name) != usual.get(name):
+            raise ValueError(
+                f"the kernels {contract.kernel} and {ANY_KERNEL} differ in {name}. "
+                "Run `make kernels`"
+            )
 
 
 @functools.cache

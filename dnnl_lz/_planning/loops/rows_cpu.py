@@ -43,5 +43,5 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         ahead = ceil_div(near, run) * (run + problem.reduced.jumps[0])
     if problem.reduced.step != 1:
         ahead = CPU_PREFETCH_ACROSS
-    constants = {"SHORT_ROWS": int(vectors.steps <= builder.limit(problem.kernel, "MAX_RECALLED"))}
+    constants = {"SHORT_ROWS": int(vectors.steps <= builder.limit(problem.kernel, "MAX_CACHED"))}
     return Grid(ceil_div(turns, band), band, split_steps, summing, ahead=ahead, constants=constants)

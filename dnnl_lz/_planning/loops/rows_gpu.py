@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 
 from ..core.builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, WARP, Builder
+from ..core.contracts import limit
 from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below
 from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 
@@ -56,7 +57,8 @@ def _team_grid(
     """Teams that each take `band` whole rows."""
     rows = group_size // members * band * vectors.row_lanes
     # The boxes through which a team merges, which sub-groups may share.
-    boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, 8 * WARP)
+    by_warp = 2 * WARP * limit(problem.kernel, "FIELDS")
+    boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, by_warp)
     is_packed = vectors.along and not vectors.tile_lanes
     registers = min(_UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else MOST_REGISTERS)
     return Grid(
@@ -89,10 +91,10 @@ def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Gri
     if not problem.column_fields or not vectors.along or vectors.ragged:
         return None
     most = min(GPU_MOST_COLUMNS // vectors.lanes, builder.limit(problem.kernel, "MAX_HELD"))
-    limit = min(builder.target.group_limit, GPU_COLUMN_ITEMS)
+    largest = min(builder.target.group_limit, GPU_COLUMN_ITEMS)
     # The GPUs with small work-groups are Intel's, whose work-items have fewer registers too.
-    usual = most if limit == GPU_COLUMN_ITEMS else most // 2
-    members = min(power_of_two_above(ceil_div(vectors.steps, usual)), limit)
+    usual = most if largest == GPU_COLUMN_ITEMS else most // 2
+    members = min(power_of_two_above(ceil_div(vectors.steps, usual)), largest)
     held = ceil_div(vectors.steps, members)
     if held > most:
         return None

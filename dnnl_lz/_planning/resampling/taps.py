@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import numpy.typing as npt
 
+from ..core.builder import GPU_WIDTH
 from ..core.space import Integers, round_up
 from .scaling import Scaling
-
-# A table's rows start on whole vectors.
-_ROW_MULTIPLE = 8
 
 Reals = npt.NDArray[np.float64]
 
@@ -63,8 +61,8 @@ class Taps:
 
     @property
     def pitch(self) -> int:
-        """The length of the rows of `table`."""
-        return round_up(self.outputs, _ROW_MULTIPLE)
+        """The length of the rows of `table`, which start on whole vectors."""
+        return round_up(self.outputs, GPU_WIDTH)
 
     @property
     def only_picks(self) -> bool:

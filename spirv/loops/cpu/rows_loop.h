@@ -5,10 +5,10 @@
 #include "masked_load.h"
 #include "writer.h"
 
-/* Set when no row has more than MAX_RECALLED vectors. */
+/* Set when no row has more than MAX_CACHED vectors. */
 #define SHORT_ROWS SPEC(5)
-#define MAX_RECALLED 256
-#define CHUNK_STEPS (USES_CACHE ? MAX_RECALLED : 128)
+#define MAX_CACHED 256
+#define CHUNK_STEPS (USES_CACHE ? MAX_CACHED : 128)
 
 #ifdef CACHES_VALUES
 #define USES_CACHE (CACHES_VALUES && SHORT_ROWS)
@@ -176,7 +176,7 @@ INLINE void for_each_row(const Task *task, Job job) {
     }
 
     WRITER(writer, job.dst);
-    vec cached[MAX_RECALLED];
+    vec cached[MAX_CACHED];
     for (idx turn = band * shape->band; turn < (band + 1) * shape->band; turn++) {
         Cursor at = {job, turn, 0, 1, cached};
         if (!ALONG_ROWS) {

@@ -20,6 +20,9 @@
 #define await_previous_launch()
 #endif
 
+_Static_assert(MAX_ROWS_IN_FLIGHT <= 8, "REPEATED lists the rows");
+#define EACH_ROW(statement) REPEATED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT, statement)
+
 /* The index of a later row, or else `i` once more. */
 INLINE idx row_or_first(const Sweep *sweep, idx i, int row, idx end) {
     idx at = i + row * sweep->row_length;
@@ -51,23 +54,17 @@ INLINE void map(const Task *task, const Sweep *sweep) {
         Result results[MAX_ROWS_IN_FLIGHT];
 #ifdef GATHERS
         Inputs inputs[MAX_ROWS_IN_FLIGHT];
-        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT)
-            inputs[row] = gather(task, row_or_first(sweep, i, row, end), LANES, is_cached);
-        if (STARTS_EARLY && i == first) {
-            await_previous_launch();
-            state = prepare(task, first, LANES);
-        }
-        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT)
-            results[row] = combine(state, inputs[row]);
+        EACH_ROW(inputs[row] = gather(task, row_or_first(sweep, i, row, end), LANES, is_cached))
+            if (STARTS_EARLY && i == first) {
+                await_previous_launch();
+                state = prepare(task, first, LANES);
+            }
+        EACH_ROW(results[row] = combine(state, inputs[row]))
 #else
-        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT)
-            results[row] = compute(task, state, row_or_first(sweep, i, row, end), LANES);
+        EACH_ROW(results[row] = compute(task, state, row_or_first(sweep, i, row, end), LANES))
 #endif
-        UNROLLED(row, MAX_ROWS_IN_FLIGHT, ROWS_IN_FLIGHT) {
-            idx at = i + row * sweep->row_length;
             /* A test of the first row would make its load wait for the others'. */
-            if (row == 0 || at < end)
-                deliver(task, results[row], at, LANES);
-        }
+            EACH_ROW(idx at = i + row * sweep->row_length;
+                     if (row == 0 || at < end) deliver(task, results[row], at, LANES))
     }
 }

@@ -14,18 +14,8 @@
 #define MAX_HELD 8
 #endif
 
-/* Runs a statement for each vector n that is held. Intel's compiler would not unroll the loop. */
-#define IF_HELD(number, statement)                                                                 \
-    if (number < MAX_HELD && number < HELD) {                                                      \
-        const int n = number % MAX_HELD;                                                           \
-        statement;                                                                                 \
-    }
-_Static_assert(MAX_HELD <= 8, "EACH_HELD lists the vectors");
-// clang-format off
-#define EACH_HELD(statement)                                                                       \
-    IF_HELD(0, statement) IF_HELD(1, statement) IF_HELD(2, statement) IF_HELD(3, statement)        \
-    IF_HELD(4, statement) IF_HELD(5, statement) IF_HELD(6, statement) IF_HELD(7, statement)
-// clang-format on
+_Static_assert(MAX_HELD <= 8, "REPEATED lists the vectors");
+#define EACH_HELD(statement) REPEATED(n, MAX_HELD, HELD, statement)
 
 #define SUMS_COLUMNS (COLUMN_FIELDS && SUMMED_COLUMNS)
 /* Column sums leave room for few work-items, so each keeps its next row in flight. Intel's GPUs
@@ -181,9 +171,9 @@ INLINE Acc merge_splits(Cursor at, Acc acc, int member, vec unit) {
 }
 
 /* A member's rare second attempt, which takes one vector at a time to stay small. */
-INLINE Acc summarize_again(const Task *task, Row row, Cursor at, int member, vec unit) {
+INLINE Acc summarize_again(const Task *task, Row row, Cursor at, idx first, int member, vec unit) {
     Acc acc = identity();
-    for (; PHASE != FINISH_SPLITS; at.step += HELD * MEMBERS) {
+    for (at.step = first; PHASE != FINISH_SPLITS; at.step += HELD * MEMBERS) {
         Acc chunk = identity();
         _Pragma("nounroll") for (int n = 0; n < HELD && is_wanted(at, n); n++) {
             Values values = {{unpacked(at, SRC0, load_words(at, n, 0, true), 0)}};
@@ -248,12 +238,13 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
     vec unit = unit_for(task, acc);
     bool is_out = at.active & any_lane(unit != 1.0f, row_lanes());
     if (RESCALES && RARELY(any_in_step(is_out, member, MEMBERS))) {
-        Cursor again = at;
-        again.step = first;
         unit = from_leader(ALONG_ROWS ? unit.s0 : unit, boxes, MEMBERS);
-        acc = merge_team(summarize_again(task, row, again, member, unit), boxes, MEMBERS, turn);
-        /* The two paths never join, so this one costs the other no registers. */
-        close_split(task, row, at, load_chunk(at, false), columns, acc, unit, leads, split, first);
+        acc = merge_team(summarize_again(task, row, at, first, member, unit), boxes, MEMBERS, turn);
+#ifdef __NVPTX__
+        /* The paths never join, so this frees the chunk's registers. Intel's GPUs would spill. */
+        chunk = load_chunk(at, false);
+#endif
+        close_split(task, row, at, chunk, columns, acc, unit, leads, split, first);
     } else {
         close_split(task, row, at, chunk, columns, acc, 1.0f, leads, split, first);
     }

@@ -5,6 +5,9 @@
 #define TILE_ELEMENTS 4096
 #define SHORTEST_SIDE 4
 #define MAX_MOVES (TILE_ELEMENTS / GROUP_SIZE)
+_Static_assert(IS_POWER_OF_TWO(TILE_ELEMENTS) && IS_POWER_OF_TWO(SHORTEST_SIDE) &&
+                   TILE_ELEMENTS >= WIDTH * GROUP_SIZE,
+               "a tile is whole moves of the widest vectors");
 
 /* Rows are padded by one, against bank conflicts. */
 #define TRANSPOSE(task)                                                                            \

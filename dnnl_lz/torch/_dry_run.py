@@ -27,7 +27,7 @@ Call = tuple[nn.Module, Program]
 Finder = Callable[[nn.Module, Any], Program | None]
 
 
-class Survey(Fuser):
+class DryRun(Fuser):
     """A dry run of a module's `forward`, in which `find` gives the twins of methods.
 
     `fused` says what each batch norm becomes, and `needed` has the calls that this takes.
@@ -111,8 +111,8 @@ def has_batch_norm(module: nn.Module) -> bool:
 class _Interpreter:
     """Makes a program's requests to the fuser, and takes all else as unknown."""
 
-    def __init__(self, survey: Survey, program: Program, values: list[Any]) -> None:
-        self._survey, self._program = survey, program
+    def __init__(self, dry_run: DryRun, program: Program, values: list[Any]) -> None:
+        self._dry_run, self._program = dry_run, program
         code = program.code
         self._variables = dict.fromkeys((*code.co_varnames, *code.co_cellvars), _UNKNOWN)
         self._variables.update(zip(code.co_varnames[: code.co_argcount], values, strict=False))
@@ -139,7 +139,7 @@ class _Interpreter:
                 return all([self._block(body), self._block(orelse)])
             case ast.For(ast.Name(name), items, body):
                 found = self._value(items)
-                for item in self._survey.iterate(found):
+                for item in self._dry_run.iterate(found):
                     self._variables[name] = item
                     self._block(body)
             case ast.Assign(value=value) | ast.AnnAssign(value=value) | ast.Expr(value):
@@ -162,7 +162,7 @@ class _Interpreter:
             ):
                 values = [self._value(arg) for arg in args]
                 options = {str(item.arg): self._value(item.value) for item in keywords}
-                result = getattr(self._survey, request)(*values, **options)
+                result = getattr(self._dry_run, request)(*values, **options)
                 return result() if request == "bind" else result
             case ast.Call(ast.Call(ast.Attribute(ast.Name(owner), "bind"))) if owner == FUSER:
                 return self._value(node.func)
