@@ -7,17 +7,21 @@ BIN := $(VENV)/bin
 BUILT := $(VENV)/.built
 LINTERS := $(VENV)/.linters
 PACKAGERS := $(VENV)/.packagers
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8
+# Multiplies the random problems and the cases of a sweep. From 2, every case runs.
+DEPTH := $(or $(DNNL_LZ_TEST_DEPTH),1)
 
 sources = $(sort $(shell find $(1) -type f \( -name '*.$(2)' -o -name '*.$(3)' \)))
 CYTHON_SOURCES := $(call sources,dnnl_lz,pyx,pxd)
 C_SOURCES := $(call sources,csrc,c,h)
 FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples,c,h) $(call sources,spirv tests examples,cl,cl)
 
-.PHONY: help build demo test bench lint format kernels check-kernels dist clean
+.PHONY: help build demo test test-long bench lint format kernels check-kernels dist clean
 
 help:
 	@echo "make demo           run five primitives, check them and show their times"
-	@echo "make test           run the test suite"
+	@echo "make test           run the quick tests, which sample every kernel"
+	@echo "make test-long      run the long sweeps too; DEPTH=0.25 shortens them, DEPTH=2 runs all"
 	@echo "make bench          measure the primitives against copy bandwidth"
 	@echo "make lint           run the linters and the type checker; make format fixes formatting"
 	@echo "make kernels        rebuild the SPIR-V and PTX (needs clang-23)"
@@ -31,7 +35,10 @@ demo: $(BUILT)
 	$(BIN)/dnnl-lz demo $(ARGS)
 
 test: $(BUILT)
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
+	DNNL_LZ_TEST_DEPTH=0.25 $(PYTEST) -m 'not long' $(ARGS)
+
+test-long: $(BUILT)
+	DNNL_LZ_TEST_DEPTH=$(DEPTH) $(PYTEST) $(ARGS)
 
 bench: $(BUILT)
 	$(BIN)/dnnl-lz bench $(ARGS)

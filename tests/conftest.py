@@ -11,6 +11,8 @@ import pytest
 
 import dnnl_lz as lz
 
+pytest_plugins = ["tests.selection"]
+
 # In the environment, so that a bare Engine() and child processes get the same device.
 DEVICE = os.environ["DNNL_LZ_DEVICE"] = os.environ.get("DNNL_LZ_DEVICE") or "cpu"
 

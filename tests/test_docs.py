@@ -59,6 +59,7 @@ def case(page):
     return pytest.param(page, marks=marks, id=str(page.relative_to(ROOT)))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if examples(page)])
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
     compile_kernels(page, tmp_path)

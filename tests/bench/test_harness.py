@@ -32,6 +32,7 @@ def measure(engine, *chosen, **options):
     return list(harness.Harness(engine, chosen, **options).results())
 
 
+@pytest.mark.quick(8)
 @pytest.mark.parametrize("case", CASES, ids=case_id)
 def test_each_kind_of_case_passes_its_check_and_is_timed(engine, case):
     (result,) = measure(engine, case)

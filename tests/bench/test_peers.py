@@ -15,7 +15,7 @@ from dnnl_lz.bench.results import Run
 from tests.bench.samples import case_id, small_cases
 from tests.tools import require_module, require_path
 
-pytestmark = pytest.mark.differential
+pytestmark = [pytest.mark.differential, pytest.mark.quick]
 
 ROOT = Path(__file__).parents[2]
 CASES = [*small_cases(layouts=["nchw", "nhwc"]), *small_cases(suite="networks")]
@@ -73,6 +73,7 @@ def test_a_backward_case_runs_no_forward_in_its_timed_calls(pytorch, suite, patt
     assert counted.call_count == 2
 
 
+@pytest.mark.long
 def test_the_pytorch_runner_reports_what_it_had_no_time_to_compile(pytorch, tmp_path):
     options = ["--device", "cpu", "--compile", "--compile-seconds", "0", "--layout", "nhwc"]
     eager, compiled = run_peer(tmp_path, "benchmarks.run_pytorch", "sum-2", *options).results

@@ -15,7 +15,7 @@ from tests.reference.estimate import parameter
 from tests.reference.post_ops import ARITHMETIC, COMPARISONS
 from tests.tools import require_module
 
-pytestmark = pytest.mark.differential
+pytestmark = [pytest.mark.differential, pytest.mark.quick]
 
 PLAIN = {"types": ("f32",), "layouts": ("plain",)}
 VALUES = one_of(ordinary, ordinary, with_specials)

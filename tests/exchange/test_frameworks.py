@@ -10,7 +10,7 @@ import dnnl_lz as lz
 from tests.tools import require_module
 from tests.torch.support import DEVICE, needs_cuda, random, torch
 
-pytestmark = pytest.mark.differential
+pytestmark = [pytest.mark.differential, pytest.mark.quick]
 SLEEP_CYCLES = 1_000_000_000
 
 

@@ -9,6 +9,7 @@ import os
 from string import ascii_lowercase
 
 import hypothesis
+import pytest
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
 
@@ -33,7 +34,10 @@ providers.is_local_module_file = lambda path: False
 
 
 def examples(count, problems):
-    """Run a test on about `count` of `problems`, as its argument ``problem``."""
+    """Run a test on about `count` of `problems`, as its argument ``problem``.
+
+    The quick suite runs it on one schedule.
+    """
     settings = hypothesis.settings(
         max_examples=math.ceil(count * DEPTH),
         database=None,
@@ -43,7 +47,8 @@ def examples(count, problems):
         phases=[hypothesis.Phase.generate],
         suppress_health_check=[hypothesis.HealthCheck.too_slow],
     )
-    return lambda test: hypothesis.seed(SEED)(settings(hypothesis.given(problem=problems)(test)))
+    given, quick = hypothesis.given(problem=problems), pytest.mark.quick(1)
+    return lambda test: quick(hypothesis.seed(SEED)(settings(given(test))))
 
 
 def leading(count, cases):

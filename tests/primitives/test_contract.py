@@ -9,6 +9,8 @@ from tests.profiler.support import profiler
 
 from .harness import generator, random_tensor, uniform
 
+pytestmark = pytest.mark.quick
+
 SRC = MemoryDesc((6, 24, 20, 20), "f32", "nhwc")
 _TRAINING = {"training": True, "use_scale": True, "use_shift": True}
 

@@ -11,6 +11,8 @@ from dnnl_lz import post_ops
 from .harness import desc_of, run
 from .strategies import dense
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("algorithm", "expected"),

@@ -17,6 +17,8 @@ from .harness import desc_of, run
 from .problems import ELTWISE_OPTIONS, eltwise_id
 from .strategies import FLOATS, TYPES, dense, leading
 
+pytestmark = pytest.mark.quick
+
 each_float = pytest.mark.parametrize("dtype", leading(4, FLOATS))
 _EXTREME_OPTIONS = [
     {"algorithm": "soft_relu", "alpha": 1e30, "beta": 0},

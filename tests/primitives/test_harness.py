@@ -10,6 +10,8 @@ from tests.reference import Estimate, assert_within, reduction
 
 from .harness import GUARD_BYTES, Guarded
 
+pytestmark = pytest.mark.quick
+
 BLOCKED = MemoryDesc((2, 3), "f32", "nC4c")
 GAPS = MemoryDesc((2, 3), "f32", strides=(4, 1))
 

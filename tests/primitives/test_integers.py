@@ -264,6 +264,7 @@ def _quotient_through(engine, kind, chain, rows, **arrays):
 each_quotient = pytest.mark.parametrize("kind", ["mean", "pooling", "div"])
 
 
+@pytest.mark.quick(1)
 @each_quotient
 @pytest.mark.parametrize("algorithm", leading(4, ["sub", "mul", "div", "gt", "add", "min", "eq"]))
 def test_a_quotient_rounds_once_through_a_binary(arithmetic_engine, kind, algorithm):

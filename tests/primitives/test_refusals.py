@@ -10,6 +10,8 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz.post_ops import Binary, Eltwise, Sum
 
+pytestmark = pytest.mark.quick
+
 SHAPE = (2, 3, 8, 8)
 
 

@@ -10,7 +10,7 @@ from . import checks
 from .strategies import dense, leading
 from .tour import check_layers
 
-pytestmark = pytest.mark.sample
+pytestmark = [pytest.mark.sample, pytest.mark.quick]
 
 
 @pytest.fixture

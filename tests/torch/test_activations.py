@@ -17,7 +17,7 @@ from tests.torch.support import (
     torch,
 )
 
-pytestmark = pytest.mark.differential
+pytestmark = [pytest.mark.differential, pytest.mark.quick]
 ours, theirs = lzt.functional, nn.functional
 IMAGES = (4, 8, 8, 8)
 KINKS = [0.0, -0.0, 1.0, -1.0, 3.0, -3.0, 6.0, -0.5, 2.0, 30.0, -30.0, 1e4, -1e4]

@@ -9,7 +9,7 @@ import pytest
 
 from tests.torch.support import Block, assert_close, lzt, nn, pair, random, torch
 
-pytestmark = pytest.mark.differential
+pytestmark = [pytest.mark.differential, pytest.mark.quick]
 IMAGES, TOKENS = (4, 8, 8, 8), (4, 16, 32)
 forward_ad, grad = torch.autograd.forward_ad, torch.autograd.grad
 checkpoints = importlib.import_module("torch.utils.checkpoint")

@@ -80,6 +80,7 @@ def test_training_and_copies(build, layers, launches):
     assert len(lzt.report(model).swapped) == layers
 
 
+@pytest.mark.quick(1)
 @each_block
 def test_compile_makes_one_graph_for_any_batch(build, layers, launches):
     torch.compiler.reset()

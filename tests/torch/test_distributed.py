@@ -32,6 +32,7 @@ dist = torch.distributed
 RANKS = 2
 
 
+@pytest.mark.long
 def test_two_ranks(tmp_path):
     command = [sys.executable, "-m", "tests.torch.test_distributed", str(tmp_path / "store")]
     options = {

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.differential
 IMAGES = (4, 8, 8, 8)
 
 
+@pytest.mark.quick(1)
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compile_makes_one_graph_of_custom_operators(backend, launches):
     torch.compiler.reset()

@@ -22,7 +22,7 @@ from tests.torch.support import (
     torch,
 )
 
-pytestmark = pytest.mark.differential
+pytestmark = [pytest.mark.differential, pytest.mark.quick]
 IMAGES = (4, 8, 8, 8)
 RELU, ADD_RELU = "batch norm + ReLU", "batch norm + add + ReLU"
 SETTINGS = {"scale": 1.0}

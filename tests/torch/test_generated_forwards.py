@@ -134,7 +134,10 @@ def run(model, sources, dtype, differentiate):
 @pytest.mark.parametrize(
     ("dtype", "count", "tolerance"),
     # Fusion takes the same decisions in float64, where PyTorch computes and all must agree.
-    [(torch.float64, PROGRAMS, 1e-11), (torch.float32, 30, 2e-4)],
+    [
+        pytest.param(torch.float64, PROGRAMS, 1e-11, marks=pytest.mark.long),
+        (torch.float32, 30, 2e-4),
+    ],
 )
 def test_the_converted_model_does_what_the_original_does(
     programs, dtype, count, tolerance, monkeypatch

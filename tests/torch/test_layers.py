@@ -212,6 +212,7 @@ def test_unsupported_devices_and_indices_go_to_pytorch():
     assert torch.equal(ours.max_pool2d(source, 2, return_indices=True)[1], expected)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("layer", "shape"),
     [
@@ -273,6 +274,7 @@ def shortened(tensor):
     return tensor
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "call",
     [
@@ -325,6 +327,7 @@ def test_the_caches_keep_to_their_limit(monkeypatch):
         assert 1 <= len({reference() for reference in planned} - {None}) <= 3
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("size", [1e-6, 1.0, 1e3])
 def test_the_comparison_notices_one_wrong_value_at_any_scale(dtype, size):

@@ -180,6 +180,7 @@ def test_other_concatenations_go_to_pytorch(launches):
     assert not launches
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [

@@ -21,7 +21,7 @@ from tests.torch.support import (
     torch,
 )
 
-pytestmark = [pytest.mark.differential, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.differential, pytest.mark.filterwarnings("ignore"), pytest.mark.quick]
 IMAGES = (4, 8, 8, 8)
 quantization = importlib.import_module("torch.ao.quantization")
 
