@@ -2,6 +2,7 @@
 
 DNNL_LZ_DEVICE             the device under test: cpu (the default), gpu or gpu:1
 DNNL_LZ_SCHEDULE           test one schedule only; by default a CPU runs both
+DNNL_LZ_TEST_DEPTH         multiplies the random problems and the cases of sweeps; 1 by default
 DNNL_LZ_TEST_REQUIRE_TOOLS 1 makes a missing outside tool a failure instead of a skip
 """
 

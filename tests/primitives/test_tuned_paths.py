@@ -15,6 +15,9 @@ from . import checks
 from .harness import few_values
 from .strategies import dense
 
+# Each case is a path of its own, which most often one schedule alone has.
+pytestmark = pytest.mark.quick
+
 STEM = {"kernel": 3, "strides": 2, "padding": 1}
 AFFINE = {"use_scale": True, "use_shift": True}
 
