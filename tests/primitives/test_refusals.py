@@ -277,7 +277,7 @@ def test_bad_options(engine, kind, change, error, message):
 @pytest.mark.parametrize("kind", VALID)
 def test_the_engine_must_be_one(engine, kind):
     assert kind(engine, **VALID[kind]).engine is engine
-    with pytest.raises(TypeError, match="engine must be an Engine; got 'cpu'"):
+    with pytest.raises(TypeError, match="engine must be an Engine, or a Target; got 'cpu'"):
         kind("cpu", **VALID[kind])
 
 

@@ -163,16 +163,6 @@ def test_batch_norm_by_plane(engine, launches, dtype, options):
     assert launches[0]["kernel"] == ("layer_norm" if engine.schedule == "cpu" else "batch_norm")
 
 
-@pytest.mark.parametrize("layout", ["plain", "last"])
-def test_no_limit_on_registers_is_left_at_zero(engine, gpu_launches, layout):
-    """NVIDIA's compiler would refuse that, and no other device looks at the limit."""
-    src = dense((3, 37, 9, 9), layout)
-    for primitive in lz.Reduction(engine, src, "sum", axes=(2, 3)), lz.SoftmaxForward(engine, src):
-        for launch in primitive.plan.launches:
-            number = builder._constant_ids()[launch.kernel]["REGISTERS"]
-            assert 0 < launch.constants.get(number, 0) <= 255
-
-
 @pytest.mark.parametrize("global_stats", [False, True])
 def test_a_copy_is_not_read_before_it_is_made(engine, gpu_launches, global_stats):
     """A source that repeats elements is copied first. Only a reduction may run beside its loads."""

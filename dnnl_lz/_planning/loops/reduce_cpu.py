@@ -42,7 +42,7 @@ def cpu_vectors(builder: Builder, problem: Problem) -> Vectors:
 
 
 def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) -> Grid:
-    """Tiles of outputs, and splits short enough to share out and to stay accurate, for any `fields`."""
+    """Tiles of outputs, and splits short enough to share out and to stay accurate."""
     kept, reduced = problem.kept, problem.reduced
     ahead = PREFETCH_BYTES // problem.source.dtype.itemsize
     if vectors.along_runs:
