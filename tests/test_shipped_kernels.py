@@ -61,6 +61,7 @@ def test_each_target_has_its_binary_and_that_ones_contract(architecture, narrow,
 def test_a_checkout_runs_no_kernel_that_is_behind_its_source(engine, tmp_path, monkeypatch):
     root, binary = shutil.copytree(ROOT, tmp_path / "spirv"), manifest.binary
     monkeypatch.setattr(manifest, "binary", lambda *choice: binary(*choice, root / "bin"))
+    monkeypatch.setattr(module_cache, "_shipped_source", module_cache._shipped_source.__wrapped__)
     cache = module_cache.ModuleCache(engine.context, engine.device, "")
     launch = Launch("sum", {}, (1, 1, 1), (1, 1, 1), (), 0)
     (root / "common" / "types.h").write_text("#error")
