@@ -240,14 +240,19 @@ INLINE void take_row(const Task *task, Row row, Cursor at, Chunk chunk, Columns 
     if (RESCALES && RARELY(any_in_step(is_out, member, MEMBERS))) {
         unit = from_leader(ALONG_ROWS ? unit.s0 : unit, boxes, MEMBERS);
         acc = merge_team(summarize_again(task, row, at, first, member, unit), boxes, MEMBERS, turn);
+        /* A path of its own frees the chunk's registers on NVIDIA's GPUs. Intel's would spill if it
+         * loaded the chunk again, or if a kernel of one source had it at all. */
 #ifdef __NVPTX__
-        /* The paths never join, so this frees the chunk's registers. Intel's GPUs would spill. */
         chunk = load_chunk(at, false);
 #endif
+#if defined(__NVPTX__) || SOURCES > 1
         close_split(task, row, at, chunk, columns, acc, unit, leads, split, first);
+        return;
+#endif
     } else {
-        close_split(task, row, at, chunk, columns, acc, 1.0f, leads, split, first);
+        unit = 1.0f;
     }
+    close_split(task, row, at, chunk, columns, acc, unit, leads, split, first);
 }
 
 /* The teams of a work-group add up their sums, which then leave as one row. */
