@@ -32,6 +32,10 @@ GPU_FEWEST_STAGED_PIXELS = 64
 # A staged segment is short, which keeps what the device works on close together.
 GPU_STAGED_SEGMENT_BYTES = 64
 GPU_LINE_BYTES = 128
+# NVIDIA's limits on registers, for windows up to the usual reach.
+GPU_REGISTERS = 64
+GPU_MARCHING_REGISTERS = 96
+_USUAL_REACH = 2
 CPU_SWEEP_PIXELS = limit("lrn_across", "SWEEP_PIXELS", "cpu")
 CPU_ITEM_ELEMENTS = 32768
 
@@ -72,10 +76,12 @@ def normalize_across(
     # Only a whole number of vectors can be taken as one line.
     is_packed = dst.strides[CHANNEL_AXIS] == 1 and dst.size % width != 0
     for part, *sources in batch_parts(builder, tensors, width if is_packed else 1):
-        _launch(builder, part, sources, response)
+        _launch(builder, part, sources, reach, response)
 
 
-def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response: Call) -> None:
+def _launch(
+    builder: Builder, dst: Operand, sources: Sequence[Operand], reach: int, response: Call
+) -> None:
     width = builder.width
     count, backward = dst.shape[CHANNEL_AXIS], len(sources) > 1
     line = dst.view([Dim(CHANNEL_AXIS, count)])
@@ -98,6 +104,7 @@ def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response
         cut = _cpu_marches(dst, line, pixels)
     is_strided = access == Access.STRIDED and not line.terms
     by_lane = not builder.target.has_simd and is_strided and not padded
+    is_tuned = builder.target.capability and reach <= _USUAL_REACH
     constants = {
         "LANES": width,
         "DATA": traits(line, access, dst.dtype, builder.step_to_fix(dst, line, access)),
@@ -107,6 +114,7 @@ def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response
         "WHOLE_PIXELS": flat and count % width == 0,
         "RAGGED": line.size % width != 0 and not padded,
         "PADDED": padded,
+        "REGISTERS": _registers(cut, backward=backward, flat=flat) if is_tuned else 0,
         "TAIL": line.size % width if by_lane and line.size > width else 0,
     }
     params = {
@@ -125,6 +133,17 @@ def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand], response
     builder.launch_items("lrn_across", call + response, cut.items, nbytes, cut.group_size)
     if not padded or round_up(count, width) % dst.block:
         moves.zero_padding(builder, dst)
+
+
+def _registers(cut: _Cut, *, backward: bool, flat: bool) -> int:
+    """Beside the code that mends, NVIDIA's compiler would delay these kernels' loads or spill over
+    a step in occupancy.
+    """
+    if "ONE_VECTOR" in cut.call.constants:
+        return GPU_REGISTERS if backward and flat else 0
+    if cut.call.constants["STAGE_PITCH"]:
+        return 0 if backward else GPU_REGISTERS
+    return GPU_MARCHING_REGISTERS if backward else 0
 
 
 def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backward: bool) -> _Cut:

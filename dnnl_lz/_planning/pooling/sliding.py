@@ -31,6 +31,9 @@ from .window import Window
 GPU_MAX_CARRIED = limit("pooling", "MAX_CARRIED")
 GPU_MAX_HELD = limit("pooling_backward", "MAX_HELD")
 GPU_FEWEST_PAIRED_CHANNELS = 32
+# Without a limit, NVIDIA's compiler gives up occupancy for the sake of the code that mends.
+GPU_PAIRED_REGISTERS = 48
+_USUAL_KERNEL = 3
 # The general kernels take over past these.
 CHEAP_VISITS = 512
 VISITS_PER_USEFUL_TAP = 8
@@ -173,6 +176,10 @@ def _unpool(builder: Builder, problem: Pooling) -> None:
     call = (
         joined + post_op_pitches() + Call({"HELD": held * slides, "PAIRED": paired}, {}, pointers)
     )
+    is_narrow_window = max(height.kernel, width.kernel) <= _USUAL_KERNEL
+    is_float32 = problem.image.dtype == F32
+    if builder.target.capability and paired and planes.staged and is_narrow_window and is_float32:
+        call += Call({"REGISTERS": GPU_PAIRED_REGISTERS})
     _launch(builder, "pooling_backward", problem, planes, job, call)
 
 
