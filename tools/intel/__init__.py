@@ -1,0 +1,1 @@
+"""Checks on Intel's own Level Zero driver, with simulated devices."""
