@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 CLANG_VERSION = "23.1.3"
@@ -75,20 +75,28 @@ def target_options(architecture: str, ptx_version: str | None) -> tuple[str, ...
     return (*_PTX, f"-march={architecture}", f"--cuda-feature=+ptx{ptx_version.replace('.', '')}")
 
 
-def compile_spirv(source: Path, options: Sequence[str] = ()) -> bytes:
+def compile_spirv(
+    source: Path, options: Sequence[str] = (), passes: Callable[[bytes], bytes] | None = None
+) -> bytes:
     """SPIR-V 1.2 for Intel GPUs and CPUs. `options` are more clang flags, such as -D and -I.
 
-    The code is left unoptimized: the device's compiler does better once it knows the
-    specialization constants, and a small module is quicker to build.
+    But for `passes` over the IR, the code is left unoptimized: the device's compiler does better
+    once it knows the specialization constants, and a small module is quicker to build.
     """
-    return _compile(source, [*_SPIRV, *options], [*_NO_PASSES, "-c"])
+    options = [*_SPIRV, *options]
+    module = _to_ir(source, options)
+    if passes:
+        # Given values in registers, the back end would rework loops, and misplace their hints.
+        module, options = passes(module), [*options, "-O0"]
+    return _from_ir(source, module, [*options, *_NO_PASSES, "-c"])
 
 
 def compile_ptx(
     source: Path, options: Sequence[str] = (), architecture: str = "sm_75", ptx_version: str = "7.0"
 ) -> bytes:
     """PTX for NVIDIA GPUs of `architecture` and later ones."""
-    ptx = _compile(source, [*target_options(architecture, ptx_version), *options], ["-S"])
+    options = [*target_options(architecture, ptx_version), *options]
+    ptx = _from_ir(source, _to_ir(source, options), [*options, "-S"])
     undefined = sorted({_demangle(name) for name in _UNDEFINED_FUNCTION.findall(ptx.decode())})
     if undefined:
         raise CompileError(
@@ -98,7 +106,7 @@ def compile_ptx(
     return ptx
 
 
-def _compile(source: Path, options: Sequence[str], output_options: Sequence[str]) -> bytes:
+def _to_ir(source: Path, options: Sequence[str]) -> bytes:
     # clang moves a kernel's body into an exported function that the kernel calls. On NVIDIA that
     # call costs registers and read-only loads, so the body is made private and inlined.
     module = run_clang(source, [*options, *_NO_PASSES, "-S", "-emit-llvm"])
@@ -110,7 +118,11 @@ def _compile(source: Path, options: Sequence[str], output_options: Sequence[str]
     module = _CONSTANT_READ.sub(rb"\1 nounwind willreturn memory(none)", module)
     if _PTX[0] in options:
         module = _require_group_sizes(module)
-    return _run(source, ["-x", "ir", *options, *output_options, "-Qunused-arguments", "-"], module)
+    return module
+
+
+def _from_ir(source: Path, module: bytes, options: Sequence[str]) -> bytes:
+    return _run(source, ["-x", "ir", *options, "-Qunused-arguments", "-"], module)
 
 
 def _mark_const_pointers(kernel: re.Match[bytes]) -> bytes:

@@ -12,7 +12,7 @@ from typing import Any
 from dnnl_lz._kernels import checkout, compiler
 from dnnl_lz.ze import _seal
 
-from . import contracts
+from . import contracts, llvm_passes
 from .variants import BuildError, Variant
 
 _WARNINGS = ("-Wall", "-Werror", "-Wno-unused-function")
@@ -37,6 +37,7 @@ class Recipe:
         self.variant = variant
         own = _PTX if variant.ptx_version else _CPU if variant.schedule == "cpu" else ()
         self._flags = (*_WARNINGS, *own, *["-DWIDE"] * variant.wide, *variant.flags)
+        self._is_simplified = variant.schedule == "gpu" and not variant.ptx_version
         folders = variant.root, variant.root / "loops" / variant.schedule
         self._options = (*self._flags, *(f"-I{folder}" for folder in folders))
         self._target = compiler.target_options(variant.architecture, variant.ptx_version)
@@ -57,7 +58,8 @@ class Recipe:
         """Of all that the binary depends on: the preprocessed tokens, the flags and clang."""
         tokens = _TOKEN.findall(_NO_CODE.sub("", self._preprocessed))
         limit = str(self._register_limit())
-        return _digest(compiler.CLANG_VERSION, *self._target, *self._flags, limit, *tokens)
+        flags = (*self._flags, *[llvm_passes.PIPELINE] * self._is_simplified)
+        return _digest(compiler.CLANG_VERSION, *self._target, *flags, limit, *tokens)
 
     @functools.cached_property
     def macro_digest(self) -> str:
@@ -79,7 +81,8 @@ class Recipe:
         """The SPIR-V or the PTX."""
         variant = self.variant
         if not variant.ptx_version:
-            return _seal.sealed(compiler.compile_spirv(variant.source, self._options))
+            passes = llvm_passes.simplify if self._is_simplified else None
+            return _seal.sealed(compiler.compile_spirv(variant.source, self._options, passes))
         ptx = compiler.compile_ptx(
             variant.source, self._options, variant.architecture, variant.ptx_version
         )
