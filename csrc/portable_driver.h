@@ -19,7 +19,12 @@ typedef struct {
 /* Names an OpenCL runtime library to try before the installed ones. Call it before zeInit. */
 void dnnlLzSetOpenCLRuntime(const char *path);
 
-/* One line per back end, "NAME: what it found, or why it found nothing". Empty before zeInit. */
+/* zeInit for the CPU alone, with its result. Once CUDA has started, no forked child can use it.
+ * A later zeInit adds the GPUs' driver to the end of what zeDriverGet gives. */
+int dnnlLzInitCpu(void);
+
+/* One line for each back end that has been started, "NAME: what it found, or why it found nothing".
+ * The text lasts until the thread's next call. */
 const char *dnnlLzGetBackendReport(void);
 
 #endif

@@ -59,6 +59,8 @@ ze_result_t zeCommandListAppendMemoryCopy(List *list, void *dst, const void *src
     REQUIRE_POINTER(dst);
     REQUIRE_POINTER(src);
     Copy copy = {linear_region(dst, size), linear_region(src, size)};
+    if (strict_mode && list)
+        TRY(strict_check_copy_returns(list, &copy, wait_count, waits));
     return list_append(list, (Dependencies){signal, wait_count, waits, false}, record_copy, &copy);
 }
 

@@ -20,9 +20,19 @@ static const char *explain(int status) {
 
 /* After these, every call in the context fails until the process ends. */
 static bool is_fatal(int status) {
-    return status == CUDA_ERROR_ECC_UNCORRECTABLE || status == CUDA_ERROR_ILLEGAL_ADDRESS ||
-           status == CUDA_ERROR_LAUNCH_TIMEOUT || status == CUDA_ERROR_ASSERT ||
-           (status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED);
+    switch (status) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_CONTAINED:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+        return true;
+    default:
+        return status >= CUDA_ERROR_HARDWARE_STACK_ERROR && status <= CUDA_ERROR_LAUNCH_FAILED;
+    }
 }
 
 ze_result_t cuda_failure(Device *device, int status, const char *call) {
@@ -35,16 +45,20 @@ ze_result_t cuda_failure(Device *device, int status, const char *call) {
                                               : ZE_RESULT_ERROR_UNKNOWN;
 }
 
-bool cuda_enter(const Device *device) {
+CudaCaller cuda_enter(const Device *device) {
+    CudaCaller caller = {.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     void *wanted = ((const CudaDevice *)device->native)->context, *current = NULL;
+    cu.cuThreadExchangeStreamCaptureMode(&caller.capture_mode);
     cu.cuCtxGetCurrent(&current);
-    return current != wanted && cu.cuCtxPushCurrent_v2(wanted) == CUDA_SUCCESS;
+    caller.was_pushed = current != wanted && cu.cuCtxPushCurrent_v2(wanted) == CUDA_SUCCESS;
+    return caller;
 }
 
-void cuda_leave(const bool *was_pushed) {
+void cuda_leave(CudaCaller *caller) {
     void *popped;
-    if (*was_pushed)
+    if (caller->was_pushed)
         cu.cuCtxPopCurrent_v2(&popped);
+    cu.cuThreadExchangeStreamCaptureMode(&caller->capture_mode);
 }
 
 static uint32_t attribute(const Device *device, int which) {
@@ -95,6 +109,7 @@ static void describe(Device *device, int driver_version) {
         .totalSize = total,
         .name = "device memory",
     };
+    device->shares_concurrently = ATTRIBUTE(CONCURRENT_MANAGED_ACCESS);
     device->cache_size = ATTRIBUTE(L2_CACHE_SIZE);
     device->module.flags = ZE_DEVICE_MODULE_FLAG_FP16 | ZE_DEVICE_MODULE_FLAG_FP64 |
                            ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS;
@@ -142,7 +157,9 @@ static void discover(Driver *driver, Buffer *report) {
     for (int i = 0; i < count && cu.cuDeviceGet(&handle, i) == CUDA_SUCCESS &&
                     (device = driver_add_device(driver));
          i++) {
-        cuda_devices[i] = (CudaDevice){.handle = handle, .clock_lock = PTHREAD_MUTEX_INITIALIZER};
+        cuda_devices[i] = (CudaDevice){.handle = handle,
+                                       .memory_lock = PTHREAD_MUTEX_INITIALIZER,
+                                       .clock_lock = PTHREAD_MUTEX_INITIALIZER};
         device->native = &cuda_devices[i];
         describe(device, version);
     }
@@ -155,27 +172,55 @@ static ze_result_t open_device(Device *device) {
     return CUDA(device, cuDevicePrimaryCtxRetain, &native->context, native->handle);
 }
 
-/* CUDA would grant more managed memory than is free, and page it at a crawl. Untouched pages
- * count as free, so all that is already granted is set against that. */
-static ze_result_t allocate_managed(Device *device, size_t size, void **block) {
+/* CUDA would grant more managed memory than is free, and page it at a crawl. Managed pages count as
+ * free unless they are on the GPU, and nothing tells how many are. So the free bytes only bound the
+ * room for them: from below if none is, and from above if all are. */
+static ze_result_t reserve_managed(Device *device, int64_t size) {
     CudaDevice *native = device->native;
     size_t available, total;
     TRY(CUDA(device, cuMemGetInfo_v2, &available, &total));
-    ze_result_t result = (native->managed_bytes += size) <= available
-                             ? CUDA(device, cuMemAllocManaged, block, size, CU_MEM_ATTACH_GLOBAL)
-                             : FAIL(OUT_OF_DEVICE_MEMORY,
-                                    "shared memory would exceed the %zu free bytes", available);
+    int64_t least = (int64_t)available, most = least + native->managed_bytes;
+    native->managed_room = MIN(MAX(native->managed_room, least), most);
+    int64_t left = native->managed_room - native->managed_bytes;
+    REQUIRE(size <= left, OUT_OF_DEVICE_MEMORY, "shared memory would exceed the %lld free bytes",
+            (long long)MAX(left, 0));
+    native->managed_bytes += size;
+    return ZE_RESULT_SUCCESS;
+}
+
+/* `size` is negative for memory that is given back. */
+static void count_memory(Device *device, ze_memory_type_t type, int64_t size) {
+    CudaDevice *native = device->native;
+    pthread_mutex_lock(&native->memory_lock);
+    if (type == ZE_MEMORY_TYPE_SHARED)
+        native->managed_bytes += size;
+    else
+        native->managed_room -= size;
+    pthread_mutex_unlock(&native->memory_lock);
+}
+
+static ze_result_t allocate_managed(Device *device, size_t size, void **block) {
+    CudaDevice *native = device->native;
+    int64_t bytes = (int64_t)MIN(size, (size_t)INT64_MAX);
+    pthread_mutex_lock(&native->memory_lock);
+    ze_result_t result = reserve_managed(device, bytes);
+    pthread_mutex_unlock(&native->memory_lock);
+    TRY(result);
+    result = CUDA(device, cuMemAllocManaged, block, size, CU_MEM_ATTACH_GLOBAL);
     if (result != ZE_RESULT_SUCCESS)
-        native->managed_bytes -= size;
+        count_memory(device, ZE_MEMORY_TYPE_SHARED, -bytes);
     return result;
 }
 
 static ze_result_t allocate(Device *device, ze_memory_type_t type, size_t size, void **block) {
     IN_CONTEXT_OF(device);
-    if (type == ZE_MEMORY_TYPE_DEVICE)
-        return CUDA(device, cuMemAlloc_v2, block, size);
     if (type == ZE_MEMORY_TYPE_SHARED)
         return allocate_managed(device, size, block);
+    if (type == ZE_MEMORY_TYPE_DEVICE) {
+        TRY(CUDA(device, cuMemAlloc_v2, block, size));
+        count_memory(device, type, (int64_t)size);
+        return ZE_RESULT_SUCCESS;
+    }
     ze_result_t result = CUDA(device, cuMemHostAlloc, block, size, CU_MEMHOSTALLOC_PORTABLE);
     return result == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY ? ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY
                                                           : result;
@@ -183,12 +228,12 @@ static ze_result_t allocate(Device *device, ze_memory_type_t type, size_t size, 
 
 static void deallocate(Device *device, ze_memory_type_t type, size_t size, void *block) {
     IN_CONTEXT_OF(device);
-    if (type == ZE_MEMORY_TYPE_HOST)
+    if (type == ZE_MEMORY_TYPE_HOST) {
         cu.cuMemFreeHost(block);
-    else
-        cu.cuMemFree_v2(block);
-    if (type == ZE_MEMORY_TYPE_SHARED)
-        ((CudaDevice *)device->native)->managed_bytes -= size;
+        return;
+    }
+    cu.cuMemFree_v2(block);
+    count_memory(device, type, -(int64_t)size);
 }
 
 const Backend cuda_backend = {

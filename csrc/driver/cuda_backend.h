@@ -10,7 +10,9 @@ typedef struct {
     void *context;   /* the primary one, which PyTorch and CuPy use too */
     bool is_chained; /* kernels use programmatic dependent launch */
     atomic_bool launch_needs_context;
-    atomic_size_t managed_bytes;
+    pthread_mutex_t memory_lock; /* guards the next two */
+    int64_t managed_bytes;
+    int64_t managed_room; /* what would be free without any managed memory, as last estimated */
     pthread_mutex_t clock_lock; /* guards the rest: an event whose host time is known */
     void *clock_stream, *anchor, *spare_anchor;
     uint64_t anchor_ns;
@@ -19,13 +21,20 @@ typedef struct {
 extern CudaFunctions cu;
 extern const Offload cuda_offload;
 
-/* Makes the device's context current; tells whether cuda_leave must restore the caller's. */
-bool cuda_enter(const Device *device);
-void cuda_leave(const bool *was_pushed);
+/* What the calling thread had before cuda_enter. */
+typedef struct {
+    bool was_pushed;
+    int capture_mode;
+} CudaCaller;
+
+/* Makes the device's context current. It also allows the queries, waits and allocations that would
+ * otherwise end any capture of a graph in the process, though they concern other streams. */
+CudaCaller cuda_enter(const Device *device);
+void cuda_leave(CudaCaller *caller);
 
 /* Keeps the device's context current until the enclosing block ends. */
 #define IN_CONTEXT_OF(device)                                                                      \
-    const bool was_pushed __attribute__((cleanup(cuda_leave), unused)) = cuda_enter(device)
+    CudaCaller caller __attribute__((cleanup(cuda_leave), unused)) = cuda_enter(device)
 
 ze_result_t cuda_failure(Device *device, int status, const char *call);
 

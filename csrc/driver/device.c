@@ -50,6 +50,7 @@ static void pose_as_arc(Device *device) {
     device->module.maxArgumentsSize = MIN(device->module.maxArgumentsSize, ARC_ARGUMENT_BYTES);
     device->module.flags &= ~(uint32_t)ZE_DEVICE_MODULE_FLAG_FP64;
     device->module.fp64flags = 0;
+    device->shares_concurrently = false;
 }
 
 void device_complete(Device *device) {
@@ -66,6 +67,7 @@ void device_complete(Device *device) {
     device->module.fp16flags = device->module.flags & ZE_DEVICE_MODULE_FLAG_FP16 ? ieee : 0;
     device->module.fp32flags = ieee;
     device->module.fp64flags = device->module.flags & ZE_DEVICE_MODULE_FLAG_FP64 ? ieee : 0;
+    device->shares_concurrently |= !device->backend->offload;
     if (strict_mode)
         pose_as_arc(device);
 }
@@ -188,7 +190,8 @@ ze_result_t zeDeviceGetMemoryAccessProperties(Device *device,
     bool takes_any_pointer = !device->backend->offload && !strict_mode;
     properties->hostAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
     properties->deviceAllocCapabilities = ALL_ACCESS;
-    properties->sharedSingleDeviceAllocCapabilities = ALL_ACCESS;
+    properties->sharedSingleDeviceAllocCapabilities =
+        ALL_ACCESS | (device->shares_concurrently ? ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT : 0);
     properties->sharedCrossDeviceAllocCapabilities = 0;
     properties->sharedSystemAllocCapabilities = takes_any_pointer ? ALL_ACCESS : 0;
     return ZE_RESULT_SUCCESS;

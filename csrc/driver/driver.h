@@ -44,6 +44,7 @@ struct _ze_device_handle_t {
     ze_device_module_properties_t module;
     ze_device_memory_properties_t memory;
     size_t cache_size;
+    bool shares_concurrently; /* the host may use shared memory while any kernel runs */
     atomic_bool is_open, is_lost;
     char loss_reason[ERROR_TEXT_SIZE];
 };

@@ -8,6 +8,7 @@
 /* Raise it when the same source would compile to something else: caches are keyed on it. */
 #define DRIVER_VERSION 2
 #define BACKEND_COUNT 2
+#define REPORT_SIZE 4096
 
 #pragma GCC visibility push(default)
 #include "portable_driver.h"
@@ -19,7 +20,8 @@ bool is_forked;
 static const Backend *const backends[BACKEND_COUNT] = {&cuda_backend, &opencl_backend};
 static Driver drivers[BACKEND_COUNT];
 static atomic_uint driver_count;
-static Buffer report;
+static Buffer reports[BACKEND_COUNT];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* held while back ends start */
 
 Device *driver_add_device(Driver *driver) {
     if (driver->device_count == MAX_DEVICES)
@@ -51,34 +53,59 @@ static void note_fork(void) {
 static void initialize(void) {
     const char *strict = getenv("DNNL_LZ_STRICT");
     strict_mode = strict && *strict && strcmp(strict, "0") != 0;
-    unsigned count = 0;
-    for (size_t i = 0; i < BACKEND_COUNT; i++) {
-        Driver *driver = &drivers[count];
-        driver->backend = backends[i];
-        buffer_printf(&report, "%s: ", backends[i]->name);
-        if (is_selected(backends[i]->name))
-            backends[i]->discover(driver, &report);
-        else
-            buffer_printf(&report, "not named in DNNL_LZ_BACKENDS");
-        buffer_printf(&report, "\n");
-        for (uint32_t index = 0; index < driver->device_count; index++)
-            device_complete(&driver->devices[index]);
-        count += driver->device_count > 0;
-    }
-    driver_count = count;
     pthread_atfork(NULL, NULL, note_fork);
 }
 
+static void start_backend(size_t index) {
+    Driver *driver = &drivers[driver_count];
+    Buffer *report = &reports[index];
+    driver->backend = backends[index];
+    buffer_printf(report, "%s: ", backends[index]->name);
+    if (is_selected(backends[index]->name))
+        backends[index]->discover(driver, report);
+    else
+        buffer_printf(report, "not named in DNNL_LZ_BACKENDS");
+    for (uint32_t i = 0; i < driver->device_count; i++)
+        device_complete(&driver->devices[i]);
+    driver_count += driver->device_count > 0;
+}
+
+/* Starts the back ends that have not been, or of those only the CPU's. */
+static ze_result_t start(bool only_cpu) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static bool is_started[BACKEND_COUNT];
+    pthread_once(&once, initialize);
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < BACKEND_COUNT; i++) {
+        if (is_started[i] || is_forked || (only_cpu && backends[i]->offload))
+            continue;
+        is_started[i] = true;
+        start_backend(i);
+    }
+    pthread_mutex_unlock(&lock);
+    REQUIRE(driver_count, UNINITIALIZED, "no device was found:\n%s", dnnlLzGetBackendReport());
+    return ZE_RESULT_SUCCESS;
+}
+
 const char *dnnlLzGetBackendReport(void) {
-    return report.data ? report.data : "";
+    static _Thread_local char text[REPORT_SIZE];
+    size_t size = 0;
+    text[0] = '\0';
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < BACKEND_COUNT && size < sizeof text; i++)
+        if (reports[i].data)
+            size += (size_t)snprintf(text + size, sizeof text - size, "%s\n", reports[i].data);
+    pthread_mutex_unlock(&lock);
+    return text;
+}
+
+int dnnlLzInitCpu(void) {
+    return (int)start(true);
 }
 
 ze_result_t zeInit(ze_init_flags_t flags) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     REQUIRE(flags != ZE_INIT_FLAG_VPU_ONLY, UNINITIALIZED, "the portable driver has no VPU");
-    pthread_once(&once, initialize);
-    REQUIRE(driver_count, UNINITIALIZED, "no device was found:\n%s", dnnlLzGetBackendReport());
-    return ZE_RESULT_SUCCESS;
+    return start(false);
 }
 
 ze_result_t zeDriverGet(uint32_t *count, ze_driver_handle_t *handles) {

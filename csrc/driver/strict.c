@@ -18,6 +18,7 @@ typedef struct {
     const Recording *recording; /* NULL on an immediate list */
     char name[NAME_SIZE];
     bool is_behind_open_wait; /* it waits for a signal that had not been submitted */
+    const Event *awaited;     /* of a wait, until its signal is submitted */
     bool is_forgotten;
     uint32_t follower_count;
     struct {
@@ -172,14 +173,24 @@ static ze_result_t trace_wait(Stream *stream, const Recording *recording, Event 
     /* The wait itself keeps its list in flight, until anything after it is seen complete. */
     clock_time++;
     Flight flight = new_flight(stream, recording);
+    flight.awaited = event;
     flight.follower_count = 1;
     flight.followers[0].stream = stream->id;
     flight.followers[0].since = clock_time;
     return add_flight(&flight);
 }
 
+static void close_waits(const Event *event) {
+    FOR_EACH_FLIGHT (flight) {
+        if (flight->awaited == event)
+            flight->awaited = NULL;
+    }
+}
+
 static void trace_signal(const Stream *stream, Event *event, uint64_t since) {
     Milestone milestone = {stream->id, since, clock_time};
+    if (event->history.is_awaited)
+        close_waits(event);
     if (event->history.is_awaited)
         forget(milestone);
     /* An event that was never reset lets its waiters pass before this signal. */
@@ -292,8 +303,40 @@ ze_result_t strict_event_seen(Event *event) {
 void strict_set_event(Event *event, bool is_signalled) {
     pthread_mutex_lock(&lock);
     bool is_awaited = event->history.is_awaited && !is_signalled;
+    if (is_signalled)
+        close_waits(event);
     event->history = (EventHistory){.is_signalled = is_signalled, .is_awaited = is_awaited};
     pthread_mutex_unlock(&lock);
+}
+
+static ze_memory_type_t type_at(const List *list, const void *pointer) {
+    Allocation found;
+    return context_find(list->context, pointer, &found) ? found.type : ZE_MEMORY_TYPE_UNKNOWN;
+}
+
+static bool is_copied_by_host(const List *list, const Copy *copy) {
+    ze_memory_type_t dst = type_at(list, copy->dst.start), src = type_at(list, copy->src.start);
+    return list->stream && copy->dst.width <= ARC_LARGEST_HOST_COPY &&
+           (dst == ZE_MEMORY_TYPE_UNKNOWN || src == ZE_MEMORY_TYPE_UNKNOWN) &&
+           (dst == ZE_MEMORY_TYPE_DEVICE || src == ZE_MEMORY_TYPE_DEVICE);
+}
+
+ze_result_t strict_check_copy_returns(List *list, const Copy *copy, uint32_t wait_count,
+                                      Event **waits) {
+    bool would_hang = false;
+    if (!is_copied_by_host(list, copy))
+        return ZE_RESULT_SUCCESS;
+    pthread_mutex_lock(&lock);
+    for (uint32_t i = 0; waits && i < wait_count; i++)
+        would_hang |= waits[i] && !waits[i]->history.is_signalled;
+    FOR_EACH_FLIGHT (flight) {
+        would_hang |= flight->stream == list->stream->id && flight->awaited;
+    }
+    pthread_mutex_unlock(&lock);
+    REQUIRE_IF_STRICT(!would_hang, INVALID_SYNCHRONIZATION_OBJECT,
+                      "Intel's driver makes this copy of ordinary host memory inside the call, and "
+                      "would wait there for an event that nothing has signalled; copy a region");
+    return ZE_RESULT_SUCCESS;
 }
 
 static ze_result_t check_unused(const Allocation *allocation) {

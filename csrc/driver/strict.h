@@ -5,6 +5,7 @@
 #include "command.h"
 
 #define ARC_MAX_ALLOCATION ((UINT64_C(4) << 30) - 8192)
+#define ARC_LARGEST_HOST_COPY (10 << 20) /* of the B series; the A series stops at 4 MiB */
 #define LARGE_BUFFER_FLAG "-ze-opt-greater-than-4GB-buffer-required"
 #define IN_ORDER_REFUSAL "older Intel drivers ignore the IN_ORDER flag; append barriers instead"
 
@@ -21,6 +22,11 @@ Milestone strict_milestone(const Stream *stream);
 void strict_milestone_seen(Stream *stream, Milestone milestone);
 ze_result_t strict_event_seen(Event *event);
 void strict_set_event(Event *event, bool is_signalled);
+
+/* Refuses a plain copy in which Intel's driver would wait for an event that nothing has signalled.
+ */
+ze_result_t strict_check_copy_returns(List *list, const Copy *copy, uint32_t wait_count,
+                                      Event **waits);
 
 ze_result_t strict_check_free(const Allocation *allocation);
 ze_result_t strict_check_list_is_idle(const List *list, const char *action);

@@ -27,6 +27,9 @@ _MODULE_OVERHEAD = 2560 << 10
 # Variables by which the runtimes below change the code that they generate.
 _COMPILER_SETTINGS = ("CL_CONFIG_CPU_", "CL_CONFIG_USE_", "IGC_", "POCL_", "NEO", "CUDA_FORCE_")
 
+# Raise it when the same code and constants reach the driver in another form.
+_ENTRY_VERSION = 2
+
 _Constants = tuple[tuple[int, bytes], ...]
 
 
@@ -129,4 +132,5 @@ def _identity(device: ze.Device, build_flags: str) -> tuple[object, ...]:
         (device.driver.is_portable, device.driver.version, device.module.native_uuid),
         build_flags,
         settings,
+        _ENTRY_VERSION,
     )

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 from .. import ze
 from .._base import checks
+from ..ze.discovery import OLDEST_CAPABILITY, obstacle
 
 _NVIDIA = re.compile(r"sm_([1-9]\d{1,2})")
-_OLDEST_NVIDIA = 75
 _KIB = 1024
 _LEAST_GROUP_LIMIT = 256
 _LEAST_LOCAL_MEMORY = 32 * _KIB
@@ -44,11 +44,10 @@ class Target:
         if not isinstance(names := self.matrix_instructions, set | frozenset):
             raise TypeError(f"matrix_instructions must be a set; got {checks.shown(names)}")
         vars(self).update(sub_group_sizes=sizes, matrix_instructions=frozenset(names))
-        if self.architecture not in ("x86_64", "xe") and self.capability < _OLDEST_NVIDIA:
+        if self.architecture not in ("x86_64", "xe") and self.capability < OLDEST_CAPABILITY:
             raise ValueError(
-                f"architecture must be 'x86_64', 'xe', or 'sm_{_OLDEST_NVIDIA}' or later with no "
-                "letter after it; "
-                f"got {checks.shown(self.architecture)}"
+                f"architecture must be 'x86_64', 'xe', or 'sm_{OLDEST_CAPABILITY}' or later with "
+                f"no letter after it; got {checks.shown(self.architecture)}"
             )
         if self.schedule == "cpu" and self.capability:
             raise ValueError(f"{self.architecture} runs only the 'gpu' schedule")
@@ -75,6 +74,8 @@ class Target:
         """What `device` can do. DNNL_LZ_SCHEDULE overrides the schedule that suits it."""
         if not isinstance(device, ze.Device):
             raise TypeError(f"device must be a ze.Device; got {type(device).__name__}")
+        if reason := obstacle(device):
+            raise ValueError(f"{device.name} cannot be used: {reason}")
         properties = device.properties
         if device.module.spirv_version is None:
             # The portable driver gives the compute capability as the id.

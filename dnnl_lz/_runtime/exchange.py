@@ -208,7 +208,7 @@ def _kind_for(device: ze.Device, where: tuple[int, int]) -> str:
     if native == _HOST and kind in (CPU, CUDA_HOST):
         return "host"
     if native == (CUDA, number) and kind in (CUDA, CUDA_MANAGED):
-        return "device" if kind == CUDA else "shared"
+        return "shared" if kind == CUDA_MANAGED and device.shares_concurrently else "device"
     reason = f"tensor is on DLPack device {(kind, number)}, but {device.name} is {native}"
     if ONE_API in (kind, native[0]):
         reason = _ONE_API_RULE

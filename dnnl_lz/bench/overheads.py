@@ -123,11 +123,10 @@ def _as_written(parameter: ze.Parameter, data: KernelArgument, memory: Memory) -
 
 
 def _first_result_seconds(device: ze.Device) -> float:
-    index = [other for other in ze.devices() if other.type == device.type].index(device)
     # `python -c` imports from its working directory first, so the child gets this very package.
     output = subprocess.check_output(
         [sys.executable, "-c", _FIRST_RESULT],
         cwd=Path(__file__).parents[2],
-        env={**os.environ, "DNNL_LZ_DEVICE": f"{device.type}:{index}"},
+        env={**os.environ, "DNNL_LZ_DEVICE": ze.discovery.selector_of(device)},
     )
     return float(output)

@@ -11,7 +11,7 @@ import argparse
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from .. import ze
@@ -19,7 +19,10 @@ from .._kernels import compiler
 from ..ze import _origins, _seal
 from ._common import SUCCESS, CommandError
 
-_COMPILERS = {"spirv": (".spv", compiler.compile_spirv), "ptx": (".ptx", compiler.compile_ptx)}
+_COMPILERS: dict[str, tuple[str, Callable[[Path, list[str]], bytes]]] = {
+    "spirv": (".spv", compiler.compile_spirv),
+    "ptx": (".ptx", compiler.compile_ptx),
+}
 _MAKE_WORD = re.compile(r"(?:\\[ #]|[^ \n])+")
 _MAKE_ESCAPE = re.compile(r"\\([ #])|\$(\$)")
 _LOOKUP = re.compile(rb'(?:#\s*|__has_)include(_next)?[\s(]*(["<])([^">\n\0]+)')

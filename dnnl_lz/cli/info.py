@@ -7,6 +7,7 @@ from collections import Counter
 
 from .. import __version__, ze
 from .._base.tables import align
+from ..ze import discovery
 from ._common import NO_DEVICE, SUCCESS
 
 
@@ -25,7 +26,10 @@ def run(args: argparse.Namespace) -> int:
         seen[device.type] += 1
         for line in align(_facts(device), left=(0, 1)):
             print(f"  {line}")
-    if not devices:
+    if devices:
+        for fault in discovery.faults():
+            print(f"\n{fault}")
+    else:
         print("\nNo device was found.")
     if args.verbose or not devices:
         print(f"\n{ze.discovery_report()}")

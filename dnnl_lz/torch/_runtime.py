@@ -64,12 +64,13 @@ def _open_site(device: torch.device) -> Site | str:
     if device.type not in ("cpu", "cuda"):
         return f"the device type {device.type} is not supported"
     wanted = (exchange.CPU, 0) if device.type == "cpu" else (exchange.CUDA, device.index)
-    found = [own for own in ze.devices() if exchange.native_device(own) == wanted]
-    if found and not exchange.hides_memory(found[0]):
+    candidates = ze.devices("cpu" if device.type == "cpu" else "gpu")
+    found = [own for own in candidates if exchange.native_device(own) == wanted]
+    if found and not exchange.hides_memory(found[0]) and not ze.discovery.obstacle(found[0]):
         return Site(torch.device("cpu") if device.type == "cpu" else device, Engine(found[0]))
     reason = f"dnnl_lz found no driver for {device}; `dnnl-lz info` says why"
     if found:
-        reason = "strict mode refuses PyTorch's memory"
+        reason = ze.discovery.obstacle(found[0]) or "strict mode refuses PyTorch's memory"
     warnings.warn(f"PyTorch's own layers will run: {reason}", RuntimeWarning, stacklevel=2)
     return reason
 

@@ -124,6 +124,7 @@ cdef class CommandList(Recorder):
         cdef Region source = operand(self, "src", src, False, handles)
         start(&command, recorder.COPY, target.start)
         command.source = source.start
+        command.has_array = target is not dst or source is not src
         command.nbytes = source.size if nbytes is None else to_unsigned(
             "nbytes", nbytes, 0, INT64_MAX
         )
@@ -338,7 +339,7 @@ cdef int launch(
 
 cdef inline void start(Command *command, CommandKind kind, void *target) noexcept:
     command.kind = kind
-    command.ordered = False
+    command.ordered = command.has_array = False
     command.target = target
 
 

@@ -186,14 +186,18 @@ cdef class Context(Object):
         return buffer_of(handle, ze.ZE_MEMORY_TYPE_HOST)
 
     def alloc_shared(self, device, nbytes, *, alignment=64, relaxed_limits=False):
-        """A Buffer that moves between the host and `device` as they use it."""
+        """A Buffer that moves between the host and `device` as they use it.
+
+        It stays in host memory unless `device.shares_concurrently`.
+        """
         handle = self.allocate(ze.ZE_MEMORY_TYPE_SHARED, device, nbytes, alignment, relaxed_limits)
         return buffer_of(handle, ze.ZE_MEMORY_TYPE_SHARED)
 
     def wrap_memory(self, address, nbytes, *, owner=None):
         """A Buffer over memory that other code allocated in this context.
 
-        It is never freed from here, and `owner` is kept alive for as long as it is used.
+        It is never freed from here, and `owner` is kept alive for as long as it is used. Shared
+        memory that the host cannot use at any time counts as device memory.
         """
         cdef ze.ze_memory_allocation_properties_t found
         cdef ze.ze_device_handle_t device = NULL
@@ -214,7 +218,11 @@ cdef class Context(Object):
         size -= <uintptr_t>handle.pointer - <uintptr_t>base
         if handle.nbytes > size:
             raise ValueError(f"nbytes is {nbytes}, but the allocation ends after {size} bytes")
-        if found.type == ze.ZE_MEMORY_TYPE_DEVICE:
+        if found.type == ze.ZE_MEMORY_TYPE_SHARED and not all(
+            [user.shares_concurrently for user in self.driver.devices]
+        ):
+            found.type = ze.ZE_MEMORY_TYPE_DEVICE
+        elif found.type == ze.ZE_MEMORY_TYPE_DEVICE:
             handle.device = device
         return buffer_of(handle, found.type)
 
@@ -247,6 +255,9 @@ cdef class Context(Object):
                     f"nbytes is {nbytes}, but {user.name} allows "
                     f"{user.properties.max_allocation} bytes an allocation"
                 )
+        # Otherwise the driver may take the pages from the host, where any use of them then faults.
+        if memory_type == ze.ZE_MEMORY_TYPE_SHARED and not device.shares_concurrently:
+            memory_type, handle.device = ze.ZE_MEMORY_TYPE_HOST, NULL
         collect_finished()
         handle.adopt(ALLOCATION, allocate_native(handle, memory_type, boundary, relaxed_limits))
         if memory_type == ze.ZE_MEMORY_TYPE_SHARED:

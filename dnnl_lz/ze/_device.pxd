@@ -46,6 +46,8 @@ cdef class Device:
     """Its ModuleProperties."""
     cdef readonly tuple memory
     """The MemoryProperties of each of its memories."""
+    cdef readonly bint shares_concurrently
+    """Whether the host may use the driver's shared memory at any time, as it uses its own."""
     cdef readonly tuple cache_sizes
     """The bytes in each cache that the driver reports."""
     cdef readonly tuple queue_groups

@@ -1,15 +1,20 @@
+from collections.abc import Container
 from typing import final
 from uuid import UUID
 
 from .properties import (
     ComputeProperties,
     DeviceProperties,
+    Fault,
     MemoryProperties,
     ModuleProperties,
     QueueGroupProperties,
 )
 
-def open_drivers(library: int, through_loader: bool) -> list[Driver]: ...
+def start(library: int) -> None: ...
+def open_drivers(
+    library: int, through_loader: bool, known: Container[int], faults: list[Fault]
+) -> list[Driver]: ...
 
 @final
 class Driver:
@@ -50,6 +55,8 @@ class Device:
     def module(self) -> ModuleProperties: ...
     @property
     def memory(self) -> tuple[MemoryProperties, ...]: ...
+    @property
+    def shares_concurrently(self) -> bool: ...
     @property
     def cache_sizes(self) -> tuple[int, ...]: ...
     @property

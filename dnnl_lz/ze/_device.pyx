@@ -12,6 +12,8 @@ from dnnl_lz.ze._core cimport bind_library, check, to_unsigned
 from uuid import UUID
 
 from dnnl_lz.ze import properties
+from dnnl_lz.ze.errors import ZeError
+from dnnl_lz.ze.properties import Fault
 
 
 cdef extern from "portable_driver.h":
@@ -79,24 +81,37 @@ cdef class Device:
         return f"<Device {self.type} {self.name!r}>"
 
 
-def open_drivers(uintptr_t library, bint through_loader):
-    """Start Level Zero in a library that dlopen has opened, and return its drivers."""
+def start(uintptr_t library):
+    """Start Level Zero in a library that dlopen has opened."""
     cdef lz_api *api = bind_library(<void *>library)
     cdef lz_status status
-    cdef Driver driver
     with nogil:
         status = ze.zeInit(api, 0)
     check(status)
+
+
+def open_drivers(uintptr_t library, bint through_loader, known, list faults):
+    """The drivers of a started library, but for the `known` handles.
+
+    A driver or a device that fails is left out, with a Fault in `faults`.
+    """
+    cdef lz_api *api = bind_library(<void *>library)
+    cdef Driver driver
     drivers = []
-    for record in list_records(list_drivers, api, NULL, sizeof(void *), 0):
+    for number, record in enumerate(list_records(list_drivers, api, NULL, sizeof(void *), 0)):
+        if <uintptr_t>(<void **><char *>record)[0] in known:
+            continue
         api = bind_library(<void *>library)
         api.driver = (<void **><char *>record)[0]
         driver = Driver(FROM_DISCOVERY)
         driver.api = api
         driver.through_loader = through_loader
         driver.wraps_handles = through_loader and is_wrapper(<void *>library, api.driver)
-        read_driver(driver)
-        drivers.append(driver)
+        try:
+            read_driver(driver, faults)
+            drivers.append(driver)
+        except ZeError as error:
+            faults.append(Fault(f"driver {number}", None, str(error)))
     return drivers
 
 
@@ -157,7 +172,8 @@ cdef str to_text(const char *name):
     return name.decode("utf-8", "replace").strip()
 
 
-cdef int read_driver(Driver driver) except -1:
+cdef int read_driver(Driver driver, list faults) except -1:
+    cdef Device device
     cdef const lz_api *api = driver.api
     cdef uint32_t version = 0
     cdef ze.ze_driver_properties_t found
@@ -179,25 +195,31 @@ cdef int read_driver(Driver driver) except -1:
     driver.name = "dnnl_lz portable driver" if driver.is_portable else "system driver"
 
     records = list_records(list_devices, api, api.driver, sizeof(void *), 0)
-    driver.devices = tuple([
-        read_device(driver, (<void **><char *>record)[0]) for record in records
-    ])
+    devices = []
+    for record in records:
+        device = Device(FROM_DISCOVERY)
+        device.driver, device.pointer = driver, (<void **><char *>record)[0]
+        try:
+            read_device(device)
+            devices.append(device)
+        except ZeError as error:
+            faults.append(Fault(device.name or "a device", device.type, str(error)))
+    driver.devices = tuple(devices)
     return 0
 
 
-cdef Device read_device(Driver driver, void *pointer):
-    cdef Device device = Device(FROM_DISCOVERY)
-    device.driver = driver
-    device.pointer = pointer
-    device.properties = read_properties(driver.api, pointer)
+cdef int read_device(Device device) except -1:
+    cdef const lz_api *api = device.driver.api
+    device.properties = read_properties(api, device.pointer)
     device.name = device.properties.name
     device.type = device.properties.type
-    device.compute = read_compute(driver.api, pointer, &device.limits)
-    device.module = read_module(driver.api, pointer)
-    device.memory = read_memories(driver.api, pointer)
-    device.cache_sizes = read_cache_sizes(driver.api, pointer)
-    device.queue_groups = read_queue_groups(driver.api, pointer)
-    return device
+    device.compute = read_compute(api, device.pointer, &device.limits)
+    device.module = read_module(api, device.pointer)
+    device.memory = read_memories(api, device.pointer)
+    device.shares_concurrently = read_concurrency(api, device.pointer)
+    device.cache_sizes = read_cache_sizes(api, device.pointer)
+    device.queue_groups = read_queue_groups(api, device.pointer)
+    return 0
 
 
 cdef object read_properties(const lz_api *api, void *device):
@@ -266,6 +288,14 @@ cdef tuple read_memories(const lz_api *api, void *device):
             to_text(found.name), found.totalSize, found.maxClockRate, found.maxBusWidth
         ))
     return tuple(memories)
+
+
+cdef bint read_concurrency(const lz_api *api, void *device) except -1:
+    cdef ze.ze_device_memory_access_properties_t found
+    memset(&found, 0, sizeof(found))
+    found.stype = ze.ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES
+    check(ze.zeDeviceGetMemoryAccessProperties(api, device, &found))
+    return found.sharedSingleDeviceAllocCapabilities & ze.ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT != 0
 
 
 cdef tuple read_cache_sizes(const lz_api *api, void *device):

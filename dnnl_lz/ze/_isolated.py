@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping
 
 from ._device import Device
-from .discovery import devices
+from .discovery import selector_of
 from .errors import BuildError
 
 SECONDS = 300
@@ -22,7 +22,7 @@ def build(
     device: Device, code: bytes, constants: Mapping[int, float] | None, build_flags: str
 ) -> tuple[bytes, str]:
     """The native binary of `code` for `device`, and its build log."""
-    request = devices().index(device), device.name, code, dict(constants or {}), build_flags
+    request = selector_of(device), device.name, code, dict(constants or {}), build_flags
     with tempfile.TemporaryFile() as file:
         try:
             done = subprocess.run(

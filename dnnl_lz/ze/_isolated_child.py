@@ -7,25 +7,25 @@ import sys
 
 from ._context import Context
 from ._module import Module
-from .discovery import devices
+from .discovery import find_device
 
 
 def serve() -> None:
     """Build the module that standard input describes, and write the answer to the given file."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    index, name, code, constants, flags = pickle.load(sys.stdin.buffer)
+    selector, name, code, constants, flags = pickle.load(sys.stdin.buffer)
     answer: tuple[bytes, str] | Exception
     try:
-        found = devices()[index : index + 1]
-        if not found or found[0].name != name:
+        device = find_device(selector)
+        if device.name != name:
             raise RuntimeError(f"a new process, which is to build the module, does not find {name}")
-        context = Context(found[0].driver)
+        context = Context(device.driver)
         module = Module(
-            context, found[0], code, constants=constants, build_flags=flags, _isolate=False
+            context, device, code, constants=constants, build_flags=flags, _isolate=False
         )
         answer = module.native_binary(), module.build_log
         # The parent does the same, so that must not crash either.
-        loaded = Module(context, found[0], answer[0], build_flags=flags, interface=module.interface)
+        loaded = Module(context, device, answer[0], build_flags=flags, interface=module.interface)
         for kernel in loaded.kernel_names:
             loaded.kernel(kernel)
     except (RuntimeError, ValueError) as error:

@@ -67,6 +67,8 @@ cdef class Module(Object):
 
             code, log = _isolated.build(device, code, constants, build_flags)
             is_spirv, packed = False, {}
+        elif is_spirv and packed:
+            code, packed = source.specialized(packed), {}
         # A wrapping loader hands back a failed build's log unwrapped, and crashes when given it.
         with_log = not self.device.driver.wraps_handles
         with _headroom.for_build(code):

@@ -29,6 +29,7 @@ cdef struct Box:
 cdef struct Command:
     CommandKind kind
     bint ordered      # after a barrier, even in a list that is not in order
+    bint has_array    # a COPY of ordinary host memory
     void *target      # the kernel, the event, or the memory written
     const void *source
     size_t nbytes, pattern_size

@@ -18,6 +18,8 @@ cdef char IN_STORAGE
 cdef char *spare_entries = NULL
 cdef size_t spare_capacity = 0
 cdef size_t MAX_SPARE_CAPACITY = 4 << 20
+# Intel's limits reach 10 MiB.
+cdef size_t MAX_HOST_COPY = 32 << 20
 
 
 cdef class Observer:
@@ -178,6 +180,8 @@ cdef class Recorder(Object):
             if timeline is not None:
                 timeline.note_command()
                 timeline.may_stall |= waits is not None
+                if timeline.may_stall and command.kind == COPY and command.has_array:
+                    keep_from_host(command)
             if needs_barrier(self, command, waits):
                 check(ze.zeCommandListAppendBarrier(own.api, own.pointer, NULL, 0, NULL))
             if ticket is not None:
@@ -192,6 +196,17 @@ cdef class Recorder(Object):
         finally:
             self.lock.release()
         return 0
+
+
+cdef void keep_from_host(Command *command) noexcept:
+    """Turn a small copy into that of a region. Intel's driver would make it on the host, inside the
+    call, and wait there without end for events that the caller has yet to signal.
+    """
+    cdef uint32_t width = <uint32_t>command.nbytes
+    if command.nbytes <= MAX_HOST_COPY:
+        command.kind = COPY_REGION
+        command.target_box = Box(ze.ze_copy_region_t(0, 0, 0, width, 1, 1), width, width)
+        command.source_box = command.target_box
 
 
 cdef int wait_for_earlier_use(Handle memory) except -1:

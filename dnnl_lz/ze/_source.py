@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,13 @@ class Source(NamedTuple):
     interface: Interface
     digest: bytes = b""
     may_abort: bool = False
+    slots: _spirv.Slots = ()
+
+    def specialized(self, packed: Mapping[int, bytes]) -> bytes:
+        """SPIR-V that needs no constants set. Intel's driver keeps the SPIR-V in a native binary,
+        to build it again for another device, and before release 26.18 forgets the constants then.
+        """
+        return _spirv.with_constants(self.code, self.slots, packed)
 
 
 # Reading a module takes about as long as loading its native binary.
@@ -38,7 +46,7 @@ def read_interface(code: bytes) -> Interface:
     Raises ValueError if `code` is neither, or is cut short.
     """
     code = _as_bytes(code)
-    return _ptx.read(code) if _is_ptx(code) else _spirv.read(code)
+    return _ptx.read(code) if _is_ptx(code) else _spirv.read(code)[0]
 
 
 def code_for(device: Device, path: str | os.PathLike[str]) -> bytes:
@@ -106,7 +114,8 @@ def _read(code: bytes) -> Source:
             "code is neither SPIR-V nor PTX. Compile OpenCL C with `dnnl-lz compile`; "
             "for a native binary, pass interface="
         )
-    return Source(code, "spirv", _spirv.read(code), digest, not _seal.is_sealed(code))
+    interface, slots = _spirv.read(code)
+    return Source(code, "spirv", interface, digest, not _seal.is_sealed(code), slots)
 
 
 def _is_ptx(code: bytes) -> bool:

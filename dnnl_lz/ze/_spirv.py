@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import array
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
@@ -28,10 +28,12 @@ _SPEC_ID, _PACKED, _PARAMETER_ATTRIBUTE, _LINKAGE, _ALIGNMENT = 1, 10, 38, 41, 4
 # The opcodes that come before debug strings: extensions, imports, the memory model, entry points,
 # execution modes and capabilities.
 _PREAMBLE = frozenset([10, 11, 14, 15, 16, 17, 331])
-_OP_STRING = 7
+_OP_STRING, _OP_SPEC_TRUE, _OP_SPEC_FALSE = 7, 48, 49
 _BOUND = 3
 
 Words = Sequence[int]
+# The id of each specialization constant, and the word at which it is declared.
+Slots = tuple[tuple[int, int], ...]
 
 
 class _Type(NamedTuple):
@@ -50,13 +52,32 @@ def version(code: bytes) -> tuple[int, int]:
     return code[6], code[5]
 
 
-def read(code: bytes) -> Interface:
-    """The interface of the module `code`. Raises ValueError if it is not a whole, usable one."""
+def read(code: bytes) -> tuple[Interface, Slots]:
+    """The interface of the module `code`, and where its constants are.
+
+    Raises ValueError if it is not a whole, usable module.
+    """
     if not code.startswith(MAGIC):
         raise _invalid("it does not start with SPIR-V's magic number")
     if len(code) % 4 or len(code) < 4 * _HEADER_WORDS:
         raise _invalid(f"it is cut short, at {len(code)} bytes")
-    return _Reader(array.array("I", code)).interface()
+    reader = _Reader(array.array("I", code))
+    return reader.interface(), tuple(reader.slots)
+
+
+def with_constants(code: bytes, slots: Slots, packed: Mapping[int, bytes]) -> bytes:
+    """The module `code` with the values of `pack_constants` as its constants' defaults."""
+    words = array.array("I", code)
+    for identifier, position in slots:
+        if (value := packed.get(identifier)) is None:
+            continue
+        count, opcode = divmod(words[position], 1 << 16)
+        if opcode in (_OP_SPEC_TRUE, _OP_SPEC_FALSE):
+            words[position] = count << 16 | (_OP_SPEC_TRUE if value[0] else _OP_SPEC_FALSE)
+        else:
+            literal = array.array("I", value)[: count - 3]
+            words[position + 3 : position + 3 + len(literal)] = literal
+    return words.tobytes()
 
 
 def with_strings(code: bytes, texts: Iterable[bytes]) -> bytes:
@@ -94,6 +115,8 @@ class _Reader:
         self.types: dict[int, _Type] = {}
         self.integers: dict[int, int] = {}
         self.constants: dict[int, Constant] = {}
+        self.slots: list[tuple[int, int]] = []
+        self.position = 0
         self.variables: set[int] = set()
         # Each function's parameters, as (type, id).
         self.functions: dict[int, list[tuple[int, int]]] = {}
@@ -126,6 +149,7 @@ class _Reader:
                 least, handler = self._HANDLERS[opcode]
                 if count <= least:
                     raise _invalid(f"the instruction at byte {4 * position} lacks operands")
+                self.position = position
                 handler(self, words[position + 1 : position + count])
             position += count
 
@@ -211,17 +235,18 @@ class _Reader:
         self.integers[operands[1]] = operands[2]
 
     def _spec_flag(self, operands: Words) -> None:
-        for identifier in self._decorated(operands[1], _SPEC_ID):
-            self.constants[identifier] = Constant("bool", 1)
+        self._declare(operands[1], Constant("bool", 1))
 
     def _spec_number(self, operands: Words) -> None:
         found = self._type(operands[0])
         if found.kind not in ("int", "float"):
             raise _invalid("a specialization constant has no numeric type")
-        for identifier in self._decorated(operands[1], _SPEC_ID):
-            self.constants[identifier] = Constant(
-                "int" if found.kind == "int" else "float", found.size
-            )
+        self._declare(operands[1], Constant("int" if found.kind == "int" else "float", found.size))
+
+    def _declare(self, target: int, constant: Constant) -> None:
+        for identifier in self._decorated(target, _SPEC_ID):
+            self.constants[identifier] = constant
+            self.slots.append((identifier, self.position))
 
     def _variable(self, operands: Words) -> None:
         self.variables.add(operands[1])
@@ -254,8 +279,8 @@ class _Reader:
         32: (3, _pointer_type),
         39: (2, _pointer_type),
         43: (3, _constant),
-        48: (2, _spec_flag),
-        49: (2, _spec_flag),
+        _OP_SPEC_TRUE: (2, _spec_flag),
+        _OP_SPEC_FALSE: (2, _spec_flag),
         50: (3, _spec_number),
         54: (4, _function),
         55: (2, _function_parameter),

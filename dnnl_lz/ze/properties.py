@@ -78,6 +78,19 @@ class QueueGroupProperties:
 
 
 @dataclass(frozen=True)
+class Fault:
+    """Why a driver or a device cannot be used. `type` is the device's, if that is known."""
+
+    name: str
+    type: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        kind = f" ({self.type})" if self.type else ""
+        return f"{self.name}{kind} is left out: {self.reason}"
+
+
+@dataclass(frozen=True)
 class KernelProperties:
     """What a built kernel demands and uses. A size that it does not require is None."""
 

@@ -41,6 +41,10 @@ static int launch(const CUlaunchConfig *config, void *function, void **values, v
     return status;
 }
 
+static int exchange_mode(int *mode) {
+    return CUDA_SUCCESS;
+}
+
 static int explain(int status, const char **text) {
     return INVALID_VALUE;
 }
@@ -54,6 +58,7 @@ int main(int count, char **arguments) {
     cu = (CudaFunctions){.cuCtxGetCurrent = get_current,
                          .cuCtxPushCurrent_v2 = push,
                          .cuCtxPopCurrent_v2 = pop,
+                         .cuThreadExchangeStreamCaptureMode = exchange_mode,
                          .cuLaunchKernelEx = launch,
                          .cuGetErrorString = explain};
     for (const char *step = arguments[1]; *step; step++) {

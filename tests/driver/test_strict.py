@@ -39,6 +39,23 @@ def test_first_queue_group_only_copies(strict):
         strict.run(commands)
 
 
+@pytest.mark.parametrize("awaited_earlier", [False, True])
+def test_a_copy_that_would_wait_inside_the_call(strict, awaited_earlier):
+    commands, gate, memory = strict.immediate(), strict.event(), strict.allocate(64)
+    array, order = np.zeros(64, np.uint8), {} if awaited_earlier else {"waits": [gate]}
+    if awaited_earlier:
+        strict.barrier(commands, waits=[gate])
+    try:
+        for dst, src in [(memory, array), (array, memory)]:
+            with refused("would wait there for an event"):
+                strict.copy(commands, dst, src, 64, **order)
+        strict.copy(commands, strict.allocate(64), strict.allocate(64, "Host"), 64, **order)
+    finally:
+        strict.EventHostSignal(gate)
+    strict.copy(commands, memory, array, 64, **order)
+    strict.CommandListHostSynchronize(commands, FOREVER)
+
+
 def test_in_order_flags(strict, lenient):
     for make, kind in [("list", "LIST"), ("immediate", "QUEUE")]:
         flags = CONSTANTS[f"ZE_COMMAND_{kind}_FLAG_IN_ORDER"]

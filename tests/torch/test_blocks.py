@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 
 from tests.torch.support import (
@@ -139,6 +140,9 @@ def test_cuda_graphs_capture_it_on_their_stream(build, layers):
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         copy.deepcopy(model)(source).square().sum().backward()
+    # Work that nobody has waited for, whose events the first layer on a new stream asks about.
+    engine = lzt.engine_for(source.device)
+    torch.from_dlpack(engine.from_numpy(np.ones(4, np.float32)))
     with torch.cuda.graph(graph):
         result = model(source)
         result.square().sum().backward()

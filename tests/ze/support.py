@@ -133,6 +133,14 @@ def churned(value, steps):
     return value
 
 
+def build_mock_drivers(folder):
+    """The library of mock_drivers.c."""
+    from tests.driver import programs  # It imports pytest, which would slow run_python's scripts.
+
+    source = Path(__file__).with_name("mock_drivers.c")
+    return programs.build(folder / "libmock.so", source, "-shared", "-fPIC")
+
+
 def run_python(script, **environment):
     """Run `script` in a new interpreter that has np, lz, ze and this module's names."""
     prelude = "from tests.ze.support import *\n"

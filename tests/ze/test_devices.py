@@ -79,7 +79,7 @@ def test_importing_starts_no_driver():
 def test_without_a_device_the_error_says_what_to_install():
     done = run_python("lz.Engine('cpu')", DNNL_LZ_BACKENDS="cuda")
     assert "NoDeviceError: device 'cpu' was not found" in done.stderr
-    assert "cuda:" in done.stderr
+    assert "opencl: not named" in done.stderr
     assert "dnnl-lz[cpu]" in done.stderr
 
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import array
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from dnnl_lz._kernels.module_cache import LARGE_REGISTER_FLAG
+from dnnl_lz.ze import _spirv
+from dnnl_lz.ze.interface import pack_constants
 
 from .outside import Failure, run
 
 # Three generations of GPUs.
 DEVICES = ("tgllp", "dg2", "pvc")
 
-_HEADER_WORDS = 5
-_OP_SPEC_CONSTANT, _OP_DECORATE, _SPEC_ID = 50, 71, 1
 # A binary's .ze_info section lists these if the kernel keeps anything outside its registers.
 _SPILL_MARK = b"per_thread_memory_buffers"
 # 320 values are live across the loop, and no GPU has that many registers.
@@ -32,25 +31,11 @@ kernel void spills(global float16 *data, int rounds) {
 """
 
 
-def _instructions(words: Sequence[int]) -> Iterator[tuple[int, int]]:
-    """The opcode and position of each instruction."""
-    position = _HEADER_WORDS
-    while position < len(words):
-        count, opcode = divmod(words[position], 1 << 16)
-        yield opcode, position
-        position += max(count, 1)
-
-
 def specialized(code: bytes, constants: Mapping[int, int]) -> bytes:
     """The module `code` with `constants` as its defaults, since ocloc cannot set any."""
-    words = array.array("I", code)
-    ids = {}
-    for opcode, at in _instructions(words):
-        if opcode == _OP_DECORATE and words[at + 2] == _SPEC_ID:
-            ids[words[at + 1]] = words[at + 3]
-        elif opcode == _OP_SPEC_CONSTANT:
-            words[at + 3] = constants.get(ids[words[at + 2]], 0) % 2**32
-    return words.tobytes()
+    interface, slots = _spirv.read(code)
+    declared = {key: constants.get(key, 0) for key in interface.constants}
+    return _spirv.with_constants(code, slots, pack_constants(interface, declared))
 
 
 def validate(path: Path) -> None:
