@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from dnnl_lz._reference import WrongResult
 from dnnl_lz._timing import method, tensors
-from dnnl_lz.bench import options, reference
+from dnnl_lz.bench import options, sampling
 from dnnl_lz.bench.operation import Case
 from dnnl_lz.bench.results import Result, ResultLog, Run
 from dnnl_lz.memory_desc import MemoryDesc
@@ -61,7 +62,7 @@ def main() -> None:
     for case in cases:
         try:
             result = _measure(case)
-        except (onednn.OneDnnError, reference.WrongResult, MemoryError) as error:
+        except (onednn.OneDnnError, WrongResult, MemoryError) as error:
             result = Result.failure(_LIBRARY, case, error)
         log.add(result)
 
@@ -87,7 +88,7 @@ def _measure(case: Case) -> Result:
     rotation = method.rotation(case.footprint, "cpu")
     sets = [_Work(_calls(case, inputs)) for _ in range(rotation.sets)]
 
-    def fetch(name: str, *sample: Sequence[int]) -> reference.Array:
+    def fetch(name: str, *sample: Sequence[int]) -> sampling.Array:
         array = inputs[name] if name in inputs else sets[0].output(name)
         return array[np.ix_(*sample)].astype(np.float64)
 
@@ -96,7 +97,7 @@ def _measure(case: Case) -> Result:
             sets[index % rotation.sets].run()
 
     sets[0].run()
-    reference.check([next(case.operation.expect(case, fetch))], fetch)
+    sampling.check([next(case.operation.expect(case, fetch))], fetch)
     seconds = method.median_seconds(lambda: method.host_sample(batch), rotation.calls)
     implementation = " + ".join(call.primitive.implementation for call in sets[0].calls)
     return Result.of(_LIBRARY, case, seconds=seconds, implementation=implementation)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import dnnl_lz as lz
-from tests import reference
+from dnnl_lz import _reference as reference
 from tests.tools import require_clang
 
 ROOT = Path(__file__).parents[1]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from dnnl_lz import MemoryDesc, post_ops
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS, ELTWISE
 from dnnl_lz.post_ops import Binary, Eltwise, Sum
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS, ELTWISE
 
 DESC = MemoryDesc((1, 3), "f32")
 

@@ -14,8 +14,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dnnl_lz._reference import WrongResult
 from dnnl_lz._timing import method, tensors
-from dnnl_lz.bench import reference
+from dnnl_lz.bench import sampling
 from dnnl_lz.bench.operation import Case, Tensors, Work
 from dnnl_lz.bench.overheads import REPLAYED_PRIMITIVES
 from dnnl_lz.dtypes import short_name
@@ -43,14 +44,14 @@ def check(case: Case, work: Work, device: str) -> None:
     outputs = _call(case, work, inputs)()
     output = outputs if isinstance(outputs, torch.Tensor) else outputs[0]
     if output.untyped_storage().nbytes() < output.nbytes:
-        raise reference.WrongResult("the output is a broadcast view, which nobody has written")
+        raise WrongResult("the output is a broadcast view, which nobody has written")
 
-    def fetch(name: str, *sample: Sequence[int]) -> reference.Array:
+    def fetch(name: str, *sample: Sequence[int]) -> sampling.Array:
         index = tuple(torch.tensor(positions, device=device) for positions in np.ix_(*sample))
         return inputs.get(name, output).detach()[index].cpu().double().numpy()
 
     main = next(case.operation.expect(case, fetch))
-    reference.check([replace(main, allowed=_SLACK * main.allowed)], fetch)
+    sampling.check([replace(main, allowed=_SLACK * main.allowed)], fetch)
 
 
 def seconds(case: Case, work: Work, device: str) -> float:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from .. import __version__
 from .._timing import device, method, tensors
 from ..engine import Engine
-from . import reference
+from . import sampling
 from .operation import Case
 from .results import Result, Run
 from .workload import Workload
@@ -89,10 +89,10 @@ class Harness:
         primitive, first = workload.primitive, workload.arguments()
         primitive(**first)
 
-        def outputs(name: str, *sample: Sequence[int]) -> reference.Array:
+        def outputs(name: str, *sample: Sequence[int]) -> sampling.Array:
             return tensors.read(self._engine, first[name], *sample)
 
-        reference.check(workload.expectations, outputs)
+        sampling.check(workload.expectations, outputs)
         rotation = method.rotation(workload.case.footprint, self._device_type)
         sets = [first, *(workload.arguments() for _ in range(rotation.sets - 1))]
         appends = [functools.partial(primitive.append, **arguments) for arguments in sets]

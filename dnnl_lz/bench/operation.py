@@ -1,7 +1,7 @@
 """What a benchmark case is: an operation on one shape, type and layout.
 
 Each module of `families` defines one Operation. The peers' runners in benchmarks/ share its
-tensors, its byte count and its reference. They hand it their library, which this package never
+tensors, its byte count and its expectations. They hand it their library, which this package never
 imports.
 """
 
@@ -21,7 +21,7 @@ from .._kernels.target import Target
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
-from .reference import Array, Expected, Fetch, Sample, allowed_error, ends
+from .sampling import Array, Expected, Fetch, Sample, allowed_error, ends
 
 Shape = tuple[int, ...]
 Direction = Literal["forward", "backward"]
@@ -129,6 +129,11 @@ class Case:
         return getattr(self.operation, "mode", None) == "backward"
 
     @property
+    def output(self) -> str:
+        """The name of the main output."""
+        return "diff_src" if self.is_backward else "dst"
+
+    @property
     def src(self) -> MemoryDesc:
         return self.describe(self.shape)
 
@@ -183,7 +188,7 @@ class Case:
         """The expectation of dst, or of diff_src; by default, to the precision of its type."""
         if allowed is None:
             allowed = allowed_error(values, dtypes.short_name(self.dst.dtype))
-        return Expected("diff_src" if self.is_backward else "dst", sample, values, allowed)
+        return Expected(self.output, sample, values, allowed)
 
     def enlarged(self, factor: int) -> Case:
         """The same case on a batch `factor` times as large."""

@@ -11,7 +11,7 @@ from .._runtime.memory import Memory
 from .._timing.tensors import RandomTensors
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from . import reference
+from . import sampling
 from .operation import Case
 
 # NaN in every floating-point type.
@@ -64,10 +64,10 @@ class Workload:
         masked: Memory = add(src0=memory, src1=mask).dst
         return masked
 
-    def _input_values(self, name: str, *sample: Sequence[int]) -> reference.Array:
+    def _input_values(self, name: str, *sample: Sequence[int]) -> sampling.Array:
         values = self._random.values(name, self._inputs[name], *sample)
         if name == "src" and self._mask is not None:
-            values += reference.broadcast_sample(self._mask, self.case.shape, sample)
+            values += sampling.broadcast_sample(self._mask, self.case.shape, sample)
         return values
 
 

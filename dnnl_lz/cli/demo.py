@@ -9,18 +9,16 @@ import argparse
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import primitives, ze
+from .. import _reference as reference, primitives, ze
 from .._base.tables import align
 from .._runtime.memory import Memory
-from ..bench import reference, report
-from ..bench.families.lrn import LRN
-from ..bench.families.pooling import Pooling
-from ..bench.reference import Array
+from ..bench import report
 from ..bench.workload import poisoned
 from ..engine import Engine
 from . import _input_file
@@ -29,20 +27,22 @@ from ._common import FAILURE, SUCCESS, CommandError, add_device_option, open_eng
 _RANDOM_SHAPE = (8, 64, 56, 56)
 _REPLAYS = 9
 _TOLERANCE = 1e-4
-_LRN = LRN("forward")
-_POOL = Pooling("forward", "max", kernel=3, stride=2, padding=1)
+_LRN: dict[str, Any] = {"local_size": 5, "alpha": 1.0}
+_WINDOW: dict[str, Any] = {"kernel": 3, "strides": 2, "padding": 1}
 _EPS = 1e-3
+
+_Formula = Callable[..., reference.Estimates]
 
 
 @dataclass(frozen=True)
 class _Step:
-    """`expected` is the float64 answer for the values of `sources`."""
+    """`formula` gives the float64 answer for the values of `sources`."""
 
     name: str
     primitive: primitives.Primitive
     sources: Sequence[Memory]
     dst: Memory
-    expected: Callable[..., Array]
+    formula: _Formula
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -99,27 +99,22 @@ def _network(engine: Engine, src: Memory) -> list[_Step]:
     spatial = tuple(range(2, src.desc.ndim))
 
     def add(
-        name: str, primitive: primitives.Primitive, expected: Callable[..., Array], *sources: Memory
+        name: str, primitive: primitives.Primitive, formula: _Formula, *sources: Memory
     ) -> Memory:
         dst = poisoned(engine, primitive.outputs)["dst"]
-        steps.append(_Step(name, primitive, sources, dst, expected))
+        steps.append(_Step(name, primitive, sources, dst, formula))
         return dst
 
-    def normalize(x: Array) -> Array:
-        mean, variance = x.mean((0, *spatial), keepdims=True), x.var((0, *spatial), keepdims=True)
-        normalized: Array = (x - mean) / np.sqrt(variance + _EPS)
-        return normalized
-
-    lrn = primitives.LRNForward(engine, src.desc, local_size=_LRN.size, alpha=_LRN.alpha)
-    x = add("LRN", lrn, _LRN.answer, src)
-    x = add("batch norm", primitives.BatchNormForward(engine, x.desc, eps=_EPS), normalize, x)
-    x = add("sum", primitives.Sum(engine, [x.desc, src.desc]), np.add, x, src)
-    pool = primitives.PoolingForward(
-        engine, x.desc, "max", kernel=_POOL.kernel, strides=_POOL.stride, padding=_POOL.padding
-    )
-    x = add("max pooling", pool, _POOL.answer, x)
+    lrn = primitives.LRNForward(engine, src.desc, **_LRN)
+    x = add("LRN", lrn, partial(reference.lrn_forward, **_LRN), src)
+    norm = primitives.BatchNormForward(engine, x.desc, eps=_EPS)
+    x = add("batch norm", norm, partial(reference.batch_norm_forward, eps=_EPS), x)
+    total = primitives.Sum(engine, [x.desc, src.desc])
+    x = add("sum", total, lambda *terms: reference.weighted_sum(terms), x, src)
+    pool = primitives.PoolingForward(engine, x.desc, "max", **_WINDOW)
+    x = add("max pooling", pool, partial(reference.pooling_forward, algorithm="max", **_WINDOW), x)
     mean = primitives.Reduction(engine, x.desc, "mean", axes=spatial)
-    add("mean", mean, lambda x: x.mean(spatial, keepdims=True), x)
+    add("mean", mean, partial(reference.reduction, algorithm="mean", axes=spatial), x)
     return steps
 
 
@@ -148,10 +143,10 @@ def _check(steps: Sequence[_Step]) -> list[float]:
     """Each step's largest error. Raises CommandError if any is too large."""
     errors = []
     for step in steps:
-        expected = step.expected(*(source.numpy().astype(np.float64) for source in step.sources))
-        actual = step.dst.numpy().astype(np.float64)
+        expected = step.formula(*(source.numpy() for source in step.sources))["dst"].value
+        allowed, actual = _TOLERANCE * (1 + np.abs(expected)), step.dst.numpy()
         try:
-            reference.compare(step.name, actual, expected, _TOLERANCE * (1 + np.abs(expected)))
+            reference.assert_within(actual, reference.Estimate(expected, allowed), step.name)
         except reference.WrongResult as error:
             raise CommandError(str(error), FAILURE) from None
         errors.append(float(np.abs(actual - expected).max()))

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._reference import WrongResult
 from dnnl_lz._timing import tensors
 from dnnl_lz._timing.device import device_sampler
-from dnnl_lz.bench import cases, harness, reference, workload
+from dnnl_lz.bench import cases, harness, sampling, workload
 from dnnl_lz.bench.families.reduction import Reduction
 from tests.bench.samples import case_id, small_cases
 
@@ -64,7 +65,7 @@ def test_a_wrong_result_is_reported_and_the_run_goes_on(engine, monkeypatch):
     )
     wrong, following = measure(engine, SUM, MAX_ALL)
     assert wrong.seconds is None
-    assert "dst is wrong" in wrong.error
+    assert "dst (float64) is wrong" in wrong.error
     assert following.error is None
 
 
@@ -74,8 +75,8 @@ def test_a_wrong_parameter_gradient_is_reported(engine):
     arguments = work.arguments()
     work.primitive(**arguments)
     arguments["diff_scale"].write(arguments["diff_scale"].numpy() * np.float32(1.01))
-    with pytest.raises(reference.WrongResult, match="diff_scale"):
-        reference.check(
+    with pytest.raises(WrongResult, match="diff_scale"):
+        sampling.check(
             work.expectations, lambda name, *at: tensors.read(engine, arguments[name], *at)
         )
 
@@ -95,8 +96,8 @@ def test_a_case_that_cannot_be_built_is_reported(engine):
 
 def test_outputs_start_as_nan_which_never_passes(engine):
     dst = workload.poisoned(engine, {"dst": lz.MemoryDesc((5,), "f32")})["dst"].numpy()
-    with pytest.raises(reference.WrongResult, match="5 of 5"):
-        reference.compare("dst", dst, np.zeros(5), np.full(5, np.inf))
+    with pytest.raises(WrongResult, match="5 of 5"):
+        sampling.check([sampling.Expected("dst", (), np.zeros(5), np.full(5, 1e30))], lambda _: dst)
 
 
 def test_scaling_runs_ten_times_the_batch(engine, monkeypatch):

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from benchmarks.peers import onednn
-from dnnl_lz.bench import reference
+from dnnl_lz._reference import WrongResult
 from dnnl_lz.bench.results import Run
 from tests.bench.samples import case_id, small_cases
 from tests.tools import require_module, require_path
@@ -57,7 +57,7 @@ def test_pytorch_passes_the_check_and_a_near_miss_does_not(pytorch, case):
     factor = 1.01 if case.dst.itemsize == 4 else 1.25
     for function in filter(None, (work.function, work.for_compiler)):
         pytorch.check(case, replace(work, function=function), "cpu")
-        with pytest.raises(reference.WrongResult):
+        with pytest.raises(WrongResult):
             pytorch.check(case, replace(work, function=scaled(function, factor)), "cpu")
 
 

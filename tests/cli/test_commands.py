@@ -52,7 +52,7 @@ def test_info_without_a_device_says_what_to_install(monkeypatch, capsys):
     assert "pip install" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("command", ["demo", "bench"])
+@pytest.mark.parametrize("command", ["demo", "check", "bench"])
 @pytest.mark.parametrize(("selector", "status"), [("gpu:99", 3), ("toaster", 2)])
 def test_a_device_that_is_not_there(command, selector, status, capsys):
     assert main([command, "--device", selector]) == status

@@ -60,7 +60,7 @@ def test_a_wrong_result_fails(monkeypatch, capsys):
     right = lz.primitives.Sum
     monkeypatch.setattr(lz.primitives, "Sum", lambda *args: right(*args, scales=[1, 1.01]))
     assert main(["demo"]) == 1
-    assert "sum is wrong" in capsys.readouterr().err
+    assert "sum (float32) is wrong" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

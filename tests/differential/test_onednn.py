@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 import dnnl_lz as lz
 from benchmarks.peers import onednn
 from dnnl_lz import MemoryDesc
+from dnnl_lz._reference import Estimate, assert_within
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS
 from dnnl_lz.post_ops import Binary, Sum
 from tests.primitives import checks, problems, strategies
 from tests.primitives.harness import desc_of, sweep, uniform
 from tests.primitives.strategies import BYTES, DENSE_LAYOUTS, dense, examples
-from tests.reference import Estimate, assert_within
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS
 from tests.tools import require_path
 
 from . import onednn_peer

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import strategies as st
 
 from dnnl_lz import MemoryDesc
+from dnnl_lz._reference import Estimate, assert_within
+from dnnl_lz._reference.estimate import parameter
+from dnnl_lz._reference.pooling import ALGORITHMS
 from tests.primitives import checks, problems, strategies
 from tests.primitives.harness import desc_of, few_values, ordinary, with_specials
 from tests.primitives.strategies import DENSE_LAYOUTS, FLOATS, examples, one_of
-from tests.reference import Estimate, assert_within
-from tests.reference.estimate import parameter
-from tests.reference.pooling import ALGORITHMS
 from tests.tools import require_module
 
 pytestmark = pytest.mark.differential

@@ -6,13 +6,13 @@ No kernel runs here, so many more problems fit than in the tests of the primitiv
 import numpy as np
 import pytest
 
-from tests import reference
+from dnnl_lz import _reference as reference
+from dnnl_lz._reference.elementwise import USE_DST
+from dnnl_lz._reference.estimate import parameter
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS
 from tests.primitives import problems
 from tests.primitives.harness import all_pairs, generator, ordinary, with_specials
 from tests.primitives.strategies import combined, examples, one_of
-from tests.reference.elementwise import USE_DST
-from tests.reference.estimate import parameter
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS
 from tests.tools import require_module
 
 pytestmark = [pytest.mark.differential, pytest.mark.quick]

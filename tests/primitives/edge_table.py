@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import dnnl_lz as lz
-from tests.reference.estimate import store
+from dnnl_lz._reference.estimate import store
 
 from .harness import is_integer
 

@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dnnl_lz import post_ops
-from tests.reference import pooling as pooling_reference
-from tests.reference.elementwise import USE_DST
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS
-from tests.reference.reduction import ALGORITHMS, NORMS
+from dnnl_lz._reference import pooling as pooling_reference
+from dnnl_lz._reference.elementwise import USE_DST
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS
+from dnnl_lz._reference.reduction import ALGORITHMS, NORMS
 
 from .harness import few_values, ordinary
 from .strategies import (

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
 
 from dnnl_lz import MemoryDesc, post_ops
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS, ELTWISE
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS, ELTWISE
 
 DEPTH = float(os.environ.get("DNNL_LZ_TEST_DEPTH", "1"))
 SEED = int(os.environ.get("DNNL_LZ_TEST_SEED", "0"))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS
 
 from . import problems, strategies
 from .checks import check_binary

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz import post_ops
-from tests import reference
-from tests.reference.estimate import ROUNDING, SMALLEST_NORMAL, Estimate, parameter, quiet, wide
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS, ELTWISE, erfc, logistic
+from dnnl_lz import _reference as reference, post_ops
+from dnnl_lz._reference.estimate import ROUNDING, SMALLEST_NORMAL, Estimate, parameter, quiet, wide
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS, ELTWISE, erfc, logistic
 
 from . import checks
 from .edge_table import edge_grid, edge_values

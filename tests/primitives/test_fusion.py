@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from dnnl_lz import MemoryDesc
+from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS
 from dnnl_lz.post_ops import Binary, Eltwise, Sum
-from tests.reference.post_ops import ARITHMETIC, COMPARISONS
 
 from .checks import check_batch_norm, check_pooling, check_reduction
 from .harness import all_pairs, desc_of, sweep

@@ -4,9 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from dnnl_lz import MemoryDesc
-from tests import reference
-from tests.reference import Estimate, assert_within, reduction
+from dnnl_lz import MemoryDesc, _reference as reference
+from dnnl_lz._reference import Estimate, assert_within, reduction
 
 from .harness import GUARD_BYTES, Guarded
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from tests.reference import Estimate, assert_within
+from dnnl_lz._reference import Estimate, assert_within
 
 from . import checks
 from .strategies import DENSE_LAYOUTS, DEPTH, dense

@@ -5,7 +5,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz._planning.pooling import sliding_gpu
-from tests.reference.pooling import ALGORITHMS
+from dnnl_lz._reference.pooling import ALGORITHMS
 
 from . import problems, strategies
 from .checks import check_pooling

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from tests import reference
-from tests.reference.estimate import ROUNDING, Estimate, quiet, store, summation, wide
+from dnnl_lz import _reference as reference
+from dnnl_lz._reference.estimate import ROUNDING, Estimate, quiet, store, summation, wide
 
 from . import checks
 from .edge_table import edge_rows

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.reference.reduction import ALGORITHMS
+from dnnl_lz._reference.reduction import ALGORITHMS
 
 from . import problems, strategies
 from .checks import check_reduction

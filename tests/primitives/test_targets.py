@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz import _reference as reference
 from dnnl_lz._kernels import manifest
 from dnnl_lz._kernels.plan import ALIGNMENT, Local
 from dnnl_lz._planning.core.contracts import ANY_KERNEL, Call, limit, usual_contract
-from tests import reference
 
 from .harness import run
 from .test_contract import BUILDERS, SRC

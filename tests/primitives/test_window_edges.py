@@ -9,8 +9,8 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import post_ops
-from tests.reference.estimate import store
-from tests.reference.pooling import Windows
+from dnnl_lz._reference.estimate import store
+from dnnl_lz._reference.pooling import Windows
 
 from .checks import check_lrn, check_pooling, check_resampling, check_shuffle
 from .harness import generator, is_integer, run

@@ -8,16 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ... import post_ops, primitives
+from ... import _reference as reference, post_ops, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Shape, Tensors, Work, data_bytes
-from ..reference import TOLERANCE, Array, Expected, Fetch, ends, summed
+from ..sampling import TOLERANCE, Expected, Fetch, summed
 from ..suites import LAYOUTS, ODD, STANDARD, Layer
-from ._normalization import gradient, normalize
 
-_AXES = (0, 2, 3)
 _TENSORS = {"inference": 2, "training": 3, "add-relu": 4, "backward": 5}
 
 
@@ -55,35 +53,27 @@ class BatchNorm(Operation):
         )
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        if self.mode == "inference":
-            gain = _given(case, "scale") / np.sqrt(_given(case, "variance") + self.eps)
-            centred = inputs("src", *case.corners) - _given(case, "mean")
-            yield case.main_output(case.corners, centred * gain + _given(case, "shift"))
-        elif self.mode == "backward":
-            yield from self._expect_backward(case, inputs)
-        else:
-            yield from self._expect_training(case, inputs)
-
-    def _expect_training(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         images, channels = case.corners
-        src = inputs("src", range(case.shape[0]), channels)
-        normalized, deviation = normalize(src, _AXES, self.eps)
-        dst = normalized[images] * _given(case, "scale") + _given(case, "shift")
-        if self.mode == "add-relu":
-            dst = np.maximum(dst + inputs("addend", images, channels), 0)
-        yield case.main_output(case.corners, dst)
-        variance = src.var(_AXES)
-        yield Expected("mean", (channels,), src.mean(_AXES), TOLERANCE["f32"] * deviation.ravel())
-        yield Expected("variance", (channels,), variance, TOLERANCE["f32"] * variance)
-
-    def _expect_backward(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        images, channels = case.corners
-        src, diff_dst = (inputs(name, range(case.shape[0]), channels) for name in case.inputs)
-        diff_src = gradient(src, diff_dst, _AXES, self.eps)[images] * _given(case, "scale")
-        yield case.main_output(case.corners, diff_src)
-        normalized, _ = normalize(src, _AXES, self.eps)
-        yield summed("diff_scale", channels, diff_dst * normalized, 1, "f32")
-        yield summed("diff_shift", channels, diff_dst, 1, "f32")
+        given = self.mode == "inference"
+        # The statistics take every image.
+        read = images if given else range(case.shape[0])
+        tensors: Tensors = {name: inputs(name, read, channels) for name in case.inputs}
+        tensors |= {name: case.parameter(name)[channels] for name in case.parameters}
+        diff_dst = tensors.pop("diff_dst", None)
+        results = reference.batch_norm_forward(**tensors, eps=self.eps, relu="addend" in tensors)
+        mean, variance = results["mean"].value, results["variance"].value
+        if case.is_backward:
+            results = reference.batch_norm_backward(
+                tensors["src"], diff_dst, mean, variance, tensors["scale"], eps=self.eps
+            )
+        main = results[case.output].value
+        yield case.main_output(case.corners, main if given else main[images])
+        if case.is_backward:
+            for name in ("diff_scale", "diff_shift"):
+                yield summed(name, (channels,), results[name], "f32")
+        elif not given:
+            yield Expected("mean", (channels,), mean, TOLERANCE["f32"] * np.sqrt(variance))
+            yield Expected("variance", (channels,), variance, TOLERANCE["f32"] * variance)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         batch_norm, eps = torch.nn.functional.batch_norm, self.eps
@@ -103,10 +93,6 @@ class BatchNorm(Operation):
             return forward
         # Nothing fuses these on a CPU; the least work is an addition in place that ends in a ReLU.
         return forward, dnnl.binary(src, src, src, "add", post_ops=[post_ops.Eltwise("relu")])
-
-
-def _given(case: Case, name: str) -> Array:
-    return case.parameter(name)[ends(case.shape[1])][:, None, None]
 
 
 def _layers(*shapes: Shape) -> list[Layer]:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Work
-from ..reference import Expected, Fetch, broadcast_sample
+from ..sampling import Expected, Fetch, broadcast_sample
 from ..suites import (
     BERT,
     LANGUAGE_MODELS,
@@ -46,9 +46,8 @@ class Binary(Operation):
             src1 = inputs("src1", *case.corners)
         else:
             src1 = broadcast_sample(case.parameter("src1"), case.shape, case.corners)
-        yield case.main_output(
-            case.corners, src0 + src1 if self.algorithm == "add" else src0 * src1
-        )
+        dst = reference.binary(src0, src1, self.algorithm)["dst"]
+        yield case.main_output(case.corners, dst.value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         combine = getattr(torch, self.algorithm)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Work
-from ..reference import Expected, Fetch, ends
+from ..sampling import Expected, Fetch, ends
 from ..suites import (
     VISION,
     Layer,
@@ -40,7 +40,8 @@ class Concat(Operation):
         second = ends(self.channels)
         parts = [inputs("src0", images, first), inputs("src1", images, second)]
         channels = [*first, *(case.shape[1] + channel for channel in second)]
-        yield case.main_output((images, channels), np.concatenate(parts, axis=1))
+        dst = reference.concat(parts, 1, np.float64)["dst"]
+        yield case.main_output((images, channels), dst.value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         return Work(lambda t: torch.cat((t["src0"], t["src1"]), dim=1))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
-
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Shape, Work
-from ..reference import Array, Expected, Fetch
+from ..sampling import Expected, Fetch
 from ..suites import (
     BERT,
     IMAGES,
@@ -25,37 +22,6 @@ from ..suites import (
     Layer,
     both_ways,
 )
-
-# Each activation here is x * gate(x). These give the gate and its derivative.
-Gate = Callable[[Array], tuple[Array, Array]]
-
-
-def _step(x: Array) -> tuple[Array, Array]:
-    return (x > 0).astype(np.float64), np.zeros_like(x)
-
-
-def _logistic(x: Array) -> tuple[Array, Array]:
-    gate = 1 / (1 + np.exp(-x))
-    return gate, gate * (1 - gate)
-
-
-def _normal_distribution(x: Array) -> tuple[Array, Array]:
-    gate = np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
-    return gate, np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)
-
-
-def _approximate_normal_distribution(x: Array) -> tuple[Array, Array]:
-    factor, cubic = 2 * math.sqrt(2 / math.pi), 0.044715
-    gate, slope = _logistic(factor * (x + cubic * x**3))
-    return gate, slope * factor * (1 + 3 * cubic * x**2)
-
-
-GATES: dict[str, Gate] = {
-    "relu": _step,
-    "swish": _logistic,
-    "gelu_erf": _normal_distribution,
-    "gelu_tanh": _approximate_normal_distribution,
-}
 
 
 @dataclass(frozen=True)
@@ -76,12 +42,12 @@ class Eltwise(Operation):
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         src = inputs("src", *case.corners)
-        gate, slope = GATES[self.algorithm](src)
         if case.is_backward:
-            values = inputs("diff_dst", *case.corners) * (gate + src * slope)
+            diff_dst = inputs("diff_dst", *case.corners)
+            results = reference.eltwise_backward(diff_dst, self.algorithm, src, alpha=self.alpha)
         else:
-            values = src * gate
-        yield case.main_output(case.corners, values)
+            results = reference.eltwise_forward(src, self.algorithm, alpha=self.alpha)
+        yield case.main_output(case.corners, results[case.output].value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         functional, aten = torch.nn.functional, torch.ops.aten

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ... import post_ops, primitives
+from ... import _reference as reference, post_ops, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Tensors, Work, data_bytes
-from ..reference import Array, Expected, Fetch, ends, summed
+from ..sampling import Expected, Fetch, ends, summed
 from ..suites import STABLE_DIFFUSION, Layer, both_ways
-from ._normalization import gradient, normalize
-from .eltwise import GATES
 
-# The reference's tensors have the axes image, group, channel in the group, and position.
-_AXES = (2, 3)
-# PyTorch's have image, channel, row and column.
+# Of PyTorch's axes image, channel, row and column.
 _PLANE = (2, 3)
 
 
@@ -59,29 +55,22 @@ class GroupNorm(Operation):
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         images, width = ends(case.shape[0]), case.shape[1] // self.groups
         channels = [group * width + i for group in ends(self.groups) for i in range(width)]
-        grouped = (-1, len(channels) // width, width, math.prod(case.shape[2:]))
-        flat = (-1, len(channels), *case.shape[2:])
-
-        def fetch(name: str, chosen: Sequence[int]) -> Array:
-            return inputs(name, chosen, channels).reshape(grouped)
-
-        scale, shift = (
-            case.parameter(name)[channels].reshape(-1, width, 1) for name in case.parameters
-        )
+        # The gradients of scale and shift take every image.
+        read = range(case.shape[0]) if case.is_backward else images
+        src = inputs("src", read, channels)
+        scale, shift = (case.parameter(name)[channels] for name in case.parameters)
+        given: Tensors = {"groups": len(channels) // width, "eps": self.eps, "scale": scale}
+        results = reference.group_norm_forward(src, shift=shift, **given)
         if not case.is_backward:
-            dst = normalize(fetch("src", images), _AXES, self.eps)[0] * scale + shift
-            if self.swish:
-                dst *= GATES["swish"](dst)[0]
-            yield case.main_output((images, channels), dst.reshape(flat))
+            dst = reference.apply_post_ops(results["dst"], self.chain, {})
+            yield case.main_output((images, channels), dst.value)
             return
-        diff_src = gradient(
-            fetch("src", images), fetch("diff_dst", images) * scale, _AXES, self.eps
-        )
-        yield case.main_output((images, channels), diff_src.reshape(flat))
-        src, diff_dst = (fetch(name, range(case.shape[0])) for name in case.inputs)
-        terms = diff_dst * normalize(src, _AXES, self.eps)[0]
-        yield summed("diff_scale", channels, terms.reshape(flat), 1, "f32")
-        yield summed("diff_shift", channels, diff_dst.reshape(flat), 1, "f32")
+        given |= {name: results[name].value for name in ("mean", "variance")}
+        diff_dst = inputs("diff_dst", read, channels)
+        results = reference.group_norm_backward(src, diff_dst=diff_dst, **given)
+        yield case.main_output((images, channels), results["diff_src"].value[images])
+        for name in ("diff_scale", "diff_shift"):
+            yield summed(name, (channels,), results[name], "f32")
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         """On CUDA, PyTorch's kernels copy channels-last tensors, so the compiler gets formulas."""

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Tensors, Work
-from ..reference import Array, Expected, Fetch, ends, summed
+from ..sampling import Array, Expected, Fetch, ends, summed
 from ..suites import BERT, LANGUAGE_MODELS, TOKENS, both_ways
-from ._normalization import gradient, normalize
-
-_AXES = (-1,)
 
 
 @dataclass(frozen=True)
@@ -44,27 +41,33 @@ class LayerNorm(Operation):
         return primitives.LayerNormForward(engine, case.src, **self.options(case))
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        src, scale = inputs("src", *case.corners), case.parameter("scale")
-        if case.is_backward:
-            diff = inputs("diff_dst", *case.corners) * scale
-            yield case.main_output(case.corners, gradient(src, diff, _AXES, self.eps, rms=self.rms))
-            yield from self._expect_parameter_gradients(case, inputs)
-        else:
-            shift = 0 if self.rms else case.parameter("shift")
-            yield case.main_output(case.corners, self._normalized(src) * scale + shift)
+        src, given = inputs("src", *case.corners), self._given(case, case.parameters)
+        if not case.is_backward:
+            results = reference.layer_norm_forward(src, rms=self.rms, **given)
+            yield case.main_output(case.corners, results["dst"].value)
+            return
+        given = self._given(case, ["scale"]) | self._statistics(src)
+        diff_dst = inputs("diff_dst", *case.corners)
+        results = reference.layer_norm_backward(src, diff_dst=diff_dst, **given)
+        yield case.main_output(case.corners, results["diff_src"].value)
+        yield from self._expect_parameter_gradients(case, inputs)
 
     def _expect_parameter_gradients(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        sequences, tokens = range(case.shape[0]), range(case.shape[1])
-        columns = ends(case.shape[2])
-        diff_dst = inputs("diff_dst", sequences, tokens, columns)
+        sample = range(case.shape[0]), range(case.shape[1]), ends(case.shape[2])
         # Every row's statistics count, and all rows at once would fill the host's memory.
-        normalized = [self._normalized(inputs("src", [i]))[0][:, columns] for i in sequences]
-        yield summed("diff_scale", columns, diff_dst * np.stack(normalized), -1, case.dtype)
-        if not self.rms:
-            yield summed("diff_shift", columns, diff_dst, -1, case.dtype)
+        parts = [self._statistics(inputs("src", [sequence])) for sequence in sample[0]]
+        given: Tensors = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        given |= {name: inputs(name, *sample) for name in case.inputs}
+        results = reference.layer_norm_backward(eps=self.eps, **given)
+        for name in case.parameters:
+            yield summed(f"diff_{name}", sample[2:], results[f"diff_{name}"], case.dtype)
 
-    def _normalized(self, src: Array) -> Array:
-        return normalize(src, _AXES, self.eps, rms=self.rms)[0]
+    def _given(self, case: Case, names: Iterable[str]) -> Tensors:
+        return {"eps": self.eps, **{name: case.parameter(name) for name in names}}
+
+    def _statistics(self, src: Array) -> Tensors:
+        statistics = reference.layer_norm_statistics(src, rms=self.rms)
+        return {name: estimate.value for name, estimate in statistics.items()}
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         functional, row, eps = torch.nn.functional, list(case.shape[-1:]), self.eps

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Work
-from ..reference import Array, Expected, Fetch, ends
+from ..sampling import Expected, Fetch, ends
 from ..suites import LAYOUTS, ODD, STANDARD, both_ways
 
 
@@ -28,29 +26,22 @@ class LRN(Operation):
 
     backward = primitives.LRNBackward
 
+    @property
+    def _formula(self) -> dict[str, Any]:
+        return {"local_size": self.size, "alpha": self.alpha, "beta": self.beta, "k": self.k}
+
     def options(self, case: Case) -> dict[str, Any]:
         """What dnnl_lz and oneDNN both take."""
-        formula = {"local_size": self.size, "alpha": self.alpha, "beta": self.beta, "k": self.k}
-        return {**formula, "training": case.is_backward}
+        return {**self._formula, "training": case.is_backward}
 
     def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
         return primitives.LRNForward(engine, case.src, **self.options(case))
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         sample = (ends(case.shape[0]),)
-        yield case.main_output(
-            sample, self.answer(*(inputs(name, *sample) for name in case.inputs))
-        )
-
-    def answer(self, src: Array, diff_dst: Array | None = None) -> Array:
-        """The result, or with `diff_dst` the gradient."""
-        factor = self.alpha / self.size
-        omega = self.k + factor * _window_sum(src**2, self.size)
-        gain: Array = omega**-self.beta
-        if diff_dst is None:
-            return src * gain
-        shared = _window_sum(diff_dst * src * gain / omega, self.size)
-        return diff_dst * gain - 2 * factor * self.beta * src * shared
+        function = reference.lrn_backward if case.is_backward else reference.lrn_forward
+        results = function(**{name: inputs(name, *sample) for name in case.inputs}, **self._formula)
+        yield case.main_output(sample, results[case.output].value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         lrn = torch.nn.functional.local_response_norm
@@ -59,15 +50,6 @@ class LRN(Operation):
 
     def onednn(self, dnnl: Any, case: Case) -> Any:
         return dnnl.lrn_forward(case.src, **self.options(case))
-
-
-def _window_sum(values: Array, size: int) -> Array:
-    padding = [(size // 2,) * 2 if axis == 1 else (0, 0) for axis in range(values.ndim)]
-    padded = np.pad(values, padding)
-    total = np.zeros_like(values)
-    for start in range(size):
-        total += padded[:, start : start + values.shape[1]]
-    return total
 
 
 LAYERS = {

@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-import numpy as np
-
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
-from ..operation import Case, Function, Operation, Shape, Work
-from ..reference import Array, Expected, Fetch
+from ..operation import Case, Function, Operation, Shape, Tensors, Work
+from ..sampling import Expected, Fetch
 from ..suites import (
     LAYOUTS,
     ODD,
@@ -59,39 +57,11 @@ class Pooling(Operation):
         )
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        given = [inputs(name, *case.corners) for name in case.inputs]
-        values = self._gradient(*given) if case.is_backward else self.answer(*given)
-        yield case.main_output(case.corners, values)
-
-    def answer(self, src: Array) -> Array:
-        """The result of the forward pass."""
-        padded = self._padded(src)
-        taps = [padded[tap] for tap in self._taps(src.shape)]
-        result: Array = np.max(taps, axis=0) if self.algorithm == "max" else np.mean(taps, axis=0)
-        return result
-
-    def _gradient(self, src: Array, diff_dst: Array) -> Array:
-        padded = self._padded(src)
-        taps = list(self._taps(src.shape))
-        winners = np.argmax([padded[tap] for tap in taps], axis=0)
-        diff_src = np.zeros_like(padded)
-        for index, tap in enumerate(taps):
-            weight = winners == index if self.algorithm == "max" else 1 / len(taps)
-            diff_src[tap] += weight * diff_dst
-        inside = (slice(self.padding, self.padding + n) for n in src.shape[2:])
-        return diff_src[:, :, *inside]
-
-    def _padded(self, src: Array) -> Array:
-        padding = [(0, 0)] * 2 + [(self.padding,) * 2] * (src.ndim - 2)
-        return np.pad(src, padding, constant_values=-np.inf if self.algorithm == "max" else 0)
-
-    def _taps(self, shape: Shape) -> Iterator[tuple[slice, ...]]:
-        """For each position in the window, the elements of the padded input that it reads."""
-        stride, outputs = self.stride, self._output_shape(shape)[2:]
-        for position in np.ndindex(self._window(shape)):
-            axes = zip(position, outputs, strict=True)
-            spatial = (slice(start, start + (n - 1) * stride + 1, stride) for start, n in axes)
-            yield (slice(None), slice(None), *spatial)
+        given: Tensors = {name: inputs(name, *case.corners) for name in case.inputs}
+        given |= {"kernel": self.kernel, "strides": self.stride, "padding": self.padding}
+        function = reference.pooling_backward if case.is_backward else reference.pooling_forward
+        results = function(algorithm=self.algorithm, **given)
+        yield case.main_output(case.corners, results[case.output].value)
 
     def _window(self, shape: Shape) -> Shape:
         return shape[2:] if self.kernel is None else (self.kernel,) * len(shape[2:])

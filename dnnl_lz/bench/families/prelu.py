@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Tensors, Work
-from ..reference import Expected, Fetch, broadcast_sample, ends, summed
+from ..sampling import Expected, Fetch, summed
 from ..suites import VISION, both_ways
 
 
@@ -32,12 +30,16 @@ class PReLU(Operation):
         return primitives.PReLUForward(engine, case.src, case.along(1))
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        src = inputs("src", *case.corners)
-        weights = broadcast_sample(case.parameter("weights"), case.shape, case.corners)
-        factor = inputs("diff_dst", *case.corners) if case.is_backward else src
-        yield case.main_output(case.corners, np.where(src > 0, factor, factor * weights))
-        if case.is_backward:
-            yield _expect_diff_weights(case, inputs)
+        images, channels = case.corners
+        weights = case.parameter("weights")[:, channels]
+        if not case.is_backward:
+            dst = reference.prelu_forward(inputs("src", images, channels), weights)["dst"]
+            yield case.main_output(case.corners, dst.value)
+            return
+        src, diff_dst = (inputs(name, range(case.shape[0]), channels) for name in case.inputs)
+        results = reference.prelu_backward(src, weights, diff_dst)
+        yield case.main_output(case.corners, results["diff_src"].value[images])
+        yield summed("diff_weights", ([0], channels), results["diff_weights"], case.dtype)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         prelu, gradients = torch.nn.functional.prelu, torch.ops.aten._prelu_kernel_backward
@@ -54,15 +56,6 @@ class PReLU(Operation):
         # The fast kernels want the weights in src's layout.
         weights = case.describe(case.along(1).shape)
         return dnnl.prelu_forward(case.src, weights, training=case.is_backward)
-
-
-def _expect_diff_weights(case: Case, inputs: Fetch) -> Expected:
-    channels = ends(case.shape[1])
-    src, diff_dst = (inputs(name, range(case.shape[0]), channels) for name in case.inputs)
-    flat = summed("diff_weights", channels, np.minimum(src, 0) * diff_dst, 1, case.dtype)
-    shape = (1, -1, *case.along(1).shape[2:])
-    sample = ([0], channels)
-    return Expected(flat.name, sample, flat.values.reshape(shape), flat.allowed.reshape(shape))
 
 
 # As in face recognition networks.

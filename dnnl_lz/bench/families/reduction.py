@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ..._timing.tensors import PEAK
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Shape, Work
-from ..reference import Expected, Fetch, ends
+from ..sampling import Expected, Fetch, ends
 from ..suites import (
     ODD,
     STANDARD,
@@ -41,14 +41,8 @@ class Reduction(Operation):
             yield case.main_output(sample, np.full(case.dst.shape, PEAK))
             return
         needed = (range(case.shape[axis]) if axis in self.axes else sample[axis] for axis in (0, 1))
-        src = inputs("src", *needed)
-        if self.algorithm == "mean":
-            values = src.mean(self.axes, keepdims=True)
-        elif self.algorithm == "sum":
-            values = src.sum(self.axes, keepdims=True)
-        else:
-            values = np.sqrt((src**2).sum(self.axes, keepdims=True))
-        yield case.main_output(sample, values)
+        results = reference.reduction(inputs("src", *needed), self.algorithm, axes=self.axes)
+        yield case.main_output(sample, results["dst"].value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         def norm(src: Any, dim: Shape, keepdim: bool) -> Any:

@@ -11,7 +11,7 @@ from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Shape, Work
-from ..reference import Expected, Fetch
+from ..sampling import Expected, Fetch
 from ..suites import (
     ODD,
     STANDARD,

@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Direction, Operation, Shape, Work
-from ..reference import Array, Expected, Fetch
+from ..sampling import Expected, Fetch
 from ..suites import STABLE_DIFFUSION, VISION, Layer, both_ways
 
 
@@ -35,20 +33,13 @@ class Resampling(Operation):
         return primitives.ResamplingForward(engine, case.src, self.algorithm, dst=case.dst)
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        rows, columns = (self._weights(extent) for extent in case.shape[2:])
         if case.is_backward:
-            values = rows.T @ inputs("diff_dst", *case.corners) @ columns
+            diff_dst = inputs("diff_dst", *case.corners)
+            results = reference.resampling_backward(diff_dst, self.algorithm, case.shape[2:])
         else:
-            values = rows @ inputs("src", *case.corners) @ columns.T
-        yield case.main_output(case.corners, values)
-
-    def _weights(self, extent: int) -> Array:
-        """The matrix that resamples one axis."""
-        centres = (np.arange(self.factor * extent) + 0.5) / self.factor
-        positions = np.floor(centres) if self.algorithm == "nearest" else centres - 0.5
-        distances = np.subtract.outer(positions.clip(0, extent - 1), np.arange(extent))
-        weights: Array = np.maximum(1 - np.abs(distances), 0)
-        return weights
+            src = inputs("src", *case.corners)
+            results = reference.resampling_forward(src, self.algorithm, case.dst.shape[2:])
+        yield case.main_output(case.corners, results[case.output].value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         aten, size, shape = torch.ops.aten, list(case.dst.shape[2:]), list(case.shape)

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Tensors, Work
-from ..reference import Expected, Fetch, ends
+from ..sampling import Expected, Fetch, ends
 from ..suites import VISION, both_ways
 
 
@@ -36,8 +34,9 @@ class Shuffle(Operation):
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         images = ends(case.shape[0])
         given = inputs("diff_dst" if case.is_backward else "src", images)
-        order = np.arange(case.shape[1]).reshape(self.rows(case), -1).T.ravel()
-        yield case.main_output((images,), given[:, order])
+        function = reference.shuffle_backward if case.is_backward else reference.shuffle_forward
+        results = function(given, case.shape[1] // self.groups)
+        yield case.main_output((images,), results[case.output].value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         name, rows = "diff_dst" if case.is_backward else "src", self.rows(case)

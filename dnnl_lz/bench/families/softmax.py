@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ..._timing.tensors import PEAK
 from ...engine import Engine
 from ..operation import Case, Direction, Operation, Tensors, Work
-from ..reference import TOLERANCE, Array, Expected, Fetch
+from ..sampling import TOLERANCE, Array, Expected, Fetch
 from ..suites import BERT, LANGUAGE_MODELS, STABLE_DIFFUSION, TOKENS, VISION, Layer, both_ways
 
 _SMALLEST_F16 = 2.0**-24
@@ -42,25 +42,24 @@ class Softmax(Operation):
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         sample = case.corners[:1] if self.axis == 1 else case.corners
         src = inputs("src", *sample)
-        powers = np.exp(src)
-        total = self._sum(powers)
-        shares, logarithms = powers / total, src - np.log(total)
+        options: dict[str, Any] = {"axis": self.axis, "log": self.log}
+        values = reference.softmax_forward(src, **options)["dst"].value
         if case.is_backward:
-            values, size = self._gradient(shares, logarithms, inputs("diff_dst", *sample))
+            diff_dst = inputs("diff_dst", *sample)
+            size = self._size_of_gradient(values, np.abs(diff_dst))
+            values = reference.softmax_backward(values, diff_dst, **options)["diff_src"].value
         else:
-            values, size = (logarithms, 1 - logarithms) if self.log else (shares, shares)
+            size = 1 - values if self.log else values
         # Shares span many orders of magnitude, so each is held to its own size.
         underflow = PEAK * _SMALLEST_F16 if case.dtype == "f16" else 0
         yield case.main_output(sample, values, TOLERANCE[case.dtype] * size + underflow)
 
-    def _gradient(self, shares: Array, logarithms: Array, diff_dst: Array) -> tuple[Array, Array]:
-        """diff_src, and the size of its terms."""
+    def _size_of_gradient(self, dst: Array, magnitudes: Array) -> Array:
+        """The size of the terms of diff_src, for those `magnitudes` of diff_dst."""
         if self.log:
             # The exponential magnifies the rounding of the stored logarithm.
-            spread = shares * self._sum(np.abs(diff_dst)) * (1 - logarithms / 4)
-            return diff_dst - shares * self._sum(diff_dst), np.abs(diff_dst) + spread
-        size = shares * (np.abs(diff_dst) + self._sum(shares * np.abs(diff_dst)))
-        return shares * (diff_dst - self._sum(shares * diff_dst)), size
+            return magnitudes + np.exp(dst) * self._sum(magnitudes) * (1 - dst / 4)
+        return dst * (magnitudes + self._sum(dst * magnitudes))
 
     def _sum(self, values: Array) -> Array:
         total: Array = values.sum(self.axis, keepdims=True)

@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ... import primitives
+from ... import _reference as reference, primitives
 from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Tensors, Work
-from ..reference import Expected, Fetch
+from ..sampling import Expected, Fetch
 from ..suites import (
     ODD,
     STANDARD,
@@ -35,7 +33,7 @@ class Sum(Operation):
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         terms = [inputs(name, *case.corners) for name in case.inputs]
-        yield case.main_output(case.corners, np.sum(terms, axis=0))
+        yield case.main_output(case.corners, reference.weighted_sum(terms)["dst"].value)
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         names = list(case.inputs)

@@ -1,6 +1,10 @@
 """Reductions."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +12,9 @@ from .estimate import (
     FUNCTION,
     ROUNDING,
     SMALLEST_NORMAL,
+    Array,
     Estimate,
+    Estimates,
     parameter,
     quiet,
     summation,
@@ -19,9 +25,11 @@ NORMS = ("norm_lp_max", "norm_lp_sum", "norm_lp_power_p_max", "norm_lp_power_p_s
 ALGORITHMS = ("sum", "mean", "max", "min", "mul", *NORMS)
 
 
-def _norm(x, algorithm, over, count, p, eps):
+def _norm(
+    x: Array, algorithm: str, over: dict[str, Any], count: int, p: float, eps: float
+) -> Estimate:
     # Even float64 overflows at a high order, so a root is taken in units of the largest term.
-    unit = 1.0
+    unit: Any = 1.0
     if "power_p" not in algorithm:
         unit = np.max(abs(x), **over, initial=abs(eps) ** (1 / p), where=np.isfinite(x))
         unit = np.where(unit > 0, unit, 1.0)
@@ -41,10 +49,17 @@ def _norm(x, algorithm, over, count, p, eps):
 
 
 @quiet
-def reduction(src, algorithm, *, axes=None, p=2.0, eps=0.0):
+def reduction(
+    src: Array,
+    algorithm: str,
+    *,
+    axes: Iterable[int] | None = None,
+    p: float = 2.0,
+    eps: float = 0.0,
+) -> Estimates:
     x = wide(src)
     axes = tuple(range(x.ndim)) if axes is None else tuple(axes)
-    over = {"axis": axes, "keepdims": True}
+    over: dict[str, Any] = {"axis": axes, "keepdims": True}
     count = math.prod(x.shape[axis] for axis in axes)
     if algorithm in NORMS:
         return {"dst": _norm(x, algorithm, over, count, parameter(p), parameter(eps))}

@@ -1,12 +1,19 @@
 """Local response normalization."""
 
+from __future__ import annotations
+
+from typing import Any
+
 import numpy as np
 
 from .estimate import (
     FUNCTION,
     ROUNDING,
     SMALLEST_NORMAL,
+    Array,
     Estimate,
+    Estimates,
+    Shape,
     parameter,
     quiet,
     summation,
@@ -14,7 +21,7 @@ from .estimate import (
 )
 
 
-def _window_sum(array, axes, before, after):
+def _window_sum(array: Array, axes: Shape, before: int, after: int) -> Array:
     """At each position, the sum from `before` places back to `after` places on, on each axis."""
     for axis in axes:
         source = np.moveaxis(array, axis, 0)
@@ -31,14 +38,14 @@ class _Normalizer:
 
     def __init__(
         self,
-        x,
-        local_size=5,
-        alpha=1e-4,
-        beta=0.75,
-        k=1.0,
-        algorithm="across_channels",
-        convention="onednn",
-    ):
+        x: Array,
+        local_size: int = 5,
+        alpha: float = 1e-4,
+        beta: float = 0.75,
+        k: float = 1.0,
+        algorithm: str = "across_channels",
+        convention: str = "onednn",
+    ) -> None:
         short, long = (local_size - 1) // 2, local_size // 2
         reaches = {"onednn": (short, short), "torch": (long, short), "onnx": (short, long)}
         self.before, self.after = reaches[convention]
@@ -51,13 +58,13 @@ class _Normalizer:
         self.omega_error = summation(divisor) + 4 * ROUNDING
         self.factor_error = abs(self.beta) * self.omega_error + FUNCTION
 
-    def over_mirrored_window(self, array):
+    def over_mirrored_window(self, array: Array) -> Array:
         """At each position, the sum over the windows that hold it."""
         return _window_sum(array, self.axes, self.after, self.before)
 
 
 @quiet
-def lrn_forward(src, **options):
+def lrn_forward(src: Array, **options: Any) -> Estimates:
     x = wide(src)
     normalizer = _Normalizer(x, **options)
     y = x * normalizer.factor
@@ -65,7 +72,7 @@ def lrn_forward(src, **options):
 
 
 @quiet
-def lrn_backward(src, diff_dst, **options):
+def lrn_backward(src: Array, diff_dst: Array, **options: Any) -> Estimates:
     x = wide(src)
     normalizer = _Normalizer(x, **options)
     direct = wide(diff_dst) * normalizer.factor

@@ -1,21 +1,36 @@
 """Softmax and log-softmax."""
 
+from __future__ import annotations
+
+from typing import Any
+
 import numpy as np
 
-from .estimate import FUNCTION, ROUNDING, SMALLEST_NORMAL, Estimate, quiet, summation, wide
+from .estimate import (
+    FUNCTION,
+    ROUNDING,
+    SMALLEST_NORMAL,
+    Array,
+    Estimate,
+    Estimates,
+    quiet,
+    summation,
+    wide,
+)
 
 
-def _exp_error(argument):
+def _exp_error(argument: Array) -> Array:
     """The relative error of exp, whose argument is rounded by a subtraction and a change of base.
 
     It depends on the distance from the row's maximum alone, not on the size of the values.
     """
-    return FUNCTION + 3 * ROUNDING * np.nan_to_num(abs(argument), posinf=0.0)
+    return np.asarray(FUNCTION + 3 * ROUNDING * np.nan_to_num(abs(argument), posinf=0.0))
 
 
 @quiet
-def softmax_forward(src, *, axis=-1, log=False):
-    x, over = wide(src), {"axis": axis, "keepdims": True}
+def softmax_forward(src: Array, *, axis: int = -1, log: bool = False) -> Estimates:
+    over: dict[str, Any] = {"axis": axis, "keepdims": True}
+    x = wide(src)
     shifted = x - np.max(x, **over, initial=-np.inf)
     total = np.sum(np.exp(shifted), **over)
     shares = np.exp(shifted) / total
@@ -30,8 +45,11 @@ def softmax_forward(src, *, axis=-1, log=False):
 
 
 @quiet
-def softmax_backward(dst, diff_dst, *, axis=-1, log=False):
-    y, gradient, over = wide(dst), wide(diff_dst), {"axis": axis, "keepdims": True}
+def softmax_backward(
+    dst: Array, diff_dst: Array, *, axis: int = -1, log: bool = False
+) -> Estimates:
+    over: dict[str, Any] = {"axis": axis, "keepdims": True}
+    y, gradient = wide(dst), wide(diff_dst)
     terms = gradient if log else gradient * y
     total = np.sum(terms, **over)
     total_error = (summation(y.shape[axis]) + ROUNDING) * np.sum(abs(terms), **over)

@@ -1,4 +1,4 @@
-"""The comparison of a sample of a case's outputs with float64 NumPy answers.
+"""The comparison of a sample of a case's outputs with the float64 references.
 
 The sample is the first and last image in the first and last channel, or in all that a result
 depends on. It guards a measurement against a wrong kernel; the test suite checks every element.
@@ -13,21 +13,21 @@ from typing import Protocol
 import numpy as np
 import numpy.typing as npt
 
+from .._reference import Estimate, assert_within
+
 Array = npt.NDArray[np.float64]
 # Ascending positions on each of a tensor's first axes. The other axes are taken whole.
 Sample = tuple[Sequence[int], ...]
 
 TOLERANCE = {"f32": 1e-4, "f16": 2.0**-9, "bf16": 2.0**-6}
+# A reference bounds one pass alone. Here, the error of the forward pass's statistics comes on top.
+_TWO_PASSES = 16
 
 
 class Fetch(Protocol):
     """Gives a sample of the tensor `name`, in the logical axis order."""
 
     def __call__(self, name: str, /, *sample: Sequence[int]) -> Array: ...
-
-
-class WrongResult(Exception):
-    """An output differs from the reference."""
 
 
 @dataclass(frozen=True)
@@ -56,30 +56,14 @@ def allowed_error(values: Array, dtype: str) -> Array:
     return allowed
 
 
-def summed(name: str, positions: Sequence[int], terms: Array, axis: int, dtype: str) -> Expected:
-    """The expectation of a parameter's gradient: the sums of `terms` over all but `axis`.
-
-    Rounding in the sum counts against the size of the terms, and the last one against the result.
-    """
-    columns = np.moveaxis(terms, axis, 0).reshape(len(positions), -1)
-    values = columns.sum(1)
-    allowed = TOLERANCE["f32"] * np.abs(columns).sum(1) + TOLERANCE[dtype] * np.abs(values)
-    return Expected(name, (positions,), values, allowed)
-
-
-def compare(name: str, actual: Array, values: Array, allowed: Array) -> None:
-    """Raise WrongResult unless all of `actual` is close enough. NaN is never close."""
-    if actual.shape != values.shape:
-        raise WrongResult(f"{name} has shape {actual.shape}, not {values.shape}")
-    wrong = ~(np.abs(actual - values) <= allowed)
-    if wrong.any():
-        raise WrongResult(
-            f"{name} is wrong in {wrong.sum()} of {wrong.size} checked values, "
-            f"such as {actual[wrong][0]:.6g} for {values[wrong][0]:.6g}"
-        )
+def summed(name: str, sample: Sample, sums: Estimate, dtype: str) -> Expected:
+    """The expectation of a parameter's gradient, which is stored as `dtype`."""
+    allowed = _TWO_PASSES * sums.error + TOLERANCE[dtype] * np.abs(sums.value)
+    return Expected(name, sample, sums.value, allowed)
 
 
 def check(expectations: Iterable[Expected], outputs: Fetch) -> None:
     """Raise WrongResult unless `outputs` meets every expectation."""
     for item in expectations:
-        compare(item.name, outputs(item.name, *item.sample), item.values, item.allowed)
+        actual = outputs(item.name, *item.sample)
+        assert_within(actual, Estimate(item.values, item.allowed), f"the sample of {item.name}")

@@ -1,9 +1,14 @@
 """An exact value with a bound on its error, and the comparison of a result with it."""
 
+from __future__ import annotations
+
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
+import numpy.typing as npt
 
 # The relative error of one rounding to float32.
 ROUNDING = 2.0**-24
@@ -12,34 +17,59 @@ FUNCTION = 16 * ROUNDING
 # Functions may flush results below this to 0.
 SMALLEST_NORMAL = 2.0**-126
 
-# NaN and infinities are data here.
-quiet = np.errstate(all="ignore")
+Array = npt.NDArray[Any]
+Shape = tuple[int, ...]
+# An array, or one number for all of its elements.
+Numbers = Array | float
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+class WrongResult(AssertionError):
+    """An output differs from the reference."""
 
 
 class Estimate(NamedTuple):
     """`value`, which float32 arithmetic reaches to within `error` before it is stored."""
 
-    value: np.ndarray
-    error: np.ndarray | float = 0.0
+    value: Array
+    error: Numbers = 0.0
+
+
+# By the names of a primitive's outputs.
+Estimates = dict[str, Estimate]
+
+
+def quiet(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """`function` without NumPy's warnings: NaN and infinities are data here."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
+        # One for each call: before NumPy 2, an errstate can be neither nested nor shared.
+        with np.errstate(all="ignore"):
+            return function(*args, **options)
+
+    return call
 
 
 @quiet
-def wide(array):
+def wide(array: npt.ArrayLike) -> Array:
     """`array` in float64, which holds every supported type exactly."""
     return np.asarray(array).astype(np.float64)
 
 
-def as_float32(array):
+def as_float32(array: Array) -> Array:
     """`array` as a kernel loads it, in float64: only int32 changes."""
     return wide(np.asarray(array).astype(np.float32))
 
 
-def parameter(number):
+def parameter(number: float) -> float:
     """An option as a kernel gets it: rounded to float32."""
     return float(np.float32(number))
 
 
-def summation(count):
+def summation(count: int) -> float:
     """The error of a sum of `count` terms, relative to the sum of their magnitudes.
 
     Short sums may run in any order. Long ones must do about as well as a tree, so the bound
@@ -48,31 +78,32 @@ def summation(count):
     return ROUNDING * min(count, 8 + 2 * math.log2(max(count, 1)))
 
 
-def through(function, x, error):
+def through(function: Callable[[Array], Array], x: Array, error: Numbers) -> Estimate:
     """`function` at `x`, and how far it moves when `x` moves by `error`."""
     value = function(x)
     moved = np.fmax(abs(function(x - error) - value), abs(function(x + error) - value))
-    return value, np.nan_to_num(moved, posinf=0.0)
+    return Estimate(value, np.nan_to_num(moved, posinf=0.0))
 
 
 @quiet
-def store(value, dtype):
+def store(value: npt.ArrayLike, dtype: npt.DTypeLike) -> Array:
     """`value` rounded to nearest even in `dtype`. Integers saturate, and take NaN as 0."""
     if np.dtype(dtype).kind not in "iu":
         return wide(value).astype(np.float32).astype(dtype)
-    limits = np.iinfo(dtype)
-    return np.clip(np.rint(np.nan_to_num(wide(value))), limits.min, limits.max).astype(dtype)
+    limits = np.iinfo(np.dtype(dtype).name)
+    return np.asarray(np.clip(np.rint(np.nan_to_num(wide(value))), limits.min, limits.max), dtype)
 
 
 @quiet
-def assert_within(result, expected, name="result"):
-    """Assert that each element is the stored form of a number that `expected` allows.
+def assert_within(result: Array, expected: Estimate, name: str = "result") -> None:
+    """Raises WrongResult unless each element is the stored form of a number that `expected` allows.
 
     Rounding is monotonic, so both ends of the interval are stored as the result was. That
     leaves narrow types no tolerance of their own: a second rounding, or a truncation, fails.
     """
     value = wide(expected.value)
-    assert result.shape == value.shape, f"{name} has shape {result.shape}, not {value.shape}"
+    if result.shape != value.shape:
+        raise WrongResult(f"{name} has shape {result.shape}, not {value.shape}")
     # Next to an infinity the bound is meaningless, and the result must be exact.
     error = np.where(np.isfinite(value) & np.isfinite(expected.error), expected.error, 0.0)
     low, high = (wide(store(value + side * error, result.dtype)) for side in (-1, 1))
@@ -84,4 +115,4 @@ def assert_within(result, expected, name="result"):
             for at in map(tuple, np.argwhere(wrong)[:5])
         ]
         heading = f"{name} ({result.dtype}) is wrong at {wrong.sum()} of {wrong.size} places:"
-        raise AssertionError("\n".join([heading, *lines]))
+        raise WrongResult("\n".join([heading, *lines]))

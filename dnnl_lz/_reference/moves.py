@@ -1,39 +1,47 @@
 """Concat, shuffle and resampling: each output comes from a few places of the input."""
 
-import numpy as np
+from __future__ import annotations
 
-from .estimate import ROUNDING, Estimate, as_float32, quiet, wide
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .estimate import ROUNDING, Array, Estimate, Estimates, Shape, as_float32, quiet, wide
 
 # The absolute error of a weight: two conversions, a division of 2.5 ulp, and a complement.
 _WEIGHT = 8 * ROUNDING
 # That of a weighted term which is subnormal.
 _UNDERFLOW = 2.0**-149
 
+_Taps = tuple[Array, Array, Array]
+
 
 @quiet
-def concat(srcs, axis, dst_dtype):
+def concat(srcs: Sequence[Array], axis: int, dst_dtype: npt.DTypeLike) -> Estimates:
     parts = [wide(src) if src.dtype == dst_dtype else as_float32(src) for src in srcs]
     return {"dst": Estimate(np.concatenate(parts, axis))}
 
 
-def _shuffled(extent, group_size):
+def _shuffled(extent: int, group_size: int) -> Array:
     """For each position of dst, its position in src."""
     groups = extent // group_size
     return np.array([c % groups * group_size + c // groups for c in range(extent)], int)
 
 
 @quiet
-def shuffle_forward(src, group_size, *, axis=1):
+def shuffle_forward(src: Array, group_size: int, *, axis: int = 1) -> Estimates:
     return {"dst": Estimate(np.take(wide(src), _shuffled(src.shape[axis], group_size), axis))}
 
 
 @quiet
-def shuffle_backward(diff_dst, group_size, *, axis=1):
+def shuffle_backward(diff_dst: Array, group_size: int, *, axis: int = 1) -> Estimates:
     places = np.argsort(_shuffled(diff_dst.shape[axis], group_size))
     return {"diff_src": Estimate(np.take(wide(diff_dst), places, axis))}
 
 
-def _taps(inputs, outputs, algorithm, coordinates):
+def _taps(inputs: int, outputs: int, algorithm: str, coordinates: str) -> _Taps:
     """On one axis, the output, the input and the weight of each input that counts in an output."""
     places = np.arange(outputs)
     # The position of each output, as a ratio of integers.
@@ -50,17 +58,22 @@ def _taps(inputs, outputs, algorithm, coordinates):
     return np.tile(places, 2)[weights > 0], origins[weights > 0], weights[weights > 0]
 
 
-def _scatter(array, axes_taps, extents, weighted=True):
+def _scatter(
+    array: Array, axes_taps: Sequence[_Taps], extents: Shape, weighted: bool = True
+) -> Array:
     """`array` after each spatial axis has been mapped by its (to, from, weight) taps."""
     for axis, (to, origins, weights) in enumerate(axes_taps, start=2):
         terms = np.moveaxis(array, axis, -1)[..., origins] * (weights if weighted else 1)
         result = np.zeros((*terms.shape[:-1], extents[axis - 2]))
-        np.add.at(result, (..., to), terms)
+        places: Any = (..., to)
+        np.add.at(result, places, terms)
         array = np.moveaxis(result, -1, axis)
     return array
 
 
-def _resampled(array, axes_taps, extents, algorithm):
+def _resampled(
+    array: Array, axes_taps: Sequence[_Taps], extents: Shape, algorithm: str
+) -> Estimate:
     """The terms may be added in any order, and across all axes at once."""
     terms = _scatter(np.ones((1, 1, *array.shape[2:])), axes_taps, extents, weighted=False)
     error = np.maximum(terms - 1, 0) * ROUNDING * _scatter(abs(array), axes_taps, extents)
@@ -72,7 +85,14 @@ def _resampled(array, axes_taps, extents, algorithm):
 
 
 @quiet
-def resampling_forward(src, algorithm, size, *, coordinates="half_pixel", dst_dtype=None):
+def resampling_forward(
+    src: Array,
+    algorithm: str,
+    size: Shape,
+    *,
+    coordinates: str = "half_pixel",
+    dst_dtype: npt.DTypeLike | None = None,
+) -> Estimates:
     pairs = zip(src.shape[2:], size, strict=True)
     taps = [_taps(*pair, algorithm, coordinates) for pair in pairs]
     x = wide(src) if algorithm == "nearest" and src.dtype == dst_dtype else as_float32(src)
@@ -80,7 +100,9 @@ def resampling_forward(src, algorithm, size, *, coordinates="half_pixel", dst_dt
 
 
 @quiet
-def resampling_backward(diff_dst, algorithm, size, *, coordinates="half_pixel"):
+def resampling_backward(
+    diff_dst: Array, algorithm: str, size: Shape, *, coordinates: str = "half_pixel"
+) -> Estimates:
     """`size` holds the spatial extents of src."""
     pairs = zip(size, diff_dst.shape[2:], strict=True)
     forward = [_taps(*pair, algorithm, coordinates) for pair in pairs]

@@ -1,19 +1,28 @@
 """Pooling, as a gather of every tap of every window."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from .estimate import ROUNDING, Estimate, quiet, summation, wide
+from .estimate import ROUNDING, Array, Estimate, Estimates, Shape, quiet, summation, wide
 
 ALGORITHMS = ("max", "avg_include_padding", "avg_exclude_padding")
 
+# For all axes, or for each. An axis may have a pair of paddings.
+_Option = int | Sequence[int | Sequence[int]]
 
-def _per_axis(value, rank):
+
+def _per_axis(value: _Option, rank: int) -> list[Any]:
     return [value] * rank if isinstance(value, int) else list(value)
 
 
-def _positions(extent, size, stride, pad, dilation, ceil_mode):
+def _positions(
+    extent: int, size: int, stride: int, pad: int | Sequence[int], dilation: int, ceil_mode: bool
+) -> tuple[Array, float]:
     """On one axis, the position of each (output, tap), and where ceil mode's overhang starts."""
     before, after = (pad, pad) if isinstance(pad, int) else pad
     room = extent + before + after - ((size - 1) * dilation + 1)
@@ -32,14 +41,23 @@ class Windows:
     whether it lies in the input or its padding rather than in the overhang of ceil mode.
     """
 
-    def __init__(self, plane, kernel=None, strides=None, padding=0, dilation=1, ceil_mode=False):
+    def __init__(
+        self,
+        plane: Shape,
+        kernel: _Option | None = None,
+        strides: _Option | None = None,
+        padding: _Option = 0,
+        dilation: _Option = 1,
+        ceil_mode: bool = False,
+    ) -> None:
         rank = len(plane)
         kernel = plane if kernel is None else kernel
         options = (kernel, kernel if strides is None else strides, padding, dilation)
-        index, valid, declared, self.plane = 0, True, True, ()
+        index, valid, declared = np.array(0), np.array(True), np.array(True)
+        self.plane: Shape = ()
         axes = zip(plane, *(_per_axis(option, rank) for option in options), strict=True)
-        for axis, (extent, *window) in enumerate(axes):
-            positions, end = _positions(extent, *window, ceil_mode)
+        for axis, (extent, size, stride, pad, gap) in enumerate(axes):
+            positions, end = _positions(extent, size, stride, pad, gap, ceil_mode)
             self.plane += (len(positions),)
             others = [other for other in range(2 * rank) if other % rank != axis]
             positions = np.expand_dims(positions, others)
@@ -50,17 +68,18 @@ class Windows:
         self.valid, self.declared = valid.reshape(-1, self.taps), declared.reshape(-1, self.taps)
         self.index = np.where(self.valid, index.reshape(-1, self.taps), 0)
 
-    def gather(self, src, outside):
+    def gather(self, src: Array, outside: float) -> Array:
         """Shape (planes, outputs, taps), with `outside` at the taps that are not valid."""
         planes = wide(src).reshape(math.prod(src.shape[:2]), math.prod(src.shape[2:]))
         return np.where(self.valid, planes[:, self.index], outside)
 
-    def divisors(self, algorithm):
-        return (self.declared if algorithm == "avg_include_padding" else self.valid).sum(-1)
+    def divisors(self, algorithm: str) -> Array:
+        counted = self.declared if algorithm == "avg_include_padding" else self.valid
+        return np.asarray(counted.sum(-1))
 
 
 @quiet
-def pooling_forward(src, algorithm, **window):
+def pooling_forward(src: Array, algorithm: str, **window: Any) -> Estimates:
     windows = Windows(src.shape[2:], **window)
     shape = src.shape[:2] + windows.plane
     if algorithm == "max":
@@ -71,7 +90,7 @@ def pooling_forward(src, algorithm, **window):
 
 
 @quiet
-def pooling_backward(src, diff_dst, algorithm, **window):
+def pooling_backward(src: Array, diff_dst: Array, algorithm: str, **window: Any) -> Estimates:
     """The gradient. It finds the winners again in `src`, which must hold no NaN."""
     windows = Windows(src.shape[2:], **window)
     taps = windows.gather(src, -np.inf)
@@ -85,7 +104,7 @@ def pooling_backward(src, diff_dst, algorithm, **window):
     places = np.arange(len(taps))[:, None, None] * math.prod(src.shape[2:]) + windows.index
     terms = np.broadcast_to(gradient, taps.shape)[receives]
 
-    def scatter(weights):
+    def scatter(weights: Array | None) -> Array:
         return np.bincount(places[receives], weights, src.size).reshape(src.shape)
 
     roundings = scatter(None) + (-1 if algorithm == "max" else 3)

@@ -1,16 +1,20 @@
 """Post-op chains, with the error carried through each step."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from dnnl_lz import post_ops
-
+from .. import post_ops
 from .estimate import (
     FUNCTION,
     ROUNDING,
     SMALLEST_NORMAL,
+    Array,
     Estimate,
+    Numbers,
     parameter,
     quiet,
     through,
@@ -20,24 +24,24 @@ from .estimate import (
 erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
-def logistic(x):
-    return 1 / (1 + np.exp(-x))
+def logistic(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
-def line(x, slope, intercept):
+def line(x: Array, slope: float, intercept: float) -> Array:
     """A slope of 0 does not read x."""
     return slope * x + intercept if slope else np.full_like(x, intercept)
 
 
-def _relu(x, slope):
+def _relu(x: Array, slope: float) -> Array:
     return np.where(x < 0, slope * x if slope else 0.0, x)
 
 
-def _gelu_tanh(x):
+def _gelu_tanh(x: Array) -> Array:
     return x * logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
 
 
-ELTWISE = {
+ELTWISE: dict[str, Callable[[Array, float, float], Array]] = {
     "relu": lambda x, a, b: _relu(x, a),
     "linear": lambda x, a, b: line(x, a, b),
     "clip": lambda x, a, b: np.clip(x, a, b),
@@ -60,7 +64,7 @@ ELTWISE = {
     "gelu_tanh": lambda x, a, b: _gelu_tanh(x),
     "gelu_erf": lambda x, a, b: x * erfc(-x / math.sqrt(2)) / 2,
 }
-ARITHMETIC = {
+ARITHMETIC: dict[str, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -68,7 +72,7 @@ ARITHMETIC = {
     "max": np.maximum,
     "min": np.minimum,
 }
-COMPARISONS = {
+COMPARISONS: dict[str, np.ufunc] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -78,10 +82,10 @@ COMPARISONS = {
 }
 
 
-def _eltwise(op, x, error):
+def _eltwise(op: post_ops.Eltwise, x: Array, error: Numbers) -> tuple[Array, Numbers]:
     name, alpha, beta = op.algorithm, parameter(op.alpha), parameter(op.beta)
 
-    def function(x):
+    def function(x: Array) -> Array:
         return ELTWISE[name](x, alpha, beta)
 
     if name in ("clip", "clip_v2", "abs", "round") or (name == "relu" and not alpha):
@@ -95,12 +99,12 @@ def _eltwise(op, x, error):
     return value, error + FUNCTION * abs(value) + SMALLEST_NORMAL * np.fmax(abs(x), 1)
 
 
-def _loading_error(x):
+def _loading_error(x: Array) -> Array:
     """What an int32 loses if it joins float32 arithmetic."""
-    return np.nan_to_num(abs(x - x.astype(np.float32)), posinf=0.0)
+    return np.asarray(np.nan_to_num(abs(x - x.astype(np.float32)), posinf=0.0))
 
 
-def _binary(op, x, error, other):
+def _binary(op: post_ops.Binary, x: Array, error: Numbers, other: Array) -> tuple[Array, Numbers]:
     if op.algorithm in COMPARISONS:
         error = error + _loading_error(other)
         undecided = (error > 0) & (abs(x - other) <= error)
@@ -114,7 +118,9 @@ def _binary(op, x, error, other):
 
 
 @quiet
-def apply_post_ops(result, chain, tensors):
+def apply_post_ops(
+    result: Estimate, chain: Sequence[post_ops.PostOp], tensors: Mapping[str, Array]
+) -> Estimate:
     """`result` after `chain`. `tensors` holds each ``post_op_<i>``, and the old ``dst``."""
     value, error = result
     for i, op in enumerate(chain):

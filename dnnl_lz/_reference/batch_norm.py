@@ -1,41 +1,59 @@
 """Batch normalization."""
 
+from __future__ import annotations
+
 import numpy as np
 
-from .estimate import Estimate, parameter, quiet, wide
+from .estimate import Array, Estimate, Estimates, Shape, parameter, quiet, wide
 from .normalization import NORMALIZING, Sums, normalize, statistics
 
 
-def _channels(shape):
+def _channels(shape: Shape) -> Sums:
     return Sums(shape, axes=(0, *range(2, len(shape))), result_shape=shape[1:2])
 
 
 @quiet
 def batch_norm_forward(
-    src, mean=None, variance=None, scale=None, shift=None, addend=None, *, eps=1e-5, relu=False
-):
+    src: Array,
+    mean: Array | None = None,
+    variance: Array | None = None,
+    scale: Array | None = None,
+    shift: Array | None = None,
+    addend: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    relu: bool = False,
+) -> Estimates:
     """``dst``, the statistics, and ``before_relu``, whose sign is the mask of the backward."""
     x, channels = wide(src), _channels(src.shape)
     if mean is None:
-        mean, variance = statistics(x, channels)
+        centre, spread = statistics(x, channels)
     else:
-        mean, variance = Estimate(channels.spread(mean)), Estimate(channels.spread(variance))
-    offsets = (channels.spread(shift, 0.0), 0.0 if addend is None else wide(addend))
-    y, error = normalize(x, mean, variance, eps, channels.spread(scale, 1.0), offsets)
+        centre, spread = Estimate(channels.spread(mean)), Estimate(channels.spread(variance))
+    offsets = (channels.spread(shift), wide(0 if addend is None else addend))
+    y, error = normalize(x, centre, spread, eps, channels.spread(scale, 1.0), offsets)
     return {
         "dst": Estimate(np.maximum(y, 0), np.where(y < -error, 0, error))
         if relu
         else Estimate(y, error),
         "before_relu": Estimate(y, error),
-        "mean": channels.result(mean),
-        "variance": channels.result(variance),
+        "mean": channels.result(centre),
+        "variance": channels.result(spread),
     }
 
 
 @quiet
 def batch_norm_backward(
-    src, diff_dst, mean, variance, scale=None, *, eps=1e-5, mask=True, use_global_stats=False
-):
+    src: Array,
+    diff_dst: Array,
+    mean: Array,
+    variance: Array,
+    scale: Array | None = None,
+    *,
+    eps: float = 1e-5,
+    mask: Array | bool = True,
+    use_global_stats: bool = False,
+) -> Estimates:
     channels = _channels(src.shape)
     inverse_deviation = 1 / np.sqrt(channels.spread(variance) + parameter(eps))
     normalized = (wide(src) - channels.spread(mean)) * inverse_deviation
@@ -43,7 +61,7 @@ def batch_norm_backward(
     gradient = np.where(mask, wide(diff_dst), 0.0)
     diff_shift = channels.total(gradient)
     diff_scale = channels.total(gradient * normalized, NORMALIZING)
-    inner, magnitude, inherited = gradient, abs(gradient), 0.0
+    inner, magnitude, inherited = gradient, abs(gradient), wide(0)
     if not use_global_stats:
         share = 1 / max(channels.count, 1)
         through_mean, through_variance = diff_shift.value, normalized * diff_scale.value

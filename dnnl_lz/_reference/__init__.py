@@ -1,12 +1,13 @@
-"""The primitives in float64, written from their definitions and sharing no code with dnnl_lz.
+"""The primitives in float64, written from their definitions, apart from planners and kernels.
 
 Each takes arrays in logical order, under the primitive's names for arguments and options, and
 gives an Estimate per output: the exact value, and how far float32 arithmetic may stray from it.
+The tests, the benchmarks and the commands compare with them. No primitive computes with them.
 """
 
 from .batch_norm import batch_norm_backward, batch_norm_forward
 from .elementwise import binary, eltwise_backward, eltwise_forward, prelu_backward, prelu_forward
-from .estimate import Estimate, assert_within
+from .estimate import Array, Estimate, Estimates, WrongResult, assert_within
 from .lrn import lrn_backward, lrn_forward
 from .moves import (
     concat,
@@ -20,6 +21,7 @@ from .normalization import (
     group_norm_forward,
     layer_norm_backward,
     layer_norm_forward,
+    layer_norm_statistics,
 )
 from .pooling import pooling_backward, pooling_forward
 from .post_ops import apply_post_ops
@@ -28,7 +30,10 @@ from .softmax import softmax_backward, softmax_forward
 from .weighted import reorder, weighted_sum
 
 __all__ = [
+    "Array",
     "Estimate",
+    "Estimates",
+    "WrongResult",
     "apply_post_ops",
     "assert_within",
     "batch_norm_backward",
@@ -41,6 +46,7 @@ __all__ = [
     "group_norm_forward",
     "layer_norm_backward",
     "layer_norm_forward",
+    "layer_norm_statistics",
     "lrn_backward",
     "lrn_forward",
     "pooling_backward",

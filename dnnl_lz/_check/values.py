@@ -1,0 +1,62 @@
+"""Sources of random numbers for inputs."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+
+import numpy as np
+import numpy.typing as npt
+from numpy.random import Generator
+
+from .._reference import Array
+from ..dtypes import DType
+
+# Gives a count of numbers that suit a type, not yet rounded to it.
+Source = Callable[[Generator, int, DType], Array]
+
+
+def is_integer(dtype: npt.DTypeLike) -> bool:
+    return np.dtype(dtype).kind in "iu"
+
+
+def generator(*problem: object) -> Generator:
+    """Random numbers that depend on the problem alone, so that a failure repeats."""
+    return np.random.default_rng(zlib.crc32(repr(problem).encode()))
+
+
+def ordinary(rng: Generator, count: int, dtype: DType) -> Array:
+    """Normal floats with a mean other than 0; integers over a byte's range, or past 2**24."""
+    if not is_integer(dtype):
+        return rng.normal(0.25, 1.5, count)
+    limits = np.iinfo(dtype)
+    return rng.integers(limits.min, limits.max, count, endpoint=True) >> (
+        rng.integers(0, 28, count) if limits.bits == 32 else 0
+    )
+
+
+def uniform(low: float, high: float) -> Source:
+    """A source of values between `low` and `high`."""
+    return lambda rng, count, dtype: rng.uniform(low, high, count)
+
+
+def few_values(rng: Generator, count: int, dtype: DType) -> Array:
+    """So few different values that most windows hold a tie."""
+    return rng.integers(-2, 2, count)
+
+
+def operands(rng: Generator, count: int, dtype: DType) -> Array:
+    """Values of moderate size for post-ops, far enough from 0 to divide by."""
+    return _signs(rng, count, dtype) * rng.uniform(0.75, 3, count)
+
+
+def factors(rng: Generator, count: int, dtype: DType) -> Array:
+    """Values whose products stay in range: most are 1 or -1."""
+    signs = _signs(rng, count, dtype)
+    others = rng.integers(2, 4, count) if is_integer(dtype) else rng.lognormal(0, 0.2, count)
+    share = (20 if is_integer(dtype) else 2000) / max(count, 1)
+    return signs * np.where(rng.random(count) < share, others, 1)
+
+
+def _signs(rng: Generator, count: int, dtype: DType) -> Array | int:
+    return 1 if dtype.kind == "u" else rng.choice([-1, 1], count)
