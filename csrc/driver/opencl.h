@@ -18,6 +18,7 @@
     X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                                                            \
     X(CL_DEVICE_NAME, 0x102B)                                                                      \
     X(CL_DRIVER_VERSION, 0x102D)                                                                   \
+    X(CL_DEVICE_VERSION, 0x102F)                                                                   \
     X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                \
     X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                 \
     X(CL_DEVICE_PRINTF_BUFFER_SIZE, 0x1049)                                                        \

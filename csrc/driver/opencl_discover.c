@@ -51,6 +51,30 @@ static uint32_t highest_spirv_version(void) {
     return highest;
 }
 
+/* PoCL offers every size up to its largest work-group, of which the powers of two are kept. */
+static void describe_sub_groups(ze_device_compute_properties_t *compute) {
+    size_t bytes = 0;
+    cl.clGetDeviceInfo(cl.device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, 0, NULL, &bytes);
+    size_t *offered = calloc(bytes, 1);
+    if (!offered)
+        return;
+    cl.clGetDeviceInfo(cl.device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, bytes, offered, NULL);
+    for (size_t i = 0; i < bytes / sizeof *offered; i++)
+        if (__builtin_popcountl(offered[i]) == 1 &&
+            compute->numSubGroupSizes < ZE_SUBGROUPSIZE_COUNT)
+            compute->subGroupSizes[compute->numSubGroupSizes++] = (uint32_t)offered[i];
+    free(offered);
+}
+
+/* PoCL reports the least that OpenCL allows, but hands a CPU's kernels their arguments by address
+ * and has no limit. */
+static uint32_t argument_limit(void) {
+    char version[TEXT_SIZE];
+    if (strstr(text_of(CL_DEVICE_VERSION, version), "PoCL"))
+        return MAX_ARGUMENT_BYTES;
+    return (uint32_t)number_of(CL_DEVICE_MAX_PARAMETER_SIZE);
+}
+
 static void describe_groups(ze_device_compute_properties_t *compute) {
     size_t sizes[ZE_SUBGROUPSIZE_COUNT] = {0};
     cl.clGetDeviceInfo(cl.device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
@@ -60,18 +84,14 @@ static void describe_groups(ze_device_compute_properties_t *compute) {
     compute->maxGroupSizeZ = (uint32_t)sizes[2];
     compute->maxGroupCountX = compute->maxGroupCountY = compute->maxGroupCountZ = UINT32_MAX;
     compute->maxSharedLocalMemory = (uint32_t)number_of(CL_DEVICE_LOCAL_MEM_SIZE);
-
-    size_t offered[32] = {0};
-    cl.clGetDeviceInfo(cl.device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, sizeof offered, offered, NULL);
-    for (size_t i = 0; i < ZE_SUBGROUPSIZE_COUNT && offered[i]; i++)
-        compute->subGroupSizes[compute->numSubGroupSizes++] = (uint32_t)offered[i];
+    describe_sub_groups(compute);
 }
 
 static void describe_modules(ze_device_module_properties_t *module) {
     char extensions[TEXT_SIZE];
     text_of(CL_DEVICE_EXTENSIONS, extensions);
     module->spirvVersionSupported = highest_spirv_version();
-    module->maxArgumentsSize = (uint32_t)number_of(CL_DEVICE_MAX_PARAMETER_SIZE);
+    module->maxArgumentsSize = argument_limit();
     module->printfBufferSize = (uint32_t)number_of(CL_DEVICE_PRINTF_BUFFER_SIZE);
     if (strstr(extensions, "cl_khr_fp16"))
         module->flags |= ZE_DEVICE_MODULE_FLAG_FP16;

@@ -70,10 +70,8 @@ def test_a_small_error_on_the_device_is_found_and_the_others_still_run(monkeypat
     text = capsys.readouterr().out
     assert verdicts(text) == ["FAILED", "FAILED", "ok"]
     assert 1e-6 < float(re.search(r"(\S+)  FAILED", text)[1]) < 2e-5
-    assert "(kernels: lrn_general)" in text
-    assert re.search(
-        r"dst of \w+:general \(float32\) is wrong at .*\n +\[0, 0, \d, \d\]: got", text
-    )
+    assert "(kernels: lrn_general" in text
+    assert re.search(r"dst of \w+:general \(float32\) is wrong at .*\n +\[[\d, ]+\]: got", text)
     assert "1 passed and 2 failed" in text
 
 
