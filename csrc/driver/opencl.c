@@ -70,6 +70,15 @@ static ze_result_t specialize(void *program, const SpirvNeeds *needs, uint32_t i
     return FAIL(MODULE_BUILD_FAILURE, "the module has no specialization constant %u", id);
 }
 
+/* PoCL finds a module's constants with strtok, and loses some if two threads do so at once. */
+static void *read_program(const void *spirv, size_t size, int32_t *status) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    void *program = cl.clCreateProgramWithIL(cl.context, spirv, size, status);
+    pthread_mutex_unlock(&lock);
+    return program;
+}
+
 static ze_result_t compile_spirv(Module *module, const ze_module_desc_t *desc, SpirvNeeds *needs,
                                  Buffer *log) {
     const ze_module_constants_t *constants = desc->pConstants;
@@ -78,8 +87,7 @@ static ze_result_t compile_spirv(Module *module, const ze_module_desc_t *desc, S
     module->spirv_version = needs->version;
     module->uses_fp64 = needs->uses_fp64;
     TRY(module_check_needs(module));
-    module->native =
-        cl.clCreateProgramWithIL(cl.context, desc->pInputModule, desc->inputSize, &status);
+    module->native = read_program(desc->pInputModule, desc->inputSize, &status);
     REQUIRE(module->native, MODULE_BUILD_FAILURE, "OpenCL refused the SPIR-V (error %d)", status);
     for (uint32_t i = 0; constants && i < constants->numConstants; i++)
         TRY(specialize(module->native, needs, constants->pConstantIds[i],

@@ -66,15 +66,6 @@ static void describe_sub_groups(ze_device_compute_properties_t *compute) {
     free(offered);
 }
 
-/* PoCL reports the least that OpenCL allows, but hands a CPU's kernels their arguments by address
- * and has no limit. */
-static uint32_t argument_limit(void) {
-    char version[TEXT_SIZE];
-    if (strstr(text_of(CL_DEVICE_VERSION, version), "PoCL"))
-        return MAX_ARGUMENT_BYTES;
-    return (uint32_t)number_of(CL_DEVICE_MAX_PARAMETER_SIZE);
-}
-
 static void describe_groups(ze_device_compute_properties_t *compute) {
     size_t sizes[ZE_SUBGROUPSIZE_COUNT] = {0};
     cl.clGetDeviceInfo(cl.device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
@@ -91,7 +82,7 @@ static void describe_modules(ze_device_module_properties_t *module) {
     char extensions[TEXT_SIZE];
     text_of(CL_DEVICE_EXTENSIONS, extensions);
     module->spirvVersionSupported = highest_spirv_version();
-    module->maxArgumentsSize = argument_limit();
+    module->maxArgumentsSize = (uint32_t)number_of(CL_DEVICE_MAX_PARAMETER_SIZE);
     module->printfBufferSize = (uint32_t)number_of(CL_DEVICE_PRINTF_BUFFER_SIZE);
     if (strstr(extensions, "cl_khr_fp16"))
         module->flags |= ZE_DEVICE_MODULE_FLAG_FP16;
@@ -99,6 +90,14 @@ static void describe_modules(ze_device_module_properties_t *module) {
         module->flags |= ZE_DEVICE_MODULE_FLAG_FP64;
     if (strstr(extensions, "cl_khr_int64_base_atomics"))
         module->flags |= ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS;
+}
+
+static void adapt_to_pocl(Device *device) {
+    /* It reports the least that OpenCL allows, but passes arguments by address and has no limit. */
+    device->module.maxArgumentsSize = MAX_ARGUMENT_BYTES;
+    /* Its default way to run a work-group gives wrong results for some kernels with barriers, and
+     * only the environment can choose another. */
+    setenv("POCL_WORK_GROUP_METHOD", "cbs", false);
 }
 
 static void describe(Device *device, const char *path, Buffer *report) {
@@ -118,6 +117,8 @@ static void describe(Device *device, const char *path, Buffer *report) {
     identify(properties->uuid.id, properties->name);
     describe_groups(&device->compute);
     describe_modules(&device->module);
+    if (strstr(text_of(CL_DEVICE_VERSION, text), "PoCL"))
+        adapt_to_pocl(device);
     device->memory.totalSize = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     snprintf(device->memory.name, sizeof device->memory.name, "system memory");
     device->cache_size = number_of(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
