@@ -85,10 +85,10 @@ def compile_spirv(
     """
     options = [*_SPIRV, *options]
     module = _to_ir(source, options)
-    if passes:
-        # Given values in registers, the back end would rework loops, and misplace their hints.
-        module, options = passes(module), [*options, "-O0"]
-    return _from_ir(source, module, [*options, *_NO_PASSES, "-c"])
+    # Above -O0 the back end misplaces the hints of loops that it reworks, and turns `while (n--)`
+    # into an addition with carry, on which Intel's GPU compiler crashes.
+    back_end = [*options, "-O0", *_NO_PASSES, "-c"]
+    return _from_ir(source, passes(module) if passes else module, back_end)
 
 
 def compile_ptx(

@@ -2,12 +2,16 @@
 
 import array
 import contextlib
+import re
 
 import pytest
 from hypothesis import given, seed, settings, strategies as st
 
 from dnnl_lz import ze
+from dnnl_lz.ze import _spirv
 from dnnl_lz.ze.interface import pack_constants
+from tests.driver import programs
+from tests.tools import require_program
 from tests.ze.support import PTX, SAMPLE, SPIRV
 
 WORDS = array.array("I", SPIRV)
@@ -45,6 +49,17 @@ def test_rarer_types():
     assert signature(interface, "unlinked")[1:] == ["pointer", "bytes[5]", "bytes[4]", "float16"]
     packed = pack_constants(interface, {1: -2, 2: True})
     assert packed == {1: b"\0\0\0\xc0\0\0\0\0", 2: b"\1\0\0\0\0\0\0\0"}
+
+
+def test_constants_of_any_type_can_be_written_into_the_code(tmp_path):
+    interface, slots = _spirv.read(UNLINKED)
+    path = tmp_path / "specialized.spv"
+    path.write_bytes(
+        _spirv.with_constants(UNLINKED, slots, pack_constants(interface, {1: -2.25, 2: False}))
+    )
+    text = programs.run(require_program("spirv-dis"), path).stdout
+    declared = sorted(re.findall(r"OpSpecConstant.*", text))
+    assert declared == ["OpSpecConstant %float -2.25", "OpSpecConstantFalse %bool"]
 
 
 def test_every_cut_of_a_module_is_refused():

@@ -37,7 +37,6 @@ class Recipe:
         self.variant = variant
         own = _PTX if variant.ptx_version else _CPU if variant.schedule == "cpu" else ()
         self._flags = (*_WARNINGS, *own, *["-DWIDE"] * variant.wide, *variant.flags)
-        self._is_simplified = variant.schedule == "gpu" and not variant.ptx_version
         folders = variant.root, variant.root / "loops" / variant.schedule
         self._options = (*self._flags, *(f"-I{folder}" for folder in folders))
         self._target = compiler.target_options(variant.architecture, variant.ptx_version)
@@ -58,7 +57,7 @@ class Recipe:
         """Of all that the binary depends on: the preprocessed tokens, the flags and clang."""
         tokens = _TOKEN.findall(_NO_CODE.sub("", self._preprocessed))
         limit = str(self._register_limit())
-        flags = (*self._flags, *[llvm_passes.PIPELINE] * self._is_simplified)
+        flags = self._flags if self.variant.ptx_version else (*self._flags, llvm_passes.PIPELINE)
         return _digest(compiler.CLANG_VERSION, *self._target, *flags, limit, *tokens)
 
     @functools.cached_property
@@ -81,8 +80,8 @@ class Recipe:
         """The SPIR-V or the PTX."""
         variant = self.variant
         if not variant.ptx_version:
-            passes = llvm_passes.simplify if self._is_simplified else None
-            return _seal.sealed(compiler.compile_spirv(variant.source, self._options, passes))
+            code = compiler.compile_spirv(variant.source, self._options, llvm_passes.simplify)
+            return _seal.sealed(code)
         ptx = compiler.compile_ptx(
             variant.source, self._options, variant.architecture, variant.ptx_version
         )

@@ -18,7 +18,7 @@ DEVICES = ("tgllp", "dg2", "pvc")
 # A binary's .ze_info section lists these if the kernel keeps anything outside its registers.
 _SPILL_MARK = b"per_thread_memory_buffers"
 # 320 values are live across the loop, and no GPU has that many registers.
-_SPILLING_KERNEL = """
+SPILLING_KERNEL = """
 #define EACH(X) _Pragma("unroll") for (int i = 0; i < 20; i++) X
 kernel void spills(global float16 *data, int rounds) {
     float16 v[20];
@@ -65,5 +65,5 @@ def require_no_spill(code: bytes, device: str) -> None:
 
 def require_visible_spill() -> None:
     """Requires that `require_no_spill` can fail."""
-    if _SPILL_MARK not in build(_SPILLING_KERNEL, "dg2"):
+    if _SPILL_MARK not in build(SPILLING_KERNEL, "dg2"):
         raise Failure("this ocloc does not report spills in the way that is looked for")

@@ -1,0 +1,74 @@
+"""Every primitive is created, recorded and executed without an error or a spill."""
+
+import ctypes
+
+import pytest
+
+import dnnl_lz as lz
+from dnnl_lz import ze
+from dnnl_lz._check.cases import CASES
+from dnnl_lz._kernels import compiler, manifest
+from dnnl_lz.bench import cases, workload
+from dnnl_lz.ze import _seal
+from tests.driver.headers import CONSTANTS
+from tests.driver.raw import record
+from tests.tools import require_clang
+from tools.kernels.spirv_tools import SPILLING_KERNEL
+
+BENCHMARKS = [case for suite in cases.SUITES for case in cases.select("gpu", suite=suite)]
+
+
+def bytes_outside_registers(kernel):
+    return kernel.properties.spill_memory + kernel.properties.private_memory
+
+
+def exercise(engine, primitive):
+    def memory_for(desc):
+        return engine.empty(desc) if isinstance(desc, lz.MemoryDesc) else [*map(engine.empty, desc)]
+
+    descs = {**primitive.inputs, **primitive.outputs}
+    arguments = {name: memory_for(desc) for name, desc in descs.items()}
+    with engine.record() as commands:
+        primitive.append(commands, **arguments)
+    for _ in range(2):
+        engine.execute(commands)
+    primitive(**arguments)
+    assert engine.synchronize(60)
+    for launch in primitive.plan.launches:
+        spilled = bytes_outside_registers(engine._modules.shipped(launch, engine.target))
+        assert spilled == 0, f"{launch.kernel} with {launch.constants} spills {spilled} bytes"
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_family(engine, case):
+    for step in case.set_up(engine).steps:
+        exercise(engine, step.primitive)
+
+
+@pytest.mark.quick(40)
+@pytest.mark.parametrize("case", BENCHMARKS, ids=lambda case: f"{case.label} {case.variant}")
+def test_benchmark(engine, case):
+    exercise(engine, workload.build(engine, case)[1])
+    engine.pool.release()
+
+
+def test_the_families_launch_every_kernel(engine):
+    plans = [step.primitive.plan for case in CASES for step in case.set_up(engine.target).steps]
+    assert {launch.kernel for plan in plans for launch in plan.launches} == set(manifest.kernels())
+
+
+def test_a_spill_would_be_seen(engine, tmp_path):
+    # Its `while (rounds--)` is also what an optimizing back end makes the compiler crash on.
+    require_clang()
+    (tmp_path / "spills.cl").write_text(SPILLING_KERNEL)
+    code = _seal.sealed(compiler.compile_spirv(tmp_path / "spills.cl"))
+    assert bytes_outside_registers(ze.Module(engine.context, engine.device, code).kernel("spills"))
+
+
+def test_the_validation_layer_is_on(engine):
+    # The driver itself takes any type of structure.
+    desc, pool = record("event_pool_desc", stype=1, count=1), ctypes.c_void_p()
+    result = ctypes.CDLL("libze_loader.so.1").zeEventPoolCreate(
+        ctypes.c_void_p(engine.context.handle), ctypes.byref(desc), 0, None, ctypes.byref(pool)
+    )
+    assert result == CONSTANTS["ZE_RESULT_ERROR_INVALID_ARGUMENT"]
