@@ -9,12 +9,15 @@ from dnnl_lz import ze
 from dnnl_lz._check.cases import CASES
 from dnnl_lz._kernels import compiler, manifest
 from dnnl_lz.bench import cases, workload
+from dnnl_lz.post_ops import _ELTWISE_ALGORITHMS
+from dnnl_lz._planning.reduction.reduction import RECIPES
 from dnnl_lz.ze import _seal
 from tests.driver.headers import CONSTANTS
 from tests.driver.raw import record
 from tests.tools import require_clang
 from tools.kernels.spirv_tools import SPILLING_KERNEL
 
+IMAGES = lz.MemoryDesc((8, 32, 24, 24), "bfloat16")
 BENCHMARKS = [case for suite in cases.SUITES for case in cases.select("gpu", suite=suite)]
 
 
@@ -43,6 +46,26 @@ def exercise(engine, primitive):
 def test_family(engine, case):
     for step in case.set_up(engine).steps:
         exercise(engine, step.primitive)
+
+
+@pytest.mark.quick(5)
+@pytest.mark.parametrize("algorithm", _ELTWISE_ALGORITHMS)
+def test_function(engine, algorithm):
+    options = {"alpha": 0.75, "beta": 1.5}
+    forward = lz.EltwiseForward(engine, IMAGES, algorithm, **options)
+    exercise(engine, forward)
+    if algorithm != "round":
+        exercise(engine, lz.EltwiseBackward(forward))
+    chain = [lz.post_ops.Eltwise(algorithm, **options)]
+    exercise(engine, lz.Binary(engine, IMAGES, IMAGES, "add", post_ops=chain))
+
+
+@pytest.mark.quick(5)
+@pytest.mark.parametrize("axes", [(1,), (2, 3)])
+@pytest.mark.parametrize("algorithm", RECIPES)
+def test_reduction(engine, algorithm, axes):
+    options = {"p": 2.5} if algorithm.startswith("norm") else {}
+    exercise(engine, lz.Reduction(engine, IMAGES, algorithm, axes=axes, **options))
 
 
 @pytest.mark.quick(40)
