@@ -13,7 +13,7 @@ from ..._kernels.target import Target
 from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ..operation import Case, Operation, Shape, Tensors, Work, data_bytes
-from ..sampling import TOLERANCE, Expected, Fetch, summed
+from ..sampling import TOLERANCE, Expected, Fetch, ends, summed
 from ..suites import LAYOUTS, ODD, STANDARD, Layer
 
 _TENSORS = {"inference": 2, "training": 3, "add-relu": 4, "backward": 5}
@@ -53,27 +53,37 @@ class BatchNorm(Operation):
         )
 
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
-        images, channels = case.corners
-        given = self.mode == "inference"
-        # The statistics take every image.
-        read = images if given else range(case.shape[0])
-        tensors: Tensors = {name: inputs(name, read, channels) for name in case.inputs}
-        tensors |= {name: case.parameter(name)[channels] for name in case.parameters}
+        channels = case.corners[1]
+        parts = [self._of_channel(case, inputs, channel) for channel in channels]
+
+        def joined(name: str, axis: int = 0) -> reference.Estimate:
+            fields = zip(*(np.broadcast_arrays(*part[name]) for part in parts), strict=True)
+            return reference.Estimate(*(np.concatenate(field, axis) for field in fields))
+
+        yield case.main_output(case.corners, joined(case.output, axis=1).value)
+        if case.is_backward:
+            for name in ("diff_scale", "diff_shift"):
+                yield summed(name, (channels,), joined(name), "f32")
+        elif self.mode != "inference":
+            mean, variance = joined("mean").value, joined("variance").value
+            yield Expected("mean", (channels,), mean, TOLERANCE["f32"] * np.sqrt(variance))
+            yield Expected("variance", (channels,), variance, TOLERANCE["f32"] * variance)
+
+    def _of_channel(self, case: Case, inputs: Fetch, channel: int) -> reference.Estimates:
+        """The statistics take every image, so one channel at a time spares the host's memory."""
+        images = case.corners[0] if self.mode == "inference" else range(case.shape[0])
+        tensors: Tensors = {name: inputs(name, images, [channel]) for name in case.inputs}
+        tensors |= {name: case.parameter(name)[[channel]] for name in case.parameters}
         diff_dst = tensors.pop("diff_dst", None)
         results = reference.batch_norm_forward(**tensors, eps=self.eps, relu="addend" in tensors)
-        mean, variance = results["mean"].value, results["variance"].value
         if case.is_backward:
+            mean, variance = results["mean"].value, results["variance"].value
             results = reference.batch_norm_backward(
                 tensors["src"], diff_dst, mean, variance, tensors["scale"], eps=self.eps
             )
-        main = results[case.output].value
-        yield case.main_output(case.corners, main if given else main[images])
-        if case.is_backward:
-            for name in ("diff_scale", "diff_shift"):
-                yield summed(name, (channels,), results[name], "f32")
-        elif not given:
-            yield Expected("mean", (channels,), mean, TOLERANCE["f32"] * np.sqrt(variance))
-            yield Expected("variance", (channels,), variance, TOLERANCE["f32"] * variance)
+        small = {name: item for name, item in results.items() if item.value.ndim == 1}
+        main = results[case.output].value[ends(len(images))]
+        return small | {case.output: reference.Estimate(main)}
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         batch_norm, eps = torch.nn.functional.batch_norm, self.eps

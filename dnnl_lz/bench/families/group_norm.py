@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ... import _reference as reference, post_ops, primitives
 from ..._kernels.target import Target
@@ -55,22 +57,29 @@ class GroupNorm(Operation):
     def expect(self, case: Case, inputs: Fetch) -> Iterator[Expected]:
         images, width = ends(case.shape[0]), case.shape[1] // self.groups
         channels = [group * width + i for group in ends(self.groups) for i in range(width)]
-        # The gradients of scale and shift take every image.
-        read = range(case.shape[0]) if case.is_backward else images
-        src = inputs("src", read, channels)
         scale, shift = (case.parameter(name)[channels] for name in case.parameters)
         given: Tensors = {"groups": len(channels) // width, "eps": self.eps, "scale": scale}
-        results = reference.group_norm_forward(src, shift=shift, **given)
+
+        def results(chosen: Sequence[int]) -> reference.Estimates:
+            src = inputs("src", chosen, channels)
+            forward = reference.group_norm_forward(src, shift=shift, **given)
+            if not case.is_backward:
+                return {"dst": reference.apply_post_ops(forward["dst"], self.chain, {})}
+            saved = given | {name: forward[name].value for name in ("mean", "variance")}
+            diff_dst = inputs("diff_dst", chosen, channels)
+            return reference.group_norm_backward(src, diff_dst=diff_dst, **saved)
+
+        yield case.main_output((images, channels), results(images)[case.output].value)
         if not case.is_backward:
-            dst = reference.apply_post_ops(results["dst"], self.chain, {})
-            yield case.main_output((images, channels), dst.value)
             return
-        given |= {name: results[name].value for name in ("mean", "variance")}
-        diff_dst = inputs("diff_dst", read, channels)
-        results = reference.group_norm_backward(src, diff_dst=diff_dst, **given)
-        yield case.main_output((images, channels), results["diff_src"].value[images])
-        for name in ("diff_scale", "diff_shift"):
-            yield summed(name, (channels,), results[name], "f32")
+        # Every image counts in these, and all at once would fill the host's memory.
+        totals = {name: np.zeros((2, len(channels))) for name in ("diff_scale", "diff_shift")}
+        for image in range(case.shape[0]):
+            part = results([image])
+            for name, total in totals.items():
+                total += np.broadcast_arrays(*part[name])
+        for name, total in totals.items():
+            yield summed(name, (channels,), reference.Estimate(*total), "f32")
 
     def pytorch(self, torch: Any, case: Case) -> Work:
         """On CUDA, PyTorch's kernels copy channels-last tensors, so the compiler gets formulas."""
