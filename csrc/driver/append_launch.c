@@ -1,4 +1,4 @@
-/* Recording a kernel launch. */
+/* Recording kernel launches. */
 #include <string.h>
 
 #include "backend.h"
@@ -9,6 +9,13 @@ typedef struct {
     const Kernel *kernel;
     uint32_t groups[3];
 } Request;
+
+typedef struct {
+    uint32_t kernel_count;
+    Kernel **kernels;
+    const uint32_t *count; /* NULL to launch them all */
+    const ze_group_count_t *groups;
+} IndirectRequest;
 
 static ze_result_t check_kernel(const List *list, const Kernel *kernel) {
     const Module *module = kernel->function->module;
@@ -24,12 +31,13 @@ static ze_result_t check_kernel(const List *list, const Kernel *kernel) {
     return ZE_RESULT_SUCCESS;
 }
 
-static ze_result_t check_grid(const Device *device, const Request *request) {
+ze_result_t launch_check_grid(const Launch *launch) {
+    const Device *device = launch->function->module->device;
     const uint32_t limits[] = {device->compute.maxGroupCountX, device->compute.maxGroupCountY,
                                device->compute.maxGroupCountZ};
     uint64_t total = 1;
     for (int axis = 0; axis < 3; axis++) {
-        uint64_t groups = request->groups[axis], items = groups * request->kernel->group_size[axis];
+        uint64_t groups = launch->groups[axis], items = groups * launch->group_size[axis];
         REQUIRE(groups > 0 && groups <= limits[axis], INVALID_GLOBAL_WIDTH_DIMENSION,
                 "%zu groups along axis %d; the device takes 1 to %u", (size_t)groups, axis,
                 limits[axis]);
@@ -87,7 +95,8 @@ static ze_result_t resolve_pointer(List *list, const Function *function, uint32_
                             argument->is_written);
 }
 
-static ze_result_t add_launch(List *list, const Launch *launch, const char *block) {
+static inline ze_result_t add_command(List *list, const Launch *launch, const char *block,
+                                      Command **out) {
     size_t size = launch->function->signature->block_size;
     Command *command = command_add(&list->recording->commands, COMMAND_LAUNCH, size);
     if (!command)
@@ -95,29 +104,35 @@ static ze_result_t add_launch(List *list, const Launch *launch, const char *bloc
     command->launch = *launch;
     memcpy(command->payload, block, size);
     retain(&launch->function->module->references);
+    *out = command;
     return ZE_RESULT_SUCCESS;
 }
 
-static ze_result_t add_strict_launch(List *list, const Launch *launch, const char *block) {
+static ze_result_t add_strict_command(List *list, const Launch *launch, const char *block,
+                                      Command **out) {
     const Signature *signature = launch->function->signature;
     char resolved[MAX_ARGUMENT_BYTES];
     memcpy(resolved, block, signature->block_size);
     for (uint32_t i = 0; i < signature->argument_count; i++)
         if (signature->arguments[i].kind == ARGUMENT_POINTER)
             TRY(resolve_pointer(list, launch->function, i, resolved));
-    return add_launch(list, launch, resolved);
+    return add_command(list, launch, resolved, out);
 }
 
-static ze_result_t record_launch(List *list, const void *operation) {
-    const Request *request = operation;
+static inline ze_result_t add_launch(List *list, const Request *request, Command **out) {
     const Kernel *kernel = request->kernel;
     Launch launch = {.function = kernel->function};
-    TRY(check_kernel(list, kernel));
-    TRY(check_grid(list->device, request));
-    TRY(measure_local_arguments(kernel, &launch.local_size));
     memcpy(launch.groups, request->groups, sizeof launch.groups);
     memcpy(launch.group_size, kernel->group_size, sizeof launch.group_size);
-    return (strict_mode ? add_strict_launch : add_launch)(list, &launch, kernel->block);
+    TRY(check_kernel(list, kernel));
+    TRY(launch_check_grid(&launch));
+    TRY(measure_local_arguments(kernel, &launch.local_size));
+    return (strict_mode ? add_strict_command : add_command)(list, &launch, kernel->block, out);
+}
+
+static ze_result_t record_launch(List *list, const void *request) {
+    Command *command;
+    return add_launch(list, request, &command);
 }
 
 ze_result_t zeCommandListAppendLaunchKernel(List *list, Kernel *kernel,
@@ -128,4 +143,49 @@ ze_result_t zeCommandListAppendLaunchKernel(List *list, Kernel *kernel,
     Request request = {kernel, {groups->groupCountX, groups->groupCountY, groups->groupCountZ}};
     return list_append(list, (Dependencies){signal, wait_count, waits, false}, record_launch,
                        &request);
+}
+
+static ze_result_t add_indirect_launch(List *list, const IndirectRequest *request, uint32_t index) {
+    IndirectLaunch indirect = {.index = index};
+    Command *command;
+    REQUIRE_HANDLE(request->kernels[index]);
+    if (request->count)
+        TRY(list_add_operand(list, request->count, sizeof *request->count, false, &indirect.count));
+    /* From the start of the array, whose allocation must hold all of it. */
+    TRY(list_add_operand(list, request->groups, (index + (size_t)1) * sizeof *request->groups,
+                         false, &indirect.groups));
+    indirect.groups.address = (ze_group_count_t *)indirect.groups.address + index;
+    TRY(add_launch(list, &(Request){request->kernels[index], {1, 1, 1}}, &command));
+    indirect.launch = command->launch;
+    command->indirect = indirect;
+    command->kind = COMMAND_INDIRECT_LAUNCH;
+    command->blocks = true;
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t record_indirect_launches(List *list, const void *operation) {
+    const IndirectRequest *request = operation;
+    for (uint32_t i = 0; i < request->kernel_count; i++)
+        TRY(add_indirect_launch(list, request, i));
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeCommandListAppendLaunchKernelIndirect(List *list, Kernel *kernel,
+                                                    const ze_group_count_t *groups, Event *signal,
+                                                    uint32_t wait_count, Event **waits) {
+    REQUIRE_POINTER(groups);
+    IndirectRequest request = {1, &kernel, NULL, groups};
+    return list_append(list, (Dependencies){signal, wait_count, waits, false},
+                       record_indirect_launches, &request);
+}
+
+ze_result_t zeCommandListAppendLaunchMultipleKernelsIndirect(
+    List *list, uint32_t kernel_count, Kernel **kernels, const uint32_t *count,
+    const ze_group_count_t *groups, Event *signal, uint32_t wait_count, Event **waits) {
+    REQUIRE_POINTER(kernels);
+    REQUIRE_POINTER(count);
+    REQUIRE_POINTER(groups);
+    IndirectRequest request = {kernel_count, kernels, count, groups};
+    return list_append(list, (Dependencies){signal, wait_count, waits, kernel_count > 1},
+                       record_indirect_launches, &request);
 }

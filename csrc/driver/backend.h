@@ -47,6 +47,9 @@ struct Backend {
     void (*unload)(Module *module);
     ze_result_t (*function_create)(Function *function);
     void (*function_destroy)(Function *function); /* optional */
+    /* Optional: the addresses of what a module exports beside its kernels. */
+    ze_result_t (*find_variable)(Module *module, const char *name, size_t *size, void **address);
+    ze_result_t (*find_callable)(Module *module, const char *name, void **address);
 
     ze_result_t (*stream_create)(Stream *stream);
     void (*stream_destroy)(Stream *stream);

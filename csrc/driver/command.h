@@ -7,9 +7,11 @@
 
 typedef enum {
     COMMAND_LAUNCH,
+    COMMAND_INDIRECT_LAUNCH,
     COMMAND_COPY,
     COMMAND_FILL,
     COMMAND_TIMESTAMP,
+    COMMAND_QUERY, /* writes an event's kernel timestamps to memory */
     COMMAND_WAIT,
     COMMAND_START, /* takes the first time of a kernel-timestamp event */
     COMMAND_SIGNAL,
@@ -45,6 +47,23 @@ typedef struct {
     uint32_t local_size; /* of all local arguments */
 } Launch;
 
+/* A few bytes that the driver's own code reads or writes when a command's turn comes. */
+typedef struct {
+    void *address;
+    bool on_host;
+} Operand;
+
+typedef struct {
+    Launch launch; /* without its groups */
+    Operand groups;
+    Operand
+        count; /* if it has an address, the launch runs only where that holds more than `index` */
+    uint32_t index;
+} IndirectLaunch;
+
+/* Refuses a launch with more groups or work-items than the device takes. */
+ze_result_t launch_check_grid(const Launch *launch);
+
 typedef struct {
     Region dst, src;
 } Copy;
@@ -54,11 +73,12 @@ typedef struct {
     size_t size, pattern_size;
 } Fill;
 
-/* Memory that the next launch, copy, fill or timestamp touches. */
+/* Memory that the next launch, copy, fill, timestamp or query touches. */
 typedef struct {
     Region region;
     uint64_t allocation; /* its id; 0 for ordinary host memory */
     bool is_write, is_host_visible;
+    bool is_foreign; /* it belongs to another context than the list's */
 } Access;
 
 /* Commands lie one after another in a Buffer. */
@@ -70,10 +90,15 @@ typedef struct {
     bool is_alone; /* a signal that stands for all earlier commands, not just the last */
     union {
         Launch launch;
-        Copy copy; /* a timestamp has only its `dst` */
+        IndirectLaunch indirect;
+        Copy copy;
         Fill fill;
         Access access;
         Event *event;
+        struct {
+            Operand dst;
+            Event *event; /* of a query */
+        } times;
         struct {
             Recording *recording;
             size_t offset; /* of the next command to issue */
@@ -92,6 +117,11 @@ static inline Command *command_after(const Buffer *commands, const Command *comm
 
 #define FOR_EACH_COMMAND(name, commands)                                                           \
     for (Command *name = command_at(commands, 0); name; name = command_after(commands, name))
+
+/* An indirect launch begins with a Launch too. */
+static inline bool command_has_launch(const Command *command) {
+    return command->kind == COMMAND_LAUNCH || command->kind == COMMAND_INDIRECT_LAUNCH;
+}
 
 static inline bool command_has_event(const Command *command) {
     return command->kind >= COMMAND_WAIT && command->kind <= COMMAND_RESET;

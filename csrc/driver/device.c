@@ -50,6 +50,7 @@ static void pose_as_arc(Device *device) {
     device->module.maxArgumentsSize = MIN(device->module.maxArgumentsSize, ARC_ARGUMENT_BYTES);
     device->module.flags &= ~(uint32_t)ZE_DEVICE_MODULE_FLAG_FP64;
     device->module.fp64flags = 0;
+    device->float_atomics.fp64Flags = 0;
 }
 
 void device_complete(Device *device) {
@@ -108,6 +109,10 @@ ze_result_t device_open(Device *device) {
     return result;
 }
 
+bool device_takes_any_pointer(const Device *device) {
+    return !device->backend->offload && !strict_mode;
+}
+
 static uint32_t queue_group_count(void) {
     return strict_mode ? 2 : 1;
 }
@@ -138,6 +143,13 @@ ze_result_t zeDeviceGetSubDevices(Device *device, uint32_t *count, Device **subd
     return ZE_RESULT_SUCCESS;
 }
 
+ze_result_t zeDeviceGetRootDevice(Device *device, Device **root) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(root);
+    *root = NULL;
+    return ZE_RESULT_SUCCESS;
+}
+
 ze_result_t zeDeviceGetProperties(Device *device, ze_device_properties_t *properties) {
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(properties);
@@ -159,6 +171,10 @@ ze_result_t zeDeviceGetModuleProperties(Device *device, ze_device_module_propert
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(properties);
     WRITE_PROPERTIES(properties, device->module);
+    ze_float_atomic_ext_properties_t *atomics =
+        find_record(properties->pNext, ZE_STRUCTURE_TYPE_FLOAT_ATOMIC_EXT_PROPERTIES);
+    if (atomics)
+        WRITE_PROPERTIES(atomics, device->float_atomics);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -185,12 +201,11 @@ ze_result_t zeDeviceGetMemoryAccessProperties(Device *device,
                                               ze_device_memory_access_properties_t *properties) {
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(properties);
-    bool takes_any_pointer = !device->backend->offload && !strict_mode;
     properties->hostAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
     properties->deviceAllocCapabilities = ALL_ACCESS;
     properties->sharedSingleDeviceAllocCapabilities = ALL_ACCESS;
     properties->sharedCrossDeviceAllocCapabilities = 0;
-    properties->sharedSystemAllocCapabilities = takes_any_pointer ? ALL_ACCESS : 0;
+    properties->sharedSystemAllocCapabilities = device_takes_any_pointer(device) ? ALL_ACCESS : 0;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -202,6 +217,41 @@ ze_result_t zeDeviceGetCacheProperties(Device *device, uint32_t *count,
         properties->flags = 0;
         properties->cacheSize = device->cache_size;
     }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDeviceGetImageProperties(Device *device, ze_device_image_properties_t *properties) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(properties);
+    WRITE_PROPERTIES(properties, (ze_device_image_properties_t){0});
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t
+zeDeviceGetExternalMemoryProperties(Device *device,
+                                    ze_device_external_memory_properties_t *properties) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(properties);
+    WRITE_PROPERTIES(properties, (ze_device_external_memory_properties_t){0});
+    return ZE_RESULT_SUCCESS;
+}
+
+/* No back end maps one device's memory for another's kernels. */
+ze_result_t zeDeviceCanAccessPeer(Device *device, Device *peer, ze_bool_t *value) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_HANDLE(peer);
+    REQUIRE_POINTER(value);
+    *value = device == peer;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDeviceGetP2PProperties(Device *device, Device *peer,
+                                     ze_device_p2p_properties_t *properties) {
+    REQUIRE_POINTER(properties);
+    ze_bool_t can_access;
+    TRY(zeDeviceCanAccessPeer(device, peer, &can_access));
+    properties->flags =
+        can_access ? ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS | ZE_DEVICE_P2P_PROPERTY_FLAG_ATOMICS : 0;
     return ZE_RESULT_SUCCESS;
 }
 

@@ -42,6 +42,7 @@ struct _ze_device_handle_t {
     ze_device_properties_t properties;
     ze_device_compute_properties_t compute;
     ze_device_module_properties_t module;
+    ze_float_atomic_ext_properties_t float_atomics;
     ze_device_memory_properties_t memory;
     size_t cache_size;
     atomic_bool is_open, is_lost;
@@ -60,6 +61,8 @@ ze_result_t device_status(Device *device);
 /* Marks the device lost, for the reason in error_text(). */
 ze_result_t device_lose(Device *device);
 ze_result_t device_queue_group(uint32_t ordinal, ze_command_queue_group_properties_t *group);
+/* Whether its kernels are said to reach ordinary host memory. */
+bool device_takes_any_pointer(const Device *device);
 /* Fills in what does not depend on the back end. */
 void device_complete(Device *device);
 /* The device's timer at a time of now_ns(), cut to `bits`. */
@@ -72,21 +75,31 @@ typedef struct {
     void *block;   /* the back end's allocation around them */
     size_t block_size;
     ze_memory_type_t type;
+    Context *context;
     Device *device; /* whose runtime made it */
     uint64_t id;
 } Allocation;
 
+/* Refuses a range that starts in the allocation and does not end there. */
+ze_result_t allocation_check_range(const Allocation *allocation, const void *start, size_t size);
+
 struct _ze_context_handle_t {
     atomic_uint references;
     Driver *driver;
-    pthread_mutex_t lock; /* guards `allocations` */
-    Buffer allocations;   /* of Allocation, sorted by base */
+    uint32_t hidden_devices; /* a bit for each index that the context was not made for */
+    pthread_mutex_t lock;    /* guards `allocations` */
+    Buffer allocations;      /* of Allocation, sorted by base */
 };
+
+static inline bool context_has_device(const Context *context, const Device *device) {
+    return device->driver == context->driver && !(context->hidden_devices >> device->index & 1);
+}
 
 /* Checks the handles that a new object of `context` on `device` starts from. */
 ze_result_t context_open_device(Context *context, Device *device);
 void context_release(Context *context);
 bool context_find(Context *context, const void *pointer, Allocation *found);
+void context_free_memory(Context *context);
 
 /* One kernel of a module, shared by all its handles and recorded launches. */
 typedef struct {
@@ -111,6 +124,8 @@ struct _ze_module_handle_t {
     bool uses_fp64;
 };
 
+/* The kernel of that name, or NULL. */
+Function *module_find_function(const Module *module, const char *name);
 /* Refuses a module that needs what its device lacks. */
 ze_result_t module_check_needs(const Module *module);
 void module_release(Module *module);
@@ -118,6 +133,7 @@ void module_release(Module *module);
 struct _ze_kernel_handle_t {
     Function *function;
     uint32_t group_size[3];
+    ze_kernel_indirect_access_flags_t indirect_access;
     uint32_t unset_count;
     bool is_set[MAX_ARGUMENTS];
     char block[]; /* the arguments, laid out by the signature */
@@ -193,6 +209,7 @@ void event_signal(Event *event, Marker *marker);
 /* Whether a stream may go on past a wait. If *marker is set, it must await and release that. */
 bool event_can_pass(Event *event, Marker **marker);
 ze_result_t event_wait(Event *event, uint64_t timeout);
+ze_result_t event_check_timed(const Event *event);
 
 struct _ze_command_list_handle_t {
     Context *context;

@@ -326,11 +326,16 @@ static ze_result_t read_times(Event *event, uint64_t *start_ns, uint64_t *end_ns
     return result;
 }
 
-ze_result_t zeEventQueryKernelTimestamp(Event *event, ze_kernel_timestamp_result_t *out) {
+ze_result_t event_check_timed(const Event *event) {
     REQUIRE_HANDLE(event);
-    REQUIRE_POINTER(out);
     REQUIRE(event->is_timed, INVALID_SYNCHRONIZATION_OBJECT,
             "the event's pool lacks the KERNEL_TIMESTAMP flag");
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeEventQueryKernelTimestamp(Event *event, ze_kernel_timestamp_result_t *out) {
+    TRY(event_check_timed(event));
+    REQUIRE_POINTER(out);
     uint64_t start_ns, end_ns;
     TRY(wait_for_signal(event, 0));
     TRY(read_times(event, &start_ns, &end_ns));
@@ -339,4 +344,14 @@ ze_result_t zeEventQueryKernelTimestamp(Event *event, ze_kernel_timestamp_result
     out->global.kernelEnd = device_ticks(end_ns, bits);
     out->context = out->global;
     return ZE_RESULT_SUCCESS;
+}
+
+/* There are no sub-devices, so an event has one pair of times. */
+ze_result_t zeEventQueryTimestampsExp(Event *event, Device *device, uint32_t *count,
+                                      ze_kernel_timestamp_result_t *out) {
+    TRY(event_check_timed(event));
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(count);
+    return items_to_write(count, out, 1) ? zeEventQueryKernelTimestamp(event, out)
+                                         : ZE_RESULT_SUCCESS;
 }

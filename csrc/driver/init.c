@@ -110,6 +110,10 @@ ze_result_t zeDriverGetExtensionProperties(Driver *driver, uint32_t *count,
     static const ze_driver_extension_properties_t extensions[] = {
         {DNNL_LZ_PORTABLE_DRIVER_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_FLOAT_ATOMICS_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_EVENT_QUERY_TIMESTAMPS_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
+        {ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
     };
     REQUIRE_HANDLE(driver);
     REQUIRE_POINTER(count);
@@ -124,4 +128,24 @@ ze_result_t zeDriverGetLastErrorDescription(Driver *driver, const char **text) {
     REQUIRE_POINTER(text);
     *text = error_text();
     return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDriverGetIpcProperties(Driver *driver, ze_driver_ipc_properties_t *properties) {
+    REQUIRE_HANDLE(driver);
+    REQUIRE_POINTER(properties);
+    properties->flags = 0;
+    return ZE_RESULT_SUCCESS;
+}
+
+/* Level Zero has no flag for a CPU, so here, as for zeInit, it counts among the GPUs. */
+ze_result_t zeInitDrivers(uint32_t *count, Driver **handles, ze_init_driver_type_desc_t *desc) {
+    REQUIRE_POINTER(count);
+    REQUIRE_POINTER(desc);
+    REQUIRE(desc->flags, INVALID_ENUMERATION, "no type of driver is asked for");
+    if (!(desc->flags & ZE_INIT_DRIVER_TYPE_FLAG_GPU)) {
+        *count = 0;
+        return ZE_RESULT_SUCCESS;
+    }
+    TRY(zeInit(0));
+    return zeDriverGet(count, handles);
 }

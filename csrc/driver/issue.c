@@ -86,12 +86,43 @@ static ze_result_t issue_fill(Stream *stream, const Command *command) {
     return ZE_RESULT_SUCCESS;
 }
 
+/* `here` is on the stack, so the copy must be over before this returns. */
+static ze_result_t transfer(Stream *stream, Operand operand, void *here, size_t size,
+                            bool is_write) {
+    Region there = linear_region(operand.address, size), local = linear_region(here, size);
+    Copy copy = is_write ? (Copy){there, local} : (Copy){local, there};
+    TRY(issue_copy(stream, &copy, operand.on_host));
+    return stream->device->backend->stream_finish(stream);
+}
+
 static ze_result_t issue_timestamp(Stream *stream, const Command *command) {
     TRY(stream->device->backend->stream_finish(stream));
     uint64_t ticks = device_ticks(now_ns(), stream->device->properties.timestampValidBits);
-    Copy copy = {command->copy.dst, linear_region(&ticks, sizeof ticks)};
-    TRY(issue_copy(stream, &copy, command->on_host));
-    return stream->device->backend->stream_finish(stream);
+    return transfer(stream, command->times.dst, &ticks, sizeof ticks, true);
+}
+
+/* Level Zero leaves the times of an event that is not signalled undefined. They are zeros here. */
+static ze_result_t issue_query(Stream *stream, const Command *command) {
+    ze_kernel_timestamp_result_t times = {0};
+    TRY(stream->device->backend->stream_finish(stream));
+    ze_result_t result = zeEventQueryKernelTimestamp(command->times.event, &times);
+    TRY(result == ZE_RESULT_NOT_READY ? ZE_RESULT_SUCCESS : result);
+    return transfer(stream, command->times.dst, &times, sizeof times, true);
+}
+
+static ze_result_t issue_indirect_launch(Stream *stream, const Command *command) {
+    const IndirectLaunch *indirect = &command->indirect;
+    Launch launch = indirect->launch;
+    uint32_t count = UINT32_MAX;
+    if (indirect->count.address)
+        TRY(transfer(stream, indirect->count, &count, sizeof count, false));
+    if (indirect->index >= count)
+        return ZE_RESULT_SUCCESS;
+    TRY(transfer(stream, indirect->groups, launch.groups, sizeof launch.groups, false));
+    if (!launch.groups[0] || !launch.groups[1] || !launch.groups[2])
+        return ZE_RESULT_SUCCESS;
+    TRY(launch_check_grid(&launch));
+    return stream->device->backend->launch(stream, &launch, command->payload);
 }
 
 static ze_result_t issue_batch(Stream *stream, const Recording *recording, const Batch *batch) {
@@ -121,8 +152,9 @@ static ze_result_t issue_run(Stream *stream, Recording *recording, size_t *offse
 }
 
 static bool takes_device_time(CommandKind kind) {
-    return kind == COMMAND_LAUNCH || kind == COMMAND_COPY || kind == COMMAND_FILL ||
-           kind == COMMAND_TIMESTAMP || kind == COMMAND_WAIT;
+    return kind == COMMAND_LAUNCH || kind == COMMAND_INDIRECT_LAUNCH || kind == COMMAND_COPY ||
+           kind == COMMAND_FILL || kind == COMMAND_TIMESTAMP || kind == COMMAND_QUERY ||
+           kind == COMMAND_WAIT;
 }
 
 ze_result_t issue_command(Stream *stream, Command *command, bool may_block) {
@@ -133,12 +165,16 @@ ze_result_t issue_command(Stream *stream, Command *command, bool may_block) {
     switch (command->kind) {
     case COMMAND_LAUNCH:
         return stream->device->backend->launch(stream, &command->launch, command->payload);
+    case COMMAND_INDIRECT_LAUNCH:
+        return issue_indirect_launch(stream, command);
     case COMMAND_COPY:
         return issue_copy(stream, &command->copy, command->on_host);
     case COMMAND_FILL:
         return issue_fill(stream, command);
     case COMMAND_TIMESTAMP:
         return issue_timestamp(stream, command);
+    case COMMAND_QUERY:
+        return issue_query(stream, command);
     case COMMAND_WAIT:
         return issue_wait(stream, command->event, may_block);
     case COMMAND_START:

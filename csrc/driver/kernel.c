@@ -7,13 +7,6 @@
 
 #define SUGGESTED_GROUP_SIZE 256u
 
-static Function *find_function(Module *module, const char *name) {
-    for (uint32_t i = 0; i < module->function_count; i++)
-        if (strcmp(module->functions[i].signature->name, name) == 0)
-            return &module->functions[i];
-    return NULL;
-}
-
 static uint32_t group_size_limit(const Function *function) {
     return MIN(function->max_group_size, function->module->device->compute.maxTotalGroupSize);
 }
@@ -23,7 +16,7 @@ ze_result_t zeKernelCreate(Module *module, const ze_kernel_desc_t *desc, Kernel 
     REQUIRE_POINTER(desc);
     REQUIRE_POINTER(desc->pKernelName);
     REQUIRE_POINTER(out);
-    Function *function = find_function(module, desc->pKernelName);
+    Function *function = module_find_function(module, desc->pKernelName);
     REQUIRE(function, INVALID_KERNEL_NAME, "the module has no kernel named %s", desc->pKernelName);
     Kernel *kernel = calloc(1, sizeof *kernel + function->signature->block_size);
     if (!kernel)
@@ -138,7 +131,37 @@ ze_result_t zeKernelSetIndirectAccess(Kernel *kernel, ze_kernel_indirect_access_
                           kernel->function->module->device->backend->offload,
                       UNSUPPORTED_FEATURE,
                       "on the CPU, stored pointers can only lead to host and shared memory");
+    kernel->indirect_access = flags;
     return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeKernelGetIndirectAccess(Kernel *kernel, ze_kernel_indirect_access_flags_t *flags) {
+    REQUIRE_HANDLE(kernel);
+    REQUIRE_POINTER(flags);
+    *flags = kernel->indirect_access;
+    return ZE_RESULT_SUCCESS;
+}
+
+/* It states a preference, and the back ends divide their caches by themselves. */
+ze_result_t zeKernelSetCacheConfig(Kernel *kernel, ze_cache_config_flags_t flags) {
+    REQUIRE_HANDLE(kernel);
+    REQUIRE(flags <= (ZE_CACHE_CONFIG_FLAG_LARGE_SLM | ZE_CACHE_CONFIG_FLAG_LARGE_DATA),
+            INVALID_ENUMERATION, "unknown cache flags %#x", flags);
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeKernelGetSourceAttributes(Kernel *kernel, uint32_t *size, char **text) {
+    REQUIRE_HANDLE(kernel);
+    REQUIRE_POINTER(size);
+    Buffer attributes = {0};
+    size_t length = *size;
+    signature_print_attributes(kernel->function->signature, &attributes);
+    ze_result_t result = attributes.failed ? OUT_OF_MEMORY()
+                                           : write_string(attributes.size ? attributes.data : "",
+                                                          &length, text ? *text : NULL);
+    *size = (uint32_t)length;
+    buffer_free(&attributes);
+    return result;
 }
 
 ze_result_t zeKernelGetProperties(Kernel *kernel, ze_kernel_properties_t *properties) {
@@ -162,6 +185,14 @@ ze_result_t zeKernelGetProperties(Kernel *kernel, ze_kernel_properties_t *proper
         .privateMemSize = function->private_size,
     };
     identify(properties->uuid.kid, signature->name);
+    ze_kernel_preferred_group_size_properties_t *preferred =
+        find_record(properties->pNext, ZE_STRUCTURE_TYPE_KERNEL_PREFERRED_GROUP_SIZE_PROPERTIES);
+    if (preferred)
+        preferred->preferredMultiple = width;
+    ze_kernel_max_group_size_properties_ext_t *largest =
+        find_record(properties->pNext, ZE_STRUCTURE_TYPE_KERNEL_MAX_GROUP_SIZE_EXT_PROPERTIES);
+    if (largest)
+        largest->maxGroupSize = group_size_limit(function);
     return ZE_RESULT_SUCCESS;
 }
 

@@ -80,10 +80,15 @@ ze_result_t zeCommandListHostSynchronize(List *list, uint64_t timeout) {
     return stream_wait(list->stream, timeout);
 }
 
-static ze_result_t add_event(List *list, CommandKind kind, Event *event, bool is_alone) {
+ze_result_t list_check_event(const List *list, const Event *event) {
     REQUIRE_HANDLE(event);
     REQUIRE(event->context == list->context, INVALID_SYNCHRONIZATION_OBJECT,
             "the event and the list belong to different contexts");
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t add_event(List *list, CommandKind kind, Event *event, bool is_alone) {
+    TRY(list_check_event(list, event));
     if (kind == COMMAND_START || kind == COMMAND_SIGNAL)
         TRY(event_prepare(event, list->device));
     return command_add_event(&list->recording->commands, kind, event, is_alone);
@@ -124,7 +129,8 @@ ze_result_t list_note_access(List *list, Region region, const Allocation *alloca
     if (!command)
         return OUT_OF_MEMORY();
     command->access =
-        (Access){region, allocation->id, is_write, allocation->type != ZE_MEMORY_TYPE_DEVICE};
+        (Access){region, allocation->id, is_write, allocation->type != ZE_MEMORY_TYPE_DEVICE,
+                 allocation->context != list->context};
     return ZE_RESULT_SUCCESS;
 }
 
@@ -139,6 +145,16 @@ ze_result_t zeCommandListAppendBarrier(List *list, Event *signal, uint32_t wait_
     /* Streams run in order. With events to wait for, a barrier promises nothing beyond them. */
     Recorder record = strict_mode && wait_count == 0 ? record_barrier : NULL;
     return list_append(list, (Dependencies){signal, wait_count, waits, false}, record, NULL);
+}
+
+/* All memory is coherent between commands, so the ranges add nothing to a barrier. */
+ze_result_t zeCommandListAppendMemoryRangesBarrier(List *list, uint32_t range_count,
+                                                   const size_t *sizes, const void **ranges,
+                                                   Event *signal, uint32_t wait_count,
+                                                   Event **waits) {
+    REQUIRE(range_count == 0 || (sizes && ranges), INVALID_NULL_POINTER,
+            "the ranges or their sizes are null");
+    return zeCommandListAppendBarrier(list, signal, wait_count, waits);
 }
 
 ze_result_t zeCommandListAppendSignalEvent(List *list, Event *event) {
@@ -157,4 +173,46 @@ static ze_result_t record_reset(List *list, const void *event) {
 
 ze_result_t zeCommandListAppendEventReset(List *list, Event *event) {
     return list_append(list, (Dependencies){0}, record_reset, event);
+}
+
+ze_result_t list_add_run(const List *list, const Context *context, const Stream *stream,
+                         uint32_t ordinal, Buffer *commands) {
+    REQUIRE_HANDLE(list);
+    REQUIRE(!list->stream, INVALID_COMMAND_LIST_TYPE, "an immediate list cannot go to a queue");
+    REQUIRE(list->is_closed, INVALID_ARGUMENT, "a list must be closed before it is executed");
+    REQUIRE(list->context == context && list->device == stream->device, INVALID_ARGUMENT,
+            "the list and the queue belong to different contexts or devices");
+    REQUIRE(list->ordinal == ordinal, INVALID_COMMAND_LIST_TYPE,
+            "the list is for queue group %u, but the queue is in group %u", list->ordinal, ordinal);
+    if (strict_mode)
+        TRY(strict_check_memory_is_live(list));
+    Command *command = command_add(commands, COMMAND_RUN, 0);
+    if (!command)
+        return OUT_OF_MEMORY();
+    command->run.recording = list->recording;
+    retain(&list->recording->references);
+    recording_note_run(list->recording);
+    return ZE_RESULT_SUCCESS;
+}
+
+typedef struct {
+    uint32_t count;
+    List **lists;
+} Runs;
+
+static ze_result_t record_runs(List *list, const void *operation) {
+    const Runs *runs = operation;
+    REQUIRE(list->stream, INVALID_COMMAND_LIST_TYPE, "only an immediate list can run other lists");
+    for (uint32_t i = 0; i < runs->count; i++)
+        TRY(list_add_run(runs->lists[i], list->context, list->stream, list->ordinal,
+                         &list->recording->commands));
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeCommandListImmediateAppendCommandListsExp(List *list, uint32_t count, List **lists,
+                                                        Event *signal, uint32_t wait_count,
+                                                        Event **waits) {
+    REQUIRE_POINTER(lists);
+    return list_append(list, (Dependencies){signal, wait_count, waits, true}, record_runs,
+                       &(Runs){count, lists});
 }

@@ -22,4 +22,14 @@ ze_result_t list_append(List *list, Dependencies dependencies, Recorder record,
 ze_result_t list_note_access(List *list, Region region, const Allocation *allocation,
                              bool is_write);
 
+/* Checks `size` bytes that the next command reads or writes by the driver's own code. */
+ze_result_t list_add_operand(List *list, const void *address, size_t size, bool is_write,
+                             Operand *out);
+
+ze_result_t list_check_event(const List *list, const Event *event);
+
+/* Adds a run of a closed list to the commands for `stream`, of that context and queue group. */
+ze_result_t list_add_run(const List *list, const Context *context, const Stream *stream,
+                         uint32_t ordinal, Buffer *commands);
+
 #endif

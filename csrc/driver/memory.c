@@ -1,5 +1,4 @@
-/* Contexts and the memory they own. */
-#include <stdlib.h>
+/* The memory that a context owns. */
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -91,11 +90,22 @@ static void hide_from_host(Allocation *allocation, size_t alignment) {
 }
 
 static bool has_relaxed_limit(const void *chain) {
-    for (const ze_base_desc_t *record = chain; record; record = record->pNext)
-        if (record->stype == ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC)
-            return ((const ze_relaxed_allocation_limits_exp_desc_t *)record)->flags &
-                   ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
-    return false;
+    const ze_relaxed_allocation_limits_exp_desc_t *record =
+        find_record(chain, ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC);
+    return record && record->flags & ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
+}
+
+/* Skipping one of these records would hand out private memory where the caller expects another's.
+ */
+static ze_result_t refuse_external_memory(const void *chain) {
+    static const ze_structure_type_t types[] = {ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC,
+                                                ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD,
+                                                ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD,
+                                                ZE_STRUCTURE_TYPE_EXTERNAL_MEMMAP_SYSMEM_EXT_DESC};
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        REQUIRE(!find_record(chain, types[i]), UNSUPPORTED_FEATURE,
+                "memory cannot be imported or exported");
+    return ZE_RESULT_SUCCESS;
 }
 
 static ze_result_t check_request(const Device *device, bool is_relaxed, size_t size,
@@ -112,11 +122,14 @@ static ze_result_t check_request(const Device *device, bool is_relaxed, size_t s
 }
 
 /* For memory that belongs to no device: one whose runtime has started, if there is any. */
-static Device *any_device(Driver *driver) {
-    for (uint32_t i = 0; i < driver->device_count; i++)
-        if (driver->devices[i].is_open)
-            return &driver->devices[i];
-    return &driver->devices[0];
+static Device *any_device(const Context *context) {
+    Device *found = NULL;
+    for (uint32_t i = 0; i < context->driver->device_count; i++) {
+        Device *device = &context->driver->devices[i];
+        if (context_has_device(context, device) && (!found || (device->is_open && !found->is_open)))
+            found = device;
+    }
+    return found;
 }
 
 static ze_result_t allocate(Context *context, Device *device, ze_memory_type_t type,
@@ -124,13 +137,14 @@ static ze_result_t allocate(Context *context, Device *device, ze_memory_type_t t
     static atomic_uint_fast64_t last_id;
     REQUIRE_HANDLE(context);
     REQUIRE_POINTER(out);
-    device = device ? device : any_device(context->driver);
+    device = device ? device : any_device(context);
     TRY(context_open_device(context, device));
     TRY(check_request(device, is_relaxed, size, alignment));
     alignment = MAX(alignment, MIN_ALIGNMENT);
     Allocation allocation = {.size = size,
                              .block_size = size + alignment - MIN_ALIGNMENT,
                              .type = type,
+                             .context = context,
                              .device = device,
                              .id = ++last_id};
     TRY(device->backend->allocate(device, type, allocation.block_size, &allocation.block));
@@ -149,6 +163,7 @@ ze_result_t zeMemAllocDevice(Context *context, const ze_device_mem_alloc_desc_t 
                              size_t alignment, Device *device, void **out) {
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(desc);
+    TRY(refuse_external_memory(desc->pNext));
     return allocate(context, device, ZE_MEMORY_TYPE_DEVICE, has_relaxed_limit(desc->pNext), size,
                     alignment, out);
 }
@@ -156,6 +171,7 @@ ze_result_t zeMemAllocDevice(Context *context, const ze_device_mem_alloc_desc_t 
 ze_result_t zeMemAllocHost(Context *context, const ze_host_mem_alloc_desc_t *desc, size_t size,
                            size_t alignment, void **out) {
     REQUIRE_POINTER(desc);
+    TRY(refuse_external_memory(desc->pNext));
     return allocate(context, NULL, ZE_MEMORY_TYPE_HOST, has_relaxed_limit(desc->pNext), size,
                     alignment, out);
 }
@@ -165,6 +181,8 @@ ze_result_t zeMemAllocShared(Context *context, const ze_device_mem_alloc_desc_t 
                              size_t alignment, Device *device, void **out) {
     REQUIRE_POINTER(device_desc);
     REQUIRE_POINTER(host_desc);
+    TRY(refuse_external_memory(device_desc->pNext));
+    TRY(refuse_external_memory(host_desc->pNext));
     return allocate(context, device, ZE_MEMORY_TYPE_SHARED, has_relaxed_limit(device_desc->pNext),
                     size, alignment, out);
 }
@@ -187,6 +205,7 @@ ze_result_t zeMemGetAllocProperties(Context *context, const void *pointer,
     REQUIRE_HANDLE(context);
     REQUIRE_POINTER(pointer);
     REQUIRE_POINTER(properties);
+    TRY(refuse_external_memory(properties->pNext));
     Allocation allocation;
     context_find(context, pointer, &allocation);
     properties->type = allocation.type;
@@ -209,45 +228,33 @@ ze_result_t zeMemGetAddressRange(Context *context, const void *pointer, void **b
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t context_open_device(Context *context, Device *device) {
-    REQUIRE_HANDLE(context);
-    REQUIRE_HANDLE(device);
-    REQUIRE(device->driver == context->driver, INVALID_ARGUMENT,
-            "the device and the context belong to different drivers");
-    return device_open(device);
+/* Memory is resident from its allocation on, so only the request is checked. */
+ze_result_t zeContextMakeMemoryResident(Context *context, Device *device, void *pointer,
+                                        size_t size) {
+    TRY(context_open_device(context, device));
+    REQUIRE_POINTER(pointer);
+    Allocation allocation;
+    if (context_find(context, pointer, &allocation))
+        return allocation_check_range(&allocation, pointer, size);
+    REQUIRE(device_takes_any_pointer(device), INVALID_ARGUMENT,
+            "%p lies in no allocation of this context", pointer);
+    return ZE_RESULT_SUCCESS;
 }
 
-void context_release(Context *context) {
-    if (!release_is_last(&context->references))
-        return;
+ze_result_t zeContextEvictMemory(Context *context, Device *device, void *pointer, size_t size) {
+    return zeContextMakeMemoryResident(context, device, pointer, size);
+}
+
+ze_result_t allocation_check_range(const Allocation *allocation, const void *start, size_t size) {
+    size_t offset = (uintptr_t)start - (uintptr_t)allocation->base;
+    REQUIRE(size <= allocation->size - offset, INVALID_SIZE,
+            "%zu bytes at offset %zu run past the end of an allocation of %zu", size, offset,
+            allocation->size);
+    return ZE_RESULT_SUCCESS;
+}
+
+void context_free_memory(Context *context) {
     for (size_t i = 0; i < allocation_count(context); i++)
         deallocate(&allocations_of(context)[i]);
     buffer_free(&context->allocations);
-    pthread_mutex_destroy(&context->lock);
-    free(context);
-}
-
-ze_result_t zeContextCreate(Driver *driver, const ze_context_desc_t *desc, Context **out) {
-    REQUIRE_HANDLE(driver);
-    REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
-    Context *context = malloc(sizeof *context);
-    if (!context)
-        return OUT_OF_MEMORY();
-    *context = (Context){.references = 1, .driver = driver, .lock = PTHREAD_MUTEX_INITIALIZER};
-    *out = context;
-    return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t zeContextDestroy(Context *context) {
-    REQUIRE_HANDLE(context);
-    context_release(context);
-    return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t zeContextGetStatus(Context *context) {
-    REQUIRE_HANDLE(context);
-    for (uint32_t i = 0; i < context->driver->device_count; i++)
-        TRY(device_status(&context->driver->devices[i]));
-    return ZE_RESULT_SUCCESS;
 }

@@ -212,6 +212,42 @@ ze_result_t zeModuleGetKernelNames(Module *module, uint32_t *count, const char *
     return ZE_RESULT_SUCCESS;
 }
 
+Function *module_find_function(const Module *module, const char *name) {
+    for (uint32_t i = 0; i < module->function_count; i++)
+        if (strcmp(module->functions[i].signature->name, name) == 0)
+            return &module->functions[i];
+    return NULL;
+}
+
+ze_result_t zeModuleGetProperties(Module *module, ze_module_properties_t *properties) {
+    REQUIRE_HANDLE(module);
+    REQUIRE_POINTER(properties);
+    properties->flags = 0; /* a module that needs another's symbols does not build */
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeModuleGetGlobalPointer(Module *module, const char *name, size_t *size, void **out) {
+    REQUIRE_HANDLE(module);
+    REQUIRE_POINTER(name);
+    const Backend *backend = module->device->backend;
+    REQUIRE(backend->find_variable, UNSUPPORTED_FEATURE,
+            "the %s back end does not tell where variables are", backend->name);
+    return backend->find_variable(module, name, size ? size : &(size_t){0},
+                                  out ? out : &(void *){NULL});
+}
+
+ze_result_t zeModuleGetFunctionPointer(Module *module, const char *name, void **out) {
+    REQUIRE_HANDLE(module);
+    REQUIRE_POINTER(name);
+    REQUIRE_POINTER(out);
+    const Backend *backend = module->device->backend;
+    REQUIRE(backend->find_callable, UNSUPPORTED_FEATURE,
+            "the %s back end does not tell where functions are", backend->name);
+    REQUIRE(!module_find_function(module, name), INVALID_FUNCTION_NAME,
+            "%.200s is a kernel, which no other code can call", name);
+    return backend->find_callable(module, name, out);
+}
+
 ze_result_t zeModuleBuildLogGetString(ze_module_build_log_handle_t log, size_t *size, char *text) {
     REQUIRE_HANDLE(log);
     return write_string(log->text.data ? log->text.data : "", size, text);

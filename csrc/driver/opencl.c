@@ -2,6 +2,7 @@
  */
 #include "opencl.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,8 +79,11 @@ static ze_result_t compile_spirv(Module *module, const ze_module_desc_t *desc, S
     module->spirv_version = needs->version;
     module->uses_fp64 = needs->uses_fp64;
     TRY(module_check_needs(module));
+    const Buffer *edited = &needs->callable;
     module->native =
-        cl.clCreateProgramWithIL(cl.context, desc->pInputModule, desc->inputSize, &status);
+        edited->size
+            ? cl.clCreateProgramWithIL(cl.context, edited->data, edited->size, &status)
+            : cl.clCreateProgramWithIL(cl.context, desc->pInputModule, desc->inputSize, &status);
     REQUIRE(module->native, MODULE_BUILD_FAILURE, "OpenCL refused the SPIR-V (error %d)", status);
     for (uint32_t i = 0; constants && i < constants->numConstants; i++)
         TRY(specialize(module->native, needs, constants->pConstantIds[i],
@@ -93,7 +97,7 @@ static ze_result_t compile(Module *module, const ze_module_desc_t *desc, Buffer 
             "the module is not a native binary of this driver; the CPU takes SPIR-V");
     SpirvNeeds needs = {0};
     ze_result_t result = compile_spirv(module, desc, &needs, log);
-    buffer_free(&needs.constants);
+    spirv_needs_free(&needs);
     return result;
 }
 
@@ -117,6 +121,40 @@ static ze_result_t save(Module *module, Buffer *binary) {
 
 static void unload(Module *module) {
     cl.clReleaseProgram(module->native);
+}
+
+static void *find_extension(const char *name) {
+    void *platform = NULL;
+    cl.clGetDeviceInfo(cl.device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL);
+    return cl.clGetExtensionFunctionAddressForPlatform(platform, name);
+}
+
+static ze_result_t find_variable(Module *module, const char *name, size_t *size, void **address) {
+    int32_t (*find)(void *, void *, const char *, size_t *, void **) =
+        find_extension("clGetDeviceGlobalVariablePointerINTEL");
+    REQUIRE(find, UNSUPPORTED_FEATURE, "the OpenCL runtime does not tell where variables are");
+    REQUIRE(find(cl.device, module->native, name, size, address) == CL_SUCCESS, INVALID_GLOBAL_NAME,
+            "the module exports no variable named %.200s", name);
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t find_callable(Module *module, const char *name, void **address) {
+    int32_t (*find)(void *, void *, const char *, void **) =
+        find_extension("clGetDeviceFunctionPointerINTEL");
+    REQUIRE(find, UNSUPPORTED_FEATURE, "the OpenCL runtime does not tell where functions are");
+    void *found = NULL;
+    size_t size;
+    /* The runtime also answers with variables, and with the functions of the process's libraries.
+     */
+    bool is_callable = find_variable(module, name, &size, &found) != ZE_RESULT_SUCCESS &&
+                       find(cl.device, module->native, name, &found) == CL_SUCCESS &&
+                       !dladdr(found, &(Dl_info){0});
+    REQUIRE(is_callable, INVALID_FUNCTION_NAME,
+            "the module exports no function named %.200s, or lacks the FunctionPointersINTEL "
+            "capability",
+            name);
+    *address = found;
+    return ZE_RESULT_SUCCESS;
 }
 
 static uint32_t kernel_property(void *kernel, uint32_t property) {
@@ -236,6 +274,8 @@ const Backend opencl_backend = {
     .unload = unload,
     .function_create = function_create,
     .function_destroy = function_destroy,
+    .find_variable = find_variable,
+    .find_callable = find_callable,
     .stream_create = create_stream,
     .stream_destroy = destroy_stream,
     .stream_finish = finish_stream,

@@ -19,10 +19,14 @@
     X(CL_DEVICE_NAME, 0x102B)                                                                      \
     X(CL_DRIVER_VERSION, 0x102D)                                                                   \
     X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                \
+    X(CL_DEVICE_PLATFORM, 0x1031)                                                                  \
     X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                 \
     X(CL_DEVICE_PRINTF_BUFFER_SIZE, 0x1049)                                                        \
     X(CL_DEVICE_IL_VERSION, 0x105B)                                                                \
     X(CL_DEVICE_SUB_GROUP_SIZES_INTEL, 0x4108)                                                     \
+    X(CL_DEVICE_SINGLE_FP_ATOMIC_CAPABILITIES_EXT, 0x4231)                                         \
+    X(CL_DEVICE_DOUBLE_FP_ATOMIC_CAPABILITIES_EXT, 0x4232)                                         \
+    X(CL_DEVICE_HALF_FP_ATOMIC_CAPABILITIES_EXT, 0x4233)                                           \
     X(CL_PROGRAM_BINARY_SIZES, 0x1165)                                                             \
     X(CL_PROGRAM_BINARIES, 0x1166)                                                                 \
     X(CL_PROGRAM_BUILD_LOG, 0x1183)                                                                \

@@ -98,6 +98,14 @@ static void describe(Device *device, const char *path, Buffer *report) {
     identify(properties->uuid.id, properties->name);
     describe_groups(&device->compute);
     describe_modules(&device->module);
+    /* The two APIs use the same bits. A runtime without the extension leaves zeros. */
+    device->float_atomics.fp16Flags =
+        (uint32_t)number_of(CL_DEVICE_HALF_FP_ATOMIC_CAPABILITIES_EXT);
+    device->float_atomics.fp32Flags =
+        (uint32_t)number_of(CL_DEVICE_SINGLE_FP_ATOMIC_CAPABILITIES_EXT);
+    device->float_atomics.fp64Flags =
+        (uint32_t)number_of(CL_DEVICE_DOUBLE_FP_ATOMIC_CAPABILITIES_EXT);
+    device->memory.maxBusWidth = 64; /* of one channel; the system does not tell how many it has */
     device->memory.totalSize = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     snprintf(device->memory.name, sizeof device->memory.name, "system memory");
     device->cache_size = number_of(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);

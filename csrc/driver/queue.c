@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "backend.h"
-#include "strict.h"
+#include "list.h"
 
 typedef struct _ze_command_queue_handle_t {
     Context *context;
@@ -41,30 +41,10 @@ ze_result_t zeCommandQueueDestroy(Queue *queue) {
     return ZE_RESULT_SUCCESS;
 }
 
-static ze_result_t add_run(const Queue *queue, const List *list, Buffer *commands) {
-    REQUIRE_HANDLE(list);
-    REQUIRE(!list->stream, INVALID_COMMAND_LIST_TYPE, "an immediate list cannot go to a queue");
-    REQUIRE(list->is_closed, INVALID_ARGUMENT, "a list must be closed before it is executed");
-    REQUIRE(list->context == queue->context && list->device == queue->stream->device,
-            INVALID_ARGUMENT, "the list and the queue belong to different contexts or devices");
-    REQUIRE(list->ordinal == queue->ordinal, INVALID_COMMAND_LIST_TYPE,
-            "the list is for queue group %u, but the queue is in group %u", list->ordinal,
-            queue->ordinal);
-    if (strict_mode)
-        TRY(strict_check_memory_is_live(list));
-    Command *command = command_add(commands, COMMAND_RUN, 0);
-    if (!command)
-        return OUT_OF_MEMORY();
-    command->run.recording = list->recording;
-    retain(&list->recording->references);
-    recording_note_run(list->recording);
-    return ZE_RESULT_SUCCESS;
-}
-
 static ze_result_t add_submission(const Queue *queue, uint32_t count, List **lists,
                                   const Fence *fence, Buffer *commands) {
     for (uint32_t i = 0; i < count; i++)
-        TRY(add_run(queue, lists[i], commands));
+        TRY(list_add_run(lists[i], queue->context, queue->stream, queue->ordinal, commands));
     if (!fence)
         return ZE_RESULT_SUCCESS;
     REQUIRE(fence->stream == queue->stream->id, INVALID_SYNCHRONIZATION_OBJECT,

@@ -28,12 +28,14 @@ ze_result_t command_add_event(Buffer *commands, CommandKind kind, Event *event, 
 
 void commands_truncate(Buffer *commands, size_t offset) {
     for (Command *at = command_at(commands, offset); at; at = command_after(commands, at)) {
-        if (at->kind == COMMAND_LAUNCH)
+        if (command_has_launch(at))
             module_release(at->launch.function->module);
         else if (at->kind == COMMAND_RUN)
             recording_release(at->run.recording);
         else if (command_has_event(at))
             event_release(at->event);
+        else if (at->kind == COMMAND_QUERY)
+            event_release(at->times.event);
     }
     commands->size = offset;
 }
@@ -109,7 +111,7 @@ static void build_batches(Recording *recording) {
         Batch batch = {.begin = offset, .end = offset};
         size_t launches = 0;
         const Command *command;
-        while ((command = command_at(&recording->commands, batch.end)) &&
+        while ((command = command_at(&recording->commands, batch.end)) && !command->blocks &&
                offload->can_batch(command)) {
             launches += command->kind == COMMAND_LAUNCH;
             batch.has_events |= command_has_event(command);

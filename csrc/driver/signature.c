@@ -31,3 +31,29 @@ ze_result_t signature_add(Signature *signature, ArgumentKind kind, uint64_t size
     signature->local_count += kind == ARGUMENT_LOCAL;
     return ZE_RESULT_SUCCESS;
 }
+
+static void print_size(const char *name, const uint32_t size[3], Buffer *text) {
+    if (size[0])
+        buffer_printf(text, "%s(%u,%u,%u) ", name, size[0], size[1], size[2]);
+}
+
+/* SPIR-V's code has the type in its low half and the count of components in its high half. */
+static void print_vector_type(uint32_t code, Buffer *text) {
+    static const char *const types[] = {"char", "short", "int", "long", "half", "float", "double"};
+    uint32_t type = code & 0xffff, count = code >> 16;
+    if (type < COUNT_OF(types) && count > 1)
+        buffer_printf(text, "vec_type_hint(%s%u) ", types[type], count);
+    else if (type < COUNT_OF(types))
+        buffer_printf(text, "vec_type_hint(%s) ", types[type]);
+}
+
+void signature_print_attributes(const Signature *signature, Buffer *text) {
+    print_size("reqd_work_group_size", signature->required_group_size, text);
+    print_size("work_group_size_hint", signature->group_size_hint, text);
+    if (signature->vector_type_hint)
+        print_vector_type(signature->vector_type_hint - 1, text);
+    if (signature->required_sub_group_size)
+        buffer_printf(text, "intel_reqd_sub_group_size(%u) ", signature->required_sub_group_size);
+    if (text->size)
+        text->data[--text->size] = '\0';
+}

@@ -4,7 +4,7 @@
 
 #include "support.h"
 
-#define MAX_KERNEL_NAME 1024
+#define MAX_KERNEL_NAME 1008
 #define MAX_ARGUMENTS 256
 #define MAX_ARGUMENT_BYTES 4096
 
@@ -20,6 +20,8 @@ typedef struct {
 
 typedef struct {
     char name[MAX_KERNEL_NAME];
+    uint32_t group_size_hint[3];     /* zeros if there is none */
+    uint32_t vector_type_hint;       /* 1 more than SPIR-V's code for it, or 0 */
     uint32_t required_group_size[3]; /* zeros if any size will do */
     uint32_t required_sub_group_size;
     uint32_t block_size;
@@ -33,13 +35,20 @@ typedef struct {
 ze_result_t signature_begin(Buffer *signatures, const char *name, size_t length, Signature **out);
 ze_result_t signature_add(Signature *signature, ArgumentKind kind, uint64_t size,
                           uint64_t alignment, bool is_written);
+/* The kernel's attributes as OpenCL C spells them, with spaces between. */
+void signature_print_attributes(const Signature *signature, Buffer *text);
 
 /* What a SPIR-V module needs of a device, and the widths of its specialization constants. */
 typedef struct {
     uint32_t version; /* as by ZE_MAKE_VERSION */
     bool uses_fp64;
     Buffer constants; /* of SpecConstant */
+    /* If it calls through pointers: the same module, in which compilers keep the exported
+     * functions. */
+    Buffer callable;
 } SpirvNeeds;
+
+void spirv_needs_free(SpirvNeeds *needs);
 
 typedef struct {
     uint32_t id;

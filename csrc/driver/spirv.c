@@ -11,6 +11,8 @@
 #define HUGE_TYPE UINT32_MAX
 
 enum {
+    OP_SOURCE = 3,
+    OP_SOURCE_EXTENSION = 4,
     OP_EXT_INST = 12,
     OP_MEMORY_MODEL = 14,
     OP_ENTRY_POINT = 15,
@@ -49,11 +51,30 @@ enum {
     OP_ATOMIC_EXCHANGE = 229,
     OP_ATOMIC_XOR = 242,
     OP_PHI = 245,
+    OP_ATOMIC_FLOAT_MIN = 5614,
+    OP_ATOMIC_FLOAT_MAX = 5615,
+    OP_ATOMIC_FLOAT_ADD = 6035,
 };
-enum { CAPABILITY_FLOAT64 = 10 };
+enum {
+    CAPABILITY_FLOAT64 = 10,
+    CAPABILITY_FUNCTION_POINTERS = 5603,
+    CAPABILITY_INDIRECT_REFERENCES = 5604
+};
 enum { ADDRESSING_PHYSICAL64 = 2, MEMORY_MODEL_OPENCL = 2, EXECUTION_MODEL_KERNEL = 6 };
-enum { MODE_LOCAL_SIZE = 17, MODE_SUBGROUP_SIZE = 35 };
-enum { DECORATION_SPEC_ID = 1, DECORATION_PACKED = 10, DECORATION_PARAMETER_ATTRIBUTE = 38 };
+enum {
+    MODE_LOCAL_SIZE = 17,
+    MODE_LOCAL_SIZE_HINT = 18,
+    MODE_VECTOR_TYPE_HINT = 30,
+    MODE_SUBGROUP_SIZE = 35
+};
+enum {
+    DECORATION_SPEC_ID = 1,
+    DECORATION_PACKED = 10,
+    DECORATION_PARAMETER_ATTRIBUTE = 38,
+    DECORATION_LINKAGE = 41,
+    DECORATION_REFERENCED_INDIRECTLY = 5602
+};
+enum { LINKAGE_EXPORT = 0 };
 enum { ATTRIBUTE_NO_WRITE = 6, ATTRIBUTE_NO_READ_WRITE = 7 };
 enum { STORAGE_WORKGROUP = 4, STORAGE_GLOBAL = 5, STORAGE_FUNCTION = 7 };
 /* The vector stores of the OpenCL.std instruction set. */
@@ -113,7 +134,8 @@ static ze_result_t check_framing(const Reader *reader) {
             is_for_compute =
                 word(at, 1) == ADDRESSING_PHYSICAL64 && word(at, 2) == MEMORY_MODEL_OPENCL;
     }
-    REQUIRE(last == OP_FUNCTION_END, MODULE_BUILD_FAILURE, "the SPIR-V is cut short");
+    bool is_empty = last == OP_SOURCE || last == OP_SOURCE_EXTENSION;
+    REQUIRE(last == OP_FUNCTION_END || is_empty, MODULE_BUILD_FAILURE, "the SPIR-V is cut short");
     REQUIRE(is_for_compute, MODULE_BUILD_FAILURE,
             "the SPIR-V must use Physical64 addressing and the OpenCL memory model");
     return ZE_RESULT_SUCCESS;
@@ -257,6 +279,9 @@ static bool trace_writes(const Reader *reader, Instruction at) {
     case OP_ATOMIC_STORE:
         return mark_written(reader, at, 1);
     case OP_ATOMIC_EXCHANGE ... OP_ATOMIC_XOR:
+    case OP_ATOMIC_FLOAT_MIN:
+    case OP_ATOMIC_FLOAT_MAX:
+    case OP_ATOMIC_FLOAT_ADD:
         return mark_written(reader, at, 3);
     case OP_EXT_INST:
         return is_vector_store(word(at, 4)) && mark_written(reader, at, 7);
@@ -350,8 +375,46 @@ static ze_result_t read_kernel(const Reader *reader, Instruction entry, Buffer *
             signature->required_sub_group_size = word(at, 3);
         for (uint32_t axis = 0; word(at, 2) == MODE_LOCAL_SIZE && axis < 3; axis++)
             signature->required_group_size[axis] = word(at, 3 + axis);
+        for (uint32_t axis = 0; word(at, 2) == MODE_LOCAL_SIZE_HINT && axis < 3; axis++)
+            signature->group_size_hint[axis] = word(at, 3 + axis);
+        if (word(at, 2) == MODE_VECTOR_TYPE_HINT)
+            signature->vector_type_hint = word(at, 3) + 1;
     }
     return ZE_RESULT_SUCCESS;
+}
+
+static bool has_capability(const Reader *reader, uint32_t capability) {
+    FOR_EACH_INSTRUCTION (at, reader) {
+        if (opcode(at) != OP_CAPABILITY || word(at, 1) == capability)
+            return opcode(at) == OP_CAPABILITY;
+    }
+    return false;
+}
+
+/* Compilers export the body of each kernel too, under the kernel's name. */
+static bool exports_function(const Reader *reader, Instruction at, const Buffer *signatures) {
+    if (opcode(at) != OP_DECORATE || word(at, 2) != DECORATION_LINKAGE || length(at) < 5 ||
+        word(at, length(at) - 1) != LINKAGE_EXPORT || !function_at(reader, at, 1))
+        return false;
+    const Signature *kernels = (const Signature *)signatures->data;
+    for (size_t i = 0; i < signatures->size / sizeof *kernels; i++)
+        if (strncmp((const char *)&at[3], kernels[i].name, 4 * (length(at) - 3)) == 0)
+            return false;
+    return true;
+}
+
+/* An OpenCL runtime drops the functions that no kernel calls by name, unless they are so marked. */
+static void mark_exports_callable(const Reader *reader, const Buffer *signatures, Buffer *out) {
+    const uint32_t capability[] = {2 << 16 | OP_CAPABILITY, CAPABILITY_INDIRECT_REFERENCES};
+    buffer_append(out, reader->first - HEADER_WORDS, 4 * HEADER_WORDS);
+    buffer_append(out, capability, sizeof capability);
+    FOR_EACH_INSTRUCTION (at, reader) {
+        const uint32_t mark[] = {3 << 16 | OP_DECORATE, word(at, 1),
+                                 DECORATION_REFERENCED_INDIRECTLY};
+        buffer_append(out, at, 4 * length(at));
+        if (exports_function(reader, at, signatures))
+            buffer_append(out, mark, sizeof mark);
+    }
 }
 
 static ze_result_t read_module(const Reader *reader, Buffer *signatures, SpirvNeeds *needs) {
@@ -362,7 +425,9 @@ static ze_result_t read_module(const Reader *reader, Buffer *signatures, SpirvNe
         if (opcode(at) == OP_ENTRY_POINT)
             TRY(read_kernel(reader, at, signatures));
     }
-    return needs->constants.failed ? OUT_OF_MEMORY() : ZE_RESULT_SUCCESS;
+    if (has_capability(reader, CAPABILITY_FUNCTION_POINTERS))
+        mark_exports_callable(reader, signatures, &needs->callable);
+    return needs->constants.failed || needs->callable.failed ? OUT_OF_MEMORY() : ZE_RESULT_SUCCESS;
 }
 
 ze_result_t spirv_read(const void *code, size_t size, Buffer *signatures, SpirvNeeds *needs) {
@@ -386,4 +451,9 @@ ze_result_t spirv_read(const void *code, size_t size, Buffer *signatures, SpirvN
     free(ids);
     free(words);
     return result;
+}
+
+void spirv_needs_free(SpirvNeeds *needs) {
+    buffer_free(&needs->constants);
+    buffer_free(&needs->callable);
 }

@@ -105,13 +105,6 @@ static void unregister_stream(Stream *stream) {
     pthread_mutex_unlock(&registry_lock);
 }
 
-static const dnnl_lz_cuda_stream_desc_t *find_cuda_stream(const void *chain) {
-    for (const ze_base_desc_t *record = chain; record; record = record->pNext)
-        if (record->stype == DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC)
-            return (const dnnl_lz_cuda_stream_desc_t *)record;
-    return NULL;
-}
-
 ze_result_t stream_create(Context *context, Device *device, const ze_command_queue_desc_t *desc,
                           Stream **out) {
     ze_command_queue_group_properties_t group;
@@ -121,7 +114,8 @@ ze_result_t stream_create(Context *context, Device *device, const ze_command_que
             "there is no queue %u; the group has %u", desc->index, group.numQueues);
     REQUIRE_IF_STRICT(!(desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER), INVALID_ENUMERATION,
                       IN_ORDER_REFUSAL);
-    const dnnl_lz_cuda_stream_desc_t *lent = find_cuda_stream(desc->pNext);
+    const dnnl_lz_cuda_stream_desc_t *lent =
+        find_record(desc->pNext, DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC);
     REQUIRE(!lent || device->backend == &cuda_backend, UNSUPPORTED_FEATURE,
             "only an NVIDIA GPU can use a CUDA stream");
     Stream *stream = malloc(sizeof *stream);

@@ -153,9 +153,9 @@ static ze_result_t trace_access(const Stream *stream, const Recording *recording
     flight.access = command->access;
     while (command->kind == COMMAND_ACCESS)
         command = command_after(commands, command);
-    if (command->kind == COMMAND_LAUNCH)
+    if (command_has_launch(command))
         snprintf(flight.name, NAME_SIZE, "kernel %.70s", command->launch.function->signature->name);
-    else if (command->kind == COMMAND_TIMESTAMP)
+    else if (command->kind == COMMAND_TIMESTAMP || command->kind == COMMAND_QUERY)
         strcpy(flight.name, "timestamp");
     else
         strcpy(flight.name, command->kind == COMMAND_COPY ? "copy" : "fill");
@@ -331,7 +331,8 @@ ze_result_t strict_check_list_is_idle(const List *list, const char *action) {
 
 ze_result_t strict_check_memory_is_live(const List *list) {
     FOR_EACH_COMMAND (command, &list->recording->commands) {
-        if (command->kind != COMMAND_ACCESS || !command->access.allocation)
+        if (command->kind != COMMAND_ACCESS || !command->access.allocation ||
+            command->access.is_foreign)
             continue;
         Allocation allocation;
         context_find(list->context, command->access.region.start, &allocation);

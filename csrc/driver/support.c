@@ -84,6 +84,13 @@ ze_result_t write_string(const char *text, size_t *size, char *out) {
     return ZE_RESULT_SUCCESS;
 }
 
+void *find_record(const void *chain, uint32_t stype) {
+    const ze_base_desc_t *record = chain;
+    while (record && record->stype != stype)
+        record = record->pNext;
+    return (void *)record;
+}
+
 uint64_t checksum(uint64_t seed, const void *data, size_t size) {
     uint64_t sum = seed + size;
     for (size_t offset = 0; offset < size; offset += sizeof sum) {

@@ -79,6 +79,9 @@ uint32_t items_to_write(uint32_t *count, const void *items, uint32_t available);
 /* The same idiom for a NUL-terminated string, which is cut to fit. */
 ze_result_t write_string(const char *text, size_t *size, char *out);
 
+/* The first record of a type in a `pNext` chain, or NULL. */
+void *find_record(const void *chain, uint32_t stype);
+
 /* A 64-bit checksum that changes whenever one word of the data does. */
 uint64_t checksum(uint64_t seed, const void *data, size_t size);
 

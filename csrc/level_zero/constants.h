@@ -12,8 +12,13 @@
 #define ZE_MAX_EXTENSION_NAME 256
 #define ZE_SUBGROUPSIZE_COUNT 8
 #define ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME "ZE_experimental_relaxed_allocation_limits"
+#define ZE_FLOAT_ATOMICS_EXT_NAME "ZE_extension_float_atomics"
+#define ZE_EVENT_QUERY_TIMESTAMPS_EXP_NAME "ZE_experimental_event_query_timestamps"
+#define ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME "ZE_extension_kernel_max_group_size_properties"
+#define ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME "ZE_experimental_immediate_command_list_append"
 
 typedef uint32_t ze_api_version_t;
+typedef uint8_t ze_bool_t;
 
 typedef enum {
     ZE_RESULT_SUCCESS = 0,
@@ -61,6 +66,7 @@ typedef enum {
 
 typedef enum {
     ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES = 0x1,
+    ZE_STRUCTURE_TYPE_DRIVER_IPC_PROPERTIES = 0x2,
     ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES = 0x3,
     ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES = 0x4,
     ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES = 0x5,
@@ -68,6 +74,9 @@ typedef enum {
     ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES = 0x7,
     ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES = 0x8,
     ZE_STRUCTURE_TYPE_DEVICE_CACHE_PROPERTIES = 0x9,
+    ZE_STRUCTURE_TYPE_DEVICE_IMAGE_PROPERTIES = 0xa,
+    ZE_STRUCTURE_TYPE_DEVICE_P2P_PROPERTIES = 0xb,
+    ZE_STRUCTURE_TYPE_DEVICE_EXTERNAL_MEMORY_PROPERTIES = 0xc,
     ZE_STRUCTURE_TYPE_CONTEXT_DESC = 0xd,
     ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC = 0xe,
     ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC = 0xf,
@@ -77,11 +86,20 @@ typedef enum {
     ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15,
     ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC = 0x16,
     ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES = 0x17,
+    ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC = 0x18,
+    ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD = 0x19,
+    ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD = 0x1a,
     ZE_STRUCTURE_TYPE_MODULE_DESC = 0x1b,
+    ZE_STRUCTURE_TYPE_MODULE_PROPERTIES = 0x1c,
     ZE_STRUCTURE_TYPE_KERNEL_DESC = 0x1d,
     ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES = 0x1e,
+    ZE_STRUCTURE_TYPE_KERNEL_PREFERRED_GROUP_SIZE_PROPERTIES = 0x21,
+    ZE_STRUCTURE_TYPE_FLOAT_ATOMIC_EXT_PROPERTIES = 0x10003,
+    ZE_STRUCTURE_TYPE_KERNEL_MAX_GROUP_SIZE_EXT_PROPERTIES = 0x10013,
     ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC = 0x00020001,
     ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 = 0x00020006,
+    ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC = 0x00020021,
+    ZE_STRUCTURE_TYPE_EXTERNAL_MEMMAP_SYSMEM_EXT_DESC = 0x00020037,
 } ze_structure_type_t;
 
 typedef enum {
@@ -116,11 +134,24 @@ typedef enum {
     ZE_MODULE_FORMAT_NATIVE = 1,
 } ze_module_format_t;
 
+typedef enum {
+    ZE_MEMORY_ADVICE_SET_READ_MOSTLY = 0,
+    ZE_MEMORY_ADVICE_CLEAR_SYSTEM_MEMORY_PREFERRED_LOCATION = 9,
+} ze_memory_advice_t;
+
+typedef uint32_t ze_init_driver_type_flags_t;
+enum {
+    ZE_INIT_DRIVER_TYPE_FLAG_GPU = 1 << 0,
+    ZE_INIT_DRIVER_TYPE_FLAG_NPU = 1 << 1,
+};
+
 typedef uint32_t ze_init_flags_t;
 enum {
     ZE_INIT_FLAG_GPU_ONLY = 1 << 0,
     ZE_INIT_FLAG_VPU_ONLY = 1 << 1,
 };
+
+typedef uint32_t ze_ipc_property_flags_t;
 
 typedef uint32_t ze_device_property_flags_t;
 enum {
@@ -173,6 +204,19 @@ enum {
     ZE_DEVICE_CACHE_PROPERTY_FLAG_USER_CONTROL = 1 << 0,
 };
 
+typedef uint32_t ze_external_memory_type_flags_t;
+
+typedef uint32_t ze_device_p2p_property_flags_t;
+enum {
+    ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS = 1 << 0,
+    ZE_DEVICE_P2P_PROPERTY_FLAG_ATOMICS = 1 << 1,
+};
+
+typedef uint32_t ze_device_fp_atomic_ext_flags_t;
+enum {
+    ZE_DEVICE_FP_ATOMIC_EXT_FLAG_GLOBAL_ADD = 1 << 1,
+};
+
 typedef uint32_t ze_context_flags_t;
 
 typedef uint32_t ze_command_queue_flags_t;
@@ -215,7 +259,15 @@ enum {
     ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE = 1 << 0,
 };
 
+typedef uint32_t ze_module_property_flags_t;
+
 typedef uint32_t ze_kernel_flags_t;
+
+typedef uint32_t ze_cache_config_flags_t;
+enum {
+    ZE_CACHE_CONFIG_FLAG_LARGE_SLM = 1 << 0,
+    ZE_CACHE_CONFIG_FLAG_LARGE_DATA = 1 << 1,
+};
 
 typedef uint32_t ze_kernel_indirect_access_flags_t;
 enum {

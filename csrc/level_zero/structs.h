@@ -30,6 +30,12 @@ typedef struct {
 } ze_base_properties_t;
 
 typedef struct {
+    ze_structure_type_t stype;
+    const void *pNext;
+    ze_init_driver_type_flags_t flags;
+} ze_init_driver_type_desc_t;
+
+typedef struct {
     uint8_t id[16];
 } ze_driver_uuid_t;
 
@@ -39,6 +45,12 @@ typedef struct {
     ze_driver_uuid_t uuid;
     uint32_t driverVersion;
 } ze_driver_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    ze_ipc_property_flags_t flags;
+} ze_driver_ipc_properties_t;
 
 typedef struct {
     char name[ZE_MAX_EXTENSION_NAME];
@@ -108,6 +120,14 @@ typedef struct {
 typedef struct {
     ze_structure_type_t stype;
     void *pNext;
+    ze_device_fp_atomic_ext_flags_t fp16Flags;
+    ze_device_fp_atomic_ext_flags_t fp32Flags;
+    ze_device_fp_atomic_ext_flags_t fp64Flags;
+} ze_float_atomic_ext_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
     ze_command_queue_group_property_flags_t flags;
     size_t maxMemoryFillPatternSize;
     uint32_t numQueues;
@@ -139,6 +159,34 @@ typedef struct {
     ze_device_cache_property_flags_t flags;
     size_t cacheSize;
 } ze_device_cache_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    uint32_t maxImageDims1D;
+    uint32_t maxImageDims2D;
+    uint32_t maxImageDims3D;
+    uint64_t maxImageBufferSize;
+    uint32_t maxImageArraySlices;
+    uint32_t maxSamplers;
+    uint32_t maxReadImageArgs;
+    uint32_t maxWriteImageArgs;
+} ze_device_image_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    ze_external_memory_type_flags_t memoryAllocationImportTypes;
+    ze_external_memory_type_flags_t memoryAllocationExportTypes;
+    ze_external_memory_type_flags_t imageImportTypes;
+    ze_external_memory_type_flags_t imageExportTypes;
+} ze_device_external_memory_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    ze_device_p2p_property_flags_t flags;
+} ze_device_p2p_properties_t;
 
 typedef struct {
     ze_structure_type_t stype;
@@ -248,6 +296,12 @@ typedef struct {
 
 typedef struct {
     ze_structure_type_t stype;
+    void *pNext;
+    ze_module_property_flags_t flags;
+} ze_module_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
     const void *pNext;
     ze_kernel_flags_t flags;
     const char *pKernelName;
@@ -274,6 +328,18 @@ typedef struct {
     uint32_t spillMemSize;
     ze_kernel_uuid_t uuid;
 } ze_kernel_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    uint32_t preferredMultiple;
+} ze_kernel_preferred_group_size_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    uint32_t maxGroupSize;
+} ze_kernel_max_group_size_properties_ext_t;
 
 typedef struct {
     uint32_t groupCountX;

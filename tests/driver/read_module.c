@@ -22,7 +22,7 @@ static ze_result_t read_module(const char *bytes, size_t size, bool chained, Buf
     }
     SpirvNeeds needs = {0};
     ze_result_t result = spirv_read(bytes, size, signatures, &needs);
-    buffer_free(&needs.constants);
+    spirv_needs_free(&needs);
     return result;
 }
 
