@@ -20,8 +20,11 @@ typedef struct {
 static ze_result_t check_kernel(const List *list, const Kernel *kernel) {
     const Module *module = kernel->function->module;
     const Signature *signature = kernel->function->signature;
-    REQUIRE(module->context == list->context && module->device == list->device, INVALID_ARGUMENT,
-            "the kernel and the list belong to different contexts or devices");
+    REQUIRE(module->device == list->device, INVALID_ARGUMENT,
+            "the kernel and the list belong to different devices");
+    /* Level Zero forbids it, but programs that grew up on Intel's driver rely on it. */
+    REQUIRE_IF_STRICT(module->context == list->context, INVALID_ARGUMENT,
+                      "the kernel and the list belong to different contexts");
     REQUIRE(list->group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE,
             INVALID_COMMAND_LIST_TYPE, "queue group %u only copies; it cannot run kernels",
             list->ordinal);
@@ -143,6 +146,24 @@ ze_result_t zeCommandListAppendLaunchKernel(List *list, Kernel *kernel,
     Request request = {kernel, {groups->groupCountX, groups->groupCountY, groups->groupCountZ}};
     return list_append(list, (Dependencies){signal, wait_count, waits, false}, record_launch,
                        &request);
+}
+
+/* No back end promises that two groups run at the same time. */
+ze_result_t zeKernelSuggestMaxCooperativeGroupCount(Kernel *kernel, uint32_t *count) {
+    REQUIRE_HANDLE(kernel);
+    REQUIRE_POINTER(count);
+    *count = 1;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeCommandListAppendLaunchCooperativeKernel(List *list, Kernel *kernel,
+                                                       const ze_group_count_t *groups,
+                                                       Event *signal, uint32_t wait_count,
+                                                       Event **waits) {
+    REQUIRE_POINTER(groups);
+    REQUIRE(groups->groupCountX <= 1 && groups->groupCountY <= 1 && groups->groupCountZ <= 1,
+            INVALID_GLOBAL_WIDTH_DIMENSION, "a cooperative launch can have only one group");
+    return zeCommandListAppendLaunchKernel(list, kernel, groups, signal, wait_count, waits);
 }
 
 static ze_result_t add_indirect_launch(List *list, const IndirectRequest *request, uint32_t index) {

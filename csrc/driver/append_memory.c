@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "backend.h"
+#include "counter.h"
 #include "list.h"
 #include "strict.h"
 
@@ -195,9 +196,7 @@ static ze_result_t add_times(List *list, const void *dst, Event *event) {
         return OUT_OF_MEMORY();
     command->blocks = true;
     command->times.dst = operand;
-    command->times.event = event;
-    if (event)
-        retain(&event->references);
+    command->times.event = event ? counter_retain_for(list, event) : NULL;
     return ZE_RESULT_SUCCESS;
 }
 

@@ -17,6 +17,7 @@ typedef enum {
     COMMAND_SIGNAL,
     COMMAND_RESET,
     COMMAND_RUN,
+    COMMAND_SITE,    /* see counter.c; it is never issued */
     COMMAND_BARRIER, /* this and the next are recorded for strict mode only, and do nothing */
     COMMAND_ACCESS,
 } CommandKind;
@@ -100,6 +101,9 @@ typedef struct {
             Event *event; /* of a query */
         } times;
         struct {
+            Event *handle, *event;
+        } site;
+        struct {
             Recording *recording;
             size_t offset; /* of the next command to issue */
         } run;
@@ -150,6 +154,7 @@ struct Recording {
     atomic_uint references;
     Device *device;
     Buffer commands;
+    bool has_sites; /* of counter-based events */
     atomic_uint runs;
     atomic_bool is_batched; /* publishes `batches` */
     Buffer batches;         /* of Batch */
@@ -161,20 +166,24 @@ void recording_release(Recording *recording);
 void recording_note_run(Recording *recording);
 const Batch *recording_batch_at(const Recording *recording, size_t offset);
 
+enum { RANK_LOW, RANK_NORMAL, RANK_HIGH };
+
 /* The work of a queue or an immediate list. The submitting thread issues what it can without
  * waiting; the rest, and all that follows until it is done, goes to the stream's own thread. */
 struct Stream {
     Device *device;
     void *native;
     uint64_t id;
+    uint32_t rank; /* its priority */
     bool is_synchronous;
     bool is_borrowed;         /* `native` is the caller's CUDA stream */
     bool is_behind_open_wait; /* guarded by the lock of strict.c */
     pthread_mutex_t lock;     /* guards `backlog`, `submitted` and `has_thread` */
     Buffer backlog;
-    uint64_t submitted;          /* submissions handed to the thread */
-    atomic_uint_fast64_t issued; /* of those, how many it is done with */
-    atomic_bool is_stalled;      /* the thread waits for an event */
+    atomic_uint_fast64_t submitted; /* submissions handed to the thread */
+    atomic_uint_fast64_t issued;    /* of those, how many it is done with */
+    atomic_bool is_stalled;         /* the thread waits for an event */
+    atomic_uint stalled_at; /* the count of event_bell at which it last found that event clear */
     atomic_bool is_closing;
     bool has_thread;
     pthread_t thread;
@@ -190,6 +199,8 @@ void stream_destroy(Stream *stream);
 /* Takes over the commands and leaves the buffer empty, also when it fails. */
 ze_result_t stream_submit(Stream *stream, Buffer *commands);
 ze_result_t stream_wait(Stream *stream, uint64_t timeout);
+/* For its thread: lets the streams of higher priority go first, for a limited time. */
+void stream_give_way(const Stream *stream);
 
 /* Gives one command to the device. Unless `may_block`, answers NOT_READY where it would wait. */
 ze_result_t issue_command(Stream *stream, Command *command, bool may_block);

@@ -6,8 +6,10 @@
 
 #define NS_PER_SECOND 1000000000u
 #define ALL_ACCESS (ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC)
-#define COMPUTE_AND_COPY                                                                           \
-    (ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY)
+#define QUEUE_GROUPS 2u
+#define ALL_COMMANDS                                                                               \
+    (ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY |    \
+     ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS)
 
 /* The figures of an Arc A-series card. */
 #define ARC_TICKS_PER_SECOND 19200000u
@@ -59,6 +61,7 @@ void device_complete(Device *device) {
     start_ns = now_ns();
     device->properties.maxMemAllocSize = device->memory.totalSize;
     device->properties.maxHardwareContexts = QUEUES_PER_GROUP;
+    device->properties.maxCommandQueuePriority = device->backend->offload ? 0 : RANK_HIGH;
     device->properties.numSlices = 1;
     device->properties.timerResolution = NS_PER_SECOND;
     device->properties.timestampValidBits = 64;
@@ -113,16 +116,19 @@ bool device_takes_any_pointer(const Device *device) {
     return !device->backend->offload && !strict_mode;
 }
 
-static uint32_t queue_group_count(void) {
-    return strict_mode ? 2 : 1;
-}
-
-ze_result_t device_queue_group(uint32_t ordinal, ze_command_queue_group_properties_t *group) {
-    REQUIRE(ordinal < queue_group_count(), INVALID_ARGUMENT,
-            "there is no queue group %u; the device has %u", ordinal, queue_group_count());
-    bool only_copies = strict_mode && ordinal == 0;
-    group->flags = only_copies ? ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY : COMPUTE_AND_COPY;
-    group->maxMemoryFillPatternSize = only_copies ? ARC_COPY_ENGINE_PATTERN : MAX_FILL_PATTERN;
+ze_result_t device_queue_group(const Device *device, uint32_t ordinal,
+                               ze_command_queue_group_properties_t *group) {
+    REQUIRE(ordinal < QUEUE_GROUPS, INVALID_ARGUMENT,
+            "there is no queue group %u; the device has %u", ordinal, QUEUE_GROUPS);
+    /* Strict mode puts the group that only copies first, to expose programs that assume 0. */
+    bool only_copies = ordinal == (strict_mode ? 0 : 1);
+    group->flags = only_copies ? ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY : ALL_COMMANDS;
+    if (only_copies)
+        group->maxMemoryFillPatternSize =
+            strict_mode ? ARC_COPY_ENGINE_PATTERN : SHORT_FILL_PATTERN;
+    else
+        group->maxMemoryFillPatternSize =
+            device->backend->offload ? SHORT_FILL_PATTERN : LONG_FILL_PATTERN;
     group->numQueues = strict_mode ? 1 : QUEUES_PER_GROUP;
     return ZE_RESULT_SUCCESS;
 }
@@ -156,6 +162,11 @@ ze_result_t zeDeviceGetProperties(Device *device, ze_device_properties_t *proper
     WRITE_PROPERTIES(properties, device->properties);
     if (properties->stype != ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2)
         properties->timerResolution = NS_PER_SECOND / properties->timerResolution;
+    ze_event_query_kernel_timestamps_ext_properties_t *times = find_record(
+        properties->pNext, ZE_STRUCTURE_TYPE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_PROPERTIES);
+    if (times)
+        times->flags = ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_FLAG_KERNEL |
+                       ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_FLAG_SYNCHRONIZED;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -182,9 +193,9 @@ ze_result_t zeDeviceGetCommandQueueGroupProperties(Device *device, uint32_t *cou
                                                    ze_command_queue_group_properties_t *groups) {
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(count);
-    uint32_t wanted = items_to_write(count, groups, queue_group_count());
+    uint32_t wanted = items_to_write(count, groups, QUEUE_GROUPS);
     for (uint32_t i = 0; i < wanted; i++)
-        TRY(device_queue_group(i, &groups[i]));
+        TRY(device_queue_group(device, i, &groups[i]));
     return ZE_RESULT_SUCCESS;
 }
 

@@ -12,7 +12,8 @@
 ZE_FUNCTIONS(DECLARE_FUNCTION)
 
 #define MAX_DEVICES 16
-#define MAX_FILL_PATTERN 128
+#define SHORT_FILL_PATTERN 128
+#define LONG_FILL_PATTERN (512 << 10)
 #define QUEUES_PER_GROUP 4
 #define MIN_ALIGNMENT 256
 #define LOCAL_ALIGNMENT 128
@@ -60,7 +61,8 @@ ze_result_t device_open(Device *device);
 ze_result_t device_status(Device *device);
 /* Marks the device lost, for the reason in error_text(). */
 ze_result_t device_lose(Device *device);
-ze_result_t device_queue_group(uint32_t ordinal, ze_command_queue_group_properties_t *group);
+ze_result_t device_queue_group(const Device *device, uint32_t ordinal,
+                               ze_command_queue_group_properties_t *group);
 /* Whether its kernels are said to reach ordinary host memory. */
 bool device_takes_any_pointer(const Device *device);
 /* Fills in what does not depend on the back end. */
@@ -188,6 +190,9 @@ struct _ze_event_handle_t {
     uint32_t index;
     ze_event_scope_flags_t signal_scope, wait_scope;
     bool is_timed;
+    bool is_counter_based; /* a handle that only stands for its `target`; see counter.c */
+    bool is_site, has_run; /* the lock of counter.c guards `has_run` and `target` */
+    Event *target;
     EventHistory history, saved_history; /* guarded by the lock of strict.c */
     EventState state;
     Markers latest;  /* of the last signal; none once the times are in start_ns and end_ns */
@@ -210,6 +215,8 @@ void event_signal(Event *event, Marker *marker);
 bool event_can_pass(Event *event, Marker **marker);
 ze_result_t event_wait(Event *event, uint64_t timeout);
 ze_result_t event_check_timed(const Event *event);
+/* In nanoseconds of the host's clock; NOT_READY unless the event is signalled. */
+ze_result_t event_times(Event *event, uint64_t *start_ns, uint64_t *end_ns);
 
 struct _ze_command_list_handle_t {
     Context *context;

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backend.h"
+#include "counter.h"
 #include "strict.h"
 
 Bell event_bell;
@@ -51,6 +52,7 @@ ze_result_t zeEventPoolCreate(Context *context, const ze_event_pool_desc_t *desc
     REQUIRE_HANDLE(context);
     REQUIRE_POINTER(desc);
     REQUIRE_POINTER(out);
+    *out = NULL; /* programs that ignore a refusal go on to destroy the pool */
     REQUIRE(desc->count > 0, INVALID_SIZE, "an event pool cannot be empty");
     REQUIRE(devices || device_count == 0, INVALID_SIZE, "the list of devices is null");
     REQUIRE(!(desc->flags & ZE_EVENT_POOL_FLAG_IPC), UNSUPPORTED_FEATURE,
@@ -98,6 +100,8 @@ void event_release(Event *event) {
     markers_release(event->latest);
     for (uint32_t i = 0; i < event->context->driver->device_count; i++)
         markers_release(event->own[i]);
+    if (event->target)
+        event_release(event->target);
     if (event->pool)
         pool_release(event->pool);
     context_release(event->context);
@@ -118,7 +122,8 @@ ze_result_t zeEventCreate(EventPool *pool, const ze_event_desc_t *desc, Event **
     event->index = desc->index;
     event->signal_scope = desc->signal;
     event->wait_scope = desc->wait;
-    event->is_timed = pool->flags & ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP;
+    event->is_timed = pool->flags & (ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP |
+                                     ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP);
     retain(&pool->references);
     pool->event_count++;
     if (strict_mode)
@@ -130,7 +135,8 @@ ze_result_t zeEventDestroy(Event *event) {
     REQUIRE_HANDLE(event);
     if (strict_mode)
         event->pool->is_taken[event->index] = false;
-    event->pool->event_count--;
+    if (event->pool)
+        event->pool->event_count--;
     event_release(event);
     return ZE_RESULT_SUCCESS;
 }
@@ -267,6 +273,7 @@ static ze_result_t check_host_access(const Event *event) {
 
 ze_result_t zeEventHostSignal(Event *event) {
     TRY(check_host_access(event));
+    REQUIRE(!event->is_counter_based, INVALID_ARGUMENT, COUNTER_REFUSAL);
     if (strict_mode)
         strict_set_event(event, true);
     event_start(event, NULL);
@@ -276,6 +283,7 @@ ze_result_t zeEventHostSignal(Event *event) {
 
 ze_result_t zeEventHostReset(Event *event) {
     REQUIRE_HANDLE(event);
+    REQUIRE(!event->is_counter_based, INVALID_ARGUMENT, COUNTER_REFUSAL);
     if (strict_mode)
         strict_set_event(event, false);
     event_reset(event);
@@ -284,7 +292,12 @@ ze_result_t zeEventHostReset(Event *event) {
 
 ze_result_t zeEventHostSynchronize(Event *event, uint64_t timeout) {
     TRY(check_host_access(event));
-    return event_wait(event, timeout);
+    if (!event->is_counter_based)
+        return event_wait(event, timeout);
+    Event *current = counter_retain_current(event);
+    ze_result_t result = event_wait(current, timeout);
+    event_release(current);
+    return result;
 }
 
 ze_result_t zeEventQueryStatus(Event *event) {
@@ -326,32 +339,11 @@ static ze_result_t read_times(Event *event, uint64_t *start_ns, uint64_t *end_ns
     return result;
 }
 
-ze_result_t event_check_timed(const Event *event) {
-    REQUIRE_HANDLE(event);
-    REQUIRE(event->is_timed, INVALID_SYNCHRONIZATION_OBJECT,
-            "the event's pool lacks the KERNEL_TIMESTAMP flag");
-    return ZE_RESULT_SUCCESS;
-}
-
-ze_result_t zeEventQueryKernelTimestamp(Event *event, ze_kernel_timestamp_result_t *out) {
-    TRY(event_check_timed(event));
-    REQUIRE_POINTER(out);
-    uint64_t start_ns, end_ns;
-    TRY(wait_for_signal(event, 0));
-    TRY(read_times(event, &start_ns, &end_ns));
-    uint32_t bits = event->context->driver->devices[0].properties.kernelTimestampValidBits;
-    out->global.kernelStart = device_ticks(start_ns, bits);
-    out->global.kernelEnd = device_ticks(end_ns, bits);
-    out->context = out->global;
-    return ZE_RESULT_SUCCESS;
-}
-
-/* There are no sub-devices, so an event has one pair of times. */
-ze_result_t zeEventQueryTimestampsExp(Event *event, Device *device, uint32_t *count,
-                                      ze_kernel_timestamp_result_t *out) {
-    TRY(event_check_timed(event));
-    REQUIRE_HANDLE(device);
-    REQUIRE_POINTER(count);
-    return items_to_write(count, out, 1) ? zeEventQueryKernelTimestamp(event, out)
-                                         : ZE_RESULT_SUCCESS;
+ze_result_t event_times(Event *event, uint64_t *start_ns, uint64_t *end_ns) {
+    Event *current = counter_retain_current(event);
+    ze_result_t result = wait_for_signal(current, 0);
+    if (result == ZE_RESULT_SUCCESS)
+        result = read_times(current, start_ns, end_ns);
+    event_release(current);
+    return result;
 }

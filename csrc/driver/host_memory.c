@@ -102,23 +102,29 @@ void host_copy(const Copy *copy) {
         parallel_for(align_up(total, CHUNK) / CHUNK, copy_chunk, (void *)copy);
 }
 
+_Static_assert(CHUNK % LONG_FILL_PATTERN == 0, "each chunk must begin with a whole pattern");
+
 typedef struct {
     const Fill *fill;
-    char tile[FILL_TILE];
+    const char *tile;
+    size_t tile_size;
 } Tiling;
 
 static void fill_chunk(void *argument, size_t chunk) {
     const Tiling *tiling = argument;
     size_t end = MIN((chunk + 1) * CHUNK, tiling->fill->size);
-    for (size_t at = chunk * CHUNK; at < end; at += FILL_TILE)
-        memcpy(tiling->fill->start + at, tiling->tile, MIN(FILL_TILE, end - at));
+    for (size_t at = chunk * CHUNK; at < end; at += tiling->tile_size)
+        memcpy(tiling->fill->start + at, tiling->tile, MIN(tiling->tile_size, end - at));
 }
 
 void host_fill(const Fill *fill, const char *pattern) {
-    Tiling tiling;
-    tiling.fill = fill;
-    memcpy(tiling.tile, pattern, fill->pattern_size);
-    for (size_t done = fill->pattern_size; done < MIN(fill->size, FILL_TILE); done *= 2)
-        memcpy(tiling.tile + done, tiling.tile, done);
+    char tile[FILL_TILE];
+    Tiling tiling = {fill, pattern, fill->pattern_size};
+    if (fill->pattern_size < FILL_TILE) {
+        memcpy(tile, pattern, fill->pattern_size);
+        for (size_t done = fill->pattern_size; done < MIN(fill->size, FILL_TILE); done *= 2)
+            memcpy(tile + done, tile, done);
+        tiling = (Tiling){fill, tile, FILL_TILE};
+    }
     parallel_for(align_up(fill->size, CHUNK) / CHUNK, fill_chunk, &tiling);
 }

@@ -12,6 +12,7 @@ static ze_result_t issue_wait(Stream *stream, Event *event, bool may_block) {
         if (!may_block || stream->is_closing)
             return ZE_RESULT_NOT_READY;
         TRY(device_status(stream->device));
+        stream->stalled_at = seen;
         if (!stream->is_stalled) {
             TRY(backend->stream_finish(stream));
             stream->is_stalled = true;
@@ -19,7 +20,8 @@ static ze_result_t issue_wait(Stream *stream, Event *event, bool may_block) {
         }
         bell_wait(&event_bell, seen, NO_DEADLINE);
     }
-    stream->is_stalled = false;
+    if (atomic_exchange(&stream->is_stalled, false))
+        stream_give_way(stream);
     ze_result_t result =
         marker ? backend->offload->marker_await(stream, marker->native) : ZE_RESULT_SUCCESS;
     marker_release(marker);
@@ -187,6 +189,7 @@ ze_result_t issue_command(Stream *stream, Command *command, bool may_block) {
         break;
     case COMMAND_RUN:
         return issue_run(stream, command->run.recording, &command->run.offset, may_block);
+    case COMMAND_SITE:
     case COMMAND_BARRIER:
     case COMMAND_ACCESS:
         break;

@@ -3,12 +3,13 @@
 
 #include <stdlib.h>
 
+#include "counter.h"
 #include "strict.h"
 
 static ze_result_t create_list(Context *context, Device *device, uint32_t ordinal, Stream *stream,
                                List **out) {
     ze_command_queue_group_properties_t group = {0};
-    TRY(device_queue_group(ordinal, &group));
+    TRY(device_queue_group(device, ordinal, &group));
     List *list = malloc(sizeof *list);
     Recording *recording = list ? recording_create(device) : NULL;
     if (!recording) {
@@ -82,13 +83,22 @@ ze_result_t zeCommandListHostSynchronize(List *list, uint64_t timeout) {
 
 ze_result_t list_check_event(const List *list, const Event *event) {
     REQUIRE_HANDLE(event);
-    REQUIRE(event->context == list->context, INVALID_SYNCHRONIZATION_OBJECT,
-            "the event and the list belong to different contexts");
+    REQUIRE(event->context->driver == list->context->driver, INVALID_SYNCHRONIZATION_OBJECT,
+            "the event and the list belong to different drivers");
+    REQUIRE_IF_STRICT(event->context == list->context, INVALID_SYNCHRONIZATION_OBJECT,
+                      "the event and the list belong to different contexts");
     return ZE_RESULT_SUCCESS;
 }
 
 static ze_result_t add_event(List *list, CommandKind kind, Event *event, bool is_alone) {
     TRY(list_check_event(list, event));
+    if (event->is_counter_based) { /* a signal has been given its site by now */
+        REQUIRE(kind == COMMAND_WAIT, INVALID_ARGUMENT, COUNTER_REFUSAL);
+        Event *target = counter_retain_for(list, event);
+        ze_result_t result = command_add_event(&list->recording->commands, kind, target, false);
+        event_release(target);
+        return result;
+    }
     if (kind == COMMAND_START || kind == COMMAND_SIGNAL)
         TRY(event_prepare(event, list->device));
     return command_add_event(&list->recording->commands, kind, event, is_alone);
@@ -109,10 +119,8 @@ static ze_result_t record_framed(List *list, Dependencies dependencies, Recorder
     return ZE_RESULT_SUCCESS;
 }
 
-ze_result_t list_append(List *list, Dependencies dependencies, Recorder record,
-                        const void *operation) {
-    REQUIRE_HANDLE(list);
-    REQUIRE(!list->is_closed, INVALID_ARGUMENT, "the list is closed; reset it first");
+static inline ze_result_t append(List *list, Dependencies dependencies, Recorder record,
+                                 const void *operation) {
     Buffer *commands = &list->recording->commands;
     size_t size_before = commands->size;
     ze_result_t result = record_framed(list, dependencies, record, operation);
@@ -121,6 +129,31 @@ ze_result_t list_append(List *list, Dependencies dependencies, Recorder record,
     else if (list->stream)
         result = stream_submit(list->stream, commands);
     return result;
+}
+
+/* The handle moves to the new site last, so the same append can wait for the site before. */
+static ze_result_t append_counted(List *list, Dependencies dependencies, Recorder record,
+                                  const void *operation) {
+    Event *handle = dependencies.signal;
+    size_t size_before = list->recording->commands.size;
+    TRY(list_check_event(list, handle));
+    TRY(counter_add_site(list, handle, &dependencies.signal));
+    ze_result_t result = append(list, dependencies, record, operation);
+    if (result == ZE_RESULT_SUCCESS)
+        counter_move(handle, dependencies.signal);
+    else
+        commands_truncate(&list->recording->commands, size_before);
+    event_release(dependencies.signal);
+    return result;
+}
+
+ze_result_t list_append(List *list, Dependencies dependencies, Recorder record,
+                        const void *operation) {
+    REQUIRE_HANDLE(list);
+    REQUIRE(!list->is_closed, INVALID_ARGUMENT, "the list is closed; reset it first");
+    if (dependencies.signal && dependencies.signal->is_counter_based)
+        return append_counted(list, dependencies, record, operation);
+    return append(list, dependencies, record, operation);
 }
 
 ze_result_t list_note_access(List *list, Region region, const Allocation *allocation,
@@ -191,7 +224,8 @@ ze_result_t list_add_run(const List *list, const Context *context, const Stream 
         return OUT_OF_MEMORY();
     command->run.recording = list->recording;
     retain(&list->recording->references);
-    recording_note_run(list->recording);
+    if (!list->recording->has_sites)
+        recording_note_run(list->recording);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -206,7 +240,7 @@ static ze_result_t record_runs(List *list, const void *operation) {
     for (uint32_t i = 0; i < runs->count; i++)
         TRY(list_add_run(runs->lists[i], list->context, list->stream, list->ordinal,
                          &list->recording->commands));
-    return ZE_RESULT_SUCCESS;
+    return counter_bind_runs(&list->recording->commands);
 }
 
 ze_result_t zeCommandListImmediateAppendCommandListsExp(List *list, uint32_t count, List **lists,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backend.h"
+#include "counter.h"
 #include "list.h"
 
 typedef struct _ze_command_queue_handle_t {
@@ -61,6 +62,8 @@ ze_result_t zeCommandQueueExecuteCommandLists(Queue *queue, uint32_t count, List
     TRY(device_status(queue->stream->device));
     Buffer commands = {0};
     ze_result_t result = add_submission(queue, count, lists, fence, &commands);
+    if (result == ZE_RESULT_SUCCESS)
+        result = counter_bind_runs(&commands);
     if (result == ZE_RESULT_SUCCESS)
         result = stream_submit(queue->stream, &commands);
     if (result == ZE_RESULT_SUCCESS && fence)

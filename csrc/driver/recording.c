@@ -36,6 +36,8 @@ void commands_truncate(Buffer *commands, size_t offset) {
             event_release(at->event);
         else if (at->kind == COMMAND_QUERY)
             event_release(at->times.event);
+        else if (at->kind == COMMAND_SITE)
+            event_release(at->site.handle), event_release(at->site.event);
     }
     commands->size = offset;
 }

@@ -7,12 +7,39 @@
 
 /* A submitter that is this far ahead waits for the thread, which bounds the driver's memory. */
 #define MAX_BACKLOG ((size_t)8 << 20)
+/* Bounded, so that no stream starves, and a kernel that spins on another's result still gets it. */
+#define GIVE_WAY_NS 10000000
 
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static Stream *registry;
+static atomic_uint streams_of_rank[RANK_HIGH + 1];
+
+/* Whether a stream of higher priority has work that no event holds back. */
+static bool is_outranked(const Stream *stream) {
+    if (pthread_mutex_trylock(&registry_lock) != 0) /* exit holds it while it waits for us */
+        return true;
+    bool is_found = false;
+    for (const Stream *other = registry; other && !is_found; other = other->next)
+        is_found = other->device == stream->device && other->rank > stream->rank &&
+                   other->issued < other->submitted &&
+                   !(other->is_stalled && other->stalled_at == bell_read(&event_bell));
+    pthread_mutex_unlock(&registry_lock);
+    return is_found;
+}
+
+void stream_give_way(const Stream *stream) {
+    bool has_betters = (stream->rank < RANK_HIGH && streams_of_rank[RANK_HIGH]) ||
+                       (stream->rank < RANK_NORMAL && streams_of_rank[RANK_NORMAL]);
+    if (!has_betters || stream->device->backend->offload)
+        return;
+    uint64_t start = now_ns();
+    while (is_outranked(stream) && pause_until(start, start + GIVE_WAY_NS))
+        continue;
+}
 
 /* Nobody is there to take an error, so a failure loses the device. */
 static void issue_backlog(Stream *stream, Buffer *commands) {
+    stream_give_way(stream);
     ze_result_t result = device_status(stream->device);
     FOR_EACH_COMMAND (command, commands) {
         if (result == ZE_RESULT_SUCCESS)
@@ -90,6 +117,7 @@ static void register_stream(Stream *stream) {
     if (last_id == 0) /* by now the runtime has registered its own handlers, which run later */
         atexit(settle_streams);
     stream->id = ++last_id;
+    streams_of_rank[stream->rank]++;
     stream->next = registry;
     if (registry)
         registry->previous = stream;
@@ -99,17 +127,24 @@ static void register_stream(Stream *stream) {
 
 static void unregister_stream(Stream *stream) {
     pthread_mutex_lock(&registry_lock);
+    streams_of_rank[stream->rank]--;
     *(stream->previous ? &stream->previous->next : &registry) = stream->next;
     if (stream->next)
         stream->next->previous = stream->previous;
     pthread_mutex_unlock(&registry_lock);
 }
 
+static uint32_t rank_of(ze_command_queue_priority_t priority) {
+    if (priority == ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_LOW)
+        return RANK_LOW;
+    return priority == ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH ? RANK_HIGH : RANK_NORMAL;
+}
+
 ze_result_t stream_create(Context *context, Device *device, const ze_command_queue_desc_t *desc,
                           Stream **out) {
     ze_command_queue_group_properties_t group;
     TRY(context_open_device(context, device));
-    TRY(device_queue_group(desc->ordinal, &group));
+    TRY(device_queue_group(device, desc->ordinal, &group));
     REQUIRE(desc->index < group.numQueues, INVALID_ARGUMENT,
             "there is no queue %u; the group has %u", desc->index, group.numQueues);
     REQUIRE_IF_STRICT(!(desc->flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER), INVALID_ENUMERATION,
@@ -123,6 +158,7 @@ ze_result_t stream_create(Context *context, Device *device, const ze_command_que
         return OUT_OF_MEMORY();
     *stream = (Stream){.device = device,
                        .native = lent ? lent->stream : NULL,
+                       .rank = rank_of(desc->priority),
                        .is_borrowed = lent != NULL,
                        .is_synchronous = desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
                        .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -169,7 +205,7 @@ static ze_result_t hand_over(Stream *stream, Buffer *commands, size_t offset) {
         return OUT_OF_MEMORY();
     }
     commands->size = offset;
-    stream->submitted++;
+    atomic_store_explicit(&stream->submitted, stream->submitted + 1, memory_order_relaxed);
     return ZE_RESULT_SUCCESS;
 }
 

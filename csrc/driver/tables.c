@@ -17,6 +17,7 @@ static const Slot slots_1_6[] = {ZE_FUNCTIONS_1_6(SLOT)};
 static const Slot slots_1_7[] = {ZE_FUNCTIONS_1_7(SLOT)};
 static const Slot slots_1_9[] = {ZE_FUNCTIONS_1_9(SLOT)};
 static const Slot slots_1_10[] = {ZE_FUNCTIONS_1_10(SLOT)};
+static const Slot slots_1_15[] = {ZE_FUNCTIONS_1_15(SLOT)};
 
 typedef struct {
     const char *table;
@@ -32,7 +33,8 @@ static const Length lengths_1_4[] = {
 
 /* The tables that have since gained functions for images, sharing or virtual memory. */
 static const Length lengths_1_17[] = {
-    {"EventPool", 8}, {"Mem", 13}, {"MemExp", 4}, {"Image", 5}, {"ImageExp", 3}, {"PhysicalMem", 3},
+    {"EventPool", 8}, {"Event", 17},   {"Mem", 13},        {"MemExp", 4},
+    {"Image", 5},     {"ImageExp", 3}, {"PhysicalMem", 3},
 };
 
 /* An empty slot would make a loader that wraps handles answer "uninitialized". */
@@ -69,6 +71,8 @@ static ze_result_t fill_table(const char *name, ze_api_version_t version, Entry 
         fill_slots(name, slots_1_9, COUNT_OF(slots_1_9), table);
     if (ZE_MINOR_VERSION(version) >= 10)
         fill_slots(name, slots_1_10, COUNT_OF(slots_1_10), table);
+    if (ZE_MINOR_VERSION(version) >= 15)
+        fill_slots(name, slots_1_15, COUNT_OF(slots_1_15), table);
     return ZE_RESULT_SUCCESS;
 }
 

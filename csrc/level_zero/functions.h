@@ -157,6 +157,10 @@
       (ze_command_list_handle_t list, ze_kernel_handle_t kernel, const ze_group_count_t *groups,   \
        ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t *waits),                   \
       (list, kernel, groups, signal, wait_count, waits))                                           \
+    X(zeCommandListAppendLaunchCooperativeKernel, CommandList, 23,                                 \
+      (ze_command_list_handle_t list, ze_kernel_handle_t kernel, const ze_group_count_t *groups,   \
+       ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t *waits),                   \
+      (list, kernel, groups, signal, wait_count, waits))                                           \
     X(zeCommandListAppendLaunchKernelIndirect, CommandList, 24,                                    \
       (ze_command_list_handle_t list, ze_kernel_handle_t kernel, const ze_group_count_t *groups,   \
        ze_event_handle_t signal, uint32_t wait_count, ze_event_handle_t *waits),                   \
@@ -230,6 +234,8 @@
        uint32_t *group_size_z),                                                                    \
       (kernel, global_size_x, global_size_y, global_size_z, group_size_x, group_size_y,            \
        group_size_z))                                                                              \
+    X(zeKernelSuggestMaxCooperativeGroupCount, Kernel, 5,                                          \
+      (ze_kernel_handle_t kernel, uint32_t *count), (kernel, count))                               \
     X(zeKernelSetArgumentValue, Kernel, 6,                                                         \
       (ze_kernel_handle_t kernel, uint32_t arg_index, size_t arg_size, const void *arg_value),     \
       (kernel, arg_index, arg_size, arg_value))                                                    \
@@ -269,6 +275,10 @@
 #define ZE_FUNCTIONS_1_6(X)                                                                        \
     X(zeDriverGetLastErrorDescription, Driver, 6, (ze_driver_handle_t driver, const char **text),  \
       (driver, text))                                                                              \
+    X(zeEventQueryKernelTimestampsExt, Event, 7,                                                   \
+      (ze_event_handle_t event, ze_device_handle_t device, uint32_t *count,                        \
+       ze_event_query_kernel_timestamps_results_ext_properties_t *results),                        \
+      (event, device, count, results))                                                             \
     X(zeCommandListHostSynchronize, CommandList, 28,                                               \
       (ze_command_list_handle_t list, uint64_t timeout), (list, timeout))
 
@@ -288,8 +298,15 @@
       (uint32_t *count, ze_driver_handle_t *drivers, ze_init_driver_type_desc_t *desc),            \
       (count, drivers, desc))
 
+#define ZE_FUNCTIONS_1_15(X)                                                                       \
+    X(zeEventCounterBasedCreate, Event, 11,                                                        \
+      (ze_context_handle_t context, ze_device_handle_t device,                                     \
+       const ze_event_counter_based_desc_t *desc, ze_event_handle_t *event),                       \
+      (context, device, desc, event))
+
 #define ZE_FUNCTIONS(X)                                                                            \
     ZE_FUNCTIONS_1_4(X)                                                                            \
-    ZE_FUNCTIONS_1_6(X) ZE_FUNCTIONS_1_7(X) ZE_FUNCTIONS_1_9(X) ZE_FUNCTIONS_1_10(X)
+    ZE_FUNCTIONS_1_6(X)                                                                            \
+    ZE_FUNCTIONS_1_7(X) ZE_FUNCTIONS_1_9(X) ZE_FUNCTIONS_1_10(X) ZE_FUNCTIONS_1_15(X)
 
 #endif

@@ -236,6 +236,14 @@ typedef struct {
 } ze_event_desc_t;
 
 typedef struct {
+    ze_structure_type_t stype;
+    const void *pNext;
+    ze_event_counter_based_flags_t flags;
+    ze_event_scope_flags_t signal;
+    ze_event_scope_flags_t wait;
+} ze_event_counter_based_desc_t;
+
+typedef struct {
     uint64_t kernelStart;
     uint64_t kernelEnd;
 } ze_kernel_timestamp_data_t;
@@ -244,6 +252,29 @@ typedef struct {
     ze_kernel_timestamp_data_t global;
     ze_kernel_timestamp_data_t context;
 } ze_kernel_timestamp_result_t;
+
+typedef struct {
+    uint64_t kernelStart;
+    uint64_t kernelEnd;
+} ze_synchronized_timestamp_data_ext_t;
+
+typedef struct {
+    ze_synchronized_timestamp_data_ext_t global;
+    ze_synchronized_timestamp_data_ext_t context;
+} ze_synchronized_timestamp_result_ext_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    ze_event_query_kernel_timestamps_ext_flags_t flags;
+} ze_event_query_kernel_timestamps_ext_properties_t;
+
+typedef struct {
+    ze_structure_type_t stype;
+    void *pNext;
+    ze_kernel_timestamp_result_t *pKernelTimestampsBuffer;
+    ze_synchronized_timestamp_result_ext_t *pSynchronizedTimestampsBuffer;
+} ze_event_query_kernel_timestamps_results_ext_properties_t;
 
 typedef struct {
     ze_structure_type_t stype;
