@@ -24,6 +24,7 @@ _RESULTS = {
 }
 _SCALARS = {
     "char": ctypes.c_char,
+    "ze_bool_t": ctypes.c_uint8,
     "uint8_t": ctypes.c_uint8,
     "uint64_t": ctypes.c_uint64,
     "size_t": ctypes.c_size_t,
@@ -127,6 +128,12 @@ class Session(ExitStack):
         getattr(self, f"DeviceGet{kind}Properties")(self.device, found)
         return found
 
+    def answer(self, function, *arguments, kind=ctypes.c_void_p):
+        """What a function writes through its last argument."""
+        out = kind(85)
+        function(*arguments, ctypes.byref(out))
+        return out.value
+
     def _own(self, make, destroy):
         handle = ctypes.c_void_p()
         make(ctypes.byref(handle))
@@ -178,6 +185,16 @@ class Session(ExitStack):
     def event(self, flags=HOST_VISIBLE, scope=HOST_SCOPE, pool=None, index=0):
         desc = record("event_desc", signal=scope, index=index)
         return self.create("Event", pool or self.pool(flags), desc)
+
+    def counter_event(self, flags=0, chain=None):
+        desc = record(
+            "event_counter_based_desc",
+            flags=flags,
+            signal=HOST_SCOPE,
+            pNext=chain and ctypes.addressof(chain),
+        )
+        make = functools.partial(self.EventCounterBasedCreate, self.context, self.device, desc)
+        return self._own(make, self.EventDestroy)
 
     def fence(self, queue, flags=0):
         return self.create("Fence", queue, record("fence_desc", flags=flags))

@@ -9,13 +9,14 @@ import pytest
 from tests.driver import headers, programs
 from tests.driver.headers import CONSTANTS, FUNCTIONS, STRUCTS
 
-# Newer than Debian 12's headers. test_loader.py checks the two slots with a current loader.
-AFTER_1_4 = {
-    "ZE_COMMAND_QUEUE_FLAG_IN_ORDER",
-    "ZE_COMMAND_LIST_FLAG_IN_ORDER",
-    "zeDriverGetLastErrorDescription",
-    "zeCommandListHostSynchronize",
-}
+# Newer than Debian 12's headers, so compared only where CPATH leads to newer ones.
+# test_loader.py calls these functions through a current loader.
+AFTER_1_4 = re.compile(
+    "in_order|lasterror|listhostsync|rootdevice|appendcommandlists|command_list_append_exp"
+    "|init_?driver|counter_?based|query_?kernel_?timestamps_?(ext|results)|synchronized_timestamp"
+    "|mapped_timestamp|max_group_size|memmap_sysmem|system_memory_preferred|timestamps_exp_name",
+    re.IGNORECASE,
+)
 
 
 @pytest.fixture
@@ -28,6 +29,15 @@ def evaluate(tmp_path):
         return dict(zip(expressions, map(int, output.split()), strict=True))
 
     return values
+
+
+@pytest.fixture
+def is_known():
+    """Whether the installed headers are new enough to declare a name."""
+    programs.require_header("level_zero/ze_ddi.h", "libze-dev")
+    source = "#include <level_zero/ze_ddi.h>"
+    text = programs.run("gcc", "-E", "-dD", "-x", "c", "-", source=source).stdout
+    return lambda name: not AFTER_1_4.search(name) or bool(re.search(rf"\b{name}\b", text))
 
 
 def layouts(structs):
@@ -43,18 +53,17 @@ def test_headers_are_read_completely():
     assert len(CONSTANTS) > headers.read("level_zero/constants.h").count(" = ")
 
 
-def test_level_zero_sizes_offsets_and_constants(evaluate):
-    programs.require_header("level_zero/ze_api.h", "libze-dev")
+def test_level_zero_sizes_offsets_and_constants(evaluate, is_known):
     declared = headers.read("level_zero/constants.h")
     scalars = re.findall(r" (ze_\w+_t);", declared)
     strings = re.findall(r'#define (\w+) ("\w+")', declared)
     expressions = [
-        *layouts(STRUCTS),
-        *(f"sizeof({name})" for name in scalars),
-        *(name for name in CONSTANTS if name not in AFTER_1_4),
+        *layouts({name: fields for name, fields in STRUCTS.items() if is_known(name)}),
+        *(f"sizeof({name})" for name in scalars if is_known(name)),
+        *(name for name in CONSTANTS if is_known(name)),
         "ZE_MAKE_VERSION(3, 7)",
         "ZE_MAJOR_VERSION(0x30007) * 10 + ZE_MINOR_VERSION(0x30007)",
-        *(f"__builtin_strcmp({name}, {text})" for name, text in strings),
+        *(f"__builtin_strcmp({name}, {text})" for name, text in strings if is_known(name)),
     ]
     assert evaluate("level_zero.h", expressions) == evaluate("level_zero/ze_api.h", expressions)
 
@@ -63,16 +72,18 @@ def table_type(table):
     return "ze" + re.sub("[A-Z]", lambda match: "_" + match[0].lower(), table) + "_dditable_t"
 
 
-def test_level_zero_slots_and_signatures(evaluate):
-    programs.require_header("level_zero/ze_ddi.h", "libze-dev")
+def test_level_zero_slots_and_signatures(evaluate, is_known):
     expected = {}
     for name, (table, slot, parameters) in FUNCTIONS.items():
-        if name not in AFTER_1_4:
-            member = "pfn" + name.removeprefix("ze").removeprefix(table)
+        if is_known(name):
+            member = "pfn" + name.removeprefix("ze").removeprefix(table.removesuffix("Exp"))
             ours = f"ze_result_t({', '.join(parameters)})"
             expected[f"offsetof({table_type(table)}, {member}) / sizeof(void *)"] = slot
             expected[f"__builtin_types_compatible_p(__typeof__({name}), {ours})"] = 1
-    for table, length in re.findall(r'\{"(\w+)", (\d+)\}', headers.read("driver/tables.c")):
+    lengths = headers.read("driver/tables.c")
+    if not is_known("zeEventCounterBasedCreate"):
+        lengths = lengths[: lengths.index("lengths_1_17")]
+    for table, length in re.findall(r'\{"(\w+)", (\d+)\}', lengths):
         expected[f"sizeof({table_type(table)}) / sizeof(void *) >= {length}"] = 1
     assert evaluate("level_zero/ze_ddi.h", list(expected)) == expected
 
@@ -88,6 +99,8 @@ def test_opencl_constants_and_slots(evaluate):
     for name, slot in re.findall(r", (cl\w+), (\d+),", text):
         expected[f"offsetof(cl_icd_dispatch, {name}) / sizeof(void *)"] = int(slot)
     assert len(expected) > 40
+    # Debian 12's headers lack the floating-point atomics, which test_exports.py tries instead.
+    expected = {name: value for name, value in expected.items() if "_FP_ATOMIC_" not in name}
     assert evaluate("CL/cl_icd.h", list(expected), "-DCL_TARGET_OPENCL_VERSION=300") == expected
 
 

@@ -5,8 +5,9 @@ import ctypes
 import numpy as np
 import pytest
 
+from tests.driver.headers import CONSTANTS
 from tests.driver.kernels import build
-from tests.driver.raw import KERNELS, Local, record, refused
+from tests.driver.raw import KERNELS, NO_EVENTS, Local, record, refused
 
 RECORD = np.dtype([("small", "i1"), ("large", "i8"), ("list", "f4", 3)], align=True)
 
@@ -182,3 +183,40 @@ def test_recorded_launch_outlives_its_kernel_and_module(lenient):
     lenient.destroy(kernel)
     lenient.run(commands)
     assert lenient.download(out, 3, np.int32).tolist() == [7, 0, 9]
+
+
+def test_group_size_records_of_a_kernel(ze):
+    kernel, preferred = ze.kernel("saxpy"), record("kernel_preferred_group_size_properties")
+    largest = record(
+        "kernel_max_group_size_properties_ext",
+        stype=CONSTANTS["ZE_STRUCTURE_TYPE_KERNEL_MAX_GROUP_SIZE_EXT_PROPERTIES"],
+        pNext=ctypes.addressof(preferred),
+    )
+    ze.KernelGetProperties(kernel, record("kernel_properties", pNext=ctypes.addressof(largest)))
+    assert preferred.preferredMultiple == ze.properties().physicalEUSimdWidth
+    ze.KernelSetGroupSize(kernel, largest.maxGroupSize, 1, 1)
+    with refused("INVALID_GROUP_SIZE_DIMENSION"):
+        ze.KernelSetGroupSize(kernel, largest.maxGroupSize + 1, 1, 1)
+
+
+def test_settings_of_a_kernel(ze):
+    kernel = ze.kernel("saxpy")
+    assert ze.answer(ze.KernelGetIndirectAccess, kernel, kind=ctypes.c_uint32) == 0
+    ze.KernelSetIndirectAccess(kernel, 5)
+    assert ze.answer(ze.KernelGetIndirectAccess, kernel, kind=ctypes.c_uint32) == 5
+    ze.KernelSetCacheConfig(kernel, CONSTANTS["ZE_CACHE_CONFIG_FLAG_LARGE_DATA"])
+    with refused("INVALID_ENUMERATION"):
+        ze.KernelSetCacheConfig(kernel, 4)
+
+
+def test_cooperative_launch_takes_the_groups_that_it_offers(ze):
+    kernel, out = ze.kernel("locals"), ze.upload(np.zeros(64, np.int32))
+    most = ze.answer(ze.KernelSuggestMaxCooperativeGroupCount, kernel, kind=ctypes.c_uint32)
+    for index, value in enumerate([out, Local(256), Local(256)]):
+        ze.set_argument(kernel, index, value)
+    ze.KernelSetGroupSize(kernel, 64, 1, 1)
+    append = ze.CommandListAppendLaunchCooperativeKernel
+    with refused("INVALID_GLOBAL_WIDTH_DIMENSION"):
+        append(ze.synchronous, kernel, np.uint32([1, most + 1, 1]), *NO_EVENTS)
+    append(ze.synchronous, kernel, np.uint32([most, 1, 1]), *NO_EVENTS)
+    np.testing.assert_array_equal(ze.download(out, 64, np.int32), 10101 * np.arange(64)[::-1])

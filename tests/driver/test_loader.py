@@ -26,13 +26,19 @@ CHECKED = {
 }
 PROBE = """
 import ctypes
-from tests.driver.raw import FOREVER, Session
+from tests.driver.raw import FOREVER, NO_EVENTS, TIMED, Session, handles, record
 
+UNSUPPORTED = 0x78000003
 loader = ctypes.CDLL("libze_loader.so.1")
 assert loader.zeInit(0) == 0
 with Session(loader) as ze:
-    properties = ctypes.create_string_buffer(b"\\x09", 256)
-    assert loader.zeDeviceGetImageProperties(ctypes.c_void_p(ze.device), properties) == 0x78000003
+    context, device = ctypes.c_void_p(ze.context), ctypes.c_void_p(ze.device)
+    out, size = ctypes.create_string_buffer(256), ctypes.c_size_t(4096)
+    assert loader.zeVirtualMemQueryPageSize(context, device, size, out) == UNSUPPORTED
+    for name, stype in [("Image", b"\\x13"), ("Sampler", b"\\x1f")]:
+        desc = ctypes.create_string_buffer(stype, 256)
+        assert getattr(loader, f"ze{name}Create")(context, device, desc, out) == UNSUPPORTED
+    assert loader.zeMemGetIpcHandle(context, ctypes.c_void_p(ze.allocate(8)), out) == UNSUPPORTED
     if hasattr(loader, "zeCommandListHostSynchronize"):
         commands, gate, reason = ze.immediate(), ze.event(), ctypes.c_char_p()
         ze.DriverGetLastErrorDescription(ze.driver, ctypes.byref(reason))
@@ -41,6 +47,20 @@ with Session(loader) as ze:
         assert not ze.CommandListHostSynchronize(commands, 1000)
         ze.EventHostSignal(gate)
         assert ze.CommandListHostSynchronize(commands, FOREVER)
+    if hasattr(loader, "zeCommandListAppendHostFunction"):  # Level Zero 1.17
+        memory = ctypes.c_void_p(ze.allocate(8))
+        assert loader.zeMemGetIpcHandleWithProperties(context, memory, None, out) == UNSUPPORTED
+        count, root = ctypes.c_uint32(), ctypes.c_void_p(1)
+        ze.InitDrivers(ctypes.byref(count), None, record("init_driver_type_desc", flags=1))
+        ze.DeviceGetRootDevice(ze.device, ctypes.byref(root))
+        ze.EventQueryKernelTimestampsExt(ze.event(TIMED), ze.device, ctypes.byref(count), None)
+        assert (count.value, root.value) == (1, None)
+        recorded, done = ze.list(), ze.event()
+        ze.barrier(recorded, signal=done)
+        ze.CommandListClose(recorded)
+        ze.CommandListImmediateAppendCommandListsExp(commands, 1, handles(recorded), *NO_EVENTS)
+        assert ze.CommandListHostSynchronize(commands, FOREVER) and ze.EventQueryStatus(done)
+        assert ze.EventQueryStatus(ze.counter_event())
 """
 
 

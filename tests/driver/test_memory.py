@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.driver.headers import CONSTANTS
-from tests.driver.raw import record, refused
+from tests.driver.raw import NO_EVENTS, Session, record, refused
 
 KINDS = ["Device", "Host", "Shared"]
 
@@ -116,3 +116,52 @@ def test_commands_that_leave_their_allocation_are_refused(ze):
         ze.fill(commands, small, b"abc", 63)
     with refused("not a whole number"):
         ze.fill(commands, small, b"ab", 63)
+
+
+@pytest.mark.parametrize("fraction", [1, 4, 128])
+def test_fill_with_a_pattern_up_to_the_longest(ze, rng, fraction):
+    kind = type(record("command_queue_group_properties"))
+    groups = ze.listed(ze.DeviceGetCommandQueueGroupProperties, ze.device, item=kind)
+    longest = groups[ze.ordinal].maxMemoryFillPatternSize
+    pattern, memory = rng.bytes(longest // fraction), ze.allocate(3 * longest, alignment=longest)
+    ze.fill(ze.synchronous, memory, pattern, 3 * longest)
+    assert ze.download(memory, 3 * longest).tobytes() == pattern * 3 * fraction
+    with refused("not a power of two up to"):
+        ze.fill(ze.synchronous, memory, bytes(2 * longest), 2 * longest)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_copy_from_another_context(ze, rng, kind):
+    data, dst, commands = rng.integers(1, 256, 100, np.uint8), ze.allocate(101), ze.list()
+    with Session(ze.library) as other:
+        src, append = other.upload(data, kind), ze.CommandListAppendMemoryCopyFromContext
+        with refused("run past the end of an allocation of 100"):
+            append(commands, dst, other.context, src, 101, *NO_EVENTS)
+        append(commands, dst, other.context, src + 1, 99, *NO_EVENTS)
+        ze.run(commands)
+    np.testing.assert_array_equal(ze.download(dst, 99), data[1:])
+
+
+def test_hints_and_residency_leave_the_bytes_alone(ze):
+    memory, commands = ze.upload(np.arange(64, dtype=np.uint8), "Shared"), ze.list()
+    ze.CommandListAppendMemoryPrefetch(commands, memory, 64)
+    for advice in range(10):
+        ze.CommandListAppendMemAdvise(commands, ze.device, memory, 64, advice)
+    with refused("INVALID_ENUMERATION"):
+        ze.CommandListAppendMemAdvise(commands, ze.device, memory, 64, 10)
+    ze.run(commands)
+    for change in (ze.ContextEvictMemory, ze.ContextMakeMemoryResident):
+        change(ze.context, ze.device, memory, 64)
+        with refused("run past the end"):
+            change(ze.context, ze.device, memory, 65)
+    assert ze.download(memory, 64).tolist() == list(range(64))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "name", ["MEMORY_EXPORT_DESC", "MEMORY_IMPORT_FD", "MEMMAP_SYSMEM_EXT_DESC"]
+)
+def test_external_memory_is_refused_and_not_ignored(ze, kind, name):
+    chain = record("base_desc", stype=CONSTANTS[f"ZE_STRUCTURE_TYPE_EXTERNAL_{name}"])
+    with refused("UNSUPPORTED_FEATURE: memory cannot be imported"):
+        ze.allocate(4096, kind, chain=chain)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.driver.headers import CONSTANTS
-from tests.driver.raw import FOREVER, NO_EVENTS, TIMED, handles, refused
+from tests.driver.raw import FOREVER, NO_EVENTS, TIMED, events, handles, record, refused
 
 MILLISECOND = 1_000_000
 
@@ -261,3 +261,122 @@ def test_threads_share_a_queue_and_a_module(ze, rng):
         list(threads.map(work, jobs))
     for _, _, buffers, _ in jobs:
         np.testing.assert_array_equal(ze.download(buffers[0], 64, np.uint32), mirrored(values, 50))
+
+
+def test_barrier_over_ranges_waits_and_signals(ze):
+    commands, gate, done = ze.immediate(), ze.event(), ze.event()
+    ranges = (1, np.uint64([64]), handles(ze.allocate(64)))
+    ze.CommandListAppendMemoryRangesBarrier(commands, *ranges, *events(done, [gate]))
+    assert not ze.EventHostSynchronize(done, 5 * MILLISECOND)
+    ze.EventHostSignal(gate)
+    assert ze.EventHostSynchronize(done, FOREVER)
+    assert ze.CommandListHostSynchronize(commands, FOREVER)
+
+
+def test_immediate_list_runs_recorded_lists_between_its_events(ze):
+    memory, lists = ze.upload(np.zeros(8, np.uint8)), [ze.list(), ze.list()]
+    for commands, pattern, size in zip(lists, (b"a", b"b"), (8, 4), strict=True):
+        ze.fill(commands, memory, pattern, size)
+        ze.barrier(commands)
+        ze.CommandListClose(commands)
+    commands, gate, done = ze.immediate(), ze.event(), ze.event()
+    append = ze.CommandListImmediateAppendCommandListsExp
+    with refused("only an immediate list"):
+        append(ze.list(), 2, handles(*lists), *NO_EVENTS)
+    with refused("must be closed"):
+        append(commands, 2, handles(lists[0], ze.list()), *NO_EVENTS)
+    append(commands, 2, handles(*lists), *events(done, [gate]))
+    assert not ze.EventHostSynchronize(done, 5 * MILLISECOND)
+    ze.EventHostSignal(gate)
+    assert ze.EventHostSynchronize(done, FOREVER)
+    assert ze.download(memory, 8).tobytes() == b"bbbbaaaa"
+    assert ze.CommandListHostSynchronize(commands, FOREVER)
+
+
+@pytest.mark.parametrize("offsets", [None, np.uint64([64, 0])], ids=["packed", "placed"])
+def test_list_writes_the_timestamps_of_events(ze, offsets):
+    timed, commands = [ze.event(TIMED), ze.event(TIMED)], ze.list()
+    memory, out = ze.allocate(4), ze.upload(np.zeros(12, np.uint64))
+    for event in timed:
+        ze.launch(commands, ze.kernel("spin"), memory, np.uint32(100_000), signal=event)
+        ze.barrier(commands)
+    append = ze.CommandListAppendQueryKernelTimestamps
+    with refused("lacks the KERNEL_TIMESTAMP"):
+        append(commands, 2, handles(timed[0], ze.event()), out, offsets, *NO_EVENTS)
+    with refused("past the end"):
+        append(commands, 2, handles(*timed), out + 64, offsets, *NO_EVENTS)
+    append(commands, 2, handles(*timed), out, offsets, *NO_EVENTS)
+    ze.run(commands)
+    first, second = (list(ze.timestamps(event)) * 2 for event in timed)
+    expected = first + second + [0] * 4 if offsets is None else second + [0] * 4 + first
+    assert ze.download(out, 12, np.uint64).tolist() == expected
+
+
+def test_mapped_timestamps_are_on_the_host_clock(ze):
+    mapped = CONSTANTS["ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP"]
+    event, kernel = (
+        ze.event(CONSTANTS["ZE_EVENT_POOL_FLAG_HOST_VISIBLE"] | mapped),
+        ze.kernel("spin"),
+    )
+    ticks, times, count = np.zeros(4, np.uint64), np.zeros(4, np.uint64), np.uint32([3])
+    results = record(
+        "event_query_kernel_timestamps_results_ext_properties",
+        pKernelTimestampsBuffer=ticks.ctypes.data,
+        pSynchronizedTimestampsBuffer=times.ctypes.data,
+    )
+    assert not ze.EventQueryKernelTimestampsExt(event, ze.device, count, results)
+    before = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+    ze.launch(ze.synchronous, kernel, ze.allocate(4), np.uint32(300_000), signal=event)
+    after = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+    assert ze.EventQueryKernelTimestampsExt(event, ze.device, count, results)
+    assert before <= times[0] < times[1] <= after + MILLISECOND
+    assert (count[0], ticks.tolist()) == (1, list(ze.timestamps(event)) * 2)
+    again = np.zeros_like(ticks)
+    assert ze.EventQueryTimestampsExp(event, ze.device, count, again)
+    np.testing.assert_array_equal(again, ticks)
+
+
+@pytest.mark.parametrize(
+    ("lower", "higher"), [("PRIORITY_LOW", "NORMAL"), ("NORMAL", "PRIORITY_HIGH")]
+)
+def test_list_of_higher_priority_goes_first(lenient, lower, higher):
+    if not lenient.properties().maxCommandQueuePriority:
+        pytest.skip("the device has no priorities")
+    slow, fast = (
+        lenient.immediate(priority=CONSTANTS[f"ZE_COMMAND_QUEUE_PRIORITY_{name}"])
+        for name in (lower, higher)
+    )
+    large, small, size = lenient.allocate(1 << 18), lenient.allocate(4), 1 << 18
+    overtaken = 0
+    for _ in range(20):
+        gate, second, first = lenient.event(), lenient.event(TIMED), lenient.event(TIMED)
+        lenient.fill(slow, small, b"a", 4, signal=second, waits=[gate])
+        lenient.barrier(fast, waits=[gate])
+        for _ in range(30):
+            lenient.fill(fast, large, b"b", size)
+        lenient.barrier(fast, signal=first)
+        time.sleep(0.005)  # Both threads reach the gate.
+        opened = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+        lenient.EventHostSignal(gate)
+        assert all(lenient.CommandListHostSynchronize(each, FOREVER) for each in (slow, fast))
+        # Giving way ends after 10 ms, which a busy machine may exceed.
+        earliest = min(lenient.timestamps(first)[1], opened + 10 * MILLISECOND)
+        overtaken += lenient.timestamps(second)[0] < earliest
+    assert overtaken <= 3  # A thread that was late for the gate passes it without a pause.
+
+
+def test_waiting_list_of_high_priority_holds_no_other_back(lenient):
+    priority = CONSTANTS["ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH"]
+    urgent, gate, memory = (
+        lenient.immediate(priority=priority),
+        lenient.event(),
+        lenient.allocate(4),
+    )
+    lenient.barrier(urgent, waits=[gate])
+    durations = []
+    for _ in range(50):
+        start = time.perf_counter()
+        lenient.fill(lenient.synchronous, memory, b"a", 4)
+        durations.append(time.perf_counter() - start)
+    lenient.EventHostSignal(gate)
+    assert min(durations) < 0.009

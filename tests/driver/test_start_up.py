@@ -1,10 +1,12 @@
 """Finding devices, describing them, and the end of a process."""
 
+import ctypes
 import os
 import sys
 
 from tests.driver import programs
 from tests.driver.headers import CONSTANTS, ROOT
+from tests.driver.raw import record
 
 UNINITIALIZED = CONSTANTS["ZE_RESULT_ERROR_UNINITIALIZED"]
 BUSY = """
@@ -65,8 +67,10 @@ def test_runtime_is_found_in_the_environment_that_holds_the_driver(load_driver, 
 
 def test_properties_keep_the_callers_chain_and_give_both_timer_units(lenient):
     newer = CONSTANTS["ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2"]
-    per_tick, per_second = lenient.properties(), lenient.properties(stype=newer, pNext=1234)
-    assert (per_second.stype, per_second.pNext) == (newer, 1234)
+    unknown = record("base_properties", stype=1234)
+    chain = ctypes.addressof(unknown)
+    per_tick, per_second = lenient.properties(), lenient.properties(stype=newer, pNext=chain)
+    assert (per_second.stype, per_second.pNext) == (newer, chain)
     assert (per_tick.timerResolution, per_second.timerResolution) == (1, 10**9)
     kind = "CPU" if lenient.takes_spirv else "GPU"
     assert per_tick.type == CONSTANTS[f"ZE_DEVICE_TYPE_{kind}"]

@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 
 from tests.driver.headers import CONSTANTS
-from tests.driver.raw import FOREVER, HOST_SCOPE, KERNELS, TIMED, Local, record, refused
+from tests.driver.raw import (
+    FOREVER,
+    HOST_SCOPE,
+    KERNELS,
+    NO_EVENTS,
+    TIMED,
+    Local,
+    Session,
+    handles,
+    record,
+    refused,
+)
 
 DEVICE_SCOPE = CONSTANTS["ZE_EVENT_SCOPE_FLAG_DEVICE"]
 RACE = "strict mode: .* with no barrier"
@@ -277,3 +288,45 @@ def test_module_outlives_its_kernels(strict):
     strict.kernel("saxpy")
     with refused("kernels must be destroyed before it"):
         strict.destroy(strict.test_module)
+
+
+def test_kernels_and_events_of_another_context(strict, lenient):
+    with Session(lenient.library) as other:
+        out, done = lenient.allocate(12), other.event()
+        lenient.launch(lenient.synchronous, other.kernel("constants"), out, signal=done)
+        assert other.EventQueryStatus(done)
+        assert lenient.download(out, 3, np.int32).tolist() == [7, 0, 9]
+    with Session(strict.library) as other:
+        with refused("kernel and the list belong to different contexts"):
+            strict.launch(strict.list(), other.kernel("constants"), strict.allocate(12))
+        with refused("event and the list belong to different contexts"):
+            strict.barrier(strict.list(), signal=other.event())
+
+
+def test_barrier_over_ranges_orders_commands(strict):
+    memory, commands = strict.allocate(64), strict.list()
+    strict.fill(commands, memory, b"a", 64)
+    append = strict.CommandListAppendMemoryRangesBarrier
+    append(commands, 1, np.uint64([64]), handles(memory), *NO_EVENTS)
+    strict.fill(commands, memory, b"b", 32)
+    strict.run(commands)
+    assert strict.download(memory, 64).tobytes() == b"b" * 32 + b"a" * 32
+
+
+def test_groups_of_an_indirect_launch_are_read_like_any_memory(strict):
+    groups, commands, kernel = strict.allocate(12), strict.list(), strict.kernel("grid")
+    strict.fill(commands, groups, bytes(4), 12)
+    strict.set_argument(kernel, 0, strict.allocate(4))
+    strict.CommandListAppendLaunchKernelIndirect(commands, kernel, groups, *NO_EVENTS)
+    with refused("kernel grid reads memory .* that an earlier fill writes"):
+        strict.run(commands)
+
+
+def test_only_allocations_can_be_made_resident(strict):
+    with refused("lies in no allocation"):
+        strict.ContextMakeMemoryResident(strict.context, strict.device, np.zeros(8), 8)
+
+
+def test_counter_based_events(strict):
+    with refused("need in-order lists"):
+        strict.counter_event()
