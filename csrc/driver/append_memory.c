@@ -82,6 +82,8 @@ ze_result_t zeCommandListAppendMemoryCopy(List *list, void *dst, const void *src
     REQUIRE_POINTER(dst);
     REQUIRE_POINTER(src);
     CopyRequest request = {{linear_region(dst, size), linear_region(src, size)}, NULL};
+    if (strict_mode && list)
+        TRY(strict_check_copy_returns(list, &request.copy, wait_count, waits));
     return list_append(list, (Dependencies){signal, wait_count, waits, false}, record_copy,
                        &request);
 }

@@ -46,6 +46,7 @@ struct _ze_device_handle_t {
     ze_float_atomic_ext_properties_t float_atomics;
     ze_device_memory_properties_t memory;
     size_t cache_size;
+    bool shares_concurrently; /* the host may use shared memory while any kernel runs */
     atomic_bool is_open, is_lost;
     char loss_reason[ERROR_TEXT_SIZE];
 };

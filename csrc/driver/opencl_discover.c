@@ -51,6 +51,21 @@ static uint32_t highest_spirv_version(void) {
     return highest;
 }
 
+/* PoCL offers every size up to its largest work-group, of which the powers of two are kept. */
+static void describe_sub_groups(ze_device_compute_properties_t *compute) {
+    size_t bytes = 0;
+    cl.clGetDeviceInfo(cl.device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, 0, NULL, &bytes);
+    size_t *offered = calloc(bytes, 1);
+    if (!offered)
+        return;
+    cl.clGetDeviceInfo(cl.device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, bytes, offered, NULL);
+    for (size_t i = 0; i < bytes / sizeof *offered; i++)
+        if (__builtin_popcountl(offered[i]) == 1 &&
+            compute->numSubGroupSizes < ZE_SUBGROUPSIZE_COUNT)
+            compute->subGroupSizes[compute->numSubGroupSizes++] = (uint32_t)offered[i];
+    free(offered);
+}
+
 static void describe_groups(ze_device_compute_properties_t *compute) {
     size_t sizes[ZE_SUBGROUPSIZE_COUNT] = {0};
     cl.clGetDeviceInfo(cl.device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
@@ -60,11 +75,7 @@ static void describe_groups(ze_device_compute_properties_t *compute) {
     compute->maxGroupSizeZ = (uint32_t)sizes[2];
     compute->maxGroupCountX = compute->maxGroupCountY = compute->maxGroupCountZ = UINT32_MAX;
     compute->maxSharedLocalMemory = (uint32_t)number_of(CL_DEVICE_LOCAL_MEM_SIZE);
-
-    size_t offered[32] = {0};
-    cl.clGetDeviceInfo(cl.device, CL_DEVICE_SUB_GROUP_SIZES_INTEL, sizeof offered, offered, NULL);
-    for (size_t i = 0; i < ZE_SUBGROUPSIZE_COUNT && offered[i]; i++)
-        compute->subGroupSizes[compute->numSubGroupSizes++] = (uint32_t)offered[i];
+    describe_sub_groups(compute);
 }
 
 static void describe_modules(ze_device_module_properties_t *module) {
@@ -79,6 +90,14 @@ static void describe_modules(ze_device_module_properties_t *module) {
         module->flags |= ZE_DEVICE_MODULE_FLAG_FP64;
     if (strstr(extensions, "cl_khr_int64_base_atomics"))
         module->flags |= ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS;
+}
+
+static void adapt_to_pocl(Device *device) {
+    /* It reports the least that OpenCL allows, but passes arguments by address and has no limit. */
+    device->module.maxArgumentsSize = MAX_ARGUMENT_BYTES;
+    /* Its default way to run a work-group gives wrong results for some kernels with barriers, and
+     * only the environment can choose another. */
+    setenv("POCL_WORK_GROUP_METHOD", "cbs", false);
 }
 
 static void describe(Device *device, const char *path, Buffer *report) {
@@ -106,6 +125,8 @@ static void describe(Device *device, const char *path, Buffer *report) {
     device->float_atomics.fp64Flags =
         (uint32_t)number_of(CL_DEVICE_DOUBLE_FP_ATOMIC_CAPABILITIES_EXT);
     device->memory.maxBusWidth = 64; /* of one channel; the system does not tell how many it has */
+    if (strstr(text_of(CL_DEVICE_VERSION, text), "PoCL"))
+        adapt_to_pocl(device);
     device->memory.totalSize = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     snprintf(device->memory.name, sizeof device->memory.name, "system memory");
     device->cache_size = number_of(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);

@@ -1,4 +1,4 @@
-"""What a SPIR-V module offers beside plain kernels. It is assembly, since OpenCL C cannot say it."""
+"""What a SPIR-V module offers beside plain kernels; in assembly, which can say all of it."""
 
 import ctypes
 
