@@ -7,14 +7,17 @@
 
 typedef enum {
     COMMAND_LAUNCH,
+    COMMAND_INDIRECT_LAUNCH,
     COMMAND_COPY,
     COMMAND_FILL,
     COMMAND_TIMESTAMP,
+    COMMAND_QUERY, /* writes an event's kernel timestamps to memory */
     COMMAND_WAIT,
     COMMAND_START, /* takes the first time of a kernel-timestamp event */
     COMMAND_SIGNAL,
     COMMAND_RESET,
     COMMAND_RUN,
+    COMMAND_SITE,    /* see counter.c; it is never issued */
     COMMAND_BARRIER, /* this and the next are recorded for strict mode only, and do nothing */
     COMMAND_ACCESS,
 } CommandKind;
@@ -45,6 +48,23 @@ typedef struct {
     uint32_t local_size; /* of all local arguments */
 } Launch;
 
+/* A few bytes that the driver's own code reads or writes when a command's turn comes. */
+typedef struct {
+    void *address;
+    bool on_host;
+} Operand;
+
+typedef struct {
+    Launch launch; /* without its groups */
+    Operand groups;
+    Operand
+        count; /* if it has an address, the launch runs only where that holds more than `index` */
+    uint32_t index;
+} IndirectLaunch;
+
+/* Refuses a launch with more groups or work-items than the device takes. */
+ze_result_t launch_check_grid(const Launch *launch);
+
 typedef struct {
     Region dst, src;
 } Copy;
@@ -54,11 +74,12 @@ typedef struct {
     size_t size, pattern_size;
 } Fill;
 
-/* Memory that the next launch, copy, fill or timestamp touches. */
+/* Memory that the next launch, copy, fill, timestamp or query touches. */
 typedef struct {
     Region region;
     uint64_t allocation; /* its id; 0 for ordinary host memory */
     bool is_write, is_host_visible;
+    bool is_foreign; /* it belongs to another context than the list's */
 } Access;
 
 /* Commands lie one after another in a Buffer. */
@@ -70,10 +91,18 @@ typedef struct {
     bool is_alone; /* a signal that stands for all earlier commands, not just the last */
     union {
         Launch launch;
-        Copy copy; /* a timestamp has only its `dst` */
+        IndirectLaunch indirect;
+        Copy copy;
         Fill fill;
         Access access;
         Event *event;
+        struct {
+            Operand dst;
+            Event *event; /* of a query */
+        } times;
+        struct {
+            Event *handle, *event;
+        } site;
         struct {
             Recording *recording;
             size_t offset; /* of the next command to issue */
@@ -92,6 +121,11 @@ static inline Command *command_after(const Buffer *commands, const Command *comm
 
 #define FOR_EACH_COMMAND(name, commands)                                                           \
     for (Command *name = command_at(commands, 0); name; name = command_after(commands, name))
+
+/* An indirect launch begins with a Launch too. */
+static inline bool command_has_launch(const Command *command) {
+    return command->kind == COMMAND_LAUNCH || command->kind == COMMAND_INDIRECT_LAUNCH;
+}
 
 static inline bool command_has_event(const Command *command) {
     return command->kind >= COMMAND_WAIT && command->kind <= COMMAND_RESET;
@@ -120,6 +154,7 @@ struct Recording {
     atomic_uint references;
     Device *device;
     Buffer commands;
+    bool has_sites; /* of counter-based events */
     atomic_uint runs;
     atomic_bool is_batched; /* publishes `batches` */
     Buffer batches;         /* of Batch */
@@ -131,20 +166,24 @@ void recording_release(Recording *recording);
 void recording_note_run(Recording *recording);
 const Batch *recording_batch_at(const Recording *recording, size_t offset);
 
+enum { RANK_LOW, RANK_NORMAL, RANK_HIGH };
+
 /* The work of a queue or an immediate list. The submitting thread issues what it can without
  * waiting; the rest, and all that follows until it is done, goes to the stream's own thread. */
 struct Stream {
     Device *device;
     void *native;
     uint64_t id;
+    uint32_t rank; /* its priority */
     bool is_synchronous;
     bool is_borrowed;         /* `native` is the caller's CUDA stream */
     bool is_behind_open_wait; /* guarded by the lock of strict.c */
     pthread_mutex_t lock;     /* guards `backlog`, `submitted` and `has_thread` */
     Buffer backlog;
-    uint64_t submitted;          /* submissions handed to the thread */
-    atomic_uint_fast64_t issued; /* of those, how many it is done with */
-    atomic_bool is_stalled;      /* the thread waits for an event */
+    atomic_uint_fast64_t submitted; /* submissions handed to the thread */
+    atomic_uint_fast64_t issued;    /* of those, how many it is done with */
+    atomic_bool is_stalled;         /* the thread waits for an event */
+    atomic_uint stalled_at; /* the count of event_bell at which it last found that event clear */
     atomic_bool is_closing;
     bool has_thread;
     pthread_t thread;
@@ -160,6 +199,8 @@ void stream_destroy(Stream *stream);
 /* Takes over the commands and leaves the buffer empty, also when it fails. */
 ze_result_t stream_submit(Stream *stream, Buffer *commands);
 ze_result_t stream_wait(Stream *stream, uint64_t timeout);
+/* For its thread: lets the streams of higher priority go first, for a limited time. */
+void stream_give_way(const Stream *stream);
 
 /* Gives one command to the device. Unless `may_block`, answers NOT_READY where it would wait. */
 ze_result_t issue_command(Stream *stream, Command *command, bool may_block);

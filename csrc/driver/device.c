@@ -6,8 +6,10 @@
 
 #define NS_PER_SECOND 1000000000u
 #define ALL_ACCESS (ZE_MEMORY_ACCESS_CAP_FLAG_RW | ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC)
-#define COMPUTE_AND_COPY                                                                           \
-    (ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY)
+#define QUEUE_GROUPS 2u
+#define ALL_COMMANDS                                                                               \
+    (ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE | ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY |    \
+     ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS)
 
 /* The figures of an Arc A-series card. */
 #define ARC_TICKS_PER_SECOND 19200000u
@@ -50,6 +52,7 @@ static void pose_as_arc(Device *device) {
     device->module.maxArgumentsSize = MIN(device->module.maxArgumentsSize, ARC_ARGUMENT_BYTES);
     device->module.flags &= ~(uint32_t)ZE_DEVICE_MODULE_FLAG_FP64;
     device->module.fp64flags = 0;
+    device->float_atomics.fp64Flags = 0;
     device->shares_concurrently = false;
 }
 
@@ -59,6 +62,7 @@ void device_complete(Device *device) {
     start_ns = now_ns();
     device->properties.maxMemAllocSize = device->memory.totalSize;
     device->properties.maxHardwareContexts = QUEUES_PER_GROUP;
+    device->properties.maxCommandQueuePriority = device->backend->offload ? 0 : RANK_HIGH;
     device->properties.numSlices = 1;
     device->properties.timerResolution = NS_PER_SECOND;
     device->properties.timestampValidBits = 64;
@@ -110,16 +114,23 @@ ze_result_t device_open(Device *device) {
     return result;
 }
 
-static uint32_t queue_group_count(void) {
-    return strict_mode ? 2 : 1;
+bool device_takes_any_pointer(const Device *device) {
+    return !device->backend->offload && !strict_mode;
 }
 
-ze_result_t device_queue_group(uint32_t ordinal, ze_command_queue_group_properties_t *group) {
-    REQUIRE(ordinal < queue_group_count(), INVALID_ARGUMENT,
-            "there is no queue group %u; the device has %u", ordinal, queue_group_count());
-    bool only_copies = strict_mode && ordinal == 0;
-    group->flags = only_copies ? ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY : COMPUTE_AND_COPY;
-    group->maxMemoryFillPatternSize = only_copies ? ARC_COPY_ENGINE_PATTERN : MAX_FILL_PATTERN;
+ze_result_t device_queue_group(const Device *device, uint32_t ordinal,
+                               ze_command_queue_group_properties_t *group) {
+    REQUIRE(ordinal < QUEUE_GROUPS, INVALID_ARGUMENT,
+            "there is no queue group %u; the device has %u", ordinal, QUEUE_GROUPS);
+    /* Strict mode puts the group that only copies first, to expose programs that assume 0. */
+    bool only_copies = ordinal == (strict_mode ? 0 : 1);
+    group->flags = only_copies ? ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY : ALL_COMMANDS;
+    if (only_copies)
+        group->maxMemoryFillPatternSize =
+            strict_mode ? ARC_COPY_ENGINE_PATTERN : SHORT_FILL_PATTERN;
+    else
+        group->maxMemoryFillPatternSize =
+            device->backend->offload ? SHORT_FILL_PATTERN : LONG_FILL_PATTERN;
     group->numQueues = strict_mode ? 1 : QUEUES_PER_GROUP;
     return ZE_RESULT_SUCCESS;
 }
@@ -140,12 +151,24 @@ ze_result_t zeDeviceGetSubDevices(Device *device, uint32_t *count, Device **subd
     return ZE_RESULT_SUCCESS;
 }
 
+ze_result_t zeDeviceGetRootDevice(Device *device, Device **root) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(root);
+    *root = NULL;
+    return ZE_RESULT_SUCCESS;
+}
+
 ze_result_t zeDeviceGetProperties(Device *device, ze_device_properties_t *properties) {
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(properties);
     WRITE_PROPERTIES(properties, device->properties);
     if (properties->stype != ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2)
         properties->timerResolution = NS_PER_SECOND / properties->timerResolution;
+    ze_event_query_kernel_timestamps_ext_properties_t *times = find_record(
+        properties->pNext, ZE_STRUCTURE_TYPE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_PROPERTIES);
+    if (times)
+        times->flags = ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_FLAG_KERNEL |
+                       ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_FLAG_SYNCHRONIZED;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -161,6 +184,10 @@ ze_result_t zeDeviceGetModuleProperties(Device *device, ze_device_module_propert
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(properties);
     WRITE_PROPERTIES(properties, device->module);
+    ze_float_atomic_ext_properties_t *atomics =
+        find_record(properties->pNext, ZE_STRUCTURE_TYPE_FLOAT_ATOMIC_EXT_PROPERTIES);
+    if (atomics)
+        WRITE_PROPERTIES(atomics, device->float_atomics);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -168,9 +195,9 @@ ze_result_t zeDeviceGetCommandQueueGroupProperties(Device *device, uint32_t *cou
                                                    ze_command_queue_group_properties_t *groups) {
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(count);
-    uint32_t wanted = items_to_write(count, groups, queue_group_count());
+    uint32_t wanted = items_to_write(count, groups, QUEUE_GROUPS);
     for (uint32_t i = 0; i < wanted; i++)
-        TRY(device_queue_group(i, &groups[i]));
+        TRY(device_queue_group(device, i, &groups[i]));
     return ZE_RESULT_SUCCESS;
 }
 
@@ -187,13 +214,12 @@ ze_result_t zeDeviceGetMemoryAccessProperties(Device *device,
                                               ze_device_memory_access_properties_t *properties) {
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(properties);
-    bool takes_any_pointer = !device->backend->offload && !strict_mode;
     properties->hostAllocCapabilities = ZE_MEMORY_ACCESS_CAP_FLAG_RW;
     properties->deviceAllocCapabilities = ALL_ACCESS;
     properties->sharedSingleDeviceAllocCapabilities =
         ALL_ACCESS | (device->shares_concurrently ? ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT : 0);
     properties->sharedCrossDeviceAllocCapabilities = 0;
-    properties->sharedSystemAllocCapabilities = takes_any_pointer ? ALL_ACCESS : 0;
+    properties->sharedSystemAllocCapabilities = device_takes_any_pointer(device) ? ALL_ACCESS : 0;
     return ZE_RESULT_SUCCESS;
 }
 
@@ -205,6 +231,41 @@ ze_result_t zeDeviceGetCacheProperties(Device *device, uint32_t *count,
         properties->flags = 0;
         properties->cacheSize = device->cache_size;
     }
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDeviceGetImageProperties(Device *device, ze_device_image_properties_t *properties) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(properties);
+    WRITE_PROPERTIES(properties, (ze_device_image_properties_t){0});
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t
+zeDeviceGetExternalMemoryProperties(Device *device,
+                                    ze_device_external_memory_properties_t *properties) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_POINTER(properties);
+    WRITE_PROPERTIES(properties, (ze_device_external_memory_properties_t){0});
+    return ZE_RESULT_SUCCESS;
+}
+
+/* No back end maps one device's memory for another's kernels. */
+ze_result_t zeDeviceCanAccessPeer(Device *device, Device *peer, ze_bool_t *value) {
+    REQUIRE_HANDLE(device);
+    REQUIRE_HANDLE(peer);
+    REQUIRE_POINTER(value);
+    *value = device == peer;
+    return ZE_RESULT_SUCCESS;
+}
+
+ze_result_t zeDeviceGetP2PProperties(Device *device, Device *peer,
+                                     ze_device_p2p_properties_t *properties) {
+    REQUIRE_POINTER(properties);
+    ze_bool_t can_access;
+    TRY(zeDeviceCanAccessPeer(device, peer, &can_access));
+    properties->flags =
+        can_access ? ZE_DEVICE_P2P_PROPERTY_FLAG_ACCESS | ZE_DEVICE_P2P_PROPERTY_FLAG_ATOMICS : 0;
     return ZE_RESULT_SUCCESS;
 }
 

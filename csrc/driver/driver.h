@@ -12,7 +12,8 @@
 ZE_FUNCTIONS(DECLARE_FUNCTION)
 
 #define MAX_DEVICES 16
-#define MAX_FILL_PATTERN 128
+#define SHORT_FILL_PATTERN 128
+#define LONG_FILL_PATTERN (512 << 10)
 #define QUEUES_PER_GROUP 4
 #define MIN_ALIGNMENT 256
 #define LOCAL_ALIGNMENT 128
@@ -42,6 +43,7 @@ struct _ze_device_handle_t {
     ze_device_properties_t properties;
     ze_device_compute_properties_t compute;
     ze_device_module_properties_t module;
+    ze_float_atomic_ext_properties_t float_atomics;
     ze_device_memory_properties_t memory;
     size_t cache_size;
     bool shares_concurrently; /* the host may use shared memory while any kernel runs */
@@ -60,7 +62,10 @@ ze_result_t device_open(Device *device);
 ze_result_t device_status(Device *device);
 /* Marks the device lost, for the reason in error_text(). */
 ze_result_t device_lose(Device *device);
-ze_result_t device_queue_group(uint32_t ordinal, ze_command_queue_group_properties_t *group);
+ze_result_t device_queue_group(const Device *device, uint32_t ordinal,
+                               ze_command_queue_group_properties_t *group);
+/* Whether its kernels are said to reach ordinary host memory. */
+bool device_takes_any_pointer(const Device *device);
 /* Fills in what does not depend on the back end. */
 void device_complete(Device *device);
 /* The device's timer at a time of now_ns(), cut to `bits`. */
@@ -73,21 +78,31 @@ typedef struct {
     void *block;   /* the back end's allocation around them */
     size_t block_size;
     ze_memory_type_t type;
+    Context *context;
     Device *device; /* whose runtime made it */
     uint64_t id;
 } Allocation;
 
+/* Refuses a range that starts in the allocation and does not end there. */
+ze_result_t allocation_check_range(const Allocation *allocation, const void *start, size_t size);
+
 struct _ze_context_handle_t {
     atomic_uint references;
     Driver *driver;
-    pthread_mutex_t lock; /* guards `allocations` */
-    Buffer allocations;   /* of Allocation, sorted by base */
+    uint32_t hidden_devices; /* a bit for each index that the context was not made for */
+    pthread_mutex_t lock;    /* guards `allocations` */
+    Buffer allocations;      /* of Allocation, sorted by base */
 };
+
+static inline bool context_has_device(const Context *context, const Device *device) {
+    return device->driver == context->driver && !(context->hidden_devices >> device->index & 1);
+}
 
 /* Checks the handles that a new object of `context` on `device` starts from. */
 ze_result_t context_open_device(Context *context, Device *device);
 void context_release(Context *context);
 bool context_find(Context *context, const void *pointer, Allocation *found);
+void context_free_memory(Context *context);
 
 /* One kernel of a module, shared by all its handles and recorded launches. */
 typedef struct {
@@ -112,6 +127,8 @@ struct _ze_module_handle_t {
     bool uses_fp64;
 };
 
+/* The kernel of that name, or NULL. */
+Function *module_find_function(const Module *module, const char *name);
 /* Refuses a module that needs what its device lacks. */
 ze_result_t module_check_needs(const Module *module);
 void module_release(Module *module);
@@ -119,6 +136,7 @@ void module_release(Module *module);
 struct _ze_kernel_handle_t {
     Function *function;
     uint32_t group_size[3];
+    ze_kernel_indirect_access_flags_t indirect_access;
     uint32_t unset_count;
     bool is_set[MAX_ARGUMENTS];
     char block[]; /* the arguments, laid out by the signature */
@@ -173,6 +191,9 @@ struct _ze_event_handle_t {
     uint32_t index;
     ze_event_scope_flags_t signal_scope, wait_scope;
     bool is_timed;
+    bool is_counter_based; /* a handle that only stands for its `target`; see counter.c */
+    bool is_site, has_run; /* the lock of counter.c guards `has_run` and `target` */
+    Event *target;
     EventHistory history, saved_history; /* guarded by the lock of strict.c */
     EventState state;
     Markers latest;  /* of the last signal; none once the times are in start_ns and end_ns */
@@ -194,6 +215,9 @@ void event_signal(Event *event, Marker *marker);
 /* Whether a stream may go on past a wait. If *marker is set, it must await and release that. */
 bool event_can_pass(Event *event, Marker **marker);
 ze_result_t event_wait(Event *event, uint64_t timeout);
+ze_result_t event_check_timed(const Event *event);
+/* In nanoseconds of the host's clock; NOT_READY unless the event is signalled. */
+ze_result_t event_times(Event *event, uint64_t *start_ns, uint64_t *end_ns);
 
 struct _ze_command_list_handle_t {
     Context *context;
