@@ -13,7 +13,7 @@ from . import ze
 from ._base import checks
 from ._kernels.module_cache import ModuleCache
 from ._kernels.target import Target
-from ._runtime import exchange, memory, transfer
+from ._runtime import exchange, memory, oneapi, transfer
 from ._runtime.memory import Memory
 from ._runtime.pool import MemoryPool
 from ._runtime.stream import Stream
@@ -27,8 +27,9 @@ class Engine:
     """One device with its context, queue, memory pool and module cache.
 
     `device` is "cpu", "gpu", "gpu:1" or a ze.Device. The default is DNNL_LZ_DEVICE, else a GPU,
-    else the CPU. `context` is a ze.Context to work in, in place of a new one. `large_buffers`
-    allows tensors past `device.properties.max_allocation`, which slows kernels on Intel GPUs.
+    else the CPU. `context` is a ze.Context to work in, in place of a new one, or of SYCL's on an
+    Intel GPU once dpctl is imported. `large_buffers` allows tensors past
+    `device.properties.max_allocation`, which slows kernels on Intel GPUs.
 
     All work given to one engine runs in the order given, and threads may share it.
     """
@@ -40,7 +41,7 @@ class Engine:
         context: ze.Context | None = None,
         large_buffers: bool = False,
     ) -> None:
-        large_buffers = checks.flag("large_buffers", large_buffers)
+        self._large_buffers = large_buffers = checks.flag("large_buffers", large_buffers)
         self._device = ze.find_device(device)
         self._target = Target.of(self._device)
         self._context = _own_context(self._device, context)
@@ -97,6 +98,8 @@ class Engine:
         """
         self._stream.check_alive()
         taken = exchange.take(self._context, self._device, self._stream, tensor)
+        if not self._large_buffers:
+            exchange.check_reach(self._device, taken[0])
         return memory.borrow(self, *taken)
 
     @contextlib.contextmanager
@@ -160,6 +163,8 @@ class Engine:
 
 def _own_context(device: ze.Device, given: ze.Context | None) -> ze.Context:
     """A Context object that the engine may destroy without harm to the caller's."""
+    if given is None:
+        given = oneapi.default_context(device)
     if given is None:
         return ze.Context(device.driver)
     if not isinstance(given, ze.Context):

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from .. import dtypes, ze
 from .._base import checks, foreign
 from ..memory_desc import MemoryDesc
-from . import dlpack, transfer
+from . import dlpack, oneapi, transfer
 from .stream import Stream
 
 if TYPE_CHECKING:
@@ -33,16 +33,12 @@ _ELEMENTS = {
 }
 _DTYPE_NAMES = {element: name for name, element in _ELEMENTS.items()}
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_ONE_API_RULE = (
-    "DLPack's kDLOneAPI needs memory of the SYCL platform's default context and SYCL's number for "
-    "the device, and an engine has neither"
-)
 
 
 def native_device(device: ze.Device) -> tuple[int, int]:
-    """DLPack's name for the memory that kernels on `device` use."""
+    """DLPack's name for the memory that kernels on `device` use, but for SYCL's number."""
     if not device.driver.is_portable:
-        return ONE_API, 0
+        return ONE_API, -1
     return _HOST if device.type == "cpu" else (CUDA, device.driver.devices.index(device))
 
 
@@ -56,12 +52,16 @@ def device_of(memory: Memory) -> tuple[int, int]:
     native = native_device(memory.engine.device)
     if memory.kind == "host" or (memory.kind == "shared" and native[0] != CUDA):
         return _HOST
-    if native[0] == ONE_API or hides_memory(memory.engine.device):
-        reason = _ONE_API_RULE if native[0] == ONE_API else "strict mode hides it from the host"
+    if hides_memory(memory.engine.device):
         raise BufferError(
-            f"device memory cannot be shared: {reason}; use kind='host' or 'shared', or numpy()"
+            "device memory cannot be shared: strict mode hides it from the host; "
+            "use kind='host' or 'shared', or numpy()"
         )
-    return native
+    return _one_api_device(memory) if native[0] == ONE_API else native
+
+
+def _one_api_device(memory: Memory) -> tuple[int, int]:
+    return ONE_API, oneapi.place_of(memory.engine.device).number
 
 
 def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, copy: Any) -> object:
@@ -77,7 +77,10 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
     versioned = max_version is not None and max_version[0] >= dlpack.VERSION[0]
     if placed.readonly and not versioned:
         raise BufferError("only DLPack 1 can mark memory as read-only; pass max_version=(1, 0)")
-    if device == _HOST:
+    if device[0] == ONE_API and desc.size:
+        oneapi.check_export(memory.engine.device, placed.address)
+    # Neither dpnp nor PyTorch names its SYCL queue, so only waiting here is safe.
+    if device == _HOST or (device[0] == ONE_API and stream != _NO_ORDER):
         memory.engine.synchronize()
     elif stream != _NO_ORDER:
         engine = memory.engine
@@ -85,7 +88,7 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
     owner = placed.view(desc)
     owner._lend(device != _HOST)
     tensor = dlpack.Tensor(
-        owner.address,
+        owner.address if desc.size or device[0] != ONE_API else 0,
         (device[0], device[1]),
         _ELEMENTS[dtypes.name(desc.dtype)],
         desc.shape,
@@ -96,11 +99,12 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
 
 
 def _check_stream(device: tuple[int, ...], stream: Any) -> int:
-    if stream is None:
+    if stream is None or (device[0] == ONE_API and oneapi.is_queue(stream)):
         return _DEFAULT_STREAM
     number = checks.integer("stream", stream, _NO_ORDER, 2**64 - 1)
     if device[0] != CUDA and number != _NO_ORDER:
-        raise ValueError(f"stream must be None for host memory; got {number}")
+        wanted = "or a dpctl.SyclQueue" if device[0] == ONE_API else "for host memory"
+        raise ValueError(f"stream must be None {wanted}; got {number}")
     if number not in (_NO_ORDER, _DEFAULT_STREAM, _THREAD_STREAM) and number < _LOWEST_ADDRESS:
         raise ValueError(f"stream must be None, -1, 1, 2 or a CUDA stream's address; got {number}")
     return number
@@ -110,7 +114,7 @@ def _place(memory: Memory, device: tuple[int, ...], copy: bool | None) -> Memory
     """`memory`, or a copy if one is asked for or needed to reach `device`."""
     if not copy and _is_on(memory, device):
         return memory
-    if copy is False or (device != _HOST and device != device_of(memory)):
+    if copy is False or (device != _HOST and not _is_on(memory, device)):
         how = " without a copy" if copy is False else ""
         raise BufferError(f"{memory!r} cannot go to DLPack device {checks.shown(device)}{how}")
     result = memory.engine.empty(memory.desc, "host" if device == _HOST else "device")
@@ -119,6 +123,9 @@ def _place(memory: Memory, device: tuple[int, ...], copy: bool | None) -> Memory
 
 
 def _is_on(memory: Memory, device: tuple[int, ...]) -> bool:
+    if device[0] == ONE_API == native_device(memory.engine.device)[0]:
+        # All three kinds are unified shared memory.
+        return device == _one_api_device(memory)
     try:
         return device_of(memory) == device
     except BufferError:
@@ -159,6 +166,29 @@ def cuda_interface(memory: Memory) -> dict[str, Any]:
     }
 
 
+def sycl_interface(memory: Memory) -> dict[str, Any]:
+    """Memory.__sycl_usm_array_interface__. Consumers probe for it, so it raises AttributeError."""
+    desc, engine, name = memory.desc, memory.engine, "__sycl_usm_array_interface__"
+    if native_device(engine.device)[0] != ONE_API:
+        raise AttributeError(f"{memory!r} has no {name}: it is not an Intel GPU's memory")
+    if desc.block != 1 or dtypes.name(desc.dtype) == "bfloat16" or not desc.size:
+        raise AttributeError(f"{name} cannot describe {desc!r}")
+    try:
+        oneapi.check_export(engine.device, memory.address)
+    except BufferError as error:
+        raise AttributeError(f"{memory!r} has no {name}: {error}") from None
+    engine.synchronize()
+    memory._lend(True)
+    return {
+        "version": 1,
+        "data": (memory.address, memory.readonly),
+        "shape": desc.shape,
+        "strides": desc.strides,
+        "typestr": desc.dtype.str,
+        "syclobj": oneapi.place_of(engine.device).queue,
+    }
+
+
 def to_array(
     memory: Memory, shareable: bool, dtype: npt.DTypeLike | None, copy: bool | None
 ) -> npt.NDArray[Any]:
@@ -188,7 +218,11 @@ def take(
     if is_bfloat16:
         source = source.view(np.dtype(np.uint16).newbyteorder(source.dtype.byteorder))
     kind = _kind_for(device, source.__dlpack_device__())
-    options = {} if kind == "host" else {"stream": _DEFAULT_STREAM}
+    if kind is None:
+        theirs = oneapi.stream_for(device, source)
+    else:
+        theirs = None if kind == "host" else _DEFAULT_STREAM
+    options = {} if theirs is None else {"stream": theirs}
     try:
         capsule = source.__dlpack__(max_version=dlpack.VERSION, **options)
     except TypeError:
@@ -197,22 +231,41 @@ def take(
     tensor = loan.tensor
     _kind_for(device, tensor.device)
     desc = _describe(tensor, dtypes.BF16 if is_bfloat16 else _dtype_of(tensor))
-    if kind != "host":
+    if kind is None:
+        kind = oneapi.check_import(context, device, tensor.address) if desc.size else "device"
+        oneapi.wait_for(source, theirs)
+    elif kind != "host":
         _order(context, device, stream, _DEFAULT_STREAM, ours_first=False)
     return desc, tensor.address, kind, loan, tensor.readonly
 
 
-def _kind_for(device: ze.Device, where: tuple[int, int]) -> str:
-    """The kind of memory that a tensor at `where` is to `device`, if its kernels can reach it."""
+def _kind_for(device: ze.Device, where: tuple[int, int]) -> str | None:
+    """The kind of memory that a tensor at `where` is to `device`, if its kernels can reach it.
+
+    For kDLOneAPI it is None, as only the driver can tell.
+    """
     native, (kind, number) = native_device(device), map(int, where)
+    if native[0] == kind == ONE_API:
+        return None
     if native == _HOST and kind in (CPU, CUDA_HOST):
         return "host"
     if native == (CUDA, number) and kind in (CUDA, CUDA_MANAGED):
         return "device" if kind == CUDA else "shared"
-    reason = f"tensor is on DLPack device {(kind, number)}, but {device.name} is {native}"
-    if ONE_API in (kind, native[0]):
-        reason = _ONE_API_RULE
-    raise BufferError(f"{reason}; copy the tensor with from_numpy()")
+    own = f"of type {ONE_API}, kDLOneAPI" if native[0] == ONE_API else native
+    raise BufferError(
+        f"tensor is on DLPack device {(kind, number)}, but {device.name} is {own}; "
+        "copy the tensor with from_numpy()"
+    )
+
+
+def check_reach(device: ze.Device, desc: MemoryDesc) -> None:
+    """Refuse a tensor beyond the offsets of an Intel GPU's usual kernels."""
+    limit = device.properties.max_allocation
+    if desc.nbytes > limit and native_device(device)[0] == ONE_API:
+        raise ValueError(
+            f"tensor spans {desc.nbytes} bytes, but kernels on {device.name} reach {limit}; "
+            "Engine(large_buffers=True) lifts that limit"
+        )
 
 
 def _dtype_of(tensor: dlpack.Tensor) -> dtypes.DType:

@@ -3,6 +3,7 @@ from typing import Any, Self, final
 
 from ..engine import Engine
 from .runner import Runner
+from .sycl_queue import SharedQueue
 
 @final
 class Guest:
@@ -12,5 +13,7 @@ class Guest:
         allocate: Callable[[int], Any],
         cuda_stream: int | None = None,
         is_capturing: Callable[[], bool] | None = None,
+        *,
+        sycl_queue: SharedQueue | None = None,
     ) -> Self: ...
     def run(self, primitive: Runner, tensors: list[Any]) -> None: ...

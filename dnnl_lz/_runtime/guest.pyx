@@ -22,23 +22,24 @@ cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 
 @cython.final
 cdef class Guest:
-    """Guest(engine, allocate, cuda_stream=None, is_capturing=None)
+    """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None)
 
-    With a `cuda_stream`, it launches there and does not wait; the framework's allocator must order
-    the reuse of memory on that stream. Without one, it waits for each primitive's end.
+    With a `cuda_stream`, or a SharedQueue as `sycl_queue`, it launches in that order and does not
+    wait; the framework's allocator must order the reuse of memory there. Without either, it waits
+    for each primitive's end.
     ``allocate(nbytes)`` returns a tensor for temporary values. ``is_capturing()`` tells whether
     launches go to a CUDA graph, whose tables must be kept for ever. By default any launch may.
     """
 
     cdef Stream stream
-    cdef object allocate, is_capturing
+    cdef object allocate, is_capturing, sycl_queue
     cdef CommandList tracked, untracked
     cdef set resident
     cdef uint64_t table_bytes  # that `untracked` holds
 
-    def __cinit__(self, engine, allocate, cuda_stream=None, is_capturing=None):
+    def __cinit__(self, engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None):
         self.stream, self.allocate, self.resident = engine._stream, allocate, set()
-        self.is_capturing = is_capturing
+        self.is_capturing, self.sycl_queue = is_capturing, sycl_queue
         if cuda_stream is not None:
             self.tracked, self.untracked = [
                 CommandList(engine.context, engine.device, immediate=True, _cuda_stream=cuda_stream)
@@ -69,7 +70,10 @@ cdef class Guest:
         if built.scratch_bytes:
             scratch = self.allocate(built.scratch_bytes)
             addresses[count] = <char *><uintptr_t>scratch.data_ptr()
-        if self.untracked is None:
+        if self.sycl_queue is not None:
+            with self.sycl_queue.turn() as commands:
+                built.append(<CommandList?>commands, addresses, new_references())
+        elif self.untracked is None:
             self.run_and_wait(built, addresses, (tensors, scratch))
         elif get_observer() is not None:
             built.append(self.tracked, addresses, new_references())

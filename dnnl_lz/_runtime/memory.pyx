@@ -121,15 +121,20 @@ cdef class Memory(Region):
         """For memory on an NVIDIA GPU, except bfloat16. It waits for the engine's work."""
         return exchange.cuda_interface(self)
 
+    @property
+    def __sycl_usm_array_interface__(self):
+        """For memory of an Intel GPU, except bfloat16. It waits for the engine's work."""
+        return exchange.sycl_interface(self)
+
     def _lend(self, bint to_device):
         """Keep the bytes for as long as this object lives, even if it is destroyed.
 
-        A borrower on the device lets go while its kernels still run. Freeing waits for them, and
-        reuse from the pool would not.
+        A borrower lets go while its kernels or uploads still run, and a GPU reads its host memory
+        in place. Freeing waits for them, and reuse from the pool would not.
         """
         self.exported = live(self)
         self.exported.host_shares |= not to_device
-        if to_device and self.pooled:
+        if self.pooled and self.engine.device.type != "cpu":
             (<MemoryPool>self.engine._pool).retire(self.exported)
 
     def __getbuffer__(self, Py_buffer *buffer, int flags):
@@ -141,6 +146,7 @@ cdef class Memory(Region):
         elif not self.desc.is_dense:
             raise BufferError(f"{self.desc!r} has gaps or repeats, so it is no run of bytes")
         self.engine.synchronize()
+        self._lend(False)
         PyBuffer_FillInfo(buffer, self, self.start, self.size, self.readonly, flags)
         if flags & PyBUF_ND:
             buffer.len, buffer.itemsize, buffer.ndim = typed.len, typed.itemsize, typed.ndim

@@ -36,7 +36,7 @@ HARDSWISH = ("hardswish", 1 / 6, 0.5)
 _SMALLEST = 1e-30
 # From here on, float32 cannot tell softplus from the straight line that PyTorch switches to.
 _LINEAR_THRESHOLD = 17
-_SOFTPLUS_WIDENS = _tensors.cuda_autocast_widens("softplus")
+_SOFTPLUS_WIDENS = _tensors.gpu_autocast_widens("softplus")
 
 
 def _is_nonzero(value: Any) -> bool:
@@ -216,6 +216,6 @@ def activate(src: Any, formula: Formula, inplace: Any = False) -> Tensor | str:
 
 def activate_softplus(src: Any, formula: Formula) -> Tensor | str:
     """The same for softplus, the one activation whose type autocast changes."""
-    if _SOFTPLUS_WIDENS and _obstacles.obstacle(src) is None and _tensors.in_cuda_autocast(src):
+    if _SOFTPLUS_WIDENS and _obstacles.obstacle(src) is None and _tensors.in_gpu_autocast(src):
         src = src.float()
     return activate(src, formula)

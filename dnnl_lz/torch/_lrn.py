@@ -92,8 +92,8 @@ def obstacle(src: Any, size: Any, alpha: Any, beta: Any, k: Any) -> str | None:
 
 def normalize(src: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
     """The layer, if it has no `obstacle`."""
-    # Autocast gives float32 in PyTorch: through pow on CUDA, and through avg_pool3d on the CPU.
-    if torch.is_autocast_enabled(src.device.type) and (src.is_cuda or src.ndim > 3):
+    # Autocast gives float32 in PyTorch: through pow on a GPU, and through avg_pool3d on the CPU.
+    if torch.is_autocast_enabled(src.device.type) and (not src.is_cpu or src.ndim > 3):
         src = src.float()
     options = size, float(alpha), float(beta), float(k), _tensors.is_channels_last(src)
     return LRN.run(_tensors.needs_gradient(src), src, *options)[0]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ._context import is_watched
-from ._runtime import FLOATS, device_obstacle
+from ._runtime import DEVICE_TYPES, FLOATS, device_obstacle
 from ._tensors import CHANNELS_LAST
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -49,7 +49,7 @@ def check_storage(tensor: Any) -> None:
         (tensor.storage_offset() + reach) * tensor.itemsize,
         tensor.untyped_storage().nbytes(),
     )
-    if held < needed and tensor.numel() and tensor.device.type in ("cpu", "cuda"):
+    if held < needed and tensor.numel() and tensor.device.type in DEVICE_TYPES:
         raise ValueError(
             f"a tensor of shape {tuple(tensor.shape)} has no memory for some of its elements: it "
             f"needs {needed} bytes, and its storage has {held}"

@@ -172,6 +172,6 @@ def interpolate(
     sizes = _output_size(src, size, scale_factor, mode, align_corners, recompute)
     if isinstance(sizes, str):
         return sizes
-    dtype = torch.float32 if _tensors.in_cuda_autocast(src) else src.dtype
+    dtype = torch.float32 if _tensors.in_gpu_autocast(src) else src.dtype
     options = dtype, mode, bool(align_corners), _tensors.is_channels_last(src)
     return Resampling.run(_tensors.needs_gradient(src), src, sizes, *options)[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import functools
 import threading
 import warnings
@@ -18,9 +19,12 @@ from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from ..ze._core import check_process
+from . import _xpu
 from ._cache import counted
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
+
+DEVICE_TYPES = ("cpu", "cuda", "xpu")
 
 _lock = threading.Lock()
 
@@ -49,6 +53,24 @@ class Site:
         return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
 
 
+class XpuSite(Site):
+    """An Intel GPU, whose streams are SYCL queues."""
+
+    def run(self, primitive: Primitive, tensors: list[Tensor]) -> None:
+        if _xpu.is_capturing():
+            raise RuntimeError(
+                f"{_xpu.CAPTURING}, which cannot hold dnnl_lz's kernels; call "
+                "dnnl_lz.torch.restore(model) first"
+            )
+        queue = _xpu.current_queue(self._index)
+        guest = self._guests.get(queue)
+        if guest is None:
+            shared = _xpu.shared_queue(self.engine, queue)
+            guest = Guest(self.engine, self._allocate, sycl_queue=shared)
+            guest = self._guests.setdefault(queue, guest)
+        guest.run(primitive, tensors)
+
+
 _sites: dict[torch.device, Site | str] = {}
 
 
@@ -61,17 +83,35 @@ def _site_or_obstacle(device: torch.device) -> Site | str:
 
 
 def _open_site(device: torch.device) -> Site | str:
-    if device.type not in ("cpu", "cuda"):
+    if device.type not in DEVICE_TYPES:
         return f"the device type {device.type} is not supported"
+    site = _open_xpu(device) if device.type == "xpu" else _open_portable(device)
+    if isinstance(site, str):
+        warnings.warn(f"PyTorch's own layers will run: {site}", RuntimeWarning, stacklevel=2)
+    return site
+
+
+def _open_portable(device: torch.device) -> Site | str:
     wanted = (exchange.CPU, 0) if device.type == "cpu" else (exchange.CUDA, device.index)
     found = [own for own in ze.devices() if exchange.native_device(own) == wanted]
     if found and not exchange.hides_memory(found[0]):
         return Site(torch.device("cpu") if device.type == "cpu" else device, Engine(found[0]))
-    reason = f"dnnl_lz found no driver for {device}; `dnnl-lz info` says why"
     if found:
-        reason = "strict mode refuses PyTorch's memory"
-    warnings.warn(f"PyTorch's own layers will run: {reason}", RuntimeWarning, stacklevel=2)
-    return reason
+        return "strict mode refuses PyTorch's memory"
+    return f"dnnl_lz found no driver for {device}; `dnnl-lz info` says why"
+
+
+def _open_xpu(device: torch.device) -> Site | str:
+    def try_out() -> Site | str:
+        site = XpuSite(device, _xpu.open_engine(device.index))
+        return _xpu.disagreement(device, site.engine, site.run) or site
+
+    try:
+        # A new thread is outside the caller's modes, transforms and tracers.
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            return thread.submit(try_out).result()
+    except Exception as error:
+        return f"dnnl_lz cannot use {device}: {error}"
 
 
 def site_of(device: torch.device) -> Site:
@@ -94,7 +134,12 @@ def device_obstacle(device: torch.device) -> str | None:
         check_process()
     except RuntimeError:
         return "the process was forked after dnnl_lz started"
-    site = _sites.get(device) or _site_or_obstacle(device)
+    site = _sites.get(device)
+    if type(site) is Site:
+        return None
+    if device.type == "xpu" and not isinstance(site, str) and _xpu.is_capturing():
+        return _xpu.CAPTURING
+    site = site or _site_or_obstacle(device)
     return site if isinstance(site, str) else None
 
 

@@ -22,7 +22,7 @@ from ._tensors import as_float, contiguous, dense
 
 # RMS norm's default for every type that the kernels take, since PyTorch computes in float32.
 _RMS_EPS = torch.finfo(torch.float32).eps
-_RMS_WIDENS = _tensors.cuda_autocast_widens("rms_norm")
+_RMS_WIDENS = _tensors.gpu_autocast_widens("rms_norm")
 
 _Vector = Tensor | None
 
@@ -266,7 +266,7 @@ def layer_norm(
         return "the rows are too many or too long"
     if reason := _parameter_obstacle(src, tuple(shape), weight, bias):
         return reason
-    widens = _tensors.in_cuda_autocast(src) and (_RMS_WIDENS or not rms)
+    widens = _tensors.in_gpu_autocast(src) and (_RMS_WIDENS or not rms)
     options = axes, float(eps or _RMS_EPS), rms, torch.float32 if widens else src.dtype
     differentiable = _tensors.needs_gradient(src, weight, bias)
     return LayerNorm.run(differentiable, src, weight, bias, *options, differentiable)[0]
@@ -282,7 +282,7 @@ def group_norm(src: Any, groups: Any, weight: Any, bias: Any, eps: Any) -> Tenso
         return "the batch has too many channels"
     if reason := _parameter_obstacle(src, (src.shape[1],), weight, bias):
         return reason
-    if _tensors.in_cuda_autocast(src):
+    if _tensors.in_gpu_autocast(src):
         src = src.float()
     differentiable = _tensors.needs_gradient(src, weight, bias)
     options = groups, float(eps), _tensors.is_channels_last(src), differentiable

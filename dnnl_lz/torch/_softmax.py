@@ -78,7 +78,7 @@ def normalize(src: Any, dim: Any, log: bool, dtype: Any = None) -> Tensor | str:
     if not -src.ndim <= dim < src.ndim:
         return "dim is out of range"
     if dtype is None:
-        dtype = torch.float32 if _tensors.in_cuda_autocast(src) else src.dtype
+        dtype = torch.float32 if _tensors.in_gpu_autocast(src) else src.dtype
     elif not (isinstance(dtype, torch.dtype) and dtype in FLOATS):
         return f"{dtype} is not supported"
     # PyTorch converts the input first, which only matters if that rounds it.

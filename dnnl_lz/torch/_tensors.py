@@ -11,13 +11,15 @@ from torch import Tensor
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def in_cuda_autocast(tensor: Tensor) -> bool:
-    """Whether CUDA's autocast governs `tensor`. It has more float32 operators than the CPU's."""
-    return tensor.is_cuda and torch.is_autocast_enabled("cuda")
+def in_gpu_autocast(tensor: Tensor) -> bool:
+    """Whether a GPU's autocast governs `tensor`. It has more float32 operators than the CPU's."""
+    if tensor.is_cuda:
+        return torch.is_autocast_enabled("cuda")
+    return tensor.is_xpu and torch.is_autocast_enabled("xpu")
 
 
-def cuda_autocast_widens(operator: str) -> bool:
-    """Whether this PyTorch's CUDA autocast has a rule for `operator`, which would be float32."""
+def gpu_autocast_widens(operator: str) -> bool:
+    """Whether autocast has a float32 rule for `operator` on CUDA, whose list XPU shares."""
     return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", "AutocastCUDA")
 
 

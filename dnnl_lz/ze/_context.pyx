@@ -195,7 +195,6 @@ cdef class Context(Object):
 
         It is never freed from here, and `owner` is kept alive for as long as it is used.
         """
-        cdef ze.ze_memory_allocation_properties_t found
         cdef ze.ze_device_handle_t device = NULL
         cdef void *base = NULL
         cdef size_t size = 0
@@ -203,20 +202,22 @@ cdef class Context(Object):
         handle.pointer = <void *><uintptr_t>to_unsigned("address", address, 1, UINT64_MAX)
         handle.nbytes = to_unsigned("nbytes", nbytes, 0, INT64_MAX)
         handle.keep = owner
-        memset(&found, 0, sizeof(found))
-        found.stype = ze.ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES
-        check(ze.zeMemGetAllocProperties(
-            handle.api, handle.context, handle.pointer, &found, &device
-        ))
-        if found.type == ze.ZE_MEMORY_TYPE_UNKNOWN:
+        cdef ze_memory_type_t memory_type = type_at(handle, handle.pointer, &device)
+        if memory_type == ze.ZE_MEMORY_TYPE_UNKNOWN:
             raise ValueError(f"address {address:#x} is not in an allocation of this context")
         check(ze.zeMemGetAddressRange(handle.api, handle.context, handle.pointer, &base, &size))
         size -= <uintptr_t>handle.pointer - <uintptr_t>base
         if handle.nbytes > size:
             raise ValueError(f"nbytes is {nbytes}, but the allocation ends after {size} bytes")
-        if found.type == ze.ZE_MEMORY_TYPE_DEVICE:
+        if memory_type == ze.ZE_MEMORY_TYPE_DEVICE:
             handle.device = device
-        return buffer_of(handle, found.type)
+        return buffer_of(handle, memory_type)
+
+    def _find_memory(self, uintptr_t address):
+        """The kind at `address` and its device's handle, or None if it is not of this context."""
+        cdef ze.ze_device_handle_t device = NULL
+        kind = KIND_NAMES.get(type_at(live(self), <void *>address, &device))
+        return kind and (kind, <uintptr_t>device if device else None)
 
     def _share(self):
         """A second Context on the same native one, which `destroy` on this one leaves alone."""
@@ -255,6 +256,14 @@ cdef class Context(Object):
 
     def __repr__(self):
         return self.describe(f"of {self.driver.name}")
+
+
+cdef ze_memory_type_t type_at(Handle scope, void *address, ze.ze_device_handle_t *device) except *:
+    cdef ze.ze_memory_allocation_properties_t found
+    memset(&found, 0, sizeof(found))
+    found.stype = ze.ZE_STRUCTURE_TYPE_MEMORY_ALLOCATION_PROPERTIES
+    check(ze.zeMemGetAllocProperties(scope.api, scope.context, address, &found, device))
+    return found.type
 
 
 cdef lz_status allocate_native(

@@ -7,7 +7,9 @@ copy moves anything, and the device's clock stands still.
 from __future__ import annotations
 
 import argparse
+import hashlib
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +19,19 @@ from . import packages
 # Slices, sub-slices in each, and execution units in each of those.
 DEVICES = {"dg2": "8x4x16", "pvc": "4x16x8", "bmg": "5x4x8", "mtl-h": "2x4x16", "lnl-m": "2x4x8"}
 _SYSTEM_LIBRARIES = ("/usr/local/lib", "/usr/lib/x86_64-linux-gnu")
+
+
+def driver() -> Path:
+    """Intel's driver behind residency.c, without which SYCL cannot allocate. Built on demand."""
+    source, libraries = Path(__file__).with_name("residency.c"), packages.libraries()
+    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
+    built = packages.directory() / f"libze_simulated_{digest}.so"
+    if not built.exists():
+        partial = built.with_suffix(f".{os.getpid()}")
+        link = ["-Wl,--no-as-needed", str(libraries / "libze_intel_gpu.so.1")]
+        subprocess.run(["cc", "-shared", "-fPIC", str(source), *link, "-o", partial], check=True)
+        partial.rename(built)
+    return built
 
 
 def environment(device: str) -> dict[str, str]:
@@ -30,7 +45,9 @@ def environment(device: str) -> dict[str, str]:
         "UseExternalAllocatorForSshAndDsh": "0",
         "ProductFamilyOverride": device,
         "HardwareInfoOverride": DEVICES[device],
-        "ZE_ENABLE_ALT_DRIVERS": str(packages.libraries() / "libze_intel_gpu.so.1"),
+        "ZE_ENABLE_ALT_DRIVERS": str(driver()),
+        # SYCL would start the machine's own OpenCL driver, which aborts on a device it lacks.
+        "OCL_ICD_VENDORS": os.devnull,
         "ZE_ENABLE_VALIDATION_LAYER": "1",
         "ZE_ENABLE_PARAMETER_VALIDATION": "1",
         "DNNL_LZ_DEVICE": "gpu",
