@@ -83,6 +83,7 @@ static inline int lz_is_long(uint32_t function) {
     case LZ_ID_zeMemAllocDevice:
     case LZ_ID_zeMemAllocShared:
     case LZ_ID_zeMemFree:
+    case LZ_ID_zeMemFreeExt:
         return 1;
     default:
         return 0;

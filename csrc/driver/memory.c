@@ -181,6 +181,13 @@ ze_result_t zeMemFree(Context *context, void *pointer) {
     return ZE_RESULT_SUCCESS;
 }
 
+ze_result_t zeMemFreeExt(Context *context, const ze_memory_free_ext_desc_t *desc, void *pointer) {
+    REQUIRE_POINTER(desc);
+    REQUIRE(!desc->freePolicy, UNSUPPORTED_FEATURE,
+            "only the default policy of freeing is offered");
+    return zeMemFree(context, pointer);
+}
+
 ze_result_t zeMemGetAllocProperties(Context *context, const void *pointer,
                                     ze_memory_allocation_properties_t *properties,
                                     Device **device) {

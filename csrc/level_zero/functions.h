@@ -184,6 +184,9 @@
        size_t alignment, void **out),                                                              \
       (context, host_desc, size, alignment, out))                                                  \
     X(zeMemFree, Mem, 3, (ze_context_handle_t context, void *ptr), (context, ptr))                 \
+    X(zeMemFreeExt, Mem, 9,                                                                        \
+      (ze_context_handle_t context, const ze_memory_free_ext_desc_t *desc, void *ptr),             \
+      (context, desc, ptr))                                                                        \
     X(zeMemGetAllocProperties, Mem, 4,                                                             \
       (ze_context_handle_t context, const void *ptr,                                               \
        ze_memory_allocation_properties_t *properties, ze_device_handle_t *device),                 \

@@ -224,6 +224,12 @@ typedef struct {
 
 typedef struct {
     ze_structure_type_t stype;
+    const void *pNext;
+    ze_driver_memory_free_policy_ext_flags_t freePolicy;
+} ze_memory_free_ext_desc_t;
+
+typedef struct {
+    ze_structure_type_t stype;
     void *pNext;
     ze_memory_type_t type;
     uint64_t id;

@@ -88,7 +88,7 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
     owner = placed.view(desc)
     owner._lend(device != _HOST)
     tensor = dlpack.Tensor(
-        owner.address if desc.size or device[0] != ONE_API else 0,
+        owner.address,
         (device[0], device[1]),
         _ELEMENTS[dtypes.name(desc.dtype)],
         desc.shape,

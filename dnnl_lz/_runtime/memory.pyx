@@ -16,6 +16,7 @@ from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.ze._context import KIND_NAMES
 
 _MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
+_FREE_POLICIES = "ZE_extension_memory_free_policies"
 # The struct module's letters. It has none for bfloat16.
 _FORMATS = {"float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int32": b"i"}
 
@@ -134,8 +135,11 @@ cdef class Memory(Region):
         """
         self.exported = live(self)
         self.exported.host_shares |= not to_device
-        if self.pooled and self.engine.device.type != "cpu":
+        device = self.engine.device
+        if self.pooled and device.type != "cpu":
             (<MemoryPool>self.engine._pool).retire(self.exported)
+            # CUDA waits unasked, and Intel's driver only by this extension.
+            self.exported.parent.free_blocks = _FREE_POLICIES in device.driver.extensions
 
     def __getbuffer__(self, Py_buffer *buffer, int flags):
         cdef Py_buffer typed

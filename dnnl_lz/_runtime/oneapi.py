@@ -22,7 +22,7 @@ class Place(NamedTuple):
 
     number: int
     context: ze.Context  # the default one
-    queue: Any  # a dpctl.SyclQueue there, which only ever holds barriers
+    queue: Any  # dpctl's usual queue there, on which dpnp's arrays are
 
 
 @functools.cache
@@ -39,7 +39,7 @@ def place_of(device: ze.Device) -> Place:
                 default = theirs.sycl_platform.default_context
                 handle = library.native_context(default.addressof_ref())
                 context = ze.Context(device.driver, handle=handle, owner=default)
-                return Place(number, context, dpctl.SyclQueue(default, theirs))
+                return Place(number, context, dpctl.get_device_cached_queue((default, theirs)))
     except (RuntimeError, dpctl.SyclQueueCreationError) as error:
         raise BufferError(f"kDLOneAPI needs SYCL: {error}") from None
     raise BufferError(

@@ -45,6 +45,7 @@ cdef class Handle:
     cdef object earlier_use  # of recycled memory: a Timeline that may still touch it
     cdef uint64_t stamp      # of the last Holdings that took this handle
     cdef bint host_shares    # of memory: host code may touch it without asking
+    cdef bint free_blocks    # of an allocation: freeing it must wait for other libraries' work
 
     cdef int adopt(self, Kind kind, lz_status status) except -1
 

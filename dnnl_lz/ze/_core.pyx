@@ -170,6 +170,13 @@ cdef lz_status destroy_native(
     return ze.zeEventDestroy(api, pointer)
 
 
+cdef lz_status free_when_idle(const lz_api *api, void *pointer, void *context) noexcept nogil:
+    cdef ze.ze_memory_free_ext_desc_t desc
+    desc.stype, desc.pNext = ze.ZE_STRUCTURE_TYPE_MEMORY_FREE_EXT_DESC, NULL
+    desc.freePolicy = ze.ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE
+    return ze.zeMemFreeExt(api, context, &desc, pointer)
+
+
 @cython.no_gc
 cdef class Handle:
     """The owner of one native object. The cycle collector must not clear it before it dies."""
@@ -191,7 +198,10 @@ cdef class Handle:
         if self.kind == ALLOCATION:
             count_bytes(ALLOCATED, -<int64_t>self.nbytes)
         with nogil:
-            status = destroy_native(self.api, self.kind, self.pointer, self.context)
+            if self.free_blocks:
+                status = free_when_idle(self.api, self.pointer, self.context)
+            else:
+                status = destroy_native(self.api, self.kind, self.pointer, self.context)
         if status.result not in (ze.ZE_RESULT_SUCCESS, ze.ZE_RESULT_ERROR_DEVICE_LOST):
             warnings.warn(str(error_of(status, "")), RuntimeWarning)
 

@@ -150,16 +150,10 @@ def test_export_refuses_with_the_reason(engine):
         memory.__dlpack__()
 
 
-def test_intel_gpus_share_only_through_the_host(engine, monkeypatch):
-    monkeypatch.setattr(exchange, "native_device", lambda device: (exchange.ONE_API, 0))
-    array = values(4)
-    memory = engine.from_numpy(array)
-    for attempt in (memory.__dlpack__, lambda: engine.from_dlpack(Producer(None, (14, 3)))):
-        with pytest.raises(BufferError, match="SYCL platform's default context"):
-            attempt()
-    np.testing.assert_array_equal(np.from_dlpack(memory, device="cpu"), array)
-    shared = engine.from_numpy(array, kind="shared")
-    assert np.from_dlpack(shared).ctypes.data == shared.address
+def test_a_sycl_tensor_is_refused_on_other_devices(engine):
+    with pytest.raises(BufferError, match=r"device \(14, 3\).*from_numpy"):
+        engine.from_dlpack(Producer(None, (14, 3)))
+    assert not hasattr(engine.from_numpy(values(4)), "__sycl_usm_array_interface__")
 
 
 def test_array_shares_bfloat16_or_copies(engine):
