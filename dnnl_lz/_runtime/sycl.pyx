@@ -5,7 +5,7 @@ are given by their addresses, for which the caller vouches.
 """
 
 cimport cython
-from libc.stdint cimport uint8_t, uintptr_t
+from libc.stdint cimport uint8_t, uint32_t, uintptr_t
 from libc.string cimport strcmp
 from posix.dlfcn cimport RTLD_LAZY, dlopen, dlsym
 from posix.unistd cimport getpid, pid_t
@@ -69,13 +69,17 @@ _SYMBOLS = {
     "device::get_backend": b"_ZNK4sycl3_V16device11get_backendEv",
     "device::get_native": b"_ZNK4sycl3_V16device9getNativeEv",
     "event::get_native": b"_ZNK4sycl3_V15event9getNativeEv",
-    "event::get_wait_list": b"_ZN4sycl3_V15event13get_wait_listEv",
+    "event::reference_count": (
+        b"_ZNK4sycl3_V15event8get_infoINS0_4info5event15reference_countEEE"
+        b"NS0_6detail18is_event_info_descIT_E11return_typeEv"
+    ),
     "event::wait": b"_ZN4sycl3_V15event4waitEv",
     "make_event": b"_ZN4sycl3_V16detail10make_eventEmRKNS0_7contextEbNS0_7backendE",
     "exception::what": b"_ZNK4sycl3_V19exception4whatEv",
-    "delete": b"_ZdlPv",
     "begin_catch": b"__cxa_begin_catch",
     "end_catch": b"__cxa_end_catch",
+    "current_exception": b"_ZSt17current_exceptionv",
+    "~exception_ptr": b"_ZNSt15__exception_ptr13exception_ptrD1Ev",
     "caught_type": b"__cxa_current_exception_type",
 }
 
@@ -158,12 +162,13 @@ cdef class Library:
         The event belongs to SYCL, and serves only to be waited for.
         """
         cdef Reference barrier = self.make("queue::barrier", queue, <uintptr_t>NOWHERE)
-        cdef uintptr_t address = <uintptr_t>&barrier.shared, native = 0
-        if not self.may_be_held_back(address):
-            native = self.call("event::get_native", address)
-        if not native:
+        cdef uintptr_t address = <uintptr_t>&barrier.shared
+        # It has no native event to count if the queue is idle or behind a task on the host.
+        # Asking for that event could then crash.
+        if not <uint32_t>self.call("event::reference_count", address):
             self.call("event::wait", address)
             return None
+        cdef uintptr_t native = self.call("event::get_native", address)
         cdef Event event = Event.__new__(Event)
         event._handle = child_of(live(context))
         event._handle.pointer, event._handle.keep = <void *>native, barrier
@@ -185,20 +190,6 @@ cdef class Library:
         events.end = events.capacity = events.begin + 1
         self.make("queue::barrier(events)", queue, <uintptr_t>&events, <uintptr_t>NOWHERE)
         return wrapper
-
-    cdef bint may_be_held_back(self, uintptr_t event) except -1:
-        """Whether SYCL's scheduler has the command, as it does behind a task on the host.
-
-        Its event may then have no native one yet, and asking for that would crash.
-        """
-        cdef lz_vector earlier
-        cdef Py_ssize_t i
-        self.call("event::get_wait_list", <uintptr_t>&earlier, event)
-        with nogil:
-            for i in range(earlier.end - earlier.begin):
-                lz_release(&earlier.begin[i])
-        self.call("delete", <uintptr_t>earlier.begin)
-        return earlier.end != earlier.begin
 
     cdef Reference make(self, str role, uintptr_t a, uintptr_t b=0, uintptr_t c=0, uintptr_t d=0):
         cdef Reference made = Reference.__new__(Reference)
@@ -224,12 +215,14 @@ cdef class Library:
 
     cdef str catch(self, _Unwind_Exception *exception):
         """End an exception as a `catch` block does, and return its message or its type."""
+        cdef uintptr_t thrown = 0
         self.call("begin_catch", <uintptr_t>exception)
         cdef const char **kind = <const char **>self.call("caught_type")
         cdef const char *text = kind[1] if kind else <const char *>"a foreign exception"
         if strcmp(text, "N4sycl3_V19exceptionE") == 0:
-            # The thrown object follows its header.
-            text = <const char *>self.call("exception::what", <uintptr_t>(exception + 1))
+            self.call("current_exception", <uintptr_t>&thrown)
+            text = <const char *>self.call("exception::what", thrown)
+            self.call("~exception_ptr", <uintptr_t>&thrown)
         message = text.decode("utf-8", "replace")
         self.call("end_catch")
         return message

@@ -37,7 +37,8 @@ class SharedQueue:
     ) -> None:
         self._library, self._queue, self._context = library, queue, context
         self._commands = ze.CommandList(context, device, immediate=True)
-        self._pool = ze.EventPool(context, DEPTH)
+        # With room for the events that the tracebacks of failed turns hold.
+        self._pool = ze.EventPool(context, 2 * DEPTH)
         # The event at the end of each turn, and SYCL's reference to it.
         self._ends: collections.deque[tuple[ze.Event, sycl.Reference]] = collections.deque()
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""The layers on a SYCL queue. dpctl's queues stand in for PyTorch's, and CPU tensors for xpu ones."""
+"""The layers on SYCL. dpctl's queues stand in for PyTorch's, and CPU tensors for xpu ones."""
 
 import types
 import warnings
@@ -83,7 +83,7 @@ def test_a_kernel_follows_a_task_on_the_host(rig, queue):
 def test_an_exception_of_sycl_is_raised_once_our_kernel_has_ended(rig):
     rig.ours()
     # The first wait is ours, and the second SYCL's.
-    raises = pytest.raises(sycl.SyclError, match=r"barrier\(events\) failed: .*UR_RESULT")
+    raises = pytest.raises(sycl.SyclError, match=r"(?s)barrier\(events\) failed: .*UR_RESULT")
     with traced(fail=("WaitOnEvents", 2)) as trace, raises:
         rig.ours()
     assert trace.host_waits > 0
