@@ -106,7 +106,9 @@ typedef enum {
 } ze_command_queue_priority_t;
 
 typedef uint32_t ze_driver_memory_free_policy_ext_flags_t;
-enum { ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE = 1 };
+enum {
+    ZE_DRIVER_MEMORY_FREE_POLICY_EXT_FLAG_BLOCKING_FREE = 1 << 0,
+};
 
 typedef enum {
     ZE_MEMORY_TYPE_UNKNOWN = 0,
