@@ -250,7 +250,7 @@ def _kind_for(device: ze.Device, where: tuple[int, int]) -> str | None:
     if native == _HOST and kind in (CPU, CUDA_HOST):
         return "host"
     if native == (CUDA, number) and kind in (CUDA, CUDA_MANAGED):
-        return "device" if kind == CUDA else "shared"
+        return "shared" if kind == CUDA_MANAGED and device.shares_concurrently else "device"
     own = f"of type {ONE_API}, kDLOneAPI" if native[0] == ONE_API else native
     raise BufferError(
         f"tensor is on DLPack device {(kind, number)}, but {device.name} is {own}; "

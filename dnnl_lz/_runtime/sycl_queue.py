@@ -22,7 +22,7 @@ def locate(library: sycl.Library, queue: int) -> tuple[ze.Device, ze.Context]:
     """The device and the context of the SYCL queue at the address `queue`."""
     device, context = library.device_of(queue), library.context_of(queue)
     handle = library.native_device(device.address)
-    for own in ze.devices():
+    for own in ze.devices("gpu"):
         if own.handle == handle:
             native = library.native_context(context.address)
             return own, ze.Context(own.driver, handle=native, owner=context)

@@ -93,11 +93,12 @@ def _open_site(device: torch.device) -> Site | str:
 
 def _open_portable(device: torch.device) -> Site | str:
     wanted = (exchange.CPU, 0) if device.type == "cpu" else (exchange.CUDA, device.index)
-    found = [own for own in ze.devices() if exchange.native_device(own) == wanted]
-    if found and not exchange.hides_memory(found[0]):
+    candidates = ze.devices("cpu" if device.type == "cpu" else "gpu")
+    found = [own for own in candidates if exchange.native_device(own) == wanted]
+    if found and not exchange.hides_memory(found[0]) and not ze.discovery.obstacle(found[0]):
         return Site(torch.device("cpu") if device.type == "cpu" else device, Engine(found[0]))
     if found:
-        return "strict mode refuses PyTorch's memory"
+        return ze.discovery.obstacle(found[0]) or "strict mode refuses PyTorch's memory"
     return f"dnnl_lz found no driver for {device}; `dnnl-lz info` says why"
 
 
