@@ -156,7 +156,7 @@ def test_threads_share_primitives():
 
 def test_without_a_driver_pytorch_runs_and_a_warning_says_so(monkeypatch, launches):
     monkeypatch.setattr(lzt._runtime, "_sites", {})
-    monkeypatch.setattr(lz.ze, "devices", tuple)
+    monkeypatch.setattr(lz.ze, "devices", lambda type: ())
     model, reference = pair(nn.MaxPool2d(3, 2, 1))
     with pytest.warns(RuntimeWarning, match="no driver"):
         compare(model, reference, random(*IMAGES))
