@@ -16,6 +16,7 @@ from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.ze._context import KIND_NAMES
 
 _MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
+_FREE_POLICIES = "ZE_extension_memory_free_policies"
 # The struct module's letters. It has none for bfloat16.
 _FORMATS = {"float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int32": b"i"}
 
@@ -121,16 +122,24 @@ cdef class Memory(Region):
         """For memory on an NVIDIA GPU, except bfloat16. It waits for the engine's work."""
         return exchange.cuda_interface(self)
 
+    @property
+    def __sycl_usm_array_interface__(self):
+        """For memory of an Intel GPU, except bfloat16. It waits for the engine's work."""
+        return exchange.sycl_interface(self)
+
     def _lend(self, bint to_device):
         """Keep the bytes for as long as this object lives, even if it is destroyed.
 
-        A borrower on the device lets go while its kernels still run. Freeing waits for them, and
-        reuse from the pool would not.
+        A borrower lets go while its kernels or uploads still run, and a GPU reads its host memory
+        in place. Freeing waits for them, and reuse from the pool would not.
         """
         self.exported = live(self)
         self.exported.host_shares |= not to_device
-        if to_device and self.pooled:
+        device = self.engine.device
+        if self.pooled and device.type != "cpu":
             (<MemoryPool>self.engine._pool).retire(self.exported)
+            # CUDA waits unasked, and Intel's driver only by this extension.
+            self.exported.parent.free_blocks = _FREE_POLICIES in device.driver.extensions
 
     def __getbuffer__(self, Py_buffer *buffer, int flags):
         cdef Py_buffer typed
@@ -141,6 +150,7 @@ cdef class Memory(Region):
         elif not self.desc.is_dense:
             raise BufferError(f"{self.desc!r} has gaps or repeats, so it is no run of bytes")
         self.engine.synchronize()
+        self._lend(False)
         PyBuffer_FillInfo(buffer, self, self.start, self.size, self.readonly, flags)
         if flags & PyBUF_ND:
             buffer.len, buffer.itemsize, buffer.ndim = typed.len, typed.itemsize, typed.ndim
