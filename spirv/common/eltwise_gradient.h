@@ -13,7 +13,7 @@ INLINE vec power_gradient(vec x, vec g, float alpha, float beta) {
     vec factor = g * (alpha * beta), y = scaled_power(factor, x, exponent);
     ivec is_out = ((fabs(factor) < FLT_MIN) & (g != 0.0f)) | ~(fabs(factor) < INFINITY);
     if (RARELY(any_lane(is_out, LANES))) {
-        vec power = pow(x, (vec)exponent);
+        vec power = raised(x, (vec)exponent);
         vec halves = scaled_power(g, fabs(x), exponent / 2) * beta *
                      scaled_power(alpha, fabs(x), exponent / 2);
         y = is_out ? halves * (power == power ? with_sign_of(power, 1.0f) : power) : y;

@@ -70,11 +70,11 @@ INLINE vec mills_product(vec x) {
 
 /* factor * x^exponent. */
 INLINE vec scaled_power(vec factor, vec x, float exponent) {
-    vec power = pow(x, (vec)exponent), y = factor * power;
+    vec power = raised(x, (vec)exponent), y = factor * power;
     ivec is_out =
         ((fabs(power) < FLT_MIN) | (fabs(power) == INFINITY)) & (x != 0.0f) & (fabs(x) < INFINITY);
     if (RARELY(any_lane(is_out, LANES))) {
-        vec root = pow(fabs(x), (vec)(exponent / 4));
+        vec root = raised(fabs(x), (vec)(exponent / 4));
         root = root < FLT_MAX ? root : FLT_MAX;
         y = is_out ? factor * with_sign_of(power, root) * root * root * root : y;
     }

@@ -95,3 +95,15 @@ INLINE vec normal_cdf(vec x, bool is_tame) {
     vec tail = exp2_of(p, is_tame);
     return x < 0.0f ? tail : 1.0f - tail;
 }
+
+INLINE vec raised(vec x, vec exponent) {
+#if defined(CPU_SCHEDULE) || defined(__NVPTX__)
+    return pow(x, exponent);
+#else
+    /* Intel's pow of a vector is a loop over private memory. */
+    vec y;
+    EACH_LANE(lane)
+        y[lane] = pow(x[lane], exponent[lane]);
+    return y;
+#endif
+}

@@ -60,7 +60,7 @@ INLINE Acc settle(Acc acc) {
 }
 
 INLINE vec power(vec x, float p) {
-    return POWER == POWER_TWO ? x * x : POWER == POWER_ONE ? fabs(x) : pow(fabs(x), (vec)p);
+    return POWER == POWER_TWO ? x * x : POWER == POWER_ONE ? fabs(x) : raised(fabs(x), (vec)p);
 }
 
 INLINE Acc accumulate(const Task *task, Acc acc, Place place) {

@@ -51,7 +51,7 @@ INLINE vec power_of_two(ivec exponent) {
 
 /* (x / peak)^p. */
 INLINE vec share_of(vec x, vec peak) {
-    return pow(quotient(x, peak), (vec)ORDER);
+    return raised(quotient(x, peak), (vec)ORDER);
 }
 
 INLINE Acc at_peak(Acc acc, vec peak) {
@@ -90,7 +90,7 @@ INLINE void finish(const Task *task, Acc acc, vec unit, idx k, int lanes) {
     if (ORDER_BITS) {
         if (!EPS_IS_FLOOR)
             acc = add_to_norm(acc, fabs(eps_root), eps_root < 0.0f ? -1.0f : 1.0f);
-        y = acc.PEAK * pow(acc.SUM, quotient(1.0f, ORDER));
+        y = acc.PEAK * raised(acc.SUM, quotient(1.0f, ORDER));
         y = EPS_IS_FLOOR ? max_or_nan(y, eps_root) : y;
     } else {
         ivec exponent = clamp(as_ivec(acc.EXPONENT), -200, 200), part = exponent >> 1;
