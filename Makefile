@@ -16,7 +16,7 @@ CYTHON_SOURCES := $(call sources,dnnl_lz,pyx,pxd)
 C_SOURCES := $(call sources,csrc,c,h)
 FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples,c,h) $(call sources,spirv tests examples,cl,cl)
 
-.PHONY: help build demo test test-long bench lint format kernels check-kernels dist clean
+.PHONY: help build demo test test-long bench lint format kernels check-kernels check-intel dist clean
 
 help:
 	@echo "make demo           run five primitives, check them and show their times"
@@ -26,6 +26,7 @@ help:
 	@echo "make lint           run the linters and the type checker; make format fixes formatting"
 	@echo "make kernels        rebuild the SPIR-V and PTX (needs clang-23)"
 	@echo "make check-kernels  check that they are current and valid (also spirv-val, ocloc, ptxas)"
+	@echo "make check-intel    run every primitive on Intel's driver, on five simulated GPUs (Debian)"
 	@echo "make dist           build and audit the sdist and the manylinux wheel, in dist/"
 	@echo "make clean          remove the environment and all that was built"
 
@@ -61,6 +62,9 @@ kernels: $(BUILT)
 
 check-kernels: $(BUILT)
 	$(BIN)/python -m tools.kernels.check $(ARGS)
+
+check-intel: $(BUILT)
+	$(BIN)/python -m tools.intel.check $(ARGS)
 
 dist: $(PACKAGERS)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python tools/build_dist.py

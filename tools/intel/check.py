@@ -12,17 +12,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import simulator
+from . import packages, simulator
 
 _ROOT = Path(__file__).resolve().parents[2]
 
 
 def _passes(device: str, arguments: list[str]) -> bool:
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/intel", *arguments]
+    paths = filter(None, (os.environ.get("PYTHONPATH"), str(packages.sycl())))
     done = subprocess.run(
         simulator.command(pytest),
         cwd=_ROOT,
-        env=simulator.environment(device),
+        env=simulator.environment(device) | {"PYTHONPATH": os.pathsep.join(paths)},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -1,11 +1,15 @@
-"""Intel's driver, compiler and loader from Debian sid, unpacked into a folder of their own."""
+"""Intel's driver, compiler and loader from Debian sid, and SYCL, in a folder of their own."""
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import shutil
 import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 
 _DEFAULT_DIRECTORY = Path(__file__).resolve().parents[2] / ".tools" / "intel-driver"
@@ -21,12 +25,30 @@ def directory() -> Path:
 def libraries() -> Path:
     """Where the libraries are. The first call downloads them, and installs nothing."""
     tree = directory() / "sid"
-    directory().mkdir(parents=True, exist_ok=True)
-    with (directory() / "unpacking.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _locked():
         if not tree.exists():
             _unpack(directory() / "download", tree)
     return tree / "usr/lib/x86_64-linux-gnu"
+
+
+def sycl() -> Path:
+    """Where dpctl and dpnp can be imported from. The first call downloads them."""
+    prefix, work = directory() / "sycl", directory() / "sycl-download"
+    with _locked():
+        if not prefix.exists():
+            options = ("-q", "--no-deps", "--no-compile", "--ignore-installed", f"--prefix={work}")
+            requirements = Path(__file__).with_name("sycl.txt")
+            _run(sys.executable, "-m", "pip", "install", *options, "-r", str(requirements))
+            work.rename(prefix)
+    return Path(sysconfig.get_path("platlib", "posix_prefix", {"platbase": str(prefix)}))
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[None]:
+    directory().mkdir(parents=True, exist_ok=True)
+    with (directory() / "unpacking.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _unpack(work: Path, tree: Path) -> None:
