@@ -25,7 +25,7 @@ def directory() -> Path:
 def libraries() -> Path:
     """Where the libraries are. The first call downloads them, and installs nothing."""
     tree = directory() / "sid"
-    with _locked():
+    with locked():
         if not tree.exists():
             _unpack(directory() / "download", tree)
     return tree / "usr/lib/x86_64-linux-gnu"
@@ -34,7 +34,7 @@ def libraries() -> Path:
 def sycl() -> Path:
     """Where dpctl and dpnp can be imported from. The first call downloads them."""
     prefix, work = directory() / "sycl", directory() / "sycl-download"
-    with _locked():
+    with locked():
         if not prefix.exists():
             options = ("-q", "--no-deps", "--no-compile", "--ignore-installed", f"--prefix={work}")
             requirements = Path(__file__).with_name("sycl.txt")
@@ -44,7 +44,8 @@ def sycl() -> Path:
 
 
 @contextlib.contextmanager
-def _locked() -> Iterator[None]:
+def locked() -> Iterator[None]:
+    """Keeps other threads and processes from changing the folder."""
     directory().mkdir(parents=True, exist_ok=True)
     with (directory() / "unpacking.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

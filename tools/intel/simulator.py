@@ -26,11 +26,12 @@ def driver() -> Path:
     source, libraries = Path(__file__).with_name("residency.c"), packages.libraries()
     digest = hashlib.sha256(source.read_bytes()).hexdigest()[:12]
     built = packages.directory() / f"libze_simulated_{digest}.so"
-    if not built.exists():
-        partial = built.with_suffix(f".{os.getpid()}")
-        link = ["-Wl,--no-as-needed", str(libraries / "libze_intel_gpu.so.1")]
-        subprocess.run(["cc", "-shared", "-fPIC", str(source), *link, "-o", partial], check=True)
-        partial.rename(built)
+    with packages.locked():
+        if not built.exists():
+            partial = built.with_suffix(".partial")
+            link = ["-Wl,--no-as-needed", str(libraries / "libze_intel_gpu.so.1")]
+            subprocess.run(["cc", "-shared", "-fPIC", source, *link, "-o", partial], check=True)
+            partial.rename(built)
     return built
 
 
