@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from . import _batch_norm, _sync
 from ._batch_norm import finish
 from ._layer import Layer, patch_obstacle
-from ._tensors import needs_gradient
+from ._tensors import may_lack_float64, needs_gradient
 
 
 class BatchNormLayer(Layer, _BatchNorm):
@@ -49,7 +49,9 @@ class BatchNormLayer(Layer, _BatchNorm):
             batches.add_(1)
         if self.momentum is not None:
             return self.momentum
-        return 0.0 if batches is None else batches.double().reciprocal()
+        if batches is None:
+            return 0.0
+        return (batches.float() if may_lack_float64(batches) else batches.double()).reciprocal()
 
     def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
         if obstacle := patch_obstacle(type(self)):

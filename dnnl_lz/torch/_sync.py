@@ -54,11 +54,28 @@ def _pool_statistics(
     count: int, mean: Tensor, variance: Tensor, group: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The joint count, mean and variance. In float64, the squared mean cancels harmlessly."""
+    if _tensors.may_lack_float64(mean):
+        return _pool_by_rank(count, mean, variance, group)
     mean = mean.double()
     moments = torch.cat([mean.new_ones(1), mean, torch.addcmul(variance.double(), mean, mean)])
     totals = _all_reduce(moments * count, group)
     mean, square = (totals[1:] / totals[0].clamp(min=1)).chunk(2)
     return totals[0], mean, torch.addcmul(square, mean, mean, value=-1).clamp(min=0)
+
+
+def _pool_by_rank(
+    count: int, mean: Tensor, variance: Tensor, group: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same with nothing that cancels, at the price of a row for each rank in the all-reduce."""
+    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
+    own = torch.cat([mean.new_full((1,), count), mean, variance])
+    rows = _all_reduce(torch.nn.functional.pad(own[None], (0, 0, rank, ranks - 1 - rank)), group)
+    counts, means, variances = rows.split([1, len(mean), len(mean)], dim=1)
+    total = counts.sum()
+    shares = counts / total.clamp(min=1)
+    mean = (shares * means).sum(0)
+    offsets = means - mean
+    return total, mean, (shares * variances + shares * offsets * offsets).sum(0)
 
 
 def _count(src: Tensor) -> int:
@@ -183,7 +200,7 @@ def _update(running: Sequence[Any], factor: float | Tensor, *statistics: Tensor)
     count, mean, variance = (value.detach() for value in statistics)
     if running[0] is not None and running[1] is not None:
         # The count stays on the device. Too small a batch leaves the statistics as they are.
-        take = factor * (count > 1).double()
+        take = factor * (count > 1).to(count.dtype)
         unbiased = variance * count / (count - 1).clamp(min=1)
         for old, batch in zip(running, (mean, unbiased), strict=True):
             old.data.copy_((1 - take) * old.data.to(batch.dtype) + take * batch)

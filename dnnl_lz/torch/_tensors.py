@@ -23,6 +23,11 @@ def gpu_autocast_widens(operator: str) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{operator}", "AutocastCUDA")
 
 
+def may_lack_float64(tensor: Tensor) -> bool:
+    """Whether `tensor` is on an Intel GPU. Arc A has no float64, and all ranks must do alike."""
+    return tensor.is_xpu
+
+
 def needs_gradient(*tensors: Tensor | None) -> bool:
     """Whether autograd would record an operation on `tensors`."""
     if torch.is_grad_enabled():

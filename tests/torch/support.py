@@ -1,5 +1,6 @@
 """Comparing a converted model with PyTorch's own in float64."""
 
+import contextlib
 import copy
 import importlib
 import io
@@ -47,6 +48,15 @@ def pair(model, **options):
     """`model` converted, and an untouched copy in float64."""
     reference = copy.deepcopy(randomize(model)).double()
     return lzt.convert(model, **options), reference
+
+
+@contextlib.contextmanager
+def as_on_an_arc():
+    """Tensors pass for those of an Intel GPU that has no float64."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.Tensor, "is_xpu", True)
+        patch.setattr(torch.Tensor, "double", lambda _: pytest.fail("there is no float64"))
+        yield
 
 
 def typical(tensor):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.torch.support import (
     TOLERANCE,
+    as_on_an_arc,
     assert_close,
     assert_same_state,
     compare,
@@ -140,6 +141,26 @@ def check_observed_backward_passes(rank):
         assert_close(use(model, mine, share), expected)
 
 
+def check_without_float64(rank, sizes, order):
+    """Far from 0, where float32's squared mean would cancel the variance. `order` is 1 or 2."""
+    model, reference = pair(nn.BatchNorm2d(8, momentum=None), sync_batch_norm=True)
+    whole = random(sum(sizes), 8, 8, 8) + 100
+    whole[: sizes[0]] += 3
+
+    def differentiate(layer, x):
+        result = layer(x.requires_grad_())
+        (gradient,) = torch.autograd.grad(result.sin().sum(), x, create_graph=order > 1)
+        if order > 1:
+            (gradient,) = torch.autograd.grad(gradient.square().sum(), x)
+        return result, gradient
+
+    with as_on_an_arc():
+        found = differentiate(model, whole.split(sizes)[rank].clone())
+    for ours, theirs in zip(found, differentiate(reference, whole.double()), strict=True):
+        assert_close(ours, theirs.split(sizes)[rank], 1e-4)
+    assert_same_state(model, reference)
+
+
 def check_own_group(rank):
     groups = [dist.new_group([member]) for member in range(RANKS)]
     layer = randomize(nn.BatchNorm2d(8))
@@ -163,6 +184,9 @@ def main(store, rank):
     check_second_derivatives(rank)
     check_fused_modules(rank)
     check_observed_backward_passes(rank)
+    check_without_float64(rank, [5, 1], 1)
+    check_without_float64(rank, [0, 4], 1)
+    check_without_float64(rank, [3, 2], 2)
     check_own_group(rank)
     dist.destroy_process_group()
 

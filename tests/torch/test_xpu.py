@@ -10,6 +10,7 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz._runtime import sycl_queue
 from tests.tools import require_module
+from tests.torch.support import as_on_an_arc
 
 torch, lzt = require_module("torch"), require_module("dnnl_lz.torch")
 CPU, XPU = torch.device("cpu"), torch.device("xpu", 0)
@@ -55,6 +56,17 @@ def test_a_model_trains_on_several_streams_once_the_trial_passes(state):
         torch.testing.assert_close(source.grad, exact.grad.float())
     assert not lzt.report(model).fallbacks
     assert set(lzt._runtime.site_of(CPU)._guests) == {1, 2}
+
+
+def test_a_cumulative_average_needs_no_float64(state):
+    model, reference = lzt.BatchNorm2d(3, momentum=None), torch.nn.BatchNorm2d(3, momentum=None)
+    for _ in range(3):
+        source = torch.randn(4, 3, 8, 8) + 1
+        with as_on_an_arc():
+            model(source)
+        reference(source)
+    assert not lzt.report(model).fallbacks
+    torch.testing.assert_close(model.state_dict(), reference.state_dict())
 
 
 def test_the_trial_leaves_the_callers_state_alone(state):
