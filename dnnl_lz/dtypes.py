@@ -23,11 +23,16 @@ FLOATS: tuple[DType, ...]
 ALL: tuple[DType, ...]
 
 FLOAT_NAMES = ("float32", "float16", "bfloat16")
-# A type's position here is its code in spirv/common/types.h.
-NAMES = (*FLOAT_NAMES, "int8", "uint8", "int32")
+BYTE_NAMES = ("int8", "uint8")
+# The types that most primitives take.
+NAMES = (*FLOAT_NAMES, *BYTE_NAMES, "int32")
+FLOAT8_NAMES = ("float8_e4m3fn", "float8_e5m2")
+# Two of these share a byte of a Memory, though NumPy gives each a byte.
+NIBBLE_NAMES = ("int4", "uint4")
+STORABLE_NAMES = (*NAMES, *FLOAT8_NAMES, *NIBBLE_NAMES)
 
-SHORT_NAMES = ("f32", "f16", "bf16", "s8", "u8", "s32")
-_BY_SHORT_NAME = dict(zip(SHORT_NAMES, NAMES, strict=True))
+SHORT_NAMES = ("f32", "f16", "bf16", "s8", "u8", "s32", "e4m3", "e5m2", "s4", "u4")
+_BY_SHORT_NAME = dict(zip(SHORT_NAMES, STORABLE_NAMES, strict=True))
 _SHORTENED = {name: short for short, name in _BY_SHORT_NAME.items()}
 
 
@@ -40,12 +45,12 @@ def __getattr__(attribute: str) -> Any:
 
 
 def _named(name: str) -> DType:
-    if name != "bfloat16":
+    if name not in ("bfloat16", *FLOAT8_NAMES, *NIBBLE_NAMES):
         return np.dtype(name)
-    import ml_dtypes  # Takes up to a second, so only users of the type pay for it.
+    import ml_dtypes  # Takes up to a second, so only users of its types pay for it.
 
-    bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+    extended: DType = np.dtype(getattr(ml_dtypes, name))
+    return extended
 
 
 def name(dtype: DType) -> str:
@@ -56,6 +61,11 @@ def name(dtype: DType) -> str:
 def short_name(dtype: DType) -> str:
     """oneDNN's name of a supported type, such as ``bf16``."""
     return _SHORTENED[name(dtype)]
+
+
+def bits(dtype: DType) -> int:
+    """The bits of one element in a Memory."""
+    return 4 if name(dtype) in NIBBLE_NAMES else 8 * dtype.itemsize
 
 
 def holding(types: Sequence[DType]) -> DType:
@@ -71,12 +81,14 @@ def of_arithmetic(types: Sequence[DType]) -> DType:
     return types[0] if name(types[0]) in FLOAT_NAMES else holding(types)
 
 
-def as_dtype(value: npt.DTypeLike, argument: str = "dtype") -> DType:
-    """The supported type, in native byte order, that `value` names in NumPy's or oneDNN's way."""
+def as_dtype(value: npt.DTypeLike, argument: str = "dtype", among: Sequence[str] = NAMES) -> DType:
+    """The type `among` those, in native byte order, that `value` names in NumPy's or oneDNN's way."""
     # NumPy would read "f16" and "u8" as sizes in bytes, so oneDNN's names come first.
-    if isinstance(value, str) and (value in _BY_SHORT_NAME or value in NAMES):
-        return _named(_BY_SHORT_NAME.get(value, value))
-    supported = ", ".join(NAMES)
+    if isinstance(value, str) and (spelled := _BY_SHORT_NAME.get(value, value)) in among:
+        return _named(spelled)
+    supported = ", ".join(among)
+    if isinstance(value, str) and value in _BY_SHORT_NAME:
+        raise TypeError(f"{argument} must be one of {supported}; got {spelled}")
     try:
         dtype = None if value is None else np.dtype(value)
     except (TypeError, ValueError):
@@ -85,7 +97,7 @@ def as_dtype(value: npt.DTypeLike, argument: str = "dtype") -> DType:
         raise TypeError(f"{argument} must be one of {supported}; got {checks.shown(value)}")
     if not dtype.isnative:
         dtype = dtype.newbyteorder("=")
-    if name(dtype) in NAMES and dtype == (plain := _named(name(dtype))):
+    if name(dtype) in among and dtype == (plain := _named(name(dtype))):
         return plain
     nearest = {"f": "float32", "i": "int32", "u": "int32", "b": "uint8"}.get(dtype.kind)
     advice = f"; convert the data with array.astype(np.{nearest})" if nearest else ""

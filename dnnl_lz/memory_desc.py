@@ -48,7 +48,7 @@ class MemoryDesc:
         strides: Sequence[int] | None = None,
     ) -> None:
         self._shape = checks.integers("shape", shape, low=0)
-        self._dtype = dtypes.as_dtype(dtype)
+        self._dtype = dtypes.as_dtype(dtype, among=dtypes.STORABLE_NAMES)
         rank = len(self._shape)
         if rank > MAX_RANK:
             raise ValueError(f"shape {shown(self._shape)} has {rank} axes; the limit is {MAX_RANK}")
@@ -122,7 +122,7 @@ class MemoryDesc:
     @property
     def nbytes(self) -> int:
         """Bytes from the first element to the end of the last, with gaps and block padding."""
-        return self._span * self.itemsize
+        return -(-self._span * dtypes.bits(self._dtype) // 8)
 
     @property
     def is_dense(self) -> bool:

@@ -13,6 +13,7 @@ from .._reference.estimate import store
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
+from ..primitives._products import PackingPrimitive
 from .values import Source, is_integer, ordinary
 
 GUARD_BYTES = 256
@@ -111,12 +112,14 @@ def run(
     *,
     offset: Offset = 0,
     in_place: Mapping[str, str] | None = None,
+    unpacked: MemoryDesc | None = None,
 ) -> dict[str, Array]:
     """The outputs of `primitive`, by name, for those of `arrays` that it takes.
 
     `offset` shifts every tensor by that many elements, or is a dict that shifts some.
     `in_place` maps an output to the input that it overwrites; a list's items are ``srcs[i]``.
-    An output found in `arrays` starts with those values.
+    An output found in `arrays` starts with those values. The weights are packed first if
+    `unpacked` describes them.
     """
 
     def place(name: str, desc: MemoryDesc, array: Array | None) -> Guarded:
@@ -126,7 +129,11 @@ def run(
     inputs: dict[str, Guarded] = {}
     arguments: dict[str, Any] = {}
     for name, desc in primitive.inputs.items():
-        if isinstance(desc, MemoryDesc):
+        if name == "weights" and unpacked is not None:
+            assert isinstance(primitive, PackingPrimitive)
+            inputs[name] = place(name, unpacked, arrays[name])
+            arguments[name] = primitive.pack(inputs[name].memory)
+        elif isinstance(desc, MemoryDesc):
             inputs[name] = place(name, desc, arrays[name])
             arguments[name] = inputs[name].memory
         else:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from .. import _reference as reference
 from .._reference import Array, Estimates
+from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp, Sum
 from ..primitives import Primitive
 from . import guarded
@@ -18,6 +19,8 @@ _SOURCES: dict[str, Source] = {
     "src2": few_values,
     "variance": uniform(0.25, 4),
     "src_scales": uniform(0.25, 4),
+    "weights_scales": uniform(0.25, 4),
+    "weights_zero_points": uniform(-20, 20),
     "dst_scales": uniform(0.25, 4),
     "src_zero_points": uniform(-20, 20),
     "dst_zero_points": uniform(-20, 20),
@@ -36,6 +39,8 @@ class Step:
     names: Sequence[str]
     post_ops: Sequence[PostOp] = ()
     in_place: Mapping[str, str] | None = None
+    # The weights as they are given, to a primitive that takes them packed.
+    unpacked: MemoryDesc | None = None
 
 
 class Trial:
@@ -80,7 +85,11 @@ class Trial:
             expected["dst"] = reference.apply_post_ops(expected["dst"], step.post_ops, self.inputs)
         self.expected |= {name: expected[name] for name in _compared(step)}
         self.results |= guarded.run(
-            step.primitive, self.inputs, offset=self._offset, in_place=step.in_place
+            step.primitive,
+            self.inputs,
+            offset=self._offset,
+            in_place=step.in_place,
+            unpacked=step.unpacked,
         )
 
     def outputs(self, step: Step) -> dict[str, tuple[Array, reference.Estimate]]:
@@ -96,6 +105,8 @@ class Trial:
         """Makes up the inputs that are still missing, and the old dst for a step that reads it."""
         primitive = step.primitive
         self.descs.update(primitive.inputs, **primitive.outputs)
+        if step.unpacked is not None:
+            self.descs["weights"] = step.unpacked
         reads_dst = "dst" in step.names or any(isinstance(op, Sum) for op in step.post_ops)
         for name in (*primitive.inputs, *["dst"] * reads_dst):
             if name not in self.inputs:

@@ -18,6 +18,7 @@ from .._reference import Array, Estimates
 from .._reference.elementwise import USE_DST
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
+from ..post_ops import Sum
 from ..primitives import Primitive
 from . import values
 from .trial import Step, Trial
@@ -325,3 +326,51 @@ def resampling(
         return trial
     formula = partial(reference.resampling_backward, size=src.shape[2:], **chosen)
     return trial.then(_backward(primitives.ResamplingBackward(forward), formula, ["diff_dst"]))
+
+
+def _product(
+    primitive: Primitive,
+    formula: Callable[..., Estimates],
+    weights: MemoryDesc,
+    options: dict[str, Any],
+) -> Step:
+    """Post-ops come before dst's scale, and so are part of the formula."""
+    own = {name: options[name] for name in ("post_ops", "group_size", "math") if name in options}
+    reads_dst = any(isinstance(op, Sum) for op in _post_ops(options))
+    names = [*primitive.inputs, *["dst"] * reads_dst]
+    return Step(
+        primitive,
+        partial(formula, **own),
+        names,
+        unpacked=weights if options.get("packed") else None,
+    )
+
+
+def matmul(
+    home: Home, src: MemoryDesc, weights: MemoryDesc, bias: MemoryDesc | None = None, **options: Any
+) -> Trial:
+    data = _split(options, *_DATA)
+    primitive = primitives.MatMul(home, src, weights, bias, **options)
+    return Trial(_product(primitive, reference.matmul, weights, options), **data)
+
+
+def inner_product(
+    home: Home,
+    src: MemoryDesc,
+    weights: MemoryDesc,
+    bias: MemoryDesc | None = None,
+    *,
+    backward: bool = False,
+    **options: Any,
+) -> Trial:
+    data, own = _split(options, *_DATA), _split(options, "diff_weights_dtype")
+    forward = primitives.InnerProductForward(home, src, weights, bias, **options)
+    trial = Trial(_product(forward, reference.inner_product_forward, weights, options), **data)
+    if not backward:
+        return trial
+    formula = partial(reference.inner_product_backward_data, math=options.get("math"))
+    trial.then(Step(primitives.InnerProductBackwardData(forward), formula, ("diff_dst", "weights")))
+    formula = partial(reference.inner_product_backward_weights, math=options.get("math"))
+    return trial.then(
+        Step(primitives.InnerProductBackwardWeights(forward, **own), formula, ("src", "diff_dst"))
+    )

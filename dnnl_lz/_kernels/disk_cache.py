@@ -8,7 +8,12 @@ import os
 import re
 from pathlib import Path
 
+from .. import ze
+
 DEFAULT_LIMIT = 256 * 2**20
+
+# Variables by which the runtimes below change the code that they generate.
+_COMPILER_SETTINGS = ("CL_CONFIG_CPU_", "CL_CONFIG_USE_", "IGC_", "POCL_", "NEO", "CUDA_FORCE_")
 
 # Entries, and the temporary files of writers that may have died. Nothing else is ever deleted.
 _OWN_FILE = re.compile(r"[0-9a-f]{64}\.bin(\.[0-9a-f]{16})?")
@@ -92,6 +97,17 @@ class DiskCache:
                 (self.directory / name).unlink()
             room += size
         return room
+
+
+def compiler_identity(device: ze.Device) -> tuple[object, ...]:
+    """All that a native binary depends on, beside its code, constants and build flags."""
+    properties = device.properties
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_COMPILER_SETTINGS))
+    return (
+        (properties.name, properties.vendor_id, properties.device_id, properties.uuid),
+        (device.driver.is_portable, device.driver.version, device.module.native_uuid),
+        settings,
+    )
 
 
 def _default_directory() -> Path:

@@ -13,7 +13,7 @@ from .._base.sized_cache import SizedCache
 from ..ze import _notes, _source
 from ..ze.interface import pack_constants
 from . import checkout, manifest
-from .disk_cache import DiskCache
+from .disk_cache import DiskCache, compiler_identity
 from .plan import Launch
 from .target import Target
 
@@ -24,8 +24,6 @@ _INTEL = 0x8086
 MEMORY_LIMIT = 512 << 20
 # What Intel's CPU runtime keeps for a module, beside copies of its code and its binary.
 _MODULE_OVERHEAD = 2560 << 10
-# Variables by which the runtimes below change the code that they generate.
-_COMPILER_SETTINGS = ("CL_CONFIG_CPU_", "CL_CONFIG_USE_", "IGC_", "POCL_", "NEO", "CUDA_FORCE_")
 
 # Raise it when the same code and constants reach the driver in another form.
 _ENTRY_VERSION = 2
@@ -41,7 +39,7 @@ class ModuleCache:
         self._device = device
         self._build_flags = build_flags
         self._disk = DiskCache.from_environment()
-        self._identity = _identity(device, build_flags)
+        self._identity = compiler_identity(device), build_flags, _ENTRY_VERSION
         self._modules: SizedCache[ze.Module] = SizedCache(MEMORY_LIMIT)
         self._with_large_registers: ModuleCache | None = None
         if _has_large_registers(device) and LARGE_REGISTER_FLAG not in build_flags:
@@ -121,16 +119,3 @@ def _has_large_registers(device: ze.Device) -> bool:
     """Intel's GPUs with 16-lane units have them, and run 32 work-items on one thread."""
     properties = device.properties
     return properties.vendor_id == _INTEL and device.type == "gpu" and properties.simd_width >= 16
-
-
-def _identity(device: ze.Device, build_flags: str) -> tuple[object, ...]:
-    """All that a native binary depends on, beside its code and constants."""
-    properties = device.properties
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(_COMPILER_SETTINGS))
-    return (
-        (properties.name, properties.vendor_id, properties.device_id, properties.uuid),
-        (device.driver.is_portable, device.driver.version, device.module.native_uuid),
-        build_flags,
-        settings,
-        _ENTRY_VERSION,
-    )

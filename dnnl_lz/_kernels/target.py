@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .. import ze
 from .._base import checks
 from ..ze.discovery import OLDEST_CAPABILITY, obstacle
+from . import instructions
 
 _NVIDIA = re.compile(r"sm_([1-9]\d{1,2})")
 _KIB = 1024
@@ -24,6 +25,8 @@ class Target:
     `schedule` names the loops that it runs, "cpu" or "gpu". `compute_units` counts what runs a
     work-group: a CPU's threads, NVIDIA's multiprocessors, Intel's sub-slices. `group_limit` is the
     largest work-group that every kernel can have, and `local_memory` the bytes that one may share.
+    `matrix_instructions` names what the device has for products; if it `emulates` them, a CPU runs
+    their kernels slowly, for tests.
     """
 
     architecture: str
@@ -33,6 +36,9 @@ class Target:
     sub_group_sizes: tuple[int, ...]
     local_memory: int
     matrix_instructions: frozenset[str] = frozenset()
+    emulates: bool = False
+    # What confirms the instructions of a CPU that is at hand.
+    _probe: instructions.Probe | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         checks.choice("schedule", self.schedule, ("cpu", "gpu"))
@@ -57,7 +63,7 @@ class Target:
         """A device of `architecture`, with what all such devices can do."""
         capability = _capability(architecture)
         is_cpu = architecture == "x86_64"
-        matrix = {"mma": capability > 0, "wgmma": capability == 90}
+        matrix = {"mma": capability >= 80, "wgmma": capability == 90}
         return cls(
             architecture=architecture,
             schedule="cpu" if is_cpu else "gpu",
@@ -71,7 +77,7 @@ class Target:
 
     @classmethod
     def of(cls, device: ze.Device) -> Target:
-        """What `device` can do. DNNL_LZ_SCHEDULE overrides the schedule that suits it."""
+        """What `device` can do. DNNL_LZ_SCHEDULE and DNNL_LZ_MATRIX override what suits it."""
         if not isinstance(device, ze.Device):
             raise TypeError(f"device must be a ze.Device; got {type(device).__name__}")
         if reason := obstacle(device):
@@ -89,12 +95,23 @@ class Target:
             and usual.capability
         ):
             raise ValueError(f"DNNL_LZ_SCHEDULE is 'cpu', but {device.name} runs only 'gpu'")
+        own = usual.matrix_instructions | instructions.of(device, schedule)
+        wanted = instructions.chosen(device, own)
+        emulates = not wanted <= own
         return replace(
             usual,
             schedule=schedule,
             sub_group_sizes=device.compute.sub_group_sizes,
             local_memory=device.compute.max_local_memory,
+            matrix_instructions=wanted,
+            emulates=emulates,
+            _probe=instructions.Probe.of(device) if device.type == "cpu" and not emulates else None,
         )
+
+    def can_use(self, instruction: str) -> bool:
+        """Whether it has one of `matrix_instructions`, and its compiler reaches that."""
+        has = instruction in self.matrix_instructions
+        return has and (self._probe is None or self._probe.confirms(instruction))
 
     @property
     def capability(self) -> int:

@@ -9,6 +9,12 @@ from .batch_norm import batch_norm_backward, batch_norm_forward
 from .elementwise import binary, eltwise_backward, eltwise_forward, prelu_backward, prelu_forward
 from .estimate import Array, Estimate, Estimates, WrongResult, assert_within
 from .lrn import lrn_backward, lrn_forward
+from .matrix import (
+    inner_product_backward_data,
+    inner_product_backward_weights,
+    inner_product_forward,
+    matmul,
+)
 from .moves import (
     concat,
     resampling_backward,
@@ -44,11 +50,15 @@ __all__ = [
     "eltwise_forward",
     "group_norm_backward",
     "group_norm_forward",
+    "inner_product_backward_data",
+    "inner_product_backward_weights",
+    "inner_product_forward",
     "layer_norm_backward",
     "layer_norm_forward",
     "layer_norm_statistics",
     "lrn_backward",
     "lrn_forward",
+    "matmul",
     "pooling_backward",
     "pooling_forward",
     "prelu_backward",

@@ -4,8 +4,14 @@ from .binary import Binary as Binary
 from .concat import Concat as Concat
 from .eltwise import EltwiseBackward as EltwiseBackward, EltwiseForward as EltwiseForward
 from .group_norm import GroupNormBackward as GroupNormBackward, GroupNormForward as GroupNormForward
+from .inner_product import (
+    InnerProductBackwardData as InnerProductBackwardData,
+    InnerProductBackwardWeights as InnerProductBackwardWeights,
+    InnerProductForward as InnerProductForward,
+)
 from .layer_norm import LayerNormBackward as LayerNormBackward, LayerNormForward as LayerNormForward
 from .lrn import LRNBackward as LRNBackward, LRNForward as LRNForward
+from .matmul import MatMul as MatMul
 from .pooling import PoolingBackward as PoolingBackward, PoolingForward as PoolingForward
 from .prelu import PReLUBackward as PReLUBackward, PReLUForward as PReLUForward
 from .reduction import Reduction as Reduction

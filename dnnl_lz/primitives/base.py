@@ -129,9 +129,11 @@ def like_srcs(
     return model._like(shape, dtype)
 
 
-def check_dst(dst: Any, shape: tuple[int, ...]) -> MemoryDesc:
+def check_dst(
+    dst: Any, shape: tuple[int, ...], types: Collection[str] = dtypes.NAMES
+) -> MemoryDesc:
     """`dst`, if it can take a result of `shape`."""
-    desc = check_desc("dst", dst)
+    desc = check_desc("dst", dst, types)
     if desc.shape != shape:
         raise ValueError(f"dst must have shape {shape}; got {desc.shape}")
     if desc._may_overlap():
@@ -140,17 +142,21 @@ def check_dst(dst: Any, shape: tuple[int, ...]) -> MemoryDesc:
 
 
 def result_desc(
-    src: MemoryDesc, shape: tuple[int, ...], dst: Any, dst_dtype: npt.DTypeLike | None
+    src: MemoryDesc,
+    shape: tuple[int, ...],
+    dst: Any,
+    dst_dtype: npt.DTypeLike | None,
+    types: Sequence[str] = dtypes.NAMES,
 ) -> MemoryDesc:
     """What the options `dst` and `dst_dtype` ask for: by default, dense and laid out like `src`."""
     if dst is None:
         return src._like(
-            shape, None if dst_dtype is None else dtypes.as_dtype(dst_dtype, "dst_dtype")
+            shape, None if dst_dtype is None else dtypes.as_dtype(dst_dtype, "dst_dtype", types)
         )
     if dst_dtype is not None:
         given = f"{checks.shown(dst)} and {checks.shown(dst_dtype)}"
         raise ValueError(f"give dst or dst_dtype, not both; got {given}")
-    return check_dst(dst, shape)
+    return check_dst(dst, shape, types)
 
 
 def writable_like(src: MemoryDesc) -> MemoryDesc:

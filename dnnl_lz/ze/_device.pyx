@@ -22,6 +22,15 @@ cdef extern from "portable_driver.h":
 ctypedef lz_status (*Lister)(const lz_api *, void *, uint32_t *, void *) noexcept nogil
 ctypedef int (*Translator)(int handle_type, void *handle, void **translated) noexcept nogil
 
+# An extension of Intel's driver, which tells of a device's dot product instructions.
+cdef struct DotProducts:
+    uint32_t stype
+    void *next
+    uint32_t flags
+
+cdef str DOT_PRODUCTS_EXTENSION = "ZE_intel_experimental_device_module_dp_properties"
+cdef uint32_t DOT_PRODUCTS_TYPE = 0x00030013, HAS_DPAS = 1 << 1
+
 cdef int DRIVER_HANDLE_TYPE = 0
 _DEVICE_TYPES = {1: "gpu", 2: "cpu", 3: "fpga", 4: "mca", 5: "npu"}
 # Only this module can make drivers and devices, so none is ever without its handle.
@@ -214,7 +223,7 @@ cdef int read_device(Device device) except -1:
     device.name = device.properties.name
     device.type = device.properties.type
     device.compute = read_compute(api, device.pointer, &device.limits)
-    device.module = read_module(api, device.pointer)
+    device.module = read_module(api, device.pointer, DOT_PRODUCTS_EXTENSION in driver.extensions)
     device.memory = read_memories(api, device.pointer)
     device.shares_concurrently = read_concurrency(api, device.pointer)
     device.cache_sizes = read_cache_sizes(api, device.pointer)
@@ -261,9 +270,11 @@ cdef object read_compute(const lz_api *api, void *device, ze.ze_device_compute_p
     )
 
 
-cdef object read_module(const lz_api *api, void *device):
+cdef object read_module(const lz_api *api, void *device, bint has_dot_products):
     cdef ze.ze_device_module_properties_t found
+    cdef DotProducts dot_products = DotProducts(DOT_PRODUCTS_TYPE, NULL, 0)
     memset(&found, 0, sizeof(found))
+    found.pNext = &dot_products if has_dot_products else NULL
     found.stype = ze.ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES
     check(ze.zeDeviceGetModuleProperties(api, device, &found))
     version = <object>found.spirvVersionSupported
@@ -274,6 +285,7 @@ cdef object read_module(const lz_api *api, void *device):
         int64_atomics=bool(found.flags & ze.ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS),
         max_arguments_size=found.maxArgumentsSize,
         native_uuid=to_uuid(found.nativeKernelSupported.id),
+        dpas=bool(dot_products.flags & HAS_DPAS),
     )
 
 

@@ -8,11 +8,20 @@
 
 enum Type { F32, F16, BF16, S8, U8, S32 };
 
+/* Only the kernels that take these pay for their code. */
+#ifdef SMALL_TYPES
+#include "small_types.h"
+#endif
+
 INLINE int size_of(int type) {
     return type == F32 || type == S32 ? 4 : type == F16 || type == BF16 ? 2 : 1;
 }
 
 INLINE bool is_integer(int type) {
+#ifdef SMALL_TYPES
+    if (is_float8(type))
+        return false;
+#endif
     return type >= S8;
 }
 
@@ -21,6 +30,10 @@ INLINE ivec decode_integers(int type, uvec bits) {
 }
 
 INLINE vec decode(int type, uvec bits) {
+#ifdef SMALL_TYPES
+    if (is_float8(type))
+        return decode_float8(type, bits);
+#endif
     if (type == F16) {
         VECTOR(ushort) halves = VECTOR(convert_ushort)(bits >> 16);
         return VECTOR(vload_half)(0, (const private half *)&halves);
@@ -55,6 +68,10 @@ INLINE uvec round_to_bf16(vec values) {
 
 /* The bits below the element's own are left undefined. */
 INLINE uvec encode(int type, vec values) {
+#ifdef SMALL_TYPES
+    if (is_float8(type))
+        return encode_float8(type, values);
+#endif
     if (type == F16) {
         VECTOR(ushort) halves;
         VECTOR(vstore_half)(values, 0, (private half *)&halves);

@@ -1,4 +1,5 @@
 /* dst = (src_scale * (src - src_zero) + beta * (dst - dst_zero)) / dst_scale + dst_zero. */
+#define SMALL_TYPES
 #include "common/exact.h"
 #include "common/map.h"
 

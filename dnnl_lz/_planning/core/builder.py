@@ -61,7 +61,7 @@ class Access(enum.IntEnum):
     SCATTERED = code(ANY_KERNEL, "SCATTERED")
 
 
-_TYPE_CODES = {name: code(ANY_KERNEL, name) for name in dtypes.SHORT_NAMES}
+_TYPE_CODES = {name: code("reorder", name) for name in dtypes.SHORT_NAMES}
 
 
 def type_code(dtype: dtypes.DType) -> int:
@@ -93,9 +93,7 @@ class Builder:
         self.scratch_bytes = 0
         self._descs = descs
         self._aligned = aligned
-        self._wide = any(
-            max(desc.size, desc.nbytes // desc.itemsize) > NARROW_LIMIT for desc in descs.values()
-        )
+        self._wide = any(max(desc.size, desc._span) > NARROW_LIMIT for desc in descs.values())
 
     def by_schedule(self, *, cpu: _Choice, gpu: _Choice) -> _Choice:
         """The one for the loops that the target runs."""
@@ -127,6 +125,10 @@ class Builder:
         argument = Argument(name, index)
         return Operand.of(argument, self._descs[argument])
 
+    def argument_bytes(self) -> int:
+        """The bytes of all the primitive's arguments."""
+        return sum(desc.nbytes for desc in self._descs.values())
+
     def optional(self, name: str) -> Operand | None:
         """The argument `name`, if the primitive has it."""
         return self.operand(name) if Argument(name) in self._descs else None
@@ -153,8 +155,8 @@ class Builder:
         """The most elements, up to 16 bytes, to which all multiples of `strides` are aligned."""
         if not (self._aligned or isinstance(tensor.pointer, Scratch)):
             return 1
-        itemsize = tensor.dtype.itemsize
-        return math.gcd(ALIGNMENT // itemsize, tensor.pointer.offset // itemsize, *strides)
+        bits = dtypes.bits(tensor.dtype)
+        return math.gcd(ALIGNMENT * 8 // bits, tensor.pointer.offset * 8 // bits, *strides)
 
     def streams(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
         """Whether whole vectors of `tensor` should be stored past the caches."""

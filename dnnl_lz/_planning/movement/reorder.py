@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ...dtypes import U8
 from ..core.builder import Builder, Unsuitable
 from ..core.planner import Implementations
 from ..core.space import Operand, with_padding
@@ -47,3 +48,15 @@ class Conversion:
                 options[name] = Operand(option.pointer, option.dtype, (1,) * rank, (0,) * rank)
         moves.convert(builder, dst, src, options, self.beta)
         moves.zero_padding(builder, dst)
+
+
+def relayout(builder: Builder, dst: Operand, src: Operand) -> None:
+    """Copies `src` to `dst` of the same type, as a step of another primitive."""
+    if src.dtype.itemsize == 1:
+        dst, src = replace(dst, dtype=U8), replace(src, dtype=U8)
+    dst, src = moves.as_bits(dst, src)
+    try:
+        transpose(builder, dst, src)
+    except Unsuitable:
+        moves.convert(builder, dst, src)
+    moves.zero_padding(builder, dst)

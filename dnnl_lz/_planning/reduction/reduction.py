@@ -62,7 +62,23 @@ def reduce_axes(
 ) -> None:
     """Reduces the argument src to dst. A workspace, if there is one, gets each maximum's place."""
     src, dst = builder.operand("src"), builder.operand("dst")
-    workspace = builder.optional("workspace")
+    _reduce(builder, dst, src, axes, recipe, chain, builder.optional("workspace"))
+
+
+def sum_axes(builder: Builder, dst: Operand, src: Operand, axes: Collection[int]) -> None:
+    """A plain sum, as a step of another primitive."""
+    _reduce(builder, dst, src, axes, RECIPES["sum"], PostOpChain((), dst.shape), None)
+
+
+def _reduce(
+    builder: Builder,
+    dst: Operand,
+    src: Operand,
+    axes: Collection[int],
+    recipe: Recipe,
+    chain: PostOpChain,
+    workspace: Operand | None,
+) -> None:
     if CHANNEL_AXIS not in axes and src.size and not chain and not recipe.eps:
         src, dst = with_padding([src, dst])
         workspace = workspace.padded() if workspace and not dst.has_padding else workspace

@@ -1,0 +1,139 @@
+"""Launches of spirv/loops/cpu/blocked_loop.h: a CPU's units, and the tiles that suit them."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+from ... import dtypes
+from ..._kernels.target import Target
+from ..core.builder import CPU_WIDTH, Builder, Unsuitable, type_code
+from ..core.contracts import Call, limit
+from ..core.space import ceil_div, even_part, round_up
+from .factors import factor
+from .product import Arithmetic, Product, steps
+from .tiling import Tiling, launch_product, most_parts
+
+_PORTABLE = "matmul_blocked"
+_MAX_STRIP, _TILE_STRIP, _MAX_VECTORS, _TILE_CAPACITY, _SLAB = (
+    limit(_PORTABLE, name, "cpu")
+    for name in ("MAX_STRIP", "TILE_STRIP", "MAX_VECTORS", "TILE_CAPACITY", "SLAB")
+)
+_PER_WORD = {"ONE_FLOAT": 1, "TWO_BF16": 2, "TWO_SHORTS": 2, "FOUR_BYTES": 4}
+# The columns of a block of weights, which with its depth takes half of the second-level cache.
+_BLOCK_COLUMNS = 256
+# Packing a line costs as much as multiplying it by so many others.
+_PACKING_COST = 16
+# A thread's turn is worth starting from so many multiplications.
+_LEAST_TERMS = 1 << 18
+_LEAST_DEPTH = 1024
+_MOST_TRIED = 16
+
+
+class Unit(NamedTuple):
+    """A micro-kernel, by the enumerators of spirv/units/x86.h. It needs `instruction`, if any."""
+
+    instruction: str | None
+    word: str
+    registers: str
+
+    @property
+    def per_word(self) -> int:
+        """The depths in a word."""
+        return _PER_WORD[self.word]
+
+    def vectors(self, columns: int) -> int:
+        """The vectors across a panel."""
+        if self.registers == "WHOLE_VECTORS":
+            return even_part(ceil_div(columns, CPU_WIDTH), _MAX_VECTORS)
+        return 2 if self.registers == "TILES" else 1
+
+    def strip(self, rows: int) -> int:
+        """The rows of a strip."""
+        if self.registers == "TILES":
+            return _TILE_STRIP if rows > CPU_WIDTH else CPU_WIDTH
+        strip = even_part(rows, _MAX_STRIP) if rows <= 3 * _MAX_STRIP else _MAX_STRIP
+        return strip if _SLAB % strip == 0 else _MAX_STRIP
+
+    def weights_type(self, arithmetic: Arithmetic) -> dtypes.DType | None:
+        """The type that it takes the weights in, if a tensor can have that."""
+        if self.word == "FOUR_BYTES":
+            is_signed = self.registers == "TILES" or arithmetic.src == dtypes.U8
+            return dtypes.S8 if is_signed else dtypes.U8
+        return {"ONE_FLOAT": dtypes.F32, "TWO_BF16": dtypes.BF16}.get(self.word)
+
+
+# Fastest first, for each kind of operand.
+_SPECIAL = {
+    "bf16": (Unit("amx", "TWO_BF16", "TILES"), Unit("avx512_bf16", "TWO_BF16", "WHOLE_VECTORS")),
+    "int": (
+        Unit("amx", "FOUR_BYTES", "TILES"),
+        Unit("avx512_vnni", "FOUR_BYTES", "WHOLE_VECTORS"),
+        Unit("avx_vnni", "FOUR_BYTES", "HALF_VECTORS"),
+        Unit("avx2", "TWO_SHORTS", "HALF_VECTORS"),
+    ),
+}
+INSTRUCTIONS = ("amx", "avx512_bf16", "avx512_vnni", "avx_vnni", "avx2")
+
+
+def unit_for(target: Target, arithmetic: Arithmetic) -> Unit:
+    """The fastest that `target` has."""
+    for unit in _SPECIAL.get(arithmetic.operand, ()):
+        if unit.instruction and target.can_use(unit.instruction):
+            return unit
+    registers = "WHOLE_VECTORS" if target.can_use("avx512") else "HALF_VECTORS"
+    return Unit(None, "TWO_SHORTS" if arithmetic.is_integer else "ONE_FLOAT", registers)
+
+
+def blocked(builder: Builder, product: Product, instruction: str | None) -> None:
+    """A product on the unit that has `instruction`, or on the one that needs none."""
+    if steps(product.tensors["dst"])[-2] == 1 and not product.panels:
+        product = product.transposed()
+    arithmetic = product.arithmetic
+    unit = unit_for(builder.target, arithmetic)
+    if unit.instruction != instruction:
+        raise Unsuitable(f"it does not multiply {arithmetic.operand} here")
+    is_bytes = unit.word == "FOUR_BYTES"
+    stored_as = unit.weights_type(arithmetic) if is_bytes else None
+    factors = (
+        factor(builder, product, "src"),
+        factor(builder, product, "weights", stored_as=stored_as),
+    )
+    strip, vectors = unit.strip(product.rows), unit.vectors(product.columns)
+    constants: dict[str, int | str] = {
+        "WORD": unit.word,
+        "REGISTER_KIND": unit.registers,
+        "VECTORS": vectors,
+        "STRIP": strip,
+        "SRC_BYTES": type_code(arithmetic.src) if is_bytes else 0,
+        "PREPACKED": product.panels is not None,
+        # The cores with wide registers have the larger caches.
+        "BLOCK_WORDS": 256 if unit.registers == "HALF_VECTORS" else 512,
+    }
+    tiling = _tiling(builder, product, strip, vectors * CPU_WIDTH, unit.per_word * CPU_WIDTH)
+    kernel = "matmul_x86" if instruction and not builder.target.emulates else _PORTABLE
+    launch_product(builder, kernel, product, factors, tiling, Call(constants))
+
+
+def _tiling(builder: Builder, product: Product, strip: int, panel: int, step: int) -> Tiling:
+    """The tiles with which the busiest thread has the least to do."""
+    terms = product.batches * product.rows * product.columns * product.depth
+    threads = min(builder.target.compute_units, max(terms // _LEAST_TERMS, 1))
+    widest = _BLOCK_COLUMNS // panel * panel
+    tallest = _TILE_CAPACITY // _BLOCK_COLUMNS // strip * strip
+    fewest = ceil_div(product.rows, tallest), ceil_div(product.columns, widest)
+    more = range(min(threads, _MOST_TRIED) if product.batches < 8 * threads else 1)
+    splits = {1, min(threads, most_parts(builder, product, _LEAST_DEPTH))}
+
+    def cost(tiling: Tiling) -> int:
+        packed = tiling.rows + (0 if product.panels else tiling.columns)
+        each = (tiling.rows * tiling.columns + _PACKING_COST * packed) * tiling.depth
+        merging = 4 * _PACKING_COST * tiling.rows * tiling.columns + _LEAST_TERMS
+        return ceil_div(tiling.tiles(product), threads) * (
+            each + merging * (tiling.parts(product) > 1)
+        )
+
+    heights = {round_up(ceil_div(product.rows, fewest[0] + n), strip) for n in more}
+    widths = {round_up(ceil_div(product.columns, fewest[1] + n), panel) for n in more}
+    choices = itertools.product(*(sorted(sizes) for sizes in (heights, widths, splits)))
+    return min((Tiling.of(product, *choice, step) for choice in choices), key=cost)

@@ -1,0 +1,65 @@
+"""Launches of spirv/ops/matmul_rows.cl: products that are bound by reading one factor."""
+
+from __future__ import annotations
+
+from ..._kernels.plan import Local
+from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, WARP, Builder, Unsuitable
+from ..core.contracts import Call
+from ..core.space import ceil_div, power_of_two_above, round_up
+from .factors import KERNEL, Factor, factor
+from .product import Product
+from .tiling import Tiling, launch_product, most_parts
+
+_CPU_LEAST_DEPTH = 4096
+# A thread's share of a row of the weights should fill a page, and its turn be worth starting.
+_CPU_LEAST_COLUMNS = 256
+_CPU_LEAST_TERMS = 1 << 15
+_GPU_LEAST_DEPTH = 512
+_GPU_SPAN_ACROSS = 8
+
+
+def few_rows(builder: Builder, product: Product) -> None:
+    """A product of a few rows, or of a few columns."""
+    most = builder.limit(KERNEL, "MAX_ROWS")
+    if product.panels:
+        raise Unsuitable("the weights are packed in panels")
+    if product.columns < min(product.rows, most + 1):
+        product = product.transposed()
+    if product.rows > most:
+        raise Unsuitable(f"it has more than {most} rows and columns")
+    src = factor(builder, product, "src", along_depth=True)
+    weights = factor(builder, product, "weights")
+    tiling, own = builder.by_schedule(cpu=_on_cpu, gpu=_on_gpu)(builder, product, weights)
+    own += Call({"ROWS": product.rows})
+    launch_product(builder, KERNEL, product, (src, weights), tiling, own)
+
+
+def _on_cpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling, Call]:
+    threads = ceil_div(builder.target.compute_units, product.batches)
+    threads = min(threads, ceil_div(product.columns * product.depth, _CPU_LEAST_TERMS) or 1)
+    narrowest = builder.width if weights.is_along_depth else _CPU_LEAST_COLUMNS
+    fewest = ceil_div(product.columns, builder.limit(KERNEL, "MAX_COLUMNS"))
+    across = min(round_up(fewest, threads), ceil_div(product.columns, narrowest))
+    columns = round_up(ceil_div(product.columns, across), builder.width)
+    parts = min(ceil_div(threads, across), most_parts(builder, product, _CPU_LEAST_DEPTH))
+    return Tiling.of(product, product.rows, columns, parts, builder.width), Call()
+
+
+def _on_gpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling, Call]:
+    width = builder.width
+    if weights.is_along_depth:
+        # A work-group has a whole vector of columns, unless there are fewer.
+        widest = max(WARP, GROUP_SIZE // power_of_two_above(product.columns))
+        span = min(power_of_two_above(ceil_div(product.depth, width)), widest)
+        columns = GROUP_SIZE // span
+    else:
+        turns = min(power_of_two_above(ceil_div(product.depth, width)), GROUP_SIZE)
+        span = max(_GPU_SPAN_ACROSS, min(GROUP_SIZE // turns, 2 * WARP))
+        span = min(span, power_of_two_above(ceil_div(product.columns, width)))
+        columns = span * width
+    tiles = product.batches * ceil_div(product.columns, columns)
+    wanted = builder.target.compute_units * RESIDENT_ITEMS // GROUP_SIZE // 2
+    parts = min(max(wanted // tiles, 1), most_parts(builder, product, _GPU_LEAST_DEPTH))
+    shared = Local(builder.limit(KERNEL, "SHARED_BYTES"))
+    tiling = Tiling.of(product, product.rows, columns, parts, WARP * width)
+    return tiling, Call({"SPAN": span}, pointers={"shared": shared})

@@ -1,0 +1,73 @@
+"""The ways to plan a product, and the arguments of MatMul as one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from ..._kernels.target import Target
+from ..core.builder import Builder
+from ..core.planner import Implementations
+from ..core.post_op_chain import PostOpChain
+from ..core.space import Dim, Operand
+from . import blocked, tiled
+from .few_rows import few_rows
+from .packing import Packing
+from .product import Product, with_rank
+
+Multiply: TypeAlias = Callable[[Product], None]
+
+
+def implementations(target: Target, plan: Callable[[Builder, Multiply], None]) -> Implementations:
+    """The ways to follow `plan`, which hands its product to the function that it is given."""
+    loop, units, last = {
+        "cpu": (blocked.blocked, blocked.INSTRUCTIONS, "blocked"),
+        "gpu": (tiled.tiled, tuple(tiled.UNITS), "tiled"),
+    }[target.schedule]
+    methods: dict[str, Callable[[Builder, Product], None]] = {"few_rows": few_rows}
+    for name in units:
+        if name in target.matrix_instructions:
+            methods[name] = partial(loop, instruction=name)
+    methods[last] = partial(loop, instruction=None)
+
+    def follow(method: Callable[[Builder, Product], None], builder: Builder) -> None:
+        plan(builder, lambda product: method(builder, product.simplified()))
+
+    return tuple((name, partial(follow, method)) for name, method in methods.items())
+
+
+@dataclass(frozen=True)
+class Forward:
+    """What a forward product has beside its factors: the names of its options, and their `groups`."""
+
+    options: tuple[str, ...]
+    groups: Mapping[str, int]
+    chain: PostOpChain
+    math: str
+    packing: Packing | None
+
+    def product(
+        self,
+        builder: Builder,
+        src: Operand,
+        weights: Operand,
+        as_matrix: Callable[[str, Operand], Operand] = lambda name, option: option,
+    ) -> Product:
+        """`weights` may be packed. `as_matrix` gives an option the axes of its tensor."""
+        dst = builder.operand("dst")
+        panels = weights if self.packing and self.packing.unit else None
+        tensors = {
+            "src": src,
+            "weights": self.packing.matrix(weights) if self.packing else weights,
+            "dst": dst,
+            **{name: as_matrix(name, builder.operand(name)) for name in self.options},
+        }
+        tensors = {name: with_rank(tensor, len(dst.shape)) for name, tensor in tensors.items()}
+        dims = tuple(Dim(axis, extent) for axis, extent in enumerate(dst.shape))
+        return Product(tensors, self.groups, self.chain, dims, self.math, panels)
+
+    def matmul(self, builder: Builder, multiply: Multiply) -> None:
+        """The plan of MatMul."""
+        multiply(self.product(builder, builder.operand("src"), builder.operand("weights")))

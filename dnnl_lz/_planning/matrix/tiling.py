@@ -1,0 +1,209 @@
+"""What every product's launch has: its tiles, the parts of its depth, and its epilogue."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from ... import dtypes
+from ..._kernels.plan import ALIGNMENT
+from ...memory_desc import MemoryDesc
+from ..core.builder import GROUP_SIZE, Access, Builder, traits, type_code
+from ..core.contracts import Call, code
+from ..core.exact import Integer, exactness, magnitude
+from ..core.post_op_chain import PostOpChain
+from ..core.space import NO_VIEW, Operand, Struct, axes_of, ceil_div, even_part, round_up
+from ..reduction.reduction import sum_axes
+from .factors import KERNEL, Factor, taken_on_loading
+from .product import DEPTH_AXIS, Product, steps, strides_struct
+
+# Scratch memory stays within this, or else within the bytes of the arguments.
+SCRATCH_BYTES = 32 << 20
+# No sum of so many products of bytes leaves s32, and one of this many bytes does not either.
+EXACT_DEPTH = 2**15
+MAX_INTEGER_DEPTH = 2**23
+
+_OPTIONS = (
+    *("bias", "src_scales", "weights_scales", "dst_scales"),
+    *("src_zero_points", "weights_zero_points", "dst_zero_points", "row_sums", "column_sums"),
+)
+_BAND = 8
+_CPU_MERGE_RUN = 64
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Tiles of `rows` by `columns`, each summed over parts of `depth`."""
+
+    rows: int
+    columns: int
+    depth: int
+
+    @classmethod
+    def of(cls, product: Product, rows: int, columns: int, parts: int, step: int) -> Tiling:
+        """With about so many `parts`, each a multiple of `step` deep, and more if exactness asks."""
+        if product.arithmetic.is_integer:
+            parts = max(parts, ceil_div(product.depth, EXACT_DEPTH))
+        return cls(rows, columns, round_up(max(ceil_div(product.depth, parts), 1), step))
+
+    def parts(self, product: Product) -> int:
+        """How many parts the depth has."""
+        return max(ceil_div(product.depth, self.depth), 1)
+
+    def tiles(self, product: Product) -> int:
+        """The number of tiles, counting each part."""
+        across = ceil_div(product.columns, self.columns)
+        return product.batches * ceil_div(product.rows, self.rows) * across * self.parts(product)
+
+    def bind(self, product: Product) -> tuple[int, Struct]:
+        """The number of work-groups, and the Tiling of spirv/common/product.h."""
+        down = ceil_div(product.rows, self.rows)
+        band = even_part(down, _BAND)
+        counts = {
+            "band": band,
+            "column_tiles": ceil_div(product.columns, self.columns),
+            "bands": ceil_div(down, band),
+            "parts": self.parts(product),
+        }
+        sizes = {"tile_rows": self.rows, "tile_columns": self.columns, "part_depth": self.depth}
+        struct = {"shape": product.shape_struct(), **sizes, **axes_of(**counts)}
+        return product.batches * math.prod(counts.values()), struct
+
+
+def spare_scratch(builder: Builder) -> int:
+    """The bytes of scratch memory that a plan may still take."""
+    return max(SCRATCH_BYTES, builder.argument_bytes()) - builder.scratch_bytes
+
+
+def most_parts(builder: Builder, product: Product, least_depth: int) -> int:
+    """Into how many parts the depth may be cut for speed."""
+    sums = product.batches * (product.rows * round_up(product.columns, builder.width))
+    # Half is kept back for the sums that zero points need.
+    return max(min(product.depth // least_depth, spare_scratch(builder) // 2 // (4 * sums)), 1)
+
+
+def launch_product(
+    builder: Builder,
+    kernel: str,
+    product: Product,
+    factors: tuple[Factor, Factor],
+    tiling: Tiling,
+    own: Call,
+) -> None:
+    """Launches `kernel` with the loop's `own` arguments, and what must come before and after it."""
+    src, weights = factors
+    product = _with_plain_sums(builder, product, weights.shift)
+    parts = tiling.parts(product)
+    groups, struct = tiling.bind(product)
+    pointers = {name: product.tensors.get(name) for name in _OPTIONS}
+    call = src.call + weights.call + own + Call(params={"tiling": struct}, pointers=pointers)
+    group_size = (GROUP_SIZE if builder.target.has_teams else 1, 1)
+    last = _epilogue(builder, product, weights.shift)
+    if parts == 1:
+        builder.launch(kernel, call + last, groups, group_size, product.nbytes)
+        return
+
+    lanes = _lanes(builder)
+    vectors = ceil_div(product.columns, lanes)
+    count = product.batches * product.rows * vectors
+    dtype = dtypes.S32 if product.arithmetic.is_integer else dtypes.F32
+    partials = builder.scratch(MemoryDesc((parts * count * lanes,), dtype))
+    shape = (*product.batch, product.rows, vectors * lanes)
+    one_part = replace(partials, shape=shape, strides=MemoryDesc(shape, dtype).strides)
+    bare = replace(
+        product,
+        tensors={
+            "src": product.tensors["src"],
+            "weights": product.tensors["weights"],
+            "dst": one_part,
+        },
+        chain=PostOpChain((), shape),
+    )
+    call += _epilogue(builder, bare, part_stride=count * lanes)
+    builder.launch(kernel, call, groups, group_size, product.nbytes - product.tensors["dst"].nbytes)
+    run = builder.by_schedule(cpu=_CPU_MERGE_RUN, gpu=1)
+    params = {
+        "shape": product.shape_struct(),
+        **axes_of(vectors=vectors, rows=product.rows),
+        **{"parts": parts, "count": count, "run": run},
+    }
+    call = Call(params=params, pointers={"partials": partials, **pointers}) + last
+    nbytes = partials.nbytes + product.tensors["dst"].nbytes
+    builder.launch_items("matmul_merge", call, ceil_div(count, run), nbytes)
+
+
+def _lanes(builder: Builder) -> int:
+    """Intel's GPUs have no registers for more, beside the sums that wait their turn."""
+    return 4 if builder.target.architecture == "xe" else builder.width
+
+
+def _with_plain_sums(builder: Builder, product: Product, shift: int) -> Product:
+    """Adds the sums along the depth by which zero points are taken from exact sums."""
+    if not product.arithmetic.is_integer or not product.depth:
+        return product
+    wanted = {
+        "row_sums": ("src", shift or "weights_zero_points" in product.tensors),
+        "column_sums": ("weights", "src_zero_points" in product.tensors),
+    }
+    for name, (owner, is_wanted) in wanted.items():
+        if not is_wanted:
+            continue
+        values = product.tensors[owner]
+        axis = len(values.shape) + DEPTH_AXIS[owner]
+        shape = (*values.shape[:axis], 1, *values.shape[axis + 1 :])
+        if owner == "weights" and product.panels:
+            count, panels, _, width, _ = product.panels.shape
+            stored = builder.scratch(MemoryDesc((count, panels, 1, width, 1), dtypes.S32))
+            sum_axes(builder, stored, product.panels, (2, 4))
+            padded = MemoryDesc((*shape[:-1], panels * width), dtypes.S32)
+            sums = Operand(stored.pointer, dtypes.S32, shape, padded.strides)
+        else:
+            sums = builder.scratch(MemoryDesc(shape, dtypes.S32))
+            sum_axes(builder, sums, values, (axis,))
+        product = product.with_tensors(**{name: sums})
+    return product
+
+
+def _epilogue(builder: Builder, product: Product, shift: int = 0, part_stride: int = 0) -> Call:
+    """The arguments of spirv/common/epilogue.h, but for the pointers of the options."""
+    dst, lanes = product.tensors["dst"], _lanes(builder)
+    options = {
+        code(KERNEL, name): product.tensors[name]
+        for name in _OPTIONS
+        if name in product.tensors and not taken_on_loading(product, name)
+    }
+    *others, step = steps(dst)
+    needed = min(lanes, ALIGNMENT // dst.dtype.itemsize)
+    is_run = step == 1 and (builder.target.has_simd or builder.aligned_lanes(dst, others) >= needed)
+    bias, exact = product.tensors.get("bias"), _exact_result(product)
+    constants = {
+        "LANES": lanes,
+        "INTEGER": product.arithmetic.is_integer,
+        "BATCH_RANK": len(product.batch),
+        "DST": traits(NO_VIEW, Access.RUN if is_run else Access.STRIDED, dst.dtype),
+        "PRESENT": sum(1 << place for place in options),
+        "BIAS_TYPE": type_code(bias.dtype) if bias else 0,
+        "EXACT": exact is not None,
+        "WEIGHTS_SHIFT": shift,
+    }
+    layout = {
+        "dst": strides_struct(dst),
+        "options": [strides_struct(options.get(place)) for place in range(len(_OPTIONS))],
+        "part_stride": part_stride,
+    }
+    post_ops = product.chain.bind(builder, lambda tensor: tensor.view(product.dims), exact)
+    return Call(constants, {"epilogue": layout}, {"dst": dst}) + post_ops
+
+
+def _exact_result(product: Product) -> Integer | None:
+    """The sums with their bias, if they are integers that float32 cannot be trusted with."""
+    tensors = product.tensors
+    bias = tensors.get("bias")
+    is_scaled = "src_scales" in tensors or "weights_scales" in tensors
+    if not product.arithmetic.is_integer or is_scaled or (bias and not magnitude(bias.dtype)):
+        return None
+    is_centred = "src_zero_points" in tensors or "weights_zero_points" in tensors
+    bound = 2**62 if is_centred else product.depth * 2**16 + (magnitude(bias.dtype) if bias else 0)
+    # A division by dst_scales is still to come, so no post-op may round.
+    result = Integer(bound, dtypes.F32 if "dst_scales" in tensors else tensors["dst"].dtype)
+    return result if exactness(result, product.chain.ops).is_needed else None

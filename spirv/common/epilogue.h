@@ -1,0 +1,173 @@
+/* From a product's sums to dst: zero points, scales, bias, post-ops and the last rounding. */
+#pragma once
+
+#include "product.h"
+
+#include "exact_post_ops.h"
+
+#define DST SPEC(18)
+/* A bit for each Option that takes part. */
+#define PRESENT SPEC(19)
+#define BIAS_TYPE SPEC(20)
+/* Set if the sums, the bias and the first EXACT_COUNT post-ops stay in integers. */
+#define EXACT SPEC(21)
+/* What the loop added to the weights; see FLIPPED. */
+#define WEIGHTS_SHIFT SPEC(22)
+
+/* Each broadcasts to dst. Zero points are taken from exact sums afterwards, for which they need the
+ * plain sums of the rows of src and of the columns of the weights. */
+enum Option {
+    BIAS,
+    SRC_SCALES,
+    WEIGHTS_SCALES,
+    DST_SCALES,
+    SRC_ZERO_POINTS,
+    WEIGHTS_ZERO_POINTS,
+    DST_ZERO_POINTS,
+    ROW_SUMS,
+    COLUMN_SUMS,
+    OPTIONS
+};
+
+typedef struct {
+    Strides dst, options[OPTIONS];
+    idx part_stride;
+} EpilogueLayout;
+
+typedef struct {
+    const Shape *shape;
+    const EpilogueLayout *layout;
+    global uchar *dst;
+    const global uchar *options[OPTIONS];
+    const PostOps *post_ops;
+} Epilogue;
+
+/* A kernel's last parameters, and the Epilogue that they make. */
+#define EPILOGUE_PARAMETERS                                                                        \
+    global uchar *dst, const global uchar *bias, const global uchar *src_scales,                   \
+        const global uchar *weights_scales, const global uchar *dst_scales,                        \
+        const global uchar *src_zero_points, const global uchar *weights_zero_points,              \
+        const global uchar *dst_zero_points, const global uchar *row_sums,                         \
+        const global uchar *column_sums, POST_OP_PARAMETERS
+#define EPILOGUE(shape, layout, post_ops)                                                          \
+    {shape,                                                                                        \
+     layout,                                                                                       \
+     dst,                                                                                          \
+     {bias, src_scales, weights_scales, dst_scales, src_zero_points, weights_zero_points,          \
+      dst_zero_points, row_sums, column_sums},                                                     \
+     post_ops}
+
+typedef struct {
+    idx batch, part, row, column;
+    int lanes;
+} Spot;
+
+INLINE bool has(int option) {
+    return PRESENT >> option & 1;
+}
+
+INLINE idx offset_at(const Shape *shape, const Strides *strides, Spot at) {
+    return batch_offset(shape, strides, at.batch) + at.row * strides->row +
+           at.column * strides->column;
+}
+
+INLINE uvec read_option(const Epilogue *e, int option, Spot at) {
+    if (!has(option))
+        return 0;
+    const Strides *strides = &e->layout->options[option];
+    int size = option == BIAS ? size_of(BIAS_TYPE) : 4;
+    size_t offset = (uidx)offset_at(e->shape, strides, at);
+    return read_evenly(size, e->options[option] + offset * size, strides->column, at.lanes);
+}
+
+/* The sum of (a - a0)(b - b0) is that of a b, less b0 times that of a, less a0 times that of b -
+ * b0. */
+typedef struct {
+    ivec src_zero, weights_zero, row_sum, column_sum;
+} Centring;
+
+INLINE lvec centre_exactly(Centring c, lvec sums, idx depth) {
+    if (has(ROW_SUMS))
+        sums -= (to_lvec(c.weights_zero) + WEIGHTS_SHIFT) * to_lvec(c.row_sum);
+    if (!has(COLUMN_SUMS))
+        return sums;
+    lvec column = to_lvec(c.column_sum) - (long)depth * to_lvec(c.weights_zero);
+    lvec zero = to_lvec(c.src_zero);
+    return exact_sum(sums,
+                     has(WEIGHTS_ZERO_POINTS) ? exact_product(-zero, column) : -zero * column);
+}
+
+/* The same in 32 bits, which is right in the lanes that `fit`. */
+INLINE ivec centre_quickly(Centring c, ivec sums, idx depth, ivec *fit) {
+    uvec zero = as_uvec(c.weights_zero);
+    uvec column = as_uvec(c.column_sum) - (uint)depth * zero;
+    uvec taken = (zero + (uint)WEIGHTS_SHIFT) * as_uvec(c.row_sum) + as_uvec(c.src_zero) * column;
+    vec size = fabs(to_vec(c.weights_zero));
+    vec bound = fabs(to_vec(sums)) + (size + 128.0f) * fabs(to_vec(c.row_sum)) +
+                fabs(to_vec(c.src_zero)) * (fabs(to_vec(c.column_sum)) + (float)depth * size);
+    *fit = bound < 0x1.fp30f;
+    return as_ivec(as_uvec(sums) - taken);
+}
+
+/* Exact sums are `sums` + 2^32 `carries`. */
+INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
+    const Shape *shape = e->shape;
+    int type = type_of(DST), size = size_of(type), lanes = at.lanes;
+    idx i = (at.batch * shape->rows + at.row) * shape->columns + at.column;
+    uvec bias = read_option(e, BIAS, at), zero = read_option(e, DST_ZERO_POINTS, at);
+    bool is_scaled = has(DST_SCALES),
+         stays_exact = EXACT && EXACT_COUNT == POST_COUNT && !is_scaled;
+    bool is_centred = has(ROW_SUMS) || has(COLUMN_SUMS);
+
+    vec y = as_vec(sums);
+    lvec whole = 0;
+    ivec fit = -1, small = as_ivec(sums);
+    if (INTEGER) {
+        Centring c = {
+            as_ivec(read_option(e, SRC_ZERO_POINTS, at)),
+            as_ivec(read_option(e, WEIGHTS_ZERO_POINTS, at)),
+            as_ivec(read_option(e, ROW_SUMS, at)),
+            as_ivec(read_option(e, COLUMN_SUMS, at)),
+        };
+        if (is_centred)
+            small = centre_quickly(c, small, shape->depth, &fit);
+        y = to_vec(small);
+        whole = to_lvec(small);
+        if (RARELY(any_lane(~fit | (carries != 0), lanes))) {
+            lvec total = to_lvec(as_ivec(sums)) + (to_lvec(carries) << 32);
+            whole = centre_exactly(c, total, shape->depth);
+            y = to_vec(whole);
+        }
+    }
+    if (EXACT) {
+        whole = has(BIAS) ? exact_sum(whole, decode_exact(BIAS_TYPE, bias)) : whole;
+        whole = apply_exact_post_ops(e->post_ops, i, lanes, whole, 1);
+        y = to_vec(whole);
+    } else {
+        y = has(SRC_SCALES) ? y * as_vec(read_option(e, SRC_SCALES, at)) : y;
+        y = has(WEIGHTS_SCALES) ? y * as_vec(read_option(e, WEIGHTS_SCALES, at)) : y;
+        y = has(BIAS) ? y + decode(BIAS_TYPE, bias) : y;
+    }
+    y = apply_post_ops_from(EXACT_COUNT, e->post_ops, i, lanes, y);
+    y = is_scaled ? quotient(y, as_vec(read_option(e, DST_SCALES, at))) : y;
+
+    /* An int32's zero point is added in integers, but for the bit that decides a tie. */
+    bool adds_exactly = has(DST_ZERO_POINTS) && type == S32;
+    uvec rough = stays_exact ? 0 : adds_exactly ? zero & 1 : zero;
+    y = has(DST_ZERO_POINTS) ? y + decode(S32, rough) : y;
+    uvec bits = encode(type, y);
+    if (stays_exact)
+        bits = encode_exact(type, whole + decode_exact(S32, zero));
+    else if (adds_exactly)
+        bits = encode_exact(S32, round_to_exact(y) + decode_exact(S32, y == y ? zero - rough : 0));
+
+    const Strides *strides = &e->layout->dst;
+    size_t offset = (uidx)(offset_at(shape, strides, at) + at.part * e->layout->part_stride);
+    global uchar *address = e->dst + offset * size;
+    if (access_of(DST) != RUN || !is_whole(lanes))
+        write_strided(size, address, strides->column, lanes, bits);
+    else if (type == BF16 && !stays_exact)
+        store_run(BF16, false, address, lanes, y);
+    else
+        write_run(size, false, address, lanes, bits);
+}

@@ -1,0 +1,100 @@
+/* Matrix products: their shape, and how they are cut into tiles.
+ *
+ * A kernel defines these ahead of a product's loop:
+ *
+ *   Task                                          what it needs for the rest
+ *   Factor src_factor(task, batch)                the rows; see factor.h
+ *   Factor weights_factor(task, batch)            the columns
+ *   void finish(task, tile, row, column, lanes, sums)
+ *                                                 takes the sums of `lanes` columns of a row
+ *
+ * and calls multiply(task, tiling), with a pointer to local memory too on a GPU. */
+#pragma once
+
+#define SMALL_TYPES
+#include "tensor.h"
+
+/* Set if the sums are exact, in s32. Numbers then hold integers, and otherwise the bits of f32. */
+#define INTEGER SPEC(16)
+#define BATCH_RANK SPEC(17)
+
+#define MAX_BATCH_RANK 4
+
+typedef uvec Numbers;
+
+/* The batch axes are listed from the innermost out. */
+typedef struct {
+    idx rows, columns, depth;
+    Axis batch[MAX_BATCH_RANK];
+} Shape;
+
+/* Of a batch of matrices, in elements. */
+typedef struct {
+    idx batch[MAX_BATCH_RANK];
+    idx row, column;
+} Strides;
+
+/* Tiles are numbered down a band of rows first, so that those at work together share their factors
+ * in the cache. The depth is cut into `parts`, whose sums another launch adds up. */
+typedef struct {
+    Shape shape;
+    idx tile_rows, tile_columns, part_depth;
+    Axis band, column_tiles, bands, parts;
+} Tiling;
+
+/* Its extents end with the matrix. The last band may have tiles with no rows. */
+typedef struct {
+    idx batch, part;
+    idx row, column;
+    int rows, columns;
+    idx first, end; /* along the depth */
+} Tile;
+
+INLINE Tile tile_of_group(const Tiling *tiling) {
+    const Shape *shape = &tiling->shape;
+    Tile tile;
+    tile.batch = group_index();
+    idx within = split_off(&tile.batch, tiling->band);
+    tile.column = split_off(&tile.batch, tiling->column_tiles) * tiling->tile_columns;
+    idx band = split_off(&tile.batch, tiling->bands);
+    tile.row = (band * tiling->band.extent + within) * tiling->tile_rows;
+    tile.part = split_off(&tile.batch, tiling->parts);
+    tile.rows = min(tiling->tile_rows, shape->rows - tile.row);
+    tile.columns = min(tiling->tile_columns, shape->columns - tile.column);
+    tile.first = tile.part * tiling->part_depth;
+    tile.end = min(tile.first + tiling->part_depth, shape->depth);
+    /* A launch of very many groups may have some to spare. */
+    idx batches = 1;
+    UNROLLED(axis, MAX_BATCH_RANK, BATCH_RANK)
+        batches *= shape->batch[axis].extent;
+    tile.rows = tile.batch < batches ? tile.rows : 0;
+    return tile;
+}
+
+INLINE idx batch_offset(const Shape *shape, const Strides *strides, idx batch) {
+    idx offset = 0;
+    UNROLLED(axis, MAX_BATCH_RANK, BATCH_RANK)
+        offset += split_off(&batch, shape->batch[axis]) * strides->batch[axis];
+    return offset;
+}
+
+INLINE Numbers multiply_add(Numbers a, Numbers b, Numbers sums) {
+    return INTEGER ? a * b + sums : as_uvec(fma(as_vec(a), as_vec(b), as_vec(sums)));
+}
+
+INLINE Numbers add_numbers(Numbers a, Numbers b) {
+    return INTEGER ? a + b : as_uvec(as_vec(a) + as_vec(b));
+}
+
+INLINE uint add_number(uint a, uint b) {
+    return INTEGER ? a + b : as_uint(as_float(a) + as_float(b));
+}
+
+INLINE uint sum_of_lanes(Numbers x) {
+#if WIDTH == 16
+    x = add_numbers(x, (uvec)(x.hi, x.lo));
+#endif
+    UNROLLED(lane, 4, 4)
+        x[lane] = add_number(x[lane], x[lane + 4]);
+    return add_number(add_number(x[0], x[2]), add_number(x[1], x[3]));
+}

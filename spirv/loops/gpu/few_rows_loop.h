@@ -1,0 +1,110 @@
+/* A product of a few rows on a GPU. A work-group reads its columns' weights once, with several
+ * loads in flight in each work-item, and adds up the work-items' sums in local memory. */
+#pragma once
+
+#include "common/factor.h"
+
+#define ROWS SPEC(1)
+/* The work-items that lie side by side in the weights' memory, a power of two. */
+#define SPAN SPEC(2)
+
+#define MAX_ROWS 4
+#define IN_FLIGHT 4
+/* A vector of sums for each work-item. */
+#define SHARED_BYTES (GROUP_SIZE * WIDTH * 4)
+
+/* A work-item has one column, and WIDTH of its depths in each vector. */
+INLINE void add_along(Factor src, Factor weights, Tile tile, int column, int turn,
+                      Numbers sums[MAX_ROWS]) {
+    idx line = tile.column + min(column, tile.columns - 1);
+    for (idx first = tile.first + turn * WIDTH; first < tile.end;
+         first += IN_FLIGHT * SPAN * WIDTH) {
+        uvec raw[IN_FLIGHT];
+        UNROLLED(n, IN_FLIGHT, IN_FLIGHT) {
+            idx k = first + n * SPAN * WIDTH;
+            k = k < tile.end ? k : first;
+            raw[n] = read_factor(weights, line, k, min(tile.end - k, (idx)WIDTH), WIDTH);
+        }
+        REPEATED(n, IN_FLIGHT, IN_FLIGHT, {
+            idx k = first + n * SPAN * WIDTH;
+            int lanes = min(tile.end - k, (idx)WIDTH);
+            if (lanes > 0) {
+                Scaling scaling = scaling_at(weights, line, k, lanes);
+                Numbers b =
+                    first_lanes(numbers_of(weights, bits_of(weights, raw[n]), scaling), lanes);
+                REPEATED(i, MAX_ROWS, ROWS,
+                         sums[i] =
+                             multiply_add(load_numbers(src, tile.row + i, k, lanes), b, sums[i]));
+            }
+        });
+    }
+}
+
+/* A work-item has WIDTH columns, and takes WIDTH successive depths in each of its turns. */
+INLINE void add_across(Factor src, Factor weights, Tile tile, int column, int turn,
+                       Numbers sums[MAX_ROWS]) {
+    column = column < tile.columns ? column : 0;
+    idx line = tile.column + column;
+    int lanes = min(tile.columns - column, WIDTH), turns = GROUP_SIZE >> log2_of(SPAN);
+    for (idx k = tile.first + turn * WIDTH; k < tile.end; k += turns * WIDTH) {
+        int depths = min(tile.end - k, (idx)WIDTH);
+        Numbers a[MAX_ROWS];
+        REPEATED(i, MAX_ROWS, ROWS, a[i] = load_numbers(src, tile.row + i, k, depths));
+        Scaling scaling = scaling_at(weights, line, k, lanes);
+        REPEATED(batch, WIDTH / IN_FLIGHT, WIDTH, {
+            uvec raw[IN_FLIGHT];
+            UNROLLED(n, IN_FLIGHT, IN_FLIGHT)
+                raw[n] = read_factor(weights, line, k + min(batch * IN_FLIGHT + n, depths - 1),
+                                     lanes, WIDTH);
+            REPEATED(n, IN_FLIGHT, IN_FLIGHT, {
+                int depth = batch * IN_FLIGHT + n;
+                if (is(weights, RAGGED))
+                    scaling = scaling_at(weights, line, k + min(depth, depths - 1), lanes);
+                Numbers b = numbers_of(weights, bits_of(weights, raw[n]), scaling);
+                b &= as_uvec(lanes_if(depth < depths));
+                UNROLLED(i, MAX_ROWS, ROWS)
+                    sums[i] = multiply_add(a[i][depth], b, sums[i]);
+            });
+        });
+    }
+}
+
+/* Src is read along the depth, whichever way it lies. */
+INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared) {
+    Tile tile = tile_of_group(tiling);
+    if (tile.rows <= 0)
+        return;
+    Factor src = src_factor(task, tile.batch), weights = weights_factor(task, tile.batch);
+    int member = get_local_id(0), inner = member & (SPAN - 1), outer = member >> log2_of(SPAN);
+    bool is_along = is(weights, ALONG_DEPTH);
+    int turns = is_along ? SPAN : GROUP_SIZE >> log2_of(SPAN), turn = is_along ? inner : outer;
+    int columns = is_along ? GROUP_SIZE >> log2_of(SPAN) : SPAN * WIDTH;
+    int column = is_along ? outer : inner * WIDTH;
+
+    Numbers sums[MAX_ROWS] = {0, 0, 0, 0};
+    if (is_along)
+        add_along(src, weights, tile, column, turn, sums);
+    else
+        add_across(src, weights, tile, column, turn, sums);
+
+    /* A row's sums lie by turn and then by column, and are halved until one turn is left. */
+    local uint *partial = (local uint *)shared;
+    _Pragma("nounroll") for (int row = 0; row < ROWS; row++) {
+        Numbers own = row == 0 ? sums[0] : row == 1 ? sums[1] : row == 2 ? sums[2] : sums[3];
+        if (is_along)
+            partial[turn * columns + column] = sum_of_lanes(own);
+        else
+            vstore8(own, 0, partial + turn * columns + column);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        _Pragma("nounroll") for (int left = turns * columns / 2; left >= columns; left /= 2) {
+            for (int n = member; n < left; n += GROUP_SIZE)
+                partial[n] = add_number(partial[n], partial[n + left]);
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        int first = member * LANES;
+        if (first < tile.columns)
+            finish(task, tile, row, first, min(tile.columns - first, LANES),
+                   vload8(0, partial + first));
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+}

@@ -1,0 +1,135 @@
+/* Filling a Slice. Each work-item takes a few chunks of the factor's memory. A chunk that needs no
+ * change goes straight to local memory where the device can do that, and any other waits in
+ * registers while the unit multiplies. What lies beside the factor becomes zeros. */
+#pragma once
+
+#include "slice.h"
+
+#define MAX_HELD_CHUNKS 4
+#define MAX_COPIED_CHUNKS 8
+
+/* The part of a factor that a tile reads. */
+typedef struct {
+    Factor factor;
+    idx first;
+    int lines;
+    idx end;
+} Source;
+
+typedef struct {
+    uvec raw[MAX_HELD_CHUNKS];
+} Held;
+
+/* `lanes` of its elements are inside the factor. */
+typedef struct {
+    int line, k, lanes;
+    bool exists;
+} Chunk;
+
+#define SLICE_OPERAND ((Operand){OPERAND_TYPE, OPERAND_SIZE})
+
+INLINE bool is_unchanged(Factor f, Slice s) {
+    return is(f, WHOLE) && is_native(f, SLICE_OPERAND) && is(f, ALONG_DEPTH) == s.by_lines;
+}
+
+INLINE bool is_copied(Factor f, Slice s) {
+#ifdef HAS_ASYNC_COPIES
+    return is_unchanged(f, s);
+#else
+    return false;
+#endif
+}
+
+INLINE int chunk_width(Factor f, Slice s) {
+    return is_copied(f, s) ? VECTOR_BYTES >> log2_of(OPERAND_SIZE) : OPERAND_SIZE == 4 ? 4 : WIDTH;
+}
+
+INLINE int chunk_count(Factor f, Slice s) {
+    return max((s.lines * STEP_DEPTH >> log2_of(chunk_width(f, s))) / GROUP_SIZE, 1);
+}
+
+INLINE Chunk chunk_of(Source from, Slice s, idx k, int n) {
+    bool is_along = is(from.factor, ALONG_DEPTH);
+    int width = chunk_width(from.factor, s), length = is_along ? STEP_DEPTH : s.lines;
+    int member = (get_local_id(0) & (GROUP_SIZE - 1)) * width;
+    int inner = member & (length - 1);
+    int outer = (member >> log2_of(length)) + (n * GROUP_SIZE * width >> log2_of(length));
+    Chunk chunk = {is_along ? outer : inner, is_along ? inner : outer};
+    int lines = from.lines - chunk.line, depths = min(from.end - k, (idx)STEP_DEPTH) - chunk.k;
+    chunk.lanes = (is_along ? lines : depths) > 0 ? clamp(is_along ? depths : lines, 0, width) : 0;
+    chunk.exists = s.lines * STEP_DEPTH >= GROUP_SIZE * width || member < s.lines * STEP_DEPTH;
+    return chunk;
+}
+
+INLINE void hold_chunk(Source from, Slice s, idx k, int n, Held *held) {
+    Chunk c = chunk_of(from, s, k, n);
+    held->raw[n] = 0;
+    if (c.lanes > 0)
+        held->raw[n] = read_factor(from.factor, from.first + c.line, k + c.k, c.lanes,
+                                   chunk_width(from.factor, s));
+}
+
+INLINE void start_filling(Source from, Slice s, idx k, Held *held) {
+    Factor f = from.factor;
+#ifdef HAS_ASYNC_COPIES
+    UNROLLED(n, MAX_COPIED_CHUNKS, is_copied(f, s) ? chunk_count(f, s) : 0) {
+        Chunk c = chunk_of(from, s, k, n);
+        idx offset = factor_offset(f, from.first + c.line, k + c.k);
+        if (c.exists)
+            start_copy(place_in(s, c.line, c.k), factor_address(f, offset), c.lanes * OPERAND_SIZE);
+    }
+#endif
+    REPEATED(n, MAX_HELD_CHUNKS, is_copied(f, s) ? 0 : chunk_count(f, s),
+             hold_chunk(from, s, k, n, held));
+}
+
+INLINE uvec as_words(uvec bits) {
+    if (OPERAND_SIZE == 2)
+        bits.lo = bits.even >> 16 | bits.odd;
+    if (OPERAND_SIZE == 1)
+        bits.s01 = bits.s04 >> 24 | bits.s15 >> 16 | bits.s26 >> 8 | bits.s37;
+    return bits;
+}
+
+/* Of 16 bytes, or of 8 if they are bytes. */
+INLINE void store_words(local uchar *to, uvec words) {
+    if (OPERAND_SIZE == 1)
+        *(local uint2 *)to = words.s01;
+    else
+        *(local uint4 *)to = words.lo;
+}
+
+INLINE void land_chunk(Source from, Slice s, idx k, int n, uvec raw) {
+    Factor f = from.factor;
+    Chunk c = chunk_of(from, s, k, n);
+    int width = chunk_width(f, s);
+    local uchar *to = place_in(s, c.line, c.k);
+    if (!c.exists)
+        return;
+    if (is_unchanged(f, s) && c.lanes == width) {
+        store_words(to, raw);
+        return;
+    }
+    uvec bits = 0;
+    if (c.lanes > 0)
+        bits = operands_of(f, SLICE_OPERAND, raw, from.first + c.line, k + c.k, c.lanes);
+    bits = first_lanes(bits, c.lanes);
+    if (is(f, ALONG_DEPTH) == s.by_lines) {
+        store_words(to, as_words(bits));
+        return;
+    }
+    UNROLLED(lane, WIDTH, width) {
+        local uchar *at = to + lane * pitch_of(s);
+        if (OPERAND_SIZE == 4)
+            *(local uint *)at = bits[lane];
+        else if (OPERAND_SIZE == 2)
+            *(local ushort *)at = bits[lane] >> 16;
+        else
+            *at = bits[lane] >> 24;
+    }
+}
+
+INLINE void end_filling(Source from, Slice s, idx k, const Held *held) {
+    REPEATED(n, MAX_HELD_CHUNKS, is_copied(from.factor, s) ? 0 : chunk_count(from.factor, s),
+             land_chunk(from, s, k, n, held->raw[n]));
+}

@@ -1,0 +1,11 @@
+/* A product on XMX units of 16 lanes. The variant for any GPU emulates them, to test the rest. */
+// build: gpu
+// build: xe -DON_XE
+// build: xe.wide -DON_XE
+#define SUB_GROUP 16
+#include "common/matmul.h"
+#include "units/xmx.h"
+
+#include <tiled_loop.h>
+
+__attribute__((intel_reqd_sub_group_size(SUB_GROUP))) kernel void MATMUL(matmul_xmx16)

@@ -1,0 +1,61 @@
+/* The unit of any GPU: 16 by 16 work-items, each with up to 2 by 2 squares of 4 by 4 sums. Slices
+ * hold numbers of four bytes, and their rows are depths. */
+#pragma once
+
+#include <slice.h>
+
+#define SIDE 16
+#define PASS_ROWS (4 * SIDE)
+#define MAX_PASSES 2
+#define MAX_STEP_DEPTH 16
+#define SQUARES_DOWN (TILE_ROWS / PASS_ROWS)
+#define SQUARES_ACROSS (TILE_COLUMNS / PASS_ROWS)
+_Static_assert(SIDE *SIDE == GROUP_SIZE, "the work-items form a square");
+
+/* Lanes 4 to 7 are those of the second square across. */
+typedef struct {
+    Numbers rows[MAX_PASSES][4];
+} Sums;
+
+/* A warp has 4 by 8 work-items, which reads the fewest words of local memory. */
+INLINE int own_row(void) {
+    int member = get_local_id(0);
+    return 4 * (member / 64 * 4 + member / 8 % 4);
+}
+
+INLINE int own_column(void) {
+    int member = get_local_id(0);
+    return 4 * (member / 32 % 2 * 8 + member % 8);
+}
+
+INLINE void clear_sums(Sums *sums) {
+    UNROLLED(square, MAX_PASSES, MAX_PASSES)
+        UNROLLED(i, 4, 4)
+            sums->rows[square][i] = 0;
+}
+
+INLINE uint4 four_lines(Slice s, int line, int k) {
+    return *(const local uint4 *)place_in(s, line, k);
+}
+
+INLINE void multiply_slices(Sums *sums, Slice src, Slice weights) {
+    UNROLLED(k, MAX_STEP_DEPTH, STEP_DEPTH) {
+        Numbers b = (Numbers)(four_lines(weights, own_column(), k), (uint4)0);
+        if (SQUARES_ACROSS > 1)
+            b.hi = four_lines(weights, own_column() + PASS_ROWS, k);
+        UNROLLED(square, MAX_PASSES, SQUARES_DOWN) {
+            uint4 a = four_lines(src, own_row() + square * PASS_ROWS, k);
+            UNROLLED(i, 4, 4)
+                sums->rows[square][i] = multiply_add(a[i], b, sums->rows[square][i]);
+        }
+    }
+}
+
+INLINE void unload(const Sums *sums, int pass, local uint *to, int pitch) {
+    UNROLLED(i, 4, 4) {
+        local uint *row = to + (own_row() + i) * pitch + own_column();
+        *(local uint4 *)row = sums->rows[pass][i].lo;
+        if (SQUARES_ACROSS > 1)
+            *(local uint4 *)(row + PASS_ROWS) = sums->rows[pass][i].hi;
+    }
+}

@@ -1,0 +1,131 @@
+/* A CPU's micro-kernels: a strip of rows times a panel of columns, with the sums in registers. The
+ * instructions come from arch/x86/matrix.h or its emulation. */
+#pragma once
+
+#include <words.h>
+
+/* The rows of a strip. */
+#define STRIP SPEC(3)
+/* One of Registers. */
+#define REGISTER_KIND SPEC(8)
+/* The type of the bytes of src, which decides the instruction. */
+#define SRC_BYTES SPEC(9)
+
+enum Registers { HALF_VECTORS, WHOLE_VECTORS, TILES };
+
+#define MAX_STRIP 6
+#define TILE_STRIP 32
+/* Both take their words in multiples of this. */
+#define UNROLLED_WORDS 4
+
+/* Lines of the cache, `step` bytes apart, that a micro-kernel prefetches as it goes: one for every
+ * UNROLLED_WORDS. */
+typedef struct {
+    const global uchar *address;
+    idx step;
+} Ahead;
+
+INLINE void start_unit(void) {
+    if (REGISTER_KIND == TILES)
+        configure_tiles();
+}
+
+INLINE void stop_unit(void) {
+    if (REGISTER_KIND == TILES)
+        release_tiles();
+}
+
+/* The weights' bytes have the other signedness than those of src. */
+INLINE Numbers dot_add(Numbers sums, uvec a, uvec b) {
+    if (WORD == ONE_FLOAT)
+        return as_uvec(fma(as_vec(a), as_vec(b), as_vec(sums)));
+    if (WORD == TWO_BF16)
+        return dot_bf16(sums, a, b);
+    if (WORD == TWO_SHORTS)
+        return dot_shorts(sums, a, b);
+    bool is_signed = SRC_BYTES == S8;
+    return dot_bytes(sums, is_signed ? b : a, is_signed ? a : b, REGISTER_KIND == HALF_VECTORS);
+}
+
+INLINE void multiply_vectors(const uint *a, int a_pitch, const uvec *b, idx words, Numbers *c,
+                             int c_pitch, bool is_first, Ahead ahead) {
+    Numbers sums[MAX_STRIP][MAX_VECTORS];
+    UNROLLED(i, MAX_STRIP, STRIP)
+        UNROLLED(j, MAX_VECTORS, VECTORS) {
+            sums[i][j] = 0;
+            prefetch_line((const global uchar *)(ulong)(c + i * c_pitch + j));
+        }
+    _Pragma("nounroll") for (const uint *end = a + words; a < end; a += UNROLLED_WORDS) {
+        prefetch_line(ahead.address);
+        ahead.address += ahead.step;
+        UNROLLED(word, UNROLLED_WORDS, UNROLLED_WORDS) {
+            UNROLLED(i, MAX_STRIP, STRIP)
+                UNROLLED(j, MAX_VECTORS, VECTORS) {
+                    uvec column = vload16(word * VECTORS + j, (const uint *)b);
+                    sums[i][j] = dot_add(sums[i][j], a[i * a_pitch + word], column);
+                }
+        }
+        b += UNROLLED_WORDS * VECTORS;
+    }
+    UNROLLED(i, MAX_STRIP, STRIP)
+        UNROLLED(j, MAX_VECTORS, VECTORS) {
+            Numbers *to = c + i * c_pitch + j;
+            *to = is_first ? sums[i][j] : add_numbers(*to, sums[i][j]);
+        }
+}
+
+/* Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the columns. A strip has one or two
+ * tiles of rows, and the weights' bytes are signed. */
+INLINE void multiply_tiles(const uint *a, int a_pitch, const uvec *b, idx words, Numbers *c,
+                           int c_pitch, bool is_first, Ahead ahead) {
+    DECLARE_TILES;
+    int type = WORD == TWO_BF16 ? BF16 : SRC_BYTES;
+    bool is_tall = STRIP > WIDTH;
+    long c_bytes = c_pitch * sizeof(*c), a_bytes = a_pitch * sizeof(*a), b_bytes = 2 * sizeof(*b);
+    Numbers *lower = c + WIDTH * c_pitch;
+    if (is_first) {
+        ZERO_TILE(0);
+        ZERO_TILE(1);
+        ZERO_TILE(2);
+        ZERO_TILE(3);
+    } else {
+        LOAD_TILE(0, c, c_bytes);
+        LOAD_TILE(1, c + 1, c_bytes);
+        if (is_tall) {
+            LOAD_TILE(2, lower, c_bytes);
+            LOAD_TILE(3, lower + 1, c_bytes);
+        }
+    }
+    _Pragma("nounroll") for (const uint *end = a + words; a < end; a += WIDTH, b += 2 * WIDTH) {
+        LOAD_TILE(4, a, a_bytes);
+        LOAD_TILE(6, b, b_bytes);
+        DOT_TILES(type, 0, 4, 6);
+        LOAD_TILE(7, b + 1, b_bytes);
+        DOT_TILES(type, 1, 4, 7);
+        if (is_tall) {
+            LOAD_TILE(5, a + WIDTH * a_pitch, a_bytes);
+            DOT_TILES(type, 2, 5, 6);
+            DOT_TILES(type, 3, 5, 7);
+        }
+        UNROLLED(line, WIDTH / UNROLLED_WORDS, WIDTH) {
+            prefetch_line(ahead.address);
+            ahead.address += ahead.step;
+        }
+    }
+    STORE_TILE(0, c, c_bytes);
+    STORE_TILE(1, c + 1, c_bytes);
+    if (is_tall) {
+        STORE_TILE(2, lower, c_bytes);
+        STORE_TILE(3, lower + 1, c_bytes);
+    }
+}
+
+/* c = a b, plus c unless it `is_first`. Pitches count words of `a` and vectors of `c`. Both factors
+ * have zeros after their `words`, up to a multiple of WIDTH. */
+INLINE void multiply_strip(const uint *a, int a_pitch, const uvec *b, idx words, Numbers *c,
+                           int c_pitch, bool is_first, Ahead ahead) {
+    if (REGISTER_KIND == TILES)
+        multiply_tiles(a, a_pitch, b, words, c, c_pitch, is_first, ahead);
+    else
+        multiply_vectors(a, a_pitch, b, words, c, c_pitch, is_first, ahead);
+}
