@@ -82,7 +82,7 @@ def of_arithmetic(types: Sequence[DType]) -> DType:
 
 
 def as_dtype(value: npt.DTypeLike, argument: str = "dtype", among: Sequence[str] = NAMES) -> DType:
-    """The type `among` those, in native byte order, that `value` names in NumPy's or oneDNN's way."""
+    """The type `among` those, in native order, that `value` names in NumPy's or oneDNN's way."""
     # NumPy would read "f16" and "u8" as sizes in bytes, so oneDNN's names come first.
     if isinstance(value, str) and (spelled := _BY_SHORT_NAME.get(value, value)) in among:
         return _named(spelled)

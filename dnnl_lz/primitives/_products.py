@@ -110,7 +110,7 @@ def given_options(**options: MemoryDesc | None) -> dict[str, MemoryDesc]:
 def check_quantization(
     name: str, desc: MemoryDesc, dtype: dtypes.DType, shape: tuple[int, ...]
 ) -> None:
-    """Refuses scales or zero points that do not suit a tensor of `dtype`, or broadcast to `shape`."""
+    """Refuses scales or zero points that do not suit a tensor of `dtype` and `shape`."""
     if desc.size != 1:
         check_broadcast(name, desc, shape)
     if name.endswith("zero_points") and "int" not in dtypes.name(dtype):

@@ -83,7 +83,8 @@ class InnerProductForward(_products.PackingPrimitive):
                 _products.check_quantization(name, desc, owner.dtype, extents)
             elif desc.shape != shape[1:]:
                 raise ValueError(
-                    f"bias has shape {desc.shape}, but weights of shape {weights.shape} need {shape[1:]}"
+                    f"bias has shape {desc.shape}, but weights of shape {weights.shape} "
+                    f"need {shape[1:]}"
                 )
 
         chain, packing = PostOpChain(post_ops, shape), None

@@ -223,7 +223,8 @@ cdef int read_device(Device device) except -1:
     device.name = device.properties.name
     device.type = device.properties.type
     device.compute = read_compute(api, device.pointer, &device.limits)
-    device.module = read_module(api, device.pointer, DOT_PRODUCTS_EXTENSION in driver.extensions)
+    has_dot_products = DOT_PRODUCTS_EXTENSION in device.driver.extensions
+    device.module = read_module(api, device.pointer, has_dot_products)
     device.memory = read_memories(api, device.pointer)
     device.shares_concurrently = read_concurrency(api, device.pointer)
     device.cache_sizes = read_cache_sizes(api, device.pointer)

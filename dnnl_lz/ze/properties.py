@@ -55,8 +55,8 @@ class MemoryProperties:
 class ModuleProperties:
     """What a device's modules may use. `spirv_version` is None on a device that takes PTX.
 
-    Native binaries move between devices that have the same `native_uuid`. `dpas` says whether it has
-    Intel's matrix units.
+    Native binaries move between devices that have the same `native_uuid`. `dpas` says whether it
+    has Intel's matrix units.
     """
 
     spirv_version: tuple[int, int] | None

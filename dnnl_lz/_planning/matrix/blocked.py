@@ -136,4 +136,4 @@ def _tiling(builder: Builder, product: Product, strip: int, panel: int, step: in
     heights = {round_up(ceil_div(product.rows, fewest[0] + n), strip) for n in more}
     widths = {round_up(ceil_div(product.columns, fewest[1] + n), panel) for n in more}
     choices = itertools.product(*(sorted(sizes) for sizes in (heights, widths, splits)))
-    return min((Tiling.of(product, *choice, step) for choice in choices), key=cost)
+    return min((Tiling.of(product, m, n, parts, step) for m, n, parts in choices), key=cost)

@@ -1,4 +1,4 @@
-"""Inner products as matrix products: all axes but the first become one, in an order that they share."""
+"""Inner products as matrix products: all axes but the first become one, in a shared order."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ def implementations(target: Target, plan: Callable[[Builder, Multiply], None]) -
 
 @dataclass(frozen=True)
 class Forward:
-    """What a forward product has beside its factors: the names of its options, and their `groups`."""
+    """What a forward product has beside its factors. `options` names its further inputs."""
 
     options: tuple[str, ...]
     groups: Mapping[str, int]

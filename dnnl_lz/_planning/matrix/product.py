@@ -37,7 +37,7 @@ class Arithmetic:
 
     @property
     def operand(self) -> str:
-        """The narrowest type in which both factors may be multiplied: int, bf16, f16, tf32 or f32."""
+        """The narrowest kind in which to multiply: int, bf16, f16, tf32 or f32."""
         if self.is_integer:
             return "int"
         floats = self._names & set(dtypes.FLOAT_NAMES)

@@ -41,7 +41,7 @@ class Tiling:
 
     @classmethod
     def of(cls, product: Product, rows: int, columns: int, parts: int, step: int) -> Tiling:
-        """With about so many `parts`, each a multiple of `step` deep, and more if exactness asks."""
+        """With about so many `parts`, each a multiple of `step` deep; exactness may need more."""
         if product.arithmetic.is_integer:
             parts = max(parts, ceil_div(product.depth, EXACT_DEPTH))
         return cls(rows, columns, round_up(max(ceil_div(product.depth, parts), 1), step))

@@ -6,9 +6,9 @@
 #define HAS_ASYNC_COPIES
 #define MAX_PENDING_COPIES 4
 
-INLINE void start_copy(local uchar *to, const global uchar *from, int bytes) {
-    for (int n = 0; n < VECTOR_BYTES; n++)
-        to[n] = n < bytes ? from[n] : 0;
+static __attribute__((noinline)) void start_copy(local uchar *to, const global uchar *from,
+                                                 int bytes) {
+    _Pragma("nounroll") for (int n = 0; n < VECTOR_BYTES; n++) to[n] = n < bytes ? from[n] : 0;
 }
 
 INLINE void commit_copies(void) {}
