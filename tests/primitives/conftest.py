@@ -1,5 +1,8 @@
 import pytest
 
+import dnnl_lz as lz
+
+from .matrix_problems import units
 from .strategies import DEPTH
 
 
@@ -21,3 +24,12 @@ else:
     @pytest.fixture(scope="session")
     def arithmetic_engine(_engines_by_schedule):
         return next(iter(_engines_by_schedule.values()))
+
+
+@pytest.fixture(scope="session", params=units(), ids=lambda unit: "-".join(filter(None, unit)))
+def unit_engine(request, device, _engines_by_schedule):
+    """An engine for each way of multiplying matrices that the device can run."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in zip(("DNNL_LZ_SCHEDULE", "DNNL_LZ_MATRIX"), request.param, strict=True):
+            patch.setenv(name, value)
+        return lz.Engine(device)
