@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from .. import dtypes
 from .._reference import Array, WrongResult
 from .._reference.estimate import store
 from ..engine import Engine
@@ -19,9 +20,11 @@ from .values import Source, is_integer, ordinary
 GUARD_BYTES = 256
 # Repeated, this is a NaN in each floating-point type, with a payload that no arithmetic makes.
 FLOAT_POISON = b"\xd5\x7f"
+# A NaN in both 8-bit floats. e4m3 has none to spare, so results may hold this one too.
+_FLOAT8_POISON = b"\xff"
 _INTEGER_POISON = b"\x6b"
 
-# In elements: for every tensor, or for those that it names.
+# In elements, or in pairs of 4-bit ones: for every tensor, or for those that it names.
 Offset = int | Mapping[str, int]
 
 
@@ -48,9 +51,15 @@ def _logical(padded: Array, desc: MemoryDesc) -> Array:
     return padded[:, : desc.shape[1]] if desc.block > 1 else padded
 
 
+def _poison_of(dtype: dtypes.DType) -> bytes:
+    if is_integer(dtype):
+        return _INTEGER_POISON
+    return FLOAT_POISON if dtype.itemsize > 1 else _FLOAT8_POISON
+
+
 def random_tensor(rng: np.random.Generator, desc: MemoryDesc, values: Source = ordinary) -> Array:
     """A logical array that `desc` can hold: elements that share an address are equal."""
-    storage = store(values(rng, desc.nbytes // desc.itemsize, desc.dtype), desc.dtype)
+    storage = store(values(rng, desc._span, desc.dtype), desc.dtype)
     return _logical(_padded(storage, desc), desc)
 
 
@@ -58,6 +67,7 @@ class Guarded:
     """A tensor `offset` elements past an aligned address, in a larger allocation.
 
     Guards, gaps and, without an `array`, the elements hold poison: a NaN or a large integer.
+    Images of the allocation give each 4-bit element a byte, as NumPy does.
     """
 
     def __init__(
@@ -65,34 +75,45 @@ class Guarded:
     ) -> None:
         self.desc = desc
         start = GUARD_BYTES + offset * desc.itemsize
-        self._extent = slice(start, start + desc.nbytes)
-        pattern = _INTEGER_POISON if is_integer(desc.dtype) else FLOAT_POISON
-        repeats = (self._extent.stop + GUARD_BYTES) // len(pattern)
-        self._poison = np.frombuffer(pattern * repeats, np.uint8)
+        self._has_nibbles = dtypes.bits(desc.dtype) == 4
+        first = 2 * start if self._has_nibbles else start
+        self._extent = slice(first, first + desc._span * desc.itemsize)
+        pattern = _poison_of(desc.dtype)
+        repeats = (start + desc.nbytes + GUARD_BYTES) // len(pattern)
+        self._poison = self._as_image(np.frombuffer(pattern * repeats, np.uint8))
         self._image = self._poison.copy()
         if array is not None:
             padded = np.zeros_like(_padded(self._storage(self._image), desc))
             _logical(padded, desc)[...] = array
             cells = _cells(self._storage(self._image), desc)
             cells[...] = padded.reshape(cells.shape)
-        self._allocation = engine.from_numpy(self._image)
+        data = self._image
+        if self._has_nibbles:
+            self._image &= 0xF
+            data = data[::2] | data[1::2] << 4
+        self._allocation = engine.from_numpy(data)
         self.memory = self._allocation.view(desc, offset=start)
+
+    def _as_image(self, data: Array) -> Array:
+        return np.stack([data & 0xF, data >> 4], -1).ravel() if self._has_nibbles else data
 
     def _storage(self, image: Array) -> Array:
         return image[self._extent].view(self.desc.dtype)
 
     def assert_unchanged(self, name: str) -> None:
-        if not np.array_equal(self._allocation.numpy(), self._image):
+        if not np.array_equal(self._as_image(self._allocation.numpy()), self._image):
             raise WrongResult(f"input {name} was written, or was not copied to the device and back")
 
     def result(self, name: str) -> Array:
         """The elements, once it is clear that they, and nothing around them, were written."""
-        self._image = self._allocation.numpy()
+        self._image = self._as_image(self._allocation.numpy())
         rest = self._image.copy()
-        cells = _cells(self._storage(rest).view(f"u{self.desc.itemsize}"), self.desc)
-        poison = self._poison.view(cells.dtype)[0]
+        cells, poison = (
+            _cells(self._storage(image).view(f"u{self.desc.itemsize}"), self.desc)
+            for image in (rest, self._poison)
+        )
         is_data = name != "workspace"
-        if is_data and not is_integer(self.desc.dtype):
+        if is_data and _poison_of(self.desc.dtype) == FLOAT_POISON:
             unwritten = np.argwhere(cells == poison)
             if len(unwritten):
                 raise WrongResult(f"{name} was not written at {unwritten[:5].tolist()}")

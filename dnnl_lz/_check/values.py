@@ -10,6 +10,7 @@ import numpy.typing as npt
 from numpy.random import Generator
 
 from .._reference import Array
+from .._reference.estimate import integer_range
 from ..dtypes import DType
 
 # Gives a count of numbers that suit a type, not yet rounded to it.
@@ -17,7 +18,7 @@ Source = Callable[[Generator, int, DType], Array]
 
 
 def is_integer(dtype: npt.DTypeLike) -> bool:
-    return np.dtype(dtype).kind in "iu"
+    return integer_range(dtype) is not None
 
 
 def generator(*problem: object) -> Generator:
@@ -26,12 +27,12 @@ def generator(*problem: object) -> Generator:
 
 
 def ordinary(rng: Generator, count: int, dtype: DType) -> Array:
-    """Normal floats with a mean other than 0; integers over a byte's range, or past 2**24."""
-    if not is_integer(dtype):
+    """Normal floats with a mean other than 0; integers over a narrow type's range, or past 2**24."""
+    limits = integer_range(dtype)
+    if limits is None:
         return rng.normal(0.25, 1.5, count)
-    limits = np.iinfo(dtype)
-    return rng.integers(limits.min, limits.max, count, endpoint=True) >> (
-        rng.integers(0, 28, count) if limits.bits == 32 else 0
+    return rng.integers(*limits, count, endpoint=True) >> (
+        rng.integers(0, 28, count) if dtype.itemsize == 4 else 0
     )
 
 
@@ -59,4 +60,4 @@ def factors(rng: Generator, count: int, dtype: DType) -> Array:
 
 
 def _signs(rng: Generator, count: int, dtype: DType) -> Array | int:
-    return 1 if dtype.kind == "u" else rng.choice([-1, 1], count)
+    return 1 if dtype.name.startswith("uint") else rng.choice([-1, 1], count)

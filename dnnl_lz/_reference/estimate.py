@@ -16,6 +16,8 @@ ROUNDING = 2.0**-24
 FUNCTION = 16 * ROUNDING
 # Functions may flush results below this to 0.
 SMALLEST_NORMAL = 2.0**-126
+_LARGEST_E4M3 = 448.0
+_NIBBLE_RANGES = {"int4": (-8, 7), "uint4": (0, 15)}
 
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
@@ -85,13 +87,27 @@ def through(function: Callable[[Array], Array], x: Array, error: Numbers) -> Est
     return Estimate(value, np.nan_to_num(moved, posinf=0.0))
 
 
+def integer_range(dtype: npt.DTypeLike) -> tuple[int, int] | None:
+    """The least and the greatest value of an integer type, and None for any other type."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "iu":
+        return _NIBBLE_RANGES.get(dtype.name)
+    limits = np.iinfo(dtype.name)
+    return limits.min, limits.max
+
+
 @quiet
 def store(value: npt.ArrayLike, dtype: npt.DTypeLike) -> Array:
-    """`value` rounded to nearest even in `dtype`. Integers saturate, and take NaN as 0."""
-    if np.dtype(dtype).kind not in "iu":
-        return wide(value).astype(np.float32).astype(dtype)
-    limits = np.iinfo(np.dtype(dtype).name)
-    return np.asarray(np.clip(np.rint(np.nan_to_num(wide(value))), limits.min, limits.max), dtype)
+    """`value` rounded to nearest even in `dtype`. Integers saturate, and take NaN as 0.
+
+    e4m3 has no infinity, and saturates too.
+    """
+    value = wide(value)
+    if limits := integer_range(dtype):
+        return np.asarray(np.clip(np.rint(np.nan_to_num(value)), *limits)).astype(dtype)
+    if np.dtype(dtype).name == "float8_e4m3fn":
+        value = np.asarray(np.clip(value, -_LARGEST_E4M3, _LARGEST_E4M3))
+    return value.astype(np.float32).astype(dtype)
 
 
 @quiet

@@ -6,6 +6,7 @@ import pytest
 
 from dnnl_lz import MemoryDesc, _reference as reference
 from dnnl_lz._reference import Estimate, assert_within, reduction
+from dnnl_lz._reference.estimate import store
 
 from .harness import GUARD_BYTES, Guarded
 
@@ -90,3 +91,28 @@ def test_stray_writes_are_seen(engine, desc, element, message):
 def test_an_output_that_was_not_written_is_seen(engine):
     with pytest.raises(AssertionError, match="not written"):
         Guarded(engine, GAPS).result("dst")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "stored"),
+    [
+        (ml_dtypes.float8_e4m3fn, [448, -448, 448, 2.5, np.nan]),
+        (ml_dtypes.float8_e5m2, [1024, -np.inf, np.inf, 2.5, np.nan]),
+        (ml_dtypes.int4, [7, -8, 7, 2, 0]),
+        (ml_dtypes.uint4, [15, 0, 15, 2, 0]),
+    ],
+)
+def test_small_types_are_stored_as_kernels_store_them(dtype, stored):
+    result = store([1000, -np.inf, 1e5, 2.5, np.nan], dtype)
+    np.testing.assert_array_equal(result.astype(np.float32), stored)
+
+
+def test_half_bytes_between_elements_hold_poison(engine):
+    desc = MemoryDesc((3,), "s4", strides=(3,))
+    tensor = Guarded(engine, desc, store([1, -2, 3], desc.dtype))
+    raw = tensor.memory.view(MemoryDesc((4,), "u8"))
+    assert raw.numpy().tobytes() == b"\x61\xeb\x6b\x63"
+    assert tensor.result("dst").tolist() == [1, -2, 3]
+    raw.write(np.uint8([0x61, 0xEB, 0x6B, 0x03]))
+    with pytest.raises(AssertionError, match="overwritten"):
+        tensor.result("dst")
