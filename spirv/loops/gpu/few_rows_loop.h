@@ -13,59 +13,60 @@
 /* A vector of sums for each work-item. */
 #define SHARED_BYTES (GROUP_SIZE * WIDTH * 4)
 
+INLINE void add_products(Factor src, Factor weights, Tile tile, idx line, idx k, int lanes,
+                         uvec raw, Numbers sums[MAX_ROWS]) {
+    Numbers b = numbers_of(weights, bits_of(weights, raw), scaling_at(weights, line, k, lanes));
+    b = first_lanes(b, lanes);
+    REPEATED(i, MAX_ROWS, ROWS,
+             sums[i] = multiply_add(load_numbers(src, tile.row + i, k, lanes), b, sums[i]));
+}
+
 /* A work-item has one column, and WIDTH of its depths in each vector. */
 INLINE void add_along(Factor src, Factor weights, Tile tile, int column, int turn,
                       Numbers sums[MAX_ROWS]) {
-    idx line = tile.column + min(column, tile.columns - 1);
-    for (idx first = tile.first + turn * WIDTH; first < tile.end;
-         first += IN_FLIGHT * SPAN * WIDTH) {
+    idx line = tile.column + min(column, tile.columns - 1), k = tile.first + turn * WIDTH;
+    int step = SPAN * WIDTH;
+    for (; k + (IN_FLIGHT - 1) * step + WIDTH <= tile.end; k += IN_FLIGHT * step) {
         uvec raw[IN_FLIGHT];
-        UNROLLED(n, IN_FLIGHT, IN_FLIGHT) {
-            idx k = first + n * SPAN * WIDTH;
-            k = k < tile.end ? k : first;
-            raw[n] = read_factor(weights, line, k, min(tile.end - k, (idx)WIDTH), WIDTH);
-        }
-        REPEATED(n, IN_FLIGHT, IN_FLIGHT, {
-            idx k = first + n * SPAN * WIDTH;
-            int lanes = min(tile.end - k, (idx)WIDTH);
-            if (lanes > 0) {
-                Scaling scaling = scaling_at(weights, line, k, lanes);
-                Numbers b =
-                    first_lanes(numbers_of(weights, bits_of(weights, raw[n]), scaling), lanes);
-                REPEATED(i, MAX_ROWS, ROWS,
-                         sums[i] =
-                             multiply_add(load_numbers(src, tile.row + i, k, lanes), b, sums[i]));
-            }
-        });
+        UNROLLED(n, IN_FLIGHT, IN_FLIGHT)
+            raw[n] = read_factor(weights, line, k + n * step, WIDTH, WIDTH);
+        REPEATED(n, IN_FLIGHT, IN_FLIGHT,
+                 add_products(src, weights, tile, line, k + n * step, WIDTH, raw[n], sums));
+    }
+    for (; k < tile.end; k += step) {
+        int lanes = min(tile.end - k, (idx)WIDTH);
+        add_products(src, weights, tile, line, k, lanes,
+                     read_factor(weights, line, k, lanes, WIDTH), sums);
     }
 }
 
-/* A work-item has WIDTH columns, and takes WIDTH successive depths in each of its turns. */
+/* A work-item has WIDTH columns, and takes WIDTH successive depths in each of its turns. The
+ * depths after the last whole turn, and all if groups are RAGGED, go one by one. */
 INLINE void add_across(Factor src, Factor weights, Tile tile, int column, int turn,
                        Numbers sums[MAX_ROWS]) {
     column = column < tile.columns ? column : 0;
     idx line = tile.column + column;
+    idx whole = is(weights, RAGGED) ? tile.first : tile.end & -WIDTH;
     int lanes = min(tile.columns - column, WIDTH), turns = GROUP_SIZE >> log2_of(SPAN);
-    for (idx k = tile.first + turn * WIDTH; k < tile.end; k += turns * WIDTH) {
-        int depths = min(tile.end - k, (idx)WIDTH);
+    for (idx k = tile.first + turn * WIDTH; k < whole; k += turns * WIDTH) {
         Numbers a[MAX_ROWS];
-        REPEATED(i, MAX_ROWS, ROWS, a[i] = load_numbers(src, tile.row + i, k, depths));
+        REPEATED(i, MAX_ROWS, ROWS, a[i] = load_numbers(src, tile.row + i, k, WIDTH));
         Scaling scaling = scaling_at(weights, line, k, lanes);
-        REPEATED(batch, WIDTH / IN_FLIGHT, WIDTH, {
+        REPEATED(round, WIDTH / IN_FLIGHT, WIDTH, {
             uvec raw[IN_FLIGHT];
             UNROLLED(n, IN_FLIGHT, IN_FLIGHT)
-                raw[n] = read_factor(weights, line, k + min(batch * IN_FLIGHT + n, depths - 1),
-                                     lanes, WIDTH);
+                raw[n] = read_factor(weights, line, k + round * IN_FLIGHT + n, lanes, WIDTH);
             REPEATED(n, IN_FLIGHT, IN_FLIGHT, {
-                int depth = batch * IN_FLIGHT + n;
-                if (is(weights, RAGGED))
-                    scaling = scaling_at(weights, line, k + min(depth, depths - 1), lanes);
                 Numbers b = numbers_of(weights, bits_of(weights, raw[n]), scaling);
-                b &= as_uvec(lanes_if(depth < depths));
                 UNROLLED(i, MAX_ROWS, ROWS)
-                    sums[i] = multiply_add(a[i][depth], b, sums[i]);
+                    sums[i] = multiply_add(a[i][round * IN_FLIGHT + n], b, sums[i]);
             });
         });
+    }
+    for (idx k = whole + turn; k < tile.end; k += turns) {
+        Numbers b = load_numbers(weights, line, k, lanes);
+        REPEATED(i, MAX_ROWS, ROWS,
+                 sums[i] = multiply_add(load_numbers(src, tile.row + i, k, 1).s0, b, sums[i]));
     }
 }
 

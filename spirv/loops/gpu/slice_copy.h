@@ -8,12 +8,13 @@
 #define MAX_HELD_CHUNKS 4
 #define MAX_COPIED_CHUNKS 8
 
-/* The part of a factor that a tile reads. */
+/* The part of a factor that a tile reads. A step that `is_inside` needs no test of its edges. */
 typedef struct {
     Factor factor;
     idx first;
     int lines;
     idx end;
+    bool is_inside;
 } Source;
 
 typedef struct {
@@ -58,6 +59,7 @@ INLINE Chunk chunk_of(Source from, Slice s, idx k, int n) {
     int lines = from.lines - chunk.line, depths = min(from.end - k, (idx)STEP_DEPTH) - chunk.k;
     chunk.lanes = (is_along ? lines : depths) > 0 ? clamp(is_along ? depths : lines, 0, width) : 0;
     chunk.exists = s.lines * STEP_DEPTH >= GROUP_SIZE * width || member < s.lines * STEP_DEPTH;
+    chunk.lanes = !from.is_inside ? chunk.lanes : chunk.exists ? width : 0;
     return chunk;
 }
 
@@ -69,14 +71,19 @@ INLINE void hold_chunk(Source from, Slice s, idx k, int n, Held *held) {
                                    chunk_width(from.factor, s));
 }
 
-INLINE void start_filling(Source from, Slice s, idx k, Held *held) {
+INLINE void start_chunks(Source from, Slice s, idx k, Held *held) {
     Factor f = from.factor;
 #ifdef HAS_ASYNC_COPIES
+    /* A work-item's chunks are evenly spaced. */
+    Chunk first = chunk_of(from, s, k, 0), second = chunk_of(from, s, k, 1);
+    idx offset = factor_offset(f, from.first + first.line, k + first.k);
+    idx step = factor_offset(f, from.first + second.line, k + second.k) - offset;
+    const global uchar *address = factor_address(f, offset);
     UNROLLED(n, MAX_COPIED_CHUNKS, is_copied(f, s) ? chunk_count(f, s) : 0) {
         Chunk c = chunk_of(from, s, k, n);
-        idx offset = factor_offset(f, from.first + c.line, k + c.k);
         if (c.exists)
-            start_copy(place_in(s, c.line, c.k), factor_address(f, offset), c.lanes * OPERAND_SIZE);
+            start_copy(place_in(s, c.line, c.k), address, c.lanes * OPERAND_SIZE);
+        address += (size_t)(uidx)step * OPERAND_SIZE;
     }
 #endif
     REPEATED(n, MAX_HELD_CHUNKS, is_copied(f, s) ? 0 : chunk_count(f, s),
@@ -129,7 +136,30 @@ INLINE void land_chunk(Source from, Slice s, idx k, int n, uvec raw) {
     }
 }
 
-INLINE void end_filling(Source from, Slice s, idx k, const Held *held) {
+INLINE void land_chunks(Source from, Slice s, idx k, const Held *held) {
     REPEATED(n, MAX_HELD_CHUNKS, is_copied(from.factor, s) ? 0 : chunk_count(from.factor, s),
              land_chunk(from, s, k, n, held->raw[n]));
+}
+
+INLINE Source inside(Source from) {
+    from.is_inside = true;
+    return from;
+}
+
+INLINE bool is_inside(Source from, Slice s, idx k) {
+    return from.lines == s.lines && k + STEP_DEPTH <= from.end;
+}
+
+INLINE void start_filling(Source from, Slice s, idx k, Held *held) {
+    if (is_inside(from, s, k))
+        start_chunks(inside(from), s, k, held);
+    else
+        start_chunks(from, s, k, held);
+}
+
+INLINE void end_filling(Source from, Slice s, idx k, const Held *held) {
+    if (is_inside(from, s, k))
+        land_chunks(inside(from), s, k, held);
+    else
+        land_chunks(from, s, k, held);
 }
