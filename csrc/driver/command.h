@@ -84,8 +84,8 @@ typedef struct {
 
 /* Commands lie one after another in a Buffer. */
 typedef struct {
+    size_t size;
     CommandKind kind;
-    uint32_t size;
     bool on_host;  /* the driver's own code does the work */
     bool blocks;   /* issuing it waits for the device */
     bool is_alone; /* a signal that stands for all earlier commands, not just the last */

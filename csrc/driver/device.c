@@ -59,7 +59,8 @@ static void pose_as_arc(Device *device) {
 void device_complete(Device *device) {
     ze_device_fp_flags_t ieee = ZE_DEVICE_FP_FLAG_DENORM | ZE_DEVICE_FP_FLAG_INF_NAN |
                                 ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST | ZE_DEVICE_FP_FLAG_FMA;
-    start_ns = now_ns();
+    if (!start_ns) /* a back end that starts later must not set the clock back */
+        start_ns = now_ns();
     device->properties.maxMemAllocSize = device->memory.totalSize;
     device->properties.maxHardwareContexts = QUEUES_PER_GROUP;
     device->properties.maxCommandQueuePriority = device->backend->offload ? 0 : RANK_HIGH;
@@ -129,8 +130,7 @@ ze_result_t device_queue_group(const Device *device, uint32_t ordinal,
         group->maxMemoryFillPatternSize =
             strict_mode ? ARC_COPY_ENGINE_PATTERN : SHORT_FILL_PATTERN;
     else
-        group->maxMemoryFillPatternSize =
-            device->backend->offload ? SHORT_FILL_PATTERN : LONG_FILL_PATTERN;
+        group->maxMemoryFillPatternSize = device->backend->offload ? SHORT_FILL_PATTERN : SIZE_MAX;
     group->numQueues = strict_mode ? 1 : QUEUES_PER_GROUP;
     return ZE_RESULT_SUCCESS;
 }

@@ -102,19 +102,19 @@ void host_copy(const Copy *copy) {
         parallel_for(align_up(total, CHUNK) / CHUNK, copy_chunk, (void *)copy);
 }
 
-_Static_assert(CHUNK % LONG_FILL_PATTERN == 0, "each chunk must begin with a whole pattern");
-
 typedef struct {
     const Fill *fill;
     const char *tile;
     size_t tile_size;
 } Tiling;
 
+/* Tiles and chunks are powers of two, so a chunk is whole tiles or a part of one. */
 static void fill_chunk(void *argument, size_t chunk) {
     const Tiling *tiling = argument;
     size_t end = MIN((chunk + 1) * CHUNK, tiling->fill->size);
+    const char *from = tiling->tile + chunk * CHUNK % tiling->tile_size;
     for (size_t at = chunk * CHUNK; at < end; at += tiling->tile_size)
-        memcpy(tiling->fill->start + at, tiling->tile, MIN(tiling->tile_size, end - at));
+        memcpy(tiling->fill->start + at, from, MIN(tiling->tile_size, end - at));
 }
 
 void host_fill(const Fill *fill, const char *pattern) {

@@ -11,7 +11,7 @@ Command *command_add(Buffer *commands, CommandKind kind, size_t payload_size) {
     if (command) {
         memset(command, 0, sizeof *command);
         command->kind = kind;
-        command->size = (uint32_t)size;
+        command->size = size;
     }
     return command;
 }

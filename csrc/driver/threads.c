@@ -10,6 +10,8 @@
 
 /* About what it costs to sleep and be woken. Any longer would take a core from the kernels. */
 #define SPIN_NS 50000
+/* A timed sleep ends up to this much late, so the last of a timeout is spent spinning. */
+#define OVERSLEEP_NS 250000
 #define LONGEST_SLEEP_NS 999999999u
 /* More threads than this add no memory bandwidth. */
 #define MAX_COPY_THREADS 64u
@@ -42,10 +44,12 @@ bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline) {
     for (; now < end_of_spin; now = now_ns()) {
         if (bell_read(bell) != seen)
             return true;
-        sched_yield();
+        if (now + OVERSLEEP_NS < deadline) /* a busy neighbour would keep the core for longer */
+            sched_yield();
     }
-    if (now < deadline) {
-        struct timespec limit = {.tv_nsec = (long)MIN(deadline - now, LONGEST_SLEEP_NS)};
+    if (now + OVERSLEEP_NS < deadline) {
+        uint64_t length = deadline - now - OVERSLEEP_NS;
+        struct timespec limit = {.tv_nsec = (long)MIN(length, LONGEST_SLEEP_NS)};
         atomic_store(&bell->sleepers, 1);
         syscall(SYS_futex, &bell->rings, FUTEX_WAIT_PRIVATE, seen,
                 deadline == NO_DEADLINE ? NULL : &limit, NULL, 0);

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.driver.headers import CONSTANTS
-from tests.driver.raw import NO_EVENTS, Session, record, refused
+from tests.driver.raw import FOREVER, NO_EVENTS, Session, record, refused
 
 KINDS = ["Device", "Host", "Shared"]
 
@@ -118,16 +118,33 @@ def test_commands_that_leave_their_allocation_are_refused(ze):
         ze.fill(commands, small, b"ab", 63)
 
 
-@pytest.mark.parametrize("fraction", [1, 4, 128])
-def test_fill_with_a_pattern_up_to_the_longest(ze, rng, fraction):
+def longest_patterns(ze):
     kind = type(record("command_queue_group_properties"))
     groups = ze.listed(ze.DeviceGetCommandQueueGroupProperties, ze.device, item=kind)
-    longest = groups[ze.ordinal].maxMemoryFillPatternSize
-    pattern, memory = rng.bytes(longest // fraction), ze.allocate(3 * longest, alignment=longest)
-    ze.fill(ze.synchronous, memory, pattern, 3 * longest)
-    assert ze.download(memory, 3 * longest).tobytes() == pattern * 3 * fraction
+    return [group.maxMemoryFillPatternSize for group in groups]
+
+
+@pytest.mark.parametrize("size", [2 << 10, 4 << 10, 512 << 10, 2 << 20])
+def test_the_cpu_fills_with_patterns_of_any_length(ze, rng, size):
+    if not ze.takes_spirv:
+        pytest.skip("CUDA takes only short patterns")
+    assert longest_patterns(ze)[ze.ordinal] == 2**64 - 1
+    pattern, memory = rng.bytes(size), ze.upload(np.zeros(5 * size, np.uint8), "Host")
+    lead = -memory % size
+    ze.fill(ze.synchronous, memory + lead, pattern, 3 * size)
+    expected = bytes(lead) + 3 * pattern + bytes(2 * size - lead)
+    assert ze.download(memory, 5 * size).tobytes() == expected
+
+
+def test_group_that_only_copies_fills_up_to_its_longest_pattern(ze, rng):
+    ordinal = 1 - ze.ordinal
+    longest, commands = longest_patterns(ze)[ordinal], ze.immediate(ordinal=ordinal)
+    pattern, memory = rng.bytes(longest), ze.allocate(4 * longest)
+    ze.fill(commands, memory, pattern, 4 * longest)
+    assert ze.CommandListHostSynchronize(commands, FOREVER)
+    assert ze.download(memory, 4 * longest).tobytes() == 4 * pattern
     with refused("not a power of two up to"):
-        ze.fill(ze.synchronous, memory, bytes(2 * longest), 2 * longest)
+        ze.fill(commands, memory, 2 * pattern, 4 * longest)
 
 
 @pytest.mark.parametrize("kind", KINDS)

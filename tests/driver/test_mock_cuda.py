@@ -62,6 +62,25 @@ def test_the_cpu_starts_no_cuda_until_a_gpu_is_asked_for(run):
 
 
 @needs_cpu
+def test_starting_cuda_does_not_set_the_strict_clock_back(run):
+    run("""
+        import time
+        from pathlib import Path
+        from tests.driver.raw import Session
+        os.environ["DNNL_LZ_STRICT"] = "1"
+        os.environ["VIRTUAL_ENV"] = sys.prefix
+        driver = ctypes.CDLL(Path(lz.__file__).with_name("libze_dnnl_lz.so"))
+        assert driver.dnnlLzInitCpu() == 0
+        with Session(driver) as cpu:
+            time.sleep(0.1)
+            host, ticks = cpu.clocks()
+            assert (driver.zeInit(0), variable("inits").value) == (0, 1)
+            later_host, later_ticks = cpu.clocks()
+        assert (later_ticks - ticks) % 2**36 == pytest.approx((later_host - host) * 0.0192, abs=2)
+    """)
+
+
+@needs_cpu
 def test_a_cpu_layer_starts_no_cuda(run):
     require_module("torch")
     run("""

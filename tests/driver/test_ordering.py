@@ -138,6 +138,30 @@ def test_timeouts_and_fences(ze):
         ze.EventHostReset(gate)
 
 
+@pytest.mark.parametrize("kind", ["Event", "Fence", "CommandQueue"])
+def test_wait_gives_up_on_time(lenient, kind):
+    ze = lenient
+    commands, queue, gate = ze.list(), ze.queue(), ze.event()
+    fence = ze.fence(queue)
+    ze.barrier(commands, waits=[gate])
+    ze.CommandListClose(commands)
+    ze.execute(queue, commands, fence=fence)
+    wait, handle = {
+        "Event": (ze.EventHostSynchronize, gate),
+        "Fence": (ze.FenceHostSynchronize, fence),
+        "CommandQueue": (ze.CommandQueueSynchronize, queue),
+    }[kind]
+    delays = []
+    for _ in range(200):
+        start = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+        assert not wait(handle, MILLISECOND)
+        delays.append(time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW) - start - MILLISECOND)
+    ze.EventHostSignal(gate)
+    assert min(delays) >= 0
+    # Other processes delay some of the waits. A plain sleep ends at least 50 us late.
+    assert np.quantile(delays, 0.2) < 40_000
+
+
 def test_reset_list_forgets_its_commands(ze):
     memory, commands = ze.upload(np.zeros(8, np.uint8)), ze.list()
     ze.fill(commands, memory, b"a", 8)
