@@ -23,9 +23,9 @@ void context_release(Context *context) {
 
 ze_result_t zeContextCreateEx(Driver *driver, const ze_context_desc_t *desc, uint32_t device_count,
                               Device **devices, Context **out) {
+    CLEAR_RESULT(out);
     REQUIRE_HANDLE(driver);
     REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
     REQUIRE(devices || device_count == 0, INVALID_SIZE, "the list of devices is null");
     uint32_t hidden = device_count ? UINT32_MAX : 0;
     for (uint32_t i = 0; i < device_count; i++) {

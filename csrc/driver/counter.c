@@ -143,7 +143,7 @@ static ze_result_t check_desc(const ze_event_counter_based_desc_t *desc) {
 
 ze_result_t zeEventCounterBasedCreate(Context *context, Device *device,
                                       const ze_event_counter_based_desc_t *desc, Event **out) {
-    REQUIRE_POINTER(out);
+    CLEAR_RESULT(out);
     TRY(context_open_device(context, device));
     TRY(check_desc(desc));
     Event *handle;

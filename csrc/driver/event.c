@@ -49,10 +49,9 @@ static void pool_release(EventPool *pool) {
 
 ze_result_t zeEventPoolCreate(Context *context, const ze_event_pool_desc_t *desc,
                               uint32_t device_count, Device **devices, EventPool **out) {
+    CLEAR_RESULT(out);
     REQUIRE_HANDLE(context);
     REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
-    *out = NULL; /* programs that ignore a refusal go on to destroy the pool */
     REQUIRE(desc->count > 0, INVALID_SIZE, "an event pool cannot be empty");
     REQUIRE(devices || device_count == 0, INVALID_SIZE, "the list of devices is null");
     REQUIRE(!(desc->flags & ZE_EVENT_POOL_FLAG_IPC), UNSUPPORTED_FEATURE,
@@ -109,9 +108,9 @@ void event_release(Event *event) {
 }
 
 ze_result_t zeEventCreate(EventPool *pool, const ze_event_desc_t *desc, Event **out) {
+    CLEAR_RESULT(out);
     REQUIRE_HANDLE(pool);
     REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
     REQUIRE(desc->index < pool->capacity, INVALID_ARGUMENT, "event index %u is beyond a pool of %u",
             desc->index, pool->capacity);
     REQUIRE_IF_STRICT(!pool->is_taken[desc->index], INVALID_ARGUMENT,

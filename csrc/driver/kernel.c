@@ -12,10 +12,10 @@ static uint32_t group_size_limit(const Function *function) {
 }
 
 ze_result_t zeKernelCreate(Module *module, const ze_kernel_desc_t *desc, Kernel **out) {
+    CLEAR_RESULT(out);
     REQUIRE_HANDLE(module);
     REQUIRE_POINTER(desc);
     REQUIRE_POINTER(desc->pKernelName);
-    REQUIRE_POINTER(out);
     Function *function = module_find_function(module, desc->pKernelName);
     REQUIRE(function, INVALID_KERNEL_NAME, "the module has no kernel named %s", desc->pKernelName);
     Kernel *kernel = calloc(1, sizeof *kernel + function->signature->block_size);

@@ -24,8 +24,8 @@ static ze_result_t create_list(Context *context, Device *device, uint32_t ordina
 
 ze_result_t zeCommandListCreate(Context *context, Device *device,
                                 const ze_command_list_desc_t *desc, List **out) {
+    CLEAR_RESULT(out);
     REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
     TRY(context_open_device(context, device));
     REQUIRE_IF_STRICT(!(desc->flags & ZE_COMMAND_LIST_FLAG_IN_ORDER), INVALID_ENUMERATION,
                       IN_ORDER_REFUSAL);
@@ -34,8 +34,8 @@ ze_result_t zeCommandListCreate(Context *context, Device *device,
 
 ze_result_t zeCommandListCreateImmediate(Context *context, Device *device,
                                          const ze_command_queue_desc_t *desc, List **out) {
+    CLEAR_RESULT(out);
     REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
     Stream *stream;
     TRY(stream_create(context, device, desc, &stream));
     ze_result_t result = create_list(context, device, desc->ordinal, stream, out);

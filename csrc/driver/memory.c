@@ -136,7 +136,6 @@ static ze_result_t allocate(Context *context, Device *device, ze_memory_type_t t
                             bool is_relaxed, size_t size, size_t alignment, void **out) {
     static atomic_uint_fast64_t last_id;
     REQUIRE_HANDLE(context);
-    REQUIRE_POINTER(out);
     device = device ? device : any_device(context);
     TRY(context_open_device(context, device));
     TRY(check_request(device, is_relaxed, size, alignment));
@@ -161,6 +160,7 @@ static ze_result_t allocate(Context *context, Device *device, ze_memory_type_t t
 
 ze_result_t zeMemAllocDevice(Context *context, const ze_device_mem_alloc_desc_t *desc, size_t size,
                              size_t alignment, Device *device, void **out) {
+    CLEAR_RESULT(out);
     REQUIRE_HANDLE(device);
     REQUIRE_POINTER(desc);
     TRY(refuse_external_memory(desc->pNext));
@@ -170,6 +170,7 @@ ze_result_t zeMemAllocDevice(Context *context, const ze_device_mem_alloc_desc_t 
 
 ze_result_t zeMemAllocHost(Context *context, const ze_host_mem_alloc_desc_t *desc, size_t size,
                            size_t alignment, void **out) {
+    CLEAR_RESULT(out);
     REQUIRE_POINTER(desc);
     TRY(refuse_external_memory(desc->pNext));
     return allocate(context, NULL, ZE_MEMORY_TYPE_HOST, has_relaxed_limit(desc->pNext), size,
@@ -179,6 +180,7 @@ ze_result_t zeMemAllocHost(Context *context, const ze_host_mem_alloc_desc_t *des
 ze_result_t zeMemAllocShared(Context *context, const ze_device_mem_alloc_desc_t *device_desc,
                              const ze_host_mem_alloc_desc_t *host_desc, size_t size,
                              size_t alignment, Device *device, void **out) {
+    CLEAR_RESULT(out);
     REQUIRE_POINTER(device_desc);
     REQUIRE_POINTER(host_desc);
     TRY(refuse_external_memory(device_desc->pNext));

@@ -134,9 +134,9 @@ static ze_result_t build(Module *module, const ze_module_desc_t *desc, Buffer *l
 
 static ze_result_t create_module(Context *context, Device *device, const ze_module_desc_t *desc,
                                  Module **out, Buffer *log) {
+    CLEAR_RESULT(out);
     TRY(context_open_device(context, device));
     TRY(check_desc(desc));
-    REQUIRE_POINTER(out);
     Module *module = malloc(sizeof *module);
     if (!module)
         return OUT_OF_MEMORY();

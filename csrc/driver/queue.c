@@ -19,8 +19,8 @@ typedef struct _ze_fence_handle_t {
 
 ze_result_t zeCommandQueueCreate(Context *context, Device *device,
                                  const ze_command_queue_desc_t *desc, Queue **out) {
+    CLEAR_RESULT(out);
     REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
     Stream *stream;
     TRY(stream_create(context, device, desc, &stream));
     Queue *queue = malloc(sizeof *queue);
@@ -79,9 +79,9 @@ ze_result_t zeCommandQueueSynchronize(Queue *queue, uint64_t timeout) {
 }
 
 ze_result_t zeFenceCreate(Queue *queue, const ze_fence_desc_t *desc, Fence **out) {
+    CLEAR_RESULT(out);
     REQUIRE_HANDLE(queue);
     REQUIRE_POINTER(desc);
-    REQUIRE_POINTER(out);
     Event *event;
     TRY(event_create(queue->context, &event));
     Fence *fence = malloc(sizeof *fence);

@@ -38,6 +38,14 @@
 #define REQUIRE_HANDLE(handle) REQUIRE(handle, INVALID_NULL_HANDLE, "%s is null", #handle)
 #define REQUIRE_POINTER(pointer) REQUIRE(pointer, INVALID_NULL_POINTER, "%s is null", #pointer)
 
+/* Comes first in a function that makes something. Programs that ignore a failure go on to use the
+ * result, and a null one is refused where a stray one would crash. */
+#define CLEAR_RESULT(pointer)                                                                      \
+    do {                                                                                           \
+        REQUIRE_POINTER(pointer);                                                                  \
+        *(pointer) = NULL;                                                                         \
+    } while (0)
+
 /* The reason for the calling thread's latest failure. */
 void set_error_text(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
 const char *error_text(void);

@@ -1,13 +1,14 @@
 """What drivers, devices and contexts say of themselves, above all of what they lack."""
 
 import ctypes
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.driver import programs
-from tests.driver.headers import CONSTANTS, CSRC, STRUCTS
+from tests.driver.headers import CONSTANTS, CSRC, FUNCTIONS, STRUCTS
 from tests.driver.raw import FOREVER, handles, record, refused
 
 
@@ -34,6 +35,19 @@ def test_refused_pool_leaves_a_null_handle(ze):
     with refused("UNSUPPORTED_FEATURE"):
         ze.EventPoolCreate(ze.context, desc, 0, None, ctypes.byref(pool))
     assert pool.value is None
+
+
+MAKERS = [name for name in FUNCTIONS if re.search("Create|MemAlloc", name)]
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_failure_to_make_something_leaves_a_null_handle(ze, name):
+    kinds, made = FUNCTIONS[name][2], ctypes.c_void_p(85)
+    arguments = [0] * len(kinds)
+    arguments[-2 if name == "zeModuleCreate" else -1] = ctypes.byref(made)
+    with refused("INVALID_NULL"):
+        getattr(ze, name.removeprefix("ze"))(*arguments)
+    assert made.value is None
 
 
 def test_device_is_a_root_and_its_own_peer(ze):
