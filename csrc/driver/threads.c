@@ -12,6 +12,8 @@
 #define SPIN_NS 50000
 /* A timed sleep ends up to this much late, so the last of a timeout is spent spinning. */
 #define OVERSLEEP_NS 250000
+/* A yield can lose the core for this long, which a shorter timeout cannot afford. */
+#define TIME_SLICE_NS 10000000
 #define LONGEST_SLEEP_NS 999999999u
 /* More threads than this add no memory bandwidth. */
 #define MAX_COPY_THREADS 64u
@@ -44,7 +46,7 @@ bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline) {
     for (; now < end_of_spin; now = now_ns()) {
         if (bell_read(bell) != seen)
             return true;
-        if (now + OVERSLEEP_NS < deadline) /* a busy neighbour would keep the core for longer */
+        if (now + TIME_SLICE_NS < deadline)
             sched_yield();
     }
     if (now + OVERSLEEP_NS < deadline) {
