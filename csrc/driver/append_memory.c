@@ -247,6 +247,9 @@ ze_result_t zeCommandListAppendQueryKernelTimestamps(List *list, uint32_t count,
 ze_result_t zeCommandListAppendMemoryPrefetch(List *list, const void *pointer, size_t size) {
     (void)size;
     REQUIRE_POINTER(pointer);
+    /* Nothing is lost if a closed list drops it, and programs for Intel's driver rely on that. */
+    if (list && list->is_closed && !strict_mode)
+        return ZE_RESULT_SUCCESS;
     return list_append(list, (Dependencies){0}, NULL, NULL);
 }
 

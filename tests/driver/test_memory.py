@@ -174,6 +174,17 @@ def test_hints_and_residency_leave_the_bytes_alone(ze):
     assert ze.download(memory, 64).tolist() == list(range(64))
 
 
+def test_closed_list_takes_hints_except_in_strict_mode(lenient, strict):
+    def advise(ze):
+        commands = ze.list()
+        ze.CommandListClose(commands)
+        return ze.CommandListAppendMemAdvise(commands, ze.device, ze.allocate(8, "Shared"), 8, 0)
+
+    assert advise(lenient)
+    with refused("the list is closed"):
+        advise(strict)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "name", ["MEMORY_EXPORT_DESC", "MEMORY_IMPORT_FD", "MEMMAP_SYSMEM_EXT_DESC"]
