@@ -18,9 +18,12 @@ typedef struct {
     char block[]; /* the arguments that it holds */
 } OpenCLFunction;
 
+enum { MAX_UNFINISHED = 256 };
+
 typedef struct {
     void *queue;
-    bool is_busy;
+    uint32_t unfinished;
+    void *events[MAX_UNFINISHED]; /* of the launches since the last finish */
 } OpenCLStream;
 
 static ze_result_t check(int32_t status, const char *call) {
@@ -216,12 +219,30 @@ static void destroy_stream(Stream *stream) {
     free(native);
 }
 
+static ze_result_t check_launch(void *event) {
+    int32_t status;
+    TRY(CALL(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status,
+             NULL));
+    REQUIRE(status >= 0, UNKNOWN,
+            "the OpenCL runtime could not run a kernel (error %d); PoCL compiles each at its first "
+            "launch, and needs the linker ld on PATH and room in its cache",
+            status);
+    return ZE_RESULT_SUCCESS;
+}
+
+/* clFinish succeeds even if a kernel never ran. Only the kernel's event tells. */
 static ze_result_t finish_stream(Stream *stream) {
     OpenCLStream *native = stream->native;
-    if (!native->is_busy)
+    if (!native->unfinished)
         return ZE_RESULT_SUCCESS;
-    native->is_busy = false;
-    return CALL(clFinish, native->queue);
+    ze_result_t result = CALL(clFinish, native->queue);
+    for (uint32_t i = 0; i < native->unfinished; i++) {
+        if (result == ZE_RESULT_SUCCESS)
+            result = check_launch(native->events[i]);
+        cl.clReleaseEvent(native->events[i]);
+    }
+    native->unfinished = 0;
+    return result;
 }
 
 static ze_result_t set_argument(void *kernel, uint32_t index, const Argument *argument,
@@ -259,13 +280,15 @@ static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const cha
         local[axis] = launch->group_size[axis];
         global[axis] = local[axis] * launch->groups[axis];
     }
-    native->is_busy = true;
+    if (native->unfinished == MAX_UNFINISHED)
+        TRY(finish_stream(stream));
     pthread_mutex_lock(&function->lock);
     ze_result_t result = set_changed_arguments(launch->function, block);
     if (result == ZE_RESULT_SUCCESS)
         result = CALL(clEnqueueNDRangeKernel, native->queue, function->kernel, 3, NULL, global,
-                      local, 0, NULL, NULL);
+                      local, 0, NULL, &native->events[native->unfinished]);
     pthread_mutex_unlock(&function->lock);
+    native->unfinished += result == ZE_RESULT_SUCCESS;
     return result;
 }
 

@@ -33,7 +33,8 @@
     X(CL_PROGRAM_BUILD_LOG, 0x1183)                                                                \
     X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)                                                           \
     X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2)                                                            \
-    X(CL_KERNEL_PRIVATE_MEM_SIZE, 0x11B4)
+    X(CL_KERNEL_PRIVATE_MEM_SIZE, 0x11B4)                                                          \
+    X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)
 
 /* X(result, name, slot in an installable client driver's dispatch table, parameters).
  * All handles are void pointers here. */
@@ -54,6 +55,8 @@
     X(int32_t, clReleaseKernel, 37, (void *))                                                      \
     X(int32_t, clSetKernelArg, 38, (void *, uint32_t, size_t, const void *))                       \
     X(int32_t, clGetKernelWorkGroupInfo, 40, (void *, void *, uint32_t, size_t, void *, size_t *)) \
+    X(int32_t, clGetEventInfo, 42, (void *, uint32_t, size_t, void *, size_t *))                   \
+    X(int32_t, clReleaseEvent, 44, (void *))                                                       \
     X(int32_t, clFinish, 47, (void *))                                                             \
     X(int32_t, clEnqueueNDRangeKernel, 59,                                                         \
       (void *, void *, uint32_t, const size_t *, const size_t *, const size_t *, uint32_t,         \

@@ -8,9 +8,9 @@ import dnnl_lz as lz
 from dnnl_lz import ze
 from dnnl_lz._check.cases import CASES
 from dnnl_lz._kernels import compiler, manifest
+from dnnl_lz._planning.reduction.reduction import RECIPES
 from dnnl_lz.bench import cases, workload
 from dnnl_lz.post_ops import _ELTWISE_ALGORITHMS
-from dnnl_lz._planning.reduction.reduction import RECIPES
 from dnnl_lz.ze import _seal
 from tests.driver.headers import CONSTANTS
 from tests.driver.raw import record
