@@ -16,7 +16,7 @@ engine = lz.Engine()
 values = np.arange(-50, 50, dtype=np.float32)
 src = engine.from_numpy(values)
 try:
-    result = lz.EltwiseForward(engine, src.desc, "relu")(src).numpy()
+    result = lz.EltwiseForward(engine, src.desc, "relu")(src=src).dst.numpy()
 except lz.ze.DeviceLostError as error:
     print(error)
 else:
