@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import re
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p
 
@@ -49,7 +50,8 @@ def _library() -> ctypes.CDLL:
     major = compiler.CLANG_VERSION.partition(".")[0]
     path = compiler.resource_directory().parents[1] / f"libLLVM-{major}.so"
     try:
-        library = ctypes.CDLL(str(path))
+        # PoCL, if the process has loaded it, offers the symbols of another LLVM to all.
+        library = ctypes.CDLL(str(path), os.RTLD_DEEPBIND)
     except OSError as error:
         raise BuildError(f"the kernels need clang's own LLVM library: {error}") from None
     for name, (result, parameters) in _FUNCTIONS.items():
