@@ -125,7 +125,8 @@ def test_no_failure_in_the_binding_leaks(engine):
         lambda: use_binding(engine.device, binary, module.interface), lambda: check_no_leak(before)
     )
     creators = {name for name in _core.FUNCTION_NAMES if "Create" in name or "MemAlloc" in name}
-    assert creators - victims == {"zeCommandListCreateImmediate"}
+    only_in_the_driver = {"zeContextCreateEx", "zeEventCounterBasedCreate"}
+    assert creators - victims == {"zeCommandListCreateImmediate", *only_in_the_driver}
     destroyers = {name for name in _core.FUNCTION_NAMES if "Destroy" in name}
     assert destroyers - victims <= {"zeModuleBuildLogDestroy"}  # A wrapping loader gives no log.
 
