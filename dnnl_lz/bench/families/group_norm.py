@@ -65,7 +65,7 @@ class GroupNorm(Operation):
             forward = reference.group_norm_forward(src, shift=shift, **given)
             if not case.is_backward:
                 return {"dst": reference.apply_post_ops(forward["dst"], self.chain, {})}
-            saved = given | {name: forward[name].value for name in ("mean", "variance")}
+            saved: Tensors = given | {name: forward[name].value for name in ("mean", "variance")}
             diff_dst = inputs("diff_dst", chosen, channels)
             return reference.group_norm_backward(src, diff_dst=diff_dst, **saved)
 
