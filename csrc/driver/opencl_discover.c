@@ -224,7 +224,9 @@ static bool try_icd_files(Driver *driver, const char *directory, const char *bel
             continue;
         if (fgets(path, sizeof path, file)) {
             path[strcspn(path, "\r\n")] = '\0';
-            is_found = *path && try_runtime(driver, path, report);
+            /* NVIDIA's has no CPU, and starting it would keep forked children from CUDA. */
+            is_found =
+                *path && !strstr(path, "libnvidia-opencl") && try_runtime(driver, path, report);
         }
         fclose(file);
     }

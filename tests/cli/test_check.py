@@ -10,9 +10,9 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz._check import guarded, report, session, trials
 from dnnl_lz._check.cases import CASES, Case
-from dnnl_lz._kernels import manifest
 from dnnl_lz._kernels.module_cache import ModuleCache
 from dnnl_lz.cli import check, main
+from tests.kernels import reachable
 
 SRC = lz.MemoryDesc((3, 19, 7, 7), "f32", "nChw16c")
 TARGETS = [("x86_64", 2), ("x86_64", 96), ("xe", 8), ("xe", 64), ("sm_90", 132)]
@@ -35,9 +35,10 @@ def test_every_primitive_has_a_case():
 
 @pytest.mark.parametrize(("architecture", "units"), TARGETS)
 def test_every_kernel_is_launched_and_few_are_compiled(architecture, units):
-    primitives = planned(lz.Target.named(architecture, units))
+    target = lz.Target.named(architecture, units)
+    primitives = planned(target)
     launches = [launch for primitive in primitives for launch in primitive.plan.launches]
-    assert {launch.kernel for launch in launches} == set(manifest.kernels())
+    assert {launch.kernel for launch in launches} == reachable(target)
     # A minute on two cores, at what Intel's GPU compiler takes on average.
     assert len({(launch.kernel, frozenset(launch.constants.items())) for launch in launches}) < 100
 

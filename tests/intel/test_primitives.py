@@ -7,13 +7,14 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz import ze
 from dnnl_lz._check.cases import CASES
-from dnnl_lz._kernels import compiler, manifest
+from dnnl_lz._kernels import compiler
 from dnnl_lz._planning.reduction.reduction import RECIPES
 from dnnl_lz.bench import cases, workload
 from dnnl_lz.post_ops import _ELTWISE_ALGORITHMS
 from dnnl_lz.ze import _seal
 from tests.driver.headers import CONSTANTS
 from tests.driver.raw import record
+from tests.kernels import reachable
 from tests.tools import require_clang
 from tools.kernels.spirv_tools import SPILLING_KERNEL
 
@@ -77,7 +78,7 @@ def test_benchmark(engine, case):
 
 def test_the_families_launch_every_kernel(engine):
     plans = [step.primitive.plan for case in CASES for step in case.set_up(engine.target).steps]
-    assert {launch.kernel for plan in plans for launch in plan.launches} == set(manifest.kernels())
+    assert {launch.kernel for plan in plans for launch in plan.launches} == reachable(engine.target)
 
 
 def test_a_spill_would_be_seen(engine, tmp_path):

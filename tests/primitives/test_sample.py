@@ -3,8 +3,8 @@
 import pytest
 
 from dnnl_lz import post_ops
-from dnnl_lz._kernels import manifest
 from dnnl_lz.primitives import base
+from tests.kernels import reachable
 
 from . import checks
 from .strategies import dense, leading
@@ -69,4 +69,11 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     general(checks.check_resampling, engine, src, "linear", size=(9, 11), **both_ways)
     general(checks.check_shuffle, engine, dense((2, 24, 3, 3), "blocked", dtype), 4, **data)
 
-    assert planned == set(manifest.kernels())
+    for types in [("f32", "f32"), ("bf16", "bf16"), ("u8", "s8")]:
+        rows, weights = dense((45, 72), dtype=types[0]), dense((72, 40), dtype=types[1])
+        checks.check_matmul(engine, rows, weights, dst_dtype=dtype, **data)
+    checks.check_matmul(
+        engine, dense((2, 33_000), dtype="s8"), dense((33_000, 5), dtype="s8"), **data
+    )
+
+    assert planned == reachable(engine.target)
