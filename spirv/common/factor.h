@@ -83,6 +83,8 @@ INLINE uvec spread_nibbles(uvec words) {
  * at the top of its lane. At least one lane is valid, and the others hold anything. */
 #ifdef CPU_SCHEDULE
 
+typedef uint __attribute__((aligned(1))) UnalignedWord;
+
 static __attribute__((noinline)) uvec read_lanes(const global uchar *values, int type, idx offset,
                                                  idx step, int lanes) {
     uint bits[WIDTH] = {0};
@@ -99,7 +101,12 @@ INLINE uvec read_factor(Factor f, idx line, idx k, int lanes, int width) {
         return read_lanes(f.values, type_of(f.traits), offset, lane_step(f), lanes);
     if (!is_nibble(type_of(f.traits)))
         return read_run(size_of(type_of(f.traits)), address, WIDTH);
-    return spread_nibbles(as_uint2(vload8(0, address)).s0000000011111111);
+    /* In this form the address steps evenly, and each word is broadcast as it is loaded. */
+    bool is_along = is(f, ALONG_DEPTH);
+    address = factor_address(f, factor_offset(f, is_along ? line : 0, is_along ? 0 : k));
+    const global UnalignedWord *words =
+        (const global void *)(address + ((is_along ? k : line) >> 1));
+    return spread_nibbles((uvec)((uint8)words[0], (uint8)words[1]));
 }
 
 INLINE uvec bits_of(Factor f, uvec raw) {

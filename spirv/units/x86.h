@@ -18,12 +18,30 @@ enum Registers { HALF_VECTORS, WHOLE_VECTORS, TILES };
 /* Both take their words in multiples of this. */
 #define UNROLLED_WORDS 4
 
-/* Lines of the cache, `step` bytes apart, that a micro-kernel prefetches as it goes: one for every
- * UNROLLED_WORDS. */
+/* Set if so few rows pass over the weights that those have to be prefetched too. */
+#define STREAMS_WEIGHTS SPEC(12)
+
 typedef struct {
     const global uchar *address;
     idx step;
+} Prefetches;
+
+/* What a micro-kernel prefetches as it goes: of src for every UNROLLED_WORDS, and of the weights
+ * for every vector of its own. */
+typedef struct {
+    Prefetches src, weights;
 } Ahead;
+
+INLINE void prefetch_next(Prefetches *stream) {
+    prefetch_line(stream->address);
+    stream->address += stream->step;
+}
+
+INLINE void prefetch_some(Ahead *ahead) {
+    prefetch_next(&ahead->src);
+    UNROLLED(n, UNROLLED_WORDS * MAX_VECTORS, STREAMS_WEIGHTS ? UNROLLED_WORDS * VECTORS : 0)
+        prefetch_next(&ahead->weights);
+}
 
 INLINE void start_unit(void) {
     if (REGISTER_KIND == TILES)
@@ -56,8 +74,7 @@ INLINE void multiply_vectors(const uint *a, int a_pitch, const uvec *b, idx word
             prefetch_line((const global uchar *)(ulong)(c + i * c_pitch + j));
         }
     _Pragma("nounroll") for (const uint *end = a + words; a < end; a += UNROLLED_WORDS) {
-        prefetch_line(ahead.address);
-        ahead.address += ahead.step;
+        prefetch_some(&ahead);
         UNROLLED(word, UNROLLED_WORDS, UNROLLED_WORDS) {
             UNROLLED(i, MAX_STRIP, STRIP)
                 UNROLLED(j, MAX_VECTORS, VECTORS) {
@@ -107,10 +124,8 @@ INLINE void multiply_tiles(const uint *a, int a_pitch, const uvec *b, idx words,
             DOT_TILES(type, 2, 5, 6);
             DOT_TILES(type, 3, 5, 7);
         }
-        UNROLLED(line, WIDTH / UNROLLED_WORDS, WIDTH) {
-            prefetch_line(ahead.address);
-            ahead.address += ahead.step;
-        }
+        UNROLLED(n, WIDTH / UNROLLED_WORDS, WIDTH)
+            prefetch_some(&ahead);
     }
     STORE_TILE(0, c, c_bytes);
     STORE_TILE(1, c + 1, c_bytes);

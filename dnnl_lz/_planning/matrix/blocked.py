@@ -28,6 +28,7 @@ _PACKING_COST = 16
 _LEAST_TERMS = 1 << 18
 _LEAST_DEPTH = 1024
 _MOST_TRIED = 16
+_FEW_STRIPS = 16
 
 
 class Unit(NamedTuple):
@@ -107,6 +108,7 @@ def blocked(builder: Builder, product: Product, instruction: str | None) -> None
         "STRIP": strip,
         "SRC_BYTES": type_code(arithmetic.src) if is_bytes else 0,
         "PREPACKED": product.panels is not None,
+        "STREAMS_WEIGHTS": product.panels is not None and product.rows <= _FEW_STRIPS * strip,
         # The cores with wide registers have the larger caches.
         "BLOCK_WORDS": 256 if unit.registers == "HALF_VECTORS" else 512,
     }

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from ..._kernels.plan import Local
 from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, WARP, Builder, Unsuitable
 from ..core.contracts import Call
 from ..core.space import ceil_div, power_of_two_above, round_up
-from .factors import KERNEL, Factor, factor
+from .factors import KERNEL, Factor, Flag, factor
 from .product import Product
 from .tiling import Tiling, launch_product, most_parts
 
-_CPU_LEAST_DEPTH = 4096
+_CPU_LEAST_DEPTH = _CPU_RUN_DEPTH = 4096
 # A thread's share of a row of the weights should fill a page, and its turn be worth starting.
 _CPU_LEAST_COLUMNS = 256
 _CPU_LEAST_TERMS = 1 << 15
@@ -42,7 +44,9 @@ def _on_cpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling
     across = min(round_up(fewest, threads), ceil_div(product.columns, narrowest))
     columns = round_up(ceil_div(product.columns, across), builder.width)
     parts = min(ceil_div(threads, across), most_parts(builder, product, _CPU_LEAST_DEPTH))
-    return Tiling.of(product, product.rows, columns, parts, builder.width), Call()
+    groups = (size for name, size in product.groups.items() if name.startswith("weights"))
+    run = _CPU_RUN_DEPTH if Flag.RAGGED in weights.flags else math.gcd(_CPU_RUN_DEPTH, *groups)
+    return Tiling.of(product, product.rows, columns, parts, builder.width), Call({"RUN_DEPTH": run})
 
 
 def _on_gpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling, Call]:

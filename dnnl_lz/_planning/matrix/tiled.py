@@ -211,8 +211,16 @@ def _layouts(
 
     size, memory = operand.itemsize, builder.target.local_memory
     copied = [unit.copies_asynchronously and _is_unchanged(unit, f, operand) for f in factors]
-    held = limit("MAX_HELD_CHUNKS") * (4 if size == 4 else builder.width)
-    capacities = [limit("MAX_COPIED_CHUNKS") * ALIGNMENT // size if c else held for c in copied]
+
+    def capacity(part: Factor, is_copied: bool) -> int:
+        """The elements that a work-item can move in a step."""
+        if is_copied:
+            return limit("MAX_COPIED_CHUNKS") * ALIGNMENT // size
+        # Lanes that are loaded one by one wait in a register each, of which Intel's GPUs have few.
+        is_short = builder.target.architecture == "xe" and Flag.WHOLE not in part.flags
+        return (1 if is_short else limit("MAX_HELD_CHUNKS")) * (4 if size == 4 else builder.width)
+
+    capacities = list(map(capacity, factors, copied))
     fewest = 3 if any(copied) else 2
     for tile in unit.tiles:
         sums = tile.rows * tile.columns // GROUP_SIZE

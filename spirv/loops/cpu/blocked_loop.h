@@ -30,12 +30,11 @@ INLINE void finish_rows(const Task *task, Tile tile, int first, int rows, const 
     }
 }
 
-/* What the micro-kernel of `panel` prefetches: one of the next strip's rows, or else more panels.
- */
-INLINE Ahead ahead_of(Factor src, idx next_row, idx k, int panel) {
+/* The micro-kernel of `panel` prefetches one of the next strip's rows, if they lie that way. */
+INLINE Prefetches next_rows(Factor src, idx next_row, idx k, int panel) {
     idx line = is(src, ALONG_DEPTH) ? next_row + min(panel, STRIP - 1) : next_row;
     idx bytes = is(src, ALONG_DEPTH) ? UNROLLED_WORDS * PER_WORD * size_of(type_of(src.traits)) : 0;
-    return (Ahead){factor_address(src, factor_offset(src, line, k)), bytes};
+    return (Prefetches){factor_address(src, factor_offset(src, line, k)), bytes};
 }
 
 INLINE void multiply(const Task *task, const Tiling *tiling) {
@@ -52,6 +51,8 @@ INLINE void multiply(const Task *task, const Tiling *tiling) {
     idx all_words = (tile.end - tile.first + PER_WORD - 1) / PER_WORD;
     idx blocks = max((all_words + BLOCK_WORDS - 1) / BLOCK_WORDS, (idx)1);
     idx length = ((all_words + blocks - 1) / blocks + WIDTH - 1) / WIDTH * WIDTH;
+
+    int strips = (tile.rows + STRIP - 1) / STRIP, share = (sizeof(uvec) + strips - 1) / strips;
 
     start_unit();
     idx k = tile.first;
@@ -79,9 +80,13 @@ INLINE void multiply(const Task *task, const Tiling *tiling) {
             const uint *strip = (const uint *)slab + within * ROW_PITCH;
             Numbers *strip_sums = sums + (blocks > 1 ? row * pitch : 0);
             _Pragma("nounroll") for (int panel = 0; panel < panels; panel++) {
-                multiply_strip(strip, ROW_PITCH, (const uvec *)(columns + panel * panel_bytes),
-                               words, strip_sums + panel * VECTORS, pitch, k == tile.first,
-                               ahead_of(src, tile.row + row + STRIP, k, panel));
+                /* Each strip prefetches its share of the panel's next block. */
+                const uchar *own = columns + panel * panel_bytes;
+                ulong later = (ulong)own + words * VECTORS * (sizeof(uvec) + row / STRIP * share);
+                Ahead ahead = {next_rows(src, tile.row + row + STRIP, k, panel),
+                               {(const global uchar *)later, share}};
+                multiply_strip(strip, ROW_PITCH, (const uvec *)own, words,
+                               strip_sums + panel * VECTORS, pitch, k == tile.first, ahead);
             }
             if (end == tile.end)
                 finish_rows(task, tile, row, min(STRIP, tile.rows - row), strip_sums, pitch);

@@ -5,58 +5,80 @@
 #include "common/factor.h"
 
 #define ROWS SPEC(1)
+/* A multiple of WIDTH. Runs of so many depths are summed apart, which keeps long sums accurate, and
+ * have one scaling unless the weights are RAGGED. */
+#define RUN_DEPTH SPEC(2)
 
 #define MAX_ROWS 4
 #define MAX_COLUMNS 2048
 /* Columns that lie along the depth are read so many at once, and otherwise so many depths. */
 #define MAX_STREAMS 4
-#define STREAMS (ROWS == 1 ? MAX_STREAMS : ROWS == 2 ? 2 : 1)
+#define STREAMS(f) (ROWS == 1 && !is(f, SCALED | CENTRED) ? MAX_STREAMS : ROWS <= 2 ? 2 : 1)
 #define DEPTHS 8
-/* Sums of this many terms are added to the total, so that long ones stay accurate. */
-#define RUN_DEPTH 4096
 #define AHEAD_BYTES 1024
 
-/* Src is read along the depth, whichever way it lies. */
-INLINE void add_along(Factor src, Factor weights, Tile tile, int column, idx k, idx end,
-                      uint sums[MAX_ROWS][MAX_COLUMNS]) {
-    Numbers totals[MAX_ROWS][MAX_STREAMS];
-    idx lines[MAX_STREAMS];
-    UNROLLED(j, MAX_STREAMS, STREAMS) {
-        lines[j] = tile.column + min(column + j, tile.columns - 1);
-        UNROLLED(i, MAX_ROWS, ROWS)
-            totals[i][j] = 0;
-    }
-#define ADD_STEP(lanes)                                                                            \
-    UNROLLED(j, MAX_STREAMS, STREAMS) {                                                            \
-        prefetch_line(factor_address(weights, factor_offset(weights, lines[j], k)) + AHEAD_BYTES); \
-        Numbers b = load_numbers(weights, lines[j], k, lanes);                                     \
-        UNROLLED(i, MAX_ROWS, ROWS)                                                                \
-            totals[i][j] =                                                                         \
-                multiply_add(load_numbers(src, tile.row + i, k, lanes), b, totals[i][j]);          \
-    }
-    _Pragma("nounroll") for (; k + WIDTH <= end; k += WIDTH) ADD_STEP(WIDTH) if (k < end)
-        ADD_STEP(end - k) UNROLLED(j, MAX_STREAMS, STREAMS) UNROLLED(i, MAX_ROWS, ROWS)
-            sums[i][column + j] = add_number(sums[i][column + j], sum_of_lanes(totals[i][j]));
+/* The weights, but for a scale that the sum of their run takes instead. */
+INLINE Numbers unscaled(Factor f, Scaling of_run, idx line, idx k, int lanes) {
+    if (is(f, RAGGED))
+        return load_numbers(f, line, k, lanes);
+    Scaling centring = {1.0f, of_run.zero_point};
+    return first_lanes(numbers_of(f, read_factor(f, line, k, lanes, WIDTH), centring), lanes);
 }
 
-/* `a` holds the numbers of src from `k` on. */
+INLINE Numbers add_run(Factor f, Scaling of_run, Numbers run, Numbers total) {
+    bool is_due = is(f, SCALED) && !is(f, RAGGED);
+    return is_due ? multiply_add(run, as_uvec(of_run.scale), total) : add_numbers(run, total);
+}
+
+/* Src is read along the depth, whichever way it lies. */
+INLINE void add_along(Factor src, Factor weights, Tile tile, int column,
+                      uint sums[MAX_ROWS][MAX_COLUMNS]) {
+#define EACH_SUM                                                                                   \
+    UNROLLED(j, MAX_STREAMS, STREAMS(weights))                                                     \
+        UNROLLED(i, MAX_ROWS, ROWS)
+#define LINE(j) (tile.column + min(column + j, tile.columns - 1))
+#define ADD_STEP(lanes)                                                                            \
+    EACH_SUM {                                                                                     \
+        if (i == 0 && !is_nibble(type_of(weights.traits)))                                         \
+            prefetch_line(factor_address(weights, factor_offset(weights, LINE(j), k)) +            \
+                          AHEAD_BYTES);                                                            \
+        Numbers b = unscaled(weights, scalings[j], LINE(j), k, lanes);                             \
+        runs[i][j] = multiply_add(load_numbers(src, tile.row + i, k, lanes), b, runs[i][j]);       \
+    }
+    Numbers totals[MAX_ROWS][MAX_STREAMS], runs[MAX_ROWS][MAX_STREAMS];
+    Scaling scalings[MAX_STREAMS];
+    EACH_SUM totals[i][j] = 0;
+    for (idx k = tile.first, end; k < tile.end; k = end) {
+        end = min((k & -RUN_DEPTH) + RUN_DEPTH, tile.end);
+        EACH_SUM {
+            runs[i][j] = 0;
+            scalings[j] = scaling_at(weights, LINE(j), k, 1);
+            prefetch_line(factor_address(weights, factor_offset(weights, LINE(j), k)) +
+                          AHEAD_BYTES);
+        }
+        _Pragma("nounroll") for (; k + WIDTH <= end; k += WIDTH) ADD_STEP(WIDTH);
+        if (RARELY(k < end))
+            ADD_STEP(end - k);
+        EACH_SUM totals[i][j] = add_run(weights, scalings[j], runs[i][j], totals[i][j]);
+    }
+    EACH_SUM sums[i][column + j] = sum_of_lanes(totals[i][j]);
+}
+
+/* `a` holds the numbers of src, of which those `from` an index on stand at `k`. */
 INLINE void add_across(const uint a[MAX_ROWS][WIDTH], int from, Factor weights, Tile tile,
                        int column, int lanes, idx k, int depths, uint sums[MAX_ROWS][MAX_COLUMNS]) {
     idx line = tile.column + column;
-    Numbers totals[MAX_ROWS];
-    UNROLLED(i, MAX_ROWS, ROWS)
-        totals[i] = 0;
+    Numbers runs[MAX_ROWS] = {0, 0, 0, 0};
     Scaling scaling = scaling_at(weights, line, k, lanes);
     _Pragma("unroll 8") for (int n = 0; n < depths; n++) {
-        if (is(weights, RAGGED))
-            scaling = scaling_at(weights, line, k + n, lanes);
         prefetch_line(factor_address(weights, factor_offset(weights, line, k + n + DEPTHS)));
-        Numbers b = numbers_of(weights, read_factor(weights, line, k + n, lanes, WIDTH), scaling);
+        Numbers b = unscaled(weights, scaling, line, k + n, lanes);
         UNROLLED(i, MAX_ROWS, ROWS)
-            totals[i] = multiply_add(a[i][from + n], b, totals[i]);
+            runs[i] = multiply_add(a[i][from + n], b, runs[i]);
     }
     UNROLLED(i, MAX_ROWS, ROWS)
-        vstore16(add_numbers(vload16(0, sums[i] + column), totals[i]), 0, sums[i] + column);
+        vstore16(add_run(weights, scaling, runs[i], vload16(0, sums[i] + column)), 0,
+                 sums[i] + column);
 }
 
 INLINE void multiply(const Task *task, const Tiling *tiling) {
@@ -70,10 +92,8 @@ INLINE void multiply(const Task *task, const Tiling *tiling) {
             vstore16((uvec)0, 0, sums[row] + column);
     }
     if (is(weights, ALONG_DEPTH)) {
-        for (int column = 0; column < tile.columns; column += STREAMS) {
-            for (idx k = tile.first; k < tile.end; k += RUN_DEPTH)
-                add_along(src, weights, tile, column, k, min(k + RUN_DEPTH, tile.end), sums);
-        }
+        for (int column = 0; column < tile.columns; column += STREAMS(weights))
+            add_along(src, weights, tile, column, sums);
     } else {
         uint a[MAX_ROWS][WIDTH];
         for (idx k = tile.first; k < tile.end; k += DEPTHS) {
