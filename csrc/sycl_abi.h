@@ -19,7 +19,8 @@ struct lz_counts {
     atomic_int strong, weak;
 };
 
-/* A std::shared_ptr, which is all that a SYCL event or context is. A device may lack `counts`. */
+/* A std::shared_ptr, which is all that a SYCL event, queue or context is. A device may lack
+ * `counts`. */
 typedef struct {
     void *object;
     lz_counts *counts;
@@ -29,6 +30,11 @@ typedef struct {
 typedef struct {
     lz_shared *begin, *end, *capacity;
 } lz_vector;
+
+static inline lz_shared lz_retain(const lz_shared *shared) {
+    ++shared->counts->strong;
+    return *shared;
+}
 
 static inline void lz_release(lz_shared *shared) {
     lz_counts *counts = shared->counts;

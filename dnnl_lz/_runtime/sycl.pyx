@@ -43,6 +43,7 @@ cdef extern from "sycl_abi.h" nogil:
         lz_shared *capacity
 
     ctypedef void *lz_function
+    lz_shared lz_retain(const lz_shared *)
     void lz_release(lz_shared *)
     _Unwind_Exception *lz_try(lz_function, const uintptr_t *words, uintptr_t *result)
 
@@ -177,7 +178,7 @@ cdef class Library:
     def hold_until(self, uintptr_t queue, Event event not None):
         """Make later work in a queue wait for `event`, which must stay until the queue is past it.
 
-        Returns SYCL's Reference to the event.
+        Returns References to SYCL's form of the event, and to one that marks the queue's passing.
         """
         cdef Reference context = self.make("queue::get_context", queue)
         handle = live(event)
@@ -188,8 +189,17 @@ cdef class Library:
         cdef lz_vector events
         events.begin = &wrapper.shared
         events.end = events.capacity = events.begin + 1
-        self.make("queue::barrier(events)", queue, <uintptr_t>&events, <uintptr_t>NOWHERE)
-        return wrapper
+        passed = self.make("queue::barrier(events)", queue, <uintptr_t>&events, <uintptr_t>NOWHERE)
+        # SYCL crashes on a wait for an event whose queue is gone.
+        cdef Reference same_queue = Reference.__new__(Reference)
+        same_queue.shared = lz_retain(<lz_shared *>queue)
+        passed.keep = same_queue
+        return wrapper, passed
+
+    def wait(self, Reference event not None):
+        """Wait for an event from `hold_until`, unless the process has forked since."""
+        if event.process == getpid():
+            self.call("event::wait", <uintptr_t>&event.shared)
 
     cdef Reference make(self, str role, uintptr_t a, uintptr_t b=0, uintptr_t c=0, uintptr_t d=0):
         cdef Reference made = Reference.__new__(Reference)

@@ -9,7 +9,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from .. import ze
 from . import sycl
@@ -29,6 +31,20 @@ def locate(library: sycl.Library, queue: int) -> tuple[ze.Device, ze.Context]:
     raise sycl.SyclError("the SYCL queue's device is not among those that `dnnl-lz info` lists")
 
 
+class _End(NamedTuple):
+    """The event at the end of a turn, SYCL's form of it, and the queue's wait for it."""
+
+    event: ze.Event
+    wrapper: sycl.Reference
+    passed: sycl.Reference
+
+
+def _drain(library: sycl.Library, ends: collections.deque[_End]) -> None:
+    """The events must stay until the queue is past them, which is later than they are signalled."""
+    if ends:
+        library.wait(ends[-1].passed)
+
+
 class SharedQueue:
     """The SYCL queue at the address `queue`, which is on `device` and in `context`."""
 
@@ -39,9 +55,10 @@ class SharedQueue:
         self._commands = ze.CommandList(context, device, immediate=True)
         # With room for the events that the tracebacks of failed turns hold.
         self._pool = ze.EventPool(context, 2 * DEPTH)
-        # The event at the end of each turn, and SYCL's reference to it.
-        self._ends: collections.deque[tuple[ze.Event, sycl.Reference]] = collections.deque()
+        self._ends: collections.deque[_End] = collections.deque()
         self._lock = threading.Lock()
+        # This also runs at exit.
+        weakref.finalize(self, _drain, library, self._ends)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[ze.CommandList]:
@@ -54,7 +71,7 @@ class SharedQueue:
             try:
                 yield self._commands
                 self._commands.append_barrier(signal=end)
-                self._ends.append((end, self._library.hold_until(self._queue, end)))
+                self._ends.append(_End(end, *self._library.hold_until(self._queue, end)))
             except BaseException:
                 # The queue may not wait for what was launched, and its tensors are about to go.
                 self._commands.synchronize()
@@ -64,7 +81,7 @@ class SharedQueue:
         if len(self._ends) < DEPTH:
             return self._pool.event()
         # The queue is past its wait for one turn once the next, which follows that, has ended.
-        self._ends[1][0].wait()
-        event = self._ends.popleft()[0]
+        self._ends[1].event.wait()
+        event = self._ends.popleft().event
         event.reset()
         return event

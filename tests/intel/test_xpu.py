@@ -2,6 +2,7 @@
 
 import types
 import warnings
+import weakref
 
 import pytest
 
@@ -9,6 +10,7 @@ import dnnl_lz as lz
 from dnnl_lz._runtime import sycl, sycl_queue
 from dnnl_lz._runtime.guest import Guest
 from tests.intel.ordering import slow_task, traced
+from tests.intel.support import run_python
 from tests.tools import require_module
 
 
@@ -87,6 +89,50 @@ def test_an_exception_of_sycl_is_raised_once_our_kernel_has_ended(rig):
     with traced(fail=("WaitOnEvents", 2)) as trace, raises:
         rig.ours()
     assert trace.host_waits > 0
+
+
+@pytest.mark.parametrize(
+    "ending", ["", "del queue, shared; os._exit(report())"], ids=["exit", "drop"]
+)
+def test_events_stay_until_the_queue_is_past_them(dpctl, ending):
+    program = f"""
+        import atexit, os
+        report = lambda: print(held.is_set(), flush=True) or 0
+        atexit.register(report)
+
+        import dpctl
+        from dnnl_lz._runtime import sycl, sycl_queue
+        from tests.intel.ordering import slow_task
+
+        class Lagging:
+            def __getattr__(self, name):
+                return getattr(library, name)
+
+            def hold_until(self, *arguments):
+                global held
+                held = slow_task(queue)
+                return library.hold_until(*arguments)
+
+        library = sycl.Library(dpctl._sycl_queue.__file__)
+        queue = dpctl.SyclQueue("level_zero:gpu", property="in_order")
+        device, context = sycl_queue.locate(library, queue.addressof_ref())
+        shared = sycl_queue.SharedQueue(Lagging(), queue.addressof_ref(), context, device)
+        with shared.turn():
+            pass
+        {ending}
+    """
+    assert run_python(program) == "True\n"
+
+
+def test_the_queue_may_go_first(dpctl, library):
+    queue = dpctl.SyclQueue("level_zero:gpu", property="in_order")
+    device, context = sycl_queue.locate(library, queue.addressof_ref())
+    shared = sycl_queue.SharedQueue(library, queue.addressof_ref(), context, device)
+    with shared.turn():
+        pass
+    end = weakref.ref(shared._ends[0].event)
+    del queue, shared
+    assert end() is None
 
 
 def test_a_library_without_sycl_is_refused():
