@@ -5,6 +5,8 @@ from ._device import Device, Driver
 
 KIND_NAMES: dict[int, str]
 
+def free_with_a_wait(memory: object) -> None: ...
+
 class Region(Object):
     @property
     def address(self) -> int: ...

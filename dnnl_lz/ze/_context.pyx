@@ -29,6 +29,14 @@ KIND_NAMES = {
     ze.ZE_MEMORY_TYPE_SHARED: "shared",
 }
 _FIELD_NAME = re.compile(":[^:]*:")
+_FREE_POLICIES = "ZE_extension_memory_free_policies"
+
+
+def free_with_a_wait(Handle memory not None):
+    """Have an allocation outlast the work that other libraries may give the device for it."""
+    # CUDA waits unasked, and Intel's driver only by this extension.
+    if memory.kind == ALLOCATION:
+        memory.free_blocks = _FREE_POLICIES in (<Driver?>memory.keep).extensions
 
 
 cdef class Region(Object):
@@ -107,6 +115,7 @@ cdef class Region(Object):
         # the bytes live as long as it does, whether or not it is destroyed.
         self.exported = handle
         handle.host_shares = True
+        free_with_a_wait(handle)
         return 0
 
 
@@ -260,6 +269,7 @@ cdef class Context(Object):
         if memory_type == ze.ZE_MEMORY_TYPE_SHARED and not device.shares_concurrently:
             memory_type, handle.device = ze.ZE_MEMORY_TYPE_HOST, NULL
         collect_finished()
+        handle.keep = self.driver
         handle.adopt(ALLOCATION, allocate_native(handle, memory_type, boundary, relaxed_limits))
         if memory_type == ze.ZE_MEMORY_TYPE_SHARED:
             handle.device = NULL

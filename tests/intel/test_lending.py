@@ -18,3 +18,11 @@ def test_only_lent_memory_is_freed_with_a_wait(device):
         del array
         engine.pool.release()
     assert [name for name in calls if "Free" in name] == ["zeMemFreeExt", "zeMemFree"]
+
+
+def test_only_a_lent_buffer_is_freed_with_a_wait(device):
+    context = lz.ze.Context(device.driver)
+    array, unlent = np.frombuffer(context.alloc_host(64).view(8)), context.alloc_host(64)
+    with driver_calls() as calls:
+        del array, unlent
+    assert [name for name in calls if "Free" in name] == ["zeMemFreeExt", "zeMemFree"]
