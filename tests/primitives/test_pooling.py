@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._planning.pooling import sliding_gpu
+from dnnl_lz._planning.pooling import sliding, sliding_gpu
 from dnnl_lz._reference.pooling import ALGORITHMS
 
 from . import problems, strategies
@@ -236,3 +236,10 @@ def test_taps_past_a_negative_padding_count_in_ceil_mode(engine, window, expecte
     row = np.float32([2, 4, 6, 8])
     result = pool_row(engine, row, "avg_include_padding", ceil_mode=True, backward=True, **window)
     assert result["dst"] == expected
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_the_gradient_without_held_rows_as_on_intel_gpus(engine, layout, monkeypatch):
+    monkeypatch.setattr(sliding, "_fits_registers", lambda builder, problem: False)
+    src = lz.MemoryDesc((8, 64, 20, 20), "bf16", layout)
+    check_pooling(engine, src, "max", backward=True, **STEM)

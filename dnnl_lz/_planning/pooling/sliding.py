@@ -151,10 +151,23 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     _launch(builder, "pooling", problem, planes, job, call)
 
 
+def _fits_registers(builder: Builder, problem: Pooling) -> bool:
+    """Intel's compiler puts held rows in private memory if many maxima's taps add to them."""
+    if builder.target.architecture != "xe" or problem.averages:
+        return True
+    if all(axis.kernel <= axis.stride for axis in problem.axes):
+        return True
+    _, height, width = problem.axes
+    is_usual = all(axis.kernel <= _USUAL_KERNEL for axis in problem.axes)
+    longest_stride = 2 if problem.image.dtype == F32 else 1
+    return is_usual and height.stride == width.stride <= longest_stride
+
+
 def _unpool(builder: Builder, problem: Pooling) -> None:
     depth, height, width = problem.axes
     held = max(height.kernel, height.stride)
     slides = builder.target.has_teams and height.dilation == 1 and held <= GPU_MAX_HELD
+    slides = slides and _fits_registers(builder, problem)
     pairs = slides and width.stride == 2
     if builder.target.has_simd:
         planes = cpu_planes(problem, [])
