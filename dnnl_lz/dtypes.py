@@ -30,10 +30,13 @@ FLOAT8_NAMES = ("float8_e4m3fn", "float8_e5m2")
 # Two of these share a byte of a Memory, though NumPy gives each a byte.
 NIBBLE_NAMES = ("int4", "uint4")
 STORABLE_NAMES = (*NAMES, *FLOAT8_NAMES, *NIBBLE_NAMES)
+# NumPy knows these only through ml_dtypes, and its own protocols cannot describe them.
+EXTENDED_NAMES = ("bfloat16", *FLOAT8_NAMES, *NIBBLE_NAMES)
 
 SHORT_NAMES = ("f32", "f16", "bf16", "s8", "u8", "s32", "e4m3", "e5m2", "s4", "u4")
 _BY_SHORT_NAME = dict(zip(SHORT_NAMES, STORABLE_NAMES, strict=True))
 _SHORTENED = {name: short for short, name in _BY_SHORT_NAME.items()}
+_BY_SHORT_NAME |= {"f8_e4m3": "float8_e4m3fn", "f8_e5m2": "float8_e5m2"}
 
 
 def __getattr__(attribute: str) -> Any:
@@ -45,7 +48,7 @@ def __getattr__(attribute: str) -> Any:
 
 
 def _named(name: str) -> DType:
-    if name not in ("bfloat16", *FLOAT8_NAMES, *NIBBLE_NAMES):
+    if name not in EXTENDED_NAMES:
         return np.dtype(name)
     import ml_dtypes  # Takes up to a second, so only users of its types pay for it.
 

@@ -88,7 +88,7 @@ class Engine:
         """
         values = transfer.as_array(self._stream, array)
         copy = self.empty(transfer.describe(values, layout), kind)
-        transfer.write(self._stream, copy, copy.desc, values)
+        transfer.write(self._stream, copy, copy.desc, values, is_new=True)
         return copy
 
     def from_dlpack(self, tensor: object) -> Memory:

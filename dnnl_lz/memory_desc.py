@@ -116,7 +116,7 @@ class MemoryDesc:
 
     @property
     def itemsize(self) -> int:
-        """Bytes per element."""
+        """Bytes per element in a NumPy array. In a Memory, two 4-bit elements share a byte."""
         return self._dtype.itemsize
 
     @property

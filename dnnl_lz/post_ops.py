@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from . import dtypes
 from ._base import checks
 from .memory_desc import MemoryDesc
 
@@ -96,6 +97,8 @@ class Binary:
             raise TypeError(
                 f"src1 must be a MemoryDesc, such as memory.desc; got {checks.shown(self.src1)}"
             )
+        if dtypes.name(self.src1.dtype) not in dtypes.NAMES:
+            raise TypeError(f"src1 must have type {', '.join(dtypes.NAMES)}; got {self.src1.dtype}")
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,33 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from .. import dtypes
 from .._base import foreign
 from ..memory_desc import MemoryDesc
 from ..ze._context import Region
+from . import nibbles
 
 _Tensor: TypeAlias = "MemoryDesc | npt.NDArray[Any]"
-_USE_REORDER = "copy it with Reorder"
 
 
-def require_dense(name: str, desc: MemoryDesc | None, advice: str = _USE_REORDER) -> None:
+def require_dense(name: str, desc: MemoryDesc | None, advice: str | None = None) -> None:
     """Refuse a tensor whose bytes are not all its own."""
-    if desc is not None and not desc.is_dense:
+    if desc is None:
+        return
+    if not desc.is_dense:
+        advice = advice or _other_way(desc)
         raise ValueError(f"{name} has gaps or repeats elements, as it is {desc!r}; {advice}")
+    if nibbles.ends_in_half(desc):
+        raise ValueError(
+            f"{name} has only half of its last byte, as it is {desc!r}; use numpy() and write(), "
+            "or view it as uint8 to take the other half too"
+        )
+
+
+def _other_way(tensor: _Tensor) -> str:
+    """How to copy what a command cannot. Reorder takes no 4-bit type."""
+    has_nibbles = dtypes.bits(tensor.dtype) == 4
+    return "copy it with numpy() and write()" if has_nibbles else "copy it with Reorder"
 
 
 def _check_types(
@@ -35,9 +50,15 @@ def _check_types(
     if target is None or source is None:
         return None
     if target.dtype != source.dtype:
+        means = "NumPy" if 4 in map(dtypes.bits, (target.dtype, source.dtype)) else "Reorder"
         raise TypeError(
-            f"dst has dtype {target.dtype}, but src has {source.dtype}; convert it with Reorder, "
+            f"dst has dtype {target.dtype}, but src has {source.dtype}; convert it with {means}, "
             "or view both as one type to copy the bits"
+        )
+    if dtypes.bits(target.dtype) == 4 and None in (dst_desc, src_desc):
+        raise TypeError(
+            f"an array of {target.dtype} has a byte for each element, but a Memory has two in "
+            f"one; {_other_way(target)}"
         )
     return target, source
 
@@ -54,7 +75,7 @@ def check_copy(
         if nbytes and not _rows_agree(target.shape, source.shape):
             raise ValueError(
                 f"dst has shape {target.shape}, but src has {source.shape}, whose rows differ; "
-                "copy into a view of dst with Reorder, or view one side as flat"
+                f"view one side as flat, or take a view of dst and {_other_way(source)}"
             )
         if nbytes % source.itemsize:
             raise ValueError(f"nbytes is {nbytes}, which splits an element of {source.dtype}")
@@ -74,8 +95,8 @@ def check_box(
     target, source = sides
     if not all(map(_is_plain, sides)) and not _share_layout(dst_desc, src_desc):
         raise _unlike(target, source)
-    if target.nbytes > target.size * target.itemsize:
-        raise ValueError(f"dst is {target!r}, whose padding must stay zero; {_USE_REORDER}")
+    if dst_desc is not None and dst_desc._span > dst_desc.size:
+        raise ValueError(f"dst is {target!r}, whose padding must stay zero; {_other_way(target)}")
     if unit % source.itemsize:
         raise ValueError(f"the extent, an origin or a pitch splits an element of {source.dtype}")
 
@@ -94,8 +115,10 @@ def fill_pattern(desc: MemoryDesc, pattern: Any) -> Any:
         )
     if values.size > 1 and not _is_plain(desc):
         raise ValueError(f"pattern must be one value, as dst is {desc!r}")
+    if nibbles.holds(desc):
+        values = nibbles.pack(np.tile(values.reshape(-1), 1 + values.size % 2))
     data = values.tobytes()
-    if any(data) and desc.nbytes > desc.size * desc.itemsize:
+    if any(data) and desc._span > desc.size:
         raise ValueError(f"dst is {desc!r}, whose padding must stay zero; set it with write()")
     return data
 
@@ -128,7 +151,7 @@ def _share_layout(a: MemoryDesc | None, b: MemoryDesc | None) -> bool:
 
 
 def _unlike(target: _Tensor, source: _Tensor) -> ValueError:
-    return ValueError(f"dst is {_spell(target)}, but src is {_spell(source)}; {_USE_REORDER}")
+    return ValueError(f"dst is {_spell(target)}, but src is {_spell(source)}; {_other_way(source)}")
 
 
 def _spell(tensor: _Tensor) -> str:

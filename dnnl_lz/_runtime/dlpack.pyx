@@ -54,7 +54,7 @@ ctypedef void (*Destructor)(object) noexcept
 cdef const char *LEGACY = "dltensor"
 cdef const char *VERSIONED = "dltensor_versioned"
 
-VERSION = (1, 0)
+VERSION = (1, 1)
 
 Tensor = namedtuple("Tensor", "address device element shape strides readonly")
 Tensor.__doc__ = "What a capsule describes. `element` is DLPack's type code, bits and lanes."

@@ -10,7 +10,7 @@ import numpy.typing as npt
 from .. import dtypes, ze
 from .._base import checks, foreign
 from ..memory_desc import MemoryDesc
-from . import dlpack, oneapi, transfer
+from . import dlpack, nibbles, oneapi, transfer
 from .stream import Stream
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ _ELEMENTS = {
     "int8": (0, 8, 1),
     "uint8": (1, 8, 1),
     "int32": (0, 32, 1),
+    "float8_e4m3fn": (10, 8, 1),
+    "float8_e5m2": (12, 8, 1),
 }
 _DTYPE_NAMES = {element: name for name, element in _ELEMENTS.items()}
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
@@ -67,6 +69,8 @@ def _one_api_device(memory: Memory) -> tuple[int, int]:
 def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, copy: Any) -> object:
     """Memory.__dlpack__."""
     desc = memory.desc
+    if nibbles.holds(desc):
+        raise BufferError(f"{desc!r} has 4-bit elements, which are not exported; view it as uint8")
     if desc.block != 1:
         raise BufferError(f"DLPack cannot describe {desc!r}; use Reorder to unblock it")
     device = device_of(memory) if dl_device is None else checks.integers("dl_device", dl_device)
@@ -151,7 +155,7 @@ def cuda_interface(memory: Memory) -> dict[str, Any]:
     desc = memory.desc
     if native_device(memory.engine.device)[0] != CUDA or memory.kind == "host":
         raise AttributeError(f"{memory!r} has no __cuda_array_interface__: it is not CUDA memory")
-    if desc.block != 1 or dtypes.name(desc.dtype) == "bfloat16":
+    if desc.block != 1 or dtypes.name(desc.dtype) in dtypes.EXTENDED_NAMES:
         raise AttributeError(f"__cuda_array_interface__ cannot describe {desc!r}")
     # PyTorch ignores the interface's stream, so only waiting here is safe.
     memory.engine.synchronize()
@@ -171,7 +175,7 @@ def sycl_interface(memory: Memory) -> dict[str, Any]:
     desc, engine, name = memory.desc, memory.engine, "__sycl_usm_array_interface__"
     if native_device(engine.device)[0] != ONE_API:
         raise AttributeError(f"{memory!r} has no {name}: it is not an Intel GPU's memory")
-    if desc.block != 1 or dtypes.name(desc.dtype) == "bfloat16" or not desc.size:
+    if desc.block != 1 or dtypes.name(desc.dtype) in dtypes.EXTENDED_NAMES or not desc.size:
         raise AttributeError(f"{name} cannot describe {desc!r}")
     try:
         oneapi.check_export(engine.device, memory.address)
@@ -194,7 +198,7 @@ def to_array(
 ) -> npt.NDArray[Any]:
     """Memory.__array__."""
     converts = dtype is not None and np.dtype(dtype) != memory.dtype
-    if shareable and not copy and not converts:
+    if shareable and not nibbles.holds(memory.desc) and not copy and not converts:
         return transfer.laid_out(memory.desc, np.frombuffer(_bytes_of(memory), np.uint8))
     if copy is False:
         raise ValueError(f"{memory!r} cannot become an array without a copy")
@@ -213,10 +217,7 @@ def take(
     if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
         raise TypeError(f"tensor must have __dlpack__; got {type(source).__name__}")
     foreign.check_plain("tensor", source)
-    # NumPy cannot export the bfloat16 of ml_dtypes, but it can export the bits.
-    is_bfloat16 = isinstance(source, np.ndarray) and dtypes.name(source.dtype) == "bfloat16"
-    if is_bfloat16:
-        source = source.view(np.dtype(np.uint16).newbyteorder(source.dtype.byteorder))
+    source, hidden_dtype = _exportable(source)
     kind = _kind_for(device, source.__dlpack_device__())
     if kind is None:
         theirs = oneapi.stream_for(device, source)
@@ -230,13 +231,27 @@ def take(
     loan = dlpack.Loan(capsule)
     tensor = loan.tensor
     _kind_for(device, tensor.device)
-    desc = _describe(tensor, dtypes.BF16 if is_bfloat16 else _dtype_of(tensor))
+    desc = _describe(tensor, _dtype_of(tensor) if hidden_dtype is None else hidden_dtype)
     if kind is None:
         kind = oneapi.check_import(context, device, tensor.address) if desc.size else "device"
         oneapi.wait_for(source, theirs)
     elif kind != "host":
         _order(context, device, stream, _DEFAULT_STREAM, ours_first=False)
     return desc, tensor.address, kind, loan, tensor.readonly
+
+
+def _exportable(source: Any) -> tuple[Any, dtypes.DType | None]:
+    """NumPy cannot export the types of ml_dtypes, so those arrays come as bits, with their type."""
+    if not isinstance(source, np.ndarray) or dtypes.name(source.dtype) not in dtypes.EXTENDED_NAMES:
+        return source, None
+    dtype = dtypes.as_dtype(source.dtype, among=dtypes.EXTENDED_NAMES)
+    if dtypes.bits(dtype) == 4:
+        raise TypeError(
+            f"an array of {dtype} has a byte for each element, but a Memory has two in one; "
+            "copy it with from_numpy()"
+        )
+    bits = np.dtype(f"u{dtype.itemsize}").newbyteorder(source.dtype.byteorder)
+    return source.view(bits), dtype
 
 
 def _kind_for(device: ze.Device, where: tuple[int, int]) -> str | None:
@@ -270,11 +285,11 @@ def check_reach(device: ze.Device, desc: MemoryDesc) -> None:
 
 def _dtype_of(tensor: dlpack.Tensor) -> dtypes.DType:
     if tensor.element in _DTYPE_NAMES:
-        return dtypes.as_dtype(_DTYPE_NAMES[tensor.element])
+        return dtypes.as_dtype(_DTYPE_NAMES[tensor.element], among=dtypes.STORABLE_NAMES)
     code, bits, lanes = tensor.element
     name = f"{_TYPE_NAMES.get(code, f'DLPack type {code} of width ')}{bits}"
     vector = f" in vectors of {lanes}" if lanes != 1 else ""
-    supported = ", ".join(dtypes.NAMES)
+    supported = ", ".join(_ELEMENTS)
     raise TypeError(f"tensor's dtype must be one of {supported}; got {name}{vector}")
 
 

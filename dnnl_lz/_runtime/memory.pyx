@@ -11,13 +11,12 @@ from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
 from dnnl_lz.ze._core cimport child_of, live, require
 
 from dnnl_lz._base import checks
-from dnnl_lz._runtime import copy_checks, exchange, transfer
+from dnnl_lz._runtime import copy_checks, exchange, nibbles, transfer
 from dnnl_lz.memory_desc import MemoryDesc
-from dnnl_lz.ze._context import KIND_NAMES
+from dnnl_lz.ze._context import KIND_NAMES, free_with_a_wait
 
 _MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
-_FREE_POLICIES = "ZE_extension_memory_free_policies"
-# The struct module's letters. It has none for bfloat16.
+# The struct module's letters. It has none for the types of ml_dtypes.
 _FORMATS = {"float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int32": b"i"}
 
 
@@ -119,12 +118,12 @@ cdef class Memory(Region):
 
     @property
     def __cuda_array_interface__(self):
-        """For memory on an NVIDIA GPU, except bfloat16. It waits for the engine's work."""
+        """For memory on an NVIDIA GPU, of NumPy's own types. It waits for the engine's work."""
         return exchange.cuda_interface(self)
 
     @property
     def __sycl_usm_array_interface__(self):
-        """For memory of an Intel GPU, except bfloat16. It waits for the engine's work."""
+        """For memory of an Intel GPU, of NumPy's own types. It waits for the engine's work."""
         return exchange.sycl_interface(self)
 
     def _lend(self, bint to_device):
@@ -135,11 +134,9 @@ cdef class Memory(Region):
         """
         self.exported = live(self)
         self.exported.host_shares |= not to_device
-        device = self.engine.device
-        if self.pooled and device.type != "cpu":
+        if self.pooled and self.engine.device.type != "cpu":
             (<MemoryPool>self.engine._pool).retire(self.exported)
-            # CUDA waits unasked, and Intel's driver only by this extension.
-            self.exported.parent.free_blocks = _FREE_POLICIES in device.driver.extensions
+            free_with_a_wait(self.exported.parent)
 
     def __getbuffer__(self, Py_buffer *buffer, int flags):
         cdef Py_buffer typed
@@ -167,7 +164,7 @@ cdef inline object desc_of(side):
 
 
 cdef inline bint are_dense_and_equal(a, b) except -1:
-    return a._dense is True and a._key == b._key
+    return a._dense is True and a._key == b._key and not nibbles.ends_in_half(a)
 
 
 cdef inline bint wants(int flags, int request) noexcept:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..memory_desc import MemoryDesc
+from . import nibbles
 
 # Level Zero's regions have 32-bit sizes, and CUDA's pitches have 31 bits.
 MAX_SPAN = 2**31 - 1
@@ -22,7 +23,12 @@ class Runs(NamedTuple):
 
 
 def runs_of(desc: MemoryDesc) -> Iterator[Runs]:
-    """Runs that cover the elements of `desc`, which is not blocked, and none of its gaps."""
+    """Runs that cover the elements of `desc`, which is not blocked, and no byte without one."""
+    for offset, part in nibbles.byte_parts(desc):
+        yield from _runs_from(offset, part)
+
+
+def _runs_from(offset: int, desc: MemoryDesc) -> Iterator[Runs]:
     width = desc.itemsize
     axes: list[tuple[int, int]] = []
     for extent, stride in sorted(desc._moving_axes(), key=lambda axis: axis[1]):
@@ -38,4 +44,4 @@ def runs_of(desc: MemoryDesc) -> Iterator[Runs]:
     most = max(MAX_SPAN // pitch, 1)
     for steps in itertools.product(*(range(0, extent * step, step) for extent, step in axes)):
         for row in range(0, rows, most):
-            yield Runs(sum(steps) + row * pitch, width, min(most, rows - row), pitch)
+            yield Runs(offset + sum(steps) + row * pitch, width, min(most, rows - row), pitch)

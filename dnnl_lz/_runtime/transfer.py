@@ -12,8 +12,8 @@ import numpy.typing as npt
 from .. import _layouts, dtypes
 from .._base import foreign
 from ..memory_desc import MemoryDesc
-from ..ze._context import Region
-from . import runs
+from ..ze._context import Buffer, Region
+from . import nibbles, runs
 from .stream import Stream
 
 Array = npt.NDArray[Any]
@@ -27,7 +27,7 @@ def as_array(stream: Stream, array: npt.ArrayLike) -> Array:
     foreign.check_plain("array", array)
     stream.synchronize()
     result = np.asarray(array)
-    dtypes.as_dtype(result.dtype, "array's dtype")
+    dtypes.as_dtype(result.dtype, "array's dtype", dtypes.STORABLE_NAMES)
     return result
 
 
@@ -40,8 +40,9 @@ def describe(array: Array, layout: str | None) -> MemoryDesc:
 
 def read(stream: Stream, memory: Region, desc: MemoryDesc) -> Array:
     """A new array with the elements of `memory`."""
-    raw = np.empty(desc.nbytes, np.uint8)
-    stream.copy(raw, memory._raw(), "read")
+    raw = _download(stream, memory._raw())
+    if nibbles.holds(desc):
+        raw = nibbles.unpack(raw)
     if desc.block == 1 and desc.is_dense:
         return laid_out(desc, raw)
     array = np.empty(desc.shape, desc.dtype)
@@ -50,17 +51,32 @@ def read(stream: Stream, memory: Region, desc: MemoryDesc) -> Array:
     return array
 
 
-def write(stream: Stream, memory: Region, desc: MemoryDesc, array: Array) -> None:
-    """Store a result of `as_array` in `memory`, with zeros in block padding and nothing in gaps."""
+def _download(stream: Stream, source: Buffer) -> Array:
+    raw = np.empty(source.nbytes, np.uint8)
+    stream.copy(raw, source, "read")
+    return raw
+
+
+def write(
+    stream: Stream, memory: Region, desc: MemoryDesc, array: Array, *, is_new: bool = False
+) -> None:
+    """Store a result of `as_array` in `memory`, with zeros in block padding and nothing in gaps.
+
+    If `memory` `is_new`, no other tensor has a part of its bytes.
+    """
     if array.shape != desc.shape:
         raise ValueError(f"array has shape {array.shape}, but the memory has {desc.shape}")
-    if dtypes.as_dtype(array.dtype) != desc.dtype:
+    if dtypes.as_dtype(array.dtype, among=dtypes.STORABLE_NAMES) != desc.dtype:
         raise TypeError(
             f"array has dtype {array.dtype}, but the memory has {desc.dtype}; "
             "convert it with array.astype(memory.dtype)"
         )
     target = memory._raw()
-    if desc.is_dense:
+    if nibbles.holds(desc):
+        # The halves of other tensors are read and put back, and no work may come in between.
+        with stream:
+            _write_nibbles(stream, target, desc, array, is_new)
+    elif desc.is_dense:
         stream.copy(target, _pack(desc, array, memory.address), "write")
     elif memory.kind == "host" and not desc._may_overlap():
         # The buffer protocol would make every later call on this memory wait.
@@ -69,12 +85,26 @@ def write(stream: Stream, memory: Region, desc: MemoryDesc, array: Array) -> Non
             stream.synchronize()
             laid_out(desc, raw)[...] = array
     else:
-        stream.copy_runs(target, _spread(desc, array), runs.runs_of(desc), "write")
+        raw = _spread(desc, array, np.empty(desc.nbytes, np.uint8))
+        stream.copy_runs(target, raw, runs.runs_of(desc), "write")
 
 
-def _spread(desc: MemoryDesc, array: Array) -> Array:
-    """The bytes of `array` in the strides of `desc`. Those of the gaps are undefined."""
-    raw = np.empty(desc.nbytes, np.uint8)
+def _write_nibbles(
+    stream: Stream, target: Buffer, desc: MemoryDesc, array: Array, is_new: bool
+) -> None:
+    if desc.is_dense:
+        packed = nibbles.pack(_pack(desc, array, target.address))
+        if nibbles.ends_in_half(desc) and not is_new:
+            packed[-1:] |= _download(stream, target.view(desc.nbytes - 1)) & np.uint8(0xF0)
+        stream.copy(target, packed, "write")
+    else:
+        codes = (array.view(np.uint8) & np.uint8(0xF)).view(desc.dtype)
+        packed = nibbles.pack(_spread(desc, codes, nibbles.unpack(_download(stream, target))))
+        stream.copy_runs(target, packed, runs.runs_of(desc), "write")
+
+
+def _spread(desc: MemoryDesc, array: Array, raw: Array) -> Array:
+    """`raw`, with the bytes of `array` put into it in the strides of `desc`."""
     stored = laid_out(desc, raw)
     stored[...] = array
     if desc._may_overlap() and stored.tobytes() != array.astype(desc.dtype).tobytes():
@@ -83,7 +113,10 @@ def _spread(desc: MemoryDesc, array: Array) -> Array:
 
 
 def laid_out(desc: MemoryDesc, raw: Array) -> Array:
-    """`raw` as the tensor `desc`. Blocked channels become axis 1 of blocks, and a last axis."""
+    """`raw` as the tensor `desc`. Blocked channels become axis 1 of blocks, and a last axis.
+
+    Here and below, a 4-bit element has a byte to itself.
+    """
     shape, strides = desc._outer_shape(), desc.strides
     if desc.block > 1:
         shape, strides = (*shape, desc.block), (*strides, 1)
@@ -107,7 +140,7 @@ def _pack(desc: MemoryDesc, array: Array, address: int) -> Array:
         physical = array.transpose(desc._order)
         aliased = abs(array.ctypes.data - address) < desc.nbytes
         return physical.astype(desc.dtype, order="C", copy=aliased)
-    raw = np.zeros(desc.nbytes, np.uint8)
+    raw = np.zeros(desc._span * desc.itemsize, np.uint8)
     for stored, logical in _matching_parts(desc, raw, array):
         stored[...] = logical
     return raw

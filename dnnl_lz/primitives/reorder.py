@@ -13,6 +13,8 @@ from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp, Sum
 from .base import Primitive, check_desc, check_dst
 
+_TYPES = (*dtypes.NAMES, *dtypes.FLOAT8_NAMES)
+
 
 class Reorder(Primitive):
     """Copies `src` into the layout and type of `dst`.
@@ -35,8 +37,8 @@ class Reorder(Primitive):
         dst_zero_points: MemoryDesc | None = None,
         post_ops: Sequence[PostOp] = (),
     ) -> None:
-        src = check_desc("src", src)
-        dst = check_dst(dst, src.shape)
+        src = check_desc("src", src, _TYPES)
+        dst = check_dst(dst, src.shape, _TYPES)
         given = {
             "src_scales": src_scales,
             "dst_scales": dst_scales,
@@ -65,7 +67,7 @@ def _check_option(name: str, desc: MemoryDesc, tensor: MemoryDesc) -> MemoryDesc
     check_desc(name, desc, ["float32" if is_scale else "int32"])
     if desc.size != 1:
         check_broadcast(name, desc, tensor.shape)
-    if not is_scale and dtypes.name(tensor.dtype) in dtypes.FLOAT_NAMES:
+    if not is_scale and "int" not in dtypes.name(tensor.dtype):
         raise ValueError(f"{name} needs an integer {name[:3]}; got {tensor.dtype}")
     return desc
 

@@ -340,3 +340,30 @@ print(shared.sum())
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "6.0\n", "")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "code"), [(ml_dtypes.float8_e4m3fn, 10), (ml_dtypes.float8_e5m2, 12)]
+)
+def test_8_bit_floats_go_by_the_codes_of_dlpack_1_1(cpu, dtype, code):
+    array = values(4, 6, dtype=dtype)[:, 1::2]
+    memory = cpu.from_dlpack(array)
+    capsule = memory.__dlpack__(max_version=(1, 1))
+    fields = fields_of(capsule)
+    assert (fields.major, fields.minor, *fields.dtype) == (1, 1, code, 8, 1, 0)
+    back = cpu.from_dlpack(Producer(capsule))
+    assert (back.address, back.dtype) == (array.ctypes.data, dtype)
+    assert np.asarray(back).tobytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_4_bit_tensors_are_refused(cpu, dtype):
+    array = np.zeros(4, dtype)
+    with pytest.raises(BufferError, match=r"4-bit elements.*view it as uint8"):
+        cpu.from_numpy(array, kind="host").__dlpack__()
+    with pytest.raises(TypeError, match=r"a byte for each element.*from_numpy"):
+        cpu.from_dlpack(array)
+    capsule = np.zeros(4, np.int8).__dlpack__(max_version=(1, 1))
+    fields_of(capsule).dtype[1] = 4
+    with pytest.raises(TypeError, match="got int4"):
+        cpu.from_dlpack(Producer(capsule))

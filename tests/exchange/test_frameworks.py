@@ -133,7 +133,8 @@ def test_cuda_array_interface(engine, kind):
     for shared in (torch.as_tensor(memory, device=DEVICE), torch.from_dlpack(memory)):
         assert shared.data_ptr() == memory.address
         np.testing.assert_array_equal(shared.cpu().numpy(), array)
-    assert not hasattr(engine.empty(lz.MemoryDesc((4,), "bf16")), "__cuda_array_interface__")
+    for dtype in ("bf16", "e4m3", "e5m2", "s4", "u4"):
+        assert not hasattr(engine.empty(lz.MemoryDesc((4,), dtype)), "__cuda_array_interface__")
 
 
 @needs_cuda
@@ -147,3 +148,17 @@ def test_the_host_and_the_gpu_need_a_copy(engine):
         engine.from_dlpack(array)
     with pytest.raises(ValueError, match="stream must be"):
         memory.__dlpack__(stream=0)
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+def test_8_bit_floats_with_pytorch(engine, name):
+    wide = random(5, 64).mul(9)
+    tensor = wide.to(getattr(torch, name))
+    memory, src = engine.from_dlpack(tensor[:, ::2]), engine.from_dlpack(wide)
+    assert memory.dtype.name == name
+    widen = lz.Reorder(engine, memory.desc, lz.MemoryDesc(memory.shape, "f32"))
+    assert torch.equal(torch.from_dlpack(widen(src=memory).dst), tensor[:, ::2].float())
+    narrow = lz.Reorder(engine, src.desc, lz.MemoryDesc(src.shape, name))
+    result = torch.from_dlpack(narrow(src=src).dst)
+    assert result.dtype == tensor.dtype
+    assert torch.equal(result.view(torch.uint8), tensor.view(torch.uint8))

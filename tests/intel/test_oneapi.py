@@ -278,3 +278,9 @@ def test_without_dpctl_export_says_what_to_install(engine, monkeypatch):
     monkeypatch.setattr(oneapi, "place_of", oneapi.place_of.__wrapped__)
     with pytest.raises(BufferError, match="needs the package dpctl"):
         lz.Engine().empty(DESC).__dlpack__()
+
+
+def test_the_usm_interface_describes_only_numpys_own_types(dpnp, engine):
+    tensors = [engine.empty(lz.MemoryDesc((4,), t)) for t in ("u8", "e4m3", "e5m2", "s4", "u4")]
+    described = [hasattr(tensor, "__sycl_usm_array_interface__") for tensor in tensors]
+    assert described == [True, False, False, False, False]

@@ -48,6 +48,24 @@ def test_family(engine, case):
         exercise(engine, step.primitive)
 
 
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize(
+    ("dtype", "kernel", "stride"), [("f16", 3, 2), ("bf16", 3, 1), ("f32", 3, 2), ("f32", 4, 2)]
+)
+def test_the_gradient_of_overlapping_maxima(engine, layout, dtype, kernel, stride):
+    src = lz.MemoryDesc((8, 64, 20, 20), dtype, layout)
+    window = {"kernel": kernel, "strides": stride, "padding": 1}
+    forward = lz.PoolingForward(engine, src, "max", training=True, **window)
+    exercise(engine, lz.PoolingBackward(forward))
+
+
+@pytest.mark.parametrize("small", ["e4m3", "e5m2"])
+def test_8_bit_floats(engine, small):
+    desc, scale = lz.MemoryDesc(IMAGES.shape, small), lz.MemoryDesc((1,), "f32")
+    exercise(engine, lz.Reorder(engine, IMAGES, desc, dst_scales=scale))
+    exercise(engine, lz.Reorder(engine, desc, IMAGES, src_scales=scale))
+
+
 @pytest.mark.quick(5)
 @pytest.mark.parametrize("algorithm", _ELTWISE_ALGORITHMS)
 def test_function(engine, algorithm):

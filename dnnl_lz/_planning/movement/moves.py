@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..._layouts import CHANNEL_AXIS
-from ...dtypes import F32, S32, DType, name as name_of
+from ...dtypes import F32, FLOAT8_NAMES, S32, U8, DType, name as name_of
 from ...memory_desc import MemoryDesc
 from ..core.builder import Builder
 from ..core.contracts import Call, code
@@ -27,16 +27,27 @@ MOST_SLICES = 32
 _SMALLEST_SLICE = 1 << 20
 
 
+def is_float8(tensor: Operand) -> bool:
+    """Whether it holds 8-bit floats, which of the kernels here only reorder knows."""
+    return name_of(tensor.dtype) in FLOAT8_NAMES
+
+
 def zero_padding(builder: Builder, *tensors: Operand | None) -> None:
     """Zeroes the padding lanes of those tensors that have any."""
     for tensor in tensors:
         if tensor is not None and tensor.has_padding:
             channels, padded = tensor.shape[CHANNEL_AXIS], tensor.padded().shape[CHANNEL_AXIS]
-            fill(builder, tensor.sliced(CHANNEL_AXIS, channels, padded), 0.0)
+            padding = tensor.sliced(CHANNEL_AXIS, channels, padded)
+            fill(builder, replace(padding, dtype=U8) if is_float8(padding) else padding, 0.0)
 
 
 def as_bits(*tensors: Operand) -> list[Operand]:
-    """s32 tensors as f32 ones, for kernels that move values untouched and so keep all 32 bits."""
+    """Tensors of one type, for kernels that move values untouched and so keep all their bits.
+
+    Those take s32 as f32, and the 8-bit floats as u8.
+    """
+    if all(is_float8(tensor) and tensor.dtype == tensors[0].dtype for tensor in tensors):
+        return [replace(tensor, dtype=U8) for tensor in tensors]
     if all(tensor.dtype == S32 for tensor in tensors):
         return [replace(tensor, dtype=F32) for tensor in tensors]
     return list(tensors)

@@ -34,6 +34,8 @@ class Conversion:
         dst, src = moves.as_bits(builder.operand("dst"), builder.operand("src"))
         if moves.rounds_twice(dst, src):
             raise Unsuitable("it converts by way of float32, which would round twice")
+        if moves.is_float8(dst) or moves.is_float8(src):
+            raise Unsuitable("it converts no 8-bit floats")
         transpose(builder, dst, src)
         moves.zero_padding(builder, dst)
 
