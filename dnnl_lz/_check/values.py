@@ -27,7 +27,7 @@ def generator(*problem: object) -> Generator:
 
 
 def ordinary(rng: Generator, count: int, dtype: DType) -> Array:
-    """Normal floats with a mean other than 0; integers over a narrow range, or past 2**24."""
+    """Normal floats with a mean other than 0; integers of any size, also past 2**24."""
     limits = integer_range(dtype)
     if limits is None:
         return rng.normal(0.25, 1.5, count)

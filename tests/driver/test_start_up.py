@@ -54,6 +54,15 @@ def test_installed_runtimes_are_tried_in_turn(load_driver, tmp_path):
     assert "libm.so.6 has no CPU device that takes SPIR-V; absent.so: cannot" in library.report
 
 
+def test_the_search_for_a_cpu_leaves_nvidias_runtime_alone(load_driver, tmp_path):
+    (tmp_path / "nvidia.icd").write_text("absent/libnvidia-opencl.so.1\n")
+    (tmp_path / "other.icd").write_text("absent.so")
+    unset = dict.fromkeys(("DNNL_LZ_OPENCL_RUNTIME", "VIRTUAL_ENV", "CONDA_PREFIX"), "")
+    library = load_driver(DNNL_LZ_BACKENDS="opencl", OCL_ICD_VENDORS=str(tmp_path), **unset)
+    assert "absent.so: cannot" in library.report
+    assert "libnvidia" not in library.report
+
+
 def test_runtime_is_found_in_the_environment_that_holds_the_driver(load_driver, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "libintelocl.so").write_text("not a library")

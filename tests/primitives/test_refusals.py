@@ -283,7 +283,7 @@ def test_the_engine_must_be_one(engine, kind):
 
 @pytest.mark.parametrize("kind", [getattr(lz, name) for name in lz.__all__ if "Backward" in name])
 def test_a_backward_needs_its_own_kind_of_forward(engine, kind):
-    forward = kind.__name__.replace("Backward", "Forward")
+    forward = kind.__name__.partition("Backward")[0] + "Forward"
     with pytest.raises(TypeError, match=f"forward must be a {forward}; got <Sum"):
         kind(lz.Sum(engine, [SRC]))
 

@@ -26,7 +26,8 @@ INLINE void add_along(Factor src, Factor weights, Tile tile, int column, int tur
                       Numbers sums[MAX_ROWS]) {
     idx line = tile.column + min(column, tile.columns - 1), k = tile.first + turn * WIDTH;
     int step = SPAN * WIDTH;
-    for (; k + (IN_FLIGHT - 1) * step + WIDTH <= tile.end; k += IN_FLIGHT * step) {
+    for (; is(weights, WHOLE) && k + (IN_FLIGHT - 1) * step + WIDTH <= tile.end;
+         k += IN_FLIGHT * step) {
         uvec raw[IN_FLIGHT];
         UNROLLED(n, IN_FLIGHT, IN_FLIGHT)
             raw[n] = read_factor(weights, line, k + n * step, WIDTH, WIDTH);
@@ -41,12 +42,12 @@ INLINE void add_along(Factor src, Factor weights, Tile tile, int column, int tur
 }
 
 /* A work-item has WIDTH columns, and takes WIDTH successive depths in each of its turns. The
- * depths after the last whole turn, and all if groups are RAGGED, go one by one. */
+ * depths after the last whole turn, and all of RAGGED groups or of lanes apart, go one by one. */
 INLINE void add_across(Factor src, Factor weights, Tile tile, int column, int turn,
                        Numbers sums[MAX_ROWS]) {
     column = column < tile.columns ? column : 0;
     idx line = tile.column + column;
-    idx whole = is(weights, RAGGED) ? tile.first : tile.end & -WIDTH;
+    idx whole = is(weights, RAGGED) || !is(weights, WHOLE) ? tile.first : tile.end & -WIDTH;
     int lanes = min(tile.columns - column, WIDTH), turns = GROUP_SIZE >> log2_of(SPAN);
     for (idx k = tile.first + turn * WIDTH; k < whole; k += turns * WIDTH) {
         Numbers a[MAX_ROWS];
