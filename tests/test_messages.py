@@ -8,6 +8,7 @@ from dnnl_lz import ze
 from dnnl_lz._base import checks
 
 DESC = lz.MemoryDesc((2, 3, 4), "f32")
+WEIGHTS = lz.MemoryDesc((4, 5), "f32")
 # Below NumPy's own threshold of 1000 elements, past which it abridges by itself.
 ARRAY = np.arange(1, 901)
 MISTAKES = {
@@ -42,6 +43,18 @@ USES = {
     "kernel": lambda engine, wrong: lz.PoolingForward(engine, DESC, "max", kernel=wrong),
     "padding": lambda engine, wrong: lz.PoolingForward(
         engine, DESC, "max", kernel=2, padding=wrong
+    ),
+    "weights": lambda engine, wrong: lz.MatMul(engine, DESC, wrong),
+    **{
+        option: lambda engine, wrong, option=option: lz.MatMul(
+            engine, DESC, WEIGHTS, **{option: wrong}
+        )
+        for option in ("bias", "weights_scales", "group_size", "math", "packed")
+    },
+    "pack": lambda engine, wrong: lz.MatMul(engine, DESC, WEIGHTS, packed=True).pack(wrong),
+    "inner product": lambda engine, wrong: lz.InnerProductForward(engine, DESC, DESC, wrong),
+    "diff_weights_dtype": lambda engine, wrong: lz.InnerProductBackwardWeights(
+        lz.InnerProductForward(engine.target, DESC, DESC), diff_weights_dtype=wrong
     ),
     "size": lambda engine, wrong: lz.ResamplingForward(engine, DESC, "linear", size=wrong),
 }

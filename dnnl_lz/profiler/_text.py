@@ -47,15 +47,15 @@ def method(operation: Operation) -> str:
 
 
 def problem(operation: Operation) -> str:
-    """A primitive's first input, and how others of its shape and the first output differ.
+    """A primitive's first input, and how its weights, others of its shape and its output differ.
 
     For other commands it is their geometry or their size.
     """
     if not operation.inputs or not operation.outputs:
         return geometry(operation) or f"{size(operation.nbytes or 0)} moved"
     first = operation.inputs[0]
-    alike = [tensor for tensor in operation.inputs if tensor.shape == first.shape]
-    others = dict.fromkeys(_difference(first, tensor) for tensor in alike)
+    shown = [own for own in operation.inputs if own.shape == first.shape or own.name == "weights"]
+    others = dict.fromkeys(_difference(first, tensor) for tensor in shown)
     inputs = ", ".join([" ".join(_traits(first)), *filter(None, others)])
     output = _difference(first, operation.outputs[0])
     return f"{inputs} -> {output}" if output else inputs

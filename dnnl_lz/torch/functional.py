@@ -17,6 +17,7 @@ from . import (
     _concat,
     _eltwise,
     _lrn,
+    _matmul,
     _pooling,
     _prelu,
     _resampling,
@@ -46,9 +47,11 @@ __all__ = [
     "interpolate",
     "layer_norm",
     "leaky_relu",
+    "linear",
     "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "matmul",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -335,3 +338,17 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
         return torch.cat(tensors, dim, out=out)  # type: ignore[arg-type]
     result = _concat.concatenate(tensors, dim)
     return torch.cat(tensors, dim) if isinstance(result, str) else result  # type: ignore[arg-type]
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``input @ weight.T + bias``."""
+    result = _matmul.multiply(input, weight, bias, transposed=True)
+    return _or_pytorch(result, "linear", input, weight, bias)
+
+
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """torch.matmul on dnnl_lz."""
+    if out is not None:
+        return torch.matmul(input, other, out=out)
+    result = _matmul.multiply(input, other)
+    return torch.matmul(input, other) if isinstance(result, str) else result

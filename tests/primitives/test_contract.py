@@ -45,7 +45,26 @@ def _backward(layer):
     return lambda engine, src: getattr(lz, f"{layer}Backward")(_LAYERS[layer](engine, src))
 
 
+def _matmul(engine, src):
+    columns = src.shape[-1]
+    return lz.MatMul(engine, src, MemoryDesc((columns, 8), "f32"), MemoryDesc((8,), "f32"))
+
+
+def _inner_product(engine, src):
+    weights = MemoryDesc((24, *src.shape[1:]), "f32", src.layout)
+    return lz.InnerProductForward(engine, src, weights, MemoryDesc((24,), "f32"))
+
+
+_PRODUCTS = {
+    "MatMul": _matmul,
+    "InnerProductForward": _inner_product,
+    "InnerProductBackwardData": lambda *args: lz.InnerProductBackwardData(_inner_product(*args)),
+    "InnerProductBackwardWeights": lambda *args: lz.InnerProductBackwardWeights(
+        _inner_product(*args)
+    ),
+}
 BUILDERS = {
+    **_PRODUCTS,
     **{f"{layer}Forward": forward for layer, forward in _LAYERS.items()},
     **{f"{layer}Backward": _backward(layer) for layer in _LAYERS},
     "Binary": lambda engine, src: lz.Binary(engine, src, _per_channel(src), "div"),
@@ -83,6 +102,10 @@ ARGUMENTS = {
     "ShuffleBackward": ("diff_dst", "diff_src"),
     "ResamplingForward": ("src", "dst"),
     "ResamplingBackward": ("diff_dst", "diff_src"),
+    "MatMul": ("src weights bias", "dst"),
+    "InnerProductForward": ("src weights bias", "dst"),
+    "InnerProductBackwardData": ("diff_dst weights", "diff_src"),
+    "InnerProductBackwardWeights": ("src diff_dst", "diff_weights diff_bias"),
 }
 
 
@@ -153,11 +176,23 @@ def test_outputs_follow_src(engine, layout):
         "ResamplingForward": (0, 24, 40, 40),
         "Concat": (0, 24, 40, 20),
     }
-    for name in BUILDERS.keys() - {"Reorder"}:
+    for name in BUILDERS.keys() - {"Reorder", *_PRODUCTS}:
         outputs = BUILDERS[name](engine, src).outputs
         main = outputs["diff_src" if name.endswith("Backward") else "dst"]
         expected = MemoryDesc(shapes.get(name, src.shape), "f32", layout)
         assert (main, main.strides) == (expected, expected.strides), name
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc", "nChw16c"])
+def test_products_are_plain_and_gradients_follow_their_tensors(engine, layout):
+    src = MemoryDesc(SRC.shape, "f32", layout)
+    forward = _inner_product(engine.target, src)
+    assert forward.outputs["dst"] == MemoryDesc((6, 24), "f32")
+    assert lz.InnerProductBackwardData(forward).outputs["diff_src"] == src
+    gradients = lz.InnerProductBackwardWeights(forward).outputs
+    assert gradients == {f"diff_{name}": forward.inputs[name] for name in ("weights", "bias")}
+    if src.block == 1:
+        assert _matmul(engine.target, src).outputs["dst"] == MemoryDesc((6, 24, 20, 8), "f32")
 
 
 def test_only_primitives_of_one_tensor_and_shape_keep_its_gaps(engine):
@@ -212,12 +247,13 @@ def test_the_profiler_names_each_launch_and_counts_its_bytes(engine, primitive):
 @pytest.mark.parametrize("fault", ["shape", "type", "layout"])
 def test_a_tensor_of_another_descriptor_is_refused(engine, primitive, fault):
     name, desc, as_argument = first_input(primitive)
+    other_layout = "nchw" if desc.ndim == 4 else "ba"
     wrong = {
-        "shape": MemoryDesc((5, *desc.shape[1:]), "f32", "nhwc"),
-        "type": MemoryDesc(desc.shape, "s32", "nhwc"),
-        "layout": MemoryDesc(desc.shape, "f32", "nchw"),
+        "shape": MemoryDesc((5, *desc.shape[1:]), "f32", desc.layout),
+        "type": MemoryDesc(desc.shape, "s32", desc.layout),
+        "layout": MemoryDesc(desc.shape, "f32", other_layout),
     }[fault]
-    shown = {"shape": r"\(5, 24", "type": "int32", "layout": "nchw"}[fault]
+    shown = {"shape": r"\(5, 24", "type": "int32", "layout": wrong.layout}[fault]
     change = {name: as_argument(engine.empty(wrong))}
     errors = (ValueError, TypeError)
     assert_refused(primitive, tensors_for(primitive), change, errors, f"{name}.*{shown}")
@@ -273,6 +309,16 @@ def test_in_place_is_refused_where_it_is_not_offered(engine, kind, output, other
     primitive = BUILDERS[kind](engine, SRC)
     tensors = tensors_for(primitive)
     assert_refused(primitive, tensors, {output: tensors[other]}, ValueError, "overlap")
+
+
+def test_products_do_not_run_in_place(engine):
+    square = MemoryDesc((8, 8), "f32")
+    forward = lz.InnerProductForward(engine, square, square)
+    backward = lz.InnerProductBackwardData(forward), lz.InnerProductBackwardWeights(forward)
+    for primitive in (lz.MatMul(engine, square, square), forward, *backward):
+        tensors, (output,) = tensors_for(primitive), primitive.outputs
+        for name in primitive.inputs:
+            assert_refused(primitive, tensors, {output: tensors[name]}, ValueError, "overlap")
 
 
 def test_the_same_address_in_another_layout_is_not_in_place(engine):

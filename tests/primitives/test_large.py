@@ -22,14 +22,13 @@ BATCH = (3, 48, 36, 40)
 REPEATS = 2**31 // np.prod(BATCH).item() + 2
 STEM = {"kernel": 3, "strides": 2, "padding": 1}
 EVERYTHING = DEPTH > 1 or os.environ["DNNL_LZ_DEVICE"].startswith("gpu")
+_SKIP = pytest.mark.skip(reason="needs a GPU, or DNNL_LZ_TEST_DEPTH=2 and 18 GB of memory")
+_HEAVY = () if EVERYTHING else _SKIP
 
 
 def cases(light=()):
     """Run a test in each layout if everything is wanted, else in the `light` ones."""
-    skip = pytest.mark.skip(reason="needs a GPU, or DNNL_LZ_TEST_DEPTH=2 and 18 GB of memory")
-    layouts = [
-        pytest.param(x, marks=() if EVERYTHING or x in light else skip) for x in DENSE_LAYOUTS
-    ]
+    layouts = [pytest.param(x, marks=() if x in light else _HEAVY) for x in DENSE_LAYOUTS]
     return pytest.mark.parametrize("layout", layouts)
 
 
@@ -237,6 +236,50 @@ def test_resampling(engine, layout):
     forward = lz.ResamplingForward(engine, huge(src), "linear", size=BATCH[2:])
     run_huge(forward, trial, {})
     run_huge(lz.ResamplingBackward(forward), trial, {})
+
+
+@pytest.mark.parametrize("columns", [2, pytest.param(40, marks=_HEAVY)])
+def test_matmul_of_many_rows(engine, columns):
+    src, weights = dense(BATCH, "plain", "s8"), dense((BATCH[-1], columns), "plain", "s8")
+    options = {"dst_dtype": "bf16"}
+    trial = checks.check_matmul(engine, src, weights, **options)
+    run_huge(lz.MatMul(engine, huge(src), weights, **options), trial, {})
+
+
+@pytest.mark.parametrize("rows", [1, pytest.param(6, marks=_HEAVY)])
+def test_matmul_of_many_weights(engine, rows):
+    src, weights = dense((rows, BATCH[2]), "plain", "s8"), dense(BATCH, "plain", "s8")
+    trial = checks.check_matmul(engine, src, weights)
+    run_huge(lz.MatMul(engine, src, huge(weights)), trial, {})
+
+
+@cases()
+def test_inner_product(engine, layout):
+    src, weights = dense(BATCH, layout, "bf16"), dense((5, *BATCH[1:]), layout, "bf16")
+    trial = checks.check_inner_product(engine, src, weights, dense((5,)), backward=True)
+    for name in ("diff_weights", "diff_bias"):
+        loosen(trial, name, REPEATS)
+    forward = lz.InnerProductForward(engine, huge(src), weights, dense((5,)))
+    run_huge(forward, trial, {})
+    run_huge(lz.InnerProductBackwardData(forward), trial, {})
+    run_huge(lz.InnerProductBackwardWeights(forward), trial, {})
+
+
+@pytest.mark.parametrize("rows", [3, 6])
+def test_a_product_whose_strides_span_more_than_4_gib(engine, rows):
+    desc = lz.MemoryDesc((rows, 40), "s8", strides=(2**32 // (rows - 1) + 16, 1))
+    memory, row = engine.empty(desc), lz.MemoryDesc((40,), "s8")
+    array = np.random.default_rng(0).integers(-128, 128, desc.shape, np.int8)
+    for i in range(rows):
+        memory.view(row, offset=i * desc.strides[0]).write(array[i])
+    turned = memory.view(lz.MemoryDesc(desc.shape[::-1], "s8", strides=desc.strides[::-1]))
+    exact = array.astype(np.int32)
+    for src, weights, expected in [
+        (memory, turned, exact @ exact.T),
+        (turned, memory, exact.T @ exact),
+    ]:
+        dst = lz.MatMul(engine, src.desc, weights.desc)(src=src, weights=weights).dst
+        assert np.array_equal(dst.numpy(), expected)
 
 
 def test_a_small_tensor_whose_strides_span_more_than_4_gib(engine):

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from dnnl_lz import MemoryDesc
 from dnnl_lz._planning.core import builder
 from dnnl_lz._planning.movement import moves
 
 from . import checks
+from .matrix_problems import matrix
 from .strategies import DENSE_LAYOUTS, DEPTH, dense
 from .tour import check_layers
 
@@ -49,6 +51,28 @@ def test_stores_that_bypass_the_caches(engine, monkeypatch, layout):
 def test_64_bit_indices(engine, monkeypatch, shape, layout):
     monkeypatch.setattr(builder, "NARROW_LIMIT", 0)
     check_each_primitive(engine, shape, layout)
+
+
+@pytest.mark.parametrize("plan", ["one unit", "many units", "streaming", "wide"])
+@pytest.mark.parametrize("types", ["f32 f32", "bf16 bf16", "u8 s8"])
+def test_products_in_those_plans(unit_engine, monkeypatch, types, plan):
+    engine, (src_type, weights_type) = unit_engine, types.split()
+    monkeypatch.setattr(
+        *{
+            "one unit": (engine, "_target", replace(engine._target, compute_units=1)),
+            "many units": (engine, "_target", replace(engine._target, compute_units=132)),
+            "streaming": (builder, "STREAM_BYTES", 0),
+            "wide": (builder, "NARROW_LIMIT", 0),
+        }[plan]
+    )
+    weights, bias = matrix(1040, 72, weights_type), MemoryDesc((72,), "f32")
+    checks.check_matmul(engine, matrix(2, 1040, src_type), weights, bias)
+    checks.check_matmul(engine, matrix(45, 1040, src_type), weights, bias, packed=True)
+    src, weights = (
+        dense((40, 37, 2, 3), "last", src_type),
+        dense((19, 37, 2, 3), "plain", weights_type),
+    )
+    checks.check_inner_product(engine, src, weights, dense((19,)), backward=src_type != "u8")
 
 
 def test_kernels_made_for_one_step(engine, monkeypatch):

@@ -39,6 +39,8 @@ VALID = {
     lz.Concat: {"srcs": [EMPTY, EMPTY]},
     lz.ShuffleForward: {"src": EMPTY, "group_size": 2},
     lz.ResamplingForward: {"src": EMPTY, "algorithm": "linear", "size": 4},
+    lz.MatMul: {"src": EMPTY, "weights": desc((8, 4))},
+    lz.InnerProductForward: {"src": EMPTY, "weights": desc((4, 6, 8))},
 }
 POST_OPS = [
     ({"post_ops": RELU}, TypeError, "post_ops must be a sequence of post-ops"),
@@ -72,8 +74,23 @@ AXES = [
     ({"axis": -4}, ValueError, "axis must be at least -3; got -4"),
     ({"axis": (1, 2)}, TypeError, "axis must be an integer; got (1, 2)"),
 ]
+# test_matrix_plans.py has the shapes that do not match.
+PRODUCTS = [
+    *POST_OPS[:4],
+    *RESULTS,
+    ({"src": desc((8,))}, ValueError, "src must have rank 2 to 6; got rank 1"),
+    ({"weights": None}, TypeError, "weights must be a MemoryDesc"),
+    ({"bias": 1.0}, TypeError, "bias must be a MemoryDesc"),
+    ({"dst_scales": 0.5}, TypeError, "dst_scales must be a MemoryDesc"),
+    ({"src_scales": desc((1,), "f16")}, TypeError, "src_scales must have type float32"),
+    ({"weights_zero_points": desc((1,), "s32")}, ValueError, "needs integer weights"),
+    ({"math": "fp32"}, ValueError, "math must be one of"),
+    ({"packed": 1}, TypeError, "packed must be True or False; got 1"),
+]
 SCALAR = ({"src": desc(())}, ValueError, "src must have rank 1 to 6; got rank 0")
 REFUSALS = {
+    lz.MatMul: PRODUCTS,
+    lz.InnerProductForward: PRODUCTS,
     lz.LRNForward: [
         ({"src": SHAPE}, TypeError, "src must be a MemoryDesc, such as memory.desc"),
         ({"src": desc(dtype="s8")}, TypeError, "type float32, float16, bfloat16; got int8"),
@@ -283,7 +300,7 @@ def test_the_engine_must_be_one(engine, kind):
 
 @pytest.mark.parametrize("kind", [getattr(lz, name) for name in lz.__all__ if "Backward" in name])
 def test_a_backward_needs_its_own_kind_of_forward(engine, kind):
-    forward = kind.__name__.replace("Backward", "Forward")
+    forward = kind.__name__.partition("Backward")[0] + "Forward"
     with pytest.raises(TypeError, match=f"forward must be a {forward}; got <Sum"):
         kind(lz.Sum(engine, [SRC]))
 

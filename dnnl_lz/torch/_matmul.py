@@ -1,0 +1,224 @@
+"""Matrix products of tensors: `matmul` and `linear`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..memory_desc import MAX_RANK
+from ..primitives import MatMul
+from . import _obstacles, _runtime, _tensors
+from ._autograd import Gradients, Kernel, Operation, Saved
+from ._cache import cached, counted
+from ._runtime import FLOATS, Site
+
+_RANKS = tuple(range(1, MAX_RANK + 1))
+
+# What the `fp32_precision` attributes read. It follows the older switches too, whose own getters
+# raise once a program has used both kinds.
+_precision = torch._C._get_fp32_precision_getter
+
+
+def _math(tensor: Tensor) -> str | None:
+    """The type to which PyTorch's switches allow a product to round `tensor`, if any."""
+    if tensor.dtype != torch.float32:
+        return None
+    if tensor.is_cuda:
+        precision = _precision("cuda", "matmul")
+    elif tensor.is_xpu:
+        return "tf32" if torch._C._get_onednn_allow_tf32() else None
+    else:
+        precision = _precision("mkldnn", "matmul") if torch._C._get_mkldnn_enabled() else "ieee"
+    return precision if precision in ("tf32", "bf16") else None
+
+
+def _result_shape(src: Sequence[int], weights: Sequence[int], transposed: bool) -> list[int] | None:
+    """None if those shapes do not fit together. An axis that a vector lacks is left out."""
+    if len(weights) == 1:
+        return list(src[:-1]) if src[-1] == weights[0] else None
+    depth, columns = (weights[-1], weights[-2]) if transposed else (weights[-2], weights[-1])
+    if src[-1] != depth:
+        return None
+    if len(weights) == 2:
+        return [*src[:-1], columns]
+    rank, batch = max(len(src), len(weights)), []
+    for axis in range(-rank, -2):
+        own, other = (shape[axis] if -axis <= len(shape) else 1 for shape in (src, weights))
+        if own != 1 and other != 1 and own != other:
+            return None
+        batch.append(other if own == 1 else own)
+    return [*batch, *src[-2:-1], columns]
+
+
+@cached
+def _plan(
+    math: str | None, transposed: bool, *tensors: Any
+) -> tuple[Site, MatMul, Callable[[], Tensor]]:
+    """Where and how to multiply, and a maker of results. A tensor is what `_multiply` makes it."""
+    (device, dtype, src, src_strides), (_, _, weights, strides), *bias = tensors
+    shape = _result_shape(src, weights, transposed)
+    # Module.to() and saved-tensor hooks can replace what the forward pass saved.
+    if shape is None or any(tensor[:2] != (device, dtype) for tensor in tensors):
+        given = " and ".join(f"{tuple(own[2])} of {own[1]} on {own[0]}" for own in tensors)
+        raise RuntimeError(f"cannot multiply {given}. Did one change after the forward pass?")
+    if len(src) == 1:
+        src, src_strides = (1, *src), (0, *src_strides)
+    if len(weights) == 1:
+        weights, strides = (*weights, 1), (*strides, 0)
+    elif transposed:
+        weights, strides = ((*own[:-2], own[-1], own[-2]) for own in (weights, strides))
+    layouts = [(src, src_strides), (weights, strides), *(own[2:] for own in bias)]
+    descs = [_runtime.describe_strided(extents, dtype, steps) for extents, steps in layouts]
+    site = _runtime.site_of(device)
+    primitive = counted(MatMul(site.engine, *descs, math=math))
+    return site, primitive, functools.partial(torch.empty, shape, dtype=dtype, device=device)
+
+
+def _multiply(transposed: bool, *tensors: Tensor) -> list[Tensor]:
+    keys = [(tensor.device, tensor.dtype, tensor.shape, tensor.stride()) for tensor in tensors]
+    site, primitive, make = _plan(_math(tensors[0]), transposed, *keys)
+    dst = make()
+    site.run(primitive, [*tensors, dst])
+    return [dst]
+
+
+class _Factor(NamedTuple):
+    """What a factor's gradient must be like."""
+
+    shape: Sequence[int]
+    lies_by_columns: bool
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> _Factor:
+        strides = tensor.stride()
+        return cls(tensor.shape, len(strides) > 1 and strides[-2] == 1 and strides[-1] != 1)
+
+    def gradient(self, multiply: Kernel, left: Tensor, right: Tensor) -> Tensor:
+        """The product of `left` transposed and `right`, summed over the axes that were broadcast.
+
+        Those axes join the depth, so that no product for each of them is ever stored.
+        """
+        rank = max(left.ndim, right.ndim)
+        if rank > 2:
+            extents = (1,) * (rank - len(self.shape)) + tuple(self.shape)
+            summed = [axis for axis in range(rank - 2) if extents[axis] == 1]
+            if summed:
+                left, right = _folded(left, rank, summed), _folded(right, rank, summed)
+        # Autograd would copy a parameter's gradient that lies otherwise than the parameter.
+        if self.lies_by_columns:
+            result = _turned(multiply(_turned(right), left)[0])
+        else:
+            result = multiply(_turned(left), right)[0]
+        return result if result.ndim == len(self.shape) else result.reshape(self.shape)
+
+
+def _turned(matrix: Tensor) -> Tensor:
+    return matrix.transpose(-2, -1)
+
+
+def _folded(matrix: Tensor, rank: int, axes: list[int]) -> Tensor:
+    """`matrix` with those of `rank` axes as more rows: a view, or a copy that lies as it does."""
+    if matrix.ndim < rank:
+        matrix = matrix.reshape((1,) * (rank - matrix.ndim) + tuple(matrix.shape))
+    kept = [axis for axis in range(rank - 2) if axis not in axes]
+    batch, columns = [matrix.shape[axis] for axis in kept], matrix.shape[-1]
+    if matrix.stride(-2) == 1:
+        return _turned(matrix.permute(*kept, -1, *axes, -2).reshape(*batch, columns, -1))
+    ordered = matrix.permute(*kept, *axes, -2, -1) if kept else matrix
+    return ordered.reshape(*batch, -1, columns)
+
+
+class Product(Operation, name="matmul"):
+    """`transposed` swaps the weights' last axes. Results are contiguous, as PyTorch's are.
+
+    `backward` is the plain product of which each factor's gradient is one.
+    """
+
+    @staticmethod
+    def forward(
+        src: Tensor, weights: Tensor, bias: Tensor | None, transposed: bool
+    ) -> list[Tensor]:
+        if bias is None:
+            return _multiply(transposed, src, weights)
+        return _multiply(transposed, src, weights, bias)
+
+    @staticmethod
+    def fake_forward(src: Tensor, weights: Tensor, _: Any, transposed: bool) -> list[Tensor]:
+        shape: Any = _result_shape(src.shape, weights.shape, transposed)
+        return [src.new_empty(shape)]
+
+    @staticmethod
+    def backward(left: Tensor, right: Tensor) -> list[Tensor]:
+        return _multiply(False, left, right)
+
+    @staticmethod
+    def fake_backward(left: Tensor, right: Tensor) -> list[Tensor]:
+        return Product.fake_forward(left, right, None, False)
+
+    @staticmethod
+    def save(ctx: Any, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        src, weights, bias, ctx.transposed = inputs
+        ctx.factors = _Factor.of(src), _Factor.of(weights)
+        ctx.bias_shape = bias.shape if bias is not None and bias.requires_grad else None
+        # Each is needed only for the other's gradient.
+        ctx.save_for_backward(
+            src if weights.requires_grad else None, weights if src.requires_grad else None
+        )
+
+    @staticmethod
+    def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
+        (src, weights), (of_src, of_weights) = saved, ctx.factors
+        diff_src = diff_weights = None
+        diff_bias = None if ctx.bias_shape is None else gradient.sum_to_size(ctx.bias_shape)
+        # Vectors count as one row of src, or one column of the weights.
+        is_row, is_column = len(of_src.shape) == 1, len(of_weights.shape) == 1
+        gradient = gradient.unsqueeze(-1) if is_column else gradient
+        gradient = gradient.unsqueeze(-2) if is_row else gradient
+        if weights is not None:
+            if is_column:
+                weights = weights.unsqueeze(0)
+            elif not ctx.transposed:
+                weights = _turned(weights)
+            diff_src = of_src.gradient(backward, _turned(gradient), weights)
+        if src is not None:
+            src = src.unsqueeze(0) if is_row else src
+            left, right = (gradient, src) if ctx.transposed or is_column else (src, gradient)
+            diff_weights = of_weights.gradient(backward, left, right)
+        return diff_src, diff_weights, diff_bias
+
+    @staticmethod
+    def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
+        with torch.autocast(gradient.device.type, enabled=False):
+            return Product.gradients(ctx, saved, gradient, lambda left, right: [left @ right])
+
+
+def multiply(src: Any, weights: Any, bias: Any = None, transposed: bool = False) -> Tensor | str:
+    """The result, or why PyTorch must compute it. With `transposed`, it is that of `linear`."""
+    if reason := _obstacles.obstacle(src, _RANKS):
+        return reason
+    device = src.device
+    for tensor in (weights,) if bias is None else (weights, bias):
+        if not (_obstacles.is_plain(tensor) and tensor.dtype in FLOATS and tensor.device == device):
+            return "the other tensors are not plain floats on the input's device"
+    if not 1 <= weights.ndim <= (2 if transposed else MAX_RANK) or weights.numel() == 0:
+        return "the weights are empty, or their rank is not supported"
+    if _result_shape(src.shape, weights.shape, transposed) is None:
+        return "the shapes do not fit together"
+    # Which other biases PyTorch takes depends on the input's rank and strides.
+    if bias is not None and not (weights.ndim == 2 and bias.shape == weights.shape[:1]):
+        return "the bias does not hold one value for each feature"
+    kind = "cpu" if src.is_cpu else "cuda" if src.is_cuda else device.type
+    if torch.is_autocast_enabled(kind):
+        narrow = torch.get_autocast_dtype(kind)
+        if narrow not in FLOATS:
+            return f"{narrow} is not supported"
+        src, weights = src.to(narrow), weights.to(narrow)
+        bias = None if bias is None else bias.to(narrow)
+    elif weights.dtype != src.dtype or (bias is not None and bias.dtype != src.dtype):
+        return "the tensors differ in type"
+    differentiable = _tensors.needs_gradient(src, weights, bias)
+    return Product.run(differentiable, src, weights, bias, transposed)[0]
