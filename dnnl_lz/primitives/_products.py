@@ -38,11 +38,15 @@ class PackingPrimitive(Primitive):
             raise ValueError("pack needs a primitive that was made with packed=True")
         if self.engine is None:
             raise ValueError("pack needs an engine; give this primitive one with dnnl_lz.build")
-        self._packer = self._packer or _Packer(self.engine, *self._packing, self.inputs["weights"])
+        self._packer = self._packer or PackWeights(
+            self.engine, *self._packing, self.inputs["weights"]
+        )
         return self._packer(weights=weights).packed
 
 
-class _Packer(Primitive):
+class PackWeights(Primitive):
+    """The work of `pack`, under a name that reads well in a profile."""
+
     def __init__(
         self,
         home: Engine | Target,
