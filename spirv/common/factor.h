@@ -118,9 +118,16 @@ INLINE uvec bits_of(Factor f, uvec raw) {
 INLINE uvec read_factor(Factor f, idx line, idx k, int lanes, int width) {
     idx offset = factor_offset(f, line, k);
     int type = type_of(f.traits), bytes = is_nibble(type) ? width / 2 : width * size_of(type);
-    if (is(f, WHOLE))
-        return read_words(factor_address(f, offset), bytes);
     uvec bits = 0;
+    if (is(f, WHOLE)) {
+        const global uchar *address = factor_address(f, offset);
+        bits = read_words(address, min(bytes, VECTOR_BYTES));
+        /* An access with no valid lane could pass the end of the memory, so it repeats the first.
+         */
+        if (bytes > VECTOR_BYTES)
+            bits.hi = read_words(address + (lanes > WIDTH / 2 ? VECTOR_BYTES : 0), VECTOR_BYTES).lo;
+        return bits;
+    }
     UNROLLED(lane, WIDTH, width)
         bits[lane] = read_value(f, offset + min(lane, lanes - 1) * lane_step(f));
     return bits;

@@ -80,6 +80,19 @@ def test_few_rows_and_few_columns(engine, dtype, rows, transposed):
         assert "few_rows" in trial.steps[0].primitive.implementation
 
 
+@pytest.mark.parametrize("dtype", ["u4", "bf16"])
+def test_few_rows_take_the_last_depths_one_by_one(engine, dtype):
+    """No vector can start at those: a GPU would fault, and half a byte has no address."""
+    check_matmul(engine, matrix(40, 13, "bf16", transposed=True), matrix(13, 1, dtype))
+
+
+@pytest.mark.parametrize("shape", [(3, 19), (40, 19), (3, 19, 5), (2, 19, 1, 3)], ids=str)
+def test_a_post_op_whose_last_block_is_not_full(engine, shape):
+    *outer, columns = shape
+    chain = [post_ops.Binary("add", MemoryDesc(shape, "f32", f"aB{'cd'[: len(shape) - 2]}8b"))]
+    check_matmul(engine, MemoryDesc((*outer, 13), "f32"), matrix(13, columns), post_ops=chain)
+
+
 @pytest.mark.parametrize("rows", [1, 24])
 def test_a_split_depth_gives_the_same_bits_each_time(engine, rows):
     src, weights = matrix(rows, 70_001), matrix(70_001, 9)

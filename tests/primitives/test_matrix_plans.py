@@ -171,6 +171,16 @@ def test_a_batch_with_shared_weights_is_one_product():
     assert plans[0].launches == plans[1].launches
 
 
+@pytest.mark.parametrize("size", [2, 6])
+@pytest.mark.parametrize("target", ["turing", "hopper", "xmx16"])
+def test_more_groups_than_one_dimension_holds_get_wide_indices(target, size):
+    """The tensors are within the reach of narrow ones, which know only the first dimension."""
+    batch = MemoryDesc((9_000_000, size, size), "bf16")
+    (launch,) = lz.MatMul(TARGETS[target], batch, batch).plan.launches
+    assert launch.groups[1] > 1
+    assert launch.wide
+
+
 def test_the_switch_refuses_an_unknown_instruction(device, monkeypatch):
     monkeypatch.setenv("DNNL_LZ_MATRIX", "mmx")
     with pytest.raises(ValueError, match="DNNL_LZ_MATRIX"):
@@ -181,10 +191,11 @@ def test_an_instruction_that_does_not_work_is_passed_over(monkeypatch):
     """The probe's child dies on an instruction that the CPU lacks, and the product goes on."""
     monkeypatch.setenv("DNNL_LZ_SCHEDULE", "cpu")
     try:
-        target = lz.Engine("cpu").target
+        lz.Engine("cpu")
     except lz.ze.NoDeviceError:
         pytest.skip("there is no CPU runtime")
-    lacking = sorted({"avx512_bf16", "avx_vnni"} - target.matrix_instructions)
+    # Not avx_vnni, whose kernels also work on a CPU that has only AVX-512's form of it.
+    lacking = sorted({"avx512_bf16", "avx512_vnni"} - instructions._cpu_flags())
     if not lacking:
         pytest.skip("this CPU has them all")
     name = lacking[0]

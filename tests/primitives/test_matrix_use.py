@@ -1,6 +1,8 @@
-"""Products among threads, and in the profiler's reports."""
+"""Products among threads, beside memory that is not theirs, and in the profiler's reports."""
 
+import ctypes
 import json
+import mmap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -28,6 +30,28 @@ def test_threads_share_a_product_and_its_packing(engine, packed):
     product = lz.MatMul(engine, *descs, packed=packed)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
+
+
+def before_a_hole(array):
+    """A copy of `array` that ends where the process may read no further."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    hole = ctypes.c_void_p(pages[size:].ctypes.data)
+    assert ctypes.CDLL(None).mprotect(hole, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize("rows", [2, 20])
+def test_nothing_is_read_past_a_row_of_half_a_vector(unit_engine, rows):
+    if unit_engine.device.type != "cpu":
+        pytest.skip("NumPy's memory is out of a GPU's reach")
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(rows, 12), (12, 20)])
+    src, weights = (unit_engine.from_dlpack(before_a_hole(array)) for array in (x, w))
+    product = lz.MatMul(unit_engine, src.desc, weights.desc, math="bf16")
+    np.testing.assert_array_equal(product(src=src, weights=weights).dst.numpy(), x @ w)
 
 
 def test_reports_tell_products_apart_by_their_weights(engine, tmp_path):

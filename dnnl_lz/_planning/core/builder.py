@@ -222,10 +222,11 @@ class Builder:
         self, kernel: str, call: Call, groups: int, group_size: tuple[int, int], nbytes: int
     ) -> None:
         """Appends a launch of at least `groups` work-groups."""
-        contract = manifest.contract(kernel, self.target, self._wide)
-        require_shared_limits(contract, self.target.schedule)
         # Level Zero computes each dimension's global size in 32 bits.
         rows = ceil_div(groups * group_size[0], _MAX_GLOBAL_SIZE - group_size[0])
+        # Only kernels with wide indices look at the second dimension.
+        contract = manifest.contract(kernel, self.target, self._wide or rows > 1)
+        require_shared_limits(contract, self.target.schedule)
         self.launches.append(
             Launch(
                 kernel=kernel,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -73,11 +73,16 @@ class PostOpChain:
         return exactness(result, self.ops).is_needed
 
     def bind(
-        self, builder: Builder, view_of: Callable[[Operand], View], exact: Integer | None = None
+        self,
+        builder: Builder,
+        view_of: Callable[[Operand], View],
+        exact: Integer | None = None,
+        copies: Mapping[str, Operand] | None = None,
     ) -> Call:
         """The constants and the pointers of a launch whose flat index `view_of` knows.
 
-        A kernel of spirv/common/exact_post_ops.h says which `exact` result it has.
+        A kernel of spirv/common/exact_post_ops.h says which `exact` result it has. `copies` are
+        read in place of the inputs of their names.
         """
         masks = {"POST_KINDS": 0, "POST_ELTWISE": 0, "POST_BINARY": 0}
         records, inputs = [], iter(self.inputs)
@@ -90,7 +95,8 @@ class PostOpChain:
                 masks["POST_ELTWISE"] |= 1 << algorithm
             elif isinstance(op, Binary):
                 kind, algorithm = "BINARY_KIND", code(_KERNEL, op.algorithm)
-                operand = builder.operand(next(inputs))
+                name = next(inputs)
+                operand = (copies or {}).get(name) or builder.operand(name)
                 masks["POST_BINARY"] |= 1 << algorithm
             else:
                 kind, operand = "SUM_KIND", builder.operand("dst")

@@ -8,10 +8,12 @@ from functools import partial
 from typing import TypeAlias
 
 from ..._kernels.target import Target
+from ...memory_desc import MemoryDesc
 from ..core.builder import Builder
 from ..core.planner import Implementations
 from ..core.post_op_chain import PostOpChain
 from ..core.space import Dim, Operand
+from ..movement.reorder import relayout
 from . import blocked, tiled
 from .few_rows import few_rows
 from .packing import Packing
@@ -66,7 +68,17 @@ class Forward:
         }
         tensors = {name: with_rank(tensor, len(dst.shape)) for name, tensor in tensors.items()}
         dims = tuple(Dim(axis, extent) for axis, extent in enumerate(dst.shape))
-        return Product(tensors, self.groups, self.chain, dims, self.math, panels)
+        copies = self._chain_copies(builder)
+        return Product(tensors, self.groups, self.chain, dims, self.math, panels, copies)
+
+    def _chain_copies(self, builder: Builder) -> dict[str, Operand]:
+        """No view in the order of dst can step over the padding of a block."""
+        copies = {}
+        for name, desc in self.chain.inputs.items():
+            if (operand := builder.operand(name)).has_padding:
+                copies[name] = builder.scratch(MemoryDesc(desc.shape, desc.dtype))
+                relayout(builder, copies[name], operand)
+        return copies
 
     def matmul(self, builder: Builder, multiply: Multiply) -> None:
         """The plan of MatMul."""

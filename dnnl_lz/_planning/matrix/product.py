@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ... import dtypes
 from ..core.post_op_chain import PostOpChain
@@ -61,7 +61,7 @@ class Product:
     All have the same batch axes, then two more, and broadcast where their extent is 1. `groups`
     gives the depths for which each value of a grouped option holds. `dims` walk the argument dst,
     and so the operands of `chain`, in the order of this dst. `panels` are the weights as they are
-    stored, if matmul_pack laid them out.
+    stored, if matmul_pack laid them out. `chain_copies` stand in for inputs of `chain`.
     """
 
     tensors: Mapping[str, Operand]
@@ -70,6 +70,7 @@ class Product:
     dims: tuple[Dim, ...]
     math: str = "strict"
     panels: Operand | None = None
+    chain_copies: Mapping[str, Operand] = field(default_factory=dict)
 
     @property
     def batch(self) -> tuple[int, ...]:

@@ -191,7 +191,9 @@ def _epilogue(builder: Builder, product: Product, shift: int = 0, part_stride: i
         "options": [strides_struct(options.get(place)) for place in range(len(_OPTIONS))],
         "part_stride": part_stride,
     }
-    post_ops = product.chain.bind(builder, lambda tensor: tensor.view(product.dims), exact)
+    post_ops = product.chain.bind(
+        builder, lambda tensor: tensor.view(product.dims), exact, product.chain_copies
+    )
     return Call(constants, {"epilogue": layout}, {"dst": dst}) + post_ops
 
 

@@ -13,6 +13,12 @@
 /* A vector of sums for each work-item. */
 #define SHARED_BYTES (GROUP_SIZE * WIDTH * 4)
 
+/* One element at any depth, where a WHOLE vector could only start at a multiple of its width. */
+INLINE uint load_number(Factor f, idx line, idx k) {
+    f.traits &= ~WHOLE;
+    return load_numbers(f, line, k, 1).s0;
+}
+
 INLINE void add_products(Factor src, Factor weights, Tile tile, idx line, idx k, int lanes,
                          uvec raw, Numbers sums[MAX_ROWS]) {
     Numbers b = numbers_of(weights, bits_of(weights, raw), scaling_at(weights, line, k, lanes));
@@ -67,7 +73,7 @@ INLINE void add_across(Factor src, Factor weights, Tile tile, int column, int tu
     for (idx k = whole + turn; k < tile.end; k += turns) {
         Numbers b = load_numbers(weights, line, k, lanes);
         REPEATED(i, MAX_ROWS, ROWS,
-                 sums[i] = multiply_add(load_numbers(src, tile.row + i, k, 1).s0, b, sums[i]));
+                 sums[i] = multiply_add(load_number(src, tile.row + i, k), b, sums[i]));
     }
 }
 
