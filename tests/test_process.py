@@ -1,6 +1,8 @@
 """Exit, limits on memory and fork, each in an interpreter of its own."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -113,3 +115,15 @@ def test_only_users_of_bfloat16_import_ml_dtypes():
     print("ml_dtypes" in sys.modules, lz.MemoryDesc((4,), "bfloat16").dtype)
     """)
     assert done.stdout == "False bfloat16\n", done.stderr
+
+
+def test_a_product_fits_a_small_stack_limit():
+    code = """if True:
+        import numpy as np, dnnl_lz as lz
+        engine = lz.Engine()
+        ones = engine.from_numpy(np.ones((800, 800), np.float32))
+        print(lz.MatMul(engine, ones.desc, ones.desc)(src=ones, weights=ones).dst.numpy().min())
+    """
+    command = ["sh", "-c", 'ulimit -s 1024 && exec "$0" -c "$1"', sys.executable, code]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout) == (0, "800.0\n"), done.stderr

@@ -11,6 +11,7 @@
 
 #pragma GCC visibility push(default)
 #include "portable_driver.h"
+#include "threads.h"
 #pragma GCC visibility pop
 
 #define INTEL_RUNTIME "libintelocl.so"
@@ -256,6 +257,7 @@ static bool try_all(Driver *driver, Buffer *report) {
 }
 
 void opencl_discover(Driver *driver, Buffer *report) {
+    make_room_on_stacks();
     if (!try_all(driver, report))
         buffer_printf(report, "found no runtime that runs SPIR-V on the CPU");
 }

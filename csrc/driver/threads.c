@@ -17,6 +17,8 @@
 #define LONGEST_SLEEP_NS 999999999u
 /* More threads than this add no memory bandwidth. */
 #define MAX_COPY_THREADS 64u
+/* A kernel's private memory is on the stack, and a matrix product has 1.4 MiB of it. */
+#define LEAST_STACK_BYTES (4u << 20)
 
 bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument) {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
@@ -30,6 +32,19 @@ bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), voi
     if (started)
         pthread_setname_np(*thread, name);
     return started;
+}
+
+/* The default follows `ulimit -s`, and is all that reaches the threads of a runtime such as PoCL.
+ */
+void make_room_on_stacks(void) {
+    pthread_attr_t usual;
+    size_t bytes;
+    if (pthread_getattr_default_np(&usual) != 0)
+        return;
+    if (pthread_attr_getstacksize(&usual, &bytes) == 0 && bytes < LEAST_STACK_BYTES &&
+        pthread_attr_setstacksize(&usual, LEAST_STACK_BYTES) == 0)
+        pthread_setattr_default_np(&usual);
+    pthread_attr_destroy(&usual);
 }
 
 void bell_ring(Bell *bell) {

@@ -9,6 +9,10 @@
 /* Starts a thread that takes none of the program's asynchronous signals. */
 bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
 
+/* Raises the stack of the threads that the process starts from now on, if kernels would overflow
+ * it. */
+void make_room_on_stacks(void);
+
 /* Announces changes of state. A waiter reads the bell, checks its condition, then waits for the
  * bell to differ from what it read. Ringing costs no system call while nobody sleeps. */
 typedef struct {

@@ -49,6 +49,10 @@ class Unsuitable(Exception):
     """An implementation does not apply to this problem; the message says why."""
 
 
+class NotMeant(Unsuitable):
+    """An implementation is for other problems, so that nothing is lost without it."""
+
+
 class Access(enum.IntEnum):
     """How a vector's lanes lie in memory; see spirv/common/index.h."""
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from ..._kernels.plan import Argument, Plan
 from ..._kernels.target import Target
 from ...memory_desc import MemoryDesc
-from .builder import Builder, Unsuitable
+from .builder import Builder, NotMeant, Unsuitable
 
 # Named ways to plan, fastest first. All but the last may raise Unsuitable.
 Implementations: TypeAlias = Sequence[tuple[str, Callable[[Builder], None]]]
@@ -38,6 +38,8 @@ def make_plan(
         name, builder = f"{target.schedule}:{name}", Builder(target, descs, aligned=aligned)
         try:
             implementation(builder)
+        except NotMeant:
+            continue
         except Unsuitable as reason:
             passed_over.append((name, str(reason)))
         else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ... import dtypes
 from ..._kernels.target import Target
-from ..core.builder import CPU_WIDTH, Builder, Unsuitable, type_code
+from ..core.builder import CPU_WIDTH, Builder, NotMeant, type_code
 from ..core.contracts import Call, limit
 from ..core.space import ceil_div, even_part, round_up
 from .factors import factor
@@ -93,7 +93,7 @@ def blocked(builder: Builder, product: Product, instruction: str | None) -> None
     arithmetic = product.arithmetic
     unit = unit_for(builder.target, arithmetic)
     if unit.instruction != instruction:
-        raise Unsuitable(f"it does not multiply {arithmetic.operand} here")
+        raise NotMeant(f"it does not multiply {arithmetic.operand} here")
     is_bytes = unit.word == "FOUR_BYTES"
     stored_as = unit.weights_type(arithmetic) if is_bytes else None
     factors = (

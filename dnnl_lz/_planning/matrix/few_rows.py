@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ..._kernels.plan import Local
-from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, WARP, Builder, Unsuitable
+from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, WARP, Builder, NotMeant
 from ..core.contracts import Call
 from ..core.space import ceil_div, power_of_two_above, round_up
 from .factors import KERNEL, Factor, Flag, factor
@@ -24,11 +24,11 @@ def few_rows(builder: Builder, product: Product) -> None:
     """A product of a few rows, or of a few columns."""
     most = builder.limit(KERNEL, "MAX_ROWS")
     if product.panels:
-        raise Unsuitable("the weights are packed in panels")
+        raise NotMeant("the weights are packed in panels")
     if product.columns < min(product.rows, most + 1):
         product = product.transposed()
     if product.rows > most:
-        raise Unsuitable(f"it has more than {most} rows and columns")
+        raise NotMeant(f"it has more than {most} rows and columns")
     src = factor(builder, product, "src", along_depth=True)
     weights = factor(builder, product, "weights")
     tiling, own = builder.by_schedule(cpu=_on_cpu, gpu=_on_gpu)(builder, product, weights)
