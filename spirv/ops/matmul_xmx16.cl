@@ -1,5 +1,6 @@
 /* A product on XMX units of 16 lanes. The variant for any GPU emulates them, to test the rest. */
 // build: gpu
+// build: gpu.wide
 // build: xe -DON_XE
 // build: xe.wide -DON_XE
 #define SUB_GROUP 16

@@ -6,8 +6,13 @@
 #define HAS_ASYNC_COPIES
 #define MAX_PENDING_COPIES 4
 
+/* An address that the instruction would fault on gives wrong sums here, which tests can see. */
+#define MISALIGNMENT(address) ((size_t)(address) % VECTOR_BYTES)
+
 static __attribute__((noinline)) void start_copy(local uchar *to, const global uchar *from,
                                                  int bytes) {
+    to -= MISALIGNMENT(to);
+    from -= MISALIGNMENT(from);
     _Pragma("nounroll") for (int n = 0; n < VECTOR_BYTES; n++) to[n] = n < bytes ? from[n] : 0;
 }
 
@@ -17,6 +22,7 @@ INLINE void await_copies(int pending) {}
 static __attribute__((noinline)) uint4 load_matrices(const local uchar *row, bool transposes) {
     int lane = get_sub_group_local_id(), r = lane / 4, w = lane % 4;
     const local ushort *rows[WARP];
+    row -= MISALIGNMENT(row);
     for (int n = 0; n < WARP; n++)
         rows[n] = (const local ushort *)sub_group_broadcast((ulong)row, n);
     uint4 words;
