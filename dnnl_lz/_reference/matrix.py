@@ -20,6 +20,8 @@ _ROUNDED_BESIDE = {
     "float8_e4m3fn": "bf16",
     "float8_e5m2": "bf16",
 }
+# Up to here each of those types holds every integer.
+_UNROUNDED = 256
 
 
 def accumulation(count: int) -> float:
@@ -54,16 +56,16 @@ def matmul(
     **tensors: Array,
 ) -> Estimates:
     """`tensors` holds the bias, the scales and zero points, and what `post_ops` read."""
-    depth, factors, is_grouped = src.shape[-1], [], False
+    depth, factors, grouped = src.shape[-1], [], []
     for name, values, axis, size in (("src", src, -1, 1), ("weights", weights, -2, group_size)):
         scales, zeros = (
             _option(tensors, f"{name}_scales", 1),
             _option(tensors, f"{name}_zero_points", 0),
         )
-        is_grouped |= any(option.ndim and option.shape[axis] > 1 for option in (scales, zeros))
+        grouped.append(any(option.ndim and option.shape[axis] > 1 for option in (scales, zeros)))
         scales, zeros = (_along_depth(option, axis, depth, size) for option in (scales, zeros))
         factors.append(scales * (wide(values) - zeros))
-    value = _product(*factors)
+    value, is_grouped = _product(*factors), any(grouped)
     magnitude = _product(*map(abs, factors))
     scalings = sum(f"{name}_scales" in tensors for name in ("src", "weights"))
     if src.dtype.kind in "iu" and not is_grouped:
@@ -71,11 +73,15 @@ def matmul(
             scalings
         ) + 2.0**-50 * magnitude * bool(scalings)
     else:
-        rounded = _ROUNDED[math]
-        if is_grouped:
-            rounded = max(rounded, _ROUNDED[_ROUNDED_BESIDE.get(src.dtype.name)])
-        relative = accumulation(depth) + scalings * ROUNDING + rounded * (2 + rounded)
+        expanded = _ROUNDED[_ROUNDED_BESIDE.get(src.dtype.name)]
+        first, second = (max(_ROUNDED[math], expanded * own) for own in grouped)
+        relative = accumulation(depth) + scalings * ROUNDING + first + second + first * second
         error = relative * magnitude + depth * SMALLEST_NORMAL
+        if second < expanded and "weights_zero_points" in tensors:
+            is_far = abs(wide(weights) - _option(tensors, "weights_zero_points", 0)) > _UNROUNDED
+            error = error + expanded * np.fmax(
+                _product(abs(factors[0]), abs(factors[1]) * is_far), 0
+            )
     if "bias" in tensors:
         bias = _option(tensors, "bias", 0)
         is_exact = (

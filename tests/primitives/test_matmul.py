@@ -198,6 +198,36 @@ def test_four_bit_rows_padded_to_whole_blocks(engine, rows):
     assert (trial.results["dst"] == 16 + 8 * 10).all()
 
 
+@pytest.mark.parametrize(
+    ("rows", "transposed", "group"),
+    [(3, False, 32), (3, True, 20), (20, True, 32), (20, False, 20)],
+)
+def test_each_term_meets_the_scale_of_its_group(unit_engine, rows, transposed, group):
+    """These values need no rounding, whose bound would hide a wrong term among so many."""
+    rng, depth, columns = np.random.default_rng(0), 1120, 64
+    x, codes = rng.integers(-8, 9, (rows, depth)), rng.integers(0, 16, (depth, columns))
+    zeros, powers = rng.integers(0, 16, (2, depth // group, columns))
+    scales = 2 ** (powers % 4)
+    given = {
+        "src": x.astype(MemoryDesc((), "bf16").dtype),
+        "weights": codes.astype(MemoryDesc((), "u4").dtype),
+        "weights_scales": scales.astype(np.float32),
+        "weights_zero_points": zeros.astype(np.int32),
+    }
+    descs = {name: desc_of(array) for name, array in given.items()}
+    descs["weights"] = matrix(depth, columns, "u4", transposed=transposed)
+    trial = check_matmul(unit_engine, **descs, dst_dtype="f32", given=given)
+    weights = scales.repeat(group, 0) * (codes - zeros.repeat(group, 0))
+    np.testing.assert_array_equal(trial.results["dst"], x @ weights)
+
+
+def test_only_weights_far_from_their_zero_point_are_rounded(unit_engine):
+    src, weights = full((20, 8), 1, "bf16"), full((8, 20), 255, "u8")
+    zeros = np.arange(10, -10, -1, np.int32)[None]
+    dst = multiply(unit_engine, src, weights, "f32", weights_zero_points=zeros)
+    assert (dst[:, :12] == 8 * (255 - zeros[:, :12])).all()
+
+
 def test_scales_below_the_range_of_f16(unit_engine):
     src, weights = full((20, 64), 1024, "f16"), full((64, 20), 3, "s4")
     dst = multiply(unit_engine, src, weights, "f32", weights_scales=full((2, 20), 2.0**-40, "f32"))
