@@ -75,6 +75,14 @@ def test_products_in_those_plans(unit_engine, monkeypatch, types, plan):
     checks.check_inner_product(engine, src, weights, dense((19,)), backward=src_type != "u8")
 
 
+def test_launches_of_two_dimensions(engine, monkeypatch):
+    """Small work-groups can outnumber a dimension while narrow indices still reach the tensors."""
+    monkeypatch.setattr(builder, "_MAX_GLOBAL_SIZE", 1024)
+    for rows in (2, 6):
+        checks.check_matmul(engine, dense((11, rows, 7)), dense((11, 7, 6)))
+    checks.check_reorder(engine, dense(SHAPES[0]), dense(SHAPES[0], "last"))
+
+
 def test_kernels_made_for_one_step(engine, monkeypatch):
     """The workspace's elements are half as large as the others, and share their step."""
     monkeypatch.setattr(builder, "LARGE_BYTES", 0)
