@@ -28,7 +28,6 @@ from .peers import cpu, onednn
 
 _LIBRARY = "oneDNN"
 _RESTARTED = "DNNL_LZ_ONEDNN_PROCESS"
-_PERIOD = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def main() -> None:
     options.add_case_options(parser)
     args = parser.parse_args()
     try:
-        cases = options.chosen_cases(args, "cpu")
+        cases = options.chosen_cases(args, "cpu", cpu.matrix_instructions())
         earlier = options.earlier_run(args)
         _restart_in_environment()
         software = f"{_LIBRARY} {onednn.version()}"
@@ -108,6 +107,9 @@ def _calls(case: Case, inputs: Mapping[str, Any]) -> list[onednn.Call]:
     operation = case.operation
     described = operation.onednn(onednn, case)
     forward, in_place = described if isinstance(described, tuple) else (described, None)
+    if case.flops and forward.implementation.startswith("ref"):
+        # It takes minutes, and beating it would mean nothing.
+        raise onednn.UnimplementedError("oneDNN has only reference code for this product here")
     call = _bind(forward, inputs)
     if case.is_backward:
         backward = getattr(onednn, f"{operation.family}_backward")(forward)
@@ -127,13 +129,15 @@ def _bind(primitive: onednn.Primitive, inputs: Mapping[str, Any]) -> onednn.Call
 
 
 @functools.cache
-def _period(name: str) -> npt.NDArray[np.float64]:
-    return np.random.default_rng(zlib.crc32(name.encode())).normal(tensors.MEAN, size=_PERIOD)
+def _period(name: str, kind: tensors.Distribution) -> npt.NDArray[Any]:
+    return kind.draw(zlib.crc32(name.encode()), tensors.PERIOD)
 
 
 def _random(name: str, desc: MemoryDesc) -> npt.NDArray[Any]:
-    array = np.resize(_period(name).astype(desc.dtype), desc.shape)
-    array.flat[-1] = tensors.PEAK
+    kind = tensors.Distribution.of(name, desc.dtype)
+    array = np.resize(_period(name, kind), desc.shape)
+    if kind.has_peak:
+        array.flat[-1] = tensors.PEAK
     return array
 
 

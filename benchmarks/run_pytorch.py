@@ -48,7 +48,7 @@ def main() -> None:
     parser = _parser()
     args = parser.parse_args()
     try:
-        cases = options.chosen_cases(args, "cpu" if args.device == "cpu" else "gpu")
+        cases = options.chosen_cases(args, args.device, cpu.matrix_instructions())
         earlier = options.earlier_run(args)
     except ValueError as error:
         parser.error(str(error))

@@ -56,7 +56,7 @@ def _markdown(name: str, comparison: Comparison, chart: str) -> str:
         f"# {name}",
         "Written by `python -m benchmarks.write_tables`. [How these were run](../README.md).",
         "\n".join(f"- {_escape(fact)}" for fact in facts),
-        f"![Share of copy bandwidth, by case]({chart})",
+        f"![{report.chart_title(comparison)}]({chart})",
         f"{report.legend(comparison)}.",
         _table(report.overview_table(comparison)),
         _table(report.overhead_table(comparison)),

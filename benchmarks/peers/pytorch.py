@@ -24,7 +24,15 @@ from dnnl_lz.memory_desc import MemoryDesc
 
 Call = Callable[[], torch.Tensor | tuple[torch.Tensor, ...]]
 
-_DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+_DTYPES = {
+    "f32": torch.float32,
+    "bf16": torch.bfloat16,
+    "f16": torch.float16,
+    "u8": torch.uint8,
+    "s8": torch.int8,
+    # A byte each, until a case packs them.
+    "s4": torch.int8,
+}
 # Eager PyTorch rounds every intermediate tensor, and should not be disqualified for it.
 _SLACK = 4
 _TINY_ELEMENTS = 256
@@ -90,14 +98,20 @@ def _device_type(device: str) -> str:
     return "cpu" if device == "cpu" else "gpu"
 
 
-def _random(desc: MemoryDesc, device: str) -> torch.Tensor:
+def _random(name: str, desc: MemoryDesc, device: str) -> torch.Tensor:
     flat = torch.empty(desc.size, dtype=_DTYPES[short_name(desc.dtype)], device=device)
-    flat.normal_(tensors.MEAN)[-1] = tensors.PEAK
+    kind = tensors.Distribution.of(name, desc.dtype)
+    if kind.limits:
+        flat.random_(kind.limits[0], kind.limits[1] + 1)
+    else:
+        flat.normal_(kind.mean, kind.deviation)
+    if kind.has_peak:
+        flat[-1] = tensors.PEAK
     return flat.as_strided(desc.shape, desc.strides).detach()
 
 
 def _inputs(case: Case, device: str) -> Tensors:
-    inputs = {name: _random(desc, device) for name, desc in case.inputs.items()}
+    inputs = {name: _random(name, desc, device) for name, desc in case.inputs.items()}
     for name, values in case.parameters.items():
         dtype = _DTYPES[short_name(values.dtype)]
         inputs[name] = torch.from_numpy(values.astype(np.float32)).to(device, dtype)

@@ -24,6 +24,8 @@ def start(device: str) -> None:
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
     # A backward that reuses its saved tensors' memory could run only once.
     torch._functorch.config.donated_buffer = False
+    # f32 means f32 in every library: no TF32.
+    torch.set_float32_matmul_precision("highest")
     if device == "cpu":
         torch.set_num_threads(cpu.threads())
     else:

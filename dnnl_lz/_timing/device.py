@@ -24,7 +24,7 @@ def copy_bandwidth(engine: Engine) -> float:
     """Bytes read plus written a second, by the faster of the driver's copy and a copying kernel."""
     nbytes = min(method.COPY_BYTES[device_type(engine)], engine.device.properties.max_allocation)
     desc = MemoryDesc((nbytes // 4,), "f32")
-    src, dst = RandomTensors(engine, ["f32"]).make("src", desc), engine.empty(desc)
+    src, dst = RandomTensors(engine).make("src", desc), engine.empty(desc)
     copies: list[Append] = [
         lambda commands: commands.append_copy(dst, src),
         functools.partial(Reorder(engine, desc, desc).append, src=src, dst=dst),

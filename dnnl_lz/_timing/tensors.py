@@ -11,6 +11,7 @@ import functools
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,33 +30,58 @@ PEAK = 16.0
 
 PERIOD = 1_000_003
 
+# Weights are small and centred, so that a product stays where a bias or an activation shows.
+_WEIGHTS_DEVIATION = 1 / 32
+# Without VNNI, oneDNN saturates the sum of two products of bytes at 16 bits. These stay below.
+_INTEGER_RANGES = {"uint8": (0, 127), "int8": (-127, 127), "int4": (-7, 7)}
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """What an input holds in every library: integers within `limits`, or else normal numbers."""
+
+    dtype: dtypes.DType
+    mean: float = 0.0
+    deviation: float = 1.0
+    limits: tuple[int, int] | None = None
+    has_peak: bool = False
+
+    @classmethod
+    def of(cls, name: str, dtype: dtypes.DType) -> Distribution:
+        if limits := _INTEGER_RANGES.get(dtypes.name(dtype)):
+            return cls(dtype, limits=limits)
+        if name == "weights":
+            return cls(dtype, deviation=_WEIGHTS_DEVIATION)
+        return cls(dtype, MEAN, has_peak=True)
+
+    def draw(self, seed: int, count: int) -> npt.NDArray[Any]:
+        """Numbers without the peak."""
+        generator = np.random.default_rng(seed)
+        if self.limits:
+            return generator.integers(*self.limits, count, endpoint=True).astype(self.dtype)
+        return generator.normal(self.mean, self.deviation, count).astype(self.dtype)
+
 
 class RandomTensors:
-    """Makes tensors of the given `types`, and knows their values."""
+    """Makes tensors, and knows their values."""
 
-    def __init__(self, engine: Engine, types: Sequence[str]) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        period = np.random.default_rng(0).normal(MEAN, size=PERIOD)
-        # Two periods hold one from any start, and the peak follows them.
-        numbers = np.concatenate([period, period, [PEAK]])
-        self._on_device: dict[dtypes.DType, Memory] = {}
-        self._on_host: dict[dtypes.DType, npt.NDArray[np.float64]] = {}
-        for dtype in {dtypes.as_dtype(name) for name in types}:
-            rounded = numbers.astype(dtype)
-            self._on_device[dtype] = engine.from_numpy(rounded)
-            self._on_host[dtype] = rounded.astype(np.float64)
+        self._on_device: dict[Distribution, Memory] = {}
+        self._on_host = functools.cache(lambda kind: _two_periods(kind).astype(np.float64))
 
     def make(self, name: str, desc: MemoryDesc) -> Memory:
         """The tensor `name`, which is dense."""
-        filled = _filled_as(desc)
-        memory, numbers = self._engine.empty(filled), self._on_device[desc.dtype]
+        filled, kind = _filled_as(desc), Distribution.of(name, desc.dtype)
+        memory, numbers = self._engine.empty(filled), self._uploaded(kind)
         size, done = desc.itemsize, min(PERIOD * desc.itemsize, filled.nbytes)
         with self._engine.record() as commands:
             _copy(commands, memory, 0, numbers, _start(name) * size, done)
             while done < filled.nbytes:
                 _copy(commands, memory, done, memory, 0, min(done, filled.nbytes - done))
                 done *= 2
-            _copy(commands, memory, filled.nbytes - size, numbers, 2 * PERIOD * size, size)
+            if kind.has_peak:
+                _copy(commands, memory, filled.nbytes - size, numbers, 2 * PERIOD * size, size)
         self._engine.execute(commands)
         return memory if filled == desc else Reorder(self._engine, filled, desc)(src=memory).dst
 
@@ -63,15 +89,36 @@ class RandomTensors:
         self, name: str, desc: MemoryDesc, *sample: Sequence[int]
     ) -> npt.NDArray[np.float64]:
         """A sample of what `make` gives, without asking the device."""
-        filled = _filled_as(desc)
-        starts = np.asarray(sample[0]) * filled.strides[0] + _start(name)
+        filled, kind = _filled_as(desc), Distribution.of(name, desc.dtype)
+        packed = _per_cell(desc.dtype)
+        starts = np.asarray(sample[0]) * filled.strides[0] + _start(name) * packed
         *outer, last = _steps_in_image(filled, sample[1:])
         rows = functools.reduce(np.add.outer, outer, starts)
-        places = np.add.outer(rows % PERIOD, last % PERIOD)
-        values: npt.NDArray[np.float64] = self._on_host[desc.dtype].take(places)
-        if all(chosen[-1] == n - 1 for chosen, n in zip(sample, desc.shape, strict=False)):
+        places = np.add.outer(rows % (PERIOD * packed), last % (PERIOD * packed))
+        values: npt.NDArray[np.float64] = self._on_host(kind).take(places)
+        ends = zip(sample, desc.shape, strict=False)
+        if kind.has_peak and all(chosen[-1] == n - 1 for chosen, n in ends):
             values.flat[-1] = PEAK
         return values
+
+    def _uploaded(self, kind: Distribution) -> Memory:
+        if kind not in self._on_device:
+            data = _two_periods(kind).view(np.uint8)
+            if _per_cell(kind.dtype) == 2:
+                data = data[::2] & 0xF | data[1::2] << 4
+            self._on_device[kind] = self._engine.from_numpy(data)
+        return self._on_device[kind]
+
+
+def _two_periods(kind: Distribution) -> npt.NDArray[Any]:
+    """Two periods hold one from any start. The peak, if any, follows them."""
+    period = kind.draw(0, PERIOD * _per_cell(kind.dtype))
+    return np.concatenate([period, period, np.array([PEAK] * kind.has_peak).astype(kind.dtype)])
+
+
+def _per_cell(dtype: dtypes.DType) -> int:
+    """Periods and starts count cells, which are elements, or bytes with two of 4 bits."""
+    return 8 * dtype.itemsize // dtypes.bits(dtype)
 
 
 def read(engine: Engine, memory: Memory, *sample: Sequence[int]) -> npt.NDArray[np.float64]:
@@ -96,7 +143,7 @@ def _start(name: str) -> int:
 
 def _filled_as(desc: MemoryDesc) -> MemoryDesc:
     """Block padding must hold zeros, so a tensor that has any is made plain and then reordered."""
-    padded = desc.nbytes != math.prod(desc.shape) * desc.itemsize
+    padded = desc.nbytes > math.prod(desc.shape) * desc.itemsize
     return MemoryDesc(desc.shape, desc.dtype) if padded else desc
 
 

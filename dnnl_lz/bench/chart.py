@@ -36,7 +36,7 @@ text { font: 12px sans-serif; fill: #1f2328 }
 class _Canvas:
     """Positions are those of an element's left edge and of the top of its line."""
 
-    def __init__(self, width: int, height: int) -> None:
+    def __init__(self, title: str, width: int, height: int) -> None:
         self.root = ElementTree.Element(
             "svg",
             xmlns="http://www.w3.org/2000/svg",
@@ -45,7 +45,7 @@ class _Canvas:
             height=str(height),
             role="img",
         )
-        ElementTree.SubElement(self.root, "title").text = "Share of copy bandwidth, by case"
+        ElementTree.SubElement(self.root, "title").text = title
         ElementTree.SubElement(self.root, "style").text = _STYLE
         self.box("page", 0, 0, width, height)
 
@@ -74,11 +74,13 @@ def svg_chart(comparison: Comparison) -> str:
     top = legend_top + _LINE * 2.5
     height = _LINE * len(comparison.labels)
     width = 2 * _MARGIN + _LABEL_WIDTH + _PANEL_WIDTH * len(comparison.variants) - _FIGURE_WIDTH
-    canvas = _Canvas(max(width, _MIN_WIDTH), int(top + height + _MARGIN))
+    canvas = _Canvas(
+        report.chart_title(comparison), max(width, _MIN_WIDTH), int(top + height + _MARGIN)
+    )
 
     for index, line in enumerate(heading):
         canvas.text(line, _MARGIN, _MARGIN + _LINE * index, "" if index else "title")
-    _draw_legend(canvas, legend_top, with_peers=bool(comparison.peers))
+    _draw_legend(canvas, legend_top, report.roof(comparison), with_peers=bool(comparison.peers))
     for index, label in enumerate(comparison.labels):
         if index % 2 == 0:
             canvas.box("stripe", _MARGIN - 4, top + _LINE * index, width - 2 * _MARGIN + 8, _LINE)
@@ -94,12 +96,12 @@ def svg_chart(comparison: Comparison) -> str:
     return ElementTree.tostring(canvas.root, encoding="unicode") + "\n"
 
 
-def _draw_legend(canvas: _Canvas, y: float, *, with_peers: bool) -> None:
+def _draw_legend(canvas: _Canvas, y: float, roof: str, *, with_peers: bool) -> None:
     canvas.bar(_MARGIN, y, 20)
-    canvas.text("dnnl_lz, as a share of the roofline", _MARGIN + 26, y)
+    canvas.text(f"dnnl_lz, as a share of the {roof}", _MARGIN + 26, y)
     x = _MARGIN + _LABEL_WIDTH
     canvas.box("roofline", x, y + 1, 1, _LINE - 2)
-    canvas.text("the roofline", x + 8, y)
+    canvas.text(f"the {roof}", x + 8, y)
     if with_peers:
         canvas.peer_mark(x + _PANEL_WIDTH, y)
         canvas.text("the fastest peer", x + _PANEL_WIDTH + 8, y)

@@ -29,7 +29,7 @@ class Harness:
         self._device_type = device.device_type(engine)
         self._cases = cases
         self._scaling = scaling
-        self._random = tensors.RandomTensors(engine, [case.dtype for case in cases])
+        self._random = tensors.RandomTensors(engine)
 
     def describe(self) -> Run:
         """A run without results, with our copy bandwidth measured now."""

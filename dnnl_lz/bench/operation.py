@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -18,6 +18,7 @@ import numpy.typing as npt
 
 from .. import dtypes
 from .._kernels.target import Target
+from .._runtime.memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
@@ -60,6 +61,10 @@ class Operation(ABC):
         """The name of the module that defines the operation."""
         return type(self).__module__.rpartition(".")[2]
 
+    def src(self, case: Case) -> MemoryDesc:
+        """The first input."""
+        return case.describe(case.shape)
+
     def sources(self, case: Case) -> dict[str, MemoryDesc]:
         """The large inputs of the forward pass, which hold random numbers."""
         return {"src": case.src}
@@ -83,6 +88,18 @@ class Operation(ABC):
         """
         saved = [case.src] if case.is_backward and self.saves_a_tensor else []
         return sum(map(data_bytes, [*self.sources(case).values(), case.dst, *saved]))
+
+    def footprint(self, case: Case) -> int:
+        """No more than the distinct bytes that one call touches."""
+        return data_bytes(case.src) + data_bytes(case.dst)
+
+    def flops(self, case: Case) -> int | None:
+        """The additions and multiplications counted, where arithmetic can limit the speed."""
+        return None
+
+    def prepare(self, primitive: Primitive, inputs: Mapping[str, Memory]) -> dict[str, Memory]:
+        """Inputs that dnnl_lz's `primitive` takes in a form of its own, made outside the timing."""
+        return {}
 
     @abstractmethod
     def forward(self, engine: Engine | Target, case: Case) -> Primitive:
@@ -135,7 +152,7 @@ class Case:
 
     @property
     def src(self) -> MemoryDesc:
-        return self.describe(self.shape)
+        return self.operation.src(self)
 
     @property
     def dst(self) -> MemoryDesc:
@@ -159,8 +176,11 @@ class Case:
 
     @property
     def footprint(self) -> int:
-        """No more than the distinct bytes that one call touches."""
-        return data_bytes(self.src) + data_bytes(self.dst)
+        return self.operation.footprint(self)
+
+    @property
+    def flops(self) -> int | None:
+        return self.operation.flops(self)
 
     @property
     def corners(self) -> Sample:
@@ -197,7 +217,7 @@ class Case:
 
 def data_bytes(desc: MemoryDesc) -> int:
     """The size of a tensor without its block padding."""
-    return desc.size * desc.itemsize
+    return desc.size * dtypes.bits(desc.dtype) // 8
 
 
 def _parameter(name: str, desc: MemoryDesc) -> npt.NDArray[Any]:

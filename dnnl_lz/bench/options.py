@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Set
 from pathlib import Path
 
 from . import cases
@@ -24,13 +25,18 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         choices=list(cases.SUITES),
         help="standard: LRN, batch norm, pooling, reduction, sum and reorder; networks: the other "
-        "primitives; odd: standard with odd extents; may be repeated (default: the first two)",
+        "primitives; odd: standard with odd extents; matrix: products; matrix-random: products "
+        "of random shapes; may be repeated (default: the first two)",
+    )
+    parser.add_argument(
+        "--seed", type=_seed, metavar="N", help="draws the shapes of matrix-random (default: 0)"
     )
     parser.add_argument(
         "--dtype",
         action="append",
         choices=cases.DTYPES,
-        help="may be repeated (default: f32, and bf16 on a GPU)",
+        help="may be repeated (default: f32, and bf16 on a GPU; for products, bf16 and f16 on a "
+        "GPU, and on a CPU f32 and the types that it has instructions for)",
     )
     parser.add_argument(
         "--layout",
@@ -65,13 +71,21 @@ def earlier_run(args: argparse.Namespace) -> Run | None:
     return Run.load(args.json) if adds and args.json.exists() else None
 
 
-def chosen_cases(args: argparse.Namespace, device_type: str) -> list[cases.Case]:
-    """The cases that the options choose. Raises ValueError for a pattern that matches none."""
+def chosen_cases(
+    args: argparse.Namespace, device_type: str, instructions: Set[str] = frozenset()
+) -> list[cases.Case]:
+    """The cases that the options choose, for a device with those matrix `instructions`.
+
+    Raises ValueError for a pattern that matches none.
+    """
+    suites = dict.fromkeys(args.suite or _DEFAULT_SUITES)
+    if args.seed is not None and not suites.keys() & cases.RANDOM_SUITES:
+        raise ValueError(f"--seed needs --suite {' or '.join(cases.RANDOM_SUITES)}")
 
     def select(patterns: list[str]) -> list[cases.Case]:
         return [
             case
-            for suite in dict.fromkeys(args.suite or _DEFAULT_SUITES)
+            for suite in suites
             for case in cases.select(
                 device_type,
                 suite=suite,
@@ -79,16 +93,24 @@ def chosen_cases(args: argparse.Namespace, device_type: str) -> list[cases.Case]
                 types=args.dtype or (),
                 layouts=args.layout or (),
                 batch=args.batch,
+                seed=args.seed or 0,
+                instructions=instructions,
             )
         ]
 
     if not select([]):
-        raise ValueError("the suite has no case in the chosen layouts")
+        raise ValueError("the suite has no case in the chosen layouts and types")
     for pattern in args.patterns:
         if not select([pattern]):
             names = ", ".join(dict.fromkeys(case.name for case in select([])))
             raise ValueError(f"no case matches {pattern!r}; the names are {names}")
     return select(args.patterns)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0; got {text!r}")
+    return int(text)
 
 
 def _batch(text: str) -> int:

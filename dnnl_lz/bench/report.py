@@ -6,7 +6,7 @@ from collections import Counter
 
 from .._base.tables import Table, align
 from .comparison import Comparison, Row
-from .results import Run
+from .results import Result, Run
 
 
 def text_report(comparison: Comparison, *, details: bool = False) -> str:
@@ -21,7 +21,7 @@ def text_report(comparison: Comparison, *, details: bool = False) -> str:
 
 
 def setting(comparison: Comparison) -> list[str]:
-    """Who ran where, and whose copy is the roofline."""
+    """Who ran where, and whose copy and products are the roofs."""
     run = comparison.run
     roofline = f"Roofline: {_bandwidth(comparison.roofline)}, "
     if comparison.peers:
@@ -38,13 +38,30 @@ def setting(comparison: Comparison) -> list[str]:
     for peer in comparison.peers:
         if (peer.device, peer.threads) != (run.device, run.threads):
             lines.append(f"Warning: {peer.software} ran on another device or thread count")
-    return [*lines, roofline]
+    peaks = [
+        f"Arithmetic peak in {dtype}: {_teraflops(best)} TFLOP/s, the fastest product measured "
+        f"({best.library}, {best.label})"
+        for dtype, best in comparison.peaks.items()
+    ]
+    return [*lines, roofline, *peaks]
+
+
+def roof(comparison: Comparison) -> str:
+    """What the shares are shares of."""
+    return "lower roof" if comparison.peaks else "roofline"
+
+
+def chart_title(comparison: Comparison) -> str:
+    return f"Share of {'the lower roof' if comparison.peaks else 'copy bandwidth'}, by case"
 
 
 def legend(comparison: Comparison) -> str:
     """What the cells of the overview table hold."""
     against_peers = ", speed against the fastest peer" if comparison.peers else ""
-    return f"Each cell: time, share of the roofline{against_peers}"
+    products = ""
+    if comparison.peaks:
+        products = " for a product TFLOP/s and (share of the copy bandwidth),"
+    return f"Each cell: time,{products} share of the {roof(comparison)}{against_peers}"
 
 
 def overview_table(comparison: Comparison) -> Table:
@@ -70,7 +87,7 @@ def summary(comparison: Comparison) -> list[str]:
     lines = []
     total = len(comparison.rows)
     figures = (
-        ("Share of the roofline", comparison.summary(lambda row: row.share), "{:.0%}"),
+        (f"Share of the {roof(comparison)}", comparison.summary(lambda row: row.share), "{:.0%}"),
         ("Speed against the fastest peer", comparison.summary(lambda row: row.speedup), "{:.2f}x"),
     )
     for title, figure, form in figures:
@@ -80,8 +97,14 @@ def summary(comparison: Comparison) -> list[str]:
                 f"{form.format(figure.geometric_mean)}, worst {form.format(figure.worst)} "
                 f"({figure.worst_case})"
             )
+    for dtype in comparison.peaks if len(comparison.peaks) > 1 else ():
+        if speed := comparison.summary(lambda row: row.speedup, dtype):
+            lines.append(
+                f"Speed against the fastest peer in {dtype}, {speed.count} cases: geometric mean "
+                f"{speed.geometric_mean:.2f}x, worst {speed.worst:.2f}x ({speed.worst_case})"
+            )
     peer_copy = max((peer.copy_bandwidth for peer in comparison.peers), default=comparison.roofline)
-    if peer_copy < comparison.roofline and (shares := figures[0][1]):
+    if peer_copy < comparison.roofline and not comparison.peaks and (shares := figures[0][1]):
         factor = comparison.roofline / peer_copy
         lines.append(
             f"Share of the peers' fastest copy: geometric mean "
@@ -114,7 +137,10 @@ def _cell(row: Row | None) -> str:
     if row.ours.seconds is None:
         return "FAILED"
     speedup = "" if row.speedup is None else f" {row.speedup:5.2f}x"
-    return f"{_duration(row.ours.seconds)} {row.share:4.0%}{speedup}"
+    rates = ""
+    if row.ours.flops:
+        rates = f" {_teraflops(row.ours):>6} {f'({row.bandwidth_share:.0%})':>6}"
+    return f"{_duration(row.ours.seconds)}{rates} {row.share:4.0%}{speedup}"
 
 
 def _detail_table(comparison: Comparison) -> Table:
@@ -134,7 +160,9 @@ def _details(row: Row) -> dict[str, str]:
         "variant": ours.variant,
         "time": _duration(ours.seconds) if ours.seconds else "FAILED",
         "GB/s": optional("{:.1f}", ours.seconds and ours.nbytes / ours.seconds / 1e9),
-        "share": optional("{:.0%}", row.share),
+        "share": optional("{:.0%}", row.bandwidth_share),
+        "TFLOP/s": _teraflops(ours),
+        "of lower roof": optional("{:.0%}", row.share if ours.flops else None),
         "fastest peer": peer.library if peer else "",
         "its time": _duration(peer.seconds) if peer and peer.seconds else "",
         "speed": optional("{:.2f}x", row.speedup),
@@ -148,6 +176,13 @@ def _details(row: Row) -> dict[str, str]:
 def _who_and_where(run: Run) -> str:
     threads = f", {run.threads} threads" if run.threads else ""
     return f"{run.software} on {run.device}{threads}"
+
+
+def _teraflops(result: Result) -> str:
+    if result.flop_rate is None:
+        return ""
+    rate = result.flop_rate / 1e12
+    return f"{rate:.3f}" if rate < 10 else f"{rate:.1f}"
 
 
 def _duration(seconds: float) -> str:

@@ -20,7 +20,8 @@ class Result:
     """One library's time for one case, or the `error` that kept it from being timed.
 
     `scratch_share` is temporary memory over the size of the input. The two growths are the factors
-    by which time and scratch memory grow on a batch ten times as large.
+    by which time and scratch memory grow on a batch ten times as large. A product has `flops`,
+    its additions and multiplications.
     """
 
     library: str
@@ -33,6 +34,7 @@ class Result:
     scratch_share: float | None = None
     time_growth: float | None = None
     scratch_growth: float | None = None
+    flops: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("library", "label", "variant"):
@@ -44,10 +46,21 @@ class Result:
             _require_positive("seconds", self.seconds)
         for name in ("scratch_share", "time_growth", "scratch_growth"):
             _require_positive(name, getattr(self, name) or 1)
+        if self.flops is not None:
+            _require_positive("flops", self.flops)
+
+    @property
+    def dtype(self) -> str:
+        return self.variant.partition(" ")[0]
+
+    @property
+    def flop_rate(self) -> float | None:
+        """Operations a second, for a product that was timed."""
+        return self.flops / self.seconds if self.flops and self.seconds else None
 
     @classmethod
     def of(cls, library: str, case: Case, **fields: Any) -> Result:
-        return cls(library, case.label, case.variant, case.nbytes, **fields)
+        return cls(library, case.label, case.variant, case.nbytes, flops=case.flops, **fields)
 
     @classmethod
     def failure(cls, library: str, case: Case, error: BaseException) -> Result:
@@ -75,7 +88,11 @@ class Run:
             raise ValueError("overheads must be numbers")
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n")
+        fields = asdict(self)
+        for result in fields["results"]:
+            if result["flops"] is None:
+                del result["flops"]
+        path.write_text(json.dumps({"format": FORMAT, **fields}, indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Run:
@@ -140,6 +157,8 @@ class ResultLog:
             outcome = (
                 f"{result.seconds * 1e6:.1f} us, {result.nbytes / result.seconds / 1e9:.1f} GB/s"
             )
+        if result.flop_rate:
+            outcome += f", {result.flop_rate / 1e12:.3g} TFLOP/s"
         count = f"[{self._count}/{self._total}]"
         print(
             f"{count} {result.library}: {result.label} {result.variant}: {outcome}",

@@ -45,6 +45,11 @@ def ends(extent: int) -> Sequence[int]:
     return sorted({0, extent - 1})
 
 
+def spread(extent: int, count: int) -> Sequence[int]:
+    """Up to `count` positions on an axis, from the first to the last."""
+    return sorted({step * (extent - 1) // (count - 1) for step in range(count)})
+
+
 def broadcast_sample(values: Array, shape: Sequence[int], sample: Sample) -> Array:
     """A sample of `values`, broadcast to `shape`."""
     return np.broadcast_to(values, shape)[np.ix_(*sample)]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .operation import Operation, Shape
 
-DTYPES = ("f32", "bf16", "f16")
+FLOATS = ("f32", "bf16", "f16")
+DTYPES = (*FLOATS, "int8")
+USUAL_DTYPES = {"cpu": ("f32",), "gpu": ("f32", "bf16")}
 LAYOUTS = ("nchw", "nhwc", "nChw16c")
 IMAGES = ("nchw", "nhwc")
 TOKENS = ("nchw",)
@@ -31,17 +33,25 @@ STABLE_DIFFUSION = Section(3, "networks")
 VISION = Section(4, "networks")
 # No extent is even, as in pruned and width-scaled networks and those with unpadded stems.
 ODD = Section(5, "odd")
+MATRIX = Section(6, "matrix")
+MATRIX_RANDOM = Section(7, "matrix-random")
 
 
 @dataclass(frozen=True)
 class Layer:
-    """An operation on one shape, and the layouts and types that it is measured in."""
+    """An operation on one shape, and the layouts and types that it is measured in.
+
+    `usual_dtypes` are those that it runs in unasked, for each type of device that it suits.
+    `batch_axis` is the extent that shrinks with the batch, if any does.
+    """
 
     name: str
     operation: Operation
     shape: Shape
     layouts: tuple[str, ...] = IMAGES
-    dtypes: tuple[str, ...] = DTYPES
+    dtypes: tuple[str, ...] = FLOATS
+    usual_dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=lambda: USUAL_DTYPES)
+    batch_axis: int | None = 0
 
 
 def both_ways(

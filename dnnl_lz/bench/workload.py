@@ -52,6 +52,7 @@ class Workload:
         if self._forward is not None:
             saved = self._forward(**_only(known, self._forward.inputs))
             known |= {name: getattr(saved, name) for name in self._forward.outputs}
+        known |= self.case.operation.prepare(self.primitive, known)
         return _only(known, self.primitive.inputs) | poisoned(engine, self.primitive.outputs)
 
     def _input(self, name: str) -> Memory:

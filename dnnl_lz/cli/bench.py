@@ -90,7 +90,7 @@ def _load(path: Path) -> Run:
 
 def _saved_run(args: argparse.Namespace) -> Run:
     choices = (args.patterns, args.dtype, args.layout, args.batch, args.scaling, args.overheads)
-    if any(choices) or args.update or args.best or args.suite:
+    if any(choices) or args.update or args.best or args.suite or args.seed is not None:
         raise CommandError("--load reports on a whole saved run; it cannot choose or add cases")
     return _load(args.load)
 
@@ -98,7 +98,7 @@ def _saved_run(args: argparse.Namespace) -> Run:
 def _measure(args: argparse.Namespace, peers: Sequence[Run]) -> Run:
     engine = open_engine(args.device)
     require_same_type(engine.device.type, peers)
-    cases = options.chosen_cases(args, engine.device.type)
+    cases = options.chosen_cases(args, engine.device.type, engine.target.matrix_instructions)
     earlier = options.earlier_run(args)
     print(f"Preparing {len(cases)} cases on {engine.device.name}", file=sys.stderr, flush=True)
     harness = Harness(engine, cases, scaling=args.scaling)

@@ -46,7 +46,7 @@ def test_each_kind_of_case_passes_its_check_and_is_timed(engine, case):
 @pytest.mark.parametrize("channels", [32, 37])
 def test_the_host_knows_what_a_tensor_of_several_periods_holds(engine, layout, channels):
     desc = lz.MemoryDesc((3, channels, 160, 141), "bf16", layout)
-    random = tensors.RandomTensors(engine, ["bf16"])
+    random = tensors.RandomTensors(engine)
     memory = random.make("src", desc)
     actual = memory.numpy().astype(np.float64)
     assert desc.size > 2 * tensors.PERIOD
@@ -71,7 +71,7 @@ def test_a_wrong_result_is_reported_and_the_run_goes_on(engine, monkeypatch):
 
 def test_a_wrong_parameter_gradient_is_reported(engine):
     (case,) = small_cases(suite="networks", patterns=["layer-norm-backward"])
-    work = workload.Workload(engine, case, tensors.RandomTensors(engine, ["f32"]))
+    work = workload.Workload(engine, case, tensors.RandomTensors(engine))
     arguments = work.arguments()
     work.primitive(**arguments)
     arguments["diff_scale"].write(arguments["diff_scale"].numpy() * np.float32(1.01))
@@ -83,7 +83,7 @@ def test_a_wrong_parameter_gradient_is_reported(engine):
 
 def test_the_masked_softmax_gets_a_causal_mask(engine):
     (case,) = small_cases(suite="networks", patterns=["masked"], types=["bf16"])
-    work = workload.Workload(engine, case, tensors.RandomTensors(engine, ["bf16"]))
+    work = workload.Workload(engine, case, tensors.RandomTensors(engine))
     src = work.arguments()["src"].numpy().astype(np.float32)
     assert (np.isfinite(src) == np.tri(*case.shape[-2:], dtype=bool)).all()
 

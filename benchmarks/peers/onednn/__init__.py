@@ -29,6 +29,12 @@ from .normalization import (
     layer_norm_backward,
     layer_norm_forward,
 )
+from .products import (
+    inner_product_backward_data,
+    inner_product_backward_weights,
+    inner_product_forward,
+    matmul,
+)
 from .runtime import Call, Primitive, Tensor
 from .softmax import softmax_backward, softmax_forward
 from .windows import (
@@ -56,10 +62,14 @@ __all__ = [
     "eltwise_forward",
     "group_norm_backward",
     "group_norm_forward",
+    "inner_product_backward_data",
+    "inner_product_backward_weights",
+    "inner_product_forward",
     "layer_norm_backward",
     "layer_norm_forward",
     "lrn_backward",
     "lrn_forward",
+    "matmul",
     "pooling_backward",
     "pooling_forward",
     "prelu_backward",

@@ -17,6 +17,7 @@ from .runtime import DST, SRC, describe
 Arguments = dict[str, tuple[int, MemoryDesc | None]]
 
 _TRAINING, _INFERENCE = 64, 96
+_WEIGHTS = 33
 _NUMBERED_SRC = 1024
 _SCALES, _ZERO_POINTS, _POST_OP = 4096, 8192, 32768
 IDS = {
@@ -25,7 +26,8 @@ IDS = {
     "src1": 2,
     "src2": 3,
     "dst": DST,
-    "weights": 33,
+    "weights": _WEIGHTS,
+    "bias": 41,
     "mean": 49,
     "variance": 50,
     "scale": 51,
@@ -33,11 +35,14 @@ IDS = {
     "diff_src": 129,
     "diff_dst": 145,
     "diff_weights": 161,
+    "diff_bias": 169,
     "diff_scale": 255,
     "diff_shift": 256,
     "src_scales": _SCALES | SRC,
+    "weights_scales": _SCALES | _WEIGHTS,
     "dst_scales": _SCALES | DST,
     "src_zero_points": _ZERO_POINTS | SRC,
+    "weights_zero_points": _ZERO_POINTS | _WEIGHTS,
     "dst_zero_points": _ZERO_POINTS | DST,
 }
 

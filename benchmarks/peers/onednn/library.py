@@ -23,9 +23,10 @@ _ENUM_VALUES: dict[str, Sequence[int]] = {
         *range(0x1FFF0, 0x20000),
         *range(0x2FFF0, 0x30010),
     ),
-    "dt": range(1, 7),
+    "dt": range(1, 13),
+    "fpmath_mode": range(5),
     "engine_kind": range(1, 3),
-    "fmt_tag": range(2, 1024),
+    "fmt_tag": range(1, 1024),
 }
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from dnnl_lz.dtypes import short_name
+from dnnl_lz.dtypes import bits, short_name
 from dnnl_lz.memory_desc import MemoryDesc
 
 from .library import call, check, create, dims, engine, enum, function, stream
@@ -43,12 +43,22 @@ def describe(desc: MemoryDesc) -> ctypes.c_void_p:
     return create("memory_desc", "memory_desc_create_with_tag", *head, tag)
 
 
+def any_layout(desc: MemoryDesc) -> ctypes.c_void_p:
+    """oneDNN's descriptor of such a tensor in whichever layout a primitive likes best."""
+    head = (desc.ndim, dims(desc.shape), data_type(desc))
+    return create("memory_desc", "memory_desc_create_with_tag", *head, enum("fmt_tag", "any"))
+
+
 class Tensor:
-    """Zeroed, page-aligned host memory. `raw` is its bytes; a workspace has no `desc`."""
+    """Zeroed, page-aligned host memory. `raw` is its bytes; a workspace has no `desc`.
+
+    `opaque` is a layout that oneDNN chose, which replaces that of `desc`.
+    """
 
     def __init__(self, desc: MemoryDesc | None, opaque: ctypes.c_void_p | None = None) -> None:
         self.desc = desc
-        self._native = opaque if desc is None else describe(desc)
+        self._is_opaque = opaque is not None
+        self._native = describe(desc) if desc is not None and opaque is None else opaque
         nbytes = function("memory_desc_get_size", ctypes.c_size_t)(self._native)
         storage = np.zeros(nbytes + _PAGE, np.uint8)
         self.raw = storage[-storage.ctypes.data % _PAGE :][:nbytes]
@@ -57,9 +67,13 @@ class Tensor:
 
     def write(self, array: npt.ArrayLike) -> Tensor:
         """Store `array`, given in logical order, through oneDNN's own reorder."""
-        plain, view = self._plain_twin()
-        view[...] = array
-        self._copy(plain, self)
+        if self.desc is not None and bits(self.desc.dtype) == 4:
+            source = Tensor(self.desc)
+            source.raw[:] = _in_pairs(np.asarray(array), self.desc)
+        else:
+            source, view = self._plain_twin()
+            view[...] = array
+        self._copy(source, self)
         return self
 
     def numpy(self) -> npt.NDArray[Any]:
@@ -76,7 +90,7 @@ class Tensor:
 
     @staticmethod
     def _copy(src: Tensor, dst: Tensor) -> None:
-        if src.desc == dst.desc:
+        if src.desc == dst.desc and not (src._is_opaque or dst._is_opaque):
             dst.raw[: src.raw.size] = src.raw[: dst.raw.size]
             return
         args = (src._native, engine(), dst._native, engine(), None)
@@ -84,11 +98,19 @@ class Tensor:
         reorder.bind(src=src, dst=dst)()
 
 
+def _in_pairs(array: npt.NDArray[Any], desc: MemoryDesc) -> npt.NDArray[np.uint8]:
+    """The bytes of 4-bit elements. Of two neighbours, the first has the low bits."""
+    cells = np.zeros(2 * desc.nbytes, np.uint8)
+    np.lib.stride_tricks.as_strided(cells, desc.shape, desc.strides)[...] = array.view(np.uint8)
+    return cells[::2] & 0xF | cells[1::2] << 4
+
+
 class Primitive:
     """A primitive made by ``dnnl_<kind>_primitive_desc_create<suffix>(&handle, *args)``.
 
     `arguments` maps each name to oneDNN's id for it and its descriptor. A workspace is added
     if the implementation has one. `options` is what a backward needs to know of its forward.
+    `chosen` names the arguments that were described by `any_layout`.
     """
 
     def __init__(
@@ -99,17 +121,23 @@ class Primitive:
         options: tuple[Any, ...] = (),
         *,
         suffix: str = "",
+        chosen: Sequence[str] = (),
     ) -> None:
         self.descriptor = create("primitive_desc", f"{kind}_primitive_desc_create{suffix}", *args)
         self.handle = create("primitive", "primitive_create", self.descriptor)
         self.options = options
         self.arguments = dict(arguments)
-        query = function("primitive_desc_query_md", ctypes.c_void_p)
-        workspace = ctypes.c_void_p(query(self.descriptor, _QUERY_ARGUMENT, _WORKSPACE))
-        self._workspace = None
-        if workspace and function("memory_desc_get_size", ctypes.c_size_t)(workspace):
-            self._workspace = create("memory_desc", "memory_desc_clone", workspace)
+        self._opaque = {name: self._layout_of(arguments[name][0]) for name in chosen}
+        if workspace := self._layout_of(_WORKSPACE):
+            self._opaque["workspace"] = workspace
             self.arguments["workspace"] = (_WORKSPACE, None)
+
+    def _layout_of(self, argument: int) -> ctypes.c_void_p | None:
+        query = function("primitive_desc_query_md", ctypes.c_void_p)
+        found = ctypes.c_void_p(query(self.descriptor, _QUERY_ARGUMENT, argument))
+        if found and function("memory_desc_get_size", ctypes.c_size_t)(found):
+            return create("memory_desc", "memory_desc_clone", found)
+        return None
 
     @property
     def implementation(self) -> str:
@@ -130,7 +158,9 @@ class Primitive:
         tensors = {}
         for name, (_, desc) in self.arguments.items():
             value = given.get(name)
-            tensors[name] = value if isinstance(value, Tensor) else Tensor(desc, self._workspace)
+            tensors[name] = (
+                value if isinstance(value, Tensor) else Tensor(desc, self._opaque.get(name))
+            )
             if value is not None and not isinstance(value, Tensor):
                 tensors[name].write(value)
         return Call(self, tensors)
