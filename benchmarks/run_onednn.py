@@ -84,8 +84,7 @@ def _measure(case: Case) -> Result:
     inputs = {name: _random(name, desc) for name, desc in case.inputs.items()} | case.parameters
     if (mask := case.operation.mask(case)) is not None:
         inputs["src"] += mask.astype(case.src.dtype)
-    rotation = method.rotation(case.footprint, "cpu")
-    sets = [_Work(_calls(case, inputs)) for _ in range(rotation.sets)]
+    sets = [_Work(_calls(case, inputs))]
 
     def fetch(name: str, *sample: Sequence[int]) -> sampling.Array:
         array = inputs[name] if name in inputs else sets[0].output(name)
@@ -97,6 +96,8 @@ def _measure(case: Case) -> Result:
 
     sets[0].run()
     sampling.check([next(case.operation.expect(case, fetch))], fetch)
+    rotation = method.rotation_for(sets[0].run, case.footprint, "cpu")
+    sets += [_Work(_calls(case, inputs)) for _ in range(rotation.sets - 1)]
     seconds = method.median_seconds(lambda: method.host_sample(batch), rotation.calls)
     implementation = " + ".join(call.primitive.implementation for call in sets[0].calls)
     return Result.of(_LIBRARY, case, seconds=seconds, implementation=implementation)

@@ -64,8 +64,9 @@ def check(case: Case, work: Work, device: str) -> None:
 
 def seconds(case: Case, work: Work, device: str) -> float:
     """The time of one call, as dnnl_lz._timing.method describes it."""
-    rotation = method.rotation(case.footprint, _device_type(device))
-    calls = [_call(case, work, _inputs(case, device)) for _ in range(rotation.sets)]
+    calls = [_call(case, work, _inputs(case, device))]
+    rotation = method.rotation_for(calls[0], case.footprint, _device_type(device))
+    calls += [_call(case, work, _inputs(case, device)) for _ in range(rotation.sets - 1)]
     return _time(calls, rotation.calls, device)
 
 

@@ -87,13 +87,17 @@ class Harness:
 
     def _checked_seconds(self, workload: Workload) -> float:
         primitive, first = workload.primitive, workload.arguments()
-        primitive(**first)
+
+        def call() -> None:
+            primitive(**first)
+            self._engine.synchronize()
 
         def outputs(name: str, *sample: Sequence[int]) -> sampling.Array:
             return tensors.read(self._engine, first[name], *sample)
 
+        call()
         sampling.check(workload.expectations, outputs)
-        rotation = method.rotation(workload.case.footprint, self._device_type)
+        rotation = method.rotation_for(call, workload.case.footprint, self._device_type)
         sets = [first, *(workload.arguments() for _ in range(rotation.sets - 1))]
         appends = [functools.partial(primitive.append, **arguments) for arguments in sets]
         return device.seconds(self._engine, appends, rotation.calls)

@@ -12,7 +12,18 @@ def small_cases(**choices):
     return [replace(case, shape=_small_shape(case)) for case in by_name.values()]
 
 
+def small_products():
+    """One product of each name in f32, and a packed and a transposed one in int8."""
+    return [
+        *small_cases(suite="matrix"),
+        *small_cases(suite="matrix", patterns=["llama", "-tt"], types=["int8"]),
+    ]
+
+
 def _small_shape(case):
+    if case.flops:
+        # Whole groups, and whole blocks of PyTorch's 4-bit weights.
+        return (3, 256, 64) if case.operation.four_bits else (3, 21, 67, 35)[-len(case.shape) :]
     groups = getattr(case.operation, "groups", None)
     return (3, 3 * groups if groups else 19, 9, 7, 5)[: len(case.shape)]
 

@@ -23,7 +23,7 @@ def only(pattern, device_type="gpu", dtype="f32"):
     return case
 
 
-@pytest.mark.parametrize(("device_type", "count"), [("gpu", 436), ("cpu", 280)])
+@pytest.mark.parametrize(("device_type", "count"), [("gpu", 585), ("cpu", 350)])
 def test_every_case_is_listed_once(device_type, count):
     listed = chosen(*(f"--suite={suite}" for suite in cases.SUITES), device_type=device_type)
     assert len({(case.label, case.variant) for case in listed}) == len(listed) == count
@@ -39,6 +39,8 @@ def test_the_default_is_every_layer_of_a_real_network():
     [
         (["softmax", "--suite", "odd"], "no case matches 'softmax'"),
         (["--suite", "networks", "--layout", "nChw16c"], "no case in the chosen layouts"),
+        (["--dtype", "int8"], "no case in the chosen layouts and types"),
+        (["--suite", "matrix", "--seed", "0"], "--seed needs --suite matrix-random"),
     ],
 )
 def test_choosing_no_case_is_an_error(arguments, message):
@@ -89,6 +91,72 @@ def test_the_odd_suite_has_no_even_extent():
 )
 def test_bytes_counted(pattern, nbytes):
     assert only(pattern).nbytes == nbytes
+
+
+@pytest.mark.parametrize(
+    ("pattern", "dtype", "nbytes", "flops"),
+    [
+        ("cube 1024", "bf16", 6 * 1024**2, 2 * 1024**3),
+        ("cube 1024", "int8", 6 * 1024**2, 2 * 1024**3),
+        ("4bit 1x4096x4096", "f16", 4096 * (2 + 2048 + 32 * 4 + 2), 2 * 4096**2),
+        ("batched", "f32", 4 * 384 * 197 * (64 + 64 + 197), 2 * 384 * 197 * 64 * 197),
+    ],
+)
+def test_what_a_product_counts(pattern, dtype, nbytes, flops):
+    (case,) = chosen(pattern, "--suite", "matrix", "--dtype", dtype)
+    assert (case.nbytes, case.footprint, case.flops) == (nbytes, nbytes, flops)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "types"),
+    [
+        ({"avx2"}, {"f32"}),
+        ({"avx512", "avx512_vnni"}, {"f32", "int8"}),
+        ({"avx512_bf16"}, {"f32", "bf16"}),
+        ({"amx"}, {"f32", "bf16", "int8"}),
+    ],
+)
+def test_a_cpu_multiplies_in_the_types_that_it_has_instructions_for(instructions, types):
+    def types_of(suite):
+        return {case.dtype for case in cases.select("cpu", suite=suite, instructions=instructions)}
+
+    assert types_of("matrix") == types_of("matrix-random") == types
+    assert types_of("standard") == {"f32"}
+
+
+def test_a_cpu_cuts_the_tokens_of_a_product_but_not_a_few_rows():
+    shapes = {case.shape for case in cases.select("cpu", suite="matrix")}
+    assert {(1024, 768, 2304), (768, 2048, 3072), (48, 197, 64, 197), (16, 4096, 4096)} <= shapes
+    assert max(map(max, shapes)) == 11008
+    assert (8192, 8192, 8192) not in shapes
+
+
+def test_a_seed_always_draws_the_same_products():
+    def drawn(*seed):
+        return chosen("--suite", "matrix-random", "--dtype", "f32", *seed)
+
+    assert drawn() == drawn("--seed", "0")
+    assert drawn()[-1].label == "matmul-random-nn 13137x4556x224"
+    assert not {*drawn()} & {*drawn("--seed", "1")}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_products_span_the_sizes(seed):
+    drawn = cases.select("gpu", suite="matrix-random", types=["f32"], seed=seed)
+    assert len(drawn) == 36
+    assert 64 << 10 <= drawn[0].nbytes < 100 << 10
+    assert 200 << 20 < drawn[-1].nbytes < 257 << 20
+    assert any(case.shape[-1] % 2 for case in drawn)
+
+
+@pytest.mark.parametrize(
+    ("times", "rotation"),
+    [([0.01], (32, 32)), ([1.0, 0.01], (32, 32)), ([0.5, 0.5], (3, 3)), ([60.0], (1, 1))],
+)
+def test_only_a_very_slow_call_gets_fewer_sets(monkeypatch, times, rotation):
+    monkeypatch.undo()
+    monkeypatch.setattr(method, "host_sample", lambda call: call())
+    assert method.rotation_for(iter(times).__next__, 8 << 20, "cpu") == method.Rotation(*rotation)
 
 
 def test_bytes_follow_the_type_and_the_device():

@@ -9,7 +9,7 @@ from dnnl_lz._timing import tensors
 from dnnl_lz._timing.device import device_sampler
 from dnnl_lz.bench import cases, harness, sampling, workload
 from dnnl_lz.bench.families.reduction import Reduction
-from tests.bench.samples import case_id, small_cases
+from tests.bench.samples import case_id, small_cases, small_products
 
 CASES = [
     *small_cases(layouts=["nhwc"]),
@@ -25,6 +25,8 @@ CASES = [
         patterns=["group-norm-[bs]", "prelu-b", "concat", "shuffle-b", "linear-b"],
         layouts=["nhwc"],
     ),
+    *small_products(),
+    *small_cases(suite="matrix", patterns=["gelu", "4bit"], types=["bf16", "f16"]),
 ]
 SUM, MAX_ALL = small_cases(patterns=["sum-2", "max-all"], layouts=["nchw"])[::-1]
 
@@ -56,6 +58,41 @@ def test_the_host_knows_what_a_tensor_of_several_periods_holds(engine, layout, c
     assert np.array_equal(random.values("src", desc, *sample), actual[np.ix_(*sample)])
     assert np.flatnonzero(actual == actual.max()).tolist() == [actual.size - 1]
     assert 0.99 < actual.std() < 1.01
+
+
+@pytest.mark.parametrize("dtype", ["f16", "s8", "s4"])
+def test_the_host_knows_what_weights_hold(engine, dtype):
+    desc, random = lz.MemoryDesc((2050, 2051), dtype, "ba"), tensors.RandomTensors(engine)
+    data = random.make("weights", desc).view(lz.MemoryDesc((desc.nbytes,), "u8")).numpy()
+    if dtype == "s4":
+        actual = np.stack([(data << 4).view(np.int8) >> 4, data.view(np.int8) >> 4], -1)
+    else:
+        actual = data.view(desc.dtype)
+    actual = actual.reshape(desc.shape[::-1]).T.astype(np.float64)
+    assert np.array_equal(random.values("weights", desc, range(2050)), actual)
+    assert abs(actual.mean()) < actual.std() / 100
+
+
+@pytest.mark.parametrize("left_out", ["bias", "post_ops"])
+def test_a_product_without_its_bias_or_gelu_is_reported(engine, monkeypatch, left_out):
+    (case,) = small_cases(suite="matrix", patterns=["gelu"], types=["bf16"])
+    right = lz.primitives.MatMul
+
+    def wrong(*args, **options):
+        del options[left_out]
+        return right(*args, **options)
+
+    monkeypatch.setattr(lz.primitives, "MatMul", wrong)
+    (result,) = measure(engine, replace(case, shape=(3, 3072, 35)))
+    assert "dst (float64) is wrong" in result.error
+
+
+@pytest.mark.parametrize(("architecture", "packs"), [("x86_64", True), ("sm_90", False)])
+def test_only_a_cpu_packs_and_only_a_layers_weights(architecture, packs):
+    target = lz.Target.named(architecture, 2)
+    for case in small_cases(suite="matrix", patterns=["cube", "bert "]):
+        taken = workload.build(target, case)[1].inputs["weights"]
+        assert (taken != case.inputs["weights"]) == (packs and "bert" in case.name)
 
 
 def test_a_wrong_result_is_reported_and_the_run_goes_on(engine, monkeypatch):

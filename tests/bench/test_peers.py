@@ -12,13 +12,13 @@ import pytest
 from benchmarks.peers import onednn
 from dnnl_lz._reference import WrongResult
 from dnnl_lz.bench.results import Run
-from tests.bench.samples import case_id, small_cases
+from tests.bench.samples import case_id, small_cases, small_products
 from tests.tools import require_module, require_path
 
 pytestmark = [pytest.mark.differential, pytest.mark.quick]
 
 ROOT = Path(__file__).parents[2]
-CASES = [*small_cases(layouts=["nchw", "nhwc"]), *small_cases(suite="networks")]
+CASES = [*small_cases(layouts=["nchw", "nhwc"]), *small_cases(suite="networks"), *small_products()]
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,15 @@ def test_a_backward_case_runs_no_forward_in_its_timed_calls(pytorch, suite, patt
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("case", small_products(), ids=case_id)
+def test_pytorchs_compiler_traces_each_product_whole(pytorch, case):
+    torch, work = require_module("torch"), work_for(case)
+    torch.compiler.reset()
+    traced = torch.compile(work.function, dynamic=False, fullgraph=True, backend="eager")
+    pytorch.check(case, replace(work, function=traced), "cpu")
+
+
+@pytest.mark.long
 def test_the_pytorch_runner_reports_what_it_had_no_time_to_compile(pytorch, tmp_path):
     options = ["--device", "cpu", "--compile", "--compile-seconds", "0", "--layout", "nhwc"]
     eager, compiled = run_peer(tmp_path, "benchmarks.run_pytorch", "sum-2", *options).results
@@ -87,17 +96,18 @@ def test_the_onednn_runner(tmp_path):
     assert [result.error for result in run.results] == [None] * 4
 
 
-def test_onednn_passes_the_check_on_the_networks_cases():
+def test_onednn_passes_the_check_on_the_networks_cases_and_the_products():
     require_path("DNNL_LZ_ONEDNN", "oneDNN's library")
     # oneDNN 3.13's RMS gradient keeps layer norm's centring term, and rightly fails the check.
     script = """
 from benchmarks import run_onednn
-from tests.bench.samples import small_cases
+from tests.bench.samples import small_cases, small_products
 run_onednn.method._MAX_SETS = run_onednn.method._MAX_CALLS = 1
-for case in small_cases(suite="networks"):
+for case in small_cases(suite="networks") + small_products():
     if case.name != "rms-norm-backward":
         print(run_onednn._measure(case).seconds)
 """
     environment = os.environ | onednn.process_environment() | {"OMP_NUM_THREADS": "1"}
     times = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)
-    assert sum(float(time) > 0 for time in times.split()) == len(small_cases(suite="networks")) - 1
+    count = len(small_cases(suite="networks") + small_products())
+    assert sum(float(time) > 0 for time in times.split()) == count - 1

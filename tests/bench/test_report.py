@@ -7,7 +7,7 @@ from benchmarks import write_tables
 from dnnl_lz.bench import report
 from dnnl_lz.bench.chart import svg_chart
 from dnnl_lz.bench.comparison import Comparison
-from dnnl_lz.bench.results import ResultLog, Run
+from dnnl_lz.bench.results import Result, ResultLog, Run
 from tests.bench.samples import made_up_run
 
 OURS = made_up_run("ours", 8e9, {"fast": 0.125, "slow": 0.5, "broken": "WrongResult: dst"})
@@ -25,6 +25,30 @@ def test_against_peers_the_roofline_and_each_case_take_the_fastest():
     assert "2 of 3 cases: geometric mean 1.41x, worst 0.50x (slow f32 nchw)" in text
     assert "FAILED broken f32 nchw: WrongResult: dst" in text
     assert "second has no time for 1 of its cases" in text
+
+
+def products(library, *results):
+    """Each of `results` is a label, a type, operations and seconds, of a product of 1 GB."""
+    run = made_up_run(library, 10e9, {})
+    for label, dtype, flops, seconds in results:
+        run.results.append(Result(library, label, f"{dtype} nchw", 10**9, seconds, flops=flops))
+    return run
+
+
+def test_a_product_is_held_to_the_lower_roof_of_its_type(tmp_path):
+    large, thin = ("large", "bf16", 10**12), ("thin", "bf16", 10**9)
+    ours = products("ours", (*large, 1.0), (*thin, 0.125), ("large", "f32", 10**12, 8.0))
+    ours.save(tmp_path / "run.json")
+    peer = products("peer", (*large, 0.5), (*thin, 1.0))
+    comparison = Comparison(Run.load(tmp_path / "run.json"), [peer])
+    assert [row.share for row in comparison.rows] == pytest.approx([0.5, 0.8, 1])
+    text = " ".join(report.text_report(comparison).split())
+    assert "peak in bf16: 2.000 TFLOP/s, the fastest product measured (peer, large)" in text
+    assert "large 1000.00 ms 1.000 (10%) 50% 0.50x 8000.00 ms 0.125 (1%) 100%" in text
+    assert "fastest peer in bf16, 2 cases: geometric mean 2.00x, worst 0.50x (large bf16" in text
+    details = " ".join(report.text_report(comparison, details=True).split())
+    assert "large bf16 nchw 1000.00 ms 1.0 10% 1.000 50% peer 500.00 ms 0.50x" in details
+    assert "a share of the lower roof" in svg_chart(comparison)
 
 
 def test_a_slow_copy_by_a_peer_does_not_inflate_our_share():
@@ -101,6 +125,7 @@ def test_a_run_is_saved_after_every_result(tmp_path):
         lambda run: run.update(overheads=[1]),
         lambda run: run["results"][0].update(seconds=float("nan")),
         lambda run: run["results"][0].update(seconds=None),
+        lambda run: run["results"][0].update(flops="many"),
         lambda run: run["results"][0].update(label=["fast"]),
     ],
 )

@@ -32,6 +32,17 @@ def both_ways(family, inputs, *args, **options):
     return _arrays(second, inputs) | _arrays(first, forward_inputs)
 
 
+def inner_product(inputs, *args):
+    """The outputs of a training forward and of both of its backwards."""
+    primitive = onednn.inner_product_forward(*args, training=True)
+    passes = (
+        primitive,
+        onednn.inner_product_backward_data(primitive),
+        onednn.inner_product_backward_weights(primitive),
+    )
+    return {k: v for each in passes for k, v in _arrays(_run(each, inputs), inputs).items()}
+
+
 def layout_bytes(desc, array):
     """The bytes of `array` as oneDNN lays it out."""
     return onednn.Tensor(desc).write(array).raw.tobytes()

@@ -3,57 +3,28 @@
 The types are those that oneDNN implements on every x86-64 CPU.
 """
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-
 import numpy as np
 import pytest
 from hypothesis import strategies as st
 
 import dnnl_lz as lz
-from benchmarks.peers import onednn
 from dnnl_lz import MemoryDesc
-from dnnl_lz._reference import Estimate, assert_within
 from dnnl_lz._reference.post_ops import ARITHMETIC, COMPARISONS
 from dnnl_lz.post_ops import Binary, Sum
 from tests.primitives import checks, problems, strategies
 from tests.primitives.harness import desc_of, sweep, uniform
 from tests.primitives.strategies import BYTES, DENSE_LAYOUTS, dense, examples
-from tests.tools import require_path
 
-from . import onednn_peer
+from .onednn_agreement import assert_agree
 
 pytestmark = pytest.mark.differential
 
 F32 = ("f32",)
 LAYOUTS = DENSE_LAYOUTS
-# Both sides round, and oneDNN adds long sums up one term after another.
-SLACK = 4
-
-
-@pytest.fixture(scope="module")
-def peer():
-    """Calls a function of `onednn_peer`, by name, in oneDNN's process."""
-    require_path(onednn.LIBRARY_VARIABLE, "oneDNN's libdnnl.so.3")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with pytest.MonkeyPatch.context() as patch:
-            for name, value in {**onednn.process_environment(), "OMP_NUM_THREADS": "1"}.items():
-                patch.setenv(name, value)
-            pool.submit(onednn.version).result()
-        yield lambda name, *args, **kw: pool.submit(
-            getattr(onednn_peer, name), *args, **kw
-        ).result()
 
 
 def _without(problem, name):
     return {key: value for key, value in problem.items() if key != name}
-
-
-def assert_agree(trial, theirs, floor=0.0):
-    """oneDNN gives the same outputs, and they lie within the bounds that ours were held to."""
-    assert theirs.keys() == trial.expected.keys()
-    for name, (value, error) in trial.expected.items():
-        assert_within(theirs[name], Estimate(value, SLACK * error + floor), f"oneDNN's {name}")
 
 
 @examples(10, problems.lrn_problems(F32, LAYOUTS, conventions=("onednn",)))

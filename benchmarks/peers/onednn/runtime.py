@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from dnnl_lz.dtypes import bits, short_name
+from dnnl_lz.dtypes import F32, bits, short_name
 from dnnl_lz.memory_desc import MemoryDesc
 
 from .library import call, check, create, dims, engine, enum, function, stream
@@ -67,13 +67,12 @@ class Tensor:
 
     def write(self, array: npt.ArrayLike) -> Tensor:
         """Store `array`, given in logical order, through oneDNN's own reorder."""
-        if self.desc is not None and bits(self.desc.dtype) == 4:
-            source = Tensor(self.desc)
-            source.raw[:] = _in_pairs(np.asarray(array), self.desc)
-        else:
-            source, view = self._plain_twin()
-            view[...] = array
-        self._copy(source, self)
+        if self.desc is not None and bits(self.desc.dtype) == 4 and not self._is_opaque:
+            self.raw[:] = _in_pairs(np.asarray(array), self.desc)
+            return self
+        plain, view = self._plain_twin()
+        view[...] = array
+        self._copy(plain, self)
         return self
 
     def numpy(self) -> npt.NDArray[Any]:
@@ -85,8 +84,10 @@ class Tensor:
     def _plain_twin(self) -> tuple[Tensor, npt.NDArray[Any]]:
         if self.desc is None:
             raise ValueError("a workspace is opaque: pass the Tensor itself on")
-        plain = Tensor(MemoryDesc(self.desc.shape, self.desc.dtype))
-        return plain, plain.raw.view(self.desc.dtype).reshape(self.desc.shape)
+        # oneDNN reorders into 4 bits only from another type.
+        dtype = self.desc.dtype if bits(self.desc.dtype) > 4 else F32
+        plain = Tensor(MemoryDesc(self.desc.shape, dtype))
+        return plain, plain.raw.view(dtype).reshape(self.desc.shape)
 
     @staticmethod
     def _copy(src: Tensor, dst: Tensor) -> None:
@@ -101,7 +102,7 @@ class Tensor:
 def _in_pairs(array: npt.NDArray[Any], desc: MemoryDesc) -> npt.NDArray[np.uint8]:
     """The bytes of 4-bit elements. Of two neighbours, the first has the low bits."""
     cells = np.zeros(2 * desc.nbytes, np.uint8)
-    np.lib.stride_tricks.as_strided(cells, desc.shape, desc.strides)[...] = array.view(np.uint8)
+    np.lib.stride_tricks.as_strided(cells, desc.shape, desc.strides)[...] = array.astype(np.int8)
     return cells[::2] & 0xF | cells[1::2] << 4
 
 
