@@ -103,7 +103,7 @@ class RandomTensors:
 
     def _uploaded(self, kind: Distribution) -> Memory:
         if kind not in self._on_device:
-            data = _two_periods(kind).view(np.uint8)
+            data: npt.NDArray[Any] = _two_periods(kind).view(np.uint8)
             if _per_cell(kind.dtype) == 2:
                 data = data[::2] & 0xF | data[1::2] << 4
             self._on_device[kind] = self._engine.from_numpy(data)

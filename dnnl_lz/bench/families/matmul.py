@@ -73,9 +73,10 @@ class MatMul(Operation):
     def flops(self, case: Case) -> int:
         return 2 * math.prod(case.shape)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """What dnnl_lz, oneDNN and the reference all take."""
         return {
+            **parameters,
             "post_ops": [Eltwise("gelu_erf")] * self.bias_gelu,
             "group_size": _GROUP_SIZE if self.four_bits else None,
         }
@@ -85,7 +86,7 @@ class MatMul(Operation):
         return self.constant and target.schedule == "cpu"
 
     def forward(self, engine: Engine | Target, case: Case) -> primitives.Primitive:
-        options = self.parameters(case) | self._options()
+        options = self._options(self.parameters(case))
         packed = self._packs(target_of(engine))
         return primitives.MatMul(engine, case.src, self.weights(case), packed=packed, **options)
 
@@ -99,7 +100,7 @@ class MatMul(Operation):
         rows, columns = spread(m, _SAMPLED_ROWS), spread(n, _SAMPLED_COLUMNS)
         src, weights = inputs("src", *outer, rows), inputs("weights", *outer, range(k), columns)
         given = {name: case.parameter(name)[:, columns] for name in self.parameters(case)}
-        dst = reference.matmul(src, weights, **given | self._options())["dst"].value
+        dst = reference.matmul(src, weights, **self._options(given))["dst"].value
         allowed = np.zeros_like(dst) if case.dtype == "int8" else None
         yield case.main_output((*outer, rows, columns), dst, allowed)
 
@@ -114,7 +115,7 @@ class MatMul(Operation):
         return Work(lambda t: multiply(t["src"], t["weights"]))
 
     def onednn(self, dnnl: Any, case: Case) -> Any:
-        options = self.parameters(case) | self._options()
+        options = self._options(self.parameters(case))
         return dnnl.matmul(case.src, self.weights(case), case.dst, packed=self.constant, **options)
 
 
