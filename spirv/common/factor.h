@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     Strides values;
     Grouped scales, zero_points;
+    idx span; /* one more than the last value's offset */
 } FactorLayout;
 
 typedef struct {
@@ -97,7 +98,8 @@ static __attribute__((noinline)) uvec read_lanes(const global uchar *values, int
 INLINE uvec read_factor(Factor f, idx line, idx k, int lanes, int width) {
     idx offset = factor_offset(f, line, k);
     const global uchar *address = factor_address(f, offset);
-    if (!is(f, WHOLE) || RARELY(lanes < WIDTH))
+    /* Within the tensor it is quicker to read spare lanes than to skip them. */
+    if (!is(f, WHOLE) || RARELY(lanes < WIDTH && offset + WIDTH > f.layout->span))
         return read_lanes(f.values, type_of(f.traits), offset, lane_step(f), lanes);
     if (!is_nibble(type_of(f.traits)))
         return read_run(size_of(type_of(f.traits)), address, WIDTH);

@@ -7,7 +7,4 @@
 
 #include <tiled_loop.h>
 
-#ifndef __NVPTX__
-__attribute__((intel_reqd_sub_group_size(WARP)))
-#endif
-kernel void MATMUL(matmul_mma)
+KERNEL MATMUL(matmul_mma)

@@ -8,4 +8,4 @@
 
 #include <tiled_loop.h>
 
-__attribute__((intel_reqd_sub_group_size(SUB_GROUP))) kernel void MATMUL(matmul_xmx16)
+UNIT_KERNEL MATMUL(matmul_xmx16)

@@ -4,6 +4,7 @@
 
 #include <slice.h>
 
+#define UNIT_BYTES 0
 #define SIDE 16
 #define PASS_ROWS (4 * SIDE)
 #define MAX_PASSES 2
@@ -28,7 +29,7 @@ INLINE int own_column(void) {
     return 4 * (member / 32 % 2 * 8 + member % 8);
 }
 
-INLINE void clear_sums(Sums *sums) {
+INLINE void start_sums(Sums *sums, local uchar *memory) {
     UNROLLED(square, MAX_PASSES, MAX_PASSES)
         UNROLLED(i, 4, 4)
             sums->rows[square][i] = 0;

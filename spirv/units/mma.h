@@ -24,37 +24,31 @@
 
 typedef struct {
     uint4 halves[MAX_PASSES][MAX_ACROSS][2];
+    Team team;
 } Sums;
 
-INLINE int warp_number(void) {
-    return (uint)get_local_id(0) / WARP;
-}
-
-INLINE int own_lane(void) {
-    return (uint)get_local_id(0) % WARP;
-}
-
 INLINE int warp_row(void) {
-    return (warp_number() & (TEAMS_DOWN - 1)) * FRAGMENT;
+    return (team_number() & (TEAMS_DOWN - 1)) * FRAGMENT;
 }
 
 INLINE int warp_column(void) {
-    return (warp_number() >> log2_of(TEAMS_DOWN)) * WARP_COLUMNS;
+    return (team_number() >> log2_of(TEAMS_DOWN)) * WARP_COLUMNS;
 }
 
-INLINE void clear_sums(Sums *sums) {
+INLINE void start_sums(Sums *sums, local uchar *memory) {
+    sums->team = join_team(memory);
     UNROLLED(i, MAX_PASSES, MAX_PASSES)
         UNROLLED(j, MAX_ACROSS, MAX_ACROSS)
             sums->halves[i][j][0] = sums->halves[i][j][1] = 0;
 }
 
 /* The quarters of 16 lines by 32 bytes, as multiply_matrices takes src or two halves of weights. */
-INLINE uint4 load_fragment(Slice s, int line, int k, bool is_src) {
-    int quarter = own_lane() / 8, row = own_lane() % 8;
+INLINE uint4 load_fragment(Team team, Slice s, int line, int k, bool is_src) {
+    int quarter = team_lane() / 8, row = team_lane() % 8;
     line += 8 * (is_src ? quarter % 2 : quarter / 2) + (s.by_lines ? row : 0);
     k += (16 >> log2_of(OPERAND_SIZE)) * (is_src ? quarter / 2 : quarter % 2) +
          (s.by_lines ? 0 : row);
-    uint4 words = load_matrices(place_in(s, line, k), !s.by_lines);
+    uint4 words = load_matrices(team, place_in(s, line, k), !s.by_lines);
     UNROLLED(n, 4, OPERAND_TYPE == F32 ? 4 : 0)
         words[n] = round_to_tf32(words[n]);
     return words;
@@ -63,13 +57,13 @@ INLINE uint4 load_fragment(Slice s, int line, int k, bool is_src) {
 INLINE void multiply_fragments(Sums *sums, Slice src, Slice weights, int k) {
     uint4 b[MAX_ACROSS];
     EACH_FRAGMENT(j, MAX_ACROSS, FRAGMENTS_ACROSS)
-    b[j] = load_fragment(weights, warp_column() + j * FRAGMENT, k, false);
+    b[j] = load_fragment(sums->team, weights, warp_column() + j * FRAGMENT, k, false);
     EACH_FRAGMENT(i, MAX_PASSES, FRAGMENTS_DOWN) {
-        uint4 a = load_fragment(src, warp_row() + i * PASS_ROWS, k, true);
+        uint4 a = load_fragment(sums->team, src, warp_row() + i * PASS_ROWS, k, true);
         EACH_FRAGMENT(j, MAX_ACROSS, FRAGMENTS_ACROSS) {
             uint4 *halves = sums->halves[i][j];
-            halves[0] = multiply_matrices(OPERAND_TYPE, a, b[j].lo, halves[0]);
-            halves[1] = multiply_matrices(OPERAND_TYPE, a, b[j].hi, halves[1]);
+            halves[0] = multiply_matrices(sums->team, OPERAND_TYPE, a, b[j].lo, halves[0]);
+            halves[1] = multiply_matrices(sums->team, OPERAND_TYPE, a, b[j].hi, halves[1]);
         }
     }
 }
@@ -81,7 +75,7 @@ INLINE void multiply_slices(Sums *sums, Slice src, Slice weights) {
 }
 
 INLINE void unload(const Sums *sums, int pass, local uint *to, int pitch) {
-    to += (warp_row() + own_lane() / 4) * pitch + warp_column() + own_lane() % 4 * 2;
+    to += (warp_row() + team_lane() / 4) * pitch + warp_column() + team_lane() % 4 * 2;
     EACH_FRAGMENT(j, MAX_ACROSS, FRAGMENTS_ACROSS)
     UNROLLED(n, 2, 2) {
         local uint *at = to + j * FRAGMENT + n * 8;

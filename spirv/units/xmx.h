@@ -18,18 +18,20 @@
 
 typedef struct {
     uint8 fragments[MAX_PASSES][MAX_ACROSS];
+    Team team;
 } Sums;
 
 INLINE int team_row(void) {
-    return get_sub_group_id() % TEAMS_DOWN * FRAGMENT;
+    return team_number() % TEAMS_DOWN * FRAGMENT;
 }
 
 INLINE int own_column(int fragment) {
-    int first = get_sub_group_id() / TEAMS_DOWN * FRAGMENTS_ACROSS;
-    return (first + fragment) * SUB_GROUP + get_sub_group_local_id();
+    int first = team_number() / TEAMS_DOWN * FRAGMENTS_ACROSS;
+    return (first + fragment) * SUB_GROUP + team_lane();
 }
 
-INLINE void clear_sums(Sums *sums) {
+INLINE void start_sums(Sums *sums, local uchar *memory) {
+    sums->team = join_team(memory);
     UNROLLED(i, MAX_PASSES, MAX_PASSES)
         UNROLLED(j, MAX_ACROSS, MAX_ACROSS)
             sums->fragments[i][j] = 0;
@@ -46,10 +48,11 @@ INLINE void multiply_slices(Sums *sums, Slice src, Slice weights) {
             RowShares a;
             UNROLLED(row, FRAGMENT, FRAGMENT) {
                 const local uchar *at = place_in(src, i * PASS_ROWS + team_row() + row, k);
-                a[row] = ((const local RowShare *)at)[get_sub_group_local_id()];
+                a[row] = ((const local RowShare *)at)[team_lane()];
             }
             EACH_FRAGMENT(j, MAX_ACROSS, FRAGMENTS_ACROSS)
-            sums->fragments[i][j] = multiply_matrices(OPERAND_TYPE, a, b[j], sums->fragments[i][j]);
+            sums->fragments[i][j] =
+                multiply_matrices(sums->team, OPERAND_TYPE, a, b[j], sums->fragments[i][j]);
         }
     }
 }

@@ -24,6 +24,10 @@ class HostQueue:
 
     def hold_until(self, queue, event):
         event.wait()
+        return event, event
+
+    def wait(self, passed):
+        assert passed.is_signaled
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def factor(
     flags = Flag.ALONG_DEPTH * along_depth | Flag.WHOLE * _is_whole(builder, values, along_depth)
     if stored_as is not None and stored_as != values.dtype:
         flags |= Flag.FLIPPED
-    layout: dict[str, object] = {"values": strides_struct(values)}
+    layout: dict[str, object] = {"values": strides_struct(values), "span": values.span}
     for member, flag in (("scales", Flag.SCALED), ("zero_points", Flag.CENTRED)):
         option, layout[member] = f"{name}_{member}", None
         if option in product.tensors and taken_on_loading(product, option):

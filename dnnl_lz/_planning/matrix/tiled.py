@@ -166,7 +166,10 @@ def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
         constants["REGISTERS"] = min(
             _NVIDIA_REGISTERS // GROUP_SIZE // layout.resident, MOST_REGISTERS
         )
-    own = Call(constants, pointers={"shared": Local(layout.nbytes)})
+    own = Call(
+        constants,
+        pointers={"shared": Local(layout.nbytes + builder.limit(unit.kernel, "UNIT_BYTES"))},
+    )
     launch_product(builder, unit.kernel, product, (src, weights), tiling, own)
 
 
@@ -209,7 +212,7 @@ def _layouts(
     def limit(name: str) -> int:
         return builder.limit(unit.kernel, name)
 
-    size, memory = operand.itemsize, builder.target.local_memory
+    size, memory = operand.itemsize, builder.target.local_memory - limit("UNIT_BYTES")
     copied = [unit.copies_asynchronously and _is_unchanged(unit, f, operand) for f in factors]
 
     def capacity(part: Factor, is_copied: bool) -> int:

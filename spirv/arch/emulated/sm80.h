@@ -1,7 +1,8 @@
-/* arch/sm80/matrix.h in plain OpenCL C, for sub-groups of 32. Copies end at once. */
+/* arch/sm80/matrix.h in plain OpenCL C. Copies end at once. */
 #pragma once
 
-#include "words.h"
+#define TEAM_SIZE WARP
+#include "team.h"
 
 #define HAS_ASYNC_COPIES
 #define MAX_PENDING_COPIES 4
@@ -14,16 +15,14 @@ static __attribute__((noinline)) void start_copy(local uchar *to, const global u
 INLINE void commit_copies(void) {}
 INLINE void await_copies(int pending) {}
 
-static __attribute__((noinline)) uint4 load_matrices(const local uchar *row, bool transposes) {
-    int lane = get_sub_group_local_id(), r = lane / 4, w = lane % 4;
-    const local ushort *rows[WARP];
-    for (int n = 0; n < WARP; n++)
-        rows[n] = (const local ushort *)sub_group_broadcast((ulong)row, n);
+INLINE uint4 load_matrices(Team team, const local uchar *row, bool transposes) {
+    show(team, row - (local uchar *)team);
+#define ROW(m, r) ((const local ushort *)((local uchar *)team + (int)shown(team, 8 * (m) + (r), 0)))
+    int r = team_lane() / 4, w = team_lane() % 4;
     uint4 words;
     UNROLLED(m, 4, 4) {
-        const local ushort **own = rows + 8 * m;
-        words[m] = transposes ? own[2 * w][r] | (uint)own[2 * w + 1][r] << 16
-                              : own[r][2 * w] | (uint)own[r][2 * w + 1] << 16;
+        words[m] = transposes ? ROW(m, 2 * w)[r] | (uint)ROW(m, 2 * w + 1)[r] << 16
+                              : ROW(m, r)[2 * w] | (uint)ROW(m, r)[2 * w + 1] << 16;
     }
     return words;
 }
@@ -32,19 +31,15 @@ INLINE uint round_to_tf32(uint bits) {
     return isnan(as_float(bits)) ? 0x7fc00000 : (bits + 0x1000) & ~0x1fff;
 }
 
-static __attribute__((noinline)) uint4 multiply_matrices(int type, uint4 a, uint2 b, uint4 sums) {
-    int lane = get_sub_group_local_id(), r = lane / 4, w = lane % 4;
-    uint rows[16][8], columns[8][8];
-    for (int n = 0; n < WARP; n++) {
-        UNROLLED(i, 4, 4)
-            rows[n / 4 + i % 2 * 8][n % 4 + i / 2 * 4] = sub_group_broadcast(a[i], n);
-        UNROLLED(i, 2, 2)
-            columns[n / 4][n % 4 + i * 4] = sub_group_broadcast(b[i], n);
-    }
+INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums) {
+    show(team, (uint8)(a, b, b));
+#define OF_ROW(row, word) shown(team, (row) % 8 * 4 + word % 4, (row) / 8 + word / 4 * 2)
+#define OF_COLUMN(column, word) shown(team, (column) * 4 + word % 4, 4 + word / 4)
+    int r = team_lane() / 4, w = team_lane() % 4;
     uvec total = (uvec)(sums, sums);
-    for (int word = 0; word < 8; word++) {
-        uvec x = ((uint2)(rows[r][word], rows[r + 8][word])).s00110011;
-        uvec y = ((uint2)(columns[2 * w][word], columns[2 * w + 1][word])).s01010101;
+    _Pragma("nounroll") for (int word = 0; word < 8; word++) {
+        uvec x = ((uint2)(OF_ROW(r, word), OF_ROW(r + 8, word))).s00110011;
+        uvec y = ((uint2)(OF_COLUMN(2 * w, word), OF_COLUMN(2 * w + 1, word))).s01010101;
         total = dot_words(type, is_integer(type) ? S8 : type, total, x, y);
     }
     return total.lo;

@@ -3,9 +3,6 @@
 
 #include "common/product.h"
 
-/* Emulated instructions are long, so their loops stay loops. */
-#define EACH_FRAGMENT(i, limit, count) _Pragma("nounroll") for (int i = 0; i < (count); i++)
-
 /* Adds the dot product of words that hold one or more values, the first in the low bits. */
 INLINE uvec dot_words(int a_type, int b_type, uvec sums, uvec a, uvec b) {
     int bits = 8 * size_of(a_type);

@@ -6,6 +6,22 @@
 #define HAS_ASYNC_COPIES
 #define EACH_FRAGMENT UNROLLED
 
+/* The work-items that run an instruction together. Only an emulation keeps anything for them. */
+typedef int Team;
+#define UNIT_BYTES 0
+
+INLINE Team join_team(local uchar *memory) {
+    return 0;
+}
+
+INLINE int team_number(void) {
+    return (uint)get_local_id(0) / WARP;
+}
+
+INLINE int team_lane(void) {
+    return (uint)get_local_id(0) % WARP;
+}
+
 INLINE uint shared_address(const local uchar *address) {
     return (uint)(size_t)address;
 }
@@ -43,7 +59,7 @@ INLINE void await_copies(int pending) {
 
 /* Four matrices of 8 rows of 16 bytes. Lane 8 m + r names row r of matrix m, and lane 4 r + w gets
  * word w of each one's row r, or of that row of its 16-bit transpose. */
-INLINE uint4 load_matrices(const local uchar *row, bool transposes) {
+INLINE uint4 load_matrices(Team team, const local uchar *row, bool transposes) {
     uint a, b, c, d;
     if (transposes)
         LOAD_MATRICES(".trans");
@@ -70,7 +86,7 @@ INLINE uint round_to_tf32(uint bits) {
  *   a      word w of rows r and r + 8, then word w + 4 of those
  *   b      words w and w + 4 of column r
  *   sums   columns 2 w and 2 w + 1 of row r, then of row r + 8 */
-INLINE uint4 multiply_matrices(int type, uint4 a, uint2 b, uint4 sums) {
+INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums) {
     uint w = sums.s0, x = sums.s1, y = sums.s2, z = sums.s3;
     if (type == BF16)
         MMA("m16n8k16.row.col.f32.bf16.bf16.f32");

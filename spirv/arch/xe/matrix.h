@@ -16,7 +16,24 @@ typedef short RowShare;
 
 #ifdef ON_XE
 
+#define UNIT_KERNEL __attribute__((intel_reqd_sub_group_size(SUB_GROUP))) kernel void
 #define EACH_FRAGMENT UNROLLED
+
+/* The work-items that run an instruction together. Only an emulation keeps anything for them. */
+typedef int Team;
+#define UNIT_BYTES 0
+
+INLINE Team join_team(local uchar *memory) {
+    return 0;
+}
+
+INLINE int team_number(void) {
+    return get_sub_group_id();
+}
+
+INLINE int team_lane(void) {
+    return get_sub_group_local_id();
+}
 #define MAD(name) __attribute__((overloadable, convergent)) intel_sub_group_##name
 float8 MAD(bf16_bf16_matrix_mad_k16)(RowShares, int8, float8);
 float8 MAD(f16_f16_matrix_mad_k16)(RowShares, int8, float8);
@@ -24,7 +41,7 @@ int8 MAD(i8_i8_matrix_mad_k32)(RowShares, int8, int8);
 int8 MAD(u8_i8_matrix_mad_k32)(UNSIGNED_ROWS, int8, int8);
 
 /* 8 rows of `type` times one column in each lane: 8 words of the same type, or of signed bytes. */
-INLINE uint8 multiply_matrices(int type, RowShares a, int8 b, uint8 sums) {
+INLINE uint8 multiply_matrices(Team team, int type, RowShares a, int8 b, uint8 sums) {
     if (type == BF16)
         return as_uint8(intel_sub_group_bf16_bf16_matrix_mad_k16(a, b, as_float8(sums)));
     if (type == F16)
@@ -36,5 +53,6 @@ INLINE uint8 multiply_matrices(int type, RowShares a, int8 b, uint8 sums) {
 }
 
 #else
+#define UNIT_KERNEL KERNEL
 #include "arch/emulated/xe.h"
 #endif

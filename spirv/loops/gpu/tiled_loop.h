@@ -4,7 +4,7 @@
  *
  * A header of units/ comes first, and defines:
  *
- *   Sums, clear_sums(sums)
+ *   Sums, start_sums(sums, memory)     at 0, with UNIT_BYTES of local memory to itself
  *   multiply_slices(sums, src, weights)
  *   PASS_ROWS, MAX_PASSES
  *   unload(sums, pass, to, pitch)      writes that many rows of the tile, `pitch` words apart */
@@ -48,11 +48,12 @@ INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared
         return;
     Source src = {src_factor(task, tile.batch), tile.row, tile.rows, tile.end};
     Source weights = {weights_factor(task, tile.batch), tile.column, tile.columns, tile.end};
+    Sums sums;
+    start_sums(&sums, shared);
+    shared += UNIT_BYTES;
     Slice a = {shared, TILE_ROWS, BY_LINES & 1};
     Slice b = {shared + bytes_of(a), TILE_COLUMNS, BY_LINES & 2};
     int stage_bytes = bytes_of(a) + bytes_of(b), lead = (STAGES - 1) * STEP_DEPTH;
-    Sums sums;
-    clear_sums(&sums);
 
     /* The buffer that is filled for depth `k` was multiplied a step before. */
     int filled = 0;
