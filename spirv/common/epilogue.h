@@ -109,6 +109,12 @@ INLINE ivec centre_quickly(Centring c, ivec sums, idx depth, ivec *fit) {
     return as_ivec(as_uvec(sums) - taken);
 }
 
+INLINE global uchar *dst_address(const Epilogue *e, Spot at) {
+    size_t offset =
+        (uidx)(offset_at(e->shape, &e->layout->dst, at) + at.part * e->layout->part_stride);
+    return e->dst + offset * (uint)size_of(type_of(DST));
+}
+
 /* Exact sums are `sums` + 2^32 `carries`. */
 INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
     const Shape *shape = e->shape;
@@ -161,11 +167,9 @@ INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
     else if (adds_exactly)
         bits = encode_exact(S32, round_to_exact(y) + decode_exact(S32, y == y ? zero - rough : 0));
 
-    const Strides *strides = &e->layout->dst;
-    size_t offset = (uidx)(offset_at(shape, strides, at) + at.part * e->layout->part_stride);
-    global uchar *address = e->dst + offset * size;
+    global uchar *address = dst_address(e, at);
     if (access_of(DST) != RUN || !is_whole(lanes))
-        write_strided(size, address, strides->column, lanes, bits);
+        write_strided(size, address, e->layout->dst.column, lanes, bits);
     else if (type == BF16 && !stays_exact)
         store_run(BF16, false, address, lanes, y);
     else

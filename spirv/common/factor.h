@@ -88,6 +88,12 @@ typedef uint __attribute__((aligned(1))) UnalignedWord;
 
 static __attribute__((noinline)) uvec read_lanes(const global uchar *values, int type, idx offset,
                                                  idx step, int lanes) {
+    if (is_nibble(type) && step == 1 && lanes == WIDTH) {
+        /* These lie side by side, but may start in the middle of a byte. */
+        ulong pairs = as_ulong(vload8(0, values + offset / 2));
+        pairs = offset & 1 ? pairs >> 4 | (ulong)values[offset / 2 + 8] << 60 : pairs;
+        return spread_nibbles(as_uint2(pairs).s0000000011111111);
+    }
     uint bits[WIDTH] = {0};
     Factor plain = {.values = values, .traits = type};
     for (int lane = 0; lane < lanes; lane++)

@@ -38,6 +38,11 @@ INLINE void finish(const Task *task, Tile tile, int row, int column, int lanes, 
 }
 
 #ifdef CPU_SCHEDULE
+INLINE void expect_finish(const Task *task, Tile tile, int row, int column) {
+    Spot at = {tile.batch, tile.part, tile.row + row, tile.column + column};
+    prefetch_line(dst_address(&task->epilogue, at));
+}
+
 #define SHARED_PARAMETER
 #define SHARED_ARGUMENT
 #else

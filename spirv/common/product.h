@@ -7,6 +7,7 @@
  *   Factor weights_factor(task, batch)            the columns
  *   void finish(task, tile, row, column, lanes, sums)
  *                                                 takes the sums of `lanes` columns of a row
+ *   void expect_finish(task, tile, row, column)   on a CPU, prefetches for that
  *
  * and calls multiply(task, tiling), with a pointer to local memory too on a GPU. */
 #pragma once

@@ -15,7 +15,7 @@ KERNEL matmul_probe(Params p, global uint16 *sums, const global uint *words) {
     uint16 block[2 * TILE_STRIP];
     start_unit();
     multiply_strip(words, WIDTH, (const uvec *)(words + TILE_STRIP * WIDTH), p.words, block, 2,
-                   true, (Ahead){{0, 0}, {0, 0}});
+                   true, (Ahead){{0, 0}, {0, 0}, 0});
     stop_unit();
     for (int i = 0; i < 2 * STRIP; i++)
         sums[i] = block[i];

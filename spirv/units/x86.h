@@ -26,21 +26,22 @@ typedef struct {
     idx step;
 } Prefetches;
 
-/* What a micro-kernel prefetches as it goes: of src for every UNROLLED_WORDS, and of the weights
- * for every vector of its own. */
+/* What a micro-kernel prefetches as it goes: a line of src for every UNROLLED_WORDS, and one of the
+ * weights for every vector of its own. Those take turns among UNROLLED_WORDS streams, `spread`
+ * bytes apart, as a core gets more from memory that way. */
 typedef struct {
     Prefetches src, weights;
+    idx spread;
 } Ahead;
 
-INLINE void prefetch_next(Prefetches *stream) {
-    prefetch_line(stream->address);
-    stream->address += stream->step;
-}
-
 INLINE void prefetch_some(Ahead *ahead) {
-    prefetch_next(&ahead->src);
-    UNROLLED(n, UNROLLED_WORDS * MAX_VECTORS, STREAMS_WEIGHTS ? UNROLLED_WORDS * VECTORS : 0)
-        prefetch_next(&ahead->weights);
+    prefetch_line(ahead->src.address);
+    ahead->src.address += ahead->src.step;
+    UNROLLED(j, MAX_VECTORS, STREAMS_WEIGHTS ? VECTORS : 0) {
+        UNROLLED(n, UNROLLED_WORDS, UNROLLED_WORDS)
+            prefetch_line(ahead->weights.address + n * ahead->spread);
+        ahead->weights.address += ahead->weights.step;
+    }
 }
 
 INLINE void start_unit(void) {

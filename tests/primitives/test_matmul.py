@@ -93,6 +93,16 @@ def test_a_post_op_whose_last_block_is_not_full(engine, shape):
     check_matmul(engine, MemoryDesc((*outer, 13), "f32"), matrix(13, columns), post_ops=chain)
 
 
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_four_bit_rows_that_start_inside_a_byte(engine, rows, transposed):
+    check_matmul(engine, matrix(rows, 75), matrix(75, 67, "s4", transposed=transposed))
+
+
+def test_many_points_times_a_small_matrix(engine):
+    check_matmul(engine, matrix(5003, 3), matrix(3, 3), MemoryDesc((3,), "f32"))
+
+
 @pytest.mark.parametrize("rows", [1, 24])
 def test_a_split_depth_gives_the_same_bits_each_time(engine, rows):
     src, weights = matrix(rows, 70_001), matrix(70_001, 9)

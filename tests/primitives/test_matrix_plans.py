@@ -202,3 +202,14 @@ def test_an_instruction_that_does_not_work_is_passed_over(monkeypatch):
     monkeypatch.setattr(instructions, "of", lambda device, schedule: frozenset([name]))
     square = matrix(64, 64, "bf16" if name == "avx512_bf16" else "s8")
     assert lz.MatMul(lz.Engine("cpu"), square, square).implementation == "cpu:blocked"
+
+
+def test_the_runtime_reaches_the_instructions_of_x86(device, monkeypatch):
+    """A probe that always failed would only make products slow."""
+    monkeypatch.setenv("DNNL_LZ_SCHEDULE", "cpu")
+    if device.type != "cpu" or "pocl" in lz.ze.discovery_report().lower():
+        pytest.skip("this needs Intel's CPU runtime")
+    target = lz.Engine(device).target
+    if "avx2" not in target.matrix_instructions:
+        pytest.skip("this CPU has no AVX2")
+    assert target.can_use("avx2")

@@ -25,7 +25,9 @@ _BLOCK_COLUMNS = 256
 # Packing a line costs as much as multiplying it by so many others.
 _PACKING_COST = 16
 # A thread's turn is worth starting from so many multiplications.
-_LEAST_TERMS = 1 << 18
+_LEAST_TERMS = 1 << 17
+# Storing a sum costs as much as this much depth, and so does each post-op.
+_EPILOGUE_DEPTH = 32
 _LEAST_DEPTH = 1024
 _MOST_TRIED = 16
 _FEW_STRIPS = 16
@@ -119,7 +121,8 @@ def blocked(builder: Builder, product: Product, instruction: str | None) -> None
 
 def _tiling(builder: Builder, product: Product, strip: int, panel: int, step: int) -> Tiling:
     """The tiles with which the busiest thread has the least to do."""
-    terms = product.batches * product.rows * product.columns * product.depth
+    epilogue = _EPILOGUE_DEPTH * (1 + len(product.chain.ops))
+    terms = product.tensors["dst"].size * (product.depth + epilogue)
     threads = min(builder.target.compute_units, max(terms // _LEAST_TERMS, 1))
     widest = _BLOCK_COLUMNS // panel * panel
     tallest = _TILE_CAPACITY // _BLOCK_COLUMNS // strip * strip

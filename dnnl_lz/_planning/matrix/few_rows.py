@@ -30,7 +30,9 @@ def few_rows(builder: Builder, product: Product) -> None:
     if product.rows > most:
         raise NotMeant(f"it has more than {most} rows and columns")
     src = factor(builder, product, "src", along_depth=True)
-    weights = factor(builder, product, "weights")
+    # A few depths would leave most lanes idle.
+    is_shallow = product.depth < min(builder.width // 2, product.columns)
+    weights = factor(builder, product, "weights", along_depth=False if is_shallow else None)
     tiling, own = builder.by_schedule(cpu=_on_cpu, gpu=_on_gpu)(builder, product, weights)
     own += Call({"ROWS": product.rows})
     launch_product(builder, KERNEL, product, (src, weights), tiling, own)

@@ -10,12 +10,12 @@ from ..._kernels.plan import ALIGNMENT
 from ..._kernels.target import Target
 from ...memory_desc import MemoryDesc
 from ..core.builder import CPU_WIDTH, Builder
-from ..core.contracts import Call
+from ..core.contracts import Call, limit
 from ..core.post_op_chain import PostOpChain
 from ..core.space import Operand, ceil_div, round_up
 from ..movement.reorder import relayout
 from .blocked import Unit, unit_for
-from .factors import factor
+from .factors import KERNEL, factor
 from .product import Arithmetic, Product
 from .tiling import Tiling
 
@@ -39,7 +39,7 @@ class Packing:
         *batch, depth, columns = weights.shape
         if dtypes.bits(weights.dtype) < 8 or not weights.size:
             return cls(weights.shape, weights)
-        if target.schedule == "cpu":
+        if target.schedule == "cpu" and columns > limit(KERNEL, "MAX_ROWS", "cpu"):
             unit = unit_for(target, arithmetic)
             is_plain = not arithmetic.grouped and (arithmetic.is_integer or not centred)
             stored = unit.weights_type(arithmetic)

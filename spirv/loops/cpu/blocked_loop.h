@@ -30,11 +30,50 @@ INLINE void finish_rows(const Task *task, Tile tile, int first, int rows, const 
     }
 }
 
-/* The micro-kernel of `panel` prefetches one of the next strip's rows, if they lie that way. */
-INLINE Prefetches next_rows(Factor src, idx next_row, idx k, int panel) {
-    idx line = is(src, ALONG_DEPTH) ? next_row + min(panel, STRIP - 1) : next_row;
-    idx bytes = is(src, ALONG_DEPTH) ? UNROLLED_WORDS * PER_WORD * size_of(type_of(src.traits)) : 0;
-    return (Prefetches){factor_address(src, factor_offset(src, line, k)), bytes};
+/* The weights of one block: `count` panels of `words`, which start `pitch` bytes apart. */
+typedef struct {
+    const uchar *data;
+    idx pitch, words;
+    int count;
+} Panels;
+
+/* `room` takes them if they are not PREPACKED, in panels of `length` words. */
+INLINE Panels block_of(Factor weights, Tile tile, idx k, idx end, uvec *room, idx length) {
+    idx word_bytes = VECTORS * sizeof(uvec);
+    Panels block = {(const uchar *)room, length * word_bytes, words_in(end - k),
+                    (tile.columns + PANEL - 1) / PANEL};
+    if (PREPACKED) {
+        block.pitch = weights.layout->values.row;
+        block.data = (const uchar *)factor_address(weights, weights.start) +
+                     tile.column / PANEL * block.pitch + k / PER_WORD * word_bytes;
+    } else {
+        pack_panels(weights, tile.column, tile.columns, k, end, (uint *)room, length);
+    }
+    return block;
+}
+
+/* The rows that fill up the last strip could hold subnormal numbers, which are slow. */
+INLINE void pack_slab(Factor src, idx first, int rows, idx k, idx end, uvec *slab) {
+    int padded = (rows + STRIP - 1) / STRIP * STRIP;
+    for (int n = rows * ROW_PITCH; n < padded * ROW_PITCH; n += WIDTH)
+        slab[n / WIDTH] = 0;
+    pack_rows(src, first, rows, k, end, (uint *)slab, ROW_PITCH);
+}
+
+/* The micro-kernel of a panel prefetches one of the next strip's rows, if they lie that way. Of the
+ * weights it takes its strip's `share` of the panel's next block, in bytes for each vector; a strip
+ * that is alone takes the next panel. */
+INLINE Ahead ahead_of(Factor src, Tile tile, Panels block, int row, int panel, idx k, int share) {
+    bool is_along = is(src, ALONG_DEPTH);
+    idx line = tile.row + row + STRIP + (is_along ? min(panel, STRIP - 1) : 0);
+    idx step = is_along ? UNROLLED_WORDS * PER_WORD * size_of(type_of(src.traits)) : 0;
+    idx bytes = block.words * VECTORS * sizeof(uvec), part = block.words * VECTORS * share;
+    idx later = panel + 1 < block.count ? (panel + 1) * block.pitch : bytes;
+    if (tile.rows > STRIP)
+        later = panel * block.pitch + bytes + row / STRIP * part;
+    return (Ahead){{factor_address(src, factor_offset(src, line, k)), step},
+                   {(const global uchar *)((ulong)block.data + later), share},
+                   part / UNROLLED_WORDS};
 }
 
 INLINE void multiply(const Task *task, const Tiling *tiling) {
@@ -43,50 +82,33 @@ INLINE void multiply(const Task *task, const Tiling *tiling) {
         return;
     Factor src = src_factor(task, tile.batch), weights = weights_factor(task, tile.batch);
     Numbers sums[TILE_CAPACITY / WIDTH];
-    uvec block[BLOCK_CAPACITY / WIDTH], slab[SLAB * (MAX_BLOCK_WORDS + WIDTH) / WIDTH];
-    int panels = (tile.columns + PANEL - 1) / PANEL, pitch = panels * VECTORS;
+    uvec room[BLOCK_CAPACITY / WIDTH], slab[SLAB * (MAX_BLOCK_WORDS + WIDTH) / WIDTH];
     int slab_rows = is(src, ALONG_DEPTH) || STRIP == TILE_STRIP ? STRIP : SLAB;
+    int strips = (tile.rows + STRIP - 1) / STRIP, share = (sizeof(uvec) + strips - 1) / strips;
 
     /* Blocks of nearly equal depth. */
     idx all_words = (tile.end - tile.first + PER_WORD - 1) / PER_WORD;
     idx blocks = max((all_words + BLOCK_WORDS - 1) / BLOCK_WORDS, (idx)1);
     idx length = ((all_words + blocks - 1) / blocks + WIDTH - 1) / WIDTH * WIDTH;
 
-    int strips = (tile.rows + STRIP - 1) / STRIP, share = (sizeof(uvec) + strips - 1) / strips;
-
     start_unit();
     idx k = tile.first;
     do {
-        idx end = min(k + length * PER_WORD, tile.end), words = words_in(end - k);
-        const uchar *columns = (const uchar *)block;
-        idx panel_bytes = length * VECTORS * sizeof(uvec);
-        if (PREPACKED) {
-            panel_bytes = weights.layout->values.row;
-            columns = (const uchar *)factor_address(weights, weights.start) +
-                      tile.column / PANEL * panel_bytes + k / PER_WORD * VECTORS * sizeof(uvec);
-        } else {
-            pack_panels(weights, tile.column, tile.columns, k, end, (uint *)block, length);
-        }
+        idx end = min(k + length * PER_WORD, tile.end);
+        Panels block = block_of(weights, tile, k, end, room, length);
+        int pitch = block.count * VECTORS;
         for (int row = 0, within = 0; row < tile.rows; row += STRIP) {
-            if (within == 0) {
-                /* The rows that fill up the last strip could hold subnormal numbers, which are
-                 * slow. */
-                int rows = min(slab_rows, tile.rows - row);
-                for (int n = rows * ROW_PITCH; n < (rows + STRIP - 1) / STRIP * STRIP * ROW_PITCH;
-                     n += WIDTH)
-                    slab[n / WIDTH] = 0;
-                pack_rows(src, tile.row + row, rows, k, end, (uint *)slab, ROW_PITCH);
-            }
+            if (within == 0)
+                pack_slab(src, tile.row + row, min(slab_rows, tile.rows - row), k, end, slab);
             const uint *strip = (const uint *)slab + within * ROW_PITCH;
             Numbers *strip_sums = sums + (blocks > 1 ? row * pitch : 0);
-            _Pragma("nounroll") for (int panel = 0; panel < panels; panel++) {
-                /* Each strip prefetches its share of the panel's next block. */
-                const uchar *own = columns + panel * panel_bytes;
-                ulong later = (ulong)own + words * VECTORS * (sizeof(uvec) + row / STRIP * share);
-                Ahead ahead = {next_rows(src, tile.row + row + STRIP, k, panel),
-                               {(const global uchar *)later, share}};
-                multiply_strip(strip, ROW_PITCH, (const uvec *)own, words,
-                               strip_sums + panel * VECTORS, pitch, k == tile.first, ahead);
+            _Pragma("nounroll") for (int panel = 0; panel < block.count; panel++) {
+                for (int n = 0; n < (end == tile.end ? STRIP * VECTORS : 0); n++)
+                    expect_finish(task, tile, row + n / VECTORS,
+                                  panel * PANEL + n % VECTORS * WIDTH);
+                multiply_strip(strip, ROW_PITCH, (const uvec *)(block.data + panel * block.pitch),
+                               block.words, strip_sums + panel * VECTORS, pitch, k == tile.first,
+                               ahead_of(src, tile, block, row, panel, k, share));
             }
             if (end == tile.end)
                 finish_rows(task, tile, row, min(STRIP, tile.rows - row), strip_sums, pitch);
