@@ -126,7 +126,8 @@ def test_no_failure_in_the_binding_leaks(engine):
     )
     creators = {name for name in _core.FUNCTION_NAMES if "Create" in name or "MemAlloc" in name}
     only_in_the_driver = {"zeContextCreateEx", "zeEventCounterBasedCreate"}
-    assert creators - victims == {"zeCommandListCreateImmediate", *only_in_the_driver}
+    replaced = () if engine.device.shares_concurrently else ("zeMemAllocShared",)
+    assert creators - victims == {"zeCommandListCreateImmediate", *only_in_the_driver, *replaced}
     destroyers = {name for name in _core.FUNCTION_NAMES if "Destroy" in name}
     assert destroyers - victims <= {"zeModuleBuildLogDestroy"}  # A wrapping loader gives no log.
 

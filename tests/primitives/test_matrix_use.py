@@ -3,6 +3,7 @@
 import ctypes
 import json
 import mmap
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -45,8 +46,8 @@ def before_a_hole(array):
 
 @pytest.mark.parametrize("rows", [2, 20])
 def test_nothing_is_read_past_a_row_of_half_a_vector(unit_engine, rows):
-    if unit_engine.device.type != "cpu":
-        pytest.skip("NumPy's memory is out of a GPU's reach")
+    if unit_engine.device.type != "cpu" or os.environ.get("DNNL_LZ_STRICT") == "1":
+        pytest.skip("NumPy's memory is out of a GPU's reach, and of strict mode's")
     rng = np.random.default_rng(0)
     x, w = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(rows, 12), (12, 20)])
     src, weights = (unit_engine.from_dlpack(before_a_hole(array)) for array in (x, w))
