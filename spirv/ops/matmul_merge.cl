@@ -1,6 +1,13 @@
 /* Adds up the parts of a product whose depth was split, in their order, and completes it. */
 #include "common/epilogue.h"
 
+/* Keeps several loads in flight. SPIR-V 1.2 has no way to ask for it. */
+#ifdef __NVPTX__
+#define PARTLY_UNROLLED _Pragma("unroll 4")
+#else
+#define PARTLY_UNROLLED
+#endif
+
 /* Each row of `partials` is padded to `vectors` of LANES. A work-item takes `run` of those. */
 typedef struct {
     Shape shape;
@@ -16,7 +23,7 @@ KERNEL matmul_merge(Params p, const global uint *partials, EPILOGUE_PARAMETERS) 
     for (idx i = first; i < end; i++) {
         Numbers sums = 0;
         ivec carries = 0;
-        _Pragma("unroll 4") for (idx part = 0; part < p.parts; part++) {
+        PARTLY_UNROLLED for (idx part = 0; part < p.parts; part++) {
             const global uint *from = partials + (size_t)(part * p.count + i) * LANES;
             Numbers term = read_run(4, (const global uchar *)from, LANES);
             Numbers next = add_numbers(sums, term);

@@ -61,7 +61,8 @@ def _require_sound(store: Store, recipe: Recipe) -> None:
     if variant.ptx_version:
         for architecture in ptx_tools.architectures(variant.architecture):
             ptx_tools.assemble(code, architecture)
-    elif variant.schedule == "gpu":
+    # Those for XMX need a newer compiler, and get it in `make check-intel`.
+    elif variant.schedule == "gpu" and variant.architecture != "xe":
         for device in spirv_tools.DEVICES:
             spirv_tools.build(code, device)
 

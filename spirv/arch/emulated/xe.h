@@ -5,7 +5,11 @@
 #include "team.h"
 
 INLINE uint8 multiply_matrices(Team team, int type, RowShares a, int8 b, uint8 sums) {
-    show(team, convert_uint8(PASTE(as_, UNSIGNED_ROWS)(a)));
+#if SUB_GROUP == 8
+    show(team, as_uint8(a));
+#else
+    show(team, convert_uint8(as_ushort8(a)));
+#endif
     _Pragma("nounroll") for (int word = 0; word < 8; word++) {
         uvec rows = vload8(word * SUB_GROUP / 8, team);
         if (SUB_GROUP == 16)

@@ -70,7 +70,7 @@ INLINE void add_across(const uint a[MAX_ROWS][WIDTH], int from, Factor weights, 
     idx line = tile.column + column;
     Numbers runs[MAX_ROWS] = {0, 0, 0, 0};
     Scaling scaling = scaling_at(weights, line, k, lanes);
-    _Pragma("unroll 8") for (int n = 0; n < depths; n++) {
+    UNROLLED(n, DEPTHS, depths) {
         prefetch_line(factor_address(weights, factor_offset(weights, line, k + n + DEPTHS)));
         Numbers b = unscaled(weights, scaling, line, k + n, lanes);
         UNROLLED(i, MAX_ROWS, ROWS)
