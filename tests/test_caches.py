@@ -80,10 +80,12 @@ def test_a_kernel_that_spills_is_built_with_large_registers(
 ):
     def build(cache, source, constants):
         """The portable driver reports no spills, so this stands in for Intel's compiler."""
-        properties = SimpleNamespace(spill_memory=spill)
+        properties = SimpleNamespace(spill_memory=spill // len(cache._build_flags.split()))
         kernel = SimpleNamespace(flags=cache._build_flags, properties=properties)
         return SimpleNamespace(kernel=lambda name: kernel)
 
+    if engine.device.module.spirv_version is None:
+        pytest.skip("only SPIR-V is built again")
     assert not (module_cache._has_large_registers(engine.device) and engine.device.type == "cpu")
     monkeypatch.setattr(module_cache, "_has_large_registers", lambda _: has_large_registers)
     monkeypatch.setattr(module_cache.ModuleCache, "module", build)

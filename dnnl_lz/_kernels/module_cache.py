@@ -6,11 +6,11 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from .. import ze
 from .._base.sized_cache import SizedCache
-from ..ze import _notes, _source
+from ..ze import _notes, _seal, _source, _spirv
 from ..ze.interface import pack_constants
 from . import checkout, manifest
 from .disk_cache import DiskCache, compiler_identity
@@ -19,6 +19,8 @@ from .target import Target
 
 # Doubles a thread's registers, and halves the threads that an execution unit keeps in flight.
 LARGE_REGISTER_FLAG = "-ze-opt-large-register-file"
+# The work-items on a thread, if a kernel spills even so with the 32 that the compiler may insist on.
+NARROW_SUB_GROUP = 16
 
 _INTEL = 0x8086
 MEMORY_LIMIT = 512 << 20
@@ -50,10 +52,19 @@ class ModuleCache:
         """A new handle of the package's kernel for `launch`. Constants that are left out are 0."""
         source = _shipped_source(self._device, launch.kernel, target, launch.wide)
         declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
-        kernel = self.module(source, declared).kernel(launch.kernel)
-        if self._with_large_registers and kernel.properties.spill_memory:
-            return self._with_large_registers.shipped(launch, target)
-        return kernel
+        kernels = []
+        for cache, form in self._attempts(source):
+            kernels.append(cache.module(form, declared).kernel(launch.kernel))
+            if not (self._with_large_registers and kernels[-1].properties.spill_memory):
+                return kernels[-1]
+        return min(kernels, key=lambda kernel: kernel.properties.spill_memory)
+
+    def _attempts(self, source: _source.Source) -> Iterator[tuple[ModuleCache, _source.Source]]:
+        """The ways to build a kernel, of which the later ones are for a kernel that spills."""
+        caches = (self, self._with_large_registers or self)
+        yield from ((cache, source) for cache in caches)
+        code = _seal.resealed(_spirv.with_sub_group_size(source.code, NARROW_SUB_GROUP))
+        yield from ((cache, _source.examine(self._device, code)) for cache in caches)
 
     def build_all(self, launches: Iterable[Launch], target: Target) -> None:
         """Builds the modules of `launches` side by side, and each only once."""

@@ -19,6 +19,12 @@ def sealed(code: bytes, notes: Iterable[bytes] = ()) -> bytes:
     return code.replace(_LABEL + _BLANK, _LABEL + _checksum(code), 1)
 
 
+def resealed(code: bytes) -> bytes:
+    """The sealed module `code` after an edit of our own, with a new checksum."""
+    blank = _SEAL.sub(_LABEL + _BLANK + b"\0", code, count=1)
+    return blank.replace(_LABEL + _BLANK, _LABEL + _checksum(blank), 1)
+
+
 def is_sealed(code: bytes) -> bool:
     """Whether `code` has a checksum. Raises ValueError if it has a wrong one."""
     seal = _SEAL.search(code)

@@ -29,6 +29,8 @@ _SPEC_ID, _PACKED, _PARAMETER_ATTRIBUTE, _LINKAGE, _ALIGNMENT = 1, 10, 38, 41, 4
 # execution modes and capabilities.
 _PREAMBLE = frozenset([10, 11, 14, 15, 16, 17, 331])
 _OP_STRING, _OP_SPEC_TRUE, _OP_SPEC_FALSE = 7, 48, 49
+_OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY = 15, 16, 17
+_SUB_GROUP_SIZE, _SUB_GROUP_DISPATCH = 35, 58
 _BOUND = 3
 
 Words = Sequence[int]
@@ -77,6 +79,23 @@ def with_constants(code: bytes, slots: Slots, packed: Mapping[int, bytes]) -> by
         else:
             literal = array.array("I", value)[: count - 3]
             words[position + 3 : position + 3 + len(literal)] = literal
+    return words.tobytes()
+
+
+def with_sub_group_size(code: bytes, size: int) -> bytes:
+    """The whole module `code`, in which the kernels that ask for no sub-group size ask for `size`."""
+    words, position = array.array("I", code), _HEADER_WORDS
+    kernels = []
+    while position < len(words) and (opcode := words[position] & 0xFFFF) in _PREAMBLE:
+        if opcode == _OP_ENTRY_POINT:
+            kernels.append(words[position + 2])
+        elif opcode == _OP_EXECUTION_MODE and words[position + 2] == _SUB_GROUP_SIZE:
+            kernels.remove(words[position + 1])
+        position += words[position] >> 16
+    modes = ((4 << 16 | _OP_EXECUTION_MODE, kernel, _SUB_GROUP_SIZE, size) for kernel in kernels)
+    words[position:position] = array.array("I", [word for mode in modes for word in mode])
+    capability = array.array("I", [2 << 16 | _OP_CAPABILITY, _SUB_GROUP_DISPATCH])
+    words[_HEADER_WORDS:_HEADER_WORDS] = capability
     return words.tobytes()
 
 

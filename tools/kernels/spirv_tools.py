@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from dnnl_lz._kernels.module_cache import LARGE_REGISTER_FLAG
+from dnnl_lz._kernels.module_cache import LARGE_REGISTER_FLAG, NARROW_SUB_GROUP
 from dnnl_lz.ze import _spirv
 from dnnl_lz.ze.interface import pack_constants
 
@@ -57,9 +57,12 @@ def build(code: bytes | str, device: str, flags: str = "") -> bytes:
 
 def require_no_spill(code: bytes, device: str) -> None:
     """Requires that a specialized module keeps all in registers."""
-    # An engine builds a kernel that spills there again, with twice the registers.
-    attempts = ("", LARGE_REGISTER_FLAG) if device == "pvc" else ("",)
-    if all(_SPILL_MARK in build(code, device, flags) for flags in attempts):
+    # An engine builds a kernel that spills there again, with twice the registers, then narrower too.
+    attempts = [(code, "")]
+    if device == "pvc":
+        narrow = _spirv.with_sub_group_size(code, NARROW_SUB_GROUP)
+        attempts += [(code, LARGE_REGISTER_FLAG), (narrow, ""), (narrow, LARGE_REGISTER_FLAG)]
+    if all(_SPILL_MARK in build(module, device, flags) for module, flags in attempts):
         raise Failure("it spills registers, or keeps private variables in memory")
 
 
