@@ -19,7 +19,7 @@ from .target import Target
 
 # Doubles a thread's registers, and halves the threads that an execution unit keeps in flight.
 LARGE_REGISTER_FLAG = "-ze-opt-large-register-file"
-# The work-items on a thread, if a kernel spills even so with the 32 that the compiler may insist on.
+# The work-items on a thread, for a kernel that spills with the 32 that the compiler insists on.
 NARROW_SUB_GROUP = 16
 
 _INTEL = 0x8086

@@ -83,7 +83,7 @@ def with_constants(code: bytes, slots: Slots, packed: Mapping[int, bytes]) -> by
 
 
 def with_sub_group_size(code: bytes, size: int) -> bytes:
-    """The whole module `code`, in which the kernels that ask for no sub-group size ask for `size`."""
+    """The whole module `code`, whose kernels have sub-groups of `size` unless they name another."""
     words, position = array.array("I", code), _HEADER_WORDS
     kernels = []
     while position < len(words) and (opcode := words[position] & 0xFFFF) in _PREAMBLE:

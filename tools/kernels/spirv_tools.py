@@ -57,7 +57,7 @@ def build(code: bytes | str, device: str, flags: str = "") -> bytes:
 
 def require_no_spill(code: bytes, device: str) -> None:
     """Requires that a specialized module keeps all in registers."""
-    # An engine builds a kernel that spills there again, with twice the registers, then narrower too.
+    # An engine builds a kernel that spills there again, with twice the registers, or narrower.
     attempts = [(code, "")]
     if device == "pvc":
         narrow = _spirv.with_sub_group_size(code, NARROW_SUB_GROUP)
