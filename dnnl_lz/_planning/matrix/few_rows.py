@@ -33,6 +33,8 @@ def few_rows(builder: Builder, product: Product) -> None:
     # A few depths would leave most lanes idle.
     is_shallow = product.depth < min(builder.width // 2, product.columns)
     weights = factor(builder, product, "weights", along_depth=False if is_shallow else None)
+    if builder.target.architecture == "xe" and product.rows > 2 and Flag.WHOLE not in weights.flags:
+        raise NotMeant("Intel's GPUs lack the registers for so many rows beside unaligned weights")
     tiling, own = builder.by_schedule(cpu=_on_cpu, gpu=_on_gpu)(builder, product, weights)
     own += Call({"ROWS": product.rows})
     launch_product(builder, KERNEL, product, (src, weights), tiling, own)
