@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from ...post_ops import Eltwise
 from ..core.builder import Builder
 from ..core.contracts import Call, limit
 from ..core.exact import Integer, binary_bound, magnitude
@@ -48,6 +49,10 @@ def combine(builder: Builder, algorithm: str, names: Sequence[str], chain: PostO
         return source.view(dims).period < dst.size
 
     full = [source for source in sources if source.shape == dst.shape and not repeats(source)]
+    # More powers at once would spill on some of Intel's GPUs.
+    is_narrow = builder.target.architecture == "xe" and any(
+        op.algorithm == "pow" for op in chain.ops if isinstance(op, Eltwise)
+    )
     sweep = Map(
         builder,
         "binary_exact" if exact else "binary_post_ops" if chain else "binary",
@@ -56,6 +61,7 @@ def combine(builder: Builder, algorithm: str, names: Sequence[str], chain: PostO
         prepared=True,
         loose=[source for source in sources if source not in full and not repeats(source)],
         dims=dims,
+        lanes=4 if is_narrow else None,
         rows_in_flight=_ROWS_OF_SEVERAL if len(full) > 1 else GPU_ROWS,
     )
     constants, pointers, srcs = {"PREPARED": 0}, {}, [NO_BROADCAST] * _MAX_SOURCES
