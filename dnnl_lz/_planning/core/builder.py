@@ -24,6 +24,8 @@ CPU_WIDTH = limit(ANY_KERNEL, "WIDTH", "cpu")
 RESIDENT_ITEMS = 2048
 # The highest limit on an NVIDIA work-item's registers.
 MOST_REGISTERS = 255
+# Those that the work-items on one of its compute units share.
+UNIT_REGISTERS = 65536
 # Past this many elements, a kernel's indices and their overshoot may not fit 31 bits.
 NARROW_LIMIT = 2**30 - 2**24
 # How far ahead of its loads a CPU prefetches.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from ..core.builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, WARP, Builder
+from ..core.builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, UNIT_REGISTERS, WARP, Builder
 from ..core.contracts import limit
 from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below
 from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
@@ -25,7 +25,6 @@ GPU_TILE_GROUP = 128
 # The columns whose sums a work-item keeps, and the work-items of such a launch on each unit.
 GPU_MOST_COLUMNS = 16
 GPU_COLUMN_ITEMS = 512
-_UNIT_REGISTERS = 65536
 
 
 def gpu_vectors(builder: Builder, problem: RowProblem) -> Vectors:
@@ -60,7 +59,7 @@ def _team_grid(
     by_warp = 2 * WARP * limit(problem.kernel, "FIELDS")
     boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, by_warp)
     is_packed = vectors.along and not vectors.tile_lanes
-    registers = min(_UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else MOST_REGISTERS)
+    registers = min(UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else MOST_REGISTERS)
     return Grid(
         ceil_div(problem.kept.size, rows),
         band,
@@ -107,7 +106,7 @@ def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Gri
         grid,
         sums_columns=True,
         local_floats=max(grid.local_floats, group_size * vectors.lanes),
-        constants={**grid.constants, "REGISTERS": _UNIT_REGISTERS // GPU_COLUMN_ITEMS},
+        constants={**grid.constants, "REGISTERS": UNIT_REGISTERS // GPU_COLUMN_ITEMS},
     )
 
 

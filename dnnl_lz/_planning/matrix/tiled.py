@@ -9,7 +9,14 @@ from typing import NamedTuple
 from ... import dtypes
 from ..._kernels.plan import ALIGNMENT, Local
 from ...memory_desc import MemoryDesc
-from ..core.builder import GROUP_SIZE, MOST_REGISTERS, Builder, Unsuitable, type_code
+from ..core.builder import (
+    GROUP_SIZE,
+    MOST_REGISTERS,
+    UNIT_REGISTERS,
+    Builder,
+    Unsuitable,
+    type_code,
+)
 from ..core.contracts import Call
 from ..core.space import ceil_div, round_up
 from ..movement.reorder import relayout
@@ -26,7 +33,6 @@ _LAUNCH_MICROSECONDS = 3
 _BYTES_PER_MICROSECOND = 16_000
 # A factor that meets so many lines of the other repays a copy into the layout that a unit wants.
 _REUSE_FOR_COPY = 256
-_NVIDIA_REGISTERS = 1 << 16
 
 
 class Tile(NamedTuple):
@@ -102,11 +108,7 @@ UNITS = {
         copies_asynchronously=True,
     ),
     "xmx8": _XMX8,
-    "xmx16": replace(
-        _XMX8,
-        kernel="matmul_xmx16",
-        tiles=_tiles((128, 128, 4), (64, 128, 2), (128, 32, 8), (64, 64, 4), (16, 128, 2)),
-    ),
+    "xmx16": replace(_XMX8, kernel="matmul_xmx16"),
 }
 
 
@@ -142,7 +144,8 @@ def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
     weights = factor(builder, product, "weights", stored_as=dtypes.S8 if size == 1 else None)
 
     layouts = _layouts(builder, unit, (src, weights), operand)
-    splits = [parts for parts in _SPLITS if parts <= most_parts(builder, product, _LEAST_DEPTH)]
+    most = most_parts(builder, product, _LEAST_DEPTH)
+    splits = [parts for parts in _SPLITS if parts <= most]
     layout, tiling = min(
         (
             (layout, Tiling.of(product, layout.tile.rows, layout.tile.columns, parts, layout.step))
@@ -164,7 +167,7 @@ def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
     }
     if builder.target.capability:
         constants["REGISTERS"] = min(
-            _NVIDIA_REGISTERS // GROUP_SIZE // layout.resident, MOST_REGISTERS
+            UNIT_REGISTERS // GROUP_SIZE // layout.resident, MOST_REGISTERS
         )
     own = Call(
         constants,
@@ -173,13 +176,15 @@ def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
     launch_product(builder, unit.kernel, product, (src, weights), tiling, own)
 
 
+def _is_native(part: Factor, operand: dtypes.DType) -> bool:
+    """Whether the unit multiplies the factor's own bits."""
+    return part.is_plain and (operand.itemsize == 1 or part.values.dtype == operand)
+
+
 def _is_unchanged(unit: Unit, part: Factor, operand: dtypes.DType) -> bool:
     """Whether a slice is a copy of the factor's bytes; see spirv/loops/gpu/slice_copy.h."""
-    size, is_along = operand.itemsize, part.is_along_depth
-    is_native = part.is_plain and (size == 1 or part.values.dtype == operand)
-    return (
-        is_native and Flag.WHOLE in part.flags and unit.takes_by_lines(size, is_along) == is_along
-    )
+    lies_alike = unit.takes_by_lines(operand.itemsize, part.is_along_depth) == part.is_along_depth
+    return _is_native(part, operand) and Flag.WHOLE in part.flags and lies_alike
 
 
 def _with_copies(builder: Builder, product: Product, unit: Unit, operand: dtypes.DType) -> Product:
@@ -187,8 +192,8 @@ def _with_copies(builder: Builder, product: Product, unit: Unit, operand: dtypes
     for name, reuse in zip(FACTORS, (product.columns, product.rows), strict=True):
         part = factor(builder, product, name)
         values, size = part.values, operand.itemsize
-        is_native = part.is_plain and (size == 1 or values.dtype == operand)
-        if reuse < _REUSE_FOR_COPY or not is_native or _is_unchanged(unit, part, operand):
+        would_gain = _is_native(part, operand) and not _is_unchanged(unit, part, operand)
+        if reuse < _REUSE_FOR_COPY or not would_gain:
             continue
         is_along = unit.takes_by_lines(size, part.is_along_depth)
         lying = values if is_along else transposed(values)
