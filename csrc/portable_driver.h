@@ -3,6 +3,8 @@
 #ifndef DNNL_LZ_PORTABLE_DRIVER_H
 #define DNNL_LZ_PORTABLE_DRIVER_H
 
+#include <stdint.h>
+
 /* zeDriverGetExtensionProperties lists this name for the portable driver and for no other. */
 #define DNNL_LZ_PORTABLE_DRIVER_EXT_NAME "DNNL_LZ_portable_driver"
 
@@ -15,6 +17,32 @@ typedef struct {
     const void *pNext;
     void *stream; /* a CUstream; null is the legacy default stream */
 } dnnl_lz_cuda_stream_desc_t;
+
+/* Listed where the GPUs' driver has tensor maps and clusters, which is from CUDA 12. */
+#define DNNL_LZ_TENSOR_MAPS_EXT_NAME "DNNL_LZ_tensor_maps"
+
+/* TF32 rounds the f32 that it loads. */
+enum { DNNL_LZ_MAP_8_BITS, DNNL_LZ_MAP_16_BITS, DNNL_LZ_MAP_32_BITS, DNNL_LZ_MAP_TF32 };
+
+/* The value of a kernel's argument N, if its PTX has the token __tensor_map_N. When a launch is
+ * appended, the driver makes CUDA's tensor map of it. Axes go from the innermost out. */
+#define DNNL_LZ_MAX_MAP_RANK 5
+typedef struct {
+    uint32_t rank;     /* 0 for a map that the launch does not use */
+    uint32_t argument; /* the kernel's argument that points to the tensor */
+    uint32_t type;
+    uint32_t swizzle;                           /* 0, 32, 64 or 128 bytes */
+    uint32_t extents[DNNL_LZ_MAX_MAP_RANK];     /* in elements */
+    uint32_t box[DNNL_LZ_MAX_MAP_RANK];         /* what one copy moves */
+    uint64_t strides[DNNL_LZ_MAX_MAP_RANK - 1]; /* in bytes, from the second axis on */
+    /* With `pixels`, the map is CUDA's im2col kind, of channels, 1 to 3 spatial axes and images. A
+     * copy then moves box[0] channels of so many pixels. On each spatial axis those lie `steps`
+     * apart, from `lower` to the axis's last place plus `upper`. */
+    uint32_t pixels;
+    int16_t lower[DNNL_LZ_MAX_MAP_RANK - 2], upper[DNNL_LZ_MAX_MAP_RANK - 2];
+    uint16_t steps[DNNL_LZ_MAX_MAP_RANK - 2];
+    uint8_t reserved[18]; /* zeros */
+} dnnl_lz_tensor_map_t;
 
 /* Names an OpenCL runtime library to try before the installed ones. Call it before zeInit. */
 void dnnlLzSetOpenCLRuntime(const char *path);

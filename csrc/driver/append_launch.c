@@ -44,6 +44,10 @@ ze_result_t launch_check_grid(const Launch *launch) {
         REQUIRE(groups > 0 && groups <= limits[axis], INVALID_GLOBAL_WIDTH_DIMENSION,
                 "%zu groups along axis %d; the device takes 1 to %u", (size_t)groups, axis,
                 limits[axis]);
+        uint32_t cluster = launch->function->signature->cluster_size[axis];
+        REQUIRE(!cluster || groups % cluster == 0, INVALID_GLOBAL_WIDTH_DIMENSION,
+                "%zu groups along axis %d make no whole clusters of %u", (size_t)groups, axis,
+                cluster);
         REQUIRE(!__builtin_mul_overflow(total, items, &total), INVALID_GLOBAL_WIDTH_DIMENSION,
                 "the launch has 2^64 work-items or more");
         REQUIRE_IF_STRICT(items <= UINT32_MAX, INVALID_GLOBAL_WIDTH_DIMENSION,
@@ -111,14 +115,17 @@ static inline ze_result_t add_command(List *list, const Launch *launch, const ch
     return ZE_RESULT_SUCCESS;
 }
 
-static ze_result_t add_strict_command(List *list, const Launch *launch, const char *block,
-                                      Command **out) {
+/* For the launches whose arguments do not reach the device as they were set. */
+static ze_result_t add_translated_command(List *list, const Launch *launch, const char *block,
+                                          Command **out) {
     const Signature *signature = launch->function->signature;
     char resolved[MAX_ARGUMENT_BYTES];
     memcpy(resolved, block, signature->block_size);
-    for (uint32_t i = 0; i < signature->argument_count; i++)
+    for (uint32_t i = 0; strict_mode && i < signature->argument_count; i++)
         if (signature->arguments[i].kind == ARGUMENT_POINTER)
             TRY(resolve_pointer(list, launch->function, i, resolved));
+    if (signature->has_tensor_maps)
+        TRY(list->device->backend->encode_maps(launch->function, resolved));
     return add_command(list, launch, resolved, out);
 }
 
@@ -130,7 +137,9 @@ static inline ze_result_t add_launch(List *list, const Request *request, Command
     TRY(check_kernel(list, kernel));
     TRY(launch_check_grid(&launch));
     TRY(measure_local_arguments(kernel, &launch.local_size));
-    return (strict_mode ? add_strict_command : add_command)(list, &launch, kernel->block, out);
+    bool is_translated = strict_mode || kernel->function->signature->has_tensor_maps;
+    return (is_translated ? add_translated_command : add_command)(list, &launch, kernel->block,
+                                                                  out);
 }
 
 static ze_result_t record_launch(List *list, const void *request) {
@@ -176,7 +185,10 @@ static ze_result_t add_indirect_launch(List *list, const IndirectRequest *reques
     TRY(list_add_operand(list, request->groups, (index + (size_t)1) * sizeof *request->groups,
                          false, &indirect.groups));
     indirect.groups.address = (ze_group_count_t *)indirect.groups.address + index;
-    TRY(add_launch(list, &(Request){request->kernels[index], {1, 1, 1}}, &command));
+    const uint32_t *cluster = request->kernels[index]->function->signature->cluster_size;
+    Request least = {request->kernels[index],
+                     {MAX(cluster[0], 1), MAX(cluster[1], 1), MAX(cluster[2], 1)}};
+    TRY(add_launch(list, &least, &command));
     indirect.launch = command->launch;
     command->indirect = indirect;
     command->kind = COMMAND_INDIRECT_LAUNCH;

@@ -47,6 +47,8 @@ struct Backend {
     void (*unload)(Module *module);
     ze_result_t (*function_create)(Function *function);
     void (*function_destroy)(Function *function); /* optional */
+    /* Encodes the tensor maps among a launch's arguments, in place. Only PTX has them. */
+    ze_result_t (*encode_maps)(const Function *function, char *arguments);
     /* Optional: the addresses of what a module exports beside its kernels. */
     ze_result_t (*find_variable)(Module *module, const char *name, size_t *size, void **address);
     ze_result_t (*find_callable)(Module *module, const char *name, void **address);

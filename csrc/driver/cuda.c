@@ -153,6 +153,7 @@ static void discover(Driver *driver, Buffer *report) {
         return;
     cu.cuDriverGetVersion(&version);
     cu.cuDeviceGetCount(&count);
+    driver->has_tensor_maps = cu.cuTensorMapEncodeTiled != NULL;
     Device *device;
     for (int i = 0; i < count && cu.cuDeviceGet(&handle, i) == CUDA_SUCCESS &&
                     (device = driver_add_device(driver));
@@ -247,6 +248,7 @@ const Backend cuda_backend = {
     .save = cuda_save,
     .unload = cuda_unload,
     .function_create = cuda_function_create,
+    .encode_maps = cuda_encode_maps,
     .stream_create = cuda_stream_create,
     .stream_destroy = cuda_stream_destroy,
     .stream_finish = cuda_stream_finish,

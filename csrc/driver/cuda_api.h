@@ -57,6 +57,17 @@
     X(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, 1)                                                    \
     X(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 2)                                                       \
     X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                    \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                                            \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                                                           \
+    X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                                                        \
+    X(CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                                                            \
+    X(CU_TENSOR_MAP_SWIZZLE_NONE, 0)                                                               \
+    X(CU_TENSOR_MAP_SWIZZLE_32B, 1)                                                                \
+    X(CU_TENSOR_MAP_SWIZZLE_64B, 2)                                                                \
+    X(CU_TENSOR_MAP_SWIZZLE_128B, 3)                                                               \
+    X(CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)                                                       \
+    X(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)                                                        \
     X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                    \
     X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)
 
@@ -166,9 +177,15 @@ typedef struct {
     X(cuGraphExecDestroy, (void *))                                                                \
     X(cuGraphLaunch, (void *, void *))
 
-/* For programmatic dependent launch; CUDA 12.3 has both. */
+/* In the order in which CUDA got them: tensor maps in 12.0, and by 12.3 all that programmatic
+ * dependent launch needs. */
 #define CUDA_OPTIONAL_FUNCTIONS(X)                                                                 \
     X(cuLaunchKernelEx, (const CUlaunchConfig *, void *, void **, void **))                        \
+    X(cuTensorMapEncodeIm2col,                                                                     \
+      (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const int *,             \
+       const int *, uint32_t, uint32_t, const uint32_t *, int, int, int, int))                     \
+    X(cuTensorMapEncodeTiled, (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,  \
+                               const uint32_t *, const uint32_t *, int, int, int, int))            \
     X(cuGraphAddDependencies_v2,                                                                   \
       (void *, void *const *, void *const *, const CUgraphEdgeData *, size_t))
 

@@ -49,6 +49,7 @@ ze_result_t cuda_load(Module *module, const void *binary, size_t size, Buffer *l
 ze_result_t cuda_save(Module *module, Buffer *binary);
 void cuda_unload(Module *module);
 ze_result_t cuda_function_create(Function *function);
+ze_result_t cuda_encode_maps(const Function *function, char *block);
 
 ze_result_t cuda_stream_create(Stream *stream);
 void cuda_stream_destroy(Stream *stream);

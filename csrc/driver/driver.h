@@ -53,6 +53,7 @@ struct _ze_device_handle_t {
 struct _ze_driver_handle_t {
     const Backend *backend;
     uint32_t device_count;
+    bool has_tensor_maps;
     Device devices[MAX_DEVICES];
 };
 

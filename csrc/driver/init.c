@@ -142,10 +142,12 @@ ze_result_t zeDriverGetExtensionProperties(Driver *driver, uint32_t *count,
         {ZE_EVENT_QUERY_KERNEL_TIMESTAMPS_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
         {ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME, ZE_MAKE_VERSION(1, 0)},
+        {DNNL_LZ_TENSOR_MAPS_EXT_NAME, ZE_MAKE_VERSION(1, 0)},
     };
     REQUIRE_HANDLE(driver);
     REQUIRE_POINTER(count);
-    uint32_t wanted = items_to_write(count, properties, COUNT_OF(extensions));
+    uint32_t wanted =
+        items_to_write(count, properties, COUNT_OF(extensions) - !driver->has_tensor_maps);
     for (uint32_t i = 0; i < wanted; i++)
         properties[i] = extensions[i];
     return ZE_RESULT_SUCCESS;

@@ -14,6 +14,8 @@
     " setp.eq.u32 %never, %size, 0x7fffffff; @%never exit; }"
 /* A kernel with this statement waits there instead. */
 #define AWAIT_PREVIOUS "__await_previous"
+/* With an argument's number after it, this stands for that argument, and makes it a tensor map. */
+#define TENSOR_MAP_PREFIX "__tensor_map_"
 
 /* A word, a quoted string or one punctuation mark. It is empty at the end of the text. */
 typedef struct {
@@ -27,8 +29,8 @@ typedef struct {
     Buffer *out;
     const ze_module_constants_t *constants;
     bool chained, has_constants;
-    Token locals[MAX_ARGUMENTS]; /* the current kernel's local arguments */
-    uint32_t local_count;
+    Signature *signature; /* of the current kernel, with the names of its arguments */
+    Token names[MAX_ARGUMENTS];
 } Editor;
 
 static bool is_digit(char c) {
@@ -139,15 +141,21 @@ static ze_result_t fill_constant(Editor *editor) {
     return ZE_RESULT_SUCCESS;
 }
 
-/* A constant of 0 sets no limit, which differs from even the highest one. */
-static ze_result_t drop_absent_limit(Editor *editor) {
-    uint32_t limit = 1;
+/* Drops a directive whose constant is 0. No limit on registers differs from even the highest. */
+static ze_result_t drop_if_absent(Editor *editor) {
+    uint32_t value = 1;
     if (is_constant(token_after(editor->token)))
-        TRY(read_constant(editor, token_after(editor->token), &limit));
-    if (!limit) {
+        TRY(read_constant(editor, token_after(editor->token), &value));
+    if (!value) {
         drop(editor);
         advance(editor);
         drop(editor);
+    }
+    while (!value && is(token_after(editor->token), ",")) {
+        for (int n = 0; n < 2; n++) {
+            advance(editor);
+            drop(editor);
+        }
     }
     return ZE_RESULT_SUCCESS;
 }
@@ -187,18 +195,30 @@ static ze_result_t read_parameter(Editor *editor, Signature *signature) {
     REQUIRE(kind == ARGUMENT_VALUE || size == sizeof(void *), MODULE_BUILD_FAILURE,
             "kernel %.200s must use 64-bit pointers", signature->name);
     TRY(signature_add(signature, kind, size, alignment, false));
-    if (kind == ARGUMENT_LOCAL)
-        editor->locals[editor->local_count++] = name;
+    editor->names[signature->argument_count - 1] = name;
     return ZE_RESULT_SUCCESS;
 }
 
-static void read_required_size(Editor *editor, uint32_t size[3]) {
-    size[0] = (uint32_t)number_in(advance(editor), 0);
+/* Reads up to three numbers or constants. */
+static ze_result_t read_size(Editor *editor, uint32_t size[3]) {
     size[1] = size[2] = 1;
-    for (int axis = 1; axis < 3 && is(token_after(editor->token), ","); axis++) {
-        advance(editor);
+    for (int axis = 0; axis < 3; axis++) {
         size[axis] = (uint32_t)number_in(advance(editor), 0);
+        if (is_constant(editor->token)) {
+            TRY(read_constant(editor, editor->token, &size[axis]));
+            TRY(fill_constant(editor));
+        }
+        if (axis == 2 || !is(token_after(editor->token), ","))
+            break;
+        advance(editor);
     }
+    return ZE_RESULT_SUCCESS;
+}
+
+static ze_result_t read_cluster_size(Editor *editor, uint32_t size[3]) {
+    const char *directive = editor->token.text;
+    TRY(drop_if_absent(editor));
+    return editor->token.text == directive ? read_size(editor, size) : ZE_RESULT_SUCCESS;
 }
 
 static bool places_its_wait(Token token) {
@@ -222,14 +242,16 @@ static ze_result_t read_kernel(Editor *editor, Buffer *signatures) {
     Token name = advance(editor);
     Signature *signature;
     TRY(signature_begin(signatures, name.text, name.length, &signature));
-    editor->local_count = 0;
+    editor->signature = signature;
     while (advance(editor).length && !is(editor->token, "{")) {
         if (is(editor->token, ".param"))
             TRY(read_parameter(editor, signature));
         else if (is(editor->token, ".reqntid"))
-            read_required_size(editor, signature->required_group_size);
+            TRY(read_size(editor, signature->required_group_size));
+        else if (is(editor->token, ".reqnctapercluster"))
+            TRY(read_cluster_size(editor, signature->cluster_size));
         else if (is(editor->token, ".maxnreg"))
-            TRY(drop_absent_limit(editor));
+            TRY(drop_if_absent(editor));
         else if (is_constant(editor->token))
             TRY(fill_constant(editor));
     }
@@ -244,9 +266,10 @@ static ze_result_t read_kernel(Editor *editor, Buffer *signatures) {
 static void rebase_local(Editor *editor) {
     Token load = editor->token, target = token_after(load);
     Token name = token_after(token_after(token_after(target)));
-    for (uint32_t i = 0; i < editor->local_count; i++) {
-        Token local = editor->locals[i];
-        if (local.length != name.length || memcmp(local.text, name.text, name.length) != 0)
+    for (uint32_t i = 0; i < editor->signature->argument_count; i++) {
+        Token local = editor->names[i];
+        if (editor->signature->arguments[i].kind != ARGUMENT_LOCAL || local.length != name.length ||
+            memcmp(local.text, name.text, name.length) != 0)
             continue;
         int bits = (int)number_in(load, load.length - 2), width = (int)target.length;
         while (editor->token.length && !is(editor->token, ";"))
@@ -258,6 +281,31 @@ static void rebase_local(Editor *editor) {
                       bits, bits, bits, width, target.text, width, target.text);
         return;
     }
+}
+
+/* The widest swizzle of a tensor map repeats after 1024 bytes. */
+static void declare_local_memory(Editor *editor) {
+    if (strstr(editor->copied, ".ptr .shared") || strstr(editor->copied, ".ptr.shared"))
+        buffer_printf(editor->out, " .extern .shared .align %d .b8 " LOCAL_MEMORY "[];",
+                      strstr(editor->copied, TENSOR_MAP_PREFIX) ? 1024 : 128);
+}
+
+static ze_result_t name_tensor_map(Editor *editor) {
+    Token token = editor->token;
+    Signature *signature = editor->signature;
+    const char *digits = token.text + strlen(TENSOR_MAP_PREFIX), *end = digits;
+    uint64_t index = read_number(&end);
+    Argument *argument =
+        signature && index < signature->argument_count ? &signature->arguments[index] : NULL;
+    REQUIRE(end > digits && end == token.text + token.length && argument &&
+                argument->size == TENSOR_MAP_BYTES && argument->offset % TENSOR_MAP_ALIGNMENT == 0,
+            MODULE_BUILD_FAILURE, "%.*s names no argument of %d bytes that is aligned to %d",
+            (int)token.length, token.text, TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT);
+    argument->kind = ARGUMENT_TENSOR_MAP;
+    signature->has_tensor_maps = true;
+    drop(editor);
+    buffer_append(editor->out, editor->names[index].text, editor->names[index].length);
+    return ZE_RESULT_SUCCESS;
 }
 
 /* griddepcontrol needs PTX 7.8 and sm_90. */
@@ -290,13 +338,15 @@ static ze_result_t edit(Editor *editor, Buffer *signatures) {
             TRY(fill_constant(editor));
         } else if (is(token, AWAIT_PREVIOUS)) {
             TRY(fill_wait(editor));
-        } else if (editor->local_count && starts_with(token, "ld.param")) {
+        } else if (starts_with(token, TENSOR_MAP_PREFIX)) {
+            TRY(name_tensor_map(editor));
+        } else if (editor->signature && editor->signature->local_count &&
+                   starts_with(token, "ld.param")) {
             rebase_local(editor);
         } else if (is(token, ".address_size")) {
             advance(editor);
             keep(editor);
-            if (strstr(editor->copied, ".ptr .shared") || strstr(editor->copied, ".ptr.shared"))
-                buffer_printf(editor->out, " .extern .shared .align 128 .b8 " LOCAL_MEMORY "[];");
+            declare_local_memory(editor);
         } else if (editor->chained && is(token, ".version")) {
             raise_version(editor);
         } else if (editor->chained && is(token, ".target")) {

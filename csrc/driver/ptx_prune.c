@@ -102,6 +102,9 @@ static ze_result_t follow(Function *function, size_t n, Values *values) {
         bool shadows = function->facts[statement->scope].shadows;
         const Values *visible = shadows ? &(Values){0} : values;
         int64_t runs = guard_value(registers, visible, statement);
+        /* Rare blocks follow the return. Falling into one would lose all that is known there. */
+        if (runs == 1 && is_named(statement->opcode, "ret"))
+            break;
         if (!is_branch(statement)) {
             if (runs != 0 && !values_execute(registers, values, statement, runs == 1 && !shadows))
                 return OUT_OF_MEMORY();

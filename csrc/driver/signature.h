@@ -8,7 +8,10 @@
 #define MAX_ARGUMENTS 256
 #define MAX_ARGUMENT_BYTES 4096
 
-typedef enum { ARGUMENT_VALUE, ARGUMENT_POINTER, ARGUMENT_LOCAL } ArgumentKind;
+#define TENSOR_MAP_BYTES 128
+#define TENSOR_MAP_ALIGNMENT 64
+
+typedef enum { ARGUMENT_VALUE, ARGUMENT_POINTER, ARGUMENT_LOCAL, ARGUMENT_TENSOR_MAP } ArgumentKind;
 
 /* Every argument has a slot in a packed block. A local argument's slot holds its size. */
 typedef struct {
@@ -24,6 +27,8 @@ typedef struct {
     uint32_t vector_type_hint;       /* 1 more than SPIR-V's code for it, or 0 */
     uint32_t required_group_size[3]; /* zeros if any size will do */
     uint32_t required_sub_group_size;
+    uint32_t cluster_size[3]; /* in groups; zeros if there are no clusters */
+    uint32_t has_tensor_maps;
     uint32_t block_size;
     uint32_t block_alignment;
     uint32_t local_count;

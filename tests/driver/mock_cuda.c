@@ -1,5 +1,6 @@
 /* A stand-in for libcuda.so.1 with one GPU, which runs nothing. The functions that are not here
  * succeed. Tests read and set the exported variables. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -124,4 +125,42 @@ int cuStreamQuery(void *stream) {
 
 int cuStreamSynchronize(void *stream) {
     return unsafe(CUDA_SUCCESS);
+}
+
+/* It came before tensor maps, and the driver looks no further than the first that is missing. */
+int cuLaunchKernelEx(const CUlaunchConfig *config, void *function, void **values, void **extra) {
+    return CUDA_SUCCESS;
+}
+
+int cuLinkComplete(void *linker, void **cubin, size_t *size) {
+    *cubin = &handle;
+    *size = sizeof handle;
+    return CUDA_SUCCESS;
+}
+
+int cuFuncGetAttribute(int *value, int which, void *function) {
+    *value = which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0;
+    return CUDA_SUCCESS;
+}
+
+int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, void *start, const uint64_t *extents,
+                           const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
+                           int interleave, int swizzle, int promotion, int fill) {
+    printf("tiled %d %d %p swizzle %d", (uintptr_t)map % 64 == 0, type, start, swizzle);
+    for (uint32_t n = 0; n < rank; n++)
+        printf(" %lu/%lu/%u/%u", extents[n], n ? strides[n - 1] : 0, box[n], steps[n]);
+    puts("");
+    return fflush(stdout);
+}
+
+int cuTensorMapEncodeIm2col(void *map, int type, uint32_t rank, void *start,
+                            const uint64_t *extents, const uint64_t *strides, const int *lower,
+                            const int *upper, uint32_t channels, uint32_t pixels,
+                            const uint32_t *steps, int interleave, int swizzle, int promotion,
+                            int fill) {
+    printf("im2col %u by %u", channels, pixels);
+    for (uint32_t n = 1; n < rank - 1; n++)
+        printf(" %lu/%d/%d/%u", extents[n], lower[n - 1], upper[n - 1], steps[n]);
+    puts("");
+    return fflush(stdout);
 }

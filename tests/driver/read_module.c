@@ -44,7 +44,7 @@ static int fuzz(size_t whole_size) {
 }
 
 static void print_signature(const Signature *signature) {
-    static const char *const kinds[] = {"value", "pointer", "local"};
+    static const char *const kinds[] = {"value", "pointer", "local", "map"};
     fprintf(stderr, "%s", signature->name);
     for (uint32_t i = 0; i < signature->argument_count; i++) {
         const Argument *argument = &signature->arguments[i];

@@ -180,3 +180,66 @@ def test_shared_memory_counts_once_wherever_its_pages_are(run):
             shared(35)
         shared(25)
     """)
+
+
+MAPPING = """
+        import struct
+        PTX = b'''.version 8.0
+        .target sm_90a
+        .address_size 64
+        .visible .entry copy(.param .align 64 .b8 map[128], .param .u64 .ptr .global tensor)
+        .reqnctapercluster 2
+        { .reg .b64 at; mov.b64 at, __tensor_map_0; ret; }'''
+        device = ze.find_device("gpu")
+        context = ze.Context(device.driver)
+        kernel = ze.Module(context, device, PTX).kernel("copy")
+        tensor, commands = context.alloc_device(device, MIB), ze.CommandList(context, device)
+        TILED = dict(
+            rank=[3], argument=[1], type=[1], swizzle=[128], extents=[70, 9, 4, 1, 1],
+            box=[64, 8, 1, 0, 0], strides=[160, 1600, 6400, 0], pixels=[0],
+            lower=[-1, -2, 0], upper=[-3, 1, 0], steps=[2, 3, 0],
+        )
+
+        def append(groups=2, start=tensor, **changes):
+            values = [value for member in (TILED | changes).values() for value in member]
+            description = struct.pack("14I4QI6h3H18x", *values)
+            commands.append_launch(kernel, groups, 32, (description, start))
+"""
+
+
+def test_tensor_maps_are_encoded_with_the_launch_s_pointer(run):
+    script = """
+        print(hex(tensor.address), flush=True)
+        append()
+        append(rank=[0])
+        append(rank=[4], pixels=[96])
+    """
+    address, *maps = run(MAPPING + script).splitlines()
+    assert maps == [
+        f"tiled 1 1 {address} swizzle 3 70/0/64/1 9/160/8/1 4/1600/1/1",
+        "im2col 64 by 96 9/-1/-3/2 4/-2/1/3",
+    ]
+
+
+def test_maps_and_clusters_past_cuda_s_limits_are_refused(run):
+    script = """
+        windows = dict(rank=[4], pixels=[96])
+        for words, changes in {
+            "rank 6": dict(rank=[6]),
+            "no pointer": dict(argument=[0]),
+            "unknown type": dict(type=[4]),
+            "swizzle of 16": dict(swizzle=[16]),
+            "within the swizzle": dict(swizzle=[64]),
+            "box of 257": dict(box=[64, 257, 1, 0, 0]),
+            "extent 0": dict(extents=[70, 0, 4, 1, 1]),
+            "stride of 168": dict(strides=[168, 1600, 0, 0]),
+            "starts at": dict(start=None),
+            "1025 pixels": dict(pixels=[1025]),
+            "corners -129": dict(windows, lower=[-129, 0, 0]),
+            "step of 9": dict(windows, steps=[9, 1, 0]),
+            "whole clusters of 2": dict(groups=3),
+        }.items():
+            with pytest.raises(ze.ZeError, match=words):
+                append(**changes)
+    """
+    assert not run(MAPPING + script)

@@ -242,6 +242,10 @@ def test_every_shipped_kernel_is_pruned(read, path):
     assert targets <= set(re.findall(r"^(\S+):", pruned, re.MULTILINE))
 
 
+def test_nothing_runs_on_past_a_return(prune):
+    assert prune("ret;", "$L__BB0_2:", STORE) == ["ret;"]
+
+
 def test_damaged_text_never_crashes_the_pruner(read):
     step = "$L__BB0_{0}:\nmad.lo.s32 %r{0}, %r1, 3, 1;\nsetp.lt.s32 %p{0}, %r{0}, {0};\n"
     step += "selp.b32 %r1, %r{0}, 2, %p{0};\n@!%p{0} bra $L__BB0_{1};"

@@ -75,3 +75,21 @@ def test_ptx_parameters_that_cannot_be_passed(read, parameters, reason):
 def test_a_register_limit_of_zero_is_left_out(read, limit, left):
     done = read(f"{HEAD}.entry k()\n.maxnreg {limit}\n{{\nret;\n}}\n")
     assert done.stdout.splitlines()[-4].strip() == left
+
+
+def test_a_cluster_size_of_zero_is_left_out(read):
+    for size, is_kept in [("__spec_1", False), ("__spec_1, 1, 1", False), ("__spec_1_2", True)]:
+        done = read(f"{HEAD}.entry k()\n.reqnctapercluster {size}\n{{\nret;\n}}\n")
+        assert done.returncode == 0, done.stderr
+        assert (".reqnctapercluster" in done.stdout) == is_kept
+        assert "," not in done.stdout
+
+
+def test_a_tensor_map_is_an_aligned_argument_of_its_size(read):
+    def with_map(parameter, number=1):
+        body = f"{{ mov.b64 %rd1, __tensor_map_{number}; }}"
+        return read(f"{HEAD}.entry k(.param .u32 n, .param {parameter}) {body}")
+
+    assert "mov.b64 %rd1, map;" in with_map(".align 64 .b8 map[128]").stdout
+    for wrong in [(".align 8 .b8 map[128]",), (".align 64 .b8 map[64]",), (".u64 map", 2)]:
+        assert "names no argument of 128 bytes" in with_map(*wrong).stderr
