@@ -81,7 +81,11 @@ def _copy_bandwidth() -> float:
 
 
 def _measure(case: Case) -> Result:
-    inputs = {name: _random(name, desc) for name, desc in case.inputs.items()} | case.parameters
+    inputs = {
+        name: _random(name, desc, centred=name in case.operation.centred)
+        for name, desc in case.inputs.items()
+    }
+    inputs |= case.parameters
     if (mask := case.operation.mask(case)) is not None:
         inputs["src"] += mask.astype(case.src.dtype)
     sets = [_Work(_calls(case, inputs))]
@@ -108,13 +112,16 @@ def _calls(case: Case, inputs: Mapping[str, Any]) -> list[onednn.Call]:
     operation = case.operation
     described = operation.onednn(onednn, case)
     forward, in_place = described if isinstance(described, tuple) else (described, None)
-    if case.flops and forward.implementation.startswith("ref"):
+    timed = forward
+    if case.is_backward:
+        timed = getattr(onednn, f"{operation.family}_{case.mode}")(forward)
+    if case.flops and timed.implementation.startswith("ref"):
         # It takes minutes, and beating it would mean nothing.
         raise onednn.UnimplementedError("oneDNN has only reference code for this product here")
-    call = _bind(forward, inputs)
     if case.is_backward:
-        backward = getattr(onednn, f"{operation.family}_backward")(forward)
-        return [_bind(backward, {**inputs, **call()})]
+        saved = _bind(forward, inputs)() if operation.needs_forward else {}
+        return [_bind(timed, {**inputs, **saved})]
+    call = _bind(forward, inputs)
     if in_place is None:
         return [call]
     left = [inputs[name] for name in case.inputs if name not in call]
@@ -134,8 +141,8 @@ def _period(name: str, kind: tensors.Distribution) -> npt.NDArray[Any]:
     return kind.draw(zlib.crc32(name.encode()), tensors.PERIOD)
 
 
-def _random(name: str, desc: MemoryDesc) -> npt.NDArray[Any]:
-    kind = tensors.Distribution.of(name, desc.dtype)
+def _random(name: str, desc: MemoryDesc, *, centred: bool = False) -> npt.NDArray[Any]:
+    kind = tensors.Distribution.of(desc.dtype, centred=centred)
     array = np.resize(_period(name, kind), desc.shape)
     if kind.has_peak:
         array.flat[-1] = tensors.PEAK

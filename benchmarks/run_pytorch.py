@@ -121,7 +121,7 @@ def _prepare(
     jobs = []
     for index, case in enumerate(cases):
         worker = workers[index % len(workers)]
-        for library in libraries:
+        for library in libraries if case.operation.suits_a_compiler() else libraries[:1]:
             prepared = _submit(worker, "prepare", case, library, device, deadline)
             jobs.append(_Job(case, library, worker, prepared))
     while pending := wait([job.prepared for job in jobs], _PROGRESS_SECONDS).not_done:

@@ -13,7 +13,7 @@ from .engine import Engine as Engine
 from .memory_desc import MemoryDesc as MemoryDesc
 
 if _typing.TYPE_CHECKING:
-    from . import profiler as profiler
+    from . import onnx as onnx, profiler as profiler
     from .primitives import *  # noqa: F403
     from .profiler import Profiler as Profiler
 else:
@@ -25,6 +25,8 @@ else:
         if name in primitives.__all__:
             globals()[name] = getattr(primitives, name)
             return globals()[name]
+        if name == "onnx":
+            return _importlib.import_module(".onnx", __name__)
         if name not in ("Profiler", "profiler"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = _importlib.import_module(".profiler", __name__)

@@ -17,6 +17,8 @@ F16: DType = np.dtype(np.float16)
 S8: DType = np.dtype(np.int8)
 U8: DType = np.dtype(np.uint8)
 S32: DType = np.dtype(np.int32)
+S64: DType = np.dtype(np.int64)
+BOOL: DType = np.dtype(np.bool_)
 # These three are made on first use, by __getattr__.
 BF16: DType
 FLOATS: tuple[DType, ...]
@@ -29,14 +31,19 @@ NAMES = (*FLOAT_NAMES, *BYTE_NAMES, "int32")
 FLOAT8_NAMES = ("float8_e4m3fn", "float8_e5m2")
 # Two of these share a byte of a Memory, though NumPy gives each a byte.
 NIBBLE_NAMES = ("int4", "uint4")
-STORABLE_NAMES = (*NAMES, *FLOAT8_NAMES, *NIBBLE_NAMES)
+INDEX_NAMES = ("int32", "int64")
+# The types that the primitives beyond oneDNN's take.
+INDEXABLE_NAMES = (*NAMES, "int64", "bool")
+STORABLE_NAMES = (*INDEXABLE_NAMES, *FLOAT8_NAMES, *NIBBLE_NAMES)
 # NumPy knows these only through ml_dtypes, and its own protocols cannot describe them.
 EXTENDED_NAMES = ("bfloat16", *FLOAT8_NAMES, *NIBBLE_NAMES)
 
-SHORT_NAMES = ("f32", "f16", "bf16", "s8", "u8", "s32", "e4m3", "e5m2", "s4", "u4")
+SHORT_NAMES = ("f32", "f16", "bf16", "s8", "u8", "s32", "s64", "bool", "e4m3", "e5m2", "s4", "u4")
 _BY_SHORT_NAME = dict(zip(SHORT_NAMES, STORABLE_NAMES, strict=True))
 _SHORTENED = {name: short for short, name in _BY_SHORT_NAME.items()}
 _BY_SHORT_NAME |= {"f8_e4m3": "float8_e4m3fn", "f8_e5m2": "float8_e5m2"}
+# C has two types of 64 bits, and NumPy 1 has another name for bool.
+_ALIASES = {"longlong": "int64", "bool_": "bool"}
 
 
 def __getattr__(attribute: str) -> Any:
@@ -58,7 +65,8 @@ def _named(name: str) -> DType:
 
 def name(dtype: DType) -> str:
     """NumPy's name of a type, such as ``bfloat16``; faster than ``dtype.name``."""
-    return str(dtype.type.__name__)
+    spelled = str(dtype.type.__name__)
+    return _ALIASES.get(spelled, spelled)
 
 
 def short_name(dtype: DType) -> str:
@@ -103,5 +111,7 @@ def as_dtype(value: npt.DTypeLike, argument: str = "dtype", among: Sequence[str]
     if name(dtype) in among and dtype == (plain := _named(name(dtype))):
         return plain
     nearest = {"f": "float32", "i": "int32", "u": "int32", "b": "uint8"}.get(dtype.kind)
+    if dtype.kind == "u" and dtype.itemsize >= 4 and "int64" in among:
+        nearest = "int64"
     advice = f"; convert the data with array.astype(np.{nearest})" if nearest else ""
     raise TypeError(f"{argument} must be one of {supported}; got {dtype}{advice}")

@@ -46,6 +46,21 @@ def compiled(work: Work) -> Work:
     return replace(work, function=function)
 
 
+def usable(case: Case, work: Work, device: str) -> list[Work]:
+    """The forms of `work` that pass the check on `device`. If none does, the last one's error."""
+    functions = (work.on_a_gpu if device != "cpu" else ()) or (work.function,)
+    found = []
+    for function in functions:
+        try:
+            check(case, replace(work, function=function), device)
+        except (RuntimeError, WrongResult):
+            if function is functions[-1] and not found:
+                raise
+        else:
+            found.append(replace(work, function=function))
+    return found
+
+
 def check(case: Case, work: Work, device: str) -> None:
     """Raise WrongResult unless `work` gives the right output, or gradient, for `case`."""
     inputs = _inputs(case, device)
@@ -99,9 +114,9 @@ def _device_type(device: str) -> str:
     return "cpu" if device == "cpu" else "gpu"
 
 
-def _random(name: str, desc: MemoryDesc, device: str) -> torch.Tensor:
+def _random(desc: MemoryDesc, device: str, *, centred: bool) -> torch.Tensor:
     flat = torch.empty(desc.size, dtype=_DTYPES[short_name(desc.dtype)], device=device)
-    kind = tensors.Distribution.of(name, desc.dtype)
+    kind = tensors.Distribution.of(desc.dtype, centred=centred)
     if kind.limits:
         flat.random_(kind.limits[0], kind.limits[1] + 1)
     else:
@@ -112,7 +127,10 @@ def _random(name: str, desc: MemoryDesc, device: str) -> torch.Tensor:
 
 
 def _inputs(case: Case, device: str) -> Tensors:
-    inputs = {name: _random(name, desc, device) for name, desc in case.inputs.items()}
+    inputs = {
+        name: _random(desc, device, centred=name in case.operation.centred)
+        for name, desc in case.inputs.items()
+    }
     for name, values in case.parameters.items():
         dtype = _DTYPES[short_name(values.dtype)]
         inputs[name] = torch.from_numpy(values.astype(np.float32)).to(device, dtype)
@@ -123,7 +141,7 @@ def _inputs(case: Case, device: str) -> Tensors:
 
 def _call(case: Case, work: Work, inputs: Tensors) -> Call:
     inputs = inputs | work.prepare(inputs)
-    trained = inputs.keys() - {"diff_dst"} if work.autograd else ()
+    trained = inputs.keys() - {"diff_dst", "mask", "zeros"} if work.autograd else ()
     leaves = [tensor.requires_grad_() for name, tensor in inputs.items() if name in trained]
     if not (work.autograd and case.is_backward):
         return functools.partial(work.function, inputs)

@@ -16,7 +16,7 @@ from dnnl_lz.bench.results import Result, Run
 
 from . import cpu, pytorch
 
-_checked: dict[tuple[Case, str], Work] = {}
+_checked: dict[tuple[Case, str], list[Work]] = {}
 
 
 def start(device: str) -> None:
@@ -26,6 +26,7 @@ def start(device: str) -> None:
     torch._functorch.config.donated_buffer = False
     # f32 means f32 in every library: no TF32.
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
     if device == "cpu":
         torch.set_num_threads(cpu.threads())
     else:
@@ -47,6 +48,7 @@ def describe(device: str) -> Run:
 
 def prepare(case: Case, library: str, device: str, deadline: float) -> Result | None:
     """Compile and check a case. Returns the failure, if any. `deadline` is a time.time()."""
+    _let_cudnn_search(False)
     with _releasing_memory(device):
         try:
             work = case.operation.pytorch(torch, case)
@@ -54,21 +56,34 @@ def prepare(case: Case, library: str, device: str, deadline: float) -> Result | 
                 if time.time() > deadline:
                     raise TimeoutError("not compiled within --compile-seconds")
                 work = pytorch.compiled(work)
-            pytorch.check(case, work, device)
+            _checked[case, library] = pytorch.usable(case, work, device)
         except Exception as error:
             return Result.failure(library, case, error)
-    _checked[case, library] = work
     return None
 
 
 def measure(case: Case, library: str, device: str) -> Result:
     """Time a case that `prepare` has passed."""
+    _let_cudnn_search(True)
     with _releasing_memory(device):
         try:
-            seconds = pytorch.seconds(case, _checked.pop((case, library)), device)
+            works = _checked.pop((case, library))
+            if case.operation.family == "convolution" and device != "cpu":
+                pytorch.check(case, works[0], device)
+            seconds = min(pytorch.seconds(case, work, device) for work in works)
         except Exception as error:
             return Result.failure(library, case, error)
     return Result.of(library, case, seconds=seconds)
+
+
+def _let_cudnn_search(is_alone: bool) -> None:
+    """cuDNN picks a convolution by timing, which other processes on the GPU would disturb.
+
+    PyTorch remembers each pick, but apart for each value of `deterministic`. So what was picked
+    without a search is not timed.
+    """
+    torch.backends.cudnn.benchmark = is_alone
+    torch.backends.cudnn.deterministic = not is_alone
 
 
 @contextlib.contextmanager

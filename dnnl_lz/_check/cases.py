@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .. import post_ops
 from ..memory_desc import MemoryDesc
 from . import trials
+from .networks import network
 from .trial import Trial
 
 
@@ -42,6 +43,8 @@ _BLOCKED = _tensor("f32", "nChw16c", 3, 19, 7, 7)
 _LARGE = _tensor("f32", "nchw", 12, 57, 57, 55)
 _TOKENS = _tensor("bf16", "abc", 4, 77, 768)
 _INTEGERS = _tensor("s32", "nhwc", 3, 19, 7, 7)
+_IDS = _tensor("s64", "ab", 4, 77)
+_TABLE = _tensor("bf16", "ab", 100, 768)
 _LONG = _tensor("f32", "ncw", 1, 2, 16_411)
 
 _AFFINE: dict[str, Any] = {"use_scale": True, "use_shift": True}
@@ -110,6 +113,13 @@ CASES = (
     _both_ways("shuffle", trials.shuffle, _LAST, 4),
     _case("shuffle, long", trials.shuffle, _tensor("f16", "nCw16c", 1, 65_541, 2), 3),
     _case("concat", trials.concat, [_ODD, _tensor("f16", "nchw", 3, 6, 13, 11)]),
+    _case("elementwise sin", trials.elementwise, [_TOKENS], "sin"),
+    _case("elementwise mod", trials.elementwise, [_IDS, _tensor("s64", "ab", 1, 77)], "mod"),
+    _case("gather", trials.gather, _TABLE, _IDS, check=True),
+    _case("scatter, adding", trials.scatter, _TABLE, _IDS, _TOKENS, add=True),
+    _case("pad", trials.pad, _ODD, [(0, 0), (0, 0), (2, 3), (3, 1)], "reflect"),
+    _case("argmax", trials.arg_reduction, _tensor("f32", "ab", 3, 50_257), "max", 1),
+    _case("cumulative sum", trials.cumulative_sum, _ODD, 1),
     _case("reorder to nhwc", trials.reorder, _PLAIN, _tensor("f32", "nhwc", *_PLAIN.shape)),
     _case(
         "reorder to s8, scaled",
@@ -166,4 +176,71 @@ CASES = (
         _tensor("f16", "nhwc", 72, 32, 3, 3),
         _tensor("f32", "a", 72),
     ),
+    _case(
+        "convolution",
+        trials.convolution,
+        _LAST,
+        _tensor("bf16", "nhwc", 72, 64, 3, 3),
+        padding=1,
+    ),
+    _case("convolution in f32", trials.convolution, _PLAIN, _tensor("f32", "nchw", 24, 32, 3, 3)),
+    _both_ways(
+        "convolution, depthwise",
+        trials.convolution,
+        _PLAIN,
+        _tensor("f32", "nchw", 32, 1, 3, 3),
+        padding=1,
+        groups=32,
+    ),
+    _case(
+        "convolution of bytes, packed",
+        trials.convolution,
+        _tensor("u8", "nhwc", 2, 32, 9, 9),
+        _tensor("s8", "nhwc", 40, 32, 3, 3),
+        padding=1,
+        src_zero_points=_tensor("s32", "a", 1),
+        packed=True,
+    ),
+    _both_ways(
+        "deconvolution",
+        trials.convolution,
+        _tensor("f16", "nwc", 2, 32, 50),
+        _tensor("f16", "nwc", 32, 3, 4),
+        strides=2,
+        padding=1,
+        transposed=True,
+    ),
+    _both_ways(
+        "attention, causal",
+        trials.attention,
+        _tensor("bf16", "acbd", 2, 4, 150, 64),
+        *[_tensor("bf16", "acbd", 2, 2, 200, 64)] * 2,
+        causal="bottom_right",
+    ),
+    _case(
+        "attention, masked",
+        trials.attention,
+        *[_tensor("f32", "abcd", 2, 3, 77, 40)] * 3,
+        _tensor("u8", "abcd", 2, 1, 1, 77),
+    ),
+    _case(
+        "attention, decoding",
+        trials.attention,
+        _tensor("f16", "abcd", 1, 4, 1, 128),
+        *[_tensor("f16", "abcd", 1, 1, 3000, 128)] * 2,
+        lengths=[2500],
+    ),
+    _both_ways(
+        "LSTM, lengths",
+        trials.rnn,
+        **network(
+            "lstm",
+            "bf16",
+            (6, 8, 64),
+            64,
+            having=("src_iter", "src_iter_c", "lengths"),
+            direction="bidirectional_concat",
+        ),
+    ),
+    _both_ways("GRU, wide", trials.rnn, **network("lbr_gru", "f32", (12, 4, 64), 512, having=())),
 )

@@ -12,11 +12,12 @@ from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp, Sum
 from ..primitives import Primitive
 from . import guarded
-from .values import Source, few_values, generator, operands, ordinary, uniform
+from .values import Source, few_values, generator, masks, operands, ordinary, uniform
 
-_MAIN_INPUTS = ("src", "src0", "src1", "srcs")
+_MAIN_INPUTS = ("src", "src0", "src1", "srcs", "query", "key", "updates")
 _SOURCES: dict[str, Source] = {
     "src2": few_values,
+    "mask": masks,
     "variance": uniform(0.25, 4),
     "src_scales": uniform(0.25, 4),
     "weights_scales": uniform(0.25, 4),

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .. import _reference as reference, primitives
 from .._kernels.target import Target
 from .._reference import Array, Estimates
@@ -20,7 +22,7 @@ from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import Sum
 from ..primitives import Primitive
-from . import values
+from . import guarded, networks, values
 from .trial import Step, Trial
 
 Home = Engine | Target
@@ -311,6 +313,81 @@ def shuffle(
     return trial.then(_backward(primitives.ShuffleBackward(forward), formula, ["diff_dst"]))
 
 
+def elementwise(
+    home: Home,
+    srcs: Sequence[MemoryDesc],
+    algorithm: str,
+    *,
+    overwrite: str | None = None,
+    **options: Any,
+) -> Trial:
+    """`overwrite` names the input that dst replaces."""
+    data = _split(options, *_DATA)
+    primitive = primitives.Elementwise(home, srcs, algorithm, **options)
+    formula = partial(reference.general_elementwise, algorithm, primitive.outputs["dst"].dtype)
+    in_place = {"dst": overwrite} if overwrite else None
+    return Trial(Step(primitive, formula, tuple(primitive.inputs), (), in_place), **data)
+
+
+def _indexing(step: Step, extent: int, data: dict[str, Any]) -> Trial:
+    """Its indices are from both ends of an axis of `extent`, and a few are past them."""
+    desc, reach = step.primitive.inputs["indices"], extent + extent // 16 + 1
+    assert isinstance(desc, MemoryDesc)
+    indices = guarded.random_tensor(values.generator(desc), desc, values.uniform(-reach, reach))
+    given = {"indices": indices, "faults": np.zeros(1, np.int32), **data.pop("given", {})}
+    return Trial(step, given=given, **data)
+
+
+def gather(
+    home: Home, src: MemoryDesc, indices: MemoryDesc, axis: int = 0, **options: Any
+) -> Trial:
+    data = _split(options, *_DATA)
+    primitive = primitives.Gather(home, src, indices, axis, **options)
+    formula = partial(reference.gather, axis=axis, **_split(options, "elements"))
+    return _indexing(Step(primitive, formula, ("src", "indices")), src.shape[axis], data)
+
+
+def scatter(
+    home: Home,
+    dst: MemoryDesc,
+    indices: MemoryDesc,
+    updates: MemoryDesc,
+    axis: int = 0,
+    **options: Any,
+) -> Trial:
+    data = _split(options, *_DATA)
+    primitive = primitives.Scatter(home, dst, indices, updates, axis, **options)
+    formula = partial(reference.scatter, axis=axis, **_split(options, "elements", "add"))
+    return _indexing(Step(primitive, formula, ("dst", "indices", "updates")), dst.shape[axis], data)
+
+
+def pad(
+    home: Home,
+    src: MemoryDesc,
+    padding: Sequence[Sequence[int]],
+    mode: str = "constant",
+    **options: Any,
+) -> Trial:
+    data = _split(options, *_DATA)
+    primitive = primitives.Pad(home, src, padding, mode, **options)
+    formula = partial(reference.pad, padding=padding, mode=mode, **_split(options, "value"))
+    return Trial(_forward(primitive, formula), **data)
+
+
+def arg_reduction(home: Home, src: MemoryDesc, algorithm: str, axis: int, **options: Any) -> Trial:
+    data = _split(options, *_DATA)
+    primitive = primitives.ArgReduction(home, src, algorithm, axis, **options)
+    chosen = {"algorithm": algorithm, "axis": axis, **_split(options, "last")}
+    return Trial(_forward(primitive, partial(reference.arg_reduction, **chosen)), **data)
+
+
+def cumulative_sum(home: Home, src: MemoryDesc, axis: int, **options: Any) -> Trial:
+    data = _split(options, *_DATA)
+    primitive = primitives.CumulativeSum(home, src, axis, **options)
+    formula = partial(reference.cumulative_sum, axis=axis, **options)
+    return Trial(_forward(primitive, formula), **data)
+
+
 def resampling(
     home: Home, src: MemoryDesc, algorithm: str, *, backward: bool = False, **options: Any
 ) -> Trial:
@@ -374,3 +451,81 @@ def inner_product(
     return trial.then(
         Step(primitives.InnerProductBackwardWeights(forward, **own), formula, ("src", "diff_dst"))
     )
+
+
+def convolution(
+    home: Home,
+    src: MemoryDesc,
+    weights: MemoryDesc,
+    bias: MemoryDesc | None = None,
+    *,
+    transposed: bool = False,
+    backward: bool = False,
+    **options: Any,
+) -> Trial:
+    """A deconvolution if it is `transposed`."""
+    data, own = _split(options, *_DATA), _split(options, "diff_weights_dtype")
+    kind = "Deconvolution" if transposed else "Convolution"
+    forward = getattr(primitives, f"{kind}Forward")(home, src, weights, bias, **options)
+    names = ("strides", "padding", "dilation", "groups", "math")
+    window = {name: options[name] for name in names if name in options}
+    more = {name: options[name] for name in ("output_padding",) if name in options}
+    formula = reference.deconvolution_forward if transposed else reference.convolution_forward
+    trial = Trial(_product(forward, partial(formula, **window, **more), weights, options), **data)
+    if not backward:
+        return trial
+    window["of_deconvolution"] = transposed
+    of_src = partial(reference.convolution_backward_data, src_shape=src.shape, **window)
+    of_weights = partial(
+        reference.convolution_backward_weights, weights_shape=weights.shape, **window
+    )
+    backward_data = getattr(primitives, f"{kind}BackwardData")(forward)
+    backward_weights = getattr(primitives, f"{kind}BackwardWeights")(forward, **own)
+    trial.then(Step(backward_data, of_src, ("diff_dst", "weights")))
+    return trial.then(Step(backward_weights, of_weights, ("src", "diff_dst")))
+
+
+def attention(
+    home: Home,
+    query: MemoryDesc,
+    key: MemoryDesc,
+    value: MemoryDesc,
+    mask: MemoryDesc | None = None,
+    *,
+    backward: bool = False,
+    lengths: Sequence[int] | None = None,
+    **options: Any,
+) -> Trial:
+    """`lengths` are the values of the input key_lengths."""
+    data = _split(options, *_DATA)
+    if lengths is not None:
+        options["key_lengths"] = MemoryDesc((len(lengths),), "s32")
+        data["given"] = {"key_lengths": np.array(lengths, np.int32), **data.get("given", {})}
+    forward = primitives.AttentionForward(
+        home, query, key, value, mask, training=backward, **options
+    )
+    chosen, names = _split(options, "scale", "causal"), tuple(forward.inputs)
+    trial = Trial(Step(forward, partial(reference.attention_forward, **chosen), names), **data)
+    if not backward:
+        return trial
+    formula, names = partial(reference.attention_backward, **chosen), (*names, "dst", "diff_dst")
+    return trial.then(Step(primitives.AttentionBackward(forward), formula, names))
+
+
+def rnn(home: Home, *, backward: bool = False, in_place: bool = False, **arguments: Any) -> Trial:
+    """`arguments` are RNNForward's, such as `networks.network` gives."""
+    data, own = _split(arguments, *_DATA), _split(arguments, "diff_weights_dtype")
+    forward = primitives.RNNForward(home, **{"training": backward, **arguments})
+    data["given"] = networks.inputs_for(forward.inputs) | data.get("given", {})
+    names = ("cell", "direction", "merge_layers", "activation", "alpha")
+    options = {name: arguments[name] for name in names if name in arguments}
+    states = [("dst_iter", "src_iter"), ("dst_iter_c", "src_iter_c")]
+    alike = {o: i for o, i in states if o in forward.outputs and i in forward.inputs}
+    overwritten = {o: i for o, i in alike.items() if _over(forward, o, i, in_place)}
+    formula = partial(reference.rnn_forward, **options)
+    trial = Trial(Step(forward, formula, list(forward.inputs), in_place=overwritten), **data)
+    if not backward:
+        return trial
+    names_of_all = [*forward.inputs, *(f"diff_{name}" for name in forward.outputs)]
+    formula = partial(reference.rnn_backward, **options)
+    return trial.then(Step(primitives.RNNBackward(forward, **own), formula, names_of_all))

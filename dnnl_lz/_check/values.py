@@ -28,11 +28,11 @@ def generator(*problem: object) -> Generator:
 
 def ordinary(rng: Generator, count: int, dtype: DType) -> Array:
     """Normal floats with a mean other than 0; integers of any size, also past 2**24."""
-    limits = integer_range(dtype)
+    limits = (0, 1) if dtype == np.bool_ else integer_range(dtype)
     if limits is None:
         return rng.normal(0.25, 1.5, count)
     return rng.integers(*limits, count, endpoint=True) >> (
-        rng.integers(0, 28, count) if dtype.itemsize == 4 else 0
+        rng.integers(0, 8 * dtype.itemsize - 4, count) if dtype.itemsize >= 4 else 0
     )
 
 
@@ -44,6 +44,12 @@ def uniform(low: float, high: float) -> Source:
 def few_values(rng: Generator, count: int, dtype: DType) -> Array:
     """So few different values that most windows hold a tie."""
     return rng.integers(-2, 2, count)
+
+
+def masks(rng: Generator, count: int, dtype: DType) -> Array:
+    """Values of an attention mask, of which a quarter hide their key."""
+    hidden = 0 if is_integer(dtype) else -np.inf
+    return np.where(rng.random(count) < 0.25, hidden, ordinary(rng, count, dtype))
 
 
 def operands(rng: Generator, count: int, dtype: DType) -> Array:

@@ -25,7 +25,10 @@ _X86 = {
     "amx": {"amx_tile", "amx_bf16", "amx_int8"},
 }
 NAMES = (*_X86, "xmx8", "xmx16", "mma", "wgmma")
+# The portable driver's extension that wgmma needs.
+TENSOR_MAPS = "DNNL_LZ_tensor_maps"
 
+_EMULATED = tuple(name for name in NAMES if name != "wgmma")
 _WIDE_LANES = 16
 _SECONDS = 120
 _CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.probe import main; main()"
@@ -51,7 +54,7 @@ def chosen(device: ze.Device, own: frozenset[str]) -> frozenset[str]:
     """Those that DNNL_LZ_MATRIX names, or else the device's `own`."""
     if not (listed := os.environ.get("DNNL_LZ_MATRIX")):
         return own
-    allowed = ("none", *(NAMES if device.type == "cpu" else sorted(own)))
+    allowed = ("none", *(_EMULATED if device.type == "cpu" else sorted(own)))
     names = {checks.choice("DNNL_LZ_MATRIX", name.strip(), allowed) for name in listed.split(",")}
     return frozenset(names - {"none"})
 

@@ -63,6 +63,7 @@ class Target:
         """A device of `architecture`, with what all such devices can do."""
         capability = _capability(architecture)
         is_cpu = architecture == "x86_64"
+        local_memory = 227 if capability == 90 else 48 if capability else 32 if is_cpu else 64
         matrix = {"mma": capability >= 80, "wgmma": capability == 90}
         return cls(
             architecture=architecture,
@@ -71,7 +72,7 @@ class Target:
             # On Intel GPUs the limit falls with the vector width that the compiler picks.
             group_limit=1024 if capability else 256,
             sub_group_sizes=(32,) if capability else (16, 32),
-            local_memory=(48 if capability else 32 if is_cpu else 64) * _KIB,
+            local_memory=local_memory * _KIB,
             matrix_instructions=frozenset(name for name, has in matrix.items() if has),
         )
 
@@ -96,6 +97,8 @@ class Target:
         ):
             raise ValueError(f"DNNL_LZ_SCHEDULE is 'cpu', but {device.name} runs only 'gpu'")
         own = usual.matrix_instructions | instructions.of(device, schedule)
+        if instructions.TENSOR_MAPS not in device.driver.extensions:
+            own -= {"wgmma"}
         wanted = instructions.chosen(device, own)
         emulates = not wanted <= own
         return replace(

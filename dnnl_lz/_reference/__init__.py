@@ -5,7 +5,15 @@ gives an Estimate per output: the exact value, and how far float32 arithmetic ma
 The tests, the benchmarks and the commands compare with them. No primitive computes with them.
 """
 
+from .arrays import arg_reduction, cumulative_sum, gather, general_elementwise, pad, scatter
+from .attention import attention_backward, attention_backward_noise, attention_forward
 from .batch_norm import batch_norm_backward, batch_norm_forward
+from .convolution import (
+    convolution_backward_data,
+    convolution_backward_weights,
+    convolution_forward,
+    deconvolution_forward,
+)
 from .elementwise import binary, eltwise_backward, eltwise_forward, prelu_backward, prelu_forward
 from .estimate import Array, Estimate, Estimates, WrongResult, assert_within
 from .lrn import lrn_backward, lrn_forward
@@ -32,6 +40,7 @@ from .normalization import (
 from .pooling import pooling_backward, pooling_forward
 from .post_ops import apply_post_ops
 from .reduction import reduction
+from .rnn import rnn_backward, rnn_forward
 from .softmax import softmax_backward, softmax_forward
 from .weighted import reorder, weighted_sum
 
@@ -41,13 +50,24 @@ __all__ = [
     "Estimates",
     "WrongResult",
     "apply_post_ops",
+    "arg_reduction",
     "assert_within",
+    "attention_backward",
+    "attention_backward_noise",
+    "attention_forward",
     "batch_norm_backward",
     "batch_norm_forward",
     "binary",
     "concat",
+    "convolution_backward_data",
+    "convolution_backward_weights",
+    "convolution_forward",
+    "cumulative_sum",
+    "deconvolution_forward",
     "eltwise_backward",
     "eltwise_forward",
+    "gather",
+    "general_elementwise",
     "group_norm_backward",
     "group_norm_forward",
     "inner_product_backward_data",
@@ -59,6 +79,7 @@ __all__ = [
     "lrn_backward",
     "lrn_forward",
     "matmul",
+    "pad",
     "pooling_backward",
     "pooling_forward",
     "prelu_backward",
@@ -67,6 +88,9 @@ __all__ = [
     "reorder",
     "resampling_backward",
     "resampling_forward",
+    "rnn_backward",
+    "rnn_forward",
+    "scatter",
     "shuffle_backward",
     "shuffle_forward",
     "softmax_backward",

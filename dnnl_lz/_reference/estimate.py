@@ -57,7 +57,7 @@ def quiet(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Re
 
 @quiet
 def wide(array: npt.ArrayLike) -> Array:
-    """`array` in float64, which holds every supported type exactly."""
+    """`array` in float64, which holds every supported type but int64 exactly."""
     return np.asarray(array).astype(np.float64)
 
 
@@ -102,6 +102,8 @@ def store(value: npt.ArrayLike, dtype: npt.DTypeLike) -> Array:
 
     e4m3 has no infinity, and saturates too.
     """
+    if np.asarray(value).dtype == dtype == np.int64:
+        return np.asarray(value)
     value = wide(value)
     if limits := integer_range(dtype):
         return np.asarray(np.clip(np.rint(np.nan_to_num(value)), *limits)).astype(dtype)
@@ -125,9 +127,16 @@ def assert_within(result: Array, expected: Estimate, name: str = "result") -> No
     low, high = (wide(store(value + side * error, result.dtype)) for side in (-1, 1))
     got = wide(result)
     wrong = ~np.where(np.isnan(low), np.isnan(got), (low <= got) & (got <= high))
+    form = ".9g"
+    if result.dtype in (np.int64, np.bool_):
+        # float64 holds neither all of the one nor a byte of the other that is more than 1.
+        got = result.view(np.uint8) if result.dtype == np.bool_ else result
+        value, form = np.asarray(expected.value).astype(np.int64), "d"
+        wrong = np.asarray(got != value)
     if wrong.any():
         lines = [
-            f"  {list(map(int, at))}: got {got[at]:.9g}, want {value[at]:.9g} +- {error[at]:.2g}"
+            f"  {list(map(int, at))}: got {got[at]:{form}}, "
+            f"want {value[at]:{form}} +- {error[at]:.2g}"
             for at in map(tuple, np.argwhere(wrong)[:5])
         ]
         heading = f"{name} ({result.dtype}) is wrong at {wrong.sum()} of {wrong.size} places:"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,30 +65,72 @@ def matmul(
         grouped.append(any(option.ndim and option.shape[axis] > 1 for option in (scales, zeros)))
         scales, zeros = (_along_depth(option, axis, depth, size) for option in (scales, zeros))
         factors.append(scales * (wide(values) - zeros))
-    value, is_grouped = _product(*factors), any(grouped)
-    magnitude = _product(*map(abs, factors))
-    scalings = sum(f"{name}_scales" in tensors for name in ("src", "weights"))
-    if src.dtype.kind in "iu" and not is_grouped:
-        error = (scalings + 1) * ROUNDING * abs(value) * bool(
-            scalings
-        ) + 2.0**-50 * magnitude * bool(scalings)
+    value, is_grouped = product(*factors), any(grouped)
+    magnitude = product(*map(abs, factors))
+    is_integer = src.dtype.kind in "iu" and not is_grouped
+    if is_integer:
+        error = _integer_error(value, magnitude, tensors)
     else:
         expanded = _ROUNDED[_ROUNDED_BESIDE.get(src.dtype.name)]
         first, second = (max(_ROUNDED[math], expanded * own) for own in grouped)
-        relative = accumulation(depth) + scalings * ROUNDING + first + second + first * second
-        error = relative * magnitude + depth * SMALLEST_NORMAL
+        error = _float_error(magnitude, depth, first, second, tensors)
         if second < expanded and "weights_zero_points" in tensors:
             is_far = abs(wide(weights) - _option(tensors, "weights_zero_points", 0)) > _UNROUNDED
             error = error + expanded * np.fmax(
-                _product(abs(factors[0]), abs(factors[1]) * is_far), 0
+                product(abs(factors[0]), abs(factors[1]) * is_far), 0
             )
+    return {"dst": _completed(Estimate(value, error), post_ops, tensors, is_integer=is_integer)}
+
+
+def sum_of_products(
+    multiply: Callable[[Array, Array], Array],
+    depth: int,
+    src: Array,
+    weights: Array,
+    *,
+    post_ops: Sequence[PostOp] = (),
+    math: str | None = None,
+    **tensors: Array,
+) -> Estimate:
+    """Like `matmul`, for any `multiply` whose sums have up to `depth` terms."""
+    factors = [
+        _option(tensors, f"{name}_scales", 1)
+        * (wide(values) - _option(tensors, f"{name}_zero_points", 0))
+        for name, values in (("src", src), ("weights", weights))
+    ]
+    value, magnitude = multiply(*factors), multiply(*map(abs, factors))
+    if is_integer := src.dtype.kind in "iu":
+        error = _integer_error(value, magnitude, tensors)
+    else:
+        error = _float_error(magnitude, depth, _ROUNDED[math], _ROUNDED[math], tensors)
+    return _completed(Estimate(value, error), post_ops, tensors, is_integer=is_integer)
+
+
+def _scalings(tensors: dict[str, Array]) -> int:
+    return sum(f"{name}_scales" in tensors for name in ("src", "weights"))
+
+
+def _integer_error(value: Array, magnitude: Array, tensors: dict[str, Array]) -> Array:
+    scalings = _scalings(tensors)
+    error = (scalings + 1) * ROUNDING * abs(value) + 2.0**-50 * magnitude
+    return np.asarray(error * bool(scalings))
+
+
+def _float_error(
+    magnitude: Array, depth: int, first: float, second: float, tensors: dict[str, Array]
+) -> Array:
+    """`first` and `second` are the relative errors of the factors."""
+    relative = accumulation(depth) + _scalings(tensors) * ROUNDING + first + second + first * second
+    return relative * magnitude + depth * SMALLEST_NORMAL
+
+
+def _completed(
+    sums: Estimate, post_ops: Sequence[PostOp], tensors: dict[str, Array], *, is_integer: bool
+) -> Estimate:
+    value, error = sums
     if "bias" in tensors:
         bias = _option(tensors, "bias", 0)
-        is_exact = (
-            src.dtype.kind in "iu"
-            and tensors["bias"].dtype.kind in "iu"
-            and not (scalings or is_grouped)
-        )
+        is_exact = is_integer and tensors["bias"].dtype.kind in "iu" and not _scalings(tensors)
         error = error + (0 if is_exact else 2 * ROUNDING) * (abs(value) + abs(bias))
         value = value + bias
     value, error = apply_post_ops(Estimate(value, error), post_ops, tensors)
@@ -100,10 +142,10 @@ def matmul(
     zero = _option(tensors, "dst_zero_points", 0)
     if "dst_zero_points" in tensors:
         error = error + (error > 0) * ROUNDING * (abs(value) + abs(zero))
-    return {"dst": Estimate(value + zero, error)}
+    return Estimate(value + zero, error)
 
 
-def _product(a: Array, b: Array) -> Array:
+def product(a: Array, b: Array) -> Array:
     """A BLAS may skip a term with a factor of 0, and so miss a NaN."""
     is_finite = np.isfinite(a).all() and np.isfinite(b).all()
     return np.asarray(a @ b if is_finite else np.einsum("...mk,...kn->...mn", a, b))

@@ -17,7 +17,10 @@ from dnnl_lz.ze._context import KIND_NAMES, free_with_a_wait
 
 _MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
 # The struct module's letters. It has none for the types of ml_dtypes.
-_FORMATS = {"float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int32": b"i"}
+_FORMATS = {
+    "float32": b"f", "float16": b"e", "int8": b"b", "uint8": b"B", "int32": b"i", "int64": b"l",
+    "bool": b"?",
+}
 
 
 @cython.final

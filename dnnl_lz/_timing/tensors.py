@@ -30,8 +30,8 @@ PEAK = 16.0
 
 PERIOD = 1_000_003
 
-# Weights are small and centred, so that a product stays where a bias or an activation shows.
-_WEIGHTS_DEVIATION = 1 / 32
+# With one factor small and centred, a product stays where a bias or an activation shows.
+_CENTRED_DEVIATION = 1 / 32
 # Without VNNI, oneDNN saturates the sum of two products of bytes at 16 bits. These stay below.
 _INTEGER_RANGES = {"uint8": (0, 127), "int8": (-127, 127), "int4": (-7, 7)}
 
@@ -47,11 +47,11 @@ class Distribution:
     has_peak: bool = False
 
     @classmethod
-    def of(cls, name: str, dtype: dtypes.DType) -> Distribution:
+    def of(cls, dtype: dtypes.DType, *, centred: bool = False) -> Distribution:
         if limits := _INTEGER_RANGES.get(dtypes.name(dtype)):
             return cls(dtype, limits=limits)
-        if name == "weights":
-            return cls(dtype, deviation=_WEIGHTS_DEVIATION)
+        if centred:
+            return cls(dtype, deviation=_CENTRED_DEVIATION)
         return cls(dtype, MEAN, has_peak=True)
 
     def draw(self, seed: int, count: int) -> npt.NDArray[Any]:
@@ -63,16 +63,16 @@ class Distribution:
 
 
 class RandomTensors:
-    """Makes tensors, and knows their values."""
+    """Makes tensors, and knows their values. Those that are `centred` are small too."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._on_device: dict[Distribution, Memory] = {}
         self._on_host = functools.cache(lambda kind: _two_periods(kind).astype(np.float64))
 
-    def make(self, name: str, desc: MemoryDesc) -> Memory:
+    def make(self, name: str, desc: MemoryDesc, *, centred: bool = False) -> Memory:
         """The tensor `name`, which is dense."""
-        filled, kind = _filled_as(desc), Distribution.of(name, desc.dtype)
+        filled, kind = _filled_as(desc), Distribution.of(desc.dtype, centred=centred)
         memory, numbers = self._engine.empty(filled), self._uploaded(kind)
         size, done = desc.itemsize, min(PERIOD * desc.itemsize, filled.nbytes)
         with self._engine.record() as commands:
@@ -86,10 +86,10 @@ class RandomTensors:
         return memory if filled == desc else Reorder(self._engine, filled, desc)(src=memory).dst
 
     def values(
-        self, name: str, desc: MemoryDesc, *sample: Sequence[int]
+        self, name: str, desc: MemoryDesc, *sample: Sequence[int], centred: bool = False
     ) -> npt.NDArray[np.float64]:
         """A sample of what `make` gives, without asking the device."""
-        filled, kind = _filled_as(desc), Distribution.of(name, desc.dtype)
+        filled, kind = _filled_as(desc), Distribution.of(desc.dtype, centred=centred)
         packed = _per_cell(desc.dtype)
         starts = np.asarray(sample[0]) * filled.strides[0] + _start(name) * packed
         *outer, last = _steps_in_image(filled, sample[1:])

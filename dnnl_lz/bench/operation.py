@@ -31,7 +31,7 @@ Direction = Literal["forward", "backward"]
 Tensors = dict[str, Any]
 Function = Callable[[Tensors], Any]
 
-_VOLUME_LAYOUTS = {"nhwc": "ndhwc", "nChw16c": "nCdhw16c"}
+_LAYOUTS_BY_RANK = {3: {"nhwc": "nwc"}, 5: {"nhwc": "ndhwc", "nChw16c": "nCdhw16c"}}
 
 
 @dataclass(frozen=True)
@@ -39,22 +39,28 @@ class Work:
     """What PyTorch runs: `function` is timed, or by torch.compile `for_compiler`, if there is one.
 
     `prepare` is not timed, and adds inputs, such as what a forward pass saves. With `autograd`,
-    `function` is a forward pass with gradients on, and a backward case times its gradient.
+    `function` is a forward pass with gradients on, and a backward case times its gradient. A GPU
+    runs the fastest right one of the functions `on_a_gpu` instead, if there are any.
     """
 
     function: Function
     prepare: Callable[[Tensors], Tensors] = lambda inputs: {}
     for_compiler: Function | None = None
     autograd: bool = False
+    on_a_gpu: tuple[Function, ...] = ()
 
 
 class Operation(ABC):
-    """A primitive's options, as a frozen dataclass. With ``mode="backward"``, its gradient."""
+    """A primitive's options, as a frozen dataclass. A `mode` of "backward..." is a gradient."""
 
     # The class of dnnl_lz's primitive for the gradient, if there is one. It takes the forward.
     backward: ClassVar[Any]
     # Whether the backward pass needs a whole tensor of the forward pass, src or dst.
     saves_a_tensor: ClassVar[bool] = True
+    # Whether it can take an output of the forward pass, which then has to run first.
+    needs_forward: ClassVar[bool] = True
+    # The inputs whose numbers are small and centred on 0.
+    centred: ClassVar[tuple[str, ...]] = ("weights",)
 
     @property
     def family(self) -> str:
@@ -73,6 +79,10 @@ class Operation(ABC):
         """The small inputs, such as a scale for each channel."""
         return {}
 
+    def magnitude(self, case: Case, name: str) -> float:
+        """The power of two around which the values of a small input lie."""
+        return 1.0
+
     def mask(self, case: Case) -> Array | None:
         """Zeros and -inf that are broadcast and added to src beforehand, if any."""
         return None
@@ -80,6 +90,10 @@ class Operation(ABC):
     def dst(self, case: Case) -> MemoryDesc:
         """The output of the forward pass."""
         return case.src
+
+    def output(self, case: Case) -> str:
+        """The name of the main output."""
+        return "diff_src" if case.is_backward else "dst"
 
     def nbytes(self, case: Case) -> int:
         """The bytes counted: the same for every library, whatever it really moves.
@@ -101,6 +115,10 @@ class Operation(ABC):
         """Inputs that dnnl_lz's `primitive` takes in a form of its own, made outside the timing."""
         return {}
 
+    def suits_a_compiler(self) -> bool:
+        """Whether torch.compile could run anything but what eager PyTorch does."""
+        return True
+
     @abstractmethod
     def forward(self, engine: Engine | Target, case: Case) -> Primitive:
         """dnnl_lz's primitive for the forward pass."""
@@ -117,7 +135,7 @@ class Operation(ABC):
     def onednn(self, dnnl: Any, case: Case) -> Any:
         """oneDNN's primitive for the forward pass, from the module benchmarks.peers.onednn.
 
-        Its gradient is that module's ``<family>_backward``. Where oneDNN cannot fuse, this is a
+        Its gradient is that module's ``<family>_<mode>``. Where oneDNN cannot fuse, this is a
         pair, whose second works in place on the first's dst, and takes the inputs that are left.
         """
 
@@ -142,13 +160,17 @@ class Case:
         return f"{self.dtype} {self.layout}"
 
     @property
+    def mode(self) -> str:
+        return getattr(self.operation, "mode", "forward")
+
+    @property
     def is_backward(self) -> bool:
-        return getattr(self.operation, "mode", None) == "backward"
+        return self.mode.startswith("backward")
 
     @property
     def output(self) -> str:
         """The name of the main output."""
-        return "diff_src" if self.is_backward else "dst"
+        return self.operation.output(self)
 
     @property
     def src(self) -> MemoryDesc:
@@ -168,7 +190,10 @@ class Case:
     def parameters(self) -> dict[str, npt.NDArray[Any]]:
         """The values of the small inputs: random, positive, and the same for every library."""
         descs = self.operation.parameters(self)
-        return {name: _parameter(name, desc) for name, desc in descs.items()}
+        return {
+            name: _parameter(name, desc, self.operation.magnitude(self, name))
+            for name, desc in descs.items()
+        }
 
     @property
     def nbytes(self) -> int:
@@ -191,7 +216,7 @@ class Case:
         """A tensor of this case's type and layout."""
         if self.layout == "nchw":
             return MemoryDesc(shape, self.dtype)
-        layout = _VOLUME_LAYOUTS[self.layout] if len(shape) == 5 else self.layout
+        layout = _LAYOUTS_BY_RANK.get(len(shape), {}).get(self.layout, self.layout)
         return MemoryDesc(shape, self.dtype, layout)
 
     def along(self, axis: int) -> MemoryDesc:
@@ -205,7 +230,7 @@ class Case:
         return self.parameters[name].astype(np.float64)
 
     def main_output(self, sample: Sample, values: Array, allowed: Array | None = None) -> Expected:
-        """The expectation of dst, or of diff_src; by default, to the precision of its type."""
+        """The expectation of the main output; by default, to the precision of its type."""
         if allowed is None:
             allowed = allowed_error(values, dtypes.short_name(self.dst.dtype))
         return Expected(self.output, sample, values, allowed)
@@ -220,7 +245,7 @@ def data_bytes(desc: MemoryDesc) -> int:
     return desc.size * dtypes.bits(desc.dtype) // 8
 
 
-def _parameter(name: str, desc: MemoryDesc) -> npt.NDArray[Any]:
+def _parameter(name: str, desc: MemoryDesc, magnitude: float) -> npt.NDArray[Any]:
     """Exact in bf16, so a library may hold the values in any type."""
     generator = np.random.default_rng(zlib.crc32(name.encode()))
-    return (generator.integers(64, 192, desc.shape) / 128).astype(desc.dtype)
+    return (generator.integers(64, 192, desc.shape) / 128 * magnitude).astype(desc.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import zlib
 from collections.abc import Set
 from pathlib import Path
 
@@ -25,18 +26,24 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         choices=list(cases.SUITES),
         help="standard: LRN, batch norm, pooling, reduction, sum and reorder; networks: the other "
-        "primitives; odd: standard with odd extents; matrix: products; matrix-random: products "
-        "of random shapes; may be repeated (default: the first two)",
+        "primitives; odd: standard with odd extents; matrix: products; convolution; attention; "
+        "recurrent; those with -random: random shapes; may be repeated (default: the first two)",
     )
     parser.add_argument(
-        "--seed", type=_seed, metavar="N", help="draws the shapes of matrix-random (default: 0)"
+        "--seed", type=_seed, metavar="N", help="draws the shapes of the random suites (default: 0)"
+    )
+    parser.add_argument(
+        "--part",
+        type=_part,
+        metavar="K/N",
+        help="only the Kth of N parts, each a mixed sample of about as many cases",
     )
     parser.add_argument(
         "--dtype",
         action="append",
         choices=cases.DTYPES,
-        help="may be repeated (default: f32, and bf16 on a GPU; for products, bf16 and f16 on a "
-        "GPU, and on a CPU f32 and the types that it has instructions for)",
+        help="may be repeated (default: f32, and bf16 on a GPU; for products and convolutions, "
+        "16-bit floats on a GPU, and on a CPU f32 and the types that it has instructions for)",
     )
     parser.add_argument(
         "--layout",
@@ -104,7 +111,19 @@ def chosen_cases(
         if not select([pattern]):
             names = ", ".join(dict.fromkeys(case.name for case in select([])))
             raise ValueError(f"no case matches {pattern!r}; the names are {names}")
-    return select(args.patterns)
+    number, count = args.part or (1, 1)
+    # By its label alone, a case is in the same part for every library and choice of patterns.
+    part = [c for c in select(args.patterns) if zlib.crc32(c.label.encode()) % count == number - 1]
+    if not part:
+        raise ValueError(f"part {number}/{count} has none of the chosen cases")
+    return part
+
+
+def _part(text: str) -> tuple[int, int]:
+    number, _, count = text.partition("/")
+    if not (number.isdecimal() and count.isdecimal() and 1 <= int(number) <= int(count)):
+        raise argparse.ArgumentTypeError(f"must be K/N with K from 1 to N; got {text!r}")
+    return int(number), int(count)
 
 
 def _seed(text: str) -> int:

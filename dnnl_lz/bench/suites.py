@@ -35,6 +35,12 @@ VISION = Section(4, "networks")
 ODD = Section(5, "odd")
 MATRIX = Section(6, "matrix")
 MATRIX_RANDOM = Section(7, "matrix-random")
+CONVOLUTION = Section(8, "convolution")
+CONVOLUTION_RANDOM = Section(9, "convolution-random")
+ATTENTION = Section(10, "attention")
+ATTENTION_RANDOM = Section(11, "attention-random")
+RECURRENT = Section(12, "recurrent")
+RECURRENT_RANDOM = Section(13, "recurrent-random")
 
 
 @dataclass(frozen=True)

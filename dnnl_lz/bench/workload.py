@@ -11,6 +11,7 @@ from .._runtime.memory import Memory
 from .._timing.tensors import RandomTensors
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
+from ..primitives.base import build as build_primitives, target_of
 from . import sampling
 from .operation import Case
 
@@ -57,7 +58,7 @@ class Workload:
 
     def _input(self, name: str) -> Memory:
         desc = self._inputs[name]
-        memory = self._random.make(name, desc)
+        memory = self._random.make(name, desc, centred=name in self.case.operation.centred)
         if name != "src" or self._mask is None:
             return memory
         mask = self._engine.from_numpy(self._mask.astype(desc.dtype))
@@ -66,7 +67,8 @@ class Workload:
         return masked
 
     def _input_values(self, name: str, *sample: Sequence[int]) -> sampling.Array:
-        values = self._random.values(name, self._inputs[name], *sample)
+        centred = name in self.case.operation.centred
+        values = self._random.values(name, self._inputs[name], *sample, centred=centred)
         if name == "src" and self._mask is not None:
             values += sampling.broadcast_sample(self._mask, self.case.shape, sample)
         return values
@@ -90,5 +92,14 @@ def build(
     engine: Engine | Target, case: Case
 ) -> tuple[primitives.Primitive | None, primitives.Primitive]:
     """The forward pass that must run first, if any, and the primitive that is timed."""
-    forward = case.operation.forward(engine, case)
-    return (forward, case.operation.backward(forward)) if case.is_backward else (None, forward)
+    operation = case.operation
+    if not case.is_backward:
+        return None, operation.forward(engine, case)
+    if operation.needs_forward:
+        forward = operation.forward(engine, case)
+        return forward, operation.backward(forward)
+    # Planned for a target, the forward pass has no kernels built.
+    backward = operation.backward(operation.forward(target_of(engine), case))
+    if isinstance(engine, Engine):
+        build_primitives(engine, [backward])
+    return None, backward

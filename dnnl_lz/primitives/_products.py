@@ -17,7 +17,7 @@ from .._planning.matrix.tiling import MAX_INTEGER_DEPTH
 from .._runtime.memory import Memory
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from .base import Primitive, check_desc, result_desc
+from .base import Primitive, check_desc, check_unblocked, float_like, result_desc, writable_like
 
 SRC_TYPES = (*dtypes.FLOAT_NAMES, *dtypes.BYTE_NAMES)
 
@@ -44,6 +44,13 @@ class PackingPrimitive(Primitive):
         return self._packer(weights=weights).packed
 
 
+class LayerPrimitive(PackingPrimitive):
+    """One that has backward passes if it `_is_linear`. Those take `_weights`, never packed."""
+
+    _weights: MemoryDesc
+    _is_linear: bool
+
+
 class PackWeights(Primitive):
     """The work of `pack`, under a name that reads well in a profile."""
 
@@ -55,13 +62,6 @@ class PackWeights(Primitive):
         packed: MemoryDesc,
     ) -> None:
         self._set_up(home, [("pack", plan)], {"weights": weights}, {"packed": packed})
-
-
-def check_unblocked(name: str, desc: MemoryDesc) -> MemoryDesc:
-    """`desc`, if strides alone describe it."""
-    if desc.block > 1:
-        raise ValueError(f"{name} must not have a blocked layout; got {desc.layout!r}")
-    return desc
 
 
 def check_arithmetic(
@@ -82,6 +82,15 @@ def check_arithmetic(
     return arithmetic
 
 
+def default_type(arithmetic: Arithmetic, options: Mapping[str, MemoryDesc]) -> dtypes.DType:
+    """That of dst: a float src's type, s32 for sums that stay integers, and else f32."""
+    stays_integer = arithmetic.is_integer and all(
+        desc.dtype.kind in "iu" for desc in options.values()
+    )
+    is_float = dtypes.name(arithmetic.src) in dtypes.FLOAT_NAMES
+    return arithmetic.src if is_float else dtypes.S32 if stays_integer else dtypes.F32
+
+
 def product_desc(
     arithmetic: Arithmetic,
     shape: tuple[int, ...],
@@ -90,15 +99,9 @@ def product_desc(
     dst_dtype: npt.DTypeLike | None,
     types: Sequence[str],
 ) -> MemoryDesc:
-    """By default plain: a float src's type, s32 for sums that stay integers, and else f32."""
-    stays_integer = arithmetic.is_integer and all(
-        desc.dtype.kind in "iu" for desc in options.values()
-    )
-    is_float = dtypes.name(arithmetic.src) in dtypes.FLOAT_NAMES
-    dtype = arithmetic.src if is_float else dtypes.S32 if stays_integer else dtypes.F32
-    return check_unblocked(
-        "dst", result_desc(MemoryDesc(shape, dtype), shape, dst, dst_dtype, types)
-    )
+    """By default plain, and of the `default_type`."""
+    model = MemoryDesc(shape, default_type(arithmetic, options))
+    return check_unblocked("dst", result_desc(model, shape, dst, dst_dtype, types))
 
 
 def given_options(**options: MemoryDesc | None) -> dict[str, MemoryDesc]:
@@ -119,3 +122,27 @@ def check_quantization(
         check_broadcast(name, desc, shape)
     if name.endswith("zero_points") and "int" not in dtypes.name(dtype):
         raise ValueError(f"{name} needs integer {name.partition('_')[0]}; got {dtype}")
+
+
+def check_differentiable(forward: LayerPrimitive) -> None:
+    """Refuses a forward that has no backward pass."""
+    if not forward._is_linear:
+        raise ValueError(
+            "forward must have no post-ops, scales or zero points to have a backward pass"
+        )
+    for name, desc in {**forward.inputs, **forward.outputs}.items():
+        check_desc(f"{name} of forward", desc, dtypes.FLOAT_NAMES)
+
+
+def parameter_gradients(
+    forward: LayerPrimitive, diff_weights_dtype: npt.DTypeLike | None
+) -> dict[str, MemoryDesc]:
+    """The outputs of the pass that gives the gradients of the weights and the bias."""
+    dtype = None
+    if diff_weights_dtype is not None:
+        dtype = dtypes.as_dtype(diff_weights_dtype, "diff_weights_dtype", dtypes.FLOAT_NAMES)
+    return {
+        f"diff_{name}": float_like(writable_like(desc), dtype)
+        for name, desc in (("weights", forward._weights), ("bias", forward.inputs.get("bias")))
+        if desc is not None
+    }

@@ -112,6 +112,41 @@ def check_desc(
     return desc
 
 
+def check_unblocked(name: str, desc: MemoryDesc) -> MemoryDesc:
+    """`desc`, if strides alone describe it."""
+    if desc.block > 1:
+        raise ValueError(f"{name} must not have a blocked layout; got {desc.layout!r}")
+    return desc
+
+
+def check_strided(
+    name: str,
+    desc: Any,
+    types: Collection[str] = dtypes.INDEXABLE_NAMES,
+    ranks: tuple[int, int] = (0, MAX_RANK),
+) -> MemoryDesc:
+    """As check_desc, for a primitive that takes int64 and bool but no blocked layout."""
+    return check_unblocked(name, check_desc(name, desc, types, ranks))
+
+
+def check_axis(axis: Any, desc: MemoryDesc) -> int:
+    """`axis` of `desc`, counted from the start."""
+    return checks.integer("axis", axis, -desc.ndim, desc.ndim - 1) % desc.ndim
+
+
+def broadcast_shape(sources: Mapping[str, MemoryDesc]) -> tuple[int, ...]:
+    """The shape that `sources`, of one rank, broadcast to."""
+    shapes = [desc.shape for desc in sources.values()]
+    extents = [set(along) - {1} for along in zip(*shapes, strict=False)]
+    if len(set(map(len, shapes))) > 1 or any(len(along) > 1 for along in extents):
+        given = ", ".join(f"{name} {desc.shape}" for name, desc in sources.items())
+        raise ValueError(
+            f"the shapes {given} do not broadcast: they need the same rank, and along each axis "
+            "the same extent or 1"
+        )
+    return tuple(min(along, default=1) for along in extents)
+
+
 def check_srcs(srcs: Any, ranks: tuple[int, int] = (0, MAX_RANK)) -> tuple[MemoryDesc, ...]:
     """`srcs`, if it holds one descriptor or more."""
     given = checks.sequence("srcs", srcs, "MemoryDesc")
@@ -157,6 +192,17 @@ def result_desc(
         given = f"{checks.shown(dst)} and {checks.shown(dst_dtype)}"
         raise ValueError(f"give dst or dst_dtype, not both; got {given}")
     return check_dst(dst, shape, types)
+
+
+def strided_result(
+    src: MemoryDesc,
+    shape: tuple[int, ...],
+    dst: Any,
+    dst_dtype: npt.DTypeLike | None,
+    types: Sequence[str] = dtypes.INDEXABLE_NAMES,
+) -> MemoryDesc:
+    """As result_desc, for a primitive that takes int64 and bool but no blocked layout."""
+    return check_unblocked("dst", result_desc(src, shape, dst, dst_dtype, types))
 
 
 def writable_like(src: MemoryDesc) -> MemoryDesc:

@@ -14,7 +14,7 @@ from .._planning.elementwise.binary import binary
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import _BINARY_ALGORITHMS, PostOp
-from .base import Primitive, check_desc, result_desc
+from .base import Primitive, broadcast_shape, check_desc, result_desc
 
 _ALGORITHMS = (*_BINARY_ALGORITHMS, "select")
 
@@ -49,7 +49,7 @@ class Binary(Primitive):
             )
         if src2 is not None:
             sources["src2"] = check_desc("src2", src2)
-        shape = _broadcast_shape(sources)
+        shape = broadcast_shape(sources)
         model = next((desc for desc in sources.values() if desc.shape == shape), src0)
         dtype = dtypes.of_arithmetic([src0.dtype, src1.dtype])
         outputs = {"dst": result_desc(model._like(dtype=dtype), shape, dst, dst_dtype)}
@@ -63,15 +63,3 @@ class Binary(Primitive):
             in_place,
             chain.accumulated,
         )
-
-
-def _broadcast_shape(sources: dict[str, MemoryDesc]) -> tuple[int, ...]:
-    shapes = [desc.shape for desc in sources.values()]
-    extents = [set(along) - {1} for along in zip(*shapes, strict=False)]
-    if len(set(map(len, shapes))) > 1 or any(len(along) > 1 for along in extents):
-        given = ", ".join(f"{name} {desc.shape}" for name, desc in sources.items())
-        raise ValueError(
-            f"the shapes {given} do not broadcast: they need the same rank, and along each axis "
-            "the same extent or 1"
-        )
-    return tuple(min(along, default=1) for along in extents)

@@ -21,10 +21,10 @@ from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from ..post_ops import PostOp
 from . import _products
-from .base import Primitive, check_desc, check_forward, float_like, target_of, writable_like
+from .base import Primitive, check_desc, check_forward, target_of, writable_like
 
 
-class InnerProductForward(_products.PackingPrimitive):
+class InnerProductForward(_products.LayerPrimitive):
     """``dst[n, o] = post_ops(sum(src[n] * weights[o]) + bias[o]) / dst_scales + dst_zero_points``.
 
     `src` is [N, C, ...] and `weights` [O, C, ...], each in any layout. The other options are those
@@ -144,15 +144,8 @@ class InnerProductBackwardWeights(Primitive):
     def __init__(
         self, forward: InnerProductForward, *, diff_weights_dtype: npt.DTypeLike | None = None
     ) -> None:
-        src, weights = _differentiable(forward)
-        dtype = None
-        if diff_weights_dtype is not None:
-            dtype = dtypes.as_dtype(diff_weights_dtype, "diff_weights_dtype", dtypes.FLOAT_NAMES)
-        outputs = {
-            f"diff_{name}": float_like(writable_like(desc), dtype)
-            for name, desc in (("weights", weights), ("bias", forward.inputs.get("bias")))
-            if desc is not None
-        }
+        src, _ = _differentiable(forward)
+        outputs = _products.parameter_gradients(forward, diff_weights_dtype)
         flattening = Flattening.of(_larger_first(outputs["diff_weights"], src))
         self._set_up(
             forward._home,
@@ -170,11 +163,5 @@ def _larger_first(*descs: MemoryDesc) -> list[MemoryDesc]:
 
 def _differentiable(forward: InnerProductForward) -> tuple[MemoryDesc, MemoryDesc]:
     """The src and the weights of `forward`, if it has a backward pass."""
-    check_forward(forward, InnerProductForward)
-    if not forward._is_linear:
-        raise ValueError(
-            "forward must have no post-ops, scales or zero points to have a backward pass"
-        )
-    for name, desc in {**forward.inputs, **forward.outputs}.items():
-        check_desc(f"{name} of forward", desc, dtypes.FLOAT_NAMES)
+    _products.check_differentiable(check_forward(forward, InnerProductForward))
     return forward.inputs["src"], forward._weights

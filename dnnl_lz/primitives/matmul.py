@@ -20,7 +20,7 @@ from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
 from ..post_ops import PostOp
 from . import _products
-from .base import check_desc, target_of
+from .base import check_desc, check_unblocked, target_of
 
 _SRC_TYPES = (*_products.SRC_TYPES, *dtypes.FLOAT8_NAMES)
 _WEIGHTS_TYPES = (*_SRC_TYPES, *dtypes.NIBBLE_NAMES)
@@ -59,7 +59,7 @@ class MatMul(_products.PackingPrimitive):
     ) -> None:
         target = target_of(engine)
         tensors = {
-            name: _products.check_unblocked(name, check_desc(name, desc, types, (2, MAX_RANK)))
+            name: check_unblocked(name, check_desc(name, desc, types, (2, MAX_RANK)))
             for name, desc, types in (
                 ("src", src, _SRC_TYPES),
                 ("weights", weights, _WEIGHTS_TYPES),

@@ -7,7 +7,7 @@ from .._kernels.target import Target
 from .._planning.movement.shuffle import Shuffle
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
-from .base import Primitive, check_desc, check_forward, writable_like
+from .base import Primitive, check_axis, check_desc, check_forward, writable_like
 
 
 class ShuffleForward(Primitive):
@@ -20,7 +20,7 @@ class ShuffleForward(Primitive):
         self, engine: Engine | Target, src: MemoryDesc, group_size: int, *, axis: int = 1
     ) -> None:
         self._src = src = check_desc("src", src, ranks=(1, MAX_RANK))
-        self._axis = checks.integer("axis", axis, -src.ndim, src.ndim - 1) % src.ndim
+        self._axis = check_axis(axis, src)
         self._group_size = checks.integer("group_size", group_size, low=1)
         rows, left_over = divmod(src.shape[self._axis], self._group_size)
         if left_over:

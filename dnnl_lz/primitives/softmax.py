@@ -10,7 +10,7 @@ from .._kernels.target import Target
 from .._planning.norm.softmax import Softmax
 from ..engine import Engine
 from ..memory_desc import MAX_RANK, MemoryDesc
-from .base import Primitive, check_desc, check_forward, float_like, writable_like
+from .base import Primitive, check_axis, check_desc, check_forward, float_like, writable_like
 
 
 class SoftmaxForward(Primitive):
@@ -29,7 +29,7 @@ class SoftmaxForward(Primitive):
         dst_dtype: npt.DTypeLike | None = None,
     ) -> None:
         src = check_desc("src", src, dtypes.FLOAT_NAMES, (1, MAX_RANK))
-        axis = checks.integer("axis", axis, -src.ndim, src.ndim - 1) % src.ndim
+        axis = check_axis(axis, src)
         self._layer = layer = Softmax(writable_like(src), axis, checks.flag("log", log))
         self._dst = float_like(layer.data, dst_dtype)
         self._set_up(engine, layer.forward(), {"src": src}, {"dst": self._dst}, [("dst", "src")])

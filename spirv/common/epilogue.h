@@ -15,7 +15,8 @@
 #define WEIGHTS_SHIFT SPEC(22)
 
 /* Each broadcasts to dst. Zero points are taken from exact sums afterwards, for which they need the
- * plain sums of the rows of src and of the columns of the weights. */
+ * plain sums of the rows of src and of the columns of the weights. If those leave some of the depth
+ * out, they come with the counts of their terms. */
 enum Option {
     BIAS,
     SRC_SCALES,
@@ -26,6 +27,7 @@ enum Option {
     DST_ZERO_POINTS,
     ROW_SUMS,
     COLUMN_SUMS,
+    TERM_COUNTS,
     OPTIONS
 };
 
@@ -48,13 +50,13 @@ typedef struct {
         const global uchar *weights_scales, const global uchar *dst_scales,                        \
         const global uchar *src_zero_points, const global uchar *weights_zero_points,              \
         const global uchar *dst_zero_points, const global uchar *row_sums,                         \
-        const global uchar *column_sums, POST_OP_PARAMETERS
+        const global uchar *column_sums, const global uchar *term_counts, POST_OP_PARAMETERS
 #define EPILOGUE(shape, layout, post_ops)                                                          \
     {shape,                                                                                        \
      layout,                                                                                       \
      dst,                                                                                          \
      {bias, src_scales, weights_scales, dst_scales, src_zero_points, weights_zero_points,          \
-      dst_zero_points, row_sums, column_sums},                                                     \
+      dst_zero_points, row_sums, column_sums, term_counts},                                        \
      post_ops}
 
 typedef struct {
@@ -83,28 +85,28 @@ INLINE uvec read_option(const Epilogue *e, int option, Spot at) {
 /* The sum of (a - a0)(b - b0) is that of a b, less b0 times that of a, less a0 times that of b -
  * b0. */
 typedef struct {
-    ivec src_zero, weights_zero, row_sum, column_sum;
+    ivec src_zero, weights_zero, row_sum, column_sum, terms;
 } Centring;
 
-INLINE lvec centre_exactly(Centring c, lvec sums, idx depth) {
+INLINE lvec centre_exactly(Centring c, lvec sums) {
     if (has(ROW_SUMS))
         sums -= (to_lvec(c.weights_zero) + WEIGHTS_SHIFT) * to_lvec(c.row_sum);
     if (!has(COLUMN_SUMS))
         return sums;
-    lvec column = to_lvec(c.column_sum) - (long)depth * to_lvec(c.weights_zero);
+    lvec column = to_lvec(c.column_sum) - to_lvec(c.terms) * to_lvec(c.weights_zero);
     lvec zero = to_lvec(c.src_zero);
     return exact_sum(sums,
                      has(WEIGHTS_ZERO_POINTS) ? exact_product(-zero, column) : -zero * column);
 }
 
 /* The same in 32 bits, which is right in the lanes that `fit`. */
-INLINE ivec centre_quickly(Centring c, ivec sums, idx depth, ivec *fit) {
+INLINE ivec centre_quickly(Centring c, ivec sums, ivec *fit) {
     uvec zero = as_uvec(c.weights_zero);
-    uvec column = as_uvec(c.column_sum) - (uint)depth * zero;
+    uvec column = as_uvec(c.column_sum) - as_uvec(c.terms) * zero;
     uvec taken = (zero + (uint)WEIGHTS_SHIFT) * as_uvec(c.row_sum) + as_uvec(c.src_zero) * column;
     vec size = fabs(to_vec(c.weights_zero));
     vec bound = fabs(to_vec(sums)) + (size + 128.0f) * fabs(to_vec(c.row_sum)) +
-                fabs(to_vec(c.src_zero)) * (fabs(to_vec(c.column_sum)) + (float)depth * size);
+                fabs(to_vec(c.src_zero)) * (fabs(to_vec(c.column_sum)) + to_vec(c.terms) * size);
     *fit = bound < 0x1.fp30f;
     return as_ivec(as_uvec(sums) - taken);
 }
@@ -115,12 +117,18 @@ INLINE global uchar *dst_address(const Epilogue *e, Spot at) {
     return e->dst + offset * (uint)size_of(type_of(DST));
 }
 
+/* The options may have been read already, into `shared`. */
+INLINE uvec option_at(const Epilogue *e, const uvec *shared, int option, Spot at) {
+    return shared ? shared[option] : read_option(e, option, at);
+}
+
 /* Exact sums are `sums` + 2^32 `carries`. */
-INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
+INLINE void complete_with(const Epilogue *e, const uvec *shared, Spot at, Numbers sums,
+                          ivec carries) {
     const Shape *shape = e->shape;
     int type = type_of(DST), size = size_of(type), lanes = at.lanes;
     idx i = (at.batch * shape->rows + at.row) * shape->columns + at.column;
-    uvec bias = read_option(e, BIAS, at), zero = read_option(e, DST_ZERO_POINTS, at);
+    uvec bias = option_at(e, shared, BIAS, at), zero = option_at(e, shared, DST_ZERO_POINTS, at);
     bool is_scaled = has(DST_SCALES),
          stays_exact = EXACT && EXACT_COUNT == POST_COUNT && !is_scaled;
     bool is_centred = has(ROW_SUMS) || has(COLUMN_SUMS);
@@ -130,18 +138,19 @@ INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
     ivec fit = -1, small = as_ivec(sums);
     if (INTEGER) {
         Centring c = {
-            as_ivec(read_option(e, SRC_ZERO_POINTS, at)),
-            as_ivec(read_option(e, WEIGHTS_ZERO_POINTS, at)),
-            as_ivec(read_option(e, ROW_SUMS, at)),
-            as_ivec(read_option(e, COLUMN_SUMS, at)),
+            as_ivec(option_at(e, shared, SRC_ZERO_POINTS, at)),
+            as_ivec(option_at(e, shared, WEIGHTS_ZERO_POINTS, at)),
+            as_ivec(option_at(e, shared, ROW_SUMS, at)),
+            as_ivec(option_at(e, shared, COLUMN_SUMS, at)),
+            has(TERM_COUNTS) ? as_ivec(option_at(e, shared, TERM_COUNTS, at)) : (int)shape->depth,
         };
         if (is_centred)
-            small = centre_quickly(c, small, shape->depth, &fit);
+            small = centre_quickly(c, small, &fit);
         y = to_vec(small);
         whole = to_lvec(small);
         if (RARELY(any_lane(~fit | (carries != 0), lanes))) {
             lvec total = to_lvec(as_ivec(sums)) + (to_lvec(carries) << 32);
-            whole = centre_exactly(c, total, shape->depth);
+            whole = centre_exactly(c, total);
             y = to_vec(whole);
         }
     }
@@ -150,12 +159,12 @@ INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
         whole = apply_exact_post_ops(e->post_ops, i, lanes, whole, 1);
         y = to_vec(whole);
     } else {
-        y = has(SRC_SCALES) ? y * as_vec(read_option(e, SRC_SCALES, at)) : y;
-        y = has(WEIGHTS_SCALES) ? y * as_vec(read_option(e, WEIGHTS_SCALES, at)) : y;
+        y = has(SRC_SCALES) ? y * as_vec(option_at(e, shared, SRC_SCALES, at)) : y;
+        y = has(WEIGHTS_SCALES) ? y * as_vec(option_at(e, shared, WEIGHTS_SCALES, at)) : y;
         y = has(BIAS) ? y + decode(BIAS_TYPE, bias) : y;
     }
     y = apply_post_ops_from(EXACT_COUNT, e->post_ops, i, lanes, y);
-    y = is_scaled ? quotient(y, as_vec(read_option(e, DST_SCALES, at))) : y;
+    y = is_scaled ? quotient(y, as_vec(option_at(e, shared, DST_SCALES, at))) : y;
 
     /* An int32's zero point is added in integers, but for the bit that decides a tie. */
     bool adds_exactly = has(DST_ZERO_POINTS) && type == S32;
@@ -175,3 +184,27 @@ INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
     else
         write_run(size, false, address, lanes, bits);
 }
+
+INLINE void complete(const Epilogue *e, Spot at, Numbers sums, ivec carries) {
+    complete_with(e, 0, at, sums, carries);
+}
+
+#ifdef CPU_SCHEDULE
+/* The same columns of so many `rows`, whose sums are `pitch` words apart. */
+INLINE void complete_rows(const Epilogue *e, Spot at, int rows, const uint *sums, int pitch) {
+    bool is_even = at.lanes == WIDTH;
+    UNROLLED(option, OPTIONS, OPTIONS)
+        is_even &= !has(option) || !e->layout->options[option].row;
+    if (!is_even) {
+        _Pragma("nounroll") for (int row = 0; row < rows; row++, at.row++, sums += pitch)
+            complete(e, at, vload16(0, sums), 0);
+        return;
+    }
+    at.lanes = WIDTH;
+    uvec shared[OPTIONS];
+    UNROLLED(option, OPTIONS, OPTIONS)
+        shared[option] = read_option(e, option, at);
+    _Pragma("nounroll") for (int row = 0; row < rows; row++, at.row++, sums += pitch)
+        complete_with(e, shared, at, vload16(0, sums), 0);
+}
+#endif

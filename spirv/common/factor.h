@@ -4,6 +4,10 @@
 #pragma once
 
 #include "product.h"
+/* Only the kernels that take those pay for their code. */
+#ifdef GATHERED_FACTORS
+#include "gather.h"
+#endif
 
 /* A factor's traits are its type and these. */
 enum FactorFlag {
@@ -11,8 +15,9 @@ enum FactorFlag {
     WHOLE = ALONG_DEPTH << 1,     /* they lie side by side, and aligned if the device needs that */
     SCALED = WHOLE << 1,
     CENTRED = SCALED << 1,
-    RAGGED = CENTRED << 1, /* a group may end within WIDTH depths from a multiple of WIDTH */
-    FLIPPED = RAGGED << 1, /* bytes move by 128, into the type of the other signedness */
+    RAGGED = CENTRED << 1,   /* a group may end within WIDTH depths from a multiple of WIDTH */
+    FLIPPED = RAGGED << 1,   /* bytes move by 128, into the type of the other signedness */
+    GATHERED = FLIPPED << 1, /* strides alone do not describe it; see gather.h */
 };
 
 /* Scales or zero points: `row` steps from line to line, and `column` from group to group. */
@@ -32,6 +37,9 @@ typedef struct {
     idx start; /* of the values, which may have half a byte */
     const FactorLayout *layout;
     int traits;
+#ifdef GATHERED_FACTORS
+    const Gather *gather;
+#endif
 } Factor;
 
 typedef struct {
@@ -101,11 +109,15 @@ static __attribute__((noinline)) uvec read_lanes(const global uchar *values, int
     return vload16(0, bits);
 }
 
+/* Within the tensor it is quicker to read spare lanes than to skip them. */
+INLINE bool reads_at_once(Factor f, idx offset, int lanes) {
+    return is(f, WHOLE) && !RARELY(lanes < WIDTH && offset + WIDTH > f.layout->span);
+}
+
 INLINE uvec read_factor(Factor f, idx line, idx k, int lanes, int width) {
     idx offset = factor_offset(f, line, k);
     const global uchar *address = factor_address(f, offset);
-    /* Within the tensor it is quicker to read spare lanes than to skip them. */
-    if (!is(f, WHOLE) || RARELY(lanes < WIDTH && offset + WIDTH > f.layout->span))
+    if (!reads_at_once(f, offset, lanes))
         return read_lanes(f.values, type_of(f.traits), offset, lane_step(f), lanes);
     if (!is_nibble(type_of(f.traits)))
         return read_run(size_of(type_of(f.traits)), address, WIDTH);
@@ -123,8 +135,7 @@ INLINE uvec bits_of(Factor f, uvec raw) {
 
 #else
 
-INLINE uvec read_factor(Factor f, idx line, idx k, int lanes, int width) {
-    idx offset = factor_offset(f, line, k);
+INLINE uvec read_at(Factor f, idx offset, int lanes, int width) {
     int type = type_of(f.traits), bytes = is_nibble(type) ? width / 2 : width * size_of(type);
     uvec bits = 0;
     if (is(f, WHOLE)) {
@@ -139,6 +150,10 @@ INLINE uvec read_factor(Factor f, idx line, idx k, int lanes, int width) {
     UNROLLED(lane, WIDTH, width)
         bits[lane] = read_value(f, offset + min(lane, lanes - 1) * lane_step(f));
     return bits;
+}
+
+INLINE uvec read_factor(Factor f, idx line, idx k, int lanes, int width) {
+    return read_at(f, factor_offset(f, line, k), lanes, width);
 }
 
 INLINE uvec bits_of(Factor f, uvec raw) {

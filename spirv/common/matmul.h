@@ -32,22 +32,27 @@ INLINE Factor weights_factor(const Task *task, idx batch) {
                   e->options[WEIGHTS_SCALES], e->options[WEIGHTS_ZERO_POINTS]);
 }
 
+INLINE Spot spot_of(const Task *task, Tile tile, int row, int column) {
+    return (Spot){tile.batch, tile.part, tile.row + row, tile.column + column};
+}
+
 INLINE void finish(const Task *task, Tile tile, int row, int column, int lanes, Numbers sums) {
-    Spot at = {tile.batch, tile.part, tile.row + row, tile.column + column, lanes};
+    Spot at = spot_of(task, tile, row, column);
+    at.lanes = lanes;
     complete(&task->epilogue, at, sums, 0);
 }
 
 #ifdef CPU_SCHEDULE
-INLINE void expect_finish(const Task *task, Tile tile, int row, int column) {
-    Spot at = {tile.batch, tile.part, tile.row + row, tile.column + column};
-    prefetch_line(dst_address(&task->epilogue, at));
+INLINE void finish_rows(const Task *task, Tile tile, int row, int rows, int column, int lanes,
+                        const uint *sums, int pitch) {
+    Spot at = spot_of(task, tile, row, column);
+    at.lanes = lanes;
+    complete_rows(&task->epilogue, at, rows, sums, pitch);
 }
 
-#define SHARED_PARAMETER
-#define SHARED_ARGUMENT
-#else
-#define SHARED_PARAMETER local uint4 *shared,
-#define SHARED_ARGUMENT , (local uchar *)shared
+INLINE void expect_finish(const Task *task, Tile tile, int row, int column) {
+    prefetch_line(dst_address(&task->epilogue, spot_of(task, tile, row, column)));
+}
 #endif
 
 /* The kernel `name`, to follow its attributes. */

@@ -29,6 +29,12 @@ typedef struct {
 typedef struct {
     const global PostOp *table;
     const global uchar *operands[MAX_POST_OPS];
+#ifdef LOADED_OPERANDS
+    /* A loop may have loaded the lanes of the only operand. */
+    bool is_loaded;
+    int loaded_type;
+    uvec loaded;
+#endif
 } PostOps;
 
 /* A kernel's last parameters, and the PostOps that they make. */
@@ -51,6 +57,10 @@ INLINE idx locate_operand(const global PostOp *op, idx i) {
 }
 
 INLINE uvec load_operand(const PostOps *chain, int n, idx i, int lanes) {
+#ifdef LOADED_OPERANDS
+    if (chain->is_loaded)
+        return chain->loaded;
+#endif
     const global PostOp *op = chain->table + n;
     const global uchar *data = chain->operands[0];
     UNROLLED(k, MAX_POST_OPS, POST_COUNT)
@@ -79,7 +89,11 @@ INLINE vec apply_post_ops_from(int first, const PostOps *chain, idx i, int lanes
             continue;
         }
         uvec bits = load_operand(chain, n, i, lanes);
+#ifdef LOADED_OPERANDS
+        vec operand = decode(chain->is_loaded ? chain->loaded_type : op->type, bits);
+#else
         vec operand = decode(op->type, bits);
+#endif
         if (picks(POST_KINDS, op->kind, SUM_KIND)) {
             operand = CENTRES_INTEGERS ? to_vec(decode_exact(S32, bits) - long_of(op->whole_beta))
                                        : operand - op->beta;

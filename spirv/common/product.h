@@ -7,6 +7,9 @@
  *   Factor weights_factor(task, batch)            the columns
  *   void finish(task, tile, row, column, lanes, sums)
  *                                                 takes the sums of `lanes` columns of a row
+ *   void finish_rows(task, tile, row, rows, column, lanes, sums, pitch)
+ *                                                 on a CPU, does so for several, and may read
+ *                                                 a vector more
  *   void expect_finish(task, tile, row, column)   on a CPU, prefetches for that
  *
  * and calls multiply(task, tiling), with a pointer to local memory too on a GPU. */
@@ -20,6 +23,15 @@
 #define BATCH_RANK SPEC(17)
 
 #define MAX_BATCH_RANK 4
+
+/* How a kernel takes that pointer, and hands it on. */
+#ifdef CPU_SCHEDULE
+#define SHARED_PARAMETER
+#define SHARED_ARGUMENT
+#else
+#define SHARED_PARAMETER local uint4 *shared,
+#define SHARED_ARGUMENT , (local uchar *)shared
+#endif
 
 typedef uvec Numbers;
 
@@ -40,10 +52,11 @@ typedef struct {
 typedef struct {
     Shape shape;
     idx tile_rows, tile_columns, part_depth;
-    Axis band, column_tiles, bands, parts;
+    idx count, whole_bands;
+    Axis band, last_band, in_band, in_part, parts;
 } Tiling;
 
-/* Its extents end with the matrix. The last band may have tiles with no rows. */
+/* Its extents end with the matrix. */
 typedef struct {
     idx batch, part;
     idx row, column;
@@ -51,24 +64,28 @@ typedef struct {
     idx first, end; /* along the depth */
 } Tile;
 
-INLINE Tile tile_of_group(const Tiling *tiling) {
+INLINE Tile tile_at(const Tiling *tiling, idx index) {
     const Shape *shape = &tiling->shape;
     Tile tile;
-    tile.batch = group_index();
-    idx within = split_off(&tile.batch, tiling->band);
-    tile.column = split_off(&tile.batch, tiling->column_tiles) * tiling->tile_columns;
-    idx band = split_off(&tile.batch, tiling->bands);
-    tile.row = (band * tiling->band.extent + within) * tiling->tile_rows;
-    tile.part = split_off(&tile.batch, tiling->parts);
+    idx band = split_off(&index, tiling->in_part);
+    idx across = split_off(&band, tiling->in_band);
+    Axis whole = tiling->band, last = tiling->last_band;
+    idx down = split_off(&across, band < tiling->whole_bands ? whole : last);
+    tile.row = (band * whole.extent + down) * tiling->tile_rows;
+    tile.column = across * tiling->tile_columns;
+    tile.part = split_off(&index, tiling->parts);
+    tile.batch = index;
     tile.rows = min(tiling->tile_rows, shape->rows - tile.row);
     tile.columns = min(tiling->tile_columns, shape->columns - tile.column);
     tile.first = tile.part * tiling->part_depth;
     tile.end = min(tile.first + tiling->part_depth, shape->depth);
-    /* A launch of very many groups may have some to spare. */
-    idx batches = 1;
-    UNROLLED(axis, MAX_BATCH_RANK, BATCH_RANK)
-        batches *= shape->batch[axis].extent;
-    tile.rows = tile.batch < batches ? tile.rows : 0;
+    return tile;
+}
+
+/* A launch of very many groups may have some to spare, whose tiles have no rows. */
+INLINE Tile tile_of_group(const Tiling *tiling) {
+    Tile tile = tile_at(tiling, group_index());
+    tile.rows = group_index() < tiling->count ? tile.rows : 0;
     return tile;
 }
 

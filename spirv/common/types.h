@@ -50,6 +50,11 @@ INLINE ivec round_to_integers(int type, vec values) {
     float low = type == S8 ? -128.0f : type == U8 ? 0.0f : -0x1p31f;
     float high = type == S8 ? 127.0f : type == U8 ? 255.0f : 0x1.fffffep30f;
     vec clamped = values < low ? low : values > high ? high : values;
+#ifdef CPU_SCHEDULE
+    /* An addition rounds as well, where the runtime's conversion takes three steps. */
+    if (type != S32)
+        return as_ivec((values == values ? clamped : 0.0f) + 0x1.8p23f) - as_int(0x1.8p23f);
+#endif
     ivec rounded = to_ivec(rint(values == values ? clamped : 0.0f));
     return type == S32 ? (values > high ? INT_MAX : rounded) : rounded;
 }

@@ -1,11 +1,12 @@
 /* Adds up the parts of a product whose depth was split, in their order, and completes it. */
 #include "common/epilogue.h"
 
-/* Keeps several loads in flight. SPIR-V 1.2 has no way to ask for it. */
+/* So many parts are loaded before the first is added. */
+#define PARTS_IN_FLIGHT SPEC(1)
 #ifdef __NVPTX__
-#define PARTLY_UNROLLED _Pragma("unroll 4")
+#define MAX_PARTS_IN_FLIGHT 16
 #else
-#define PARTLY_UNROLLED
+#define MAX_PARTS_IN_FLIGHT 1
 #endif
 
 /* Each row of `partials` is padded to `vectors` of LANES. A work-item takes `run` of those. */
@@ -23,13 +24,18 @@ KERNEL matmul_merge(Params p, const global uint *partials, EPILOGUE_PARAMETERS) 
     for (idx i = first; i < end; i++) {
         Numbers sums = 0;
         ivec carries = 0;
-        PARTLY_UNROLLED for (idx part = 0; part < p.parts; part++) {
-            const global uint *from = partials + (size_t)(part * p.count + i) * LANES;
-            Numbers term = read_run(4, (const global uchar *)from, LANES);
-            Numbers next = add_numbers(sums, term);
-            ivec wrapped = as_ivec((sums ^ next) & (term ^ next)) < 0;
-            carries += INTEGER ? wrapped & (as_ivec(term) >> 31 | 1) : 0;
-            sums = next;
+        _Pragma("nounroll") for (idx part = 0; part < p.parts; part += PARTS_IN_FLIGHT) {
+            Numbers terms[MAX_PARTS_IN_FLIGHT];
+            UNROLLED(n, MAX_PARTS_IN_FLIGHT, PARTS_IN_FLIGHT) {
+                size_t start = (size_t)(min(part + n, p.parts - 1) * p.count + i) * LANES;
+                terms[n] = read_run(4, (const global uchar *)(partials + start), LANES);
+            }
+            UNROLLED(n, MAX_PARTS_IN_FLIGHT, PARTS_IN_FLIGHT) {
+                Numbers term = part + n < p.parts ? terms[n] : 0, next = add_numbers(sums, term);
+                ivec wrapped = as_ivec((sums ^ next) & (term ^ next)) < 0;
+                carries += INTEGER ? wrapped & (as_ivec(term) >> 31 | 1) : 0;
+                sums = next;
+            }
         }
         Spot at = {.batch = i};
         at.column = split_off(&at.batch, p.vectors) * LANES;

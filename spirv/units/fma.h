@@ -1,4 +1,4 @@
-/* The unit of any GPU: 16 by 16 work-items, each with up to 2 by 2 squares of 4 by 4 sums. Slices
+/* The unit of any GPU: 16 by 16 work-items, each with up to 4 by 2 squares of 4 by 4 sums. Slices
  * hold numbers of four bytes, and their rows are depths. */
 #pragma once
 
@@ -7,8 +7,13 @@
 #define UNIT_BYTES 0
 #define SIDE 16
 #define PASS_ROWS (4 * SIDE)
-#define MAX_PASSES 2
+#define MAX_PASSES 4
+/* Only NVIDIA's compiler is spared the code that the constants rule out. */
+#ifdef __NVPTX__
+#define MAX_STEP_DEPTH 64
+#else
 #define MAX_STEP_DEPTH 16
+#endif
 #define SQUARES_DOWN (TILE_ROWS / PASS_ROWS)
 #define SQUARES_ACROSS (TILE_COLUMNS / PASS_ROWS)
 _Static_assert(SIDE *SIDE == GROUP_SIZE, "the work-items form a square");

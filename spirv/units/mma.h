@@ -16,7 +16,8 @@
 #define FRAGMENT_BYTES 32
 #define MAX_PASSES 4
 #define MAX_ACROSS 4
-#define MAX_FRAGMENTS_DEEP 4
+#define MAX_ROUNDS 4
+#define ROUNDS (STEP_DEPTH * OPERAND_SIZE / FRAGMENT_BYTES)
 #define PASS_ROWS (TEAMS_DOWN * FRAGMENT)
 #define WARP_COLUMNS (TILE_COLUMNS * TEAMS_DOWN / (GROUP_SIZE / WARP))
 #define FRAGMENTS_DOWN (TILE_ROWS >> log2_of(PASS_ROWS))
@@ -54,7 +55,8 @@ INLINE uint4 load_fragment(Team team, Slice s, int line, int k, bool is_src) {
     return words;
 }
 
-INLINE void multiply_fragments(Sums *sums, Slice src, Slice weights, int k) {
+INLINE void multiply_slices(Sums *sums, Slice src, Slice weights, int round) {
+    int k = round * FRAGMENT_BYTES >> log2_of(OPERAND_SIZE);
     uint4 b[MAX_ACROSS];
     EACH_FRAGMENT(j, MAX_ACROSS, FRAGMENTS_ACROSS)
     b[j] = load_fragment(sums->team, weights, warp_column() + j * FRAGMENT, k, false);
@@ -66,12 +68,6 @@ INLINE void multiply_fragments(Sums *sums, Slice src, Slice weights, int k) {
             halves[1] = multiply_matrices(sums->team, OPERAND_TYPE, a, b[j].hi, halves[1]);
         }
     }
-}
-
-INLINE void multiply_slices(Sums *sums, Slice src, Slice weights) {
-    int depth = FRAGMENT_BYTES >> log2_of(OPERAND_SIZE);
-    EACH_FRAGMENT(n, MAX_FRAGMENTS_DEEP, STEP_DEPTH * OPERAND_SIZE / FRAGMENT_BYTES)
-    multiply_fragments(sums, src, weights, n * depth);
 }
 
 INLINE void unload(const Sums *sums, int pass, local uint *to, int pitch) {

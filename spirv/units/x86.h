@@ -34,6 +34,20 @@ typedef struct {
     idx spread;
 } Ahead;
 
+/* A stretch of the depth, in which each of a strip's rows has so many `words` side by side. */
+#define RUN_ROWS 8
+typedef struct {
+    ulong rows[RUN_ROWS];
+    int words;
+} Run;
+
+INLINE Run even_run(const uint *first, idx pitch, int words) {
+    Run run = {.words = words};
+    UNROLLED(i, MAX_STRIP, MAX_STRIP)
+        run.rows[i] = (ulong)(first + i * pitch);
+    return run;
+}
+
 INLINE void prefetch_some(Ahead *ahead) {
     prefetch_line(ahead->src.address);
     ahead->src.address += ahead->src.step;
@@ -66,24 +80,28 @@ INLINE Numbers dot_add(Numbers sums, uvec a, uvec b) {
     return dot_bytes(sums, is_signed ? b : a, is_signed ? a : b, REGISTER_KIND == HALF_VECTORS);
 }
 
-INLINE void multiply_vectors(const uint *a, int a_pitch, const uvec *b, idx words, Numbers *c,
-                             int c_pitch, bool is_first, Ahead ahead) {
+INLINE void multiply_vectors(const Run *runs, int count, const uvec *b, Numbers *c, int c_pitch,
+                             bool is_first, Ahead ahead) {
     Numbers sums[MAX_STRIP][MAX_VECTORS];
     UNROLLED(i, MAX_STRIP, STRIP)
         UNROLLED(j, MAX_VECTORS, VECTORS) {
             sums[i][j] = 0;
             prefetch_line((const global uchar *)(ulong)(c + i * c_pitch + j));
         }
-    _Pragma("nounroll") for (const uint *end = a + words; a < end; a += UNROLLED_WORDS) {
-        prefetch_some(&ahead);
-        UNROLLED(word, UNROLLED_WORDS, UNROLLED_WORDS) {
-            UNROLLED(i, MAX_STRIP, STRIP)
-                UNROLLED(j, MAX_VECTORS, VECTORS) {
-                    uvec column = vload16(word * VECTORS + j, (const uint *)b);
-                    sums[i][j] = dot_add(sums[i][j], a[i * a_pitch + word], column);
+    _Pragma("nounroll") for (const Run *run = runs; run < runs + count; run++) {
+        _Pragma("nounroll") for (long k = 0; k < run->words; k += UNROLLED_WORDS) {
+            prefetch_some(&ahead);
+            UNROLLED(word, UNROLLED_WORDS, UNROLLED_WORDS) {
+                UNROLLED(i, MAX_STRIP, STRIP) {
+                    uint a = ((const global UnalignedWord *)run->rows[i])[k + word];
+                    UNROLLED(j, MAX_VECTORS, VECTORS) {
+                        uvec column = vload16(word * VECTORS + j, (const uint *)b);
+                        sums[i][j] = dot_add(sums[i][j], a, column);
+                    }
                 }
+            }
+            b += UNROLLED_WORDS * VECTORS;
         }
-        b += UNROLLED_WORDS * VECTORS;
     }
     UNROLLED(i, MAX_STRIP, STRIP)
         UNROLLED(j, MAX_VECTORS, VECTORS) {
@@ -140,8 +158,9 @@ INLINE void multiply_tiles(const uint *a, int a_pitch, const uvec *b, idx words,
  * have zeros after their `words`, up to a multiple of WIDTH. */
 INLINE void multiply_strip(const uint *a, int a_pitch, const uvec *b, idx words, Numbers *c,
                            int c_pitch, bool is_first, Ahead ahead) {
+    Run run = even_run(a, a_pitch, words);
     if (REGISTER_KIND == TILES)
         multiply_tiles(a, a_pitch, b, words, c, c_pitch, is_first, ahead);
     else
-        multiply_vectors(a, a_pitch, b, words, c, c_pitch, is_first, ahead);
+        multiply_vectors(&run, 1, b, c, c_pitch, is_first, ahead);
 }

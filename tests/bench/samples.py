@@ -20,7 +20,35 @@ def small_products():
     ]
 
 
+def small_convolutions():
+    """Each direction of a strided, a depthwise, a grouped, a transposed and a 1-D convolution."""
+    patterns = ["resnet-3x3s2-128*x56", "convnext*-96", "resnext*-128", "unet-up*-64", "whisper*s2"]
+    return [
+        *small_cases(suite="convolution", patterns=patterns, layouts=["nhwc"]),
+        *small_cases(suite="convolution", patterns=["resnet-1x1-256-fused"], layouts=["nhwc"]),
+        *small_cases(suite="convolution", patterns=["resnet-7x7*forward"], layouts=["nchw"]),
+        *small_cases(suite="convolution", patterns=patterns[:3], types=["int8"]),
+    ]
+
+
+def small_attention():
+    """Both passes of a masked and of a causal layer, and decoding."""
+    return small_cases(suite="attention", patterns=["bert", "llama", "decode"])
+
+
+def small_networks():
+    """Each kind of recurrent network, both ways."""
+    listed = small_cases(suite="recurrent", patterns=["x256-"])
+    return [replace(case, operation=replace(case.operation, units=19)) for case in listed]
+
+
 def _small_shape(case):
+    if case.operation.family == "attention":
+        return (2, 8, min(case.shape[2], 19), 19, 24)
+    if case.operation.family == "convolution":
+        return (2, case.shape[1], 9, 7)[: len(case.shape)]
+    if case.operation.family == "rnn":
+        return (7, 3, 11)
     if case.flops:
         # Whole groups, and whole blocks of PyTorch's 4-bit weights.
         return (3, 256, 64) if case.operation.four_bits else (3, 21, 67, 35)[-len(case.shape) :]

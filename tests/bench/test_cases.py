@@ -23,7 +23,7 @@ def only(pattern, device_type="gpu", dtype="f32"):
     return case
 
 
-@pytest.mark.parametrize(("device_type", "count"), [("gpu", 585), ("cpu", 350)])
+@pytest.mark.parametrize(("device_type", "count"), [("gpu", 1369), ("cpu", 1075)])
 def test_every_case_is_listed_once(device_type, count):
     listed = chosen(*(f"--suite={suite}" for suite in cases.SUITES), device_type=device_type)
     assert len({(case.label, case.variant) for case in listed}) == len(listed) == count
@@ -192,3 +192,29 @@ def test_the_families_layers_come_in_the_order_of_the_saved_results(suite, folde
 def test_the_descriptions_import_no_peer():
     script = "import sys, dnnl_lz.bench.cases; assert not {'torch', 'benchmarks'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "elements", "flops"),
+    [
+        ("vit*forward", 128 * (3 * 224**2 + 768 * 196) + 768**2, 2 * 128 * 196 * 768**2),
+        ("-up-*weights", 16 * 3 * 128**3 + 128 * 256, 2 * 16 * 128**3 * 256),
+        ("1x1-256-fused 1x", (64 + 512) * 56**2 + 65 * 256, 2 * 56**2 * 64 * 256),
+        ("next*-96-*data", 96 * (256 * 56**2 + 49), 2 * 128 * 96 * 56**2 * 49),
+    ],
+)
+def test_what_a_convolution_counts(pattern, elements, flops):
+    (case,) = chosen(f"conv*{pattern}", "--suite", "convolution", "--layout", "nhwc")
+    assert (case.nbytes, case.flops) == (2 * elements, flops)
+
+
+def test_resnet_50_has_23_distinct_layers():
+    assert len(chosen("resnet*forward 128x", "--suite", "convolution", "--layout", "nhwc")) == 23
+
+
+def test_the_parts_of_a_suite_make_it_up_whatever_else_is_chosen():
+    parts = [chosen("--suite", "convolution", "--part", f"{n}/4") for n in (1, 2, 3, 4)]
+    whole = chosen("--suite", "convolution")
+    assert {case for part in parts for case in part} == {*whole}
+    assert sum(map(len, parts)) == len(whole) < 6 * min(map(len, parts))
+    assert {*chosen("depthwise", "--suite", "convolution", "--part", "2/4")} < {*parts[1]}

@@ -9,7 +9,14 @@ from dnnl_lz._timing import tensors
 from dnnl_lz._timing.device import device_sampler
 from dnnl_lz.bench import cases, harness, sampling, workload
 from dnnl_lz.bench.families.reduction import Reduction
-from tests.bench.samples import case_id, small_cases, small_products
+from tests.bench.samples import (
+    case_id,
+    small_attention,
+    small_cases,
+    small_convolutions,
+    small_networks,
+    small_products,
+)
 
 CASES = [
     *small_cases(layouts=["nhwc"]),
@@ -26,6 +33,9 @@ CASES = [
         layouts=["nhwc"],
     ),
     *small_products(),
+    *small_convolutions(),
+    *small_attention(),
+    *small_networks(),
     *small_cases(suite="matrix", patterns=["gelu", "4bit"], types=["bf16", "f16"]),
 ]
 SUM, MAX_ALL = small_cases(patterns=["sum-2", "max-all"], layouts=["nchw"])[::-1]
@@ -63,13 +73,15 @@ def test_the_host_knows_what_a_tensor_of_several_periods_holds(engine, layout, c
 @pytest.mark.parametrize("dtype", ["f16", "s8", "s4"])
 def test_the_host_knows_what_weights_hold(engine, dtype):
     desc, random = lz.MemoryDesc((2050, 2051), dtype, "ba"), tensors.RandomTensors(engine)
-    data = random.make("weights", desc).view(lz.MemoryDesc((desc.nbytes,), "u8")).numpy()
+    data = (
+        random.make("weights", desc, centred=True).view(lz.MemoryDesc((desc.nbytes,), "u8")).numpy()
+    )
     if dtype == "s4":
         actual = np.stack([(data << 4).view(np.int8) >> 4, data.view(np.int8) >> 4], -1)
     else:
         actual = data.view(desc.dtype)
     actual = actual.reshape(desc.shape[::-1]).T.astype(np.float64)
-    assert np.array_equal(random.values("weights", desc, range(2050)), actual)
+    assert np.array_equal(random.values("weights", desc, range(2050), centred=True), actual)
     assert abs(actual.mean()) < actual.std() / 100
 
 
@@ -116,6 +128,25 @@ def test_a_wrong_parameter_gradient_is_reported(engine):
         sampling.check(
             work.expectations, lambda name, *at: tensors.read(engine, arguments[name], *at)
         )
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f16"])
+def test_a_gradient_of_long_attention_that_is_5_percent_off_is_reported(engine, dtype):
+    case = next(case for case in small_attention() if "llama-backward" in case.name)
+    case = replace(case, shape=(1, 4, 600, 600, 64), dtype=dtype)
+    work = workload.Workload(engine, case, tensors.RandomTensors(engine))
+    arguments = work.arguments()
+    work.primitive(**arguments)
+
+    def outputs(name, *at):
+        return tensors.read(engine, arguments[name], *at)
+
+    sampling.check(work.expectations, outputs)
+    assert [item.name for item in work.expectations] == list(work.primitive.outputs)
+    for item in work.expectations:
+        with pytest.raises(WrongResult, match=item.name):
+            sampling.check([item], lambda *at: 1.05 * outputs(*at))
 
 
 def test_the_masked_softmax_gets_a_causal_mask(engine):

@@ -12,13 +12,27 @@ import pytest
 from benchmarks.peers import onednn
 from dnnl_lz._reference import WrongResult
 from dnnl_lz.bench.results import Run
-from tests.bench.samples import case_id, small_cases, small_products
+from tests.bench.samples import (
+    case_id,
+    small_attention,
+    small_cases,
+    small_convolutions,
+    small_networks,
+    small_products,
+)
 from tests.tools import require_module, require_path
 
 pytestmark = [pytest.mark.differential, pytest.mark.quick]
 
 ROOT = Path(__file__).parents[2]
-CASES = [*small_cases(layouts=["nchw", "nhwc"]), *small_cases(suite="networks"), *small_products()]
+CASES = [
+    *small_cases(layouts=["nchw", "nhwc"]),
+    *small_cases(suite="networks"),
+    *small_products(),
+    *small_convolutions(),
+    *small_attention(),
+    *small_networks(),
+]
 
 
 @pytest.fixture(scope="module")
@@ -101,13 +115,27 @@ def test_onednn_passes_the_check_on_the_networks_cases_and_the_products():
     # oneDNN 3.13's RMS gradient keeps layer norm's centring term, and rightly fails the check.
     script = """
 from benchmarks import run_onednn
-from tests.bench.samples import small_cases, small_products
+from tests.bench.samples import small_cases, small_convolutions, small_networks, small_products
 run_onednn.method._MAX_SETS = run_onednn.method._MAX_CALLS = 1
-for case in small_cases(suite="networks") + small_products():
+with_products = small_products() + small_convolutions() + small_networks()
+for case in small_cases(suite="networks") + with_products:
     if case.name != "rms-norm-backward":
         print(run_onednn._measure(case).seconds)
 """
     environment = os.environ | onednn.process_environment() | {"OMP_NUM_THREADS": "1"}
     times = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)
-    count = len(small_cases(suite="networks") + small_products())
+    count = len(small_cases(suite="networks") + small_products() + small_convolutions())
+    count += len(small_networks())
     assert sum(float(time) > 0 for time in times.split()) == count - 1
+
+
+def test_a_gpu_times_only_the_back_ends_that_take_a_case(pytorch, monkeypatch):
+    """A CPU stands in, which has flash attention alone."""
+    check = pytorch.check
+    monkeypatch.setattr(pytorch, "check", lambda case, work, _: check(case, work, "cpu"))
+    case = next(case for case in small_attention() if "decode" in case.name)
+    work = work_for(case)
+    usable = pytorch.usable(case, work, "cuda")
+    assert [own.function.args for own in usable] == [("FLASH",)] * 2
+    with pytest.raises(RuntimeError):
+        pytorch.usable(case, replace(work, on_a_gpu=work.on_a_gpu[:1]), "cuda")

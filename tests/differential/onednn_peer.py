@@ -32,15 +32,24 @@ def both_ways(family, inputs, *args, **options):
     return _arrays(second, inputs) | _arrays(first, forward_inputs)
 
 
-def inner_product(inputs, *args):
+def layer(family, inputs, *args, **options):
     """The outputs of a training forward and of both of its backwards."""
-    primitive = onednn.inner_product_forward(*args, training=True)
+    primitive = getattr(onednn, f"{family}_forward")(*args, training=True, **options)
     passes = (
         primitive,
-        onednn.inner_product_backward_data(primitive),
-        onednn.inner_product_backward_weights(primitive),
+        getattr(onednn, f"{family}_backward_data")(primitive),
+        getattr(onednn, f"{family}_backward_weights")(primitive),
     )
     return {k: v for each in passes for k, v in _arrays(_run(each, inputs), inputs).items()}
+
+
+def recurrent(inputs, cell, descs, **options):
+    """The outputs of a recurrent network, and its gradients."""
+    primitive = onednn.rnn_forward(cell, descs, training=True, **options)
+    first = _run(primitive, inputs)
+    results = {name: first[name] for name in first if name.startswith(("dst", "workspace"))}
+    second = _run(onednn.rnn_backward(primitive), inputs, **results)
+    return {name: second[name].numpy() for name in second.keys() - inputs.keys() - {"workspace"}}
 
 
 def layout_bytes(desc, array):

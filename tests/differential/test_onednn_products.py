@@ -183,7 +183,7 @@ def test_inner_product_and_its_gradients(unit_engine, peer, dtype, problem):
     layer = problem.draw(_layers(dtype, dtype))
     trial = checks.check_inner_product(unit_engine, **layer, backward=True)
     descs = (layer["src"], layer["weights"], trial.descs["dst"], layer["bias"])
-    assert_agree(trial, peer("inner_product", trial.inputs, *descs))
+    assert_agree(trial, peer("layer", "inner_product", trial.inputs, *descs))
 
 
 @examples(6, _quantized_layers())

@@ -81,7 +81,7 @@ def doubled(memory, dst=None):
 
 
 @pytest.mark.parametrize("kind", ["host", "shared"])
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8", "int32"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "uint8", "int32", "int64", "bool"])
 def test_export_shares_the_bytes(engine, kind, dtype):
     array = values(2, 3, 4, 5, dtype=dtype)
     memory = engine.from_numpy(array, "nhwc", kind=kind)

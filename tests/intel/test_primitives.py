@@ -11,6 +11,7 @@ from dnnl_lz._kernels import compiler
 from dnnl_lz._planning.reduction.reduction import RECIPES
 from dnnl_lz.bench import cases, workload
 from dnnl_lz.post_ops import _ELTWISE_ALGORITHMS
+from dnnl_lz.primitives.elementwise import _ARITIES
 from dnnl_lz.ze import _seal
 from tests.driver.headers import CONSTANTS
 from tests.driver.raw import record
@@ -77,6 +78,14 @@ def test_function(engine, algorithm):
         exercise(engine, lz.EltwiseBackward(forward))
     chain = [lz.post_ops.Eltwise(algorithm, **options)]
     exercise(engine, lz.Binary(engine, IMAGES, IMAGES, "add", post_ops=chain))
+
+
+@pytest.mark.quick(2)
+@pytest.mark.parametrize("dtype", ["bf16", "s8", "s64"])
+@pytest.mark.parametrize("algorithm", ["sin", "erf", "log1p", "div", "floor_div", "pow", "select"])
+def test_elementwise(engine, algorithm, dtype):
+    srcs = [lz.MemoryDesc((77, 767), dtype)] * _ARITIES[algorithm]
+    exercise(engine, lz.Elementwise(engine, srcs, algorithm))
 
 
 @pytest.mark.quick(5)

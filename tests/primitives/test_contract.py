@@ -5,6 +5,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import MemoryDesc
+from dnnl_lz._check.networks import network
 from tests.profiler.support import profiler
 
 from .harness import generator, random_tensor, uniform
@@ -63,8 +64,50 @@ _PRODUCTS = {
         _inner_product(*args)
     ),
 }
+
+
+def _convolution(kind, direction):
+    def make(engine, src):
+        weights = MemoryDesc((src.shape[1], src.shape[1], 3, 3), "f32")
+        bias = MemoryDesc(src.shape[1:2], "f32")
+        forward = getattr(lz, f"{kind}Forward")(engine, src, weights, bias, padding=1)
+        return forward if direction == "Forward" else getattr(lz, kind + direction)(forward)
+
+    return make
+
+
+_PASSES = {
+    "Forward": ("src weights bias", "dst"),
+    "BackwardData": ("diff_dst weights", "diff_src"),
+    "BackwardWeights": ("src diff_dst", "diff_weights diff_bias"),
+}
+_CONVOLUTIONS = {
+    kind + direction: _convolution(kind, direction)
+    for kind in ("Convolution", "Deconvolution")
+    for direction in _PASSES
+}
+
+
+def _attention(engine, src):
+    return lz.AttentionForward(engine, src, src, src, training=True)
+
+
+_ATTENTION = {
+    "AttentionForward": _attention,
+    "AttentionBackward": lambda *args: lz.AttentionBackward(_attention(*args)),
+}
+_STRIDED = {
+    "Elementwise": lambda engine, src: lz.Elementwise(engine, [src, src], "add"),
+    "Gather": lambda engine, src: lz.Gather(engine, src, MemoryDesc(src.shape[:1], "s64")),
+    "Pad": lambda engine, src: lz.Pad(engine, src, [(0, 0), (0, 0), (1, 1), (1, 1)]),
+    "ArgReduction": lambda engine, src: lz.ArgReduction(engine, src, "max", 1),
+    "CumulativeSum": lambda engine, src: lz.CumulativeSum(engine, src, 3),
+}
 BUILDERS = {
+    **_STRIDED,
+    **_ATTENTION,
     **_PRODUCTS,
+    **_CONVOLUTIONS,
     **{f"{layer}Forward": forward for layer, forward in _LAYERS.items()},
     **{f"{layer}Backward": _backward(layer) for layer in _LAYERS},
     "Binary": lambda engine, src: lz.Binary(engine, src, _per_channel(src), "div"),
@@ -74,6 +117,11 @@ BUILDERS = {
     "Reorder": lambda engine, src: lz.Reorder(engine, src, MemoryDesc(src.shape, src.dtype)),
 }
 ARGUMENTS = {
+    "AttentionForward": ("query key value", "dst workspace"),
+    "AttentionBackward": (
+        "query key value dst workspace diff_dst",
+        "diff_query diff_key diff_value",
+    ),
     "LRNForward": ("src", "dst"),
     "LRNBackward": ("src diff_dst", "diff_src"),
     "BatchNormForward": ("src scale shift addend", "dst mean variance workspace"),
@@ -103,9 +151,14 @@ ARGUMENTS = {
     "ResamplingForward": ("src", "dst"),
     "ResamplingBackward": ("diff_dst", "diff_src"),
     "MatMul": ("src weights bias", "dst"),
-    "InnerProductForward": ("src weights bias", "dst"),
-    "InnerProductBackwardData": ("diff_dst weights", "diff_src"),
-    "InnerProductBackwardWeights": ("src diff_dst", "diff_weights diff_bias"),
+    "Elementwise": ("src0 src1", "dst"),
+    "Gather": ("src indices", "dst"),
+    **dict.fromkeys(("Pad", "ArgReduction", "CumulativeSum"), ("src", "dst")),
+    **{
+        kind + direction: names
+        for kind in ("InnerProduct", "Convolution", "Deconvolution")
+        for direction, names in _PASSES.items()
+    },
 }
 
 
@@ -151,7 +204,11 @@ def assert_refused(primitive, tensors, change, error, match):
 
 
 def test_every_primitive_is_tested_here():
-    assert BUILDERS.keys() == set(lz.primitives.__all__) - {"Primitive", "build"}
+    # These take no images, and have such tests of their own, below and in test_rnn.py.
+    recurrent = {"RNNForward", "RNNBackward"}
+    # This one allocates no output, and has them in test_indexing.py.
+    others = {"Primitive", "build", "Scatter"}
+    assert BUILDERS.keys() == set(lz.primitives.__all__) - others - recurrent
 
 
 def test_argument_names(primitive):
@@ -176,7 +233,7 @@ def test_outputs_follow_src(engine, layout):
         "ResamplingForward": (0, 24, 40, 40),
         "Concat": (0, 24, 40, 20),
     }
-    for name in BUILDERS.keys() - {"Reorder", *_PRODUCTS}:
+    for name in BUILDERS.keys() - {"Reorder", *_STRIDED, *_ATTENTION, *_PRODUCTS, *_CONVOLUTIONS}:
         outputs = BUILDERS[name](engine, src).outputs
         main = outputs["diff_src" if name.endswith("Backward") else "dst"]
         expected = MemoryDesc(shapes.get(name, src.shape), "f32", layout)
@@ -238,9 +295,15 @@ def test_the_profiler_names_each_launch_and_counts_its_bytes(engine, primitive):
     described = profile.records[0].inputs + profile.records[0].outputs
     assert {tensor.name.partition("[")[0] for tensor in described} == tensors.keys()
     descs = [memory.desc for memory in (*tensors.pop("srcs", []), *tensors.values())]
-    # Statistics and masks need not count, and normalizations may read their inputs twice.
+    # Statistics and masks need not count. Some primitives may read their inputs twice.
+    rereads = "Norm" in type(primitive).__name__ or isinstance(primitive, lz.AttentionBackward)
     least = sum(desc.nbytes for desc in descs if desc.ndim == 4 and desc.dtype == SRC.dtype)
-    most = sum(desc.nbytes for desc in descs) * (2 if "Norm" in type(primitive).__name__ else 1.05)
+    most = sum(desc.nbytes for desc in descs) * (2 if rereads else 1.05)
+    if "onvolution" in type(primitive).__name__:
+        # A copy in scratch memory is written, and read again.
+        most += 2 * primitive.plan.scratch_bytes
+        # The gradient of the bias may take a pass of its own.
+        most += tensors["diff_dst"].nbytes if "diff_bias" in tensors else 0
     assert least <= sum(record.nbytes for record in profile.records) <= most
 
 
@@ -301,6 +364,7 @@ def test_an_output_that_partly_overlaps_an_input_is_refused(engine, primitive):
         ("LayerNormForward", "mean", "variance"),
         ("LayerNormBackward", "diff_src", "src"),
         ("GroupNormBackward", "diff_scale", "scale"),
+        ("CumulativeSum", "dst", "src"),
         ("ShuffleForward", "dst", "src"),
         ("ShuffleBackward", "diff_src", "diff_dst"),
     ],
@@ -319,6 +383,38 @@ def test_products_do_not_run_in_place(engine):
         tensors, (output,) = tensors_for(primitive), primitive.outputs
         for name in primitive.inputs:
             assert_refused(primitive, tensors, {output: tensors[name]}, ValueError, "overlap")
+
+
+@pytest.fixture(params=["forward", "backward"])
+def recurrent(request, engine):
+    """Its input and its output have one descriptor."""
+    is_backward = request.param == "backward"
+    forward = lz.RNNForward(engine, **network("lstm", "f32", (3, 2, 8), 8), training=is_backward)
+    return lz.RNNBackward(forward) if is_backward else forward
+
+
+def test_one_network_twice_in_a_list_keeps_its_calls_apart(engine, recurrent):
+    test_one_primitive_twice_in_a_list_keeps_its_calls_apart(engine, recurrent)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "shown"),
+    [
+        (MemoryDesc((4, 2, 8), "f32"), r"\(4, 2, 8"),
+        (MemoryDesc((3, 2, 8), "s32"), "int32"),
+        (MemoryDesc((3, 2, 8), "f32", "cnw"), "cnw"),
+    ],
+    ids=["shape", "type", "layout"],
+)
+def test_a_network_refuses_a_tensor_of_another_descriptor(engine, recurrent, wrong, shown):
+    change, errors = {"src_layer": engine.empty(wrong)}, (ValueError, TypeError)
+    assert_refused(recurrent, tensors_for(recurrent), change, errors, f"src_layer.*{shown}")
+
+
+def test_a_network_does_not_write_over_its_sequences(recurrent):
+    tensors = tensors_for(recurrent)
+    output = "dst_layer" if isinstance(recurrent, lz.RNNForward) else "diff_src_layer"
+    assert_refused(recurrent, tensors, {output: tensors["src_layer"]}, ValueError, "overlap")
 
 
 def test_the_same_address_in_another_layout_is_not_in_place(engine):

@@ -174,7 +174,7 @@ def with_type(kind, argument, name):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", [*SMALL, "s64", "bool"])
 @pytest.mark.parametrize("kind", [k for k in VALID if not issubclass(k, PackingPrimitive)])
 def test_other_primitives_refuse_small_types(kind, name):
     refused = []
@@ -188,7 +188,7 @@ def test_other_primitives_refuse_small_types(kind, name):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", [*SMALL, "s64", "bool"])
 def test_post_ops_refuse_small_types(name):
     with pytest.raises(TypeError, match=f"src1 must have type .*; got {dtype_of(name)}"):
         lz.post_ops.Binary("add", MemoryDesc((1,), name))

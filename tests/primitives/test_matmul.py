@@ -62,6 +62,11 @@ def test_several_tiles_in_each_direction(unit_engine, types, turned):
     check_matmul(unit_engine, src, matrix(depth, columns, weights_type, transposed=turned[1]))
 
 
+def _streams_the_weights(trial):
+    kernels = {launch.kernel for launch in trial.steps[0].primitive.plan.launches}
+    return kernels <= {"matmul_rows", "matmul_rows_mma", "matmul_wgmma", "matmul_merge"}
+
+
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("rows", [1, 2, 3, 4])
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "u4"])
@@ -72,12 +77,12 @@ def test_few_rows_and_few_columns(engine, dtype, rows, transposed):
         options = {"weights_scales": matrix(33, 2500), "weights_zero_points": matrix(33, 1, "s32")}
     src, weights = matrix(rows, 1056, src_type), matrix(1056, 2500, dtype, transposed=transposed)
     trial = check_matmul(engine, src, weights, MemoryDesc((2500,), "f32"), **options)
-    assert "few_rows" in trial.steps[0].primitive.implementation
+    assert _streams_the_weights(trial)
     if not options:
         tall = MemoryDesc((3, 301, 517), dtype, "acb" if transposed else "abc")
         chain = [post_ops.Binary("add", MemoryDesc((3, 301, rows), "f32"))]
         trial = check_matmul(engine, tall, matrix(517, rows, dtype), post_ops=chain)
-        assert "few_rows" in trial.steps[0].primitive.implementation
+        assert _streams_the_weights(trial)
 
 
 @pytest.mark.parametrize("dtype", ["u4", "bf16"])
@@ -272,3 +277,19 @@ def test_packed_weights_serve_any_number_of_rows(unit_engine, types):
 def test_packed_integers_with_zero_points(unit_engine):
     zeros = {"src_zero_points": matrix(30, 1, "s32"), "weights_zero_points": matrix(1, 90, "s32")}
     check_matmul(unit_engine, matrix(30, 70, "u8"), matrix(70, 90, "s8"), packed=True, **zeros)
+
+
+@pytest.mark.parametrize(("dtype", "depth"), [("u4", 45), ("s4", 64)])
+@pytest.mark.parametrize("layout", ["abc", "acb"])
+def test_packed_nibbles(engine, dtype, depth, layout):
+    weights = MemoryDesc((3, depth, 37), dtype, layout)
+    check_matmul(engine, matrix(2, depth, "f16"), weights, packed=True)
+
+
+def test_long_exact_sums_in_pieces(engine, monkeypatch):
+    monkeypatch.setattr("dnnl_lz._planning.matrix.multiply.spare_scratch", lambda builder: 8000)
+    src, weights = MemoryDesc((3, 37, 33_000), "u8"), matrix(33_000, 9, "s8")
+    chain = [post_ops.Binary("add", MemoryDesc((3, 37, 1), "s32")), post_ops.Sum()]
+    options = {"src_zero_points": MemoryDesc((1, 37, 1), "s32"), "post_ops": chain}
+    launches = check_matmul(engine, src, weights, **options).steps[0].primitive.plan.launches
+    assert sum(launch.kernel == "matmul_merge" for launch in launches) > 1

@@ -1,7 +1,9 @@
 """What products refuse, and which kernels they choose."""
 
 import itertools
+import random
 import re
+import struct
 from dataclasses import replace
 
 import pytest
@@ -14,7 +16,7 @@ from dnnl_lz._kernels.plan import Local
 from .matrix_problems import matrix
 
 CPU = lz.Target.named("x86_64", 16)
-HOPPER = replace(lz.Target.named("sm_90", 132), local_memory=227 << 10)
+HOPPER = lz.Target.named("sm_90", 132)
 TARGETS = {
     "cpu": CPU,
     "amx": replace(CPU, matrix_instructions={"avx512", "avx512_vnni", "amx"}),
@@ -129,6 +131,9 @@ def test_the_default_type(options, dtype):
         ("ada", "f16", None, "gpu:mma"),
         ("ada", "f32", None, "gpu:tiled"),
         ("ada", "f32", "tf32", "gpu:mma"),
+        ("hopper", "bf16", None, "gpu:wgmma"),
+        ("hopper", "s8", None, "gpu:wgmma"),
+        ("hopper", "f32", None, "gpu:tiled"),
         ("xe", "bf16", None, "gpu:tiled"),
         ("xmx8", "s8", None, "gpu:xmx8"),
         ("xmx16", "bf16", None, "gpu:xmx16"),
@@ -153,13 +158,63 @@ def test_scratch_and_local_memory_stay_within_their_limits(target, types):
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_long_exact_sums_and_gradients_stay_within_the_scratch_memory(target):
+    factors = matrix(16384, 32769, "s8"), matrix(32769, 16384, "s8")
+    layer = lz.InnerProductForward(
+        target, matrix(20126, 11, "bf16"), matrix(827, 11, "bf16"), MemoryDesc((827,), "bf16")
+    )
+    exact = lz.MatMul(target, *factors, dst_dtype="s8")
+    for product in (
+        exact,
+        lz.InnerProductBackwardWeights(layer),
+        lz.InnerProductBackwardData(layer),
+    ):
+        operands = sum(desc.nbytes for desc in {**product.inputs, **product.outputs}.values())
+        assert product.plan.scratch_bytes <= max(operands, 32 << 20)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tensor_maps_are_within_cuda_s_limits_and_their_memory(seed):
+    rng, maps = random.Random(seed), 0
+    for _ in range(40):
+        rows, depth, columns = (int(2 ** rng.uniform(5, 13)) & rng.choice([-1, -8]) for _ in "mkn")
+        dtype, batch = rng.choice(["bf16", "s8"]), rng.choice([1, 3])
+        src, weights = (
+            MemoryDesc((batch, *shape), dtype, rng.choice(["abc", "acb"]))
+            for shape in [(rows, depth), (depth, columns)]
+        )
+        product = lz.MatMul(HOPPER, src, weights)
+        descs, plan = {**product.inputs, **product.outputs}, product.plan
+        for launch in (n for n in plan.launches if n.kernel == "matmul_wgmma"):
+            for members in (struct.unpack_from("14I4Q", value) for value in launch.args[1:4]):
+                rank, argument, kind, swizzle = members[:4]
+                if not rank:
+                    continue
+                extents, box, strides = members[4:7], members[9:12], members[14:16]
+                size, start, maps = 1 << kind, launch.args[argument], maps + 1
+                assert box[0] * size == swizzle in (32, 64, 128)
+                assert 0 < min(box) <= max(box) <= 256
+                assert all(n % 16 == 0 for n in (start.offset, *strides))
+                reach = sum((n - 1) * s for n, s in zip(extents, (size, *strides), strict=True))
+                room = descs[start.name].nbytes if hasattr(start, "name") else plan.scratch_bytes
+                assert start.offset + reach + size <= room
+    assert maps > 50
+
+
+def test_packed_nibbles_reach_the_tensor_cores():
+    product = lz.MatMul(HOPPER, matrix(8, 4096, "f16"), matrix(4096, 4096, "u4"), packed=True)
+    assert product.implementation == "gpu:few_rows_mma"
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_new_rows_reuse_the_kernels(target):
     weights = matrix(1024, 4096, "bf16")
     plans = [
         lz.MatMul(target, matrix(rows, 1024, "bf16"), weights).plan for rows in range(900, 5000, 41)
     ]
     kernels = {(n.kernel, *sorted(n.constants.items())) for plan in plans for n in plan.launches}
-    assert len(kernels) <= 3
+    # Hopper has more tiles to choose from.
+    assert len(kernels) <= (6 if target is HOPPER else 3)
 
 
 def test_a_batch_with_shared_weights_is_one_product():
@@ -172,11 +227,11 @@ def test_a_batch_with_shared_weights_is_one_product():
 
 
 @pytest.mark.parametrize("size", [2, 6])
-@pytest.mark.parametrize("target", ["turing", "hopper", "xmx16"])
+@pytest.mark.parametrize("target", ["turing", "ada", "xmx16"])
 def test_more_groups_than_one_dimension_holds_get_wide_indices(target, size):
     """The tensors are within the reach of narrow ones, which know only the first dimension."""
     batch = MemoryDesc((9_000_000, size, size), "bf16")
-    (launch,) = lz.MatMul(TARGETS[target], batch, batch).plan.launches
+    launch = lz.MatMul(TARGETS[target], batch, batch).plan.launches[-1]
     assert launch.groups[1] > 1
     assert launch.wide
 

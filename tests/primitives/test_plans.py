@@ -11,7 +11,7 @@ from dnnl_lz._planning.movement import moves
 from . import checks
 from .matrix_problems import matrix
 from .strategies import DENSE_LAYOUTS, DEPTH, dense
-from .tour import check_layers
+from .tour import check_indexing, check_layers
 
 SHAPES = [(5, 48, 20, 36), (7, 37, 13, 11)]
 STEM = {"kernel": 3, "strides": 2, "padding": 1}
@@ -51,6 +51,18 @@ def test_stores_that_bypass_the_caches(engine, monkeypatch, layout):
 def test_64_bit_indices(engine, monkeypatch, shape, layout):
     monkeypatch.setattr(builder, "NARROW_LIMIT", 0)
     check_each_primitive(engine, shape, layout)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "dtype"),
+    [(SHAPES[0], "last", "s64"), (SHAPES[1], "plain", "f16")],
+    ids=["s64", "f16"],
+)
+@pytest.mark.quick(1)
+def test_indexing_with_64_bit_indices_on_many_units(engine, monkeypatch, shape, layout, dtype):
+    monkeypatch.setattr(builder, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=132))
+    check_indexing(engine, dense(shape, layout, dtype))
 
 
 @pytest.mark.parametrize("plan", ["one unit", "many units", "streaming", "wide"])

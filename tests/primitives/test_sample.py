@@ -2,11 +2,14 @@
 
 import pytest
 
-from dnnl_lz import post_ops
+from dnnl_lz import MemoryDesc, post_ops
+from dnnl_lz._check.networks import network
 from dnnl_lz.primitives import base
 from tests.kernels import reachable
 
 from . import checks
+from .attention_problems import tensors
+from .recurrent_problems import only
 from .strategies import dense, leading
 from .tour import check_layers
 
@@ -60,6 +63,10 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     )
     checks.check_reorder(engine, src, dense(shape, layout, "s8"), dst_scales=dense((1,)), **data)
     check_layers(engine, src, **data)
+    depthwise = {"groups": shape[1], "padding": 1}
+    checks.check_convolution(
+        engine, src, dense((shape[1], 1, 3, 3), dtype=dtype), **depthwise, **both_ways
+    )
     integers = dense(shape, layout, "s32")
     checks.check_binary(engine, integers, integers, "sub", **data)
     checks.check_reduction(engine, integers, "sum", axes=(2, 3), **data)
@@ -75,5 +82,34 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     checks.check_matmul(
         engine, dense((2, 33_000), dtype="s8"), dense((33_000, 5), dtype="s8"), **data
     )
+    codes = MemoryDesc((1024, 40), "s8", "ba")
+    checks.check_matmul(engine, dense((3, 1024), dtype="bf16"), codes, **data)
+    for types in [("f32", "f32"), ("bf16", "bf16"), ("u8", "s8")]:
+        image, taps = dense(shape, layout, types[0]), dense((19, shape[1], 3, 3), layout, types[1])
+        checks.check_convolution(engine, image, taps, padding=1, dst_dtype=dtype, **data)
+    image, taps = dense((2, 3, 12, 12), layout), dense((16, 3, 3, 3), layout)
+    checks.check_convolution(engine, image, taps, strides=2, padding=1, **both_ways)
+    for kind in ("f32", "bf16"):
+        problem = network("lstm", kind, (9, 3, 8), 19, having=("bias", "lengths"))
+        checks.check_rnn(engine, **problem, **both_ways)
+
+    checks.check_attention(engine, **tensors(40, 50, 24, "f32"), causal="top_left", **both_ways)
+    masked = {"mask": dense((2, 1, 40, 50), dtype="u8"), "causal": "bottom_right"}
+    checks.check_attention(engine, **tensors(40, 50, 24), **masked, **both_ways)
+    checks.check_attention(engine, **tensors(40, 50, 7), lengths=[33, 0], **both_ways)
+    checks.check_attention(engine, **tensors(1, 4000, 24, batches=1, group=4), **data)
 
     assert planned == reachable(engine.target)
+
+
+@pytest.mark.parametrize("method", ["stepped", "unfused"])
+@pytest.mark.parametrize(
+    ("cell", "dtype", "options"),
+    [("gru", "f32", {"direction": "bidirectional_concat"}), ("lstm", "bf16", {"projection": 13})],
+    ids=["gru", "lstm"],
+)
+def test_recurrent_steps_in_launches_of_their_own(engine, cell, dtype, options, method):
+    problem = network(cell, dtype, (3, 5, 7), 19, having=("src_iter", "lengths"), **options)
+    with only(method):
+        trial = checks.check_rnn(engine, **problem, backward=True)
+    assert all(method in step.primitive.implementation for step in trial.steps)

@@ -25,3 +25,15 @@ def check_layers(engine, src, **data):
     checks.check_concat(engine, [src, src], 2, **data)
     checks.check_shuffle(engine, src, channels // groups, **both_ways)
     checks.check_resampling(engine, src, "linear", size=(2 * height, 2 * width), **both_ways)
+    check_indexing(engine, src if src.block == 1 else dense(src.shape, "last", src.dtype), **data)
+
+
+def check_indexing(engine, src, **data):
+    """These take no blocked layout."""
+    indices = dense(src.shape[2:3], dtype="s64")
+    checks.check_elementwise(engine, [src, src], "lt", **data)
+    checks.check_gather(engine, src, indices, 2, **data)
+    checks.check_scatter(engine, src, indices, src, 2, add=True, **data)
+    checks.check_pad(engine, src, [(0, 0), (0, 0), (1, 2), (2, 1)], "edge", **data)
+    checks.check_arg_reduction(engine, src, "max", 1, **data)
+    checks.check_cumulative_sum(engine, src, 3, **data)

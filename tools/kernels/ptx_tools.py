@@ -10,7 +10,9 @@ from .outside import run
 
 BLACKWELL = ("sm_100", "sm_120")
 
-_REGISTER_LIMIT = re.compile(rb"\.maxnreg __spec_\w+")
+_DIRECTIVE = re.compile(rb"\.(?:maxnreg|reqnctapercluster) __spec_\w+")
+_TENSOR_MAP = re.compile(rb"__tensor_map(?=_\d)")
+_ENTRY = re.compile(rb"\.entry (\w+)")
 _CONSTANT = re.compile(rb"__spec_\w+")
 
 
@@ -27,7 +29,8 @@ def assemble(ptx: bytes, architecture: str) -> None:
     All constants are 1. The assembler still checks the branches that this rules out; to generate
     code for them too would take it ten times as long.
     """
-    ptx = _CONSTANT.sub(b"1", _REGISTER_LIMIT.sub(b"", ptx))
+    ptx = _CONSTANT.sub(b"1", _DIRECTIVE.sub(b"", ptx))
+    ptx = _TENSOR_MAP.sub(_ENTRY.findall(ptx)[0] + b"_param", ptx)
     with tempfile.TemporaryDirectory() as name:
         Path(name, "module.ptx").write_bytes(ptx.replace(b"__await_previous;", b""))
         run("ptxas", f"-arch={architecture}", "module.ptx", folder=Path(name))

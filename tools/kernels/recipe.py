@@ -22,6 +22,9 @@ _UNROLLING = ("-fno-unroll-loops", "-mllvm", "-pragma-unroll-threshold=1000000")
 # The driver drops the code that constants rule out, which it cannot do past a jump table.
 _PTX = (*_UNROLLING, "-fno-jump-tables")
 
+# The constants that the heading of a kernel in PTX takes.
+_DIRECTIVES = {"REGISTERS": b".maxnreg", "CLUSTER": b".reqnctapercluster"}
+
 _FILE = re.compile(r'^# \d+ "(.*)"', re.MULTILINE)
 _NO_CODE = re.compile(r"^#(?: \d|define |undef ).*", re.MULTILINE)
 _TOKEN = re.compile(
@@ -56,9 +59,9 @@ class Recipe:
     def code_digest(self) -> str:
         """Of all that the binary depends on: the preprocessed tokens, the flags and clang."""
         tokens = _TOKEN.findall(_NO_CODE.sub("", self._preprocessed))
-        limit = str(self._register_limit())
+        ids = map(str, self._directives().values())
         flags = self._flags if self.variant.ptx_version else (*self._flags, llvm_passes.PIPELINE)
-        return _digest(compiler.CLANG_VERSION, *self._target, *flags, limit, *tokens)
+        return _digest(compiler.CLANG_VERSION, *self._target, *flags, *ids, *tokens)
 
     @functools.cached_property
     def macro_digest(self) -> str:
@@ -87,12 +90,14 @@ class Recipe:
         )
         if b"__local_depot" in ptx:
             raise BuildError(f"{variant.file} keeps private variables in memory, not in registers")
-        if (number := self._register_limit()) is not None:
-            ptx = ptx.replace(b")\n{\n", b")\n.maxnreg __spec_%d\n{\n" % number, 1)
+        for directive, number in self._directives().items():
+            ptx = ptx.replace(b"\n{\n", b"\n%s __spec_%d\n{\n" % (directive, number), 1)
         return ptx
 
-    def _register_limit(self) -> int | None:
-        return contracts.constants(contracts.macros(self._preprocessed)).get("REGISTERS")
+    def _directives(self) -> dict[bytes, int]:
+        """The id of the constant that each one takes."""
+        ids = contracts.constants(contracts.macros(self._preprocessed))
+        return {directive: ids[name] for name, directive in _DIRECTIVES.items() if name in ids}
 
 
 def require_pinned_clang() -> None:

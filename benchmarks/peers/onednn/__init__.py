@@ -11,6 +11,11 @@ Tensors are described by dnnl_lz's MemoryDesc, and arguments go by dnnl_lz's nam
     call["dst"].numpy()
 """
 
+from .convolution import (
+    convolution_backward_data,
+    convolution_backward_weights,
+    convolution_forward,
+)
 from .elementwise import (
     binary,
     eltwise_backward,
@@ -35,6 +40,7 @@ from .products import (
     inner_product_forward,
     matmul,
 )
+from .recurrent import RnnStack, rnn_backward, rnn_forward
 from .runtime import Call, Primitive, Tensor
 from .softmax import softmax_backward, softmax_forward
 from .windows import (
@@ -52,12 +58,16 @@ __all__ = [
     "Call",
     "OneDnnError",
     "Primitive",
+    "RnnStack",
     "Tensor",
     "UnimplementedError",
     "batch_norm_backward",
     "batch_norm_forward",
     "binary",
     "concat",
+    "convolution_backward_data",
+    "convolution_backward_weights",
+    "convolution_forward",
     "eltwise_backward",
     "eltwise_forward",
     "group_norm_backward",
@@ -79,6 +89,8 @@ __all__ = [
     "reorder",
     "resampling_backward",
     "resampling_forward",
+    "rnn_backward",
+    "rnn_forward",
     "shuffle_backward",
     "shuffle_forward",
     "softmax_backward",

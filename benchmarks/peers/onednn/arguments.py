@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy.typing as npt
 
@@ -11,8 +11,8 @@ from dnnl_lz.dtypes import as_dtype
 from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.post_ops import Binary, Eltwise, PostOp
 
-from .library import call, create, enum
-from .runtime import DST, SRC, describe
+from .library import call, create, dims, enum
+from .runtime import DST, SRC, data_type, describe
 
 Arguments = dict[str, tuple[int, MemoryDesc | None]]
 
@@ -82,3 +82,29 @@ def attributes_of(post_ops: Sequence[PostOp], arguments: Arguments) -> ctypes.c_
     attributes = create("primitive_attr", "primitive_attr_create")
     call("primitive_attr_set_post_ops", attributes, chain)
     return attributes
+
+
+def optional(desc: MemoryDesc | None) -> ctypes.c_void_p | None:
+    """`describe`, for a tensor that may be absent."""
+    return None if desc is None else describe(desc)
+
+
+def quantize(
+    attributes: ctypes.c_void_p,
+    options: Mapping[str, MemoryDesc],
+    group_size: int | None = None,
+    kept_axes: Mapping[str, int] | None = None,
+) -> None:
+    """Sets the scales and zero points in `options`, which have their tensors' rank.
+
+    `kept_axes` counts the first axes along which an option varies even if their extent is 1.
+    """
+    for name, desc in options.items():
+        owner, what = name.split("_", 1)
+        mask = sum(1 << axis for axis, extent in enumerate(desc.shape) if extent != 1)
+        mask |= (1 << (kept_axes or {}).get(name, 0)) - 1
+        groups: tuple[int, ...] = ()
+        if group_size and owner == "weights" and desc.ndim > 1 and desc.shape[-2] > 1:
+            groups = (group_size, 1)
+        args = (IDS[owner], mask, len(groups), dims(groups), data_type(desc))
+        call(f"primitive_attr_set_{what}", attributes, *args)

@@ -17,7 +17,7 @@ _UNIMPLEMENTED = 3
 # Where the values of each enumeration lie. The library spells them, so no header is needed.
 _ENUM_VALUES: dict[str, Sequence[int]] = {
     "alg_kind": (
-        *range(0x20, 0x40),
+        *range(0x1, 0x40),
         *range(0x100, 0x110),
         *range(0x1FF, 0xC00, 0x100),
         *range(0x1FFF0, 0x20000),

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from dnnl_lz.dtypes import FLOAT_NAMES, name as type_name
 from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.post_ops import PostOp
 
-from .arguments import IDS, attributes_of, named, propagation
-from .library import call, dims, engine, enum
-from .runtime import Primitive, any_layout, data_type, describe
+from .arguments import attributes_of, named, optional, propagation, quantize
+from .library import call, engine, enum
+from .runtime import Primitive, any_layout, describe
 
 
 def matmul(
@@ -32,13 +31,13 @@ def matmul(
     """
     arguments = named(src=src, weights=weights, bias=bias, dst=dst, **quantization)
     attributes = attributes_of(post_ops, arguments)
-    _quantize(attributes, quantization, group_size)
+    quantize(attributes, quantization, group_size)
     if type_name(src.dtype) in FLOAT_NAMES and type_name(weights.dtype) not in FLOAT_NAMES:
         # Integer weights are expanded only beside a mode of arithmetic that applies to them.
         mode = {"float32": "strict", "bfloat16": "bf16", "float16": "f16"}[type_name(src.dtype)]
         call("primitive_attr_set_fpmath_mode_v2", attributes, enum("fpmath_mode", mode), 1)
     factors = describe(src), (any_layout if packed else describe)(weights)
-    args = (engine(), *factors, _optional(bias), describe(dst), attributes)
+    args = (engine(), *factors, optional(bias), describe(dst), attributes)
     return Primitive("matmul", args, arguments, chosen=["weights"] * packed)
 
 
@@ -55,8 +54,8 @@ def inner_product_forward(
     """A fully connected layer. The keywords are those of `matmul`."""
     arguments = named(src=src, weights=weights, bias=bias, dst=dst, **quantization)
     attributes = attributes_of(post_ops, arguments)
-    _quantize(attributes, quantization)
-    tensors = describe(src), describe(weights), _optional(bias), describe(dst)
+    quantize(attributes, quantization)
+    tensors = describe(src), describe(weights), optional(bias), describe(dst)
     args = (engine(), propagation(training), *tensors, attributes)
     return Primitive("inner_product_forward", args, arguments, (src, weights, bias, dst))
 
@@ -72,24 +71,7 @@ def inner_product_backward_data(forward: Primitive) -> Primitive:
 def inner_product_backward_weights(forward: Primitive) -> Primitive:
     """The gradients of a training `forward`'s weights and bias."""
     src, weights, bias, dst = forward.options
-    tensors = describe(src), describe(weights), _optional(bias), describe(dst)
+    tensors = describe(src), describe(weights), optional(bias), describe(dst)
     arguments = named(src=src, diff_dst=dst, diff_weights=weights, diff_bias=bias)
     args = (engine(), *tensors, forward.descriptor, None)
     return Primitive("inner_product_backward_weights", args, arguments)
-
-
-def _optional(desc: MemoryDesc | None) -> ctypes.c_void_p | None:
-    return None if desc is None else describe(desc)
-
-
-def _quantize(
-    attributes: ctypes.c_void_p, options: Mapping[str, MemoryDesc], group_size: int | None = None
-) -> None:
-    for name, desc in options.items():
-        owner, what = name.split("_", 1)
-        mask = sum(1 << axis for axis, extent in enumerate(desc.shape) if extent != 1)
-        groups: tuple[int, ...] = ()
-        if group_size and owner == "weights" and desc.ndim > 1 and desc.shape[-2] > 1:
-            groups = (group_size, 1)
-        args = (IDS[owner], mask, len(groups), dims(groups), data_type(desc))
-        call(f"primitive_attr_set_{what}", attributes, *args)

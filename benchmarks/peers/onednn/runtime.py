@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Mapping, Sequence
 from string import ascii_lowercase
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -49,14 +49,35 @@ def any_layout(desc: MemoryDesc) -> ctypes.c_void_p:
     return create("memory_desc", "memory_desc_create_with_tag", *head, enum("fmt_tag", "any"))
 
 
+class Axes(NamedTuple):
+    """dnnl_lz's `shape`, which oneDNN cuts into the axes `split` and takes in `order`."""
+
+    shape: Sequence[int]
+    split: Sequence[int]
+    order: Sequence[int]
+
+    def to_onednn(self, array: npt.ArrayLike) -> npt.NDArray[Any]:
+        return np.reshape(array, self.split).transpose(self.order)
+
+    def from_onednn(self, array: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return np.ascontiguousarray(array.transpose(np.argsort(self.order))).reshape(self.shape)
+
+
 class Tensor:
     """Zeroed, page-aligned host memory. `raw` is its bytes; a workspace has no `desc`.
 
-    `opaque` is a layout that oneDNN chose, which replaces that of `desc`.
+    `opaque` is a layout that oneDNN chose, which replaces that of `desc`. Arrays have other `axes`
+    than `desc`, if those are given.
     """
 
-    def __init__(self, desc: MemoryDesc | None, opaque: ctypes.c_void_p | None = None) -> None:
+    def __init__(
+        self,
+        desc: MemoryDesc | None,
+        opaque: ctypes.c_void_p | None = None,
+        axes: Axes | None = None,
+    ) -> None:
         self.desc = desc
+        self._axes = axes
         self._is_opaque = opaque is not None
         self._native = describe(desc) if desc is not None and opaque is None else opaque
         nbytes = function("memory_desc_get_size", ctypes.c_size_t)(self._native)
@@ -71,7 +92,7 @@ class Tensor:
             self.raw[:] = _in_pairs(np.asarray(array), self.desc)
             return self
         plain, view = self._plain_twin()
-        view[...] = array
+        view[...] = self._axes.to_onednn(array) if self._axes else array
         self._copy(plain, self)
         return self
 
@@ -79,7 +100,7 @@ class Tensor:
         """A C-contiguous copy in logical order."""
         plain, view = self._plain_twin()
         self._copy(self, plain)
-        return view
+        return self._axes.from_onednn(view) if self._axes else view
 
     def _plain_twin(self) -> tuple[Tensor, npt.NDArray[Any]]:
         if self.desc is None:
@@ -111,7 +132,8 @@ class Primitive:
 
     `arguments` maps each name to oneDNN's id for it and its descriptor. A workspace is added
     if the implementation has one. `options` is what a backward needs to know of its forward.
-    `chosen` names the arguments that were described by `any_layout`.
+    `chosen` names the arguments that were described by `any_layout`. `axes` has the arguments whose
+    axes are not dnnl_lz's.
     """
 
     def __init__(
@@ -123,10 +145,12 @@ class Primitive:
         *,
         suffix: str = "",
         chosen: Sequence[str] = (),
+        axes: Mapping[str, Axes] | None = None,
     ) -> None:
         self.descriptor = create("primitive_desc", f"{kind}_primitive_desc_create{suffix}", *args)
         self.handle = create("primitive", "primitive_create", self.descriptor)
         self.options = options
+        self._axes = axes or {}
         self.arguments = dict(arguments)
         self._opaque = {name: self._layout_of(arguments[name][0]) for name in chosen}
         if workspace := self._layout_of(_WORKSPACE):
@@ -160,7 +184,9 @@ class Primitive:
         for name, (_, desc) in self.arguments.items():
             value = given.get(name)
             tensors[name] = (
-                value if isinstance(value, Tensor) else Tensor(desc, self._opaque.get(name))
+                value
+                if isinstance(value, Tensor)
+                else Tensor(desc, self._opaque.get(name), self._axes.get(name))
             )
             if value is not None and not isinstance(value, Tensor):
                 tensors[name].write(value)

@@ -39,6 +39,21 @@ def lrn_backward(forward: Primitive) -> Primitive:
     return Primitive("lrn_backward", args, named(src=src, diff_dst=src, diff_src=src))
 
 
+def _per_axis(src: MemoryDesc, value: Any) -> list[Any]:
+    return [value] * (src.ndim - 2) if isinstance(value, int) else list(value)
+
+
+def window_of(src: MemoryDesc, strides: Any, padding: Any, dilation: Any) -> tuple[Any, ...]:
+    """dnnl_lz's options as oneDNN's strides, gaps between taps, and padding before and after."""
+    pads = [(pad, pad) if isinstance(pad, int) else pad for pad in _per_axis(src, padding)]
+    return (
+        dims(_per_axis(src, strides)),
+        dims([step - 1 for step in _per_axis(src, dilation)]),
+        dims([before for before, _ in pads]),
+        dims([after for _, after in pads]),
+    )
+
+
 def pooling_forward(
     src: MemoryDesc,
     dst: MemoryDesc,
@@ -52,19 +67,9 @@ def pooling_forward(
     post_ops: Sequence[PostOp] = (),
 ) -> Primitive:
     """Pooling. As in dnnl_lz, no kernel means global and a dilation of 1 means dense."""
-
-    def per_axis(value: Any) -> list[Any]:
-        return [value] * (src.ndim - 2) if isinstance(value, int) else list(value)
-
-    kernel = per_axis(src.shape[2:] if kernel is None else kernel)
-    pads = [(pad, pad) if isinstance(pad, int) else pad for pad in per_axis(padding)]
-    window = (
-        dims(per_axis(kernel if strides is None else strides)),
-        dims(kernel),
-        dims([step - 1 for step in per_axis(dilation)]),
-        dims([before for before, _ in pads]),
-        dims([after for _, after in pads]),
-    )
+    kernel = _per_axis(src, src.shape[2:] if kernel is None else kernel)
+    steps, *rest = window_of(src, kernel if strides is None else strides, padding, dilation)
+    window = (steps, dims(kernel), *rest)
     kind, arguments = enum("alg_kind", f"pooling_{algorithm}"), named(src=src, dst=dst)
     args = (engine(), propagation(training), kind, describe(src), describe(dst), *window)
     attributes = attributes_of(post_ops, arguments)

@@ -67,7 +67,10 @@ class Access(enum.IntEnum):
     SCATTERED = code(ANY_KERNEL, "SCATTERED")
 
 
-_TYPE_CODES = {name: code("reorder", name) for name in dtypes.SHORT_NAMES}
+# Traits cannot hold the other two, which kernels take in constants of their own.
+_TYPE_CODES = {
+    name: code("reorder", name) for name in dtypes.SHORT_NAMES if name not in ("s64", "bool")
+}
 
 
 def type_code(dtype: dtypes.DType) -> int:
@@ -96,8 +99,10 @@ class Builder:
         # The lanes of the kernels' vector type.
         self.width = self.by_schedule(cpu=CPU_WIDTH, gpu=GPU_WIDTH)
         self.launches: list[Launch] = []
-        self.scratch_bytes = 0
+        # Those in use now, and the most that have been.
+        self.scratch_bytes = self.peak_scratch_bytes = 0
         self._descs = descs
+        self._data_bytes = 0
         self._aligned = aligned
         self._wide = any(max(desc.size, desc._span) > NARROW_LIMIT for desc in descs.values())
 
@@ -105,9 +110,13 @@ class Builder:
         """The one for the loops that the target runs."""
         return {"cpu": cpu, "gpu": gpu}[self.target.schedule]
 
+    def contract(self, kernel: str) -> manifest.Contract:
+        """That of the binary of `kernel` that the target runs."""
+        return manifest.contract(kernel, self.target, self._wide)
+
     def limit(self, kernel: str, name: str) -> int:
-        """The value of the macro `name` in the binary of `kernel` that the target runs."""
-        return int(manifest.contract(kernel, self.target, self._wide).limits[name])
+        """The value of the macro `name` in that binary."""
+        return int(self.contract(kernel).limits[name])
 
     def needs_wide(self, tensors: Iterable[Operand]) -> bool:
         """Whether any of `tensors` is past the reach of narrow indices."""
@@ -132,8 +141,8 @@ class Builder:
         return Operand.of(argument, self._descs[argument])
 
     def argument_bytes(self) -> int:
-        """The bytes of all the primitive's arguments."""
-        return sum(desc.nbytes for desc in self._descs.values())
+        """The bytes of all the primitive's arguments, and of the temporaries that are data."""
+        return sum(desc.nbytes for desc in self._descs.values()) + self._data_bytes
 
     def optional(self, name: str) -> Operand | None:
         """The argument `name`, if the primitive has it."""
@@ -143,13 +152,26 @@ class Builder:
         """Those arguments, for a kernel's parameters of the same names."""
         return {name: self.optional(name) for name in names}
 
-    def scratch(self, desc: MemoryDesc) -> Operand:
-        """A temporary tensor."""
+    def scratch(self, desc: MemoryDesc, *, is_data: bool = False) -> Operand:
+        """A temporary tensor. One that `is_data` is an argument to the steps of a larger plan."""
+        self._data_bytes += desc.nbytes * is_data
         # Partial results can outnumber the elements that they come from.
-        self._wide |= desc.size > NARROW_LIMIT
+        self.count_to(desc.size)
         start = self.scratch_bytes
         self.scratch_bytes += round_up(desc.nbytes, _SCRATCH_ALIGNMENT)
+        self.peak_scratch_bytes = max(self.peak_scratch_bytes, self.scratch_bytes)
         return Operand.of(Scratch(start), desc)
+
+    @contextlib.contextmanager
+    def temporaries(self) -> Iterator[None]:
+        """The scratch memory that is taken meanwhile serves again afterwards."""
+        before = self.scratch_bytes, self._data_bytes
+        yield
+        self.scratch_bytes, self._data_bytes = before
+
+    def count_to(self, size: int) -> None:
+        """Makes the indices of later launches wide, if narrow ones do not reach `size`."""
+        self._wide |= size > NARROW_LIMIT
 
     def full_lanes(self, *tensors: Operand) -> int:
         """The lanes of a whole vector: on a GPU, 16 bytes of the widest type."""

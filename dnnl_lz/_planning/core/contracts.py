@@ -28,7 +28,15 @@ class Records:
     values: Sequence[Struct]
 
 
-Pointer: TypeAlias = KernelArgument | Operand | Records
+@dataclass(frozen=True)
+class Value:
+    """A further argument of the kernel's type `struct`."""
+
+    struct: str
+    value: Struct
+
+
+Pointer: TypeAlias = KernelArgument | Operand | Records | Value
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,8 @@ def _enumerators(contract: Contract) -> dict[str, int]:
 def _argument(contract: Contract, pointer: Pointer) -> KernelArgument:
     if isinstance(pointer, Records):
         return Table(b"".join(_pack(contract, pointer.struct, value) for value in pointer.values))
+    if isinstance(pointer, Value):
+        return _pack(contract, pointer.struct, pointer.value)
     return pointer.pointer if isinstance(pointer, Operand) else pointer
 
 

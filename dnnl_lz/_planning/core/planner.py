@@ -44,5 +44,5 @@ def make_plan(
             passed_over.append((name, str(reason)))
         else:
             launches = tuple(builder.launches)
-            return Plan(target, name, launches, builder.scratch_bytes, tuple(passed_over))
+            return Plan(target, name, launches, builder.peak_scratch_bytes, tuple(passed_over))
     raise AssertionError(f"the general implementation refused: {passed_over}")

@@ -82,7 +82,7 @@ class PostOpChain:
         """The constants and the pointers of a launch whose flat index `view_of` knows.
 
         A kernel of spirv/common/exact_post_ops.h says which `exact` result it has. `copies` are
-        read in place of the inputs of their names.
+        read in place of the arguments of their names.
         """
         masks = {"POST_KINDS": 0, "POST_ELTWISE": 0, "POST_BINARY": 0}
         records, inputs = [], iter(self.inputs)
@@ -99,7 +99,7 @@ class PostOpChain:
                 operand = (copies or {}).get(name) or builder.operand(name)
                 masks["POST_BINARY"] |= 1 << algorithm
             else:
-                kind, operand = "SUM_KIND", builder.operand("dst")
+                kind, operand = "SUM_KIND", (copies or {}).get("dst") or builder.operand("dst")
                 alpha, beta = op.scale, op.zero_point
                 if op.zero_point and operand.dtype == S32:
                     masks["POST_KINDS"] |= _CENTRES_INTEGERS

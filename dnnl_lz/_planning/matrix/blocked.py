@@ -10,7 +10,7 @@ from ..._kernels.target import Target
 from ..core.builder import CPU_WIDTH, Builder, NotMeant, type_code
 from ..core.contracts import Call, limit
 from ..core.space import ceil_div, even_part, round_up
-from .factors import factor
+from .factors import Factor, Flag, factor
 from .product import Arithmetic, Product, steps
 from .tiling import Tiling, launch_product, most_parts
 
@@ -19,6 +19,8 @@ _MAX_STRIP, _TILE_STRIP, _MAX_VECTORS, _TILE_CAPACITY, _SLAB = (
     limit(_PORTABLE, name, "cpu")
     for name in ("MAX_STRIP", "TILE_STRIP", "MAX_VECTORS", "TILE_CAPACITY", "SLAB")
 )
+_RUN_BYTES = 4 * limit(_PORTABLE, "UNROLLED_WORDS", "cpu")
+_NATIVE = {"ONE_FLOAT": ["f32"], "TWO_BF16": ["bf16"], "TWO_SHORTS": [], "FOUR_BYTES": ["u8", "s8"]}
 _PER_WORD = {"ONE_FLOAT": 1, "TWO_BF16": 2, "TWO_SHORTS": 2, "FOUR_BYTES": 4}
 # The columns of a block of weights, which with its depth takes half of the second-level cache.
 _BLOCK_COLUMNS = 256
@@ -65,6 +67,14 @@ class Unit(NamedTuple):
             return dtypes.S8 if is_signed else dtypes.U8
         return {"ONE_FLOAT": dtypes.F32, "TWO_BF16": dtypes.BF16}.get(self.word)
 
+    def bytes_type(self, arithmetic: Arithmetic) -> dtypes.DType | None:
+        """That type, if it multiplies bytes."""
+        return self.weights_type(arithmetic) if self.word == "FOUR_BYTES" else None
+
+    def kernel(self, target: Target) -> str:
+        """The one that has it."""
+        return "matmul_x86" if self.instruction and not target.emulates else _PORTABLE
+
 
 # Fastest first, for each kind of operand.
 _SPECIAL = {
@@ -92,31 +102,48 @@ def blocked(builder: Builder, product: Product, instruction: str | None) -> None
     """A product on the unit that has `instruction`, or on the one that needs none."""
     if steps(product.tensors["dst"])[-2] == 1 and not product.panels:
         product = product.transposed()
-    arithmetic = product.arithmetic
-    unit = unit_for(builder.target, arithmetic)
-    if unit.instruction != instruction:
-        raise NotMeant(f"it does not multiply {arithmetic.operand} here")
-    is_bytes = unit.word == "FOUR_BYTES"
-    stored_as = unit.weights_type(arithmetic) if is_bytes else None
+    unit = unit_with(builder.target, product.arithmetic, instruction)
     factors = (
         factor(builder, product, "src"),
-        factor(builder, product, "weights", stored_as=stored_as),
+        factor(builder, product, "weights", stored_as=unit.bytes_type(product.arithmetic)),
     )
+    tiling, own = arrange(builder, product, unit, factors[0])
+    launch_product(builder, unit.kernel(builder.target), product, factors, tiling, own)
+
+
+def unit_with(target: Target, arithmetic: Arithmetic, instruction: str | None) -> Unit:
+    """The fastest unit, if it is the one that has `instruction`."""
+    unit = unit_for(target, arithmetic)
+    if unit.instruction != instruction:
+        raise NotMeant(f"it does not multiply {arithmetic.operand} here")
+    return unit
+
+
+def arrange(builder: Builder, product: Product, unit: Unit, src: Factor) -> tuple[Tiling, Call]:
+    """The tiles, and the loop's own arguments."""
     strip, vectors = unit.strip(product.rows), unit.vectors(product.columns)
     constants: dict[str, int | str] = {
         "WORD": unit.word,
         "REGISTER_KIND": unit.registers,
         "VECTORS": vectors,
         "STRIP": strip,
-        "SRC_BYTES": type_code(arithmetic.src) if is_bytes else 0,
+        "SRC_BYTES": type_code(product.arithmetic.src) if unit.word == "FOUR_BYTES" else 0,
         "PREPACKED": product.panels is not None,
         "STREAMS_WEIGHTS": product.panels is not None and product.rows <= _FEW_STRIPS * strip,
+        "IN_PLACE": _reads_in_place(unit, src, product.depth),
         # The cores with wide registers have the larger caches.
         "BLOCK_WORDS": 256 if unit.registers == "HALF_VECTORS" else 512,
     }
     tiling = _tiling(builder, product, strip, vectors * CPU_WIDTH, unit.per_word * CPU_WIDTH)
-    kernel = "matmul_x86" if instruction and not builder.target.emulates else _PORTABLE
-    launch_product(builder, kernel, product, factors, tiling, Call(constants))
+    return tiling, Call(constants)
+
+
+def _reads_in_place(unit: Unit, src: Factor, depth: int) -> bool:
+    """Whether src can do without packing."""
+    size, straight = src.values.dtype.itemsize, Flag.ALONG_DEPTH | Flag.WHOLE
+    is_native = src.is_plain and dtypes.short_name(src.values.dtype) in _NATIVE[unit.word]
+    is_whole = src.flags & straight == straight and (src.run or depth) * size % _RUN_BYTES == 0
+    return is_native and is_whole and unit.registers != "TILES" and depth > 0
 
 
 def _tiling(builder: Builder, product: Product, strip: int, panel: int, step: int) -> Tiling:
@@ -140,5 +167,7 @@ def _tiling(builder: Builder, product: Product, strip: int, panel: int, step: in
 
     heights = {round_up(ceil_div(product.rows, fewest[0] + n), strip) for n in more}
     widths = {round_up(ceil_div(product.columns, fewest[1] + n), panel) for n in more}
+    if product.batches * fewest[0] * fewest[1] < 4 * threads:
+        widths |= {width for width in (panel, 2 * panel) if width < min(widths)}
     choices = itertools.product(*(sorted(sizes) for sizes in (heights, widths, splits)))
     return min((Tiling.of(product, m, n, parts, step) for m, n, parts in choices), key=cost)

@@ -24,16 +24,21 @@ class Flag(enum.IntFlag):
     CENTRED = code(KERNEL, "CENTRED")
     RAGGED = code(KERNEL, "RAGGED")
     FLIPPED = code(KERNEL, "FLIPPED")
+    GATHERED = code(KERNEL, "GATHERED")
 
 
 @dataclass(frozen=True)
 class Factor:
-    """The factor `name`. Its `values` have the lines first, and then the depth."""
+    """The factor `name`. Its `values` have the lines first, and then the depth.
+
+    If it is gathered, its depth comes in runs of `run`.
+    """
 
     name: str
     values: Operand
     flags: Flag
-    layout: Struct
+    layout: Struct | None
+    run: int = 0
 
     @property
     def is_along_depth(self) -> bool:

@@ -102,8 +102,9 @@ class Flattening:
         """diff_weights = diff_dstᵀ src, and diff_bias the sum of the rows of diff_dst."""
         diff_dst = builder.operand("diff_dst")
         if builder.operand("diff_weights").size:
-            src = self.read(builder, "src")
-            self.write(builder, multiply, "diff_weights", transposed(diff_dst), src, math)
+            with builder.temporaries():
+                src = self.read(builder, "src")
+                self.write(builder, multiply, "diff_weights", transposed(diff_dst), src, math)
         if bias := builder.optional("diff_bias"):
             row = replace(bias, shape=(1, *bias.shape), strides=(0, *bias.strides))
             sum_axes(builder, row, diff_dst, (0,))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ... import dtypes
 from ..core.post_op_chain import PostOpChain
-from ..core.space import Dim, Operand, Struct, axis_of
+from ..core.space import Dim, Operand, Struct, axis_of, round_up
 
 MATHS = ("strict", "tf32", "bf16")
 FACTORS = ("src", "weights")
@@ -62,6 +62,7 @@ class Product:
     gives the depths for which each value of a grouped option holds. `dims` walk the argument dst,
     and so the operands of `chain`, in the order of this dst. `panels` are the weights as they are
     stored, if matmul_pack laid them out. `chain_copies` stand in for inputs of `chain`.
+    The epilogue takes no more than `most_lanes` at once.
     """
 
     tensors: Mapping[str, Operand]
@@ -71,6 +72,7 @@ class Product:
     math: str = "strict"
     panels: Operand | None = None
     chain_copies: Mapping[str, Operand] = field(default_factory=dict)
+    most_lanes: int | None = None
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -107,6 +109,10 @@ class Product:
     def nbytes(self) -> int:
         """The bytes of all its tensors."""
         return sum(t.size * dtypes.bits(t.dtype) // 8 for t in self.tensors.values())
+
+    def padded_size(self, lanes: int) -> int:
+        """The number of sums, if each row that is stored has whole vectors of `lanes`."""
+        return self.batches * self.rows * round_up(self.columns, lanes)
 
     def with_tensors(self, **tensors: Operand) -> Product:
         """This product, with more or other tensors."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ... import dtypes
 from ..._kernels.plan import ALIGNMENT, Local
-from ...memory_desc import MemoryDesc
+from ..._kernels.target import Target
 from ..core.builder import (
     GROUP_SIZE,
     MOST_REGISTERS,
@@ -18,29 +19,30 @@ from ..core.builder import (
     type_code,
 )
 from ..core.contracts import Call
-from ..core.space import ceil_div, round_up
-from ..movement.reorder import relayout
+from ..core.space import ceil_div
+from .copies import with_copy
 from .factors import Factor, Flag, factor
-from .product import FACTORS, Product, steps, transposed
-from .tiling import Tiling, launch_product, most_parts, spare_scratch
+from .product import FACTORS, Arithmetic, Product, steps
+from .tiling import RESERVED_BYTES, Tiling, launch_product, most_parts
 
-_LEAST_DEPTH = 256
+_LEAST_DEPTH = 64
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-# Starting and ending a tile costs as much as this much depth.
-_TILE_OVERHEAD = 128
-# What merging parts costs: a launch, and their bytes written and read.
-_LAUNCH_MICROSECONDS = 3
+# In microseconds, as fitted to an H100: what starting a tile takes, and the launch of a merge.
+_PER_TILE, _PER_MERGE = 1.5, 1.3
+# Of a compute unit, for the parts that are written and read.
 _BYTES_PER_MICROSECOND = 16_000
-# A factor that meets so many lines of the other repays a copy into the layout that a unit wants.
-_REUSE_FOR_COPY = 256
 
 
 class Tile(NamedTuple):
-    """`teams_down` is the constant of the units that have one."""
+    """`teams_down` is the constant of the units that have one.
+
+    What a step loads may wait in registers, of which a tile with many sums has few to spare.
+    """
 
     rows: int
     columns: int
     teams_down: int = 0
+    most_step_bytes: int = 256
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Unit:
 
     `operands` has the bytes of each kind that it takes, and `step_bytes` the depths of a step in
     order of preference. `pass_rows` is per team. A compute unit does about `rate` multiplications
-    in a microsecond, and loads a line in the time of `load_cost` of them.
+    in a microsecond. It loads a line in the time of `load_cost` of them, and stores a sum in that
+    of `store_cost`. No step takes less than `latency` microseconds.
     """
 
     kernel: str
@@ -59,6 +62,8 @@ class Unit:
     pass_rows: int
     rate: int
     load_cost: int
+    store_cost: int
+    latency: float
     copies_asynchronously: bool = False
 
     def takes_by_lines(self, size: int, is_along_depth: bool) -> bool:
@@ -76,11 +81,16 @@ _NARROW = {"bf16": 2, "f16": 2, "int": 1}
 _FMA = Unit(
     "matmul_tiled",
     dict.fromkeys(("f32", "tf32", *_NARROW), 4),
-    _tiles((128, 128), (128, 64), (64, 128), (64, 64)),
+    _tiles((128, 128, 0, 64), (128, 64, 0, 64), (64, 128, 0, 64), (64, 64)),
     step_bytes=(64, 32),
     pass_rows=64,
-    rate=180_000,
-    load_cost=16,
+    rate=280_000,
+    load_cost=55,
+    store_cost=16,
+    latency=0.15,
+)
+_NVIDIA_FMA = replace(
+    _FMA, tiles=(Tile(256, 128, 0, 64), *_FMA.tiles), step_bytes=(256, 128, 64, 32)
 )
 # An Intel GPU has registers for no more.
 _SMALL_FMA = replace(_FMA, tiles=_tiles((64, 64)), rate=100_000)
@@ -92,6 +102,8 @@ _XMX8 = Unit(
     pass_rows=8,
     rate=1_500_000,
     load_cost=48,
+    store_cost=128,
+    latency=0.3,
 )
 UNITS = {
     "mma": Unit(
@@ -103,8 +115,10 @@ UNITS = {
         ),
         step_bytes=(128, 64, 32),
         pass_rows=16,
-        rate=2_000_000,
-        load_cost=48,
+        rate=6_300_000,
+        load_cost=244,
+        store_cost=970,
+        latency=0.35,
         copies_asynchronously=True,
     ),
     "xmx8": _XMX8,
@@ -124,25 +138,47 @@ class _Layout(NamedTuple):
 
 def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
     """A product on the unit that has `instruction`, or on the one that needs none."""
-    plain = _SMALL_FMA if builder.target.architecture == "xe" else _FMA
-    unit = UNITS[instruction] if instruction else plain
+    unit, operand = unit_with(builder.target, product.arithmetic, instruction)
     if steps(product.tensors["dst"])[-2] == 1:
         product = product.transposed()
-    kind = product.arithmetic.operand
+    if instruction:
+        product = _with_copies(builder, product, unit, operand)
+    src = factor(builder, product, "src")
+    weights = factor(builder, product, "weights", stored_as=bytes_type(operand))
+    tiling, own = arrange(builder, product, unit, operand, (src, weights))
+    launch_product(builder, unit.kernel, product, (src, weights), tiling, own)
+
+
+def unit_with(
+    target: Target, arithmetic: Arithmetic, instruction: str | None
+) -> tuple[Unit, dtypes.DType]:
+    """The unit that has `instruction`, and the type of its operands."""
+    plain = (
+        _NVIDIA_FMA if target.capability else _SMALL_FMA if target.architecture == "xe" else _FMA
+    )
+    unit, kind = UNITS[instruction] if instruction else plain, arithmetic.operand
     if kind not in unit.operands:
         raise Unsuitable(f"it does not multiply {kind}")
     size = unit.operands[kind]
     if size == 1:
-        operand = product.arithmetic.src
-    else:
-        operand = (
-            dtypes.as_dtype(kind) if size == 2 else dtypes.S32 if kind == "int" else dtypes.F32
-        )
-    if instruction:
-        product = _with_copies(builder, product, unit, operand)
-    src = factor(builder, product, "src")
-    weights = factor(builder, product, "weights", stored_as=dtypes.S8 if size == 1 else None)
+        return unit, arithmetic.src
+    return unit, dtypes.as_dtype(kind) if size == 2 else dtypes.S32 if kind == "int" else dtypes.F32
 
+
+def bytes_type(operand: dtypes.DType) -> dtypes.DType | None:
+    """The type that a unit takes the weights in, if it multiplies bytes."""
+    return dtypes.S8 if operand.itemsize == 1 else None
+
+
+def arrange(
+    builder: Builder,
+    product: Product,
+    unit: Unit,
+    operand: dtypes.DType,
+    factors: tuple[Factor, Factor],
+) -> tuple[Tiling, Call]:
+    """The tiles, and the loop's own arguments."""
+    (src, weights), size = factors, operand.itemsize
     layouts = _layouts(builder, unit, (src, weights), operand)
     most = most_parts(builder, product, _LEAST_DEPTH)
     splits = [parts for parts in _SPLITS if parts <= most]
@@ -152,7 +188,7 @@ def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
             for layout in layouts
             for parts in splits
         ),
-        key=lambda choice: _microseconds(builder, product, unit, choice[1]),
+        key=lambda choice: _microseconds(builder, product, unit, *choice),
     )
     by_lines = (unit.takes_by_lines(size, f.is_along_depth) for f in (src, weights))
     constants = {
@@ -173,7 +209,7 @@ def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
         constants,
         pointers={"shared": Local(layout.nbytes + builder.limit(unit.kernel, "UNIT_BYTES"))},
     )
-    launch_product(builder, unit.kernel, product, (src, weights), tiling, own)
+    return tiling, own
 
 
 def _is_native(part: Factor, operand: dtypes.DType) -> bool:
@@ -189,23 +225,11 @@ def _is_unchanged(unit: Unit, part: Factor, operand: dtypes.DType) -> bool:
 
 def _with_copies(builder: Builder, product: Product, unit: Unit, operand: dtypes.DType) -> Product:
     """Copies each factor that only its alignment or its direction keeps off the quick way."""
-    for name, reuse in zip(FACTORS, (product.columns, product.rows), strict=True):
+    for name in FACTORS:
         part = factor(builder, product, name)
-        values, size = part.values, operand.itemsize
-        would_gain = _is_native(part, operand) and not _is_unchanged(unit, part, operand)
-        if reuse < _REUSE_FOR_COPY or not would_gain:
-            continue
-        is_along = unit.takes_by_lines(size, part.is_along_depth)
-        lying = values if is_along else transposed(values)
-        padded = MemoryDesc(
-            (*lying.shape[:-1], round_up(lying.shape[-1], ALIGNMENT // size)), values.dtype
-        )
-        if 0 < padded.nbytes <= spare_scratch(builder) * 3 // 4:
-            copy = replace(builder.scratch(padded), shape=lying.shape)
-            relayout(builder, copy, lying)
-            product = product.with_tensors(
-                **{name: copy if is_along == (name == "src") else transposed(copy)}
-            )
+        if _is_native(part, operand) and not _is_unchanged(unit, part, operand):
+            is_along = unit.takes_by_lines(operand.itemsize, part.is_along_depth)
+            product = with_copy(builder, product, part, along_depth=is_along)
     return product
 
 
@@ -236,8 +260,7 @@ def _layouts(
             unit.pass_rows * max(tile.teams_down, 1) * (tile.columns + limit("SUMS_PADDING")) * 4
         )
         resident = 1 if sums > 64 else 2
-        # Each work-group also takes a KiB for the driver.
-        room = max(memory // resident - 1024, min(memory, 48 << 10))
+        room = max(memory // resident - RESERVED_BYTES, min(memory, 48 << 10))
         for step in (nbytes // size for nbytes in unit.step_bytes):
             stage = 0
             for lines, part in zip(tile, factors, strict=False):
@@ -246,17 +269,26 @@ def _layouts(
                 stage += rows * (length * size + limit("ROW_PADDING"))
             pairs = zip(tile, capacities, strict=False)
             fits = all(lines * step <= GROUP_SIZE * capacity for lines, capacity in pairs)
+            fits &= step * size <= tile.most_step_bytes
             if fits and max(fewest * stage, staged) <= room:
                 stages = min(room // stage, limit("MAX_PENDING_COPIES")) if all(copied) else fewest
                 yield _Layout(tile, step, stages, max(stages * stage, staged), resident)
                 break
 
 
-def _microseconds(builder: Builder, product: Product, unit: Unit, tiling: Tiling) -> float:
+def _microseconds(
+    builder: Builder, product: Product, unit: Unit, layout: _Layout, tiling: Tiling
+) -> float:
     """A rough time, by counting waves of tiles over the compute units."""
     units, parts = builder.target.compute_units, tiling.parts(product)
-    per_depth = tiling.rows * tiling.columns + unit.load_cost * (tiling.rows + tiling.columns)
-    waves = ceil_div(tiling.tiles(product), units)
-    time = waves * per_depth * (tiling.depth + _TILE_OVERHEAD) / unit.rate
+    sums = tiling.rows * tiling.columns
+    step = (sums + unit.load_cost * (tiling.rows + tiling.columns)) * layout.step / unit.rate
+
+    def wave(together: int) -> float:
+        steps = math.hypot(together * step, unit.latency) * tiling.depth / layout.step
+        return steps + together * sums * unit.store_cost / unit.rate + _PER_TILE
+
+    waves, rest = divmod(ceil_div(tiling.tiles(product), units), layout.resident)
+    time = waves * wave(layout.resident) + (wave(rest) if rest else 0)
     merged = 8 * parts * product.tensors["dst"].size / (units * _BYTES_PER_MICROSECOND)
-    return time + (_LAUNCH_MICROSECONDS + merged if parts > 1 else 0)
+    return time + (_PER_MERGE + merged if parts > 1 else 0)

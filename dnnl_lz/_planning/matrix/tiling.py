@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from ... import dtypes
 from ..._kernels.plan import ALIGNMENT
@@ -19,25 +19,34 @@ from .product import DEPTH_AXIS, Product, steps, strides_struct
 
 # Scratch memory stays within this, or else within the bytes of the arguments.
 SCRATCH_BYTES = 32 << 20
+# What a GPU's driver takes of the local memory for each work-group.
+RESERVED_BYTES = 1024
 # No sum of so many products of bytes leaves s32, and one of this many bytes does not either.
 EXACT_DEPTH = 2**15
 MAX_INTEGER_DEPTH = 2**23
 
 _OPTIONS = (
     *("bias", "src_scales", "weights_scales", "dst_scales"),
-    *("src_zero_points", "weights_zero_points", "dst_zero_points", "row_sums", "column_sums"),
+    *("src_zero_points", "weights_zero_points", "dst_zero_points"),
+    *("row_sums", "column_sums", "term_counts"),
 )
-_BAND = 8
+_MERGE = "matmul_merge"
 _CPU_MERGE_RUN = 64
+# For rounding each temporary up.
+_SLACK = 1024
+
+# The number of work-groups, and their size.
+Grid: TypeAlias = tuple[int, tuple[int, int]]
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Tiles of `rows` by `columns`, each summed over parts of `depth`."""
+    """Tiles of `rows` by `columns`, summed over parts of `depth`, in bands of up to `band`."""
 
     rows: int
     columns: int
     depth: int
+    band: int = 8
 
     @classmethod
     def of(cls, product: Product, rows: int, columns: int, parts: int, step: int) -> Tiling:
@@ -56,18 +65,19 @@ class Tiling:
         return product.batches * ceil_div(product.rows, self.rows) * across * self.parts(product)
 
     def bind(self, product: Product) -> tuple[int, Struct]:
-        """The number of work-groups, and the Tiling of spirv/common/product.h."""
-        down = ceil_div(product.rows, self.rows)
-        band = even_part(down, _BAND)
-        counts = {
-            "band": band,
-            "column_tiles": ceil_div(product.columns, self.columns),
-            "bands": ceil_div(down, band),
-            "parts": self.parts(product),
-        }
+        """The number of tiles, and the Tiling of spirv/common/product.h."""
+        down, across = ceil_div(product.rows, self.rows), ceil_div(product.columns, self.columns)
+        band, count = even_part(down, self.band), self.tiles(product)
+        axes = axes_of(
+            band=band,
+            last_band=down % band or band,
+            in_band=band * across,
+            in_part=down * across,
+            parts=self.parts(product),
+        )
         sizes = {"tile_rows": self.rows, "tile_columns": self.columns, "part_depth": self.depth}
-        struct = {"shape": product.shape_struct(), **sizes, **axes_of(**counts)}
-        return product.batches * math.prod(counts.values()), struct
+        counts = {"count": count, "whole_bands": down // band}
+        return count, {"shape": product.shape_struct(), **sizes, **counts, **axes}
 
 
 def spare_scratch(builder: Builder) -> int:
@@ -75,11 +85,18 @@ def spare_scratch(builder: Builder) -> int:
     return max(SCRATCH_BYTES, builder.argument_bytes()) - builder.scratch_bytes
 
 
+def exact_parts_bytes(builder: Builder, product: Product) -> int:
+    """The scratch memory for the parts that exact sums cannot do without."""
+    parts = ceil_div(product.depth, EXACT_DEPTH) if product.arithmetic.is_integer else 1
+    return 4 * parts * product.padded_size(builder.width) * (parts > 1)
+
+
 def most_parts(builder: Builder, product: Product, least_depth: int) -> int:
     """Into how many parts the depth may be cut for speed."""
-    sums = product.batches * (product.rows * round_up(product.columns, builder.width))
+    sums = product.padded_size(builder.width)
     # Half is kept back for the sums that zero points need.
-    return max(min(product.depth // least_depth, spare_scratch(builder) // 2 // (4 * sums)), 1)
+    room = spare_scratch(builder) // (2 if product.arithmetic.is_integer else 1)
+    return max(min(product.depth // least_depth, (room - _SLACK) // (4 * sums)), 1)
 
 
 def launch_product(
@@ -89,21 +106,27 @@ def launch_product(
     factors: tuple[Factor, Factor],
     tiling: Tiling,
     own: Call,
+    grid: Grid | None = None,
+    looped: Product | None = None,
 ) -> None:
-    """Launches `kernel` with the loop's `own` arguments, and what must come before and after it."""
+    """Launches `kernel` with the loop's `own` arguments, and what must come before and after it.
+
+    Without a `grid`, each tile has a work-group of the usual size. The loop may see another shape
+    than the epilogue, that of `looped`.
+    """
     src, weights = factors
     product = _with_plain_sums(builder, product, weights.shift)
-    parts = tiling.parts(product)
-    groups, struct = tiling.bind(product)
+    parts = tiling.parts(looped or product)
+    tiles, struct = tiling.bind(looped or product)
     pointers = {name: product.tensors.get(name) for name in _OPTIONS}
     call = src.call + weights.call + own + Call(params={"tiling": struct}, pointers=pointers)
-    group_size = (GROUP_SIZE if builder.target.has_teams else 1, 1)
-    last = _epilogue(builder, product, weights.shift)
+    groups, group_size = grid or (tiles, (GROUP_SIZE if builder.target.has_teams else 1, 1))
+    last = bind_epilogue(builder, product, weights.shift)
     if parts == 1:
         builder.launch(kernel, call + last, groups, group_size, product.nbytes)
         return
 
-    lanes = _lanes(builder)
+    lanes = _lanes(builder, product)
     vectors = ceil_div(product.columns, lanes)
     count = product.batches * product.rows * vectors
     dtype = dtypes.S32 if product.arithmetic.is_integer else dtypes.F32
@@ -119,7 +142,7 @@ def launch_product(
         },
         chain=PostOpChain((), shape),
     )
-    call += _epilogue(builder, bare, part_stride=count * lanes)
+    call += bind_epilogue(builder, bare, part_stride=count * lanes)
     builder.launch(kernel, call, groups, group_size, product.nbytes - product.tensors["dst"].nbytes)
     run = builder.by_schedule(cpu=_CPU_MERGE_RUN, gpu=1)
     params = {
@@ -127,14 +150,16 @@ def launch_product(
         **axes_of(vectors=vectors, rows=product.rows),
         **{"parts": parts, "count": count, "run": run},
     }
-    call = Call(params=params, pointers={"partials": partials, **pointers}) + last
+    in_flight = 2 if parts == 2 else 4 if parts <= 8 else 16
+    constants = {"PARTS_IN_FLIGHT": min(in_flight, builder.limit(_MERGE, "MAX_PARTS_IN_FLIGHT"))}
+    call = Call(constants, params, {"partials": partials, **pointers}) + last
     nbytes = partials.nbytes + product.tensors["dst"].nbytes
-    builder.launch_items("matmul_merge", call, ceil_div(count, run), nbytes)
+    builder.launch_items(_MERGE, call, ceil_div(count, run), nbytes)
 
 
-def _lanes(builder: Builder) -> int:
+def _lanes(builder: Builder, product: Product) -> int:
     """Intel's GPUs have no registers for more, beside the sums that wait their turn."""
-    return 4 if builder.target.architecture == "xe" else builder.width
+    return 4 if builder.target.architecture == "xe" else product.most_lanes or builder.width
 
 
 def _with_plain_sums(builder: Builder, product: Product, shift: int) -> Product:
@@ -146,7 +171,7 @@ def _with_plain_sums(builder: Builder, product: Product, shift: int) -> Product:
         "column_sums": ("weights", "src_zero_points" in product.tensors),
     }
     for name, (owner, is_wanted) in wanted.items():
-        if not is_wanted:
+        if not is_wanted or name in product.tensors:
             continue
         values = product.tensors[owner]
         axis = len(values.shape) + DEPTH_AXIS[owner]
@@ -164,9 +189,9 @@ def _with_plain_sums(builder: Builder, product: Product, shift: int) -> Product:
     return product
 
 
-def _epilogue(builder: Builder, product: Product, shift: int = 0, part_stride: int = 0) -> Call:
+def bind_epilogue(builder: Builder, product: Product, shift: int = 0, part_stride: int = 0) -> Call:
     """The arguments of spirv/common/epilogue.h, but for the pointers of the options."""
-    dst, lanes = product.tensors["dst"], _lanes(builder)
+    dst, lanes = product.tensors["dst"], _lanes(builder, product)
     options = {
         code(KERNEL, name): product.tensors[name]
         for name in _OPTIONS

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +17,10 @@ from ...engine import Engine
 from ...memory_desc import MemoryDesc
 from ...post_ops import Eltwise
 from ...primitives.base import target_of
+from ..dice import Dice
 from ..operation import Case, Operation, Shape, Tensors, Work, data_bytes
 from ..sampling import Expected, Fetch, ends, spread
 from ..suites import DTYPES, FLOATS, MATRIX, MATRIX_RANDOM, TOKENS, Layer
-
-_Item = TypeVar("_Item")
 
 _SAMPLED_ROWS, _SAMPLED_COLUMNS = 12, 24
 _GROUP_SIZE = 128
@@ -73,6 +71,9 @@ class MatMul(Operation):
     def flops(self, case: Case) -> int:
         return 2 * math.prod(case.shape)
 
+    def suits_a_compiler(self) -> bool:
+        return self.bias_gelu
+
     def _options(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """What dnnl_lz, oneDNN and the reference all take."""
         return {
@@ -111,6 +112,9 @@ class MatMul(Operation):
             # Only a bias of one axis goes into cuBLAS's epilogue. Its GELU there is the tanh form.
             gelu = torch.nn.functional.gelu
             return Work(lambda t: gelu(torch.addmm(t["bias"][0], t["src"], t["weights"])))
+        if case.dtype == "int8" and torch.__version__ < "2.13":
+            # It may take only signed bytes, which hold the same numbers here.
+            return Work(lambda t: torch._int_mm(t["src"].view(torch.int8), t["weights"]))
         multiply = torch._int_mm if case.dtype == "int8" else torch.matmul
         return Work(lambda t: multiply(t["src"], t["weights"]))
 
@@ -195,29 +199,7 @@ _KINDS = ("linear", "plain", "few-rows", "bias-gelu", "batched", "gradient")
 _MANY_TOKENS, _MANY_MATRICES = 1024, 64
 
 
-class _Dice:
-    """Draws with `random.random` alone, which Python keeps the same in every version."""
-
-    def __init__(self, seed: int) -> None:
-        self._fraction = random.Random(seed).random
-
-    def pick(self, items: Sequence[_Item]) -> _Item:
-        return items[int(self._fraction() * len(items))]
-
-    def shuffled(self, items: Sequence[_Item]) -> list[_Item]:
-        return sorted(items, key=lambda _: self._fraction())
-
-    def count(self, low: int, high: int) -> int:
-        return int(low * ((high + 1) / low) ** self._fraction())
-
-    def extent(self, low: int, high: int) -> int:
-        """Mostly a round number such as 768 or 5120, as networks have them; else any."""
-        extent = self.count(low, high)
-        step = 1 << max(extent.bit_length() - 3, 0) if self._fraction() < 0.7 else 1
-        return extent - extent % step
-
-
-def _draw(dice: _Dice, kind: str) -> Layer:
+def _draw(dice: Dice, kind: str) -> Layer:
     if kind == "batched":
         count, tokens, head = dice.extent(2, 2048), dice.extent(16, 2048), dice.extent(16, 256)
         # Attention's scores, or their product with the values.
@@ -239,7 +221,7 @@ def _draw(dice: _Dice, kind: str) -> Layer:
 
 def _random_layers(seed: int) -> list[Layer]:
     """Each kind in turn, drawn until its size falls into the next step of the range."""
-    dice, layers = _Dice(seed), []
+    dice, layers = Dice(seed), []
     kinds = [kind for _ in range(_RANDOM_COUNT // len(_KINDS)) for kind in dice.shuffled(_KINDS)]
     sizes = np.geomspace(_SMALLEST, _LARGEST, _RANDOM_COUNT + 1).round()
     for kind, (low, high) in zip(kinds, itertools.pairwise(sizes), strict=True):

@@ -49,3 +49,18 @@ INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums
     }
     return total.lo;
 }
+
+INLINE uint subtract_pairs(int type, uint a, uint b) {
+    uvec halves = (uvec)(a << 16, a, b << 16, b, 0, 0, 0, 0) & 0xffff0000;
+    vec x = decode(type == F16 ? F16 : BF16, halves);
+    uvec bits = encode(type == F16 ? F16 : BF16, x - x.s23232323);
+    return bits.s0 >> 16 | (bits.s1 & 0xffff0000);
+}
+
+INLINE uint mask_and_flip(uint word, uint mask, uint flips) {
+    return (word & mask) ^ flips;
+}
+
+INLINE uint join_halves(uint first, uint second, bool high) {
+    return high ? first >> 16 | (second & 0xffff0000) : (first & 0xffff) | second << 16;
+}

@@ -33,6 +33,11 @@ INLINE void start_copy(local uchar *to, const global uchar *from, int bytes) {
                      : "memory");
 }
 
+INLINE void start_word_copy(local uchar *to, const global uchar *from) {
+    __asm__ volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from)
+                     : "memory");
+}
+
 INLINE void commit_copies(void) {
     __asm__ volatile("cp.async.commit_group;" ::: "memory");
 }
@@ -99,4 +104,25 @@ INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums
     else
         MMA("m16n8k32.row.col.s32.u8.s8.s32");
     return (uint4)(w, x, y, z);
+}
+
+/* Of two F16 or BF16 each. */
+INLINE uint subtract_pairs(int type, uint a, uint b) {
+    uint result;
+    if (type == F16)
+        __asm__("sub.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+    else
+        __asm__("fma.rn.bf16x2 %0, %2, %3, %1;" : "=r"(result) : "r"(a), "r"(b), "r"(0xbf80bf80));
+    return result;
+}
+
+/* (word & mask) ^ flips. With both as literals, NVIDIA's compiler would take two instructions. */
+INLINE uint mask_and_flip(uint word, uint mask, uint flips) {
+    __asm__("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(word) : "r"(mask), "r"(flips));
+    return word;
+}
+
+/* The low or the `high` halves of two words. */
+INLINE uint join_halves(uint first, uint second, bool high) {
+    return __nvvm_prmt(first, second, high ? 0x7632 : 0x5410);
 }

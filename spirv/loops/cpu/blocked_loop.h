@@ -3,13 +3,21 @@
  * in the first. */
 #pragma once
 
+#ifdef GATHERED_FACTORS
+#include "gathering.h"
+#else
 #include "packing.h"
-#include "units/x86.h"
+#define take_rows pack_rows
+#define take_panels pack_panels
+#endif
+#include "in_place.h"
 
 /* Set if the weights are matmul_pack's panels. Their `row` stride is then a panel's bytes. */
 #define PREPACKED SPEC(10)
 /* The words in a block's depth, a multiple of WIDTH. */
 #define BLOCK_WORDS SPEC(11)
+/* Set if the rows of src are not packed. */
+#define IN_PLACE SPEC(13)
 
 #define MAX_BLOCK_WORDS 512
 /* The most words in a block of the weights, and the most sums of a tile with several blocks. */
@@ -20,14 +28,19 @@
 /* Rows whose distance is no power of two share no sets of the cache. */
 #define ROW_PITCH (BLOCK_WORDS + WIDTH)
 
-INLINE void finish_rows(const Task *task, Tile tile, int first, int rows, const Numbers *sums,
-                        int pitch) {
-    for (int row = 0; row < rows; row++) {
-        _Pragma("nounroll") for (int column = 0; column < tile.columns; column += WIDTH) {
-            Numbers x = sums[row * pitch + column / WIDTH];
-            finish(task, tile, first + row, column, min(tile.columns - column, WIDTH), x);
-        }
-    }
+INLINE void finish_strip(const Task *task, Tile tile, int first, int rows, const Numbers *sums,
+                         int pitch) {
+    _Pragma("nounroll") for (int column = 0; column < tile.columns; column += WIDTH)
+        finish_rows(task, tile, first, rows, column, min(tile.columns - column, WIDTH),
+                    (const uint *)sums + column, pitch * WIDTH);
+}
+
+/* One vector for each line of the cache. */
+INLINE void expect_panel(const Task *task, Tile tile, int row, int panel) {
+    for (int n = 0; n < STRIP; n++)
+        UNROLLED(j, MAX_VECTORS, (VECTORS * size_of(type_of(DST)) + 3) / 4)
+            expect_finish(task, tile, row + n,
+                          panel * PANEL + j * WIDTH * 4 / size_of(type_of(DST)));
 }
 
 /* The weights of one block: `count` panels of `words`, which start `pitch` bytes apart. */
@@ -47,7 +60,7 @@ INLINE Panels block_of(Factor weights, Tile tile, idx k, idx end, uvec *room, id
         block.data = (const uchar *)factor_address(weights, weights.start) +
                      tile.column / PANEL * block.pitch + k / PER_WORD * word_bytes;
     } else {
-        pack_panels(weights, tile.column, tile.columns, k, end, (uint *)room, length);
+        take_panels(weights, tile.column, tile.columns, k, end, (uint *)room, length);
     }
     return block;
 }
@@ -57,7 +70,7 @@ INLINE void pack_slab(Factor src, idx first, int rows, idx k, idx end, uvec *sla
     int padded = (rows + STRIP - 1) / STRIP * STRIP;
     for (int n = rows * ROW_PITCH; n < padded * ROW_PITCH; n += WIDTH)
         slab[n / WIDTH] = 0;
-    pack_rows(src, first, rows, k, end, (uint *)slab, ROW_PITCH);
+    take_rows(src, first, rows, k, end, (uint *)slab, ROW_PITCH);
 }
 
 /* The micro-kernel of a panel prefetches one of the next strip's rows, if they lie that way. Of the
@@ -81,7 +94,7 @@ INLINE void multiply(const Task *task, const Tiling *tiling) {
     if (tile.rows <= 0)
         return;
     Factor src = src_factor(task, tile.batch), weights = weights_factor(task, tile.batch);
-    Numbers sums[TILE_CAPACITY / WIDTH];
+    Numbers sums[TILE_CAPACITY / WIDTH + 1];
     uvec room[BLOCK_CAPACITY / WIDTH], slab[SLAB * (MAX_BLOCK_WORDS + WIDTH) / WIDTH];
     int slab_rows = is(src, ALONG_DEPTH) || STRIP == TILE_STRIP ? STRIP : SLAB;
     int strips = (tile.rows + STRIP - 1) / STRIP, share = (sizeof(uvec) + strips - 1) / strips;
@@ -91,27 +104,40 @@ INLINE void multiply(const Task *task, const Tiling *tiling) {
     idx blocks = max((all_words + BLOCK_WORDS - 1) / BLOCK_WORDS, (idx)1);
     idx length = ((all_words + blocks - 1) / blocks + WIDTH - 1) / WIDTH * WIDTH;
 
+    RunStart starts[MAX_BLOCK_WORDS / UNROLLED_WORDS];
+    Run runs[MAX_BLOCK_WORDS / UNROLLED_WORDS];
+    for (int n = 0; n < (IN_PLACE && is(src, GATHERED) ? length / WIDTH : 0); n++)
+        slab[n] = 0;
+
     start_unit();
     idx k = tile.first;
     do {
         idx end = min(k + length * PER_WORD, tile.end);
         Panels block = block_of(weights, tile, k, end, room, length);
         int pitch = block.count * VECTORS;
+        int run_count = IN_PLACE ? cut_runs(src, k, end, starts, runs) : 0;
         for (int row = 0, within = 0; row < tile.rows; row += STRIP) {
-            if (within == 0)
+            int rows = min(STRIP, tile.rows - row);
+            if (IN_PLACE)
+                aim_runs(src, tile.row + row, rows, k, starts, runs, run_count, slab);
+            else if (within == 0)
                 pack_slab(src, tile.row + row, min(slab_rows, tile.rows - row), k, end, slab);
             const uint *strip = (const uint *)slab + within * ROW_PITCH;
             Numbers *strip_sums = sums + (blocks > 1 ? row * pitch : 0);
             _Pragma("nounroll") for (int panel = 0; panel < block.count; panel++) {
-                for (int n = 0; n < (end == tile.end ? STRIP * VECTORS : 0); n++)
-                    expect_finish(task, tile, row + n / VECTORS,
-                                  panel * PANEL + n % VECTORS * WIDTH);
-                multiply_strip(strip, ROW_PITCH, (const uvec *)(block.data + panel * block.pitch),
-                               block.words, strip_sums + panel * VECTORS, pitch, k == tile.first,
-                               ahead_of(src, tile, block, row, panel, k, share));
+                if (end == tile.end)
+                    expect_panel(task, tile, row, panel);
+                const uvec *columns = (const uvec *)(block.data + panel * block.pitch);
+                Numbers *own = strip_sums + panel * VECTORS;
+                Ahead ahead = ahead_of(src, tile, block, row, panel, k, share);
+                if (IN_PLACE)
+                    multiply_vectors(runs, run_count, columns, own, pitch, k == tile.first, ahead);
+                else
+                    multiply_strip(strip, ROW_PITCH, columns, block.words, own, pitch,
+                                   k == tile.first, ahead);
             }
             if (end == tile.end)
-                finish_rows(task, tile, row, min(STRIP, tile.rows - row), strip_sums, pitch);
+                finish_strip(task, tile, row, rows, strip_sums, pitch);
             within = within + STRIP < slab_rows ? within + STRIP : 0;
         }
         k = end;

@@ -13,10 +13,17 @@ INLINE uvec load_operands(Factor f, idx line, idx k, int lanes) {
 
 /* WIDTH successive words of one line. */
 INLINE uvec words_along(Factor f, idx line, idx k, idx end) {
-    if (is(f, WHOLE) && is_native(f, WORD_OPERAND) && !RARELY(k + WIDTH * PER_WORD > end)) {
-        const global uchar *address = factor_address(f, factor_offset(f, line, k));
-        return (uvec)(as_uint4(vload16(0, address)), as_uint4(vload16(1, address)),
-                      as_uint4(vload16(2, address)), as_uint4(vload16(3, address)));
+    idx offset = factor_offset(f, line, k);
+    bool is_cut = k + WIDTH * PER_WORD > end;
+    if (is(f, WHOLE) && is_native(f, WORD_OPERAND) &&
+        !RARELY(is_cut && offset + WIDTH * PER_WORD > f.layout->span)) {
+        const global uchar *address = factor_address(f, offset);
+        uvec words = (uvec)(as_uint4(vload16(0, address)), as_uint4(vload16(1, address)),
+                            as_uint4(vload16(2, address)), as_uint4(vload16(3, address)));
+        if (!RARELY(is_cut))
+            return words;
+        ivec bits = (int)(end - k) * (32 / PER_WORD) - 32 * LANE_IDS;
+        return bits >= 32 ? words : bits > 0 ? words & ~((uvec)~0u << as_uvec(bits)) : 0;
     }
     uvec parts[4];
     UNROLLED(n, 4, PER_WORD) {

@@ -47,6 +47,31 @@ INLINE void add_along(Factor src, Factor weights, Tile tile, int column, int tur
     }
 }
 
+/* Every SPAN-th depth of `f` from `first` on, as the factor that `layout` then describes. */
+INLINE Factor interleaved(Factor f, FactorLayout *layout, idx first) {
+    layout->values.row = f.layout->values.row;
+    layout->values.column = f.layout->values.column * SPAN;
+    idx start = f.start + first * f.layout->values.column;
+    return (Factor){f.values, 0, 0, start, layout, f.traits & ~(WHOLE | SCALED | CENTRED)};
+}
+
+/* Where plain lanes are loaded one by one, neighbouring work-items take neighbouring depths. */
+INLINE void add_interleaved(Factor src, Factor weights, Tile tile, int column, int turn,
+                            Numbers sums[MAX_ROWS]) {
+    idx line = tile.column + min(column, tile.columns - 1), first = tile.first + turn;
+    idx depth = (tile.end - first + SPAN - 1) >> log2_of(SPAN);
+    FactorLayout src_layout, weights_layout;
+    src = interleaved(src, &src_layout, first);
+    weights = interleaved(weights, &weights_layout, first);
+    idx k = 0;
+    for (; k + WIDTH <= depth; k += WIDTH)
+        add_products(src, weights, tile, line, k, WIDTH,
+                     read_factor(weights, line, k, WIDTH, WIDTH), sums);
+    if (k < depth)
+        add_products(src, weights, tile, line, k, depth - k,
+                     read_factor(weights, line, k, depth - k, WIDTH), sums);
+}
+
 /* A work-item has WIDTH columns, and takes WIDTH successive depths in each of its turns. The
  * depths after the last whole turn, and all of RAGGED groups or of lanes apart, go one by one. */
 INLINE void add_across(Factor src, Factor weights, Tile tile, int column, int turn,
@@ -90,7 +115,9 @@ INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared
     int column = is_along ? outer : inner * WIDTH;
 
     Numbers sums[MAX_ROWS] = {0, 0, 0, 0};
-    if (is_along)
+    if (is_along && !is(weights, WHOLE | SCALED | CENTRED) && !is(src, SCALED | CENTRED))
+        add_interleaved(src, weights, tile, column, turn, sums);
+    else if (is_along)
         add_along(src, weights, tile, column, turn, sums);
     else
         add_across(src, weights, tile, column, turn, sums);

@@ -15,6 +15,9 @@ typedef struct {
     int lines;
     idx end;
     bool is_inside;
+#ifdef GATHERED_FACTORS
+    Share *of_lines; /* for each of the work-item's chunks */
+#endif
 } Source;
 
 typedef struct {
@@ -55,6 +58,15 @@ INLINE Chunk chunk_of(Source from, Slice s, idx k, int n) {
     int member = (get_local_id(0) & (GROUP_SIZE - 1)) * width;
     int inner = member & (length - 1);
     int outer = (member >> log2_of(length)) + (n * GROUP_SIZE * width >> log2_of(length));
+#ifdef GATHERED_FACTORS
+    /* Where the lanes lie apart, the neighbours across are the ones that may share a sector. */
+    if (!is(from.factor, WHOLE)) {
+        int others = is_along ? s.lines : STEP_DEPTH;
+        int number = (get_local_id(0) & (GROUP_SIZE - 1)) + n * GROUP_SIZE;
+        outer = number & (others - 1);
+        inner = (number >> log2_of(others)) * width;
+    }
+#endif
     Chunk chunk = {is_along ? outer : inner, is_along ? inner : outer};
     int lines = from.lines - chunk.line, depths = min(from.end - k, (idx)STEP_DEPTH) - chunk.k;
     chunk.lanes = (is_along ? lines : depths) > 0 ? clamp(is_along ? depths : lines, 0, width) : 0;
@@ -63,30 +75,74 @@ INLINE Chunk chunk_of(Source from, Slice s, idx k, int n) {
     return chunk;
 }
 
-INLINE void hold_chunk(Source from, Slice s, idx k, int n, Held *held) {
-    Chunk c = chunk_of(from, s, k, n);
-    held->raw[n] = 0;
-    if (c.lanes > 0)
-        held->raw[n] = read_factor(from.factor, from.first + c.line, k + c.k, c.lanes,
-                                   chunk_width(from.factor, s));
+#ifdef GATHERED_FACTORS
+/* A chunk's line is the same in every step, but compilers would work out its share each time. */
+INLINE void share_lines(Source *from, Slice s, Share *room) {
+    Factor f = from->factor;
+    from->of_lines = room;
+    UNROLLED(n, MAX_COPIED_CHUNKS, MAX_COPIED_CHUNKS) {
+        idx line = from->first + chunk_of(*from, s, 0, n).line;
+        room[n] = share_of(f.gather, f.traits, !is(f, ALONG_DEPTH), line);
+    }
+}
+#endif
+
+/* The offset of chunk `n`. One of a gathered factor, which lies within one run, loses the lanes
+ * that are padding, and with `at_edges` all of them if it is outside the image. */
+INLINE idx locate_chunk(Source from, idx k, int n, Chunk *c, bool at_edges) {
+    Factor f = from.factor;
+    k += c->k;
+#ifdef GATHERED_FACTORS
+    if (is(f, GATHERED)) {
+        bool is_along = is(f, ALONG_DEPTH);
+        Share of_line = from.of_lines[n], of_depth = share_of(f.gather, f.traits, is_along, k);
+        if (is_padded(f.traits))
+            c->lanes = (is_along ? of_line.left : of_depth.left) > 0
+                           ? clamp(is_along ? of_depth.left : of_line.left, (idx)0, (idx)c->lanes)
+                           : 0;
+        if (at_edges)
+            c->lanes = is_in_image(f.gather, f.traits, &of_line, &of_depth) ? c->lanes : 0;
+        return f.start + of_line.offset + of_depth.offset;
+    }
+#endif
+    return factor_offset(f, from.first + c->line, k);
 }
 
-INLINE void start_chunks(Source from, Slice s, idx k, Held *held) {
-    Factor f = from.factor;
+INLINE void hold_chunk(Source from, Slice s, idx k, int n, Held *held) {
+    Chunk c = chunk_of(from, s, k, n);
+    idx offset = locate_chunk(from, k, n, &c, true);
+    held->raw[n] = 0;
+    if (c.lanes > 0)
+        held->raw[n] = read_at(from.factor, offset, c.lanes, chunk_width(from.factor, s));
+}
+
 #ifdef HAS_ASYNC_COPIES
-    /* A work-item's chunks are evenly spaced. */
+/* Those of one `round` of so many. Past the end of the depth they become zeros. */
+INLINE void copy_chunks(Source from, Slice s, idx k, int round, int rounds) {
+    Factor f = from.factor;
+    /* A work-item's chunks are evenly spaced, unless they are gathered. */
     Chunk first = chunk_of(from, s, k, 0), second = chunk_of(from, s, k, 1);
     idx offset = factor_offset(f, from.first + first.line, k + first.k);
     idx step = factor_offset(f, from.first + second.line, k + second.k) - offset;
     const global uchar *address = factor_address(f, offset);
     UNROLLED(n, MAX_COPIED_CHUNKS, is_copied(f, s) ? chunk_count(f, s) : 0) {
         Chunk c = chunk_of(from, s, k, n);
-        if (c.exists)
+#ifdef GATHERED_FACTORS
+        if (is(f, GATHERED))
+            address = factor_address(f, locate_chunk(from, k, n, &c, true));
+#endif
+        if (c.exists && (n & (rounds - 1)) == round)
             start_copy(place_in(s, c.line, c.k), address, c.lanes * OPERAND_SIZE);
         address += (size_t)(uidx)step * OPERAND_SIZE;
     }
+}
 #endif
-    REPEATED(n, MAX_HELD_CHUNKS, is_copied(f, s) ? 0 : chunk_count(f, s),
+
+INLINE void start_chunks(Source from, Slice s, idx k, Held *held) {
+#ifdef HAS_ASYNC_COPIES
+    copy_chunks(from, s, k, 0, 1);
+#endif
+    REPEATED(n, MAX_HELD_CHUNKS, is_copied(from.factor, s) ? 0 : chunk_count(from.factor, s),
              hold_chunk(from, s, k, n, held));
 }
 
@@ -113,6 +169,8 @@ INLINE void land_chunk(Source from, Slice s, idx k, int n, uvec raw) {
     local uchar *to = place_in(s, c.line, c.k);
     if (!c.exists)
         return;
+    /* Outside the image, zeros have been held. */
+    locate_chunk(from, k, n, &c, false);
     if (is_unchanged(f, s) && c.lanes == width) {
         store_words(to, raw);
         return;
@@ -146,8 +204,9 @@ INLINE Source inside(Source from) {
     return from;
 }
 
+/* After a test for equality, LLVM would use the variable in place of the constant. */
 INLINE bool is_inside(Source from, Slice s, idx k) {
-    return from.lines == s.lines && k + STEP_DEPTH <= from.end;
+    return from.lines >= s.lines && k + STEP_DEPTH <= from.end;
 }
 
 INLINE void start_filling(Source from, Slice s, idx k, Held *held) {

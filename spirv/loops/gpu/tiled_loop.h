@@ -6,6 +6,7 @@
  *
  *   Sums, start_sums(sums, memory)     at 0, with UNIT_BYTES of local memory to itself
  *   multiply_slices(sums, src, weights)
+ *                                      with asynchronous copies, for one of ROUNDS parts of them
  *   PASS_ROWS, MAX_PASSES
  *   unload(sums, pass, to, pitch)      writes that many rows of the tile, `pitch` words apart */
 #pragma once
@@ -42,6 +43,20 @@ INLINE Slice in_stage(Slice s, int offset) {
     return s;
 }
 
+#ifdef HAS_ASYNC_COPIES
+/* Started all at once, the copies for depth `k` would hold up every warp while the unit idles. */
+INLINE void multiply_and_copy(Sums *sums, Source src, Source weights, Slice a, Slice b, int used,
+                              int filled, idx k) {
+    EACH_FRAGMENT(n, MAX_ROUNDS, ROUNDS) {
+        multiply_slices(sums, in_stage(a, used), in_stage(b, used), n);
+        if (is_copied(src.factor, a) && is_copied(weights.factor, b)) {
+            copy_chunks(src, in_stage(a, filled), k, n, ROUNDS);
+            copy_chunks(weights, in_stage(b, filled), k, n, ROUNDS);
+        }
+    }
+}
+#endif
+
 INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared) {
     Tile tile = tile_of_group(tiling);
     if (tile.rows <= 0)
@@ -54,6 +69,11 @@ INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared
     Slice a = {shared, TILE_ROWS, BY_LINES & 1};
     Slice b = {shared + bytes_of(a), TILE_COLUMNS, BY_LINES & 2};
     int stage_bytes = bytes_of(a) + bytes_of(b), lead = (STAGES - 1) * STEP_DEPTH;
+#ifdef GATHERED_FACTORS
+    Share src_lines[MAX_COPIED_CHUNKS], weights_lines[MAX_COPIED_CHUNKS];
+    share_lines(&src, a, src_lines);
+    share_lines(&weights, b, weights_lines);
+#endif
 
     /* The buffer that is filled for depth `k` was multiplied a step before. */
     int filled = 0;
@@ -64,20 +84,31 @@ INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared
 #endif
         barrier(CLK_LOCAL_MEM_FENCE);
         Held held_src, held_weights;
-        if (k < tile.end) {
+        bool multiplies = k >= tile.first + lead;
+        bool spreads = is_copied(src.factor, a) && is_copied(weights.factor, b);
+        if (k < tile.end && !(multiplies && spreads)) {
             start_filling(src, in_stage(a, filled), k, &held_src);
             start_filling(weights, in_stage(b, filled), k, &held_weights);
         }
 #ifdef HAS_ASYNC_COPIES
+        if (multiplies && spreads && is_inside(src, a, k) && is_inside(weights, b, k))
+            multiply_and_copy(&sums, inside(src), inside(weights), a, b, used, filled, k);
+        else if (multiplies)
+            multiply_and_copy(&sums, src, weights, a, b, used, filled, k);
         commit_copies();
-#endif
-        if (k >= tile.first + lead)
+#else
+        if (multiplies)
             multiply_slices(&sums, in_stage(a, used), in_stage(b, used));
+#endif
         if (k < tile.end) {
             end_filling(src, in_stage(a, filled), k, &held_src);
             end_filling(weights, in_stage(b, filled), k, &held_weights);
         }
         filled = used;
     }
+#ifdef HAS_ASYNC_COPIES
+    /* Zeros may still be on their way to where the sums go. */
+    await_copies(0);
+#endif
     write_out(task, tile, &sums, (local uint *)shared);
 }

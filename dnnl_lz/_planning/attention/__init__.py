@@ -1,0 +1,1 @@
+"""Plans of fused attention."""

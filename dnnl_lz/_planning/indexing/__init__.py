@@ -1,0 +1,1 @@
+"""Plans of the primitives that take, give or follow places along an axis."""

@@ -1,0 +1,1 @@
+"""Plans of recurrent networks, forward and backward."""

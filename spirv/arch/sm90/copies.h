@@ -1,0 +1,183 @@
+/* Hopper's bulk copies of tensors, and the barriers in local memory that count their bytes. Local
+ * memory goes by its 32-bit addresses here. */
+#pragma once
+
+#include "common/index.h"
+#include "common/types.h"
+
+/* As dnnl_lz_tensor_map_t of csrc/portable_driver.h, which explains it. */
+#define MAX_MAP_RANK 5
+typedef struct __attribute__((aligned(64))) {
+    uint rank, argument, type, swizzle;
+    uint extents[MAX_MAP_RANK], box[MAX_MAP_RANK];
+    ulong strides[MAX_MAP_RANK - 1];
+    uint pixels;
+    short lower[SPATIAL_RANK], upper[SPATIAL_RANK];
+    ushort steps[SPATIAL_RANK];
+} TensorMap;
+
+enum MapType { MAP_8_BITS, MAP_16_BITS, MAP_32_BITS, MAP_TF32 };
+
+/* The address of what the driver has made of the TensorMap that is the kernel's argument `n`. */
+#define TENSOR_MAP(n)                                                                              \
+    ({                                                                                             \
+        ulong address;                                                                             \
+        __asm__("{ .reg .b64 at; mov.b64 at, __tensor_map_" #n "; cvta.param.u64 %0, at; }"        \
+                : "=l"(address));                                                                  \
+        address;                                                                                   \
+    })
+
+/* By its first element `at`, from the innermost axis out. A tiled map has three axes. One of
+ * windows has `spatial` axes more than two, and the pixels are moved by `taps`. */
+typedef struct {
+    ulong map;
+    int at[MAX_MAP_RANK];
+    int spatial;
+    int taps[SPATIAL_RANK];
+} Box;
+
+INLINE Box tiled_box(ulong map, int x, int y, int z) {
+    Box box;
+    box.map = map;
+    box.spatial = 0;
+    UNROLLED(n, MAX_MAP_RANK, MAX_MAP_RANK)
+        box.at[n] = n == 0 ? x : n == 1 ? y : z;
+    UNROLLED(n, SPATIAL_RANK, SPATIAL_RANK)
+        box.taps[n] = 0;
+    return box;
+}
+
+#define PAIR 2
+#define BARRIER_BYTES 8
+
+INLINE void start_barrier(uint barrier, int arrivals) {
+    __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals)
+                     : "memory");
+}
+
+/* Until the barrier has left the phase of that parity. A new one counts as past an odd phase. */
+INLINE void await_phase(uint barrier, uint parity) {
+    uint is_over;
+    do
+        __asm__ volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+                         " selp.u32 %0, 1, 0, p; }"
+                         : "=r"(is_over)
+                         : "r"(barrier), "r"(parity)
+                         : "memory");
+    while (!is_over);
+}
+
+INLINE void arrive(uint barrier) {
+    __asm__ volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/* At the same barrier of the work-group with that `rank` in the cluster. */
+INLINE void arrive_at(uint barrier, int rank) {
+    __asm__ volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1;"
+                     " mbarrier.arrive.shared::cluster.b64 _, [at]; }" ::"r"(barrier),
+                     "r"(rank)
+                     : "memory");
+}
+
+INLINE void arrive_expecting(uint barrier, int bytes) {
+    __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+                     "r"(bytes)
+                     : "memory");
+}
+
+/* Shows new barriers to the copies and to the cluster, at the next meeting. */
+INLINE void publish_barriers(void) {
+    __asm__ volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+/* Of all work-items of the cluster. It orders no accesses, which would wait for global memory. */
+INLINE void meet_cluster(void) {
+    __asm__ volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+/* Of `count` work-items, at the work-group's barrier `number`. Barrier 0 is barrier()'s. */
+INLINE void meet(int number, int count) {
+    __asm__ volatile("bar.sync %0, %1;" ::"r"(number), "r"(count) : "memory");
+}
+
+/* Counts for that meeting, and goes on. */
+INLINE void pass_by(int number, int count) {
+    __asm__ volatile("bar.arrive %0, %1;" ::"r"(number), "r"(count) : "memory");
+}
+
+INLINE void meet_warp(void) {
+    __asm__ volatile("bar.warp.sync -1;" ::: "memory");
+}
+
+/* True in one work-item of a warp, always the same. */
+INLINE bool is_elected(void) {
+    uint is;
+    __asm__ volatile("{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }" : "=r"(is));
+    return is;
+}
+
+INLINE void prefetch_map(ulong map) {
+    __asm__ volatile("prefetch.tensormap [%0];" ::"l"(map));
+}
+
+#define BOX_OPERANDS(box) "l"(box.map), "r"(box.at[0]), "r"(box.at[1]), "r"(box.at[2])
+
+/* Into the cache that all compute units share, which no store can leave stale. */
+INLINE void prefetch_box(Box box) {
+    __asm__ volatile(
+        "cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::BOX_OPERANDS(box));
+}
+
+// clang-format off
+#define LOAD_BOX(rank, mode, places, moves, cluster, mask)                                         \
+    __asm__ volatile("cp.async.bulk.tensor." rank ".shared::cluster.global" mode                   \
+                     ".mbarrier::complete_tx::bytes" cluster                                       \
+                     " [%9], [%0, {%1, %2, %3" places "}], [%10]" moves mask ";"                   \
+                     ::BOX_OPERANDS(box), "r"(box.at[3]), "r"(box.at[4]),                          \
+                     "h"((ushort)box.taps[0]), "h"((ushort)box.taps[1]), "h"((ushort)box.taps[2]), \
+                     "r"(to), "r"(barrier), "h"((ushort)3)                                         \
+                     : "memory")
+#define LOAD_ANY_BOX(cluster, mask)                                                                \
+    if (box.spatial == 0) LOAD_BOX("3d", "", "", "", cluster, mask);                               \
+    else if (box.spatial == 1) LOAD_BOX("3d", ".im2col", "", ", {%6}", cluster, mask);             \
+    else if (box.spatial == 2) LOAD_BOX("4d", ".im2col", ", %4", ", {%6, %7}", cluster, mask);     \
+    else LOAD_BOX("5d", ".im2col", ", %4, %5", ", {%6, %7, %8}", cluster, mask)
+// clang-format on
+
+/* What lies beside the tensor arrives as zeros. A box `for_pair` lands in both work-groups. */
+INLINE void load_box(Box box, uint to, uint barrier, bool for_pair) {
+    if (for_pair) {
+        LOAD_ANY_BOX(".multicast::cluster", ", %11");
+    } else {
+        LOAD_ANY_BOX("", "");
+    }
+}
+
+/* Shows a work-item's stores in local memory to the copies that start after the next meeting. */
+INLINE void publish_stores(void) {
+    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* What lies beside the tensor is dropped. */
+INLINE void store_box(Box box, uint from) {
+    __asm__ volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+        " cp.async.bulk.commit_group;" ::BOX_OPERANDS(box),
+        "r"(from)
+        : "memory");
+}
+
+#define MAX_PENDING_BOXES 4
+
+/* Until all but the last `pending` stores have read their boxes. */
+INLINE void await_boxes(int pending) {
+    UNROLLED(n, MAX_PENDING_BOXES, MAX_PENDING_BOXES) {
+        if (n == pending)
+            __asm__ volatile("cp.async.bulk.wait_group.read %0;" ::"n"(n) : "memory");
+    }
+}
+
+/* Where a copy with a swizzle of `row_bytes` puts the byte at `offset` of an aligned box. */
+INLINE uint swizzled(uint offset, int row_bytes) {
+    return offset ^ (offset >> 3 & (row_bytes - 16));
+}

@@ -1,0 +1,8 @@
+/* The backward steps of a recurrent layer on the dot products and the tiles of x86. */
+// build: cpu
+#include "arch/x86/matrix.h"
+#include "common/rnn_backward.h"
+
+#include <rnn_loop.h>
+
+KERNEL RNN(rnn_backward_x86)
