@@ -50,7 +50,8 @@ lint: $(LINTERS)
 	$(BIN)/cython-lint $(CYTHON_SOURCES)
 	$(BIN)/python tools/lint_imports.py
 	@$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
-	$(BIN)/mypy $$($(BIN)/pip show -q torch 2>/dev/null || echo --exclude dnnl_lz/torch/)
+	$(BIN)/mypy $$($(BIN)/pip show -q torch 2>/dev/null || echo --exclude dnnl_lz/torch/) \
+		$$($(BIN)/pip show -q onnx 2>/dev/null || echo --exclude 'dnnl_lz/(onnx/|cli/run)')
 
 format: $(LINTERS)
 	$(BIN)/ruff check --fix-only .

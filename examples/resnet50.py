@@ -1,104 +1,109 @@
-"""Check dnnl_lz against PyTorch on every batch norm, pooling and residual sum of ResNet-50.
+"""Classify a photograph with ResNet-50: every layer a primitive, and all in one command list.
 
-A photograph goes through the pretrained microsoft/resnet-50. Each of those layers' real input is
-given to dnnl_lz, in both layouts, and the result is compared with the layer's own output.
+PyTorch only reads the pretrained weights, and gives the logits to compare with.
 
     pip install torch transformers pillow scikit-image
-    python examples/resnet50.py [PHOTOGRAPH]
+    python examples/resnet50.py [--model FOLDER] [--device gpu] [--dtype bf16] [PHOTOGRAPH]
 """
 
 import argparse
 import sys
-from collections import defaultdict
+import timeit
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from transformers import ResNetForImageClassification
-from transformers.models.resnet.modeling_resnet import ResNetBottleNeckLayer
 
 import dnnl_lz as lz
+from dnnl_lz import post_ops
 
 MODEL = "microsoft/resnet-50"
-LAYOUTS = ("nchw", "nhwc")
-# The layers that the network has; finding any other number means that some went unchecked.
-LAYER_COUNTS = {"batch norm": 53, "max pooling": 1, "residual sum": 16, "global average": 1}
-TOLERANCE = 1e-5
+# Of the largest logit. The 16-bit types round after every layer.
+TOLERANCES = {"f32": 2e-5, "f16": 1e-2, "bf16": 8e-2}
 IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-def batch_norm(engine, layer, src):
-    norm = lz.BatchNormForward(
-        engine, src.desc, eps=layer.eps, use_global_stats=True, use_scale=True, use_shift=True
-    )
-    return norm(
-        src=src,
-        mean=engine.from_numpy(layer.running_mean.numpy()),
-        variance=engine.from_numpy(layer.running_var.numpy()),
-        scale=engine.from_numpy(layer.weight.detach().numpy()),
-        shift=engine.from_numpy(layer.bias.detach().numpy()),
-    ).dst
+class ResNet:
+    """Records `model` for images of `shape`. A call then costs the host a single submission."""
 
+    def __init__(self, engine, model, shape, dtype="f32"):
+        self.engine, self.dtype, self.primitives = engine, dtype, []
+        self.pixels = engine.empty(lz.MemoryDesc(shape, "f32"))
+        with engine.record() as self.commands:
+            x = self.convert(self.pixels, "nhwc")
+            x = self.convolve(x, model.resnet.embedder.embedder)
+            x = self.pool(x, "max", kernel=3, strides=2, padding=1)
+            for stage in model.resnet.encoder.stages:
+                for block in stage.layers:
+                    x = self.bottleneck(x, block)
+            x = self.pool(x, "avg_exclude_padding")
+            self.logits = self.classify(x, model.classifier[-1])
 
-def max_pooling(engine, layer, src):
-    window = {"kernel": layer.kernel_size, "strides": layer.stride, "padding": layer.padding}
-    return lz.PoolingForward(engine, src.desc, "max", **window)(src=src).dst
+    def __call__(self, pixels):
+        self.pixels.write(pixels)
+        self.engine.execute(self.commands)
+        return self.logits.numpy()
 
+    def append(self, primitive, **inputs):
+        """Records `primitive`, and returns the memory that it will write. The list keeps both."""
+        dst = self.engine.empty(primitive.outputs["dst"])
+        primitive.append(self.commands, dst=dst, **inputs)
+        self.primitives.append(primitive)
+        return dst
 
-def global_average(engine, layer, src):
-    return lz.PoolingForward(engine, src.desc, "avg_exclude_padding")(src=src).dst
+    def upload(self, tensor, dtype="f32"):
+        return self.engine.from_numpy(tensor.detach().numpy().astype(lz.dtypes.as_dtype(dtype)))
 
+    def convert(self, src, layout):
+        dst = lz.MemoryDesc(src.shape, self.dtype, layout)
+        return self.append(lz.Reorder(self.engine, src.desc, dst), src=src)
 
-def residual_sum(engine, layer, *srcs):
-    return lz.Sum(engine, [src.desc for src in srcs])(srcs=srcs).dst
+    def pool(self, src, algorithm, **window):
+        return self.append(lz.PoolingForward(self.engine, src.desc, algorithm, **window), src=src)
 
+    def bottleneck(self, src, block):
+        is_identity = isinstance(block.shortcut, torch.nn.Identity)
+        shortcut = src if is_identity else self.convolve(src, block.shortcut, relu=False)
+        narrow, spatial, widen = block.layer
+        return self.convolve(self.convolve(self.convolve(src, narrow), spatial), widen, shortcut)
 
-LAYERS = {
-    torch.nn.BatchNorm2d: ("batch norm", batch_norm),
-    torch.nn.MaxPool2d: ("max pooling", max_pooling),
-    torch.nn.AdaptiveAvgPool2d: ("global average", global_average),
-}
+    def convolve(self, src, layer, residual=None, relu=True):
+        """A convolution, its batch norm, the residual and ReLU, in one pass over dst."""
+        conv, norm = layer.convolution, layer.normalization
+        # With fixed statistics, a batch norm only scales each filter and adds a bias.
+        scale = norm.weight / (norm.running_var + norm.eps).sqrt()
+        weights = self.upload(conv.weight * scale[:, None, None, None], self.dtype)
+        bias = self.upload(norm.bias - norm.running_mean * scale)
 
+        chain, operands = [post_ops.Eltwise("relu")] if relu else [], {}
+        if residual is not None:
+            chain, operands = (
+                [post_ops.Binary("add", residual.desc), *chain],
+                {"post_op_0": residual},
+            )
+        convolution = lz.ConvolutionForward(
+            self.engine,
+            src.desc,
+            weights.desc,
+            bias.desc,
+            strides=conv.stride,
+            padding=conv.padding,
+            post_ops=chain,
+            packed=True,
+        )
+        # Constant weights are laid out once, as this device multiplies them fastest.
+        weights = convolution.pack(weights)
+        return self.append(convolution, src=src, weights=weights, bias=bias, **operands)
 
-class Checker:
-    """Hooks into `model`, and collects each layer's error as it runs."""
-
-    def __init__(self, engine, model):
-        self.engine = engine
-        self.errors = defaultdict(list)
-        for layer in model.modules():
-            if type(layer) in LAYERS:
-                layer.register_forward_hook(self.check_layer)
-            elif isinstance(layer, ResNetBottleNeckLayer):
-                self.watch_block(layer)
-
-    def check_layer(self, layer, inputs, output):
-        kind, run = LAYERS[type(layer)]
-        self.compare(kind, run, layer, inputs, output)
-
-    def watch_block(self, block):
-        """A block adds its two branches in place, and passes the sum to its activation."""
-        branches = []
-
-        def keep(layer, inputs, output):
-            branches.append(output.clone())
-
-        def check(layer, inputs):
-            self.compare("residual sum", residual_sum, block, branches, inputs[0])
-            branches.clear()
-
-        block.layer.register_forward_hook(keep)
-        block.shortcut.register_forward_hook(keep)
-        block.activation.register_forward_pre_hook(check)
-
-    def compare(self, kind, run, layer, inputs, output):
-        expected = output.numpy()
-        differences = []
-        for layout in LAYOUTS:
-            srcs = [self.engine.from_numpy(tensor.numpy(), layout) for tensor in inputs]
-            differences.append(np.abs(run(self.engine, layer, *srcs).numpy() - expected))
-        self.errors[kind].append(np.max(differences) / np.abs(expected).max())
+    def classify(self, src, linear):
+        weights = self.upload(linear.weight[:, :, None, None], self.dtype)
+        bias = self.upload(linear.bias)
+        product = lz.InnerProductForward(
+            self.engine, src.desc, weights.desc, bias.desc, dst_dtype="f32", packed=True
+        )
+        return self.append(product, src=src, weights=product.pack(weights), bias=bias)
 
 
 def load_photograph(path):
@@ -114,32 +119,41 @@ def load_photograph(path):
     return torch.from_numpy(pixels).permute(2, 0, 1)[None].contiguous()
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photograph", nargs="?", help="default: scikit-image's cat")
+    parser.add_argument("--model", default=MODEL, help=f"a name or a folder; default: {MODEL}")
+    parser.add_argument("--device", help="cpu or gpu; default: a GPU if there is one")
+    parser.add_argument("--dtype", choices=TOLERANCES, default="f32", help="default: f32")
     args = parser.parse_args()
     try:
         pixels = load_photograph(args.photograph)
-    except OSError as error:
-        parser.error(f"cannot read the photograph: {error}")
+        model = ResNetForImageClassification.from_pretrained(args.model, dtype=torch.float32)
+        engine = lz.Engine(args.device)
+    except (OSError, ValueError, RuntimeError) as error:
+        parser.error(str(error))
+    if model.config.layer_type != "bottleneck" or model.config.hidden_act != "relu":
+        parser.error(f"{args.model} is not made of bottlenecks with ReLU, as ResNet-50 is")
+    return engine, model.eval(), pixels, args.dtype
 
-    engine = lz.Engine()
-    model = ResNetForImageClassification.from_pretrained(MODEL).eval()
-    checker = Checker(engine, model)
+
+def main():
+    engine, model, pixels, dtype = parse_arguments()
+    network = ResNet(engine, model, tuple(pixels.shape), dtype)
+    logits = torch.from_numpy(network(pixels.numpy()))[0]
+    seconds = min(timeit.repeat(lambda: network(pixels.numpy()), number=1, repeat=10))
+
+    print(f"{len(network.primitives)} primitives in {dtype} on {engine.device.name}:", end=" ")
+    print(f"{seconds * 1e3:.2f} ms from the pixels to the logits")
+    for probability, label in zip(*logits.softmax(0).topk(3), strict=True):
+        print(f"  {probability:6.1%}  {model.config.id2label[int(label)]}")
+
     with torch.no_grad():
-        probability, label = model(pixels).logits[0].softmax(0).max(0)
-    print(f"{MODEL} sees: {model.config.id2label[int(label)]} ({probability:.0%})")
-
-    print(f"dnnl_lz on {engine.device.name}; errors are relative to each layer's largest output")
-    matches = True
-    for kind, count in LAYER_COUNTS.items():
-        errors = checker.errors[kind]
-        worst = np.max(errors, initial=0)
-        print(f"  {kind:<15} {len(errors):>2} of {count:>2} layers, largest error {worst:.1e}")
-        matches &= len(errors) == count and worst <= TOLERANCE
-    if not matches:
-        sys.exit(f"Some layers were missed, or differ from PyTorch by more than {TOLERANCE}")
-    print("Every layer matches PyTorch.")
+        expected = model(pixels).logits[0]
+    error = float((logits - expected).abs().max() / expected.abs().max())
+    if not error <= TOLERANCES[dtype]:
+        sys.exit(f"The logits differ from PyTorch's by {error:.1e} of the largest")
+    print(f"The logits match PyTorch's to {error:.1e} of the largest.")
 
 
 if __name__ == "__main__":

@@ -70,6 +70,8 @@ def test_the_examples_run(page, device, tmp_path, monkeypatch):
     for source in examples(page):
         if _TORCH.search(source):
             require_module("torch")
+        if "lz.onnx" in source:
+            require_module("onnx")
         exec(compile(source, str(page), "exec"), variables)
 
 

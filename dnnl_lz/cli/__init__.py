@@ -22,6 +22,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "info": "list the drivers and devices",
     "demo": "run five primitives on an image or an array, check them and time them",
+    "run": "run an ONNX model, and show its outputs, its time and its slowest layers",
     "check": "compare every primitive with float64, and print a report",
     "bench": "measure the primitives against the device's copy bandwidth",
     "profile": "run a Python script and report where its time goes",

@@ -90,7 +90,7 @@ def _load(path: Path) -> Run:
 
 def _saved_run(args: argparse.Namespace) -> Run:
     choices = (args.patterns, args.dtype, args.layout, args.batch, args.scaling, args.overheads)
-    if any(choices) or args.update or args.best or args.suite or args.seed is not None:
+    if any(choices) or args.update or args.best or args.part or args.suite or args.seed is not None:
         raise CommandError("--load reports on a whole saved run; it cannot choose or add cases")
     return _load(args.load)
 

@@ -39,6 +39,7 @@ from ._batch_norm_modules import (
     SyncBatchNormNd,
     TorchSyncBatchNorm,
 )
+from ._compile_report import CompiledGraph, CompileReport, LeftOperator, compile_report
 from ._convert import Report, convert, report, restore
 from ._fused_modules import BatchNormAddReLU, BatchNormReLU
 from ._normalization import GroupNorm, LayerNorm, LocalResponseNorm, RMSNorm
@@ -78,12 +79,15 @@ __all__ = [
     "BatchNormNd",
     "BatchNormReLU",
     "ChannelShuffle",
+    "CompileReport",
+    "CompiledGraph",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
     "LayerNorm",
     "LeakyReLU",
+    "LeftOperator",
     "LocalResponseNorm",
     "LogSigmoid",
     "LogSoftmax",
@@ -111,6 +115,7 @@ __all__ = [
     "Upsample",
     "UpsamplingBilinear2d",
     "UpsamplingNearest2d",
+    "compile_report",
     "convert",
     "engine_for",
     "functional",

@@ -11,29 +11,12 @@ from torch import Tensor
 
 from ..memory_desc import MAX_RANK
 from ..primitives import MatMul
-from . import _obstacles, _runtime, _tensors
+from . import _products, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved
 from ._cache import cached, counted
-from ._runtime import FLOATS, Site
+from ._runtime import Site
 
 _RANKS = tuple(range(1, MAX_RANK + 1))
-
-# What the `fp32_precision` attributes read. It follows the older switches too, whose own getters
-# raise once a program has used both kinds.
-_precision = torch._C._get_fp32_precision_getter
-
-
-def _math(tensor: Tensor) -> str | None:
-    """The type to which PyTorch's switches allow a product to round `tensor`, if any."""
-    if tensor.dtype != torch.float32:
-        return None
-    if tensor.is_cuda:
-        precision = _precision("cuda", "matmul")
-    elif tensor.is_xpu:
-        return "tf32" if torch._C._get_onednn_allow_tf32() else None
-    else:
-        precision = _precision("mkldnn", "matmul") if torch._C._get_mkldnn_enabled() else "ieee"
-    return precision if precision in ("tf32", "bf16") else None
 
 
 def _result_shape(src: Sequence[int], weights: Sequence[int], transposed: bool) -> list[int] | None:
@@ -80,7 +63,7 @@ def _plan(
 
 def _multiply(transposed: bool, *tensors: Tensor) -> list[Tensor]:
     keys = [(tensor.device, tensor.dtype, tensor.shape, tensor.stride()) for tensor in tensors]
-    site, primitive, make = _plan(_math(tensors[0]), transposed, *keys)
+    site, primitive, make = _plan(_products.math_for(tensors[0], "matmul"), transposed, *keys)
     dst = make()
     site.run(primitive, [*tensors, dst])
     return [dst]
@@ -198,12 +181,8 @@ class Product(Operation, name="matmul"):
 
 def multiply(src: Any, weights: Any, bias: Any = None, transposed: bool = False) -> Tensor | str:
     """The result, or why PyTorch must compute it. With `transposed`, it is that of `linear`."""
-    if reason := _obstacles.obstacle(src, _RANKS):
+    if reason := _products.obstacle(src, _RANKS, weights, bias):
         return reason
-    device = src.device
-    for tensor in (weights,) if bias is None else (weights, bias):
-        if not (_obstacles.is_plain(tensor) and tensor.dtype in FLOATS and tensor.device == device):
-            return "the other tensors are not plain floats on the input's device"
     if not 1 <= weights.ndim <= (2 if transposed else MAX_RANK) or weights.numel() == 0:
         return "the weights are empty, or their rank is not supported"
     if _result_shape(src.shape, weights.shape, transposed) is None:
@@ -211,14 +190,7 @@ def multiply(src: Any, weights: Any, bias: Any = None, transposed: bool = False)
     # Which other biases PyTorch takes depends on the input's rank and strides.
     if bias is not None and not (weights.ndim == 2 and bias.shape == weights.shape[:1]):
         return "the bias does not hold one value for each feature"
-    kind = "cpu" if src.is_cpu else "cuda" if src.is_cuda else device.type
-    if torch.is_autocast_enabled(kind):
-        narrow = torch.get_autocast_dtype(kind)
-        if narrow not in FLOATS:
-            return f"{narrow} is not supported"
-        src, weights = src.to(narrow), weights.to(narrow)
-        bias = None if bias is None else bias.to(narrow)
-    elif weights.dtype != src.dtype or (bias is not None and bias.dtype != src.dtype):
-        return "the tensors differ in type"
-    differentiable = _tensors.needs_gradient(src, weights, bias)
-    return Product.run(differentiable, src, weights, bias, transposed)[0]
+    tensors = _products.in_one_type(src, weights, bias)
+    if isinstance(tensors, str):
+        return tensors
+    return Product.run(_tensors.needs_gradient(*tensors), *tensors, transposed)[0]

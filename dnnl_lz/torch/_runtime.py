@@ -40,6 +40,10 @@ class Site:
 
     def run(self, primitive: Primitive, tensors: list[Tensor]) -> None:
         """Run `primitive` on the current stream, with its inputs and then its outputs."""
+        self.guest().run(primitive, tensors)
+
+    def guest(self) -> Guest:
+        """That of the current stream."""
         stream = None if self._index is None else torch._C._cuda_getCurrentRawStream(self._index)
         guest = self._guests.get(stream)
         if guest is None:
@@ -47,7 +51,7 @@ class Site:
                 self.engine, self._allocate, stream, torch.cuda.is_current_stream_capturing
             )
             guest = self._guests.setdefault(stream, guest)
-        guest.run(primitive, tensors)
+        return guest
 
     def _allocate(self, nbytes: int) -> Tensor:
         return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
@@ -56,7 +60,7 @@ class Site:
 class XpuSite(Site):
     """An Intel GPU, whose streams are SYCL queues."""
 
-    def run(self, primitive: Primitive, tensors: list[Tensor]) -> None:
+    def guest(self) -> Guest:
         if _xpu.is_capturing():
             raise RuntimeError(
                 f"{_xpu.CAPTURING}, which cannot hold dnnl_lz's kernels; call "
@@ -68,7 +72,7 @@ class XpuSite(Site):
             shared = _xpu.shared_queue(self.engine, queue)
             guest = Guest(self.engine, self._allocate, sycl_queue=shared)
             guest = self._guests.setdefault(queue, guest)
-        guest.run(primitive, tensors)
+        return guest
 
 
 _sites: dict[torch.device, Site | str] = {}

@@ -43,6 +43,18 @@ def is_channels_last(tensor: Tensor) -> bool:
         return False
     if tensor.is_contiguous(memory_format=CHANNELS_LAST[tensor.ndim]):
         return True
+    return _rises_from_the_channels(tensor)
+
+
+def suggests_channels_last(tensor: Tensor) -> bool:
+    """The same by the strides alone, as for PyTorch's convolutions. They differ at extents of 1."""
+    if tensor.ndim not in CHANNELS_LAST or tensor.stride(1) == 0 or not tensor.numel():
+        return False
+    is_ambiguous = tensor.stride(2) * tensor.shape[2] == tensor.stride(1)
+    return not is_ambiguous and _rises_from_the_channels(tensor)
+
+
+def _rises_from_the_channels(tensor: Tensor) -> bool:
     shape, strides, reach = tensor.shape, tensor.stride(), 0
     for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
         if strides[axis] < reach:

@@ -13,8 +13,10 @@ from torch import Tensor
 from torch.nn import functional as pytorch
 
 from . import (
+    _attention,
     _batch_norm,
     _concat,
+    _convolution,
     _eltwise,
     _lrn,
     _matmul,
@@ -36,6 +38,12 @@ __all__ = [
     "batch_norm_relu",
     "cat",
     "channel_shuffle",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "elu",
     "gelu",
     "global_avg_pool",
@@ -60,6 +68,7 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "softmax",
@@ -346,9 +355,69 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return _or_pytorch(result, "linear", input, weight, bias)
 
 
+def _convolution_of(rank: int) -> Callable[..., Tensor]:
+    name = f"conv{rank}d"
+
+    def convolve(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: _Sizes = 1,
+        padding: _Sizes | str = 0,
+        dilation: _Sizes = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        arguments = input, weight, bias, stride, padding, dilation, groups
+        return _or_pytorch(_convolution.convolve(rank, *arguments), name, *arguments)
+
+    return _named(convolve, name)
+
+
+def _transposed_convolution_of(rank: int) -> Callable[..., Tensor]:
+    name = f"conv_transpose{rank}d"
+
+    def convolve(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: _Sizes = 1,
+        padding: _Sizes = 0,
+        output_padding: _Sizes = 0,
+        groups: int = 1,
+        dilation: _Sizes = 1,
+    ) -> Tensor:
+        first = input, weight, bias, stride, padding
+        result = _convolution.convolve(rank, *first, dilation, groups, output_padding, True)
+        return _or_pytorch(result, name, *first, output_padding, groups, dilation)
+
+    return _named(convolve, name)
+
+
+conv1d, conv2d, conv3d = map(_convolution_of, (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(_transposed_convolution_of, (1, 2, 3))
+
+
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """torch.matmul on dnnl_lz."""
     if out is not None:
         return torch.matmul(input, other, out=out)
     result = _matmul.multiply(input, other)
     return torch.matmul(input, other) if isinstance(result, str) else result
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """torch.nn.functional.scaled_dot_product_attention on dnnl_lz."""
+    arguments = query, key, value, attn_mask, dropout_p, is_causal
+    result = _attention.attend(*arguments, scale, enable_gqa)
+    name = "scaled_dot_product_attention"
+    return _or_pytorch(result, name, *arguments, scale=scale, enable_gqa=enable_gqa)

@@ -40,7 +40,7 @@ def test_every_kernel_is_launched_and_few_are_compiled(architecture, units):
     launches = [launch for primitive in primitives for launch in primitive.plan.launches]
     assert {launch.kernel for launch in launches} == reachable(target)
     # A minute on two cores, at what Intel's GPU compiler takes on average.
-    assert len({(launch.kernel, frozenset(launch.constants.items())) for launch in launches}) < 100
+    assert len({(launch.kernel, frozenset(launch.constants.items())) for launch in launches}) < 140
 
 
 def test_it_passes_without_what_only_the_tests_have(device, tmp_path):
@@ -183,5 +183,5 @@ def test_messages_lose_their_paths_and_users(text, shown, monkeypatch):
 
 
 def test_a_word_that_matches_no_case_is_refused(capsys):
-    assert main(["check", "softmax", "convolution"]) == 2
-    assert "no case matches 'convolution'; the names are: eltwise" in capsys.readouterr().err
+    assert main(["check", "softmax", "fourier"]) == 2
+    assert "no case matches 'fourier'; the names are: eltwise" in capsys.readouterr().err

@@ -1,13 +1,11 @@
 """Two gloo ranks on loopback, against one process with the whole batch."""
 
 import copy
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.torch.ranks import RANKS, assert_ranks_pass
 from tests.torch.support import (
     TOLERANCE,
     as_on_an_arc,
@@ -30,25 +28,11 @@ from tests.torch.test_backward import (
 
 pytestmark = pytest.mark.differential
 dist = torch.distributed
-RANKS = 2
 
 
 @pytest.mark.long
 def test_two_ranks(tmp_path):
-    command = [sys.executable, "-m", "tests.torch.test_distributed", str(tmp_path / "store")]
-    options = {
-        "cwd": Path(__file__).parents[2],
-        "env": {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
-        "stderr": subprocess.PIPE,
-        "text": True,
-    }
-    ranks = [subprocess.Popen([*command, str(rank)], **options) for rank in range(RANKS)]
-    try:
-        errors = [rank.communicate(timeout=300)[1] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [rank.returncode for rank in ranks] == [0] * RANKS, "\n".join(errors)
+    assert_ranks_pass("tests.torch.test_distributed", tmp_path)
 
 
 def test_without_peers_it_is_plain_batch_norm(launches):

@@ -317,19 +317,19 @@ def test_each_pass_reads_pytorchs_switches(switch, on_cpu, on_cuda, maths, monke
     assert_close(linear(*inputs), exact, TOLERANCE[torch.bfloat16])
     assert maths == [None, *[on_cpu if DEVICE.type == "cpu" else on_cuda] * 3]
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
-    assert lzt._matmul._math(inputs[0]) == on_cuda
-    assert lzt._matmul._math(inputs[0].half()) is None
+    assert lzt._products.math_for(inputs[0], "matmul") == on_cuda
+    assert lzt._products.math_for(inputs[0].half(), "matmul") is None
 
 
 def test_the_switches_of_mkldnn_itself(maths, monkeypatch):
     tensor = torch.ones(1)
     torch.set_float32_matmul_precision("medium")
     torch.backends.mkldnn.enabled = False
-    assert lzt._matmul._math(tensor) is None
+    assert lzt._products.math_for(tensor, "matmul") is None
     monkeypatch.setattr(torch.Tensor, "is_xpu", True)
     for allowed, math in [(False, None), (True, "tf32")]:
         monkeypatch.setattr(torch._C, "_get_onednn_allow_tf32", lambda allowed=allowed: allowed)
-        assert lzt._matmul._math(tensor) == math
+        assert lzt._products.math_for(tensor, "matmul") == math
 
 
 def test_the_switch_reaches_the_primitive(maths, monkeypatch):

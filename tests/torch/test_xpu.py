@@ -31,8 +31,10 @@ class HostQueue:
 
 
 @pytest.fixture
-def state(monkeypatch):
+def state(monkeypatch, device):
     """Makes the CPU an xpu device, whose `stream` and `capturing` the test may set."""
+    if device.type != "cpu":
+        pytest.skip("it needs the CPU's runtime")
     state = types.SimpleNamespace(stream=1, capturing=False)
     monkeypatch.setattr(lzt._runtime, "_sites", {})
     monkeypatch.setattr(lzt._runtime, "_open_portable", lzt._runtime._open_xpu)

@@ -1,0 +1,89 @@
+"""Folds what surrounds a product, such as a batch norm, into its bias, weights and padding."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from ... import dtypes
+from .. import ops
+from ..ir import Node, Type, Value
+from ..ops.indexing import Pad
+from ..ops.pointwise import Pointwise, is_float
+from ..ops.products import Convolution, Product
+from .rewriting import IsPrivate, either_way, operands
+
+# The factors that leave weights well within the range of their type.
+_REACH = {"float32": 2.0**32, "bfloat16": 2.0**32, "float16": 16.0}
+
+
+def fold_into_product(node: Node, is_private: IsPrivate) -> Value | None:
+    """A sum, difference or product with one value for each channel."""
+    if not isinstance(node.op, Pointwise):
+        return None
+    algorithm = node.op.algorithm
+    pairs = either_way(node.dst, algorithm) if algorithm in ("add", "mul") else []
+    if difference := operands(node.dst, "sub"):
+        pairs = [difference]
+    for x, other in pairs:
+        product = x.node
+        if not isinstance(product.op, Product) or product.post or not is_private(x):
+            continue
+        axis = 1 if isinstance(product.op, Convolution) else x.ndim - 1
+        if x.shape != node.dst.shape or not other.size == other.shape[axis] == x.shape[axis]:
+            continue
+        vector = ops.reshape(other, [other.size])
+        changed = (_scaled if algorithm == "mul" else _shifted)(product, vector, algorithm)
+        if changed:
+            outputs = {"dst": Type(x.shape, node.dst.dtype)}
+            return Node(product.op, {**product.inputs, **changed}, outputs, (), product.label).dst
+    return None
+
+
+def fold_padding(node: Node, is_private: IsPrivate) -> Value | None:
+    """A convolution reads by itself the zeros that were put around its image."""
+    op = node.op
+    if not isinstance(op, Convolution) or op.output_padding is not None:
+        return None
+    pad = node["src"].node.op
+    if not isinstance(pad, Pad) or (pad.mode, pad.value) != ("constant", 0):
+        return None
+    if pad.padding[:2] != ((0, 0), (0, 0)) or "src_zero_points" in node.inputs:
+        return None
+    pairs = zip(op.padding, pad.padding[2:], strict=True)
+    wider = replace(op, padding=tuple((a + c, b + d) for (a, b), (c, d) in pairs))
+    return Node(wider, {**node.inputs, "src": node["src"].node["src"]}, node.outputs).dst
+
+
+def _shifted(product: Node, vector: Value, algorithm: str) -> dict[str, Value]:
+    bias = product.inputs.get("bias")
+    if bias is None and algorithm == "add":
+        return {"bias": vector}
+    if not vector.is_constant or (bias and not (bias.is_constant and is_float(bias))):
+        return {}
+    return {"bias": ops.binary(algorithm, bias or 0, vector, dtypes.F32)}
+
+
+def _scaled(product: Node, vector: Value, algorithm: str) -> dict[str, Value]:
+    op, weights, bias = product.op, product["weights"], product.inputs.get("bias")
+    if not isinstance(op, Convolution) or op.output_padding is not None or not is_float(weights):
+        return {}
+    if not all(x.is_constant and is_float(x) for x in (weights, vector, bias or vector)):
+        return {}
+    sizes, reach = np.abs(vector.array().astype(float)), _REACH[dtypes.name(weights.dtype)]
+    if not ((sizes == 0) | ((sizes >= 1 / reach) & (sizes <= reach))).all():
+        return {}
+    if weights.dtype == dtypes.F16 and _overflows(weights, sizes.max()):
+        return {}
+    filters = ops.reshape(vector, (vector.size, *[1] * (weights.ndim - 1)))
+    changed = {"weights": ops.binary(algorithm, weights, filters)}
+    return changed | ({"bias": ops.binary(algorithm, bias, vector, dtypes.F32)} if bias else {})
+
+
+def _overflows(halves: Value, factor: float) -> bool:
+    if factor <= 1:
+        return False
+    # Sizes are in the order of their bits, which NumPy compares far faster than f16.
+    largest = (halves.array().view(np.uint16) & 0x7FFF).max(initial=0).view(np.float16)
+    return float(largest) * factor > float(np.finfo(np.float16).max)

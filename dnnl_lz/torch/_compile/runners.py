@@ -1,0 +1,194 @@
+"""Running a graph of ours on PyTorch's tensors, where they lie."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ... import ze
+from ..._base.sized_cache import SizedCache
+from ..._graph import arena, lowering, passes
+from ..._graph.ir import Graph
+from ..._graph.places import Buffer, Place
+from ..._graph.program import Program
+from ..._graph.site import FLAG_STRIDE, Step
+from ..._graph.store import Store
+from ..._kernels.plan import ALIGNMENT
+from ..._runtime.memory import Memory, borrow
+from ...memory_desc import MemoryDesc
+from ...primitives import Primitive, build
+from .._obstacles import check_storage
+from .._runtime import Site, site_of
+from .layouts import Layout
+
+# How many sets of addresses a runner remembers its commands for. Each list has scratch memory.
+_RECORDINGS = 2
+Addresses = tuple[int, ...]
+
+
+@functools.cache
+def _store_of(site: Site) -> Store:
+    return Store(site.engine)
+
+
+class Runner:
+    """Takes tensors that lie as `inputs`, and gives new ones that lie as `outputs`."""
+
+    steps: Sequence[Step]
+
+    def __init__(self, graph: Graph, inputs: Iterable[Layout], outputs: Sequence[Layout]) -> None:
+        self._site, self._outputs = site_of(outputs[0].device), outputs
+        self._recordings: SizedCache[Any] = SizedCache(_RECORDINGS)
+        self._latest: Sequence[int | None] = ()
+        self._build(graph, [layout.desc for layout in inputs], [layout.desc for layout in outputs])
+
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        outputs = [layout.empty() for layout in self._outputs]
+        self._run(inputs + outputs)
+        return outputs
+
+    def _recording(self, tensors: list[Tensor]) -> Any:
+        """It knows only their addresses, and so keeps no tensor alive. It may change `tensors`."""
+        addresses = tuple(map(Tensor.data_ptr, tensors))
+        recording = self._recordings.get(addresses)
+        if recording is None:
+            latest = self._latest or [None] * len(addresses)
+            moved = [n for n, address in enumerate(addresses) if address != latest[n]]
+            for n in moved:
+                check_storage(tensors[n])
+            # Weights that are mapped from a file can start at any byte.
+            if odd := [n for n in moved if addresses[n] % tensors[n].itemsize]:
+                for n in odd:
+                    tensors[n] = Layout.of(tensors[n]).copied(tensors[n])
+                return self._recording(tensors)
+            recording, self._latest = self._record(addresses), addresses
+            self._recordings.put(addresses, recording, 1)
+        return recording
+
+    def _build(self, graph: Graph, inputs: list[MemoryDesc], outputs: list[MemoryDesc]) -> None:
+        raise NotImplementedError
+
+    def _record(self, addresses: Addresses) -> Any:
+        raise NotImplementedError
+
+    def _run(self, tensors: list[Tensor]) -> None:
+        raise NotImplementedError
+
+
+class ListRunner(Runner):
+    """Replays a command list, and waits for its end as PyTorch's operators on a CPU do."""
+
+    # Programs share an arena, and each has one set of flags for its indices.
+    _lock = threading.Lock()
+    # The tensors of a list that may still be running, because Ctrl-C ended the wait.
+    _in_use: ClassVar[list[list[Tensor]]] = []
+
+    def _build(self, graph: Graph, inputs: list[MemoryDesc], outputs: list[MemoryDesc]) -> None:
+        self._program = Program(_store_of(self._site), graph, inputs, outputs)
+        self.steps = self._program.steps
+        # An aligned read past a tensor's end stays within the page of its last element.
+        self._descs = [
+            (desc, MemoryDesc([desc.nbytes + ALIGNMENT], "u8")) for desc in inputs + outputs
+        ]
+
+    def _record(self, addresses: Addresses) -> ze.CommandList:
+        engine, count = self._site.engine, len(self._program.inputs)
+        memories: list[Memory] = [
+            borrow(engine, padded, address, "host", None, False).view(desc)
+            for (desc, padded), address in zip(self._descs, addresses, strict=True)
+        ]
+        with engine.record() as commands:
+            self._program.append(commands, memories[:count], memories[count:])
+        return commands
+
+    def _run(self, tensors: list[Tensor]) -> None:
+        engine = self._site.engine
+        with self._lock:
+            commands = self._recording(tensors)
+            self._in_use.append(tensors)
+            engine.execute(commands)
+            engine.synchronize()
+            self._in_use.clear()
+            self._program.check()
+
+
+class _Address(int):
+    """All that a Guest asks of a tensor."""
+
+    __slots__ = ()
+    data_ptr = int.__int__
+
+
+class StreamRunner(Runner):
+    """Launches in PyTorch's current stream, and never waits.
+
+    The arena comes from PyTorch's allocator at each call, so streams, threads and the capture of a
+    CUDA graph are kept apart just as they are for its own operators.
+    """
+
+    # Nothing tells when a CUDA graph dies, so the constants that one may read stay.
+    _captured: ClassVar[set[StreamRunner]] = set()
+
+    def _build(self, graph: Graph, inputs: list[MemoryDesc], outputs: list[MemoryDesc]) -> None:
+        engine, store = self._site.engine, _store_of(self._site)
+        schedule = lowering.lower(passes.optimize(graph), engine.target, inputs, outputs)
+        self.steps, self._checked = schedule.steps, schedule.checked
+        build(engine, [step.primitive for step in self.steps])
+        offsets, self._arena_bytes = arena.arrange(schedule.temporaries())
+        self._shares = {buffer: store.constant(buffer) for buffer in schedule.constants()}
+        for share in self._shares.values():
+            share.memory._lend(to_device=True)
+        engine.synchronize()
+
+        # Each buffer is so many bytes past one of a call's addresses, or else past 0.
+        given = [place.buffer for place in schedule.inputs + schedule.outputs]
+        bases: dict[Buffer, tuple[int, int]] = {buffer: (n, 0) for n, buffer in enumerate(given)}
+        bases |= {buffer: (len(given), offset) for buffer, offset in offsets.items()}
+        bases |= {schedule.faults: (len(given) + 1, 0)}
+        bases |= {buffer: (-1, share.memory.address) for buffer, share in self._shares.items()}
+        self._arguments = [
+            [(bases[at.buffer][0], bases[at.buffer][1] + at.byte_offset) for at in _in_order(step)]
+            for step in self.steps
+        ]
+
+    def _record(self, addresses: Addresses) -> list[tuple[Primitive, list[_Address]]]:
+        starts = (*addresses, 0)
+        return [
+            (step.primitive, [_Address(starts[base] + offset) for base, offset in arguments])
+            for step, arguments in zip(self.steps, self._arguments, strict=True)
+        ]
+
+    def _run(self, tensors: list[Tensor]) -> None:
+        site = self._site
+        tensors.append(torch.empty(self._arena_bytes, dtype=torch.uint8, device=site.device))
+        if self._checked:
+            flags = FLAG_STRIDE * len(self._checked)
+            tensors.append(torch.zeros(flags, dtype=torch.int32, device=site.device))
+        if site.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self._captured.add(self)
+        run = site.guest().run
+        for primitive, addresses in self._recording(tensors):
+            run(primitive, addresses)
+        if self._checked:
+            # As for PyTorch's own operators, the device reports it.
+            message = f"an index is out of range in {' or '.join(self._checked)}"
+            torch._assert_async(tensors[-1].any().logical_not(), message[:200])
+
+
+def _in_order(step: Step) -> list[Place]:
+    """Its inputs and then its outputs, as a Guest takes them."""
+    arguments = [step.arguments[name] for name in (*step.primitive.inputs, *step.primitive.outputs)]
+    return [place for at in arguments for place in ((at,) if isinstance(at, Place) else at)]
+
+
+RUNNERS: dict[str, type[Runner]] = {"cpu": ListRunner, "cuda": StreamRunner}
+
+
+def runner_for(graph: Graph, inputs: Iterable[Layout], outputs: Sequence[Layout]) -> Runner:
+    """The one for the device of `outputs`."""
+    return RUNNERS[outputs[0].device.type](graph, inputs, outputs)
