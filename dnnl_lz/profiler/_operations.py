@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .. import dtypes, ze
 from .._runtime.notes import Origin, Tensors
 from ..memory_desc import MemoryDesc
+from ..ze._notes import Work
 from ..ze.properties import Triple
 
 _REMEMBERED = 4096
@@ -56,10 +57,12 @@ _planned: weakref.WeakKeyDictionary[Origin, dict[int, Operation]] = weakref.Weak
 
 
 def describe_launch(
-    label: str | tuple[Origin, int], groups: Triple | None, group_size: Triple | None
+    label: str | Work | tuple[Origin, int], groups: Triple | None, group_size: Triple | None
 ) -> Operation:
     """The launch of a user's kernel, or one that a plan holds along with its geometry."""
     if isinstance(label, str):
+        label = Work(label, None, None)
+    if isinstance(label, Work):
         return _describe_kernel(label, groups, group_size)
     origin, position = label
     known = _planned.setdefault(origin, {})
@@ -69,8 +72,10 @@ def describe_launch(
 
 
 @functools.lru_cache(_REMEMBERED)
-def _describe_kernel(name: str, groups: Triple | None, group_size: Triple | None) -> Operation:
-    return Operation(kind="kernel", name=name, groups=groups, group_size=group_size)
+def _describe_kernel(work: Work, groups: Triple | None, group_size: Triple | None) -> Operation:
+    return Operation(
+        kind="kernel", name=work.name, nbytes=work.nbytes, groups=groups, group_size=group_size
+    )
 
 
 def _describe_planned(origin: Origin, position: int) -> Operation:

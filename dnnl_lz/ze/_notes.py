@@ -1,13 +1,23 @@
-"""Where the creation of modules is reported, for profiles and DNNL_LZ_VERBOSE.
+"""What profiles and DNNL_LZ_VERBOSE are told of modules and launches.
 
-Each note is made when the work has ended, and `start_ns` is on the clock of time.monotonic_ns.
+A module's note is made when the work has ended, and `start_ns` is on the clock of time.monotonic_ns.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .interface import Interface
+
+
+class Work(NamedTuple):
+    """The label of a launch whose author has counted its bytes or its operations."""
+
+    name: str
+    nbytes: int | None
+    flops: int | None
+
 
 listeners: list[Callable[[str, str, int], None]] = []
 
