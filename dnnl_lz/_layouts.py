@@ -1,8 +1,10 @@
-"""Layout names: reading a name or a letter tag, and spelling a layout back."""
+"""Layouts: reading a name or a letter tag, spelling one back, and the strides of a reshape."""
 
 from __future__ import annotations
 
+import math
 import re
+from collections.abc import Sequence
 from string import ascii_lowercase
 from typing import NamedTuple
 
@@ -72,6 +74,29 @@ def plain(rank: int) -> tuple[int, ...]:
 def channels_last(rank: int) -> tuple[int, ...]:
     """The axis order with channels innermost."""
     return (0, *range(2, rank), CHANNEL_AXIS) if rank > CHANNEL_AXIS else plain(rank)
+
+
+def reshaped(
+    shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[int]
+) -> tuple[int, ...] | None:
+    """The strides that give a tensor `new_shape`, or None if that takes a copy."""
+    runs: list[tuple[int, int]] = []
+    for extent, stride in zip(shape, strides, strict=True):
+        if extent > 1:
+            continues = runs and runs[-1][1] == extent * stride
+            runs.append((runs.pop()[0] * extent if continues else extent, stride))
+    if 0 in shape:
+        new_shape = [max(extent, 1) for extent in new_shape]
+        runs = [(math.prod(new_shape), 1)]
+    found, extent, stride = [], 1, 1
+    for n in reversed(new_shape):
+        if extent == 1 and n > 1:
+            extent, stride = runs.pop()
+        if extent % n:
+            return None
+        found.append(stride)
+        extent, stride = extent // n, stride * n
+    return tuple(reversed(found))
 
 
 def _examples(rank: int) -> str:

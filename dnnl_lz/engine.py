@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+import numpy as np
 import numpy.typing as npt
 
 from . import ze
@@ -17,10 +19,13 @@ from ._runtime import exchange, memory, oneapi, transfer
 from ._runtime.memory import Memory
 from ._runtime.pool import MemoryPool
 from ._runtime.stream import Stream
-from .memory_desc import MemoryDesc
+from .memory_desc import DescLike, MemoryDesc, described
 from .ze import _source
 
 MemoryKind = Literal["device", "host", "shared"]
+
+# Where a pickled Memory can land, oldest first.
+_engines: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
 
 
 class Engine:
@@ -49,6 +54,8 @@ class Engine:
         self._pool = MemoryPool(self._context, self._device, self._stream, large_buffers)
         build_flags = ze.LARGE_BUFFER_FLAG if large_buffers else ""
         self._modules = ModuleCache(self._context, self._device, build_flags)
+        self._token = os.urandom(8).hex()
+        _engines[self._token] = self
 
     @property
     def device(self) -> ze.Device:
@@ -75,9 +82,20 @@ class Engine:
         """The pool that its memory comes from."""
         return self._pool
 
-    def empty(self, desc: MemoryDesc, kind: MemoryKind = "device") -> Memory:
-        """A tensor with undefined contents, in "device", "host" or "shared" memory."""
-        return memory.allocate(self, self._pool, desc, kind)
+    def empty(self, desc: DescLike | Sequence[int] | int, *details: Any, **named: Any) -> Memory:
+        """``empty(desc, kind="device")``, or ``empty(shape, dtype, layout=None, kind="device")``.
+
+        A tensor with undefined contents, in "device", "host" or "shared" memory.
+        """
+        desc = desc if type(desc) is MemoryDesc else described(desc)
+        request = _of_shape if isinstance(desc, int | tuple | list) else _of_desc
+        return memory.allocate(self, self._pool, *request(desc, *details, **named))
+
+    def zeros(self, desc: DescLike | Sequence[int] | int, *details: Any, **named: Any) -> Memory:
+        """As `empty`, with every byte zero."""
+        zeros = self.empty(desc, *details, **named)
+        zeros._fill_bytes(b"\0")
+        return zeros
 
     def from_numpy(
         self, array: npt.ArrayLike, layout: str | None = None, *, kind: MemoryKind = "device"
@@ -153,12 +171,40 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.destroy()
 
+    def _reduce_memory(self, tensor: Memory) -> tuple[object, ...]:
+        stored = tensor.desc._like(), tensor.kind, tensor.numpy().tobytes()
+        return _load_memory, (self._token, self._device.type, *stored)
+
     def __reduce__(self) -> tuple[object, ...]:
         raise TypeError("an Engine cannot be pickled or copied; make a new one")
 
     def __repr__(self) -> str:
         state = ", destroyed" if self._context.destroyed else ""
         return f"<Engine on {self._device.name!r}, {self.schedule} schedule{state}>"
+
+
+def _of_desc(desc: Any, kind: str = "device") -> tuple[MemoryDesc, str]:
+    return desc, kind
+
+
+def _of_shape(
+    shape: Any, dtype: Any = None, layout: str | None = None, kind: str = "device"
+) -> tuple[MemoryDesc, str]:
+    return MemoryDesc((shape,) if isinstance(shape, int) else shape, dtype, layout), kind
+
+
+# Pickles name this function and hold its arguments.
+def _load_memory(token: str, device_type: str, desc: MemoryDesc, kind: str, data: bytes) -> Memory:
+    """A tensor on the engine that it came from, or else the newest, on its type of device first."""
+    alive = [own for ref in _engines.valuerefs() if (own := ref()) and not own._context.destroyed]
+    engine = max(
+        reversed(alive),
+        key=lambda own: (own._token == token, own._device.type == device_type),
+        default=None,
+    )
+    loaded = (engine or Engine()).empty(desc, kind)
+    loaded.write(np.frombuffer(data, desc.dtype).reshape(desc.shape))
+    return loaded
 
 
 def _own_context(device: ze.Device, given: ze.Context | None) -> ze.Context:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from . import _layouts, dtypes
@@ -195,6 +196,20 @@ class MemoryDesc:
         layout = self.layout
         placement = f"strides={self._strides}" if layout is None else repr(layout)
         return f"MemoryDesc({self._shape}, {str(self._dtype)!r}, {placement})"
+
+
+DescLike = (
+    MemoryDesc | tuple[Sequence[int], npt.DTypeLike] | tuple[Sequence[int], npt.DTypeLike, str]
+)
+
+
+def described(value: Any) -> Any:
+    """`value`, but a MemoryDesc for ``(shape, dtype)`` or ``(shape, dtype, layout)``."""
+    if type(value) is tuple and len(value) in (2, 3):
+        shape, dtype, *layout = value
+        if isinstance(shape, int | tuple | list) and isinstance(dtype, str | type | np.dtype):
+            return MemoryDesc((shape,) if isinstance(shape, int) else shape, dtype, *layout)
+    return value
 
 
 def _rebuild(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from . import dtypes
 from ._base import checks
-from .memory_desc import MemoryDesc
+from .memory_desc import MemoryDesc, described
 
 __all__ = ["Binary", "Eltwise", "PostOp", "Sum"]
 
@@ -93,6 +93,7 @@ class Binary:
 
     def __post_init__(self) -> None:
         checks.choice("algorithm", self.algorithm, _BINARY_ALGORITHMS)
+        object.__setattr__(self, "src1", described(self.src1))
         if not isinstance(self.src1, MemoryDesc):
             raise TypeError(
                 f"src1 must be a MemoryDesc, such as memory.desc; got {checks.shown(self.src1)}"

@@ -43,8 +43,8 @@ def test_the_schedule_follows_the_device_or_the_variable(device, monkeypatch):
 
 
 def test_wrong_arguments(engine):
-    with pytest.raises(TypeError, match="desc must be a MemoryDesc; got tuple"):
-        engine.empty((2, 3))
+    with pytest.raises(TypeError, match="desc must be a MemoryDesc; got str"):
+        engine.empty("2x3")
     with pytest.raises(ValueError, match="kind must be one of 'device', 'host', 'shared'"):
         engine.empty(block(1), "pinned")
     with pytest.raises(TypeError, match=r"context must be a ze\.Context"):

@@ -56,7 +56,8 @@ def integer(name: str, value: Any, low: int | None = None, high: int | None = No
 def is_sequence(value: Any) -> bool:
     """Whether `value` holds items, as a list or an array does and text or a scalar does not."""
     is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0
-    return isinstance(value, Iterable) and not is_scalar
+    # A Memory yields views of itself, which are never what a list of options should hold.
+    return isinstance(value, Iterable) and not is_scalar and not hasattr(value, "desc")
 
 
 def sequence(name: str, value: Any, of: str) -> tuple[Any, ...]:

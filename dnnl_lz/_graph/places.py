@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from .. import dtypes
+from .. import _layouts, dtypes
 from ..dtypes import DType
 from ..memory_desc import MemoryDesc
 from ..primitives._products import PackingPrimitive
@@ -105,19 +105,8 @@ class Place:
 
     def reshaped(self, shape: Shape) -> Place | None:
         """None if that takes a copy."""
-        if 0 in shape:
-            return replace(self, shape=shape, strides=dense_strides(shape))
-        (runs,) = merged([self])
-        left = list(zip(runs.shape, runs.strides, strict=True))
-        strides, extent, stride = [], 1, 1
-        for n in reversed(shape):
-            if extent == 1 and n > 1:
-                extent, stride = left.pop()
-            if extent % n:
-                return None
-            strides.append(stride)
-            extent, stride = extent // n, stride * n
-        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+        strides = _layouts.reshaped(self.shape, self.strides, shape)
+        return None if strides is None else replace(self, shape=shape, strides=strides)
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:

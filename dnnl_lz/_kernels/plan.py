@@ -45,9 +45,10 @@ class Scratch:
 
 @dataclass(frozen=True)
 class Table:
-    """A pointer to a read-only copy of `data` that the primitive keeps on the device."""
+    """A pointer `offset` bytes into a read-only copy of `data` that the primitive keeps."""
 
     data: bytes
+    offset: int = 0
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ cdef int fix_argument(engine, value, Argument *argument, References handles) exc
         argument.value, argument.size = NULL, value.nbytes
     elif isinstance(value, planned.Table):
         table = engine.from_numpy(np.frombuffer(value.data, np.uint8))
-        argument.storage = <uintptr_t>table.start
+        argument.storage = <uintptr_t>table.start + value.offset
         refer(handles, table._handle)
     else:
         set_bytes(argument, value)

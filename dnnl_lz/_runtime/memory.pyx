@@ -11,8 +11,8 @@ from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
 from dnnl_lz.ze._core cimport child_of, live, require
 
 from dnnl_lz._base import checks
-from dnnl_lz._runtime import copy_checks, exchange, nibbles, transfer
-from dnnl_lz.memory_desc import MemoryDesc
+from dnnl_lz._runtime import copy_checks, exchange, nibbles, printing, transfer, views
+from dnnl_lz.memory_desc import MemoryDesc, described
 from dnnl_lz.ze._context import KIND_NAMES, free_with_a_wait
 
 _MEMORY_TYPES = {name: memory_type for memory_type, name in KIND_NAMES.items()}
@@ -45,6 +45,86 @@ cdef class Memory(Region):
         """The element type, as a NumPy dtype."""
         return self.desc.dtype
 
+    @property
+    def ndim(self):
+        """The number of axes."""
+        return self.desc.ndim
+
+    @property
+    def size(self):
+        """The number of elements."""
+        return self.desc.size
+
+    @property
+    def T(self):
+        """The view with the axes reversed."""
+        return self.transpose()
+
+    def transpose(self, *axes):
+        """The view with the axes in this order, or else reversed."""
+        return self.view(views.transposed(self.desc, axes))
+
+    def reshape(self, *shape):
+        """The view in `shape`, of which one extent may be -1. It never copies."""
+        return self.view(views.reshaped(self.desc, shape))
+
+    def __getitem__(self, index):
+        return self.view(*views.indexed(self.desc, index))
+
+    def __setitem__(self, index, value):
+        conversion().assign(writable(self)[index], value)
+
+    def __delitem__(self, index):
+        raise TypeError("elements cannot be deleted from a Memory")
+
+    def __len__(self):
+        if not self.desc.ndim:
+            raise TypeError("a Memory with no axes has no length")
+        return self.desc.shape[0]
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value):
+        raise TypeError("a Memory does not compare values; search its numpy()")
+
+    def item(self):
+        """Wait for the engine's work, and give the only element as a Python number."""
+        if self.desc.size != 1:
+            raise ValueError(f"item() needs one element, but the shape is {self.desc.shape}")
+        return self.numpy().item()
+
+    def astype(self, dtype, layout=None):
+        """A dense copy of type `dtype`, converted as NumPy does. By default it keeps the layout."""
+        live(self)
+        return conversion().converted(self, dtype, layout)
+
+    def copy(self, layout=None):
+        """A dense copy in the same kind of memory. By default it keeps the layout."""
+        return self.astype(self.desc.dtype, layout)
+
+    def fill(self, value):
+        """Set every element to the number `value`, after the engine's earlier work."""
+        conversion().fill(writable(self), value)
+
+    def _fill_bytes(self, pattern):
+        """Fill all its bytes: with an element, or with raw bytes, gaps too."""
+        target = self._raw() if type(pattern) is bytes else self
+        self.engine._stream.fill(target, pattern, live(self).host_shares)
+
+    def _copy_bytes(self, Memory src not None):
+        """Copy from a dense tensor with the same descriptor."""
+        self.engine._stream.copy(self, src, "copy", live(self).host_shares or live(src).host_shares)
+
+    def __copy__(self):
+        return self.copy()
+
+    def __deepcopy__(self, memo):
+        return self.copy()
+
+    def __reduce__(self):
+        return self.engine._reduce_memory(self)
+
     def numpy(self):
         """Wait for the engine's work, and copy the tensor to a new array of its logical shape."""
         live(self)
@@ -55,14 +135,12 @@ cdef class Memory(Region):
 
         It returns when the copy has ended. It never touches the gaps of a view.
         """
-        live(self)
-        if self.readonly:
-            raise ValueError(f"{self!r} is read-only")
-        stream = self.engine._stream
+        stream = writable(self).engine._stream
         transfer.write(stream, self, self.desc, transfer.as_array(stream, array))
 
     def view(self, desc, offset=0):
         """The tensor `desc` that starts `offset` bytes into this one. It keeps the bytes alive."""
+        desc = described(desc)
         require("desc", desc, MemoryDesc)
         cdef Memory view = Memory.__new__(Memory)
         view.narrow(self, offset, desc.nbytes)
@@ -159,7 +237,23 @@ cdef class Memory(Region):
             buffer.format = typed.format if flags & PyBUF_FORMAT else NULL
 
     def __repr__(self):
-        return self.describe(f"{self.desc!r} in {self.kind} memory")
+        heading = self.describe(f"{self.desc!r} in {self.kind} memory")
+        values = self._handle and printing.values_text(self.engine._stream, self, self.desc)
+        return f"{heading[:-1]}\n{values}>" if values else heading
+
+
+cdef Memory writable(Memory memory):
+    live(memory)
+    if memory.readonly:
+        raise ValueError(f"this Memory of {memory.desc!r} is read-only")
+    return memory
+
+
+cdef object conversion():
+    # The primitives are built on Memory, and load on first use.
+    from dnnl_lz.primitives import _conversion
+
+    return _conversion
 
 
 cdef inline object desc_of(side):

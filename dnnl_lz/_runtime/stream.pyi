@@ -4,6 +4,7 @@ from typing import Any, Self, final
 import numpy.typing as npt
 
 from .. import ze
+from ..ze._context import Region
 from .runs import Runs
 
 @final
@@ -14,8 +15,13 @@ class Stream:
     def check_alive(self) -> int: ...
     def execute(self, commands: ze.CommandList | Sequence[ze.CommandList]) -> None: ...
     def copy(
-        self, dst: ze.Buffer | npt.NDArray[Any], src: ze.Buffer | npt.NDArray[Any], label: str
+        self,
+        dst: Region | npt.NDArray[Any],
+        src: Region | npt.NDArray[Any],
+        label: str,
+        wait: bool = True,
     ) -> None: ...
+    def fill(self, dst: Region, pattern: bytes | npt.NDArray[Any], wait: bool) -> None: ...
     def copy_runs(
         self, dst: ze.Buffer, src: npt.NDArray[Any], runs: Iterable[Runs], label: str
     ) -> None: ...

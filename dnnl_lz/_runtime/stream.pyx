@@ -50,14 +50,22 @@ cdef class Stream:
                     self.queue.synchronize()
                 self.queue.submit([recorded], None)
 
-    def copy(self, dst, src, label):
-        """Copy between arrays and Buffers after all earlier work, and wait for the end."""
+    def copy(self, dst, src, label, bint wait=True):
+        """Copy between arrays and memory after all earlier work."""
         with self:
             self.begin_direct().append_copy(dst, src, label=label)
-            self.direct_timeline().wait(NEVER)
+            if wait:
+                self.direct_timeline().wait(NEVER)
+
+    def fill(self, dst, pattern, bint wait):
+        """Fill memory after all earlier work."""
+        with self:
+            self.begin_direct().append_fill(dst, pattern)
+            if wait:
+                self.direct_timeline().wait(NEVER)
 
     def copy_runs(self, dst, src, runs, label):
-        """The same for only the `runs`, which lie alike in the Buffer `dst` and the bytes `src`."""
+        """Copy the `runs`, which lie alike in the Buffer `dst` and the bytes `src`, and wait."""
         with self:
             commands = self.begin_direct()
             for offset, width, count, pitch in runs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import numpy.typing as npt
@@ -15,7 +15,7 @@ from .._kernels.target import Target
 from .._planning.core.planner import Implementations, make_plan
 from .._runtime.runner import Runner
 from ..engine import Engine
-from ..memory_desc import MAX_RANK, MemoryDesc
+from ..memory_desc import MAX_RANK, MemoryDesc, described
 
 _Forward = TypeVar("_Forward", bound="Primitive")
 
@@ -28,6 +28,11 @@ class Primitive(Runner):
 
     Given a Target in place of an Engine, a constructor only plans, and `build` does the rest.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "__init__" in vars(cls):
+            cls.__init__ = _taking_shapes(cls.__init__)  # type: ignore[method-assign]
 
     def _set_up(
         self,
@@ -55,6 +60,23 @@ class Primitive(Runner):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.implementation} {dict(self.inputs)}>"
+
+
+def _taking_shapes(constructor: Any) -> Any:
+    """`constructor`, which now takes ``(shape, dtype)`` for a descriptor, in a list too."""
+
+    def convert(value: Any) -> Any:
+        value = described(value)
+        if type(value) in (list, tuple) and any(type(item) is tuple for item in value):
+            return type(value)(map(described, value))
+        return value
+
+    @wraps(constructor)
+    def construct(self: Primitive, *arguments: Any, **options: Any) -> None:
+        options = {name: convert(value) for name, value in options.items()}
+        constructor(self, *map(convert, arguments), **options)
+
+    return construct
 
 
 def build(engine: Engine, primitives: Iterable[Primitive]) -> None:
@@ -100,7 +122,8 @@ def check_desc(
     """`desc`, if it is a descriptor with one of `types` and a rank within `ranks`."""
     if not isinstance(desc, MemoryDesc):
         raise TypeError(
-            f"{name} must be a MemoryDesc, such as memory.desc; got {checks.shown(desc)}"
+            f"{name} must be a MemoryDesc, such as memory.desc, or (shape, dtype); "
+            f"got {checks.shown(desc)}"
         )
     if dtypes.name(desc.dtype) not in types:
         raise TypeError(f"{name} must have type {', '.join(types)}; got {desc.dtype}")
@@ -134,17 +157,28 @@ def check_axis(axis: Any, desc: MemoryDesc) -> int:
     return checks.integer("axis", axis, -desc.ndim, desc.ndim - 1) % desc.ndim
 
 
-def broadcast_shape(sources: Mapping[str, MemoryDesc]) -> tuple[int, ...]:
-    """The shape that `sources`, of one rank, broadcast to."""
-    shapes = [desc.shape for desc in sources.values()]
-    extents = [set(along) - {1} for along in zip(*shapes, strict=False)]
-    if len(set(map(len, shapes))) > 1 or any(len(along) > 1 for along in extents):
+def _broadcast_shape(sources: Mapping[str, MemoryDesc]) -> tuple[int, ...]:
+    """The shape that `sources` broadcast to, as in NumPy."""
+    rank = max(desc.ndim for desc in sources.values())
+    for name, desc in sources.items():
+        if desc.ndim < rank and desc.block > 1:
+            raise ValueError(f"{name} must have rank {rank} to be in {desc.layout!r}")
+    shapes = [(1,) * (rank - desc.ndim) + desc.shape for desc in sources.values()]
+    extents = [set(along) - {1} for along in zip(*shapes, strict=True)]
+    if any(len(along) > 1 for along in extents):
         given = ", ".join(f"{name} {desc.shape}" for name, desc in sources.items())
         raise ValueError(
-            f"the shapes {given} do not broadcast: they need the same rank, and along each axis "
-            "the same extent or 1"
+            f"the shapes {given} do not broadcast: counting from the last axis, they need the same "
+            "extent or 1 along each"
         )
     return tuple(min(along, default=1) for along in extents)
+
+
+def broadcast_model(sources: Mapping[str, MemoryDesc]) -> MemoryDesc:
+    """A result of their broadcast shape, laid out as the first source with that shape or rank."""
+    shape = _broadcast_shape(sources)
+    model = max(sources.values(), key=lambda desc: (desc.shape == shape, desc.ndim))
+    return model._like(shape)
 
 
 def check_srcs(srcs: Any, ranks: tuple[int, int] = (0, MAX_RANK)) -> tuple[MemoryDesc, ...]:

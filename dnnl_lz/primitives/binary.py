@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from .. import dtypes
@@ -14,13 +16,14 @@ from .._planning.elementwise.binary import binary
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import _BINARY_ALGORITHMS, PostOp
-from .base import Primitive, broadcast_shape, check_desc, result_desc
+from .base import Primitive, broadcast_model, check_desc, result_desc
 
 _ALGORITHMS = (*_BINARY_ALGORITHMS, "select")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 class Binary(Primitive):
-    """``dst = op(src0, src1)``. The sources have one rank, and broadcast along axes of extent 1.
+    """``dst = op(src0, src1)``. The sources broadcast as in NumPy, and one may be a number.
 
     `algorithm` is ``add``, ``sub``, ``mul``, ``div``, ``max``, ``min``, a comparison such as
     ``lt`` that gives 1 or 0, or ``select``: `src0` where `src2` is not 0, and `src1` elsewhere.
@@ -31,8 +34,8 @@ class Binary(Primitive):
     def __init__(
         self,
         engine: Engine | Target,
-        src0: MemoryDesc,
-        src1: MemoryDesc,
+        src0: MemoryDesc | float,
+        src1: MemoryDesc | float,
         algorithm: str,
         *,
         src2: MemoryDesc | None = None,
@@ -41,25 +44,52 @@ class Binary(Primitive):
         post_ops: Sequence[PostOp] = (),
     ) -> None:
         checks.choice("algorithm", algorithm, _ALGORITHMS)
-        sources = {"src0": check_desc("src0", src0), "src1": check_desc("src1", src1)}
         if (algorithm == "select") != (src2 is not None):
             raise ValueError(
                 f"src2 must be given for 'select' and only for it; "
                 f"got {checks.shown(src2)} for {algorithm!r}"
             )
-        if src2 is not None:
-            sources["src2"] = check_desc("src2", src2)
-        shape = broadcast_shape(sources)
-        model = next((desc for desc in sources.values() if desc.shape == shape), src0)
-        dtype = dtypes.of_arithmetic([src0.dtype, src1.dtype])
+        given = {"src0": src0, "src1": src1} | ({} if src2 is None else {"src2": src2})
+        numbers = {name: given[name] for name in ("src0", "src1") if _is_number(given[name])}
+        sources = {
+            name: check_desc(name, desc) for name, desc in given.items() if name not in numbers
+        }
+        if not sources:
+            raise TypeError(f"src0 or src1 must be a MemoryDesc; got the numbers {src0} and {src1}")
+        types = [sources[name].dtype for name in ("src0", "src1") if name in sources]
+        constants = {
+            name: _constant(name, number, types, algorithm) for name, number in numbers.items()
+        }
+        model = broadcast_model(sources)
+        shape = model.shape
+        dtype = dtypes.of_arithmetic([*types, *(value.dtype for value in constants.values())])
         outputs = {"dst": result_desc(model._like(dtype=dtype), shape, dst, dst_dtype)}
         chain = PostOpChain(post_ops, shape)
         in_place = [("dst", "src0"), ("dst", "src1")]
         self._set_up(
             engine,
-            binary(algorithm, tuple(sources), chain),
+            binary(algorithm, tuple(given), chain, constants),
             sources | chain.inputs,
             outputs,
             in_place,
             chain.accumulated,
         )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating)
+
+
+def _constant(
+    name: str, number: Any, types: Sequence[dtypes.DType], algorithm: str
+) -> npt.NDArray[Any]:
+    """`number` in a type that widens the result of a tensor of `types` only if it must."""
+    is_float = [dtypes.name(dtype) in dtypes.FLOAT_NAMES for dtype in types]
+    if any(is_float) or isinstance(number, float | np.floating):
+        value = float(number) if number != number else checks.real(name, +number, finite=False)
+        # A tensor that holds 0.1 must equal 0.1, however short its type.
+        is_rounded = any(is_float) and algorithm in _COMPARISONS
+        return np.array(value, types[0] if is_rounded else np.float32)
+    value = checks.integer(name, int(number), -checks.INT32_MAX - 1, checks.INT32_MAX)
+    fitting = (own for own in types if np.iinfo(own).min <= value <= np.iinfo(own).max)
+    return np.array(value, next(fitting, dtypes.S32))

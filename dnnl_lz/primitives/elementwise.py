@@ -12,7 +12,7 @@ from .._kernels.target import Target
 from .._planning.elementwise.general import elementwise
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from .base import Primitive, broadcast_shape, check_strided, strided_result
+from .base import Primitive, broadcast_model, check_strided, strided_result
 
 _BITWISE = ("not", "and", "or", "xor")
 _PREDICATES = ("is_nan", "is_inf", "eq", "ne", "lt", "le", "gt", "ge")
@@ -29,8 +29,8 @@ _ARITIES = {
 class Elementwise(Primitive):
     """``dst = algorithm(src0, ...)`` as NumPy has it, so integers wrap and casts truncate.
 
-    `srcs` describes the inputs `src0`, `src1` and `src2`, as many as `algorithm` takes. They have
-    one rank, and broadcast along axes of extent 1. By default `dst` is bool for a comparison,
+    `srcs` describes the inputs `src0`, `src1` and `src2`, as many as `algorithm` takes. They
+    broadcast as in NumPy. By default `dst` is bool for a comparison,
     ``is_nan`` and ``is_inf``, and else of `src0`'s type. It may be a source with its descriptor.
     """
 
@@ -56,13 +56,12 @@ class Elementwise(Primitive):
             )
         if algorithm in _BITWISE and dtypes.name(dtype) in dtypes.FLOAT_NAMES:
             raise TypeError(f"srcs[0] must hold integers or bool for {algorithm!r}; got {dtype}")
-        shape = broadcast_shape(sources)
-        model = next((desc for desc in given if desc.shape == shape), given[0])
+        model = broadcast_model(sources)
         model = model._like(dtype=dtypes.BOOL if algorithm in _PREDICATES else dtype)
         self._set_up(
             engine,
             elementwise(algorithm, tuple(sources)),
             sources,
-            {"dst": strided_result(model, shape, dst, dst_dtype)},
+            {"dst": strided_result(model, model.shape, dst, dst_dtype)},
             [("dst", name) for name in sources],
         )

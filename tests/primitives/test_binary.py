@@ -86,3 +86,37 @@ def test_scalars(arithmetic_engine):
 
 def test_an_extent_of_one_broadcasts_to_none(engine):
     assert check_binary(engine, dense((1, 3)), dense((0, 1)), "add").results["dst"].shape == (0, 3)
+
+
+def test_sources_of_different_ranks_broadcast_as_in_numpy(scheduled_engine):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape, np.float32) for shape in [(5, 1), (3, 1, 20)])
+    src0, src1 = map(scheduled_engine.from_numpy, (a, b))
+    for primitive in (
+        lz.Binary(scheduled_engine, src0.desc, src1.desc, "sub"),
+        lz.Elementwise(scheduled_engine, [src0.desc, src1.desc], "sub"),
+    ):
+        assert np.array_equal(primitive(src0=src0, src1=src1).dst.numpy(), a - b)
+
+
+@pytest.mark.quick(4)
+@pytest.mark.parametrize(
+    ("src0", "algorithm", "src1", "expected"),
+    [
+        (np.float16([1, 2]), "mul", 2.5, np.float16([2.5, 5])),
+        (1, "div", np.float16([2, 4]), np.float16([0.5, 0.25])),
+        (np.int8([1, 126]), "add", 3, np.int8([4, 127])),
+        (np.uint8([1, 255]), "add", -300, np.int32([-299, -45])),
+        (np.int8([1, 2]), "mul", 0.5, np.float32([0.5, 1])),
+        (np.int32([1, 2]), "add", 2**30 + 1, np.int32([2**30 + 2, 2**30 + 3])),
+        (np.float16([0.1, 0.2]), "eq", 0.1, np.float16([1, 0])),
+        (np.float16([1e-3, 2e-3]), "mul", 1e6, np.float16([1000.5, 2001])),
+    ],
+    ids=str,
+)
+def test_a_source_may_be_a_number(engine, src0, algorithm, src1, expected):
+    given = {"src0": src0, "src1": src1}
+    tensors = {name: engine.from_numpy(value) for name, value in given.items() if np.ndim(value)}
+    given |= {name: tensor.desc for name, tensor in tensors.items()}
+    result = lz.Binary(engine, **given, algorithm=algorithm)(**tensors).dst.numpy()
+    assert (result.dtype, result.tolist()) == (expected.dtype, expected.tolist())

@@ -200,8 +200,8 @@ REFUSALS = {
     ],
     lz.Binary: [
         ({"algorithm": "prelu"}, ValueError, "'ge', 'select'; got 'prelu'"),
-        ({"src1": 2.0}, TypeError, "src1 must be a MemoryDesc"),
-        ({"src1": desc((6, 8))}, ValueError, "src0 (0, 6, 8), src1 (6, 8) do not broadcast"),
+        ({"src1": "2"}, TypeError, "src1 must be a MemoryDesc"),
+        ({"src1": desc((8, 6))}, ValueError, "src0 (0, 6, 8), src1 (8, 6) do not broadcast"),
         ({"src1": desc((1, 3, 8))}, ValueError, "src1 (1, 3, 8) do not broadcast"),
         ({"algorithm": "select"}, ValueError, "src2 must be given for 'select'"),
         ({"src2": EMPTY}, ValueError, "and only for it"),

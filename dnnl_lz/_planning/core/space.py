@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from ..._kernels.plan import Argument, Scratch
+from ..._kernels.plan import Argument, Scratch, Table
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import DType
 from ...memory_desc import MemoryDesc
@@ -142,16 +142,27 @@ NO_BROADCAST: Struct = {"view": None, "stretch": axis_of(1)}
 class Operand:
     """A tensor as a kernel sees it. Along an axis of extent 1 it is broadcast."""
 
-    pointer: Argument | Scratch
+    pointer: Argument | Scratch | Table
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     block: int = 1
 
     @classmethod
-    def of(cls, pointer: Argument | Scratch, desc: MemoryDesc) -> Operand:
+    def of(cls, pointer: Argument | Scratch | Table, desc: MemoryDesc) -> Operand:
         """The tensor that `desc` describes at `pointer`."""
         return cls(pointer, desc.dtype, desc.shape, desc.strides, desc.block)
+
+    @classmethod
+    def holding(cls, number: npt.NDArray[Any]) -> Operand:
+        """A tensor with no axes that the plan brings along."""
+        return cls(Table(number.tobytes()), number.dtype, (), ())
+
+    def ranked(self, model: Operand) -> Operand:
+        """This tensor with leading axes of extent 1, up to the rank of `model`."""
+        missing = len(model.shape) - len(self.shape)
+        shape, strides = (1,) * missing + self.shape, (0,) * missing + self.strides
+        return replace(self, shape=shape, strides=strides) if missing else self
 
     @property
     def size(self) -> int:

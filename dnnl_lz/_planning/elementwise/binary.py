@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
+
+import numpy.typing as npt
 
 from ...post_ops import Eltwise
 from ..core.builder import Builder
@@ -19,10 +22,16 @@ _MAX_SOURCES = limit("binary", "MAX_SOURCES")
 # The rows in flight, when several sources are full-size.
 _ROWS_OF_SEVERAL = 2
 
+Numbers = Mapping[str, npt.NDArray[Any]]
+_NO_NUMBERS: Numbers = {}
 
-def binary(algorithm: str, names: Sequence[str], chain: PostOpChain) -> Implementations:
-    """The ways to combine the arguments `names` into the argument dst."""
-    return (("elementwise", partial(combine, algorithm=algorithm, names=names, chain=chain)),)
+
+def binary(
+    algorithm: str, names: Sequence[str], chain: PostOpChain, numbers: Numbers = _NO_NUMBERS
+) -> Implementations:
+    """The ways to combine the arguments or `numbers` called `names` into the argument dst."""
+    plan = partial(combine, algorithm=algorithm, names=names, chain=chain, numbers=numbers)
+    return (("elementwise", plan),)
 
 
 def _exact_result(
@@ -37,9 +46,20 @@ def _exact_result(
     return result if (all(bounds) or passes_on) and chain.needs_exact(result) else None
 
 
-def combine(builder: Builder, algorithm: str, names: Sequence[str], chain: PostOpChain) -> None:
-    """Combines the arguments `names` into the argument dst."""
-    dst, *sources = tensors = [builder.operand(name) for name in ("dst", *names)]
+def combine(
+    builder: Builder,
+    algorithm: str,
+    names: Sequence[str],
+    chain: PostOpChain,
+    numbers: Numbers = _NO_NUMBERS,
+) -> None:
+    """Combines the arguments or `numbers` called `names` into the argument dst."""
+    dst = builder.operand("dst")
+    sources = [
+        (Operand.holding(numbers[name]) if name in numbers else builder.operand(name)).ranked(dst)
+        for name in names
+    ]
+    tensors = [dst, *sources]
     exact = _exact_result(algorithm, dst, sources, chain)
     if not chain and len({tensor.shape[1:2] for tensor in tensors}) == 1:
         dst, *sources = tensors = with_padding(tensors)

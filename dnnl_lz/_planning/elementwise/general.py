@@ -47,7 +47,7 @@ def _transpose(builder: Builder) -> None:
 
 
 def _compute(builder: Builder, algorithm: str, names: Sequence[str]) -> None:
-    given = {name: builder.operand(name) for name in ("dst", *names)}
+    given = {name: builder.operand(name).ranked(builder.operand("dst")) for name in ("dst", *names)}
     in_floats = _is_float(given["src0"]) or algorithm in _FUNCTIONS
     in_floats |= algorithm == "pow" and _is_float(given["src1"]) and _is_float(given["dst"])
     dst, *sources = tensors = [_as_words(tensor) for tensor in given.values()]

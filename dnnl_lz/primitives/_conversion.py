@@ -1,0 +1,120 @@
+"""The methods of Memory that take kernels: copies between layouts and types, and fills."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from .. import dtypes
+from .._base import checks, foreign
+from .._runtime import nibbles, views
+from .._runtime.memory import Memory
+from .._runtime.overlap import shares_bytes
+from ..memory_desc import MemoryDesc
+from .base import retyped
+from .elementwise import Elementwise
+from .reorder import Reorder
+
+
+def converted(src: Memory, dtype: npt.DTypeLike, layout: str | None) -> Memory:
+    """A dense copy of `src`, by default with its axes in the same order."""
+    dtype = dtypes.as_dtype(dtype, among=dtypes.STORABLE_NAMES)
+    desc = src.desc._like(dtype=dtype) if layout is None else MemoryDesc(src.shape, dtype, layout)
+    dst = src.engine.empty(desc, kind=src.kind)
+    _convert(src, dst)
+    return dst
+
+
+def assign(dst: Memory, value: Any) -> None:
+    """Set `dst` to a number, or to an array or a Memory that broadcasts to it."""
+    if not isinstance(value, Memory):
+        _assign_from_host(dst, value)
+        return
+    if value.engine is not dst.engine:
+        raise ValueError("the value belongs to another engine; assign its numpy()")
+    _require_type(value.dtype, dst)
+    views.broadcast(value.desc, dst.shape)
+    if shares_bytes(dst.desc, value.desc, value.address - dst.address):
+        value = value.copy()
+    _convert(value.view(views.broadcast(value.desc, dst.shape)), dst)
+
+
+def _assign_from_host(dst: Memory, value: Any) -> None:
+    if isinstance(value, int | float | np.generic):
+        fill(dst, value)
+        return
+    foreign.check_plain("value", value)
+    array = np.asarray(value, dst.dtype if isinstance(value, list | tuple) else None)
+    _require_type(array.dtype.newbyteorder("="), dst)
+    views.broadcast(MemoryDesc(array.shape, dst.dtype), dst.shape)
+    dst.write(np.broadcast_to(array, dst.shape))
+
+
+def _require_type(dtype: dtypes.DType, dst: Memory) -> None:
+    if dtype != dst.dtype:
+        raise TypeError(
+            f"the value has dtype {dtype}, but the memory has {dst.dtype}; convert it with astype"
+        )
+
+
+def fill(dst: Memory, value: Any) -> None:
+    """Set every element of `dst` to the number `value`."""
+    desc, element = dst.desc, _element(value, dst.dtype)
+    if desc._span == desc.size and desc.is_dense and not nibbles.ends_in_half(desc):
+        dst._fill_bytes(element)
+    elif nibbles.holds(desc) or desc._may_overlap():
+        dst.write(np.broadcast_to(element, desc.shape))
+    else:
+        one = dst.engine.from_numpy(element)
+        _convert(one.view(views.broadcast(one.desc, desc.shape)), dst)
+
+
+def _element(value: Any, dtype: dtypes.DType) -> npt.NDArray[Any]:
+    number = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(number, int | float):
+        raise TypeError(f"value must be a number; got {checks.shown(value)}")
+    name = dtypes.name(dtype)
+    if "int" not in name:
+        return np.array(bool(number) if name == "bool" else float(number), dtype)
+    half = 1 << dtypes.bits(dtype) - 1
+    low, high = (0, 2 * half - 1) if name.startswith("u") else (-half, half - 1)
+    if not low <= number <= high:
+        raise ValueError(
+            f"value must be from {low} to {high} for {dtype}; got {checks.shown(value)}"
+        )
+    return np.array(int(number), dtype)
+
+
+def _convert(src: Memory, dst: Memory) -> None:
+    """Give `dst` the values of `src`, as NumPy converts them. The two must be apart."""
+    a, b, engine = src.desc, dst.desc, dst.engine
+    names = {dtypes.name(a.dtype), dtypes.name(b.dtype)}
+    is_blocked = a.block > 1 or b.block > 1
+    if not a.size:
+        return
+    if a == b and a.is_dense and not nibbles.ends_in_half(a):
+        dst._copy_bytes(src)
+    elif names & {*dtypes.NIBBLE_NAMES} or b._may_overlap():
+        dst.write(src.numpy().astype(b.dtype))
+    elif len(names) == 1 and names.isdisjoint(dtypes.NAMES) and a.itemsize == 1:
+        _convert(*(side.view(retyped(side.desc, dtypes.U8)) for side in (src, dst)))
+    elif names <= {*dtypes.FLOAT_NAMES, *dtypes.FLOAT8_NAMES} or _is_reordered(names):
+        Reorder(engine, a, b)(src=src, dst=dst)
+    elif names & {*dtypes.FLOAT8_NAMES}:
+        _convert(src.astype("f32"), dst)
+    elif not is_blocked:
+        Elementwise(engine, [a], "cast", dst=b)(src0=src, dst=dst)
+    elif "int64" in {dtypes.name(desc.dtype) for desc in (a, b) if desc.block > 1}:
+        # No kernel takes blocks of these.
+        dst.write(src.numpy().astype(b.dtype))
+    else:
+        step = engine.empty(MemoryDesc(a.shape, a.dtype if a.block > 1 else b.dtype))
+        _convert(src, step)
+        _convert(step, dst)
+
+
+def _is_reordered(names: set[str]) -> bool:
+    """Whether only the layout changes. Reorder would round and saturate to another integer."""
+    return len(names) == 1 and names <= {*dtypes.NAMES}
