@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from .._runtime.built_plan import append_for
 from .._runtime.memory import Memory
 from ..memory_desc import MemoryDesc
 from ..primitives.base import build
@@ -13,7 +14,7 @@ from . import arena, passes
 from .ir import Graph
 from .lowering import lower
 from .places import Buffer, Place
-from .site import FLAG_STRIDE
+from .site import FLAG_STRIDE, Step
 from .store import Store
 
 Arguments = dict[str, Memory | list[Memory]]
@@ -63,7 +64,20 @@ class Program:
         if self.checks_indices:
             commands.append_fill(self._faults, b"\0")
         for step, arguments in zip(self.steps, self.arguments(inputs, outputs), strict=True):
-            step.primitive.append(commands, **arguments)
+            append_for(step.label, step.primitive, commands, arguments)
+
+    def record_singly(
+        self, inputs: Sequence[Memory], outputs: Sequence[Memory]
+    ) -> Iterator[tuple[Step, CommandList]]:
+        """The same work as a list for each step, for a profiler that can only time the host."""
+        if self.checks_indices:
+            with self.engine.record() as commands:
+                commands.append_fill(self._faults, b"\0")
+            self.engine.execute(commands)
+        for step, arguments in zip(self.steps, self.arguments(inputs, outputs), strict=True):
+            with self.engine.record() as commands:
+                append_for(step.label, step.primitive, commands, arguments)
+            yield step, commands
 
     def arguments(self, inputs: Sequence[Memory], outputs: Sequence[Memory]) -> list[Arguments]:
         """Those of each step's primitive."""

@@ -28,7 +28,9 @@ cdef class BuiltPlan:
     cdef References handles
     cdef uint64_t scratch_bytes, table_bytes
 
-    cdef int append(self, Recorder commands, char **addresses, References handles) except -1
+    cdef int append(
+        self, Recorder commands, char **addresses, References handles, layer=*
+    ) except -1
 
 
 cdef BuiltPlan build_plan(engine, origin, dict slots)

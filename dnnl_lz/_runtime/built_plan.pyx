@@ -29,7 +29,9 @@ cdef class Step:
 
 @cython.final
 cdef class BuiltPlan:
-    cdef int append(self, Recorder commands, char **addresses, References handles) except -1:
+    cdef int append(
+        self, Recorder commands, char **addresses, References handles, layer=None
+    ) except -1:
         """Append every launch on the memory at `addresses`, which `handles` keep alive.
 
         Needs the list's lock, as commands between the launches could spoil the scratch memory.
@@ -54,8 +56,19 @@ cdef class BuiltPlan:
                 )
             command.target, command.argument_count = step.kernel.pointer, step.count
             memcpy(command.groups, step.groups, sizeof(step.groups))
-            commands.append(&command, handles, step.label, None, None)
+            label = step.label if layer is None else (*step.label, layer)
+            commands.append(&command, handles, label, None, None)
         return 0
+
+
+def append_for(str layer, primitive, Recorder commands not None, dict arguments):
+    """Record `primitive` on a regular list, as the work of `layer` in any later profile."""
+    cdef Py_ssize_t i, first = len(commands.journal.labels) if commands.journal is not None else 0
+    primitive.append(commands, **arguments)
+    if layer and commands.journal is not None:
+        labels = commands.journal.labels
+        for i in range(first, len(labels)):
+            labels[i] = (*labels[i], layer)
 
 
 cdef BuiltPlan build_plan(engine, origin, dict slots):

@@ -19,6 +19,24 @@ cdef enum:
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 
+cdef object watcher = None, note_memory = None, flag = None
+cdef dict flags = {}
+
+
+def set_watcher(function, memory_function, dict namespace not None, str name):
+    """While a profile runs, or ``namespace[name]`` is True, tell the framework of each primitive.
+
+    ``function(guest, primitive, tensors, layer)`` then stands in for `run`, and calls `launch`.
+    ``memory_function(tensors)`` is shown the tensors of a profiled launch, temporary ones too.
+    """
+    global watcher, note_memory, flags, flag
+    watcher, note_memory, flags, flag = function, memory_function, namespace, name
+
+
+def is_observed():
+    """Whether a profile or a log follows the device's commands."""
+    return get_observer() is not None
+
 
 @cython.final
 cdef class Guest:
@@ -48,11 +66,22 @@ cdef class Guest:
             # Tracking takes events, which would break the framework's capture of a CUDA graph.
             self.untracked.timeline = None
 
-    def run(self, primitive, list tensors not None):
+    def run(self, primitive, list tensors not None, layer=None):
         """Run `primitive`, with a tensor for each input and then each output, none of them empty.
 
         All that is asked of a tensor is `data_ptr()`. The caller vouches for its descriptor.
+        Profiles show it as the work of `layer`, by default of whichever the watcher names.
         """
+        if watcher is not None and (get_observer() is not None or flags.get(flag) is True):
+            watcher(self, primitive, tensors, layer)
+        else:
+            self.start(primitive, tensors, None)
+
+    def launch(self, primitive, list tensors not None, layer):
+        """The rest of `run`, for the watcher."""
+        self.start(primitive, tensors, layer or None)
+
+    cdef int start(self, primitive, list tensors, layer) except -1:
         cdef char *addresses[MAX_TENSORS + 1]
         cdef uintptr_t address, low_bits = 0
         cdef Py_ssize_t i, count = len(tensors)
@@ -70,22 +99,25 @@ cdef class Guest:
         if built.scratch_bytes:
             scratch = self.allocate(built.scratch_bytes)
             addresses[count] = <char *><uintptr_t>scratch.data_ptr()
+        if note_memory is not None and get_observer() is not None:
+            note_memory([*tensors, scratch])
         if self.sycl_queue is not None:
             with self.sycl_queue.turn() as commands:
-                built.append(<CommandList?>commands, addresses, new_references())
+                built.append(<CommandList?>commands, addresses, new_references(), layer)
         elif self.untracked is None:
-            self.run_and_wait(built, addresses, (tensors, scratch))
+            self.run_and_wait(built, addresses, (tensors, scratch), layer)
         elif get_observer() is not None:
-            built.append(self.tracked, addresses, new_references())
+            built.append(self.tracked, addresses, new_references(), layer)
         else:
             self.run_untracked(built, addresses)
+        return 0
 
-    cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner) except -1:
+    cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner, layer) except -1:
         # The work holds the tensors, in case Ctrl-C ends the wait.
         cdef References handles = new_references()
         refer(handles, holder_of(owner))
         with self.stream:
-            built.append(self.stream.begin_direct(), addresses, handles)
+            built.append(self.stream.begin_direct(), addresses, handles, layer)
         self.stream.synchronize()
         return 0
 

@@ -6,6 +6,7 @@ Each note is made when the work has ended, and `start_ns` is on the clock of tim
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from .._kernels.plan import Plan
 from ..memory_desc import MemoryDesc
@@ -14,17 +15,17 @@ Tensors = Mapping[str, MemoryDesc | tuple[MemoryDesc, ...]]
 
 
 class Origin:
-    """A plan and whose it is. With the position of a launch, it is that launch's label.
+    """A plan and whose it is. A launch's label is this, its position, and maybe a layer's name.
 
     It does not refer to the primitive itself, since command lists keep their labels.
     """
 
-    def __init__(
-        self, primitive: str, inputs: Tensors, outputs: Tensors, plan: Plan, aligned: bool
-    ) -> None:
-        self.primitive = primitive
-        self.inputs = inputs
-        self.outputs = outputs
+    def __init__(self, runner: Any, plan: Plan, aligned: bool) -> None:
+        self.primitive = type(runner).__name__
+        self.variant: tuple[str, ...] = runner._variant
+        self.flops: int = runner._flops
+        self.inputs: Tensors = runner.inputs
+        self.outputs: Tensors = runner.outputs
         self.plan = plan
         self.aligned = aligned
 

@@ -23,6 +23,7 @@ from types import MappingProxyType
 from dnnl_lz._kernels import plan
 from dnnl_lz._runtime import notes
 from dnnl_lz._runtime.overlap import shares_bytes
+from dnnl_lz._runtime.variant import variant_of
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 cdef object new_tuple = tuple.__new__
@@ -81,12 +82,20 @@ cdef class Runner:
     cdef object outputs_type
     cdef BuiltPlan aligned, unaligned
     cdef object planner, aligned_plan
+    cdef tuple given  # to the constructor, until it has checked them
+    cdef readonly tuple _variant
     cdef readonly object engine
     """The Engine that it runs on, or None if it is only planned."""
     cdef readonly object inputs
     """The MemoryDesc of each input by name; a tuple of them for an input that takes a list."""
     cdef readonly object outputs
     """The MemoryDesc of each output by name."""
+
+    # A matrix primitive's count of operations, for profiles.
+    _flops = 0
+
+    def __cinit__(self, *arguments, **options):
+        self.given = arguments, options
 
     def __init__(self, planner, inputs, outputs, in_place=(), accumulated=()):
         if self.slots is not None:
@@ -102,6 +111,7 @@ cdef class Runner:
         for name, descs in self.outputs.items():
             add_slots(self.slots, name, descs, True, name not in accumulated)
         self.planner, self.aligned_plan = planner, planner(aligned=True)
+        self._variant, self.given = variant_of(type(self), *self.given), None
 
     def _build(self, engine, started):
         """Make it ready to run on `engine`. Profiles show its creation from the time `started`."""
@@ -215,7 +225,7 @@ cdef BuiltPlan build(Runner runner, engine, launches, bint aligned, started):
     for number in range(runner.slots.count):
         slot = slot_at(runner, number)
         numbers[slot.name, None if slot.items < 0 else slot.index] = number
-    origin = notes.Origin(type(runner).__name__, runner.inputs, runner.outputs, launches, aligned)
+    origin = notes.Origin(runner, launches, aligned)
     built = build_plan(engine, origin, numbers)
     notes.note_creation(origin, started)
     return built

@@ -8,11 +8,16 @@ from collections.abc import Callable, Sequence
 from .. import ze
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from ..primitives import Reorder
+from ..primitives import MatMul, Reorder
 from . import method
 from .tensors import RandomTensors
 
 Append = Callable[[ze.CommandList], object]
+
+# Of the product that gives the roof of arithmetic. All but a small CPU take twice these.
+_PRODUCT_SIDES = {"cpu": 1024, "gpu": 2048}
+_FEW_CORES = 8
+_PRODUCT_CALLS = 2
 
 
 def device_type(engine: Engine) -> str:
@@ -31,6 +36,22 @@ def copy_bandwidth(engine: Engine) -> float:
     ]
     calls = method.rotation(2 * nbytes, device_type(engine)).calls
     return 2 * nbytes / min(seconds(engine, [copy], calls) for copy in copies)
+
+
+def product_rate(engine: Engine, arithmetic: str) -> float:
+    """Operations a second of a large square MatMul, in the type `arithmetic` or in "tf32"."""
+    is_large = device_type(engine) == "gpu" or engine.target.compute_units > _FEW_CORES
+    side = _PRODUCT_SIDES[device_type(engine)] * (1 + is_large)
+    desc = MemoryDesc((side, side), "f32" if arithmetic == "tf32" else arithmetic)
+    math = "tf32" if arithmetic == "tf32" else None
+    product, tensors = MatMul(engine, desc, desc, math=math, packed=True), RandomTensors(engine)
+    append = functools.partial(
+        product.append,
+        src=tensors.make("src", desc),
+        weights=product.pack(tensors.make("weights", desc, centred=True)),
+        dst=engine.empty(product.outputs["dst"]),
+    )
+    return product._flops / seconds(engine, [append], _PRODUCT_CALLS)
 
 
 def seconds(engine: Engine, sets: Sequence[Append], calls: int) -> float:

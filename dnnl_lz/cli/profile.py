@@ -17,6 +17,7 @@ from pathlib import Path
 
 from ..profiler import Profiler
 from ..profiler._profiler import DEFAULT_MAX_RECORDS
+from . import _compare
 from ._common import FAILURE, SUCCESS, CommandError, require_writable
 
 _Export = Callable[[Profiler, Path], object]
@@ -62,6 +63,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the device's copy bandwidth (default: measured after the script)",
     )
     parser.add_argument(
+        "--peak-tflop-per-s",
+        type=float,
+        metavar="RATE",
+        help="the device's peak of arithmetic (default: measured for each type that is multiplied)",
+    )
+    _compare.add_option(parser)
+    parser.add_argument(
         "command",
         nargs=argparse.REMAINDER,
         metavar="SCRIPT [ARGS]",
@@ -70,6 +78,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.compare:
+        return _compare.run(args)
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise CommandError("name a script to run: dnnl-lz profile [-o FILE] script.py ARGS")
@@ -80,7 +90,11 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(f"cannot read {command[0]}: {error.strerror}") from None
     outputs = dict(_output(path, script) for path in args.output)
     try:
-        profile = Profiler(max_records=args.max_records, copy_gb_per_s=args.copy_gb_per_s)
+        profile = Profiler(
+            max_records=args.max_records,
+            copy_gb_per_s=args.copy_gb_per_s,
+            peak_tflop_per_s=args.peak_tflop_per_s,
+        )
     except ValueError as error:
         raise CommandError(str(error)) from None
 

@@ -14,6 +14,7 @@ from .._graph import ir, ops
 from .._graph.ir import Array, Value
 from .._graph.program import Program
 from .._graph.store import Store
+from .._runtime.built_plan import append_for
 from .._runtime.memory import Memory
 from ..memory_desc import MAX_RANK, MemoryDesc
 from ._feeds import Feed
@@ -81,7 +82,7 @@ class Recording:
             with engine.record() as commands:
                 commands.append_barrier(signal=marks[0])
                 for step, own, mark in zip(steps, arguments, marks[1:], strict=True):
-                    step.primitive.append(commands, **own)
+                    append_for(step.label, step.primitive, commands, own)
                     commands.append_barrier(signal=mark)
             for _ in range(runs):
                 engine.execute(commands)

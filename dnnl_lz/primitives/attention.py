@@ -10,6 +10,7 @@ from .._kernels.target import Target
 from .._planning.attention.attention import MAX_LINES, MAX_WIDTH, Attention
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
+from . import _flops
 from .base import (
     Primitive,
     check_desc,
@@ -64,6 +65,7 @@ class AttentionForward(Primitive):
             1 / math.sqrt(query.shape[3]) if scale is None else checks.real("scale", scale),
             None if causal is None else checks.choice("causal", causal, _CORNERS),
         )
+        self._flops = _flops.attention(query, value, causal)
         workspace = MemoryDesc((*rows, 2), "f32") if checks.flag("training", training) else None
         self._set_up(
             engine,
@@ -92,6 +94,9 @@ class AttentionBackward(Primitive):
         forward = check_forward(forward, AttentionForward)
         require_training("workspace" in forward.outputs)
         inputs = {**forward.inputs, **forward.outputs}
+        self._flops = _flops.attention(
+            inputs["query"], inputs["value"], forward._layer.causal, True
+        )
         given = {"dst": diff_dst, "query": diff_query, "key": diff_key, "value": diff_value}
         outputs = {}
         for name, desc in given.items():

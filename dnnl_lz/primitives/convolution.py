@@ -64,6 +64,7 @@ class _Forward(_products.LayerPrimitive):
                 stored = stored.for_convolution(target, dst, windows, arithmetic, list(options))
             self._packing = weights, stored.pack
         self._weights = weights
+        self._flops = 2 * shape[0] * prod(w.pooled for w in windows) * weights.size
         self._is_linear = not chain and options.keys() <= {"bias"}
         self._set_up(
             engine,
@@ -194,6 +195,7 @@ class DeconvolutionForward(_Forward):
 class _BackwardData(Primitive):
     def __init__(self, forward: _Forward) -> None:
         _products.check_differentiable(forward)
+        self._flops = forward._flops
         self._set_up(
             forward._home,
             forward._layer.backward_data(),
@@ -205,6 +207,7 @@ class _BackwardData(Primitive):
 class _BackwardWeights(Primitive):
     def __init__(self, forward: _Forward, diff_weights_dtype: npt.DTypeLike | None) -> None:
         _products.check_differentiable(forward)
+        self._flops = forward._flops
         self._set_up(
             forward._home,
             forward._layer.backward_weights(),

@@ -104,6 +104,7 @@ class InnerProductForward(_products.LayerPrimitive):
             self._packing = weights, pack
         self._weights, self._math = weights, arithmetic.math
         self._is_linear = not chain and options.keys() <= {"bias"}
+        self._flops = 2 * prod(shape) * depth
         forward = Forward(tuple(options), {}, chain, arithmetic.math, packing)
         self._set_up(
             engine,
@@ -125,6 +126,7 @@ class InnerProductBackwardData(Primitive):
 
     def __init__(self, forward: InnerProductForward) -> None:
         src, weights = _differentiable(forward)
+        self._flops = forward._flops
         diff_src = writable_like(src)
         plan = partial(Flattening.of(_larger_first(weights, diff_src)).backward_data, forward._math)
         self._set_up(
@@ -145,6 +147,7 @@ class InnerProductBackwardWeights(Primitive):
         self, forward: InnerProductForward, *, diff_weights_dtype: npt.DTypeLike | None = None
     ) -> None:
         src, _ = _differentiable(forward)
+        self._flops = forward._flops
         outputs = _products.parameter_gradients(forward, diff_weights_dtype)
         flattening = Flattening.of(_larger_first(outputs["diff_weights"], src))
         self._set_up(

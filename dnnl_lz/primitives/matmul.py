@@ -100,6 +100,7 @@ class MatMul(_products.PackingPrimitive):
                 packing.pack(builder, builder.operand("packed"), builder.operand("weights"))
 
             self._packing = weights, pack
+        self._flops = 2 * tensors["dst"].size * src.shape[-1]
         forward = Forward(tuple(options), groups, chain, arithmetic.math, packing)
         self._set_up(
             engine,

@@ -17,6 +17,7 @@ from .._planning.recurrent.steps import implementations
 from .._planning.recurrent.storage import Workspace
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
+from . import _flops
 from .base import (
     Primitive,
     check_desc,
@@ -117,6 +118,7 @@ class RNNForward(Primitive):
             width=weights_projection.shape[3] if weights_projection else units,
         )
         _check_shapes(net, cell, inputs)
+        self._flops = _flops.recurrent(net)
         if net.cell.has_attention:
             inputs["augru_attention"] = MemoryDesc((steps, rows, 1), src.dtype)
 
@@ -148,6 +150,7 @@ class RNNBackward(Primitive):
     ) -> None:
         net = check_forward(forward, RNNForward)._network
         require_training(net.training)
+        self._flops = 2 * forward._flops
         if diff_weights_dtype is not None:
             diff_weights_dtype = float_dtype("diff_weights_dtype", diff_weights_dtype)
         inputs, outputs = {}, {}

@@ -2,12 +2,13 @@
 
 from ._operations import Tensor
 from ._profiler import Profiler, named_range
-from ._records import Allocation, Call, Dropped, PeakMemory, Record, Span
+from ._records import Allocation, Call, Dropped, Finding, PeakMemory, Record, Span
 
 __all__ = [
     "Allocation",
     "Call",
     "Dropped",
+    "Finding",
     "PeakMemory",
     "Profiler",
     "Record",

@@ -30,6 +30,7 @@ cdef class Capture:
     cdef bint is_open
     cdef Py_ssize_t awaited
     cdef int64_t peaks[<int>COUNTER_COUNT]
+    cdef int64_t most_borrowed
     cdef readonly list subjects
     cdef readonly tuple initial_bytes
     cdef readonly int64_t start_ns, end_ns

@@ -39,10 +39,13 @@ cdef extern from *:
 cdef enum:
     MAX_OPEN = 8
     FIRST_CAPACITY = 1024
+    # The source of memory after those that the binding counts.
+    BORROWED = 2
 
 MAX_SUBJECTS = 65536
 
 cdef tuple captures = ()
+cdef int64_t borrowed = 0
 # Driver calls are made without the GIL too, so a mutex guards their logs. The GIL guards the rest.
 cdef pthread_mutex_t calls_mutex
 cdef Log *call_logs[<int>MAX_OPEN]
@@ -145,6 +148,17 @@ cdef void note_bytes(Counter counter, int64_t change) noexcept:
         push(&capture.allocations, row)
 
 
+def count_borrowed(int64_t change):
+    """Change the count of bytes that frameworks have lent to kernels."""
+    global borrowed
+    cdef Capture capture
+    borrowed += change
+    cdef Row row = Row(ze.lz_now_ns(), change, borrowed, BORROWED, this_thread().id, 0, 0)
+    for capture in captures:
+        capture.most_borrowed = max(capture.most_borrowed, borrowed)
+        push(&capture.allocations, row)
+
+
 cdef int set_captures(tuple now_open) except -1:
     global captures, call_log_count
     cdef Capture capture
@@ -182,6 +196,7 @@ cdef class Capture:
         self.scope = None if scope is None else live(scope)
         self.peaks[<int>ALLOCATED] = count_bytes(ALLOCATED, 0)
         self.peaks[<int>LEASED] = count_bytes(LEASED, 0)
+        self.most_borrowed = borrowed
         self.initial_bytes = self.peak_bytes
         self.start_ns = ze.lz_now_ns()
         self.is_open = True
@@ -196,8 +211,8 @@ cdef class Capture:
 
     @property
     def peak_bytes(self):
-        """The most bytes that were held from drivers, and from pools."""
-        return self.peaks[<int>ALLOCATED], self.peaks[<int>LEASED]
+        """The most bytes that were held from drivers, from pools, and from frameworks."""
+        return self.peaks[<int>ALLOCATED], self.peaks[<int>LEASED], self.most_borrowed
 
     @property
     def nbytes(self):

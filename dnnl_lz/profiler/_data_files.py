@@ -9,16 +9,20 @@ from typing import Any, TextIO
 
 from .._base.version import __version__
 from . import _text
+from ._findings import findings
 from ._operations import dimensions
 from ._records import Record
 from ._snapshot import Snapshot
+from ._totals import peaks
 
 Fields = dict[str, Any]
 
 FORMAT_VERSION = 1
 
 _COLUMNS = """kind name start_ns duration_ns thread submit_ns queue device implementation kernel
-    inputs outputs groups group_size nbytes gb_per_s roofline_share result total""".split()  # noqa: SIM905
+    inputs outputs groups group_size nbytes gb_per_s roofline_share result total variant layer
+    launches flops tflop_per_s""".split()  # noqa: SIM905
+_NAMES = ("name", "variant", "layer", "device")
 # Spreadsheets run a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -30,9 +34,14 @@ def overview(snapshot: Snapshot) -> Fields:
         "format": FORMAT_VERSION,
         "duration_ns": snapshot.duration_ns,
         "devices": [
-            {"name": device.name, "copy_gb_per_s": bandwidth}
+            {
+                "name": device.name,
+                "copy_gb_per_s": bandwidth,
+                "peak_tflop_per_s": peaks(snapshot, device),
+            }
             for device, bandwidth in snapshot.bandwidths.items()
         ],
+        "findings": [finding._asdict() for finding in findings(snapshot)],
         "peak_memory": snapshot.peak_memory._asdict(),
         "dropped": snapshot.dropped._asdict(),
     }
@@ -41,12 +50,17 @@ def overview(snapshot: Snapshot) -> Fields:
 def flat_fields(record: Record) -> Fields:
     """What describes a record, as numbers and plain text; those that it lacks are left out."""
     fields = {
+        "variant": record.variant or None,
+        "layer": record.layer,
         "implementation": record.implementation,
         "kernel": record.kernel,
         "inputs": " ".join(map(str, record.inputs)) or None,
         "outputs": " ".join(map(str, record.outputs)) or None,
         "groups": record.groups and dimensions(record.groups),
         "group_size": record.group_size and dimensions(record.group_size),
+        "launches": record.launches if record.implementation else None,
+        "flops": record.flops,
+        "tflop_per_s": _rounded(record.tflop_per_s),
         "nbytes": record.nbytes,
         "gb_per_s": _rounded(record.gb_per_s),
         "roofline_share": _rounded(record.roofline_share),
@@ -80,7 +94,7 @@ def write_csv(snapshot: Snapshot, file: TextIO) -> None:
     writer = csv.DictWriter(file, _COLUMNS)
     writer.writeheader()
     for row in _shifted(_table_rows(snapshot), snapshot.start_ns):
-        writer.writerow({**row, "name": _cell(row["name"])})
+        writer.writerow(row | {name: _cell(row[name]) for name in _NAMES if name in row})
 
 
 def _table_rows(snapshot: Snapshot) -> Iterator[Fields]:
@@ -109,7 +123,8 @@ def _timing(record: Record) -> Fields:
 
 
 def _nested_fields(record: Record) -> Fields:
-    names = ("implementation", "kernel", "groups", "group_size", "nbytes", "gb_per_s")
+    names = """variant layer implementation kernel launches groups group_size nbytes gb_per_s
+        flops arithmetic tflop_per_s""".split()  # noqa: SIM905
     return {
         **_timing(record),
         **{name: getattr(record, name) for name in names},

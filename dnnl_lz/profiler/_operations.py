@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .. import dtypes, ze
@@ -14,6 +14,9 @@ from ..ze._notes import Work
 from ..ze.properties import Triple
 
 _REMEMBERED = 4096
+_UNALIGNED = ("aligned", "an argument does not start on a multiple of 16 bytes")
+# Types that a device multiplies as fast as another share its roof.
+_MULTIPLIED_AS = {"u8": "s8", "e5m2": "e4m3"}
 
 
 class Tensor(NamedTuple):
@@ -27,18 +30,34 @@ class Tensor(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name}:{self.dtype}:{self.layout}:{dimensions(self.shape)}"
 
+    @classmethod
+    def parse(cls, text: str) -> Tensor:
+        """The reverse of `str`."""
+        name, dtype, layout, sizes = text.split(":")
+        shape = () if sizes == "scalar" else tuple(map(int, sizes.split("x")))
+        return cls(name, shape, dtype, layout)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """A "kernel", "copy" or "fill". `nbytes` counts what it must read and write, if known."""
+    """A "kernel", "copy" or "fill". `nbytes` counts what it must read and write, if known.
+
+    A primitive's call makes `launches` of them. If it is a matrix primitive, the first has the
+    `flops` of all and the others have 0, and they are taken in the type `arithmetic`.
+    """
 
     kind: str
     name: str
+    variant: str = ""
+    layer: str | None = None
     implementation: str | None = None
     kernel: str | None = None
     inputs: tuple[Tensor, ...] = ()
     outputs: tuple[Tensor, ...] = ()
     nbytes: int | None = None
+    flops: int | None = None
+    arithmetic: str | None = None
+    launches: int = 1
     groups: Triple | None = None
     group_size: Triple | None = None
     passed_over: tuple[tuple[str, str], ...] = ()
@@ -53,45 +72,66 @@ class Queue(NamedTuple):
 
 
 # Weak, since a plan may hold large tables.
-_planned: weakref.WeakKeyDictionary[Origin, dict[int, Operation]] = weakref.WeakKeyDictionary()
+_planned: weakref.WeakKeyDictionary[Origin, dict[object, Operation]] = weakref.WeakKeyDictionary()
 
 
 def describe_launch(
-    label: str | Work | tuple[Origin, int], groups: Triple | None, group_size: Triple | None
+    label: str | Work | tuple[Origin, int] | tuple[Origin, int, str],
+    groups: Triple | None,
+    group_size: Triple | None,
 ) -> Operation:
     """The launch of a user's kernel, or one that a plan holds along with its geometry."""
     if isinstance(label, str):
         label = Work(label, None, None)
     if isinstance(label, Work):
         return _describe_kernel(label, groups, group_size)
-    origin, position = label
+    origin, position, *layer = label
     known = _planned.setdefault(origin, {})
     if position not in known:
         known[position] = _describe_planned(origin, position)
-    return known[position]
+    if not layer:
+        return known[position]
+    if label[1:] not in known:
+        known[label[1:]] = replace(known[position], layer=layer[0])
+    return known[label[1:]]
 
 
 @functools.lru_cache(_REMEMBERED)
 def _describe_kernel(work: Work, groups: Triple | None, group_size: Triple | None) -> Operation:
     return Operation(
-        kind="kernel", name=work.name, nbytes=work.nbytes, groups=groups, group_size=group_size
+        kind="kernel",
+        name=work.name,
+        nbytes=work.nbytes,
+        flops=work.flops or None,
+        arithmetic="f32" if work.flops else None,
+        groups=groups,
+        group_size=group_size,
     )
 
 
 def _describe_planned(origin: Origin, position: int) -> Operation:
-    launch = origin.plan.launches[position]
+    launch, inputs = origin.plan.launches[position], tensors_of(origin.inputs)
     return Operation(
         kind="kernel",
         name=origin.primitive,
+        variant=" ".join(origin.variant),
         implementation=origin.plan.implementation,
         kernel=launch.kernel,
-        inputs=tensors_of(origin.inputs),
+        inputs=inputs,
         outputs=tensors_of(origin.outputs),
         nbytes=launch.nbytes,
+        flops=(0 if position else origin.flops) if origin.flops else None,
+        arithmetic=_arithmetic(inputs[0].dtype, origin.variant) if origin.flops else None,
+        launches=len(origin.plan.launches),
         groups=launch.groups,
         group_size=launch.group_size,
-        passed_over=origin.plan.passed_over,
+        passed_over=(*origin.plan.passed_over, *[_UNALIGNED] * (not origin.aligned)),
     )
+
+
+def _arithmetic(dtype: str, variant: tuple[str, ...]) -> str:
+    allowed = [word.removeprefix("math=") for word in variant if word.startswith("math=")]
+    return allowed[0] if allowed and dtype == "f32" else _MULTIPLIED_AS.get(dtype, dtype)
 
 
 @functools.lru_cache(_REMEMBERED)

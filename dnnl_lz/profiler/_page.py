@@ -7,16 +7,16 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, TextIO
 
-from . import _text
+from . import _charts, _text
 from ._lanes import Lanes
 from ._records import Record
-from ._snapshot import SOURCES, Snapshot
-from ._summary import Summary, Total, escape
+from ._snapshot import Snapshot
+from ._summary import Summary
+from ._tables import escape
 
 # Browsers cope with this many of each kind of item. The tables cover them all.
 MAX_SLICES = 100_000
 _TABLE_ROWS = 200
-_BARS = 16
 _MAX_LANES = 8
 
 _PAGE = """<!DOCTYPE html>
@@ -31,6 +31,7 @@ _PAGE = """<!DOCTYPE html>
 </head>
 <body>
 <h1>dnnl_lz profile</h1>
+{findings}
 <dl>{facts}</dl>
 {warnings}
 <h2>Timeline</h2>
@@ -42,6 +43,7 @@ _PAGE = """<!DOCTYPE html>
 </div>
 <canvas id="timeline" role="img" aria-label="Timeline of threads, queues and memory"></canvas>
 <div id="tip" hidden></div>
+{roofline}
 {chart}
 {tables}
 <script id="data" type="application/json">{data}</script>
@@ -63,7 +65,9 @@ def write_page(snapshot: Snapshot, file: TextIO) -> None:
         script=(folder / "report.js").read_text(encoding="utf-8"),
         facts="".join(facts),
         warnings=summary._warnings_html() + _truncation(snapshot),
-        chart=_chart(summary._totals),
+        findings=summary._findings_html(),
+        roofline=_charts.roofline(snapshot, summary._totals),
+        chart=_charts.bandwidth(summary._totals),
         tables=summary._tables_html(),
         # Inside a script element, only "<" can start markup.
         data=data.replace("<", "\\u003c"),
@@ -81,35 +85,6 @@ def _truncation(snapshot: Snapshot) -> str:
     )
 
 
-def _chart(totals: list[Total]) -> str:
-    """A bar for each of the most costly operations, against a line at the copy bandwidth."""
-    shown = [total for total in totals if total.gb_per_s is not None][:_BARS]
-    shares = [total.roofline_share for total in shown if total.roofline_share is not None]
-    if not shares:
-        return ""
-    # Work that fits in a cache can be many times faster than a copy, and would dwarf the rest.
-    scale = min(max(1.0, *shares), 2.0)
-    whole = sum(total.total_ns for total in totals)
-    rows = []
-    for total in shown:
-        share, operation = total.roofline_share or 0.0, total.operation
-        level = "low" if share < 0.4 else "fair" if share < 0.7 else "good"
-        rows.append(
-            f'<div class="name"><b>{escape(operation.name)}</b> '
-            f"{escape(_text.problem(operation))} "
-            f'<span class="hint">{escape(operation.kernel or "")}</span></div>'
-            f'<div class="figure">{total.total_ns / whole:.0%} of the time</div>'
-            f'<div class="track"><div class="bar {level}" '
-            f'style="width:{min(share / scale, 1):.2%}"></div></div>'
-            f'<div class="figure">{total.gb_per_s:.1f} GB/s</div>'
-            f'<div class="figure"><b>{_text.percent(total.roofline_share)}</b></div>'
-        )
-    return (
-        '<h2>Bandwidth <span class="hint">The dashed line is a large copy on the same device.'
-        f'</span></h2>\n<div id="chart" style="--roofline:{1 / scale:.2%}">{"".join(rows)}</div>'
-    )
-
-
 class _Timeline:
     """The data of report.js: rows of slices, each a list that starts with start and duration."""
 
@@ -124,9 +99,8 @@ class _Timeline:
         for span in snapshot.spans[:MAX_SLICES]:
             track = span.thread, 0, snapshot.thread_name(span.thread)
             self._add(track, span.start_ns, span.duration_ns, (span.kind, span.name, span.kind))
-        for call in snapshot.calls[:MAX_SLICES]:
-            is_fine = call.result in ("ZE_RESULT_SUCCESS", "ZE_RESULT_NOT_READY")
-            style = "call" if is_fine else "error", call.name, call.result
+        for call, has_failed in zip(snapshot.calls[:MAX_SLICES], snapshot.failed, strict=False):
+            style = "error" if has_failed else "call", call.name, call.result
             track = call.thread, 1, f"{snapshot.thread_name(call.thread)} calls"
             self._add(track, call.start_ns, call.duration_ns, style)
         for record in snapshot.records[:MAX_SLICES]:
@@ -158,16 +132,18 @@ class _Timeline:
         return item
 
     def _add_record(self, record: Record) -> None:
-        lines = [_text.method(record), *map(str, record.inputs + record.outputs)]
+        lines = [record.variant, record.layer or "", _text.method(record)]
+        lines += map(str, record.inputs + record.outputs)
         style = record.kind, record.name, *lines, _text.geometry(record)
         item = self._add((0, 2, record.queue), record.start_ns, record.duration_ns, style)
         item += [record.submit_ns - self._snapshot.start_ns, record.thread]
         figures = record.gb_per_s, record.roofline_share
         item += [None if figure is None else round(figure, 3) for figure in figures]
+        item.append(_text.figure(record.tflop_per_s))
 
     def _memory(self) -> dict[str, list[tuple[int, int]]]:
         snapshot = self._snapshot
-        steps = {source: [(0, snapshot.initial_memory[source])] for source in SOURCES}
+        steps = {source: [(0, held)] for source, held in snapshot.initial_memory.items()}
         for change in snapshot.allocations[:MAX_SLICES]:
             steps[change.source].append((change.time_ns - snapshot.start_ns, change.total))
         return steps

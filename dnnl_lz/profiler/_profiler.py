@@ -15,8 +15,8 @@ from .._base.checks import shown
 from .._runtime import notes
 from ..engine import Engine
 from ..ze import _notes
-from . import _capture, _tracer
-from ._records import Allocation, Call, Dropped, PeakMemory, Record, Roofline, Span
+from . import _borrowed, _capture, _tracer
+from ._records import Allocation, Call, Dropped, Finding, PeakMemory, Record, Roofline, Span
 from ._snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ FilePath = str | os.PathLike[str]
 DEFAULT_MAX_RECORDS = 1_000_000
 _MOST_RECORDS = 1 << 32
 _LEAST_GB_PER_S = 0.001
+_LEAST_TFLOP_PER_S = 1e-6
 
 
 def _module_span(how: str, name: str, start_ns: int) -> None:
@@ -49,6 +50,8 @@ def _update_hooks() -> None:
     if _capture.any_open():
         _notes.listeners.append(_module_span)
         notes.listeners.append(_creation_span)
+    else:
+        _borrowed.forget()
 
 
 def named_range(name: str) -> contextlib._GeneratorContextManager[None]:
@@ -72,7 +75,8 @@ class Profiler:
 
     With `engine`, it times the commands of that engine's context and device; without, all. What
     happens on the host is recorded for the whole process. It keeps the first `max_records` of each
-    kind of item, at 40 bytes each. `copy_gb_per_s` replaces the measured copy bandwidth.
+    kind of item, at 40 bytes each. `copy_gb_per_s` and `peak_tflop_per_s` replace the measured
+    roofs.
     """
 
     def __init__(
@@ -81,6 +85,7 @@ class Profiler:
         *,
         max_records: int = DEFAULT_MAX_RECORDS,
         copy_gb_per_s: float | None = None,
+        peak_tflop_per_s: float | None = None,
     ) -> None:
         if engine is not None and not isinstance(engine, Engine):
             raise TypeError(f"engine must be an Engine or None; got {shown(engine)}")
@@ -90,7 +95,9 @@ class Profiler:
         )
         if copy_gb_per_s is not None:
             copy_gb_per_s = checks.real("copy_gb_per_s", copy_gb_per_s, _LEAST_GB_PER_S)
-        self._roofline = Roofline(copy_gb_per_s)
+        if peak_tflop_per_s is not None:
+            peak_tflop_per_s = checks.real("peak_tflop_per_s", peak_tflop_per_s, _LEAST_TFLOP_PER_S)
+        self._roofline = Roofline(copy_gb_per_s, peak_tflop_per_s)
         self._threads: dict[int, str] = {}
         self._state = "new"
         self._final: Snapshot | None = None
@@ -156,6 +163,13 @@ class Profiler:
     def dropped(self) -> Dropped:
         """How many items are missing from the profile."""
         return self._snapshot().dropped
+
+    @property
+    def findings(self) -> Sequence[Finding]:
+        """What could be done better, in plain words, the most costly first."""
+        from ._findings import findings
+
+        return findings(self._snapshot())
 
     def summary(self, rows: int | None = 20) -> Summary:
         """Tables of at most `rows` rows, to print or to show in a notebook."""

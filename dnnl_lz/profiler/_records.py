@@ -7,21 +7,26 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .. import ze
-from .._timing.device import copy_bandwidth
+from .._timing.device import copy_bandwidth, product_rate
 from ..engine import Engine
 from ._capture import unobserved
 from ._operations import Operation
 
 
 class Roofline:
-    """The copy bandwidth of each device in GB/s: the one given, or measured when first needed."""
+    """The two roofs of each device: those given, or else measured when first needed."""
 
-    def __init__(self, given: float | None) -> None:
+    def __init__(self, given: float | None, given_peak: float | None = None) -> None:
         self._given = given
+        self.given_peak = given_peak
 
     def of(self, device: ze.Device) -> float | None:
-        """None if the measurement failed."""
-        return self._given or unobserved(_measure, device)
+        """The copy bandwidth in GB/s, or None if it cannot be measured."""
+        return self._given or unobserved(_measure, device, None)
+
+    def peak(self, device: ze.Device, arithmetic: str) -> float | None:
+        """The TFLOP/s of a large product in that type, or None if they cannot be measured."""
+        return self.given_peak or unobserved(_measure, device, arithmetic)
 
     def share(self, device: ze.Device, gb_per_s: float | None) -> float | None:
         """`gb_per_s` as a fraction of the device's copy bandwidth."""
@@ -31,17 +36,27 @@ class Roofline:
 
 
 @functools.cache
-def _measure(device: ze.Device) -> float | None:
+def _measure(device: ze.Device, arithmetic: str | None) -> float | None:
+    # Another process's device is known only by its name.
+    if not isinstance(device, ze.Device):
+        return None
     try:
         with Engine(device) as engine:
-            return copy_bandwidth(engine) / 1e9
-    except ze.ZeError:
+            if arithmetic is None:
+                return copy_bandwidth(engine) / 1e9
+            return product_rate(engine, arithmetic) / 1e12
+    except (ze.ZeError, ValueError):
         return None
 
 
 def rate(nbytes: int | None, nanoseconds: float) -> float | None:
     """Gigabytes a second, if the bytes are known and took any time."""
     return nbytes / nanoseconds if nbytes is not None and nanoseconds > 0 else None
+
+
+def teraflops(flops: int | None, nanoseconds: float) -> float | None:
+    """TFLOP/s, if there are operations and they took any time."""
+    return flops / nanoseconds / 1e3 if flops and nanoseconds > 0 else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +76,13 @@ class Record(Operation):
 
     @property
     def gb_per_s(self) -> float | None:
-        """`nbytes` over the duration. None for a user's kernel, whose traffic is unknown."""
+        """`nbytes` over the duration. None for a kernel whose traffic is unknown."""
         return rate(self.nbytes, self.duration_ns)
+
+    @property
+    def tflop_per_s(self) -> float | None:
+        """`flops` over the duration. None for one of several launches, which share the work."""
+        return teraflops(self.flops, self.duration_ns) if self.launches == 1 else None
 
     @property
     def roofline_share(self) -> float | None:
@@ -95,7 +115,7 @@ class Span(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    """`nbytes` taken from a "driver" or a "pool", or given back if negative.
+    """`nbytes` taken from a "driver", a "pool" or a "framework", or given back if negative.
 
     `total` is what the process then held from all sources of that kind.
     """
@@ -108,10 +128,26 @@ class Allocation(NamedTuple):
 
 
 class PeakMemory(NamedTuple):
-    """The most bytes that the process held from drivers, and had in use from engines' pools."""
+    """The most bytes that the process held from drivers, and had in use from engines' pools.
+
+    `framework` counts PyTorch's tensors, each from the first launch on it until it was freed.
+    """
 
     driver: int
     pool: int
+    framework: int = 0
+
+
+class Finding(NamedTuple):
+    """Something that cost about `cost_ns`: what was seen, and what to do about it.
+
+    `kind` is "host", "recording", "path", "layout" or "copy".
+    """
+
+    kind: str
+    cost_ns: int
+    text: str
+    advice: str
 
 
 class Dropped(NamedTuple):

@@ -26,7 +26,9 @@ _ROW = np.dtype(
     align=True,
 )
 _CHUNK = 4096
-SOURCES = ("driver", "pool")
+SOURCES = PeakMemory._fields
+_NOT_READY = 1
+_STARTS = ("zeInit", "zeInitDrivers")
 
 
 class Items(Sequence[_Item], Generic[_Item]):
@@ -77,7 +79,7 @@ class Snapshot:
         self.start_ns = capture.start_ns
         self.duration_ns = (capture.end_ns or time.monotonic_ns()) - capture.start_ns
         self.dropped = Dropped(*capture.dropped())
-        self.initial_memory = dict(zip(SOURCES, capture.initial_bytes, strict=True))
+        self.initial_memory = PeakMemory(*capture.initial_bytes)._asdict()
         self.peak_memory = PeakMemory(*capture.peak_bytes)
         self._threads = threads
         self.queue_names = self._name_queues()
@@ -103,6 +105,33 @@ class Snapshot:
         """The copy bandwidth of each device that ran anything."""
         devices = [self.subjects[number].device for number in self.queue_names]
         return {device: self.roofline.of(device) for device in devices}
+
+    @functools.cached_property
+    def failed(self) -> npt.NDArray[np.bool_]:
+        """Which calls are errors. Asking a loader that has no driver is none, if another has."""
+        results, starts = self.call_rows["value"], self.calls_of(*_STARTS)
+        is_error = (results != 0) & (results != _NOT_READY)
+        return np.asarray(is_error & ~starts if (results == 0).any() else is_error)
+
+    @property
+    def memory_sources(self) -> tuple[str, ...]:
+        """Those to show: a framework only if one has lent any."""
+        return SOURCES if self.peak_memory.framework else SOURCES[:-1]
+
+    def function_name(self, number: int) -> str:
+        """That of the calls whose subject is `number`."""
+        return FUNCTION_NAMES[number]
+
+    def calls_of(self, *names: str) -> npt.NDArray[np.bool_]:
+        """Which calls are of one of these functions."""
+        called = self.call_rows["subject"]
+        wanted = [n for n in np.unique(called).tolist() if self.function_name(n) in names]
+        return np.isin(called, wanted)
+
+    def commands_on(self, device: ze.Device) -> npt.NDArray[np.void]:
+        """The rows of all its queues."""
+        queues = [number for number in self.queue_names if self.subjects[number].device == device]
+        return self.commands[np.isin(self.commands["queue"], queues)]
 
     def thread_name(self, thread: int) -> str:
         return self._threads.get(thread, f"thread {thread}")

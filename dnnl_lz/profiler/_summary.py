@@ -1,60 +1,35 @@
-"""Where the time went: totals of a profile, as tables in text or HTML."""
+"""Where the time went: a profile's findings and totals, in text or HTML."""
 
 from __future__ import annotations
 
-import html
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+import textwrap
+from collections import Counter, defaultdict
 
 import numpy as np
-import numpy.typing as npt
 
-from .._base.tables import align
-from ..ze._core import FUNCTION_NAMES
+from .. import ze
 from . import _text
-from ._operations import Operation
-from ._records import rate
+from ._findings import findings
+from ._records import PeakMemory
 from ._snapshot import Snapshot
+from ._tables import Table, escape
+from ._totals import Rows, Total, groups, peaks, totals
 
-_Rows = npt.NDArray[np.void]
-
-_NOT_READY = 1
-_LONGEST_CELL = 60
-
-
-@dataclass(frozen=True)
-class Total:
-    """All runs of one operation on one device. The rates are those of the median run."""
-
-    operation: Operation
-    runs: int
-    total_ns: int
-    median_ns: float
-    gb_per_s: float | None
-    roofline_share: float | None
-
-
-@dataclass(frozen=True)
-class Table:
-    """Rows of text, of which the first `text_columns` are flush left."""
-
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: int
+_LINE_WIDTH = 120
 
 
 class Summary:
-    """The totals of a profile. Print it, or let a notebook show it."""
+    """The findings and the totals of a profile. Print it, or let a notebook show it."""
 
     def __init__(self, snapshot: Snapshot, limit: int | None) -> None:
         self._limit = limit
-        self._totals = operation_totals(snapshot)
-        self._facts = facts(snapshot)
+        self._totals = totals(snapshot)
+        self._findings = findings(snapshot)
+        self._facts = facts(snapshot) + [("Findings", "none")] * (not self._findings)
         self._warnings = gaps(snapshot)
         tables = (
             _device_table(self._totals),
+            _layer_table(snapshot),
             _passed_over_table(self._totals),
             _span_table(snapshot),
             _call_table(snapshot),
@@ -62,108 +37,84 @@ class Summary:
         self._tables = [table for table in tables if table.rows]
 
     def __str__(self) -> str:
-        lines = [f"{name}: {value}" for name, value in self._facts] + self._warnings
+        lines = self._findings_lines()
+        lines += [_text.printable(f"{name}: {value}") for name, value in self._facts]
+        lines += self._warnings
         for table in self._tables:
-            rows = [[_shortened(cell) for cell in row] for row in table.rows[: self._limit]]
-            lines += ["", *align([table.header, *rows], range(table.text_columns))]
-            lines += self._omission(table)
+            lines += ["", *table.lines(self._limit)]
         return "\n".join(lines)
 
     __repr__ = __str__
+
+    def _findings_lines(self) -> list[str]:
+        lines = []
+        for number, finding in enumerate(self._findings, 1):
+            lines += textwrap.wrap(
+                _text.printable(f"{finding.text} {finding.advice}"),
+                _LINE_WIDTH,
+                initial_indent=f"{number:>2}. ",
+                subsequent_indent="    ",
+                break_on_hyphens=False,
+            )
+        return ["Findings", *lines, ""] if lines else []
 
     def _repr_html_(self) -> str:
         facts = "<br>".join(escape(f"{name}: {value}") for name, value in self._facts)
         # The classes stop notebooks from reading dollar signs in names as mathematics.
         return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
+            f'<div class="tex2jax_ignore mathjax_ignore">{self._findings_html()}'
             f"<p>{facts}</p>{self._warnings_html()}{self._tables_html()}</div>"
         )
+
+    def _findings_html(self) -> str:
+        items = [
+            f"<li><b>{escape(own.text)}</b> {escape(own.advice)}</li>" for own in self._findings
+        ]
+        return f'<ol class="findings">{"".join(items)}</ol>' if items else ""
 
     def _warnings_html(self) -> str:
         return "".join(f'<p class="warning">{escape(line)}</p>' for line in self._warnings)
 
     def _tables_html(self) -> str:
-        parts = []
-        for table in self._tables:
-            rows = [_html_row("td", row, table.text_columns) for row in table.rows[: self._limit]]
-            header = _html_row("th", table.header, table.text_columns)
-            parts += [
-                f"<h2>{table.title}</h2>",
-                f"<table><thead>{header}</thead><tbody>{''.join(rows)}</tbody></table>",
-                *[f"<p>{line}</p>" for line in self._omission(table)],
-            ]
-        return "\n".join(parts)
-
-    def _omission(self, table: Table) -> list[str]:
-        omitted = len(table.rows) - len(table.rows[: self._limit])
-        return [f"... and {omitted} more"] if omitted else []
+        return "\n".join(
+            f'<h2>{table.title}</h2><div class="scroll">{table.html(self._limit)}</div>'
+            for table in self._tables
+        )
 
 
-def escape(text: str) -> str:
-    """`text` as HTML."""
-    return html.escape(_text.printable(text))
-
-
-def _html_row(tag: str, cells: list[str], text_columns: int) -> str:
-    sides = ["left"] * text_columns + ["right"] * (len(cells) - text_columns)
-    shown = [
-        f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
-        for cell, side in zip(cells, sides, strict=True)
-    ]
-    return f"<tr>{''.join(shown)}</tr>"
-
-
-def _shortened(cell: str) -> str:
-    cell = _text.printable(cell)
-    return cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 3] + "..."
-
-
-def _groups(rows: _Rows, keys: npt.NDArray[np.integer]) -> Iterator[_Rows]:
-    """The rows that share each key."""
-    if len(rows):
-        order = np.argsort(keys, kind="stable")
-        for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            yield rows[group]
-
-
-def _by_total_time(rows: _Rows) -> list[_Rows]:
-    return sorted(_groups(rows, rows["subject"]), key=lambda group: -group["extent"].sum())
-
-
-def operation_totals(snapshot: Snapshot) -> list[Total]:
-    """A Total for each operation and device, the most costly first."""
-    subjects, totals = snapshot.subjects, []
-    for device in snapshot.bandwidths:
-        queues = [number for number in snapshot.queue_names if subjects[number].device is device]
-        rows = snapshot.commands[np.isin(snapshot.commands["queue"], queues)]
-        for runs in _groups(rows, rows["subject"]):
-            operation = subjects[runs["subject"][0]]
-            median = float(np.median(runs["extent"]))
-            speed = rate(operation.nbytes, median)
-            share = snapshot.roofline.share(device, speed)
-            total = int(runs["extent"].sum())
-            totals.append(Total(operation, len(runs), total, median, speed, share))
-    return sorted(totals, key=lambda total: -total.total_ns)
+def _by_total_time(rows: Rows) -> list[Rows]:
+    return sorted(groups(rows, rows["subject"]), key=lambda group: -group["extent"].sum())
 
 
 def facts(snapshot: Snapshot) -> list[tuple[str, str]]:
     """The headline figures, by name."""
-    found = []
-    for device, bandwidth in snapshot.bandwidths.items():
-        copies = "could not be measured" if bandwidth is None else f"{bandwidth:.1f} GB/s"
-        found.append(("Device", f"{device.name}, copy bandwidth {copies}"))
     busy, called = (int(rows["extent"].sum()) for rows in (snapshot.commands, snapshot.call_rows))
     spans = Counter(snapshot.subjects[number][0] for number in snapshot.span_rows["subject"])
-    hits = spans["disk hit"] + spans["memory hit"]
-    driver, pool = map(_text.size, snapshot.peak_memory)
+    built, hits = spans["build"], spans["disk hit"] + spans["memory hit"]
     return [
-        *found,
+        *(("Device", _device_fact(snapshot, device)) for device in snapshot.bandwidths),
         ("Wall time", _text.duration(snapshot.duration_ns)),
         ("Device time", f"{_text.duration(busy)} in {len(snapshot.commands)} commands"),
         ("Driver time", f"{_text.duration(called)} in {len(snapshot.call_rows)} calls"),
-        ("Modules", f"{spans['build']} built, {hits} cached"),
-        ("Peak memory", f"{driver} allocated, {pool} in use"),
+        *[("Modules", f"{built} built, {hits} cached")] * bool(built or hits),
+        ("Peak memory", _memory_fact(snapshot.peak_memory)),
     ]
+
+
+def _device_fact(snapshot: Snapshot, device: ze.Device) -> str:
+    bandwidth, given = snapshot.bandwidths[device], snapshot.roofline.given_peak
+    copies = "could not be measured" if bandwidth is None else f"{bandwidth:.1f} GB/s"
+    rates = [
+        f"{_text.figure(peak)} TFLOP/s in {of}" for of, peak in peaks(snapshot, device).items()
+    ]
+    peak = f"given peak {given:g} TFLOP/s" if given else f"a large product {', '.join(rates)}"
+    return ", ".join([device.name, f"copy bandwidth {copies}", *[peak] * bool(rates)])
+
+
+def _memory_fact(peak: PeakMemory) -> str:
+    meanings = ("allocated", "in use", "of PyTorch's tensors")
+    parts = [f"{_text.size(n)} {words}" for n, words in zip(peak, meanings, strict=True) if n]
+    return ", ".join(parts) or "none"
 
 
 def gaps(snapshot: Snapshot) -> list[str]:
@@ -178,11 +129,12 @@ def gaps(snapshot: Snapshot) -> list[str]:
     return lines
 
 
-def _device_table(totals: list[Total]) -> Table:
-    whole = sum(total.total_ns for total in totals) or 1
+def _device_table(found: list[Total]) -> Table:
+    whole = sum(total.total_ns for total in found) or 1
     rows = [
         [
-            total.operation.name,
+            _text.title(total.operation),
+            _text.some(total.layers),
             _text.method(total.operation),
             _text.problem(total.operation),
             str(total.runs),
@@ -191,21 +143,42 @@ def _device_table(totals: list[Total]) -> Table:
             _text.duration(total.median_ns),
             "" if total.gb_per_s is None else f"{total.gb_per_s:.1f}",
             _text.percent(total.roofline_share),
+            _text.figure(total.tflop_per_s),
+            _text.percent(total.peak_share),
         ]
-        for total in totals
+        for total in found
     ]
-    header = ["Command", "Implementation", "Problem", "Runs", "Total", "Share", "Median", "GB/s"]
-    return Table("Device commands", [*header, "Of copy"], rows, 3)
+    header = ["Command", "Layer", "Implementation", "Problem", "Runs", "Total", "Share", "Median"]
+    return Table("Device commands", [*header, "GB/s", "Of copy", "TFLOP/s", "Of peak"], rows, 4)
 
 
-def _passed_over_table(totals: list[Total]) -> Table:
+def _layer_table(snapshot: Snapshot) -> Table:
+    times: dict[str, Counter[str]] = defaultdict(Counter)
+    for runs in groups(snapshot.commands, snapshot.commands["subject"]):
+        operation = snapshot.subjects[runs["subject"][0]]
+        if operation.layer:
+            times[operation.layer][_text.title(operation)] += int(runs["extent"].sum())
+    whole = int(snapshot.commands["extent"].sum()) or 1
+    rows = [
+        [
+            layer,
+            _text.some([title for title, _ in own.most_common()]),
+            _text.duration(own.total()),
+            _text.percent(own.total() / whole),
+        ]
+        for layer, own in sorted(times.items(), key=lambda item: -item[1].total())
+    ]
+    return Table("Layers", ["Layer", "Primitives", "Total", "Share"], rows, 2)
+
+
+def _passed_over_table(found: list[Total]) -> Table:
     rows = dict.fromkeys(
         (total.operation.name, name, reason)
-        for total in totals
+        for total in found
         for name, reason in total.operation.passed_over
     )
     header = ["Primitive", "Passed over", "Because"]
-    return Table("Faster implementations that did not apply", header, list(map(list, rows)), 3)
+    return Table("Implementations that did not apply", header, list(map(list, rows)), 3)
 
 
 def _span_table(snapshot: Snapshot) -> Table:
@@ -224,16 +197,16 @@ def _span_table(snapshot: Snapshot) -> Table:
 class _SubmittedTime:
     """The device time of the commands that threads submitted during spans."""
 
-    def __init__(self, commands: _Rows) -> None:
+    def __init__(self, commands: Rows) -> None:
         self._by_thread = {}
-        for rows in _groups(commands, commands["thread"]):
+        for rows in groups(commands, commands["thread"]):
             order = np.argsort(rows["value"])
             running = np.concatenate([[0], np.cumsum(rows["extent"][order])])
             self._by_thread[rows["thread"][0]] = rows["value"][order], running
 
-    def within(self, spans: _Rows) -> int:
+    def within(self, spans: Rows) -> int:
         total = 0
-        for rows in _groups(spans, spans["thread"]):
+        for rows in groups(spans, spans["thread"]):
             if rows["thread"][0] in self._by_thread:
                 submissions, running = self._by_thread[rows["thread"][0]]
                 first = np.searchsorted(submissions, rows["start"])
@@ -243,13 +216,14 @@ class _SubmittedTime:
 
 
 def _call_table(snapshot: Snapshot) -> Table:
+    errors = Counter(snapshot.call_rows["subject"][snapshot.failed].tolist())
     rows = [
         [
-            FUNCTION_NAMES[calls["subject"][0]],
+            snapshot.function_name(calls["subject"][0]),
             str(len(calls)),
             _text.duration(int(calls["extent"].sum())),
             _text.duration(float(np.median(calls["extent"]))),
-            str(np.count_nonzero(calls["value"] > _NOT_READY)),
+            str(errors[calls["subject"][0]]),
         ]
         for calls in _by_total_time(snapshot.call_rows)
     ]

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ._operations import Operation, Tensor, dimensions
+
+_FACTORS = ("weights", "weights_iter", "key")
 
 
 def printable(text: str) -> str:
@@ -30,6 +34,26 @@ def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.0%}"
 
 
+def change(factor: float) -> str:
+    """A new figure over an old one, as in ``+12%`` or ``3.1x``."""
+    return f"{factor:.1f}x" if factor >= 2 else f"{factor - 1:+.0%}"
+
+
+def figure(value: float | None) -> str:
+    """With three digits, and no exponent in the range of devices' rates."""
+    return "" if value is None else f"{value:.0f}" if value >= 1000 else f"{value:.3g}"
+
+
+def title(operation: Operation) -> str:
+    """Its name, and a primitive's variant."""
+    return f"{operation.name} {operation.variant}" if operation.variant else operation.name
+
+
+def some(names: Sequence[str]) -> str:
+    """The first name, and how many others there are."""
+    return f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else "".join(names)
+
+
 def geometry(operation: Operation) -> str:
     """Such as ``groups=8x1x1 group_size=64x1x1``; empty for a copy or a fill."""
     if operation.groups is None or operation.group_size is None:
@@ -41,7 +65,7 @@ def method(operation: Operation) -> str:
     """A primitive's implementation with the kernel of this launch, or else the kind of command."""
     if operation.implementation is None:
         return operation.kind
-    if operation.implementation.endswith(f":{operation.kernel}"):
+    if operation.kernel is None or operation.implementation.endswith(f":{operation.kernel}"):
         return operation.implementation
     return f"{operation.implementation}/{operation.kernel}"
 
@@ -52,9 +76,11 @@ def problem(operation: Operation) -> str:
     For other commands it is their geometry or their size.
     """
     if not operation.inputs or not operation.outputs:
-        return geometry(operation) or f"{size(operation.nbytes or 0)} moved"
+        return geometry(operation) or (
+            f"{size(operation.nbytes)} moved" if operation.nbytes else ""
+        )
     first = operation.inputs[0]
-    shown = [own for own in operation.inputs if own.shape == first.shape or own.name == "weights"]
+    shown = [own for own in operation.inputs if own.shape == first.shape or own.name in _FACTORS]
     others = dict.fromkeys(_difference(first, tensor) for tensor in shown)
     inputs = ", ".join([" ".join(_traits(first)), *filter(None, others)])
     output = _difference(first, operation.outputs[0])

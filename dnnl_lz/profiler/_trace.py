@@ -72,7 +72,8 @@ class _Trace:
 
     def _memory_events(self) -> Iterator[Fields]:
         for source, total in self._snapshot.initial_memory.items():
-            yield self._counter(source, self._snapshot.start_ns, total)
+            if source in self._snapshot.memory_sources:
+                yield self._counter(source, self._snapshot.start_ns, total)
         for allocation in self._snapshot.allocations:
             yield self._counter(allocation.source, allocation.time_ns, allocation.total)
 

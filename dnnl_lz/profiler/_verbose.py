@@ -44,6 +44,7 @@ def _log_creation(origin: notes.Origin, start_ns: int) -> None:
         *tensors_of(origin.inputs),
         "->",
         *tensors_of(origin.outputs),
+        _field("variant", " ".join(origin.variant)),
         f"launches={len(plan.launches)} scratch={plan.scratch_bytes}",
         _elapsed(start_ns),
         *[f"| passed over {name}: {reason}" for name, reason in plan.passed_over],
@@ -58,6 +59,8 @@ def _log_execution(operation: Operation, is_recorded: bool) -> None:
         *operation.inputs,
         "->" if operation.outputs else "",
         *operation.outputs,
+        _field("variant", operation.variant),
+        _field("layer", operation.layer),
         _text.geometry(operation),
         "" if operation.nbytes is None else f"bytes={operation.nbytes}",
         f"list={'recorded' if is_recorded else 'immediate'}",
@@ -66,6 +69,10 @@ def _log_execution(operation: Operation, is_recorded: bool) -> None:
 
 def _quoted(name: str) -> str:
     return name if name.isidentifier() else json.dumps(name)
+
+
+def _field(name: str, value: str | None) -> str:
+    return f"{name}={_quoted(value)}" if value else ""
 
 
 def _elapsed(start_ns: int) -> str:

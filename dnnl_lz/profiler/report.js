@@ -24,8 +24,8 @@ const styles = data.styles.map(([kind, name, ...lines]) => {
 });
 const rows = data.rows.map((row) => ({
   ...row,
-  slices: row.slices.map(([start, duration, style, submit, thread, speed, share]) => (
-    { start, duration, style: styles[style], submit, thread, speed, share }
+  slices: row.slices.map(([start, duration, style, submit, thread, speed, share, teraflops]) => (
+    { start, duration, style: styles[style], submit, thread, speed, share, teraflops }
   )),
 }));
 const memoryTop = AXIS + rows.length * ROW;
@@ -150,6 +150,7 @@ function draw() {
   rows.forEach((row, index) => drawSlices(row, AXIS + index * ROW));
   drawMemory(data.memory.driver, "#3274c430");
   drawMemory(data.memory.pool, "#3274c460");
+  drawMemory(data.memory.framework, "#c26a2450");
   drawLabels();
   if (hovered) drawHovered(hovered);
   const readout = document.getElementById("view");
@@ -191,8 +192,9 @@ function sliceAt({ offsetX, offsetY }) {
   return nearest && { slice: nearest, index };
 }
 
-function describeSlice({ style, start, duration, submit, speed, share }) {
+function describeSlice({ style, start, duration, submit, speed, share, teraflops }) {
   const figures = [formatTime(duration)];
+  if (teraflops) figures.push(`${teraflops} TFLOP/s`);
   if (speed != null) figures.push(`${speed.toFixed(1)} GB/s`);
   if (share != null) figures.push(`${Math.round(100 * share)}% of a copy`);
   const wait = submit == null ? "" : `started ${formatTime(start - submit)} after its submission`;
@@ -201,7 +203,9 @@ function describeSlice({ style, start, duration, submit, speed, share }) {
 
 function describeMemory(time) {
   const at = (steps) => formatBytes((steps.findLast(([when]) => when <= time) ?? steps[0])[1]);
-  return `Memory\n${at(data.memory.driver)} allocated\n${at(data.memory.pool)} in use`;
+  const { driver, pool, framework } = data.memory;
+  const lent = framework.length > 1 ? `\n${at(framework)} of PyTorch's tensors` : "";
+  return `Memory\n${at(driver)} allocated\n${at(pool)} in use${lent}`;
 }
 
 function hover(event) {

@@ -19,7 +19,7 @@ from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from ..ze._core import check_process
-from . import _xpu
+from . import _profiling, _xpu  # noqa: F401 (the first watches every Guest)
 from ._cache import counted
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}

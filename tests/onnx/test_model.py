@@ -167,3 +167,13 @@ def test_layers_have_the_names_of_their_nodes(model):
     layers = model.time_layers({"x": X})
     assert layers[0][:2] == ("Add sum", "Binary")
     assert all(0 <= layer.seconds < 1 for layer in layers)
+
+
+def test_a_profile_names_the_nodes(engine):
+    feeds = {"x": normal(2, 8)}
+    model = lz.onnx.load(model_for("a = Softmax(x) y = Softmax(a)", feeds), engine)
+    model.run(None, feeds)
+    with lz.Profiler(engine) as profile:
+        model.run(None, feeds)
+    layers = [record.layer for record in profile.records if record.kind == "kernel"]
+    assert layers == ["Softmax a", "Softmax y"] == [own.label for own in model.time_layers(feeds)]

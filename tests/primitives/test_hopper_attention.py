@@ -155,7 +155,7 @@ def test_only_inference_leaves_it_for_split_keys(training, unit):
     ("change", "reason"),
     [
         ({"key_lengths": MemoryDesc((2,), "s32")}, "would read past key_lengths"),
-        ({"key": MemoryDesc((2, 2, 500, 64), "bf16", "abdc")}, "lines must be contiguous"),
+        ({"key": MemoryDesc((2, 2, 500, 64), "bf16", "abdc")}, "axis of key is not contiguous"),
     ],
 )
 def test_what_it_leaves_to_mma(change, reason):

@@ -34,6 +34,18 @@
   const all = (selector) => [...document.querySelectorAll(selector)];
   seen.cells = all("td, #chart b").map((cell) => cell.textContent);
   seen.bars = all(".bar").map((bar) => bar.getBoundingClientRect().width);
+  seen.findings = all(".findings li").map((item) => item.textContent);
+  seen.firstBlock = document.querySelector("h1").nextElementSibling.className;
+  const centre = (shape) => {
+    const { left, top, width, height } = shape.getBoundingClientRect();
+    return [left + width / 2, top + height / 2];
+  };
+  const corners = (shape) => {
+    const { left, top, right, bottom } = shape.getBoundingClientRect();
+    return { left, top, right, bottom };
+  };
+  seen.points = Object.fromEntries(all("circle").map((dot) => [dot.textContent, centre(dot)]));
+  seen.roofs = all(".roof").map(corners);
   seen.warnings = all(".warning").map((line) => line.textContent);
   seen.outside = all("img, [src], [href]").length + performance.getEntriesByType("resource").length;
   document.body.textContent = JSON.stringify(seen);

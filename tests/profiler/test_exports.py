@@ -118,7 +118,8 @@ def test_the_trace_holds_every_item(events, sample):
     details = next(event["args"] for event in events if event.get("cat") == "kernel")
     assert details["outputs"] == "dst:f32:nchw:2x3x40x50"
     assert {"implementation", "nbytes", "gb_per_s", "roofline_share", "groups"} <= details.keys()
-    for source, peak in sample.peak_memory._asdict().items():
+    for source in ("driver", "pool"):
+        peak = getattr(sample.peak_memory, source)
         counter = [event for event in of_phase(events, "C") if event["name"] == f"{source} memory"]
         assert max(event["args"]["bytes"] for event in counter) == peak
 

@@ -97,7 +97,7 @@ def test_allocations_and_peaks_are_recorded(device):
     ]
     driver, pool = profile.allocations[:2]
     assert pool.total >= 2 * 4096 and profile.allocations[2].total == pool.total - 4096
-    assert profile.peak_memory == (driver.total + 100, pool.total)
+    assert profile.peak_memory == (driver.total + 100, pool.total, 0)
 
 
 def test_ranges_nest_decorate_and_end_on_errors():

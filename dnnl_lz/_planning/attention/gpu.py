@@ -166,7 +166,7 @@ def choose(builder: Builder, problem: Problem, unit: Unit, name: str) -> _Layout
         unit = unit._replace(most_floats=unit.most_floats - _MASK_FLOATS)
     layouts = list(_layouts(builder, problem, unit, name))
     if not layouts:
-        raise Unsuitable("its tiles do not fit the local memory")
+        raise Unsuitable("the heads are too wide for this device's local memory")
     lines = power_of_two_above(Cut(name, 1).lines(problem))
 
     def drawbacks(layout: _Layout) -> tuple[int, ...]:

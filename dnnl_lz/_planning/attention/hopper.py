@@ -87,7 +87,7 @@ def hopper(builder: Builder, problem: Problem) -> None:
     if parts >= _MANY_PARTS and not problem.is_training:
         raise NotMeant("only split keys would fill the device")
     if "key_lengths" in problem.tensors:
-        raise Unsuitable("its copies would read past key_lengths")
+        raise Unsuitable("the keys end early, and bulk copies would read past key_lengths")
     layouts = {name: _lay_out(builder, problem, name) for name in problem.all_passes}
     moved = _moved_tensors(builder, problem)
     copies = {name: builder.scratch(MemoryDesc(t.shape, t.dtype)) for name, t in moved.items()}
@@ -114,7 +114,7 @@ def _moved_tensors(builder: Builder, problem: Problem) -> dict[str, Operand]:
     }
     is_meant = all(_has_whole_lines(problem.tensors[name]) for name in ("query", "key", "value"))
     if moved and not (problem.is_training and is_meant):
-        raise Unsuitable("its lines must be contiguous, and of whole aligned 16 bytes")
+        raise Unsuitable(f"the last axis of {min(moved)} is not contiguous in aligned 16 bytes")
     return moved
 
 
@@ -137,7 +137,7 @@ def _lay_out(builder: Builder, problem: Problem, name: str) -> _Layout:
     room -= 0 if builder.target.capability else limit("BANKS_BYTES")
     stages = min((room - fixed) // stage, _MOST_STAGES)
     if stages < 1:
-        raise Unsuitable("its tiles do not fit the local memory")
+        raise Unsuitable("the heads are too wide for this device's local memory")
     return _Layout(choice, stages, fixed + stages * stage + limit("BANKS_BYTES"))
 
 

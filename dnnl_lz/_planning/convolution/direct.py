@@ -71,7 +71,7 @@ def _convolve(builder: Builder, convolution: Convolution) -> None:
         tensors, convolution.windows, convolution.groups, is_transposed=convolution.is_transposed
     )
     if convolution.arithmetic.is_integer and problem.terms > _EXACT_TERMS:
-        raise Unsuitable(f"a sum of more than {_EXACT_TERMS} bytes may not be exact in float32")
+        raise Unsuitable(f"an output sums {problem.terms} bytes, more than {_EXACT_TERMS}")
     cover = builder.by_schedule(cpu=cpu_cover, gpu=gpu_cover)(builder, problem, None)
     product, joined = _as_product(convolution, problem, by_columns=cover.result.grain > 0)
     points = {
@@ -153,7 +153,7 @@ def _correlate(builder: Builder, gradient: WeightsGradient) -> None:
     most_parts = spare_scratch(builder) // 2 // one_part.nbytes
     cover = builder.by_schedule(cpu=cpu_cover, gpu=gpu_cover)(builder, problem, max(most_parts, 1))
     if cover.parts > most_parts:
-        raise Unsuitable("the parts of the sums would take too much scratch memory")
+        raise Unsuitable(f"{cover.parts} partial sums of the weights would take too much memory")
     partials = builder.scratch(MemoryDesc((cover.parts, *result.shape), "f32"))
     own = Call(
         {"POOLED": traits(NO_VIEW, cover.result.access, problem.result.dtype)},

@@ -96,7 +96,9 @@ def _segment(builder: Builder, problem: Direct, waiting: int, *, is_exact: bool)
         if min(fitting):
             return _Segment(columns, tile, pitch, room, min(fitting))
         longest = columns // 2
-    raise Unsuitable("the rows of a window do not fit a work-item's memory")
+    raise Unsuitable(
+        f"a window of {problem.window_rows} rows and {problem.terms} terms is too large"
+    )
 
 
 def _steps_to_cover(columns: int, tile: int) -> int:

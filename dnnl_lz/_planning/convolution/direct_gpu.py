@@ -54,7 +54,7 @@ def gpu_cover(builder: Builder, problem: Direct, most_parts: int | None) -> Cove
         rows = all_rows = 1
         fitting = (_WEIGHTS_BYTES // 4 // problem.terms - _WEIGHTS_PADDING) // _MAX_CHANNELS
         if fitting < 1:
-            raise Unsuitable("the weights of a channel do not fit local memory")
+            raise Unsuitable(f"the {problem.terms} weights of a channel do not fit local memory")
     else:
         rows, fitting = even_part(all_rows, GROUP_SIZE // _MOST_VECTORS), GROUP_SIZE
     vectors = _vectors(

@@ -60,17 +60,17 @@ class HopperLoop(Loop):
     ) -> None:
         """With each tap's channels padded to whole boxes."""
         if not extent_of(windows.depth):
-            raise Unsuitable("a part of dst has no terms")
+            raise Unsuitable("some outputs lie where no window reaches")
         groups, count = windows.values.shape[1:3]
         length = self._box_length(windows)
         if windows.is_along_depth:
             # A box would take in the next group's channels, and multiply their NaN by 0.
             if groups > 1 and count % length:
-                raise Unsuitable(f"its groups have no multiple of {length} channels")
+                raise Unsuitable(f"a group has {count} channels, which is no multiple of {length}")
             windows = replace(windows, depth=_padded(windows.depth, length))
             channels = replace(channels, depth=_padded(channels.depth, length))
         elif self.arithmetic.src.itemsize != 2:
-            raise Unsuitable("the unit takes only 16-bit factors across their lines")
+            raise Unsuitable(f"the gradient is taken in {self.arithmetic.src}, not in 16 bits")
         else:
             windows = replace(windows, lines=_padded(windows.lines, length))
         super().multiply(windows, channels, result, panels)
@@ -89,9 +89,9 @@ class HopperLoop(Loop):
         is_gradient, count = not windows.is_along_depth, windows.values.shape[2]
         other = Matrices.of(builder, launch.channels, has_taps=not is_gradient)
         if other is None:
-            raise Unsuitable("the factor without windows has no aligned rows")
+            raise Unsuitable("the rows of the weights or of diff_dst do not start on 16 bytes")
         if self.joins_groups and not launch.has_windows_first:
-            raise Unsuitable("there is no room for dst with its channels last")
+            raise Unsuitable("dst is not channels-last, and too large for a copy that is")
         own, length = Windows.of(builder, windows, other), self._box_length(windows)
         slices = Slice(is_gradient, length < self.longest_step, True), Slice(other.is_across)
         loop = arrange(

@@ -132,7 +132,7 @@ class Windows:
         """Raises Unsuitable if no map can hold `matrix`."""
         image, spatial = matrix.values, steps(matrix.values)[3:]
         if not has_whole_pixels(builder, image):
-            raise Unsuitable("the channels of a pixel do not lie in a row from 16 bytes on")
+            raise Unsuitable("the image is not channels-last with each pixel on 16 bytes")
         tap_steps = [tap.step // (other.unit or 1) for tap in other.taps] or [0] * len(spatial)
         given = map(_Axis, matrix.sweeps, spatial, tap_steps)
         axes = tuple(part for axis in given for part in _with_short_strides(axis))[::-1]
@@ -150,7 +150,7 @@ class Windows:
             not (is_in_range and is_whole)
             or max(*image.shape, steps(image)[1] * image.shape[1]) > MAX_EXTENT
         ):
-            raise Unsuitable("its windows or their padding are too large for a bulk copy")
+            raise Unsuitable("the window, its strides or its padding are too large for bulk copies")
         return cls(image, matrix.batch, axes)
 
     @property

@@ -33,7 +33,7 @@ def operand_of(arithmetic: Arithmetic) -> dtypes.DType:
     """The type of both factors. Raises NotMeant unless the unit multiplies them as they are."""
     kind = arithmetic.operand
     if kind == "int" and arithmetic.src != arithmetic.weights:
-        raise Unsuitable("bytes of mixed signedness need a later PTX than some of its drivers read")
+        raise Unsuitable(f"src is {arithmetic.src} but the weights are {arithmetic.weights}")
     operand = arithmetic.src if kind == "int" else _OPERANDS.get(kind)
     if not operand or {arithmetic.src, arithmetic.weights} != {dtypes.as_dtype(operand)}:
         raise NotMeant("its factors would have to be converted")

@@ -158,7 +158,7 @@ def unit_with(
     )
     unit, kind = UNITS[instruction] if instruction else plain, arithmetic.operand
     if kind not in unit.operands:
-        raise Unsuitable(f"it does not multiply {kind}")
+        raise Unsuitable(f"the product is taken in {kind}, which this matrix unit lacks")
     size = unit.operands[kind]
     if size == 1:
         return unit, arithmetic.src

@@ -44,11 +44,11 @@ def _concat_rows(builder: Builder, axis: int, count: int) -> None:
     """One kernel takes tensors that are rows of one type and one axis order."""
     dst, sources = builder.operand("dst"), _sources(builder, count)
     if any(source.dtype != dst.dtype for source in sources):
-        raise Unsuitable("the types differ")
+        raise Unsuitable(f"a source has another type than dst's {dst.dtype}")
     if any(source.block != dst.block for source in sources):
-        raise Unsuitable("the tensors are not blocked alike")
+        raise Unsuitable("the channels of a source are not blocked as those of dst are")
     if axis == CHANNEL_AXIS and any(source.has_padding for source in sources[:-1]):
-        raise Unsuitable("a source ends within a block of channels")
+        raise Unsuitable(f"the channels of a source are no multiple of the block, {dst.block}")
     dst, *sources = map(_unblocked, (dst, *sources))
     dims = walk(dst)
     split = next((n for n, dim in enumerate(dims) if dim.axis == axis), 0)
@@ -76,7 +76,7 @@ def _as_matrix(tensor: Operand, outer: Sequence[Dim], inner: Sequence[Dim]) -> O
     own = [dim._replace(extent=tensor.shape[dim.axis]) for dim in inner]
     rows, row = tensor.view(outer), tensor.view(own)
     if rows.terms or row.terms or (row.step != 1 and row.size > 1):
-        raise Unsuitable("a tensor is not made of evenly spaced, contiguous rows in dst's order")
+        raise Unsuitable("a source has another layout than dst, or a tensor has gaps in its rows")
     return Operand(tensor.pointer, tensor.dtype, (size_of(outer), row.size), (rows.step, 1))
 
 

@@ -39,7 +39,7 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
     sweep = Map(builder, "gather", [dst, unshifted], [table], prepared=True, segment=segment)
     view = unshifted.view(sweep.dims)
     if int(np.abs(shifts).max()) + CPU_WIDTH * view.step > INT32_MAX:
-        raise Unsuitable("elements move further than the table's 32 bits can say")
+        raise Unsuitable("the tensor is so large that elements move by more than 2**31 places")
 
     access = builder.access(unshifted, view, sweep.lanes, [int(np.gcd.reduce(shifts))])
     shifts_traits, shifts_view = sweep.bind_broadcast(table)

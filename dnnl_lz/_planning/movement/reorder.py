@@ -30,12 +30,12 @@ class Conversion:
 
     def _transpose(self, builder: Builder) -> None:
         if not self._only_moves:
-            raise Unsuitable("it takes no scales, zero points or post-ops")
+            raise Unsuitable(f"the reorder also applies {' and '.join(self.options) or 'a sum'}")
         dst, src = moves.as_bits(builder.operand("dst"), builder.operand("src"))
         if moves.rounds_twice(dst, src):
-            raise Unsuitable("it converts by way of float32, which would round twice")
+            raise Unsuitable(f"{src.dtype} would be rounded twice on its way to {dst.dtype}")
         if moves.is_float8(dst) or moves.is_float8(src):
-            raise Unsuitable("it converts no 8-bit floats")
+            raise Unsuitable(f"{src.dtype} becomes {dst.dtype}, and one is an 8-bit float")
         transpose(builder, dst, src)
         moves.zero_padding(builder, dst)
 

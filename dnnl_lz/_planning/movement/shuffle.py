@@ -37,7 +37,7 @@ class Shuffle:
         extent = builder.operand(self.names[0]).shape[self.axis]
         src, dst = self._operands(builder)
         if extent > LONGEST_TABLE:
-            raise Unsuitable(f"the axis is longer than {LONGEST_TABLE}")
+            raise Unsuitable(f"the axis has {extent} elements, more than {LONGEST_TABLE}")
         indices = np.arange(src.shape[self.axis])
         indices[:extent] = indices[:extent].reshape(self.rows, -1).T.flatten()
         gather(builder, dst, src, self.axis, indices)
@@ -45,7 +45,7 @@ class Shuffle:
     def _strided(self, builder: Builder) -> None:
         src, dst = self._operands(builder)
         if self.axis == CHANNEL_AXIS and src.block > 1:
-            raise Unsuitable("blocked channels have no one stride")
+            raise Unsuitable(f"the channels lie in blocks of {src.block}")
         split = partial(_split, axis=self.axis, rows=self.rows)
         columns = src.shape[self.axis] // self.rows
         copy(builder, split(dst, steps=(1, self.rows)), split(src, steps=(columns, 1)))

@@ -33,7 +33,7 @@ class WeightedSum:
     def _one_pass(self, builder: Builder) -> None:
         dst, terms = self._operands(builder)
         if len(terms) > MAX_SOURCES:
-            raise Unsuitable(f"one launch takes {MAX_SOURCES} sources")
+            raise Unsuitable(f"there are {len(terms)} sources, and one launch takes {MAX_SOURCES}")
         add_up(builder, [dst], terms, Arithmetic.of(terms, saturates=dst.dtype.kind in "iu"))
         moves.zero_padding(builder, dst)
 

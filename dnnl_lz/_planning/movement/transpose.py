@@ -35,7 +35,7 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
     along = _contiguous(src, dims, _contiguous(dst, dims, [])[-1:])
     across = _contiguous(dst, dims, along)
     if not along or not across:
-        raise Unsuitable("the layouts have no two different contiguous innermost axes")
+        raise Unsuitable("src and dst have the same innermost axis, or one has gaps along it")
     batch = [dim for dim in dims if dim not in along + across]
     batch.sort(key=dst.stride, reverse=True)
 

@@ -147,7 +147,8 @@ class BatchNorm:
 
     def _forward_rows(self, chain: PostOpChain, builder: Builder) -> None:
         if self.relu or chain or not self.data.size:
-            raise Unsuitable("it takes a tensor with elements, and fuses nothing")
+            fused = "a ReLU is fused" if self.relu else "post-ops are fused"
+            raise Unsuitable(fused if self.data.size else "src is empty")
         plan = channel_rows.forward_by_plane if self.global_stats else channel_rows.forward
         src = moves.source_like(builder, "src", self.data)
         plan(builder, builder.operand("dst"), src, self.eps)
@@ -195,7 +196,8 @@ class BatchNorm:
 
     def _backward_rows(self, builder: Builder) -> None:
         if self.global_stats or self.relu or not self.data.size:
-            raise Unsuitable("it takes the statistics of a batch, and fuses nothing")
+            cause = "a ReLU is fused" if self.relu else "the statistics are given"
+            raise Unsuitable(cause if self.data.size else "src is empty")
         src = moves.source_like(builder, "src", self.data)
         channel_rows.backward(builder, builder.operand("diff_src"), src, self.eps)
 

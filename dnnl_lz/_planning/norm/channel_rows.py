@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ... import dtypes
 from ..._layouts import CHANNEL_AXIS
-from ..core.builder import CPU_WIDTH, Builder, Unsuitable
+from ..core.builder import CPU_WIDTH, Builder, NotMeant, Unsuitable
 from ..core.contracts import Call
 from ..core.space import Dim, Operand, View, channel_views, round_up
 from ..loops.rows import rows_layout
@@ -45,7 +45,7 @@ def forward_by_plane(builder: Builder, dst: Operand, src: Operand, eps: float) -
     is_float = dtypes.name(dst.dtype) in dtypes.FLOAT_NAMES
     pays = plane in CPU_PLANES and channels * plane % (CPU_WIDTH // 4)
     if not (builder.target.has_simd and is_planar and is_float and pays):
-        raise Unsuitable("it is for a CPU, and small planes that vectors do not tile")
+        raise NotMeant("it is for a CPU, and small planes that vectors do not tile")
     per_plane = View.of([(channels, 1), (images, 0)])
     kept, row = View.of([(images * channels, plane)]), View.of([(plane, 1)])
     rows = RowNorm(kept, row, per_plane, View.of([(plane, 0)]), per_plane, eps)
@@ -73,18 +73,18 @@ def _rows(builder: Builder, dst: Operand, sources: Sequence[Operand], eps: float
     rows = RowNorm(kept, row, per_channel, View.of([(row.size, 0)]), per_channel, eps)
     shortest = builder.by_schedule(cpu=CPU_SHORTEST_RUN_BYTES, gpu=GPU_SHORTEST_RUN_BYTES)
     if dst.block > 1 or row.step != 1 or row.stretch * itemsize < shortest:
-        raise Unsuitable(f"a channel does not lie in runs of {shortest} bytes")
+        raise Unsuitable(f"in this layout a channel has no runs of {shortest} bytes")
     most = builder.by_schedule(
         cpu=CPU_CHANNEL_BYTES, gpu=GPU_CHANNEL_BYTES_PER_ITEM * builder.target.group_limit
     )
     if row.size * itemsize * len(sources) > most:
-        raise Unsuitable(f"a channel's inputs have more than {most} bytes")
+        raise Unsuitable(f"a channel has {row.size} values, and its inputs pass {most} bytes")
 
     vectors, grid = rows_layout(builder, rows.problem(builder, dst, sources))
     step_bytes = vectors.lanes * itemsize * len(sources)
     if not vectors.along or step_bytes < _STEP_BYTES * (1 + grid.has_long_rows):
-        raise Unsuitable("vectors do not tile a channel's runs")
+        raise Unsuitable(f"a channel's runs of {row.stretch} values are no whole vectors")
     busy = channels / round_up(channels, builder.target.compute_units)
     if grid.split_steps < vectors.steps or (grid.has_long_rows and busy < _LEAST_BUSY):
-        raise Unsuitable("its channels would not keep the device busy")
+        raise Unsuitable(f"{channels} channels would not keep the device busy")
     return rows

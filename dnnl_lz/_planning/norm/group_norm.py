@@ -142,7 +142,8 @@ class GroupNorm:
     def _forward_rows(self, chain: PostOpChain, builder: Builder) -> None:
         dst = builder.operand("dst")
         if dst.block > 1 or not dst.size or self.global_stats:
-            raise Unsuitable("it finds the statistics of an unblocked tensor")
+            fault = "is empty" if not dst.size else f"has channels in blocks of {dst.block}"
+            raise Unsuitable("the statistics are given" if self.global_stats else f"src {fault}")
         groups = [Dim(0, dst.shape[0]), Dim(CHANNEL_AXIS, self.groups, self.width)]
         members = [
             dim._replace(extent=self.width) if dim.axis == CHANNEL_AXIS else dim
@@ -154,7 +155,7 @@ class GroupNorm:
         in_runs = row.step == 1 and whole and row.stretch * dst.dtype.itemsize >= SHORTEST_RUN
         is_small = row.step == 1 and row.size < FEWEST_PIXELS * self.width
         if not (in_runs or (is_small and builder.target.has_teams)):
-            raise Unsuitable(f"a group does not lie in runs of {SHORTEST_RUN} bytes")
+            raise Unsuitable(f"in this layout a group has no whole runs of {SHORTEST_RUN} bytes")
         rows = RowNorm(
             kept=dst.view(groups),
             reduced=row,
@@ -264,4 +265,4 @@ def _activation(chain: PostOpChain) -> Eltwise | None:
             return None
         case (Eltwise() as op,) if op.algorithm in ACTIVATIONS:
             return op
-    raise Unsuitable(f"its only post-op is one of {', '.join(ACTIVATIONS)}")
+    raise Unsuitable(f"the post-ops are not just one of {', '.join(ACTIVATIONS)}")

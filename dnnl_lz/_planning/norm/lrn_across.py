@@ -66,9 +66,9 @@ def normalize_across(
     width = builder.width
     count = dst.shape[CHANNEL_AXIS]
     if axes != (CHANNEL_AXIS,):
-        raise Unsuitable("the window is not across channels")
+        raise Unsuitable("the window lies within a channel, not across channels")
     if reach > MAX_REACH:
-        raise Unsuitable(f"the window reaches more than {MAX_REACH} channels to a side")
+        raise Unsuitable(f"the window reaches {reach} channels to a side, more than {MAX_REACH}")
     if dst.block % width and 1 < dst.block < count:
         raise Unsuitable(f"blocks of {dst.block} channels are shorter than a vector")
 

@@ -43,7 +43,7 @@ LONGEST_PLAIN_SUM = 40
 def pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     """Appends the forward pass, unless its windows are Unsuitable."""
     if problem.exact_result(chain):
-        raise Unsuitable("it computes in float32, which cannot hold these integers")
+        raise Unsuitable("the result is of integers that float32 cannot hold exactly")
     axes = problem.axes
     _require_useful([w.kernel for w in axes], [w.pooled for w in axes], axes)
     if problem.averages:
@@ -70,14 +70,16 @@ def _require_useful(visits: Sequence[int], outputs: Sequence[int], axes: Sequenc
         raise Unsuitable("a stride or a dilation is far longer than the image")
     each, useful = math.prod(visits), math.prod(w.useful_taps for w in axes)
     if each > CHEAP_VISITS and each * math.prod(outputs) > VISITS_PER_USEFUL_TAP * useful:
-        raise Unsuitable("it would mostly visit taps that lie outside the image")
+        raise Unsuitable(f"most of the {each} taps of a window lie outside the image")
 
 
 def _require_short(terms: Sequence[int]) -> None:
     """A sum has so many `terms` along each axis. The depth's are added up with another axis's."""
     depth, *others = terms
     if depth * max(others) + min(others) > LONGEST_PLAIN_SUM:
-        raise Unsuitable("its sums are so long that they would lose precision")
+        raise Unsuitable(
+            f"a sum has {math.prod(terms)} terms, too many to add up plainly in float32"
+        )
 
 
 def _parts(builder: Builder, problem: Pooling) -> Iterator[Pooling]:

@@ -20,7 +20,7 @@ def forward(steps: Steps, builder: Builder) -> None:
         workspace = Workspace.of(builder.target, net, builder)
         is_aligned = builder.is_aligned(builder.operand("workspace"))
         if steps.is_fused and builder.target.has_teams and not is_aligned:
-            raise Unsuitable("the workspace may not be aligned to 16 bytes")
+            raise Unsuitable("an argument does not start on a multiple of 16 bytes")
         outputs = workspace.outputs
     else:
         # A layer's steps start when its input has been read, so they can write over it.

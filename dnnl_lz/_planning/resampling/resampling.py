@@ -47,7 +47,7 @@ class Resampling:
 
     def _separable(self, builder: Builder) -> None:
         if self._in_integers:
-            raise Unsuitable("it interpolates in float32, which cannot hold every int32")
+            raise Unsuitable("the values are int32, which float32 cannot hold exactly")
         dst, src = self._operands(builder)
         resample(builder, dst, src, self._scalings)
         moves.zero_padding(builder, dst)

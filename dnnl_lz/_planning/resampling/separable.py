@@ -31,9 +31,9 @@ def resample(
 ) -> None:
     """Resamples `src`, which for a `gradient` has the extents of the scalings' outputs."""
     if any(max(axis.extent, axis.outputs) > LONGEST_TABLE for axis in scalings):
-        raise Unsuitable(f"an axis is longer than {LONGEST_TABLE}")
+        raise Unsuitable(f"an axis of src or dst has more than {LONGEST_TABLE} elements")
     if gradient and any(axis.most_outputs > LONGEST_PLAIN_SUM for axis in scalings):
-        raise Unsuitable("its sums are so long that they would lose precision")
+        raise Unsuitable(f"an axis is enlarged so much that a sum passes {LONGEST_PLAIN_SUM} terms")
     taps = [axis.backward() if gradient else axis.forward() for axis in map(Positions.of, scalings)]
     problem = Problem(builder, dst, src, taps)
     work = builder.by_schedule(cpu=cpu_work, gpu=gpu_work)(problem)

@@ -19,9 +19,11 @@ from ..._graph.program import Program
 from ..._graph.site import FLAG_STRIDE, Step
 from ..._graph.store import Store
 from ..._kernels.plan import ALIGNMENT
+from ..._runtime.guest import is_observed
 from ..._runtime.memory import Memory, borrow
 from ...memory_desc import MemoryDesc
-from ...primitives import Primitive, build
+from ...primitives import build
+from .. import _profiling
 from .._obstacles import check_storage
 from .._runtime import Site, site_of
 from .layouts import Layout
@@ -96,14 +98,17 @@ class ListRunner(Runner):
             (desc, MemoryDesc([desc.nbytes + ALIGNMENT], "u8")) for desc in inputs + outputs
         ]
 
-    def _record(self, addresses: Addresses) -> ze.CommandList:
+    def _memories(self, addresses: Iterable[int]) -> tuple[list[Memory], list[Memory]]:
         engine, count = self._site.engine, len(self._program.inputs)
         memories: list[Memory] = [
             borrow(engine, padded, address, "host", None, False).view(desc)
             for (desc, padded), address in zip(self._descs, addresses, strict=True)
         ]
-        with engine.record() as commands:
-            self._program.append(commands, memories[:count], memories[count:])
+        return memories[:count], memories[count:]
+
+    def _record(self, addresses: Addresses) -> ze.CommandList:
+        with self._site.engine.record() as commands:
+            self._program.append(commands, *self._memories(addresses))
         return commands
 
     def _run(self, tensors: list[Tensor]) -> None:
@@ -111,10 +116,23 @@ class ListRunner(Runner):
         with self._lock:
             commands = self._recording(tensors)
             self._in_use.append(tensors)
-            engine.execute(commands)
+            if is_observed():
+                _profiling.note_memory(tensors)
+            if _profiling.is_torch_profiling():
+                self._run_singly(tensors)
+            else:
+                engine.execute(commands)
             engine.synchronize()
             self._in_use.clear()
             self._program.check()
+
+    def _run_singly(self, tensors: list[Tensor]) -> None:
+        """torch.profiler times a CPU's operators on the host, so each is waited for."""
+        engine, memories = self._site.engine, self._memories(map(Tensor.data_ptr, tensors))
+        for step, commands in self._program.record_singly(*memories):
+            with _profiling.event(step.primitive, step.label):
+                engine.execute(commands)
+                engine.synchronize()
 
 
 class _Address(int):
@@ -156,10 +174,10 @@ class StreamRunner(Runner):
             for step in self.steps
         ]
 
-    def _record(self, addresses: Addresses) -> list[tuple[Primitive, list[_Address]]]:
+    def _record(self, addresses: Addresses) -> list[tuple[Step, list[_Address]]]:
         starts = (*addresses, 0)
         return [
-            (step.primitive, [_Address(starts[base] + offset) for base, offset in arguments])
+            (step, [_Address(starts[base] + offset) for base, offset in arguments])
             for step, arguments in zip(self.steps, self._arguments, strict=True)
         ]
 
@@ -172,8 +190,11 @@ class StreamRunner(Runner):
         if site.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             self._captured.add(self)
         run = site.guest().run
-        for primitive, addresses in self._recording(tensors):
-            run(primitive, addresses)
+        steps = self._recording(tensors)
+        if is_observed():
+            _profiling.note_memory(tensors)
+        for step, addresses in steps:
+            run(step.primitive, addresses, step.label)
         if self._checked:
             # As for PyTorch's own operators, the device reports it.
             message = f"an index is out of range in {' or '.join(self._checked)}"

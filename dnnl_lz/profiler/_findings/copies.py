@@ -1,0 +1,125 @@
+"""Findings about copies that a loop could do without."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from .. import _text
+from .._operations import Operation
+from .._records import Finding
+from .._snapshot import Snapshot
+from .._totals import totals
+from .shared import Mask, cost, is_kernel, named, share, where
+
+_FEWEST_TURNS = 3
+_LEAST_REORDER_SHARE = 0.15
+_LEAST_TRANSFER_SHARE = 0.5
+# Smaller copies are results to look at, and take the same time whatever their size.
+_LEAST_BYTES = 1 << 12
+
+
+def round_trips(snapshot: Snapshot) -> Iterator[Finding]:
+    """A tensor that is read between two kernels, and written back at once."""
+    for device in snapshot.bandwidths:
+        rows = snapshot.commands_on(device)
+        subjects = rows["subject"]
+        kernels, reads, writes = (
+            where(snapshot, rows, test) for test in (is_kernel, _is_read, _is_write)
+        )
+        trips = defaultdict(list)
+        for at in np.flatnonzero(kernels[:-3] & reads[1:-2] & writes[2:-1] & kernels[3:]).tolist():
+            trips[tuple(subjects[at : at + 4].tolist())].append(at)
+        for numbers, places in trips.items():
+            maker, read, write, taker = (snapshot.subjects[number] for number in numbers)
+            # A loop also reads a result and writes the next input, but then its first kernel has
+            # run before any read.
+            is_fed_so = not (subjects[: places[0] + 3] == numbers[3]).any()
+            if len(places) >= _FEWEST_TURNS and read.nbytes == write.nbytes and is_fed_so:
+                spent = sum(int(rows["extent"][at + 1 : at + 3].sum()) for at in places)
+                yield Finding(
+                    "copy",
+                    spent,
+                    f"{_text.size(read.nbytes // 2)} go to the host after {maker.name} and as many "
+                    f"come back before {taker.name}, {len(places)} times, which takes "
+                    f"{_text.duration(spent)}.",
+                    "If they are the same tensor, pass its Memory on and avoid both copies.",
+                )
+
+
+def transfers(snapshot: Snapshot) -> Iterator[Finding]:
+    """A loop that spends more time on copies to and from the host than on its kernels."""
+    rows = snapshot.commands
+    kernels = where(snapshot, rows, is_kernel)
+    copies = where(snapshot, rows, lambda own: _is_read(own) or _is_write(own))
+    # Those before the first kernel or after the last are needed once.
+    copies &= np.logical_or.accumulate(kernels) & np.logical_or.accumulate(kernels[::-1])[::-1]
+    looping = [
+        own
+        for own in (copies & (rows["subject"] == n) for n in np.unique(rows["subject"][copies]))
+        if _turns(own, kernels) >= _FEWEST_TURNS
+    ]
+    spent = sum(int(rows["extent"][own].sum()) for own in looping)
+    if share(snapshot, spent) >= _LEAST_TRANSFER_SHARE:
+        yield Finding(
+            "copy",
+            spent,
+            f"Copies to and from the host, between kernels, take {cost(snapshot, spent)}.",
+            "Upload what does not change once, and read only the results that the host needs.",
+        )
+
+
+def reorders(snapshot: Snapshot) -> Iterator[Finding]:
+    """Changes of layout that come again between other kernels."""
+    rows = snapshot.commands
+    for total in totals(snapshot):
+        operation = total.operation
+        if not _only_moves(operation) or share(snapshot, total.total_ns) < _LEAST_REORDER_SHARE:
+            continue
+        own = where(snapshot, rows, partial(_is_alike, operation))
+        others = where(snapshot, rows, lambda other: is_kernel(other) and not _only_moves(other))
+        # A network has no other way to lay out what its operators ask for.
+        if total.layers or _turns(own, others) < _FEWEST_TURNS:
+            continue
+        advice = "Primitives take any layout: keep the tensor in one, or reorder it once."
+        if operation.name == "PackWeights":
+            advice = "Pack the weights once, and keep the result."
+        yield Finding(
+            "copy",
+            total.total_ns,
+            f"{named(total)} only moves data, {total.runs} times between other kernels, which "
+            f"takes {cost(snapshot, total.total_ns)}.",
+            advice,
+        )
+
+
+def _turns(own: Mask, others: Mask) -> int:
+    """How many times commands that are `own` come with some of the `others` in between."""
+    return len(np.unique(np.cumsum(others)[own]))
+
+
+def _only_moves(operation: Operation) -> bool:
+    if operation.name == "PackWeights":
+        return True
+    is_reorder = operation.name == "Reorder" and bool(operation.inputs) and not operation.variant
+    return is_reorder and operation.inputs[0].dtype == operation.outputs[0].dtype
+
+
+def _is_alike(first: Operation, second: Operation) -> bool:
+    return (first.name, first.inputs, first.outputs) == (second.name, second.inputs, second.outputs)
+
+
+def _is_read(operation: Operation) -> bool:
+    return _is_transfer(operation, "read")
+
+
+def _is_write(operation: Operation) -> bool:
+    return _is_transfer(operation, "write")
+
+
+def _is_transfer(operation: Operation, label: str) -> bool:
+    is_large = (operation.nbytes or 0) >= 2 * _LEAST_BYTES
+    return (operation.kind, operation.name) == ("copy", label) and is_large
