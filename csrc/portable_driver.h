@@ -51,6 +51,10 @@ void dnnlLzSetOpenCLRuntime(const char *path);
  * A later zeInit adds the GPUs' driver to the end of what zeDriverGet gives. */
 int dnnlLzInitCpu(void);
 
+/* Lets the CPU's kernels use at most `count` threads, on each queue that this thread submits to
+ * from now on, until another submission there. 0 lifts the limit. */
+void dnnlLzLimitThreads(unsigned count);
+
 /* One line for each back end that has been started, "NAME: what it found, or why it found nothing".
  * The text lasts until the thread's next call. */
 const char *dnnlLzGetBackendReport(void);

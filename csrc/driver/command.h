@@ -185,6 +185,7 @@ struct Stream {
     atomic_bool is_stalled;         /* the thread waits for an event */
     atomic_uint stalled_at; /* the count of event_bell at which it last found that event clear */
     atomic_bool is_closing;
+    atomic_uint thread_limit; /* that of the latest submitter, or 0 */
     bool has_thread;
     pthread_t thread;
     Bell work, progress;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "host_memory.h"
+#include "tbb.h"
 
 /* An OpenCL kernel holds its arguments, so streams take turns with it. */
 typedef struct {
@@ -22,6 +23,7 @@ enum { MAX_UNFINISHED = 256 };
 
 typedef struct {
     void *queue;
+    ThreadLimit limit; /* lifted between launches, as other libraries may share the threads */
     uint32_t unfinished;
     void *events[MAX_UNFINISHED]; /* of the launches since the last finish */
 } OpenCLStream;
@@ -216,6 +218,7 @@ static ze_result_t create_stream(Stream *stream) {
 static void destroy_stream(Stream *stream) {
     OpenCLStream *native = stream->native;
     cl.clReleaseCommandQueue(native->queue);
+    limit_threads(&native->limit, 0);
     free(native);
 }
 
@@ -230,18 +233,42 @@ static ze_result_t check_launch(void *event) {
     return ZE_RESULT_SUCCESS;
 }
 
+static Bell launch_bell;
+
+static void ring_launch_bell(void *event, int32_t status, void *unused) {
+    (void)event, (void)status, (void)unused;
+    bell_ring(&launch_bell);
+}
+
+/* oneTBB keeps one worker even at a limit of one thread, and clFinish would add the caller. */
+static ze_result_t wait_without_helping(OpenCLStream *native) {
+    void *last = native->events[native->unfinished - 1];
+    TRY(CALL(clSetEventCallback, last, CL_COMPLETE, ring_launch_bell, NULL));
+    TRY(CALL(clFlush, native->queue));
+    for (int32_t status;;) {
+        unsigned seen = bell_read(&launch_bell);
+        TRY(CALL(clGetEventInfo, last, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status,
+                 NULL));
+        if (status <= CL_COMPLETE)
+            return ZE_RESULT_SUCCESS;
+        bell_wait(&launch_bell, seen, NO_DEADLINE);
+    }
+}
+
 /* clFinish succeeds even if a kernel never ran. Only the kernel's event tells. */
 static ze_result_t finish_stream(Stream *stream) {
     OpenCLStream *native = stream->native;
     if (!native->unfinished)
         return ZE_RESULT_SUCCESS;
-    ze_result_t result = CALL(clFinish, native->queue);
+    ze_result_t result =
+        native->limit.threads == 1 ? wait_without_helping(native) : CALL(clFinish, native->queue);
     for (uint32_t i = 0; i < native->unfinished; i++) {
         if (result == ZE_RESULT_SUCCESS)
             result = check_launch(native->events[i]);
         cl.clReleaseEvent(native->events[i]);
     }
     native->unfinished = 0;
+    limit_threads(&native->limit, 0);
     return result;
 }
 
@@ -282,6 +309,9 @@ static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const cha
     }
     if (native->unfinished == MAX_UNFINISHED)
         TRY(finish_stream(stream));
+    unsigned limit = stream->thread_limit, threads = limit ? MIN(limit, cl.threads) : cl.threads;
+    if (launch->groups[0] > 1 || launch->groups[1] > 1 || launch->groups[2] > 1)
+        limit_threads(&native->limit, threads < cl.cores ? threads : 0);
     pthread_mutex_lock(&function->lock);
     ze_result_t result = set_changed_arguments(launch->function, block);
     if (result == ZE_RESULT_SUCCESS)

@@ -6,6 +6,7 @@
 
 #define OPENCL_CONSTANTS(X)                                                                        \
     X(CL_SUCCESS, 0)                                                                               \
+    X(CL_COMPLETE, 0)                                                                              \
     X(CL_OUT_OF_HOST_MEMORY, -6)                                                                   \
     X(CL_DEVICE_TYPE_CPU, 2)                                                                       \
     X(CL_DEVICE_VENDOR_ID, 0x1001)                                                                 \
@@ -57,10 +58,13 @@
     X(int32_t, clGetKernelWorkGroupInfo, 40, (void *, void *, uint32_t, size_t, void *, size_t *)) \
     X(int32_t, clGetEventInfo, 42, (void *, uint32_t, size_t, void *, size_t *))                   \
     X(int32_t, clReleaseEvent, 44, (void *))                                                       \
+    X(int32_t, clFlush, 46, (void *))                                                              \
     X(int32_t, clFinish, 47, (void *))                                                             \
     X(int32_t, clEnqueueNDRangeKernel, 59,                                                         \
       (void *, void *, uint32_t, const size_t *, const size_t *, const size_t *, uint32_t,         \
        void *const *, void **))                                                                    \
+    X(int32_t, clSetEventCallback, 81,                                                             \
+      (void *, int32_t, void (*)(void *, int32_t, void *), void *))                                \
     X(void *, clGetExtensionFunctionAddressForPlatform, 107, (void *, const char *))               \
     X(void *, clCreateCommandQueueWithProperties, 123,                                             \
       (void *, void *, const uint64_t *, int32_t *))                                               \
@@ -81,6 +85,8 @@ typedef struct {
     int32_t (*set_pointer_argument)(void *, uint32_t, const void *);
     void *device;
     void *context;
+    unsigned cores;   /* that the runtime would use */
+    unsigned threads; /* that kernels may use, which is no more */
 } OpenCL;
 
 extern OpenCL cl;

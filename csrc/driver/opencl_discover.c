@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cores.h"
 #include "opencl.h"
 
 #pragma GCC visibility push(default)
@@ -112,7 +113,8 @@ static void describe(Device *device, const char *path, Buffer *report) {
     properties->flags = ZE_DEVICE_PROPERTY_FLAG_INTEGRATED;
     properties->coreClockRate = (uint32_t)number_of(CL_DEVICE_MAX_CLOCK_FREQUENCY);
     properties->numThreadsPerEU = properties->numEUsPerSubslice = 1;
-    properties->numSubslicesPerSlice = (uint32_t)number_of(CL_DEVICE_MAX_COMPUTE_UNITS);
+    cl.cores = (unsigned)number_of(CL_DEVICE_MAX_COMPUTE_UNITS);
+    properties->numSubslicesPerSlice = cl.threads = MIN(cl.cores, usable_cores());
     properties->physicalEUSimdWidth =
         MAX((uint32_t)number_of(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 1);
     identify(properties->uuid.id, properties->name);
@@ -160,7 +162,17 @@ static bool bind_platform(void *platform) {
     return true;
 }
 
+/* PoCL starts its threads as it is loaded, and only the environment can tell it how many. */
+static void limit_pocl(void) {
+    char count[16];
+    snprintf(count, sizeof count, "%u", usable_cores());
+    if (usable_cores() < sysconf(_SC_NPROCESSORS_ONLN))
+        setenv("POCL_CPU_MAX_CU_COUNT", count, false);
+}
+
 static bool try_runtime(Driver *driver, const char *path, Buffer *report) {
+    if (strstr(path, "libpocl"))
+        limit_pocl();
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         buffer_printf(report, "%s; ", dlerror());
@@ -258,6 +270,8 @@ static bool try_all(Driver *driver, Buffer *report) {
 
 void opencl_discover(Driver *driver, Buffer *report) {
     make_room_on_stacks();
-    if (!try_all(driver, report))
+    if (!usable_cores())
+        buffer_printf(report, THREADS_VARIABLE " must be a whole number, at least 1");
+    else if (!try_all(driver, report))
         buffer_printf(report, "found no runtime that runs SPIR-V on the CPU");
 }

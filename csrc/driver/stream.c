@@ -2,8 +2,11 @@
 #include <stdlib.h>
 
 #include "backend.h"
-#include "portable_driver.h"
 #include "strict.h"
+
+#pragma GCC visibility push(default)
+#include "portable_driver.h"
+#pragma GCC visibility pop
 
 /* A submitter that is this far ahead waits for the thread, which bounds the driver's memory. */
 #define MAX_BACKLOG ((size_t)8 << 20)
@@ -13,6 +16,11 @@
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static Stream *registry;
 static atomic_uint streams_of_rank[RANK_HIGH + 1];
+static _Thread_local unsigned thread_limit;
+
+void dnnlLzLimitThreads(unsigned count) {
+    thread_limit = count;
+}
 
 /* Whether a stream of higher priority has work that no event holds back. */
 static bool is_outranked(const Stream *stream) {
@@ -205,6 +213,7 @@ static ze_result_t hand_over(Stream *stream, Buffer *commands, size_t offset) {
         return OUT_OF_MEMORY();
     }
     commands->size = offset;
+    atomic_store_explicit(&stream->thread_limit, thread_limit, memory_order_relaxed);
     atomic_store_explicit(&stream->submitted, stream->submitted + 1, memory_order_relaxed);
     return ZE_RESULT_SUCCESS;
 }

@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "cores.h"
+
 /* About what it costs to sleep and be woken. Any longer would take a core from the kernels. */
 #define SPIN_NS 50000
 /* A timed sleep ends up to this much late, so the last of a timeout is spent spinning. */
@@ -72,13 +74,6 @@ bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline) {
                 deadline == NO_DEADLINE ? NULL : &limit, NULL, 0);
     }
     return true;
-}
-
-unsigned usable_cores(void) {
-    cpu_set_t cores;
-    if (sched_getaffinity(0, sizeof cores, &cores) == 0)
-        return (unsigned)CPU_COUNT(&cores);
-    return (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
 }
 
 static struct {

@@ -26,7 +26,7 @@ cdef class BuiltPlan:
     cdef object plan
     cdef References steps
     cdef References handles
-    cdef uint64_t scratch_bytes, table_bytes
+    cdef uint64_t scratch_bytes, table_bytes, moved_bytes
 
     cdef int append(
         self, Recorder commands, char **addresses, References handles, layer=*

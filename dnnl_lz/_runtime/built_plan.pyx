@@ -77,6 +77,7 @@ cdef BuiltPlan build_plan(engine, origin, dict slots):
     cdef BuiltPlan built = BuiltPlan.__new__(BuiltPlan)
     built.plan = plan
     built.scratch_bytes = plan.scratch_bytes
+    built.moved_bytes = sum([launch.nbytes for launch in plan.launches])
     built.steps, built.handles = new_references(), new_references()
     for position, launch in enumerate(plan.launches):
         step = build_step(engine, launch, slots, built.handles)

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any, Self, final
 
 from ..engine import Engine
+from .host_threads import HostThreads
 from .runner import Runner
 from .sycl_queue import SharedQueue
 
@@ -15,6 +16,7 @@ class Guest:
         is_capturing: Callable[[], bool] | None = None,
         *,
         sycl_queue: SharedQueue | None = None,
+        threads: HostThreads | None = None,
     ) -> Self: ...
     def run(self, primitive: Runner, tensors: list[Any], layer: str | None = None) -> None: ...
     def launch(self, primitive: Runner, tensors: list[Any], layer: str | None) -> None: ...

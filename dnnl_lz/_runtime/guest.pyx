@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport uint64_t, uintptr_t
 
 from dnnl_lz._runtime.built_plan cimport BuiltPlan
+from dnnl_lz._runtime.host_threads cimport HostThreads, Rest
 from dnnl_lz._runtime.stream cimport Stream
 from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._command_list cimport CommandList
@@ -14,6 +15,7 @@ from dnnl_lz._kernels import plan
 
 cdef enum:
     MAX_TENSORS = 16
+    LONG_BYTES = 512 << 10
     MAX_HELD = 4096
     MAX_TABLE_BYTES = 32 << 20
 
@@ -40,24 +42,28 @@ def is_observed():
 
 @cython.final
 cdef class Guest:
-    """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None)
+    """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None, threads=None)
 
     With a `cuda_stream`, or a SharedQueue as `sycl_queue`, it launches in that order and does not
     wait; the framework's allocator must order the reuse of memory there. Without either, it waits
-    for each primitive's end.
+    for each primitive's end, in the place of the framework's HostThreads `threads`.
     ``allocate(nbytes)`` returns a tensor for temporary values. ``is_capturing()`` tells whether
     launches go to a CUDA graph, whose tables must be kept for ever. By default any launch may.
     """
 
     cdef Stream stream
     cdef object allocate, is_capturing, sycl_queue
+    cdef HostThreads threads
     cdef CommandList tracked, untracked
     cdef set resident
     cdef uint64_t table_bytes  # that `untracked` holds
 
-    def __cinit__(self, engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None):
+    def __cinit__(
+        self, engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None,
+        HostThreads threads=None,
+    ):
         self.stream, self.allocate, self.resident = engine._stream, allocate, set()
-        self.is_capturing, self.sycl_queue = is_capturing, sycl_queue
+        self.is_capturing, self.sycl_queue, self.threads = is_capturing, sycl_queue, threads
         if cuda_stream is not None:
             self.tracked, self.untracked = [
                 CommandList(engine.context, engine.device, immediate=True, _cuda_stream=cuda_stream)
@@ -115,10 +121,17 @@ cdef class Guest:
     cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner, layer) except -1:
         # The work holds the tensors, in case Ctrl-C ends the wait.
         cdef References handles = new_references()
+        cdef Rest rest
         refer(handles, holder_of(owner))
-        with self.stream:
-            built.append(self.stream.begin_direct(), addresses, handles, layer)
-        self.stream.synchronize()
+        if self.threads is not None:
+            self.threads.begin(&rest, built.moved_bytes >= LONG_BYTES)
+        try:
+            with self.stream:
+                built.append(self.stream.begin_direct(), addresses, handles, layer)
+            self.stream.synchronize()
+        finally:
+            if self.threads is not None:
+                self.threads.end(&rest)
         return 0
 
     cdef int run_untracked(self, BuiltPlan built, char **addresses) except -1:

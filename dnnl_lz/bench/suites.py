@@ -41,6 +41,7 @@ ATTENTION = Section(10, "attention")
 ATTENTION_RANDOM = Section(11, "attention-random")
 RECURRENT = Section(12, "recurrent")
 RECURRENT_RANDOM = Section(13, "recurrent-random")
+RANDOM = Section(14, "random")
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from torch import Tensor
 from .. import _layouts, dtypes, ze
 from .._runtime import exchange
 from .._runtime.guest import Guest
+from .._runtime.host_threads import HostThreads
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
@@ -25,6 +26,8 @@ from ._cache import counted
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
 
 DEVICE_TYPES = ("cpu", "cuda", "xpu")
+
+CPU_THREADS = HostThreads(torch._C.__file__, torch.get_num_threads)
 
 _lock = threading.Lock()
 
@@ -47,9 +50,8 @@ class Site:
         stream = None if self._index is None else torch._C._cuda_getCurrentRawStream(self._index)
         guest = self._guests.get(stream)
         if guest is None:
-            guest = Guest(
-                self.engine, self._allocate, stream, torch.cuda.is_current_stream_capturing
-            )
+            is_capturing = torch.cuda.is_current_stream_capturing
+            guest = Guest(self.engine, self._allocate, stream, is_capturing, threads=CPU_THREADS)
             guest = self._guests.setdefault(stream, guest)
         return guest
 

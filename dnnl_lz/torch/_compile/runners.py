@@ -25,7 +25,7 @@ from ...memory_desc import MemoryDesc
 from ...primitives import build
 from .. import _profiling
 from .._obstacles import check_storage
-from .._runtime import Site, site_of
+from .._runtime import CPU_THREADS, Site, site_of
 from .layouts import Layout
 
 # How many sets of addresses a runner remembers its commands for. Each list has scratch memory.
@@ -112,7 +112,6 @@ class ListRunner(Runner):
         return commands
 
     def _run(self, tensors: list[Tensor]) -> None:
-        engine = self._site.engine
         with self._lock:
             commands = self._recording(tensors)
             self._in_use.append(tensors)
@@ -121,18 +120,20 @@ class ListRunner(Runner):
             if _profiling.is_torch_profiling():
                 self._run_singly(tensors)
             else:
-                engine.execute(commands)
-            engine.synchronize()
+                CPU_THREADS.run(self._execute, commands)
             self._in_use.clear()
             self._program.check()
 
+    def _execute(self, commands: ze.CommandList) -> None:
+        self._site.engine.execute(commands)
+        self._site.engine.synchronize()
+
     def _run_singly(self, tensors: list[Tensor]) -> None:
         """torch.profiler times a CPU's operators on the host, so each is waited for."""
-        engine, memories = self._site.engine, self._memories(map(Tensor.data_ptr, tensors))
+        memories = self._memories(map(Tensor.data_ptr, tensors))
         for step, commands in self._program.record_singly(*memories):
             with _profiling.event(step.primitive, step.label):
-                engine.execute(commands)
-                engine.synchronize()
+                CPU_THREADS.run(self._execute, commands)
 
 
 class _Address(int):

@@ -1,0 +1,18 @@
+cimport cython
+from libc.stdint cimport uint32_t
+
+
+cdef struct Rest:
+    uint32_t has_ended  # a futex
+    bint has_begun
+
+
+@cython.final
+cdef class HostThreads:
+    cdef object count
+    cdef void (*limit_threads)(unsigned) noexcept nogil
+    cdef void (*start_team)(void (*)(void *) noexcept nogil, void *, unsigned) noexcept nogil
+    cdef void (*end_team)() noexcept nogil
+
+    cdef int begin(self, Rest *rest, bint is_long) except -1
+    cdef void end(self, Rest *rest) noexcept

@@ -1,0 +1,85 @@
+"""Taking the place of a framework's OpenMP threads while kernels run on the CPU.
+
+After each of the framework's operators those threads spin for milliseconds, on the cores that the
+OpenCL runtime needs. So they are given a job that puts them to sleep until the kernels have ended.
+"""
+
+cimport cython
+from libc.limits cimport INT_MAX
+from libc.stdint cimport uintptr_t
+
+import ctypes
+
+from dnnl_lz.ze.discovery import portable_driver_path
+
+cdef extern from "<linux/futex.h>" nogil:
+    enum:
+        FUTEX_WAIT_PRIVATE
+        FUTEX_WAKE_PRIVATE
+
+cdef extern from "<sys/syscall.h>" nogil:
+    enum:
+        SYS_futex
+
+cdef extern from "<unistd.h>" nogil:
+    long syscall(long number, ...)
+
+cdef extern from * nogil:
+    enum:
+        SEQUENTIAL "__ATOMIC_SEQ_CST"
+    uint32_t load "__atomic_load_n"(uint32_t *word, int order)
+    void store "__atomic_store_n"(uint32_t *word, uint32_t value, int order)
+
+
+@cython.final
+cdef class HostThreads:
+    """HostThreads(library, count)
+
+    `library` is the path of one that is linked to the framework's OpenMP runtime, if it has one.
+    ``count()`` gives the threads that the calling thread's operators may use.
+    """
+
+    def __cinit__(self, library, count):
+        framework, driver = ctypes.CDLL(library), ctypes.CDLL(str(portable_driver_path()))
+        self.count = count
+        (<void **>&self.limit_threads)[0] = find(driver, "dnnlLzLimitThreads")
+        # libgomp's ABI, which LLVM's and Intel's runtimes have too.
+        (<void **>&self.start_team)[0] = find(framework, "GOMP_parallel_start")
+        (<void **>&self.end_team)[0] = find(framework, "GOMP_parallel_end")
+
+    def run(self, function, *arguments):
+        """Call `function`, which starts kernels and waits for them."""
+        cdef Rest rest
+        self.begin(&rest, True)
+        try:
+            function(*arguments)
+        finally:
+            self.end(&rest)
+
+    cdef int begin(self, Rest *rest, bint is_long) except -1:
+        """Waking the threads takes longer than work that is not `is_long` would gain."""
+        cdef unsigned threads = self.count()
+        self.limit_threads(threads)
+        rest.has_ended = False
+        rest.has_begun = is_long and threads > 1 and self.start_team and self.end_team
+        if rest.has_begun:
+            self.start_team(sleep, rest, threads)
+        return 0
+
+    cdef void end(self, Rest *rest) noexcept:
+        self.limit_threads(0)
+        if rest.has_begun:
+            store(&rest.has_ended, True, SEQUENTIAL)
+            with nogil:
+                syscall(SYS_futex, &rest.has_ended, FUTEX_WAKE_PRIVATE, INT_MAX)
+                self.end_team()
+
+
+cdef void sleep(void *rest) noexcept nogil:
+    cdef uint32_t *has_ended = &(<Rest *>rest).has_ended
+    while not load(has_ended, SEQUENTIAL):
+        syscall(SYS_futex, has_ended, FUTEX_WAIT_PRIVATE, 0, NULL)
+
+
+cdef void *find(library, str name) except? NULL:
+    return <void *><uintptr_t>(ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value or 0)
