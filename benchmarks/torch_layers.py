@@ -9,6 +9,7 @@ At the smallest size that is the host's time; where the two sides meet, the kern
 
 import argparse
 import copy
+import statistics
 import time
 
 import torch
@@ -21,13 +22,19 @@ from dnnl_lz.bench.report import align
 CHANNELS = 64
 ROW = 512
 BATCH_SECONDS = 0.001
-ROUNDS = 60
+ROUNDS = 15
 IMAGE_LAYERS = {
     "ReLU": nn.ReLU(),
     "Hardswish": nn.Hardswish(),
     "SiLU": nn.SiLU(),
     "GELU": nn.GELU(),
     "PReLU": nn.PReLU(CHANNELS),
+    "BatchNorm": nn.BatchNorm2d(CHANNELS),
+    "BatchNorm+ReLU": nn.Sequential(nn.BatchNorm2d(CHANNELS), nn.ReLU(inplace=True)),
+    "MaxPool": nn.MaxPool2d(3, 2, 1),
+    "AvgPool": nn.AvgPool2d(2),
+    "GlobalAvgPool": nn.AdaptiveAvgPool2d(1),
+    "LRN": nn.LocalResponseNorm(5),
     "GroupNorm": nn.GroupNorm(8, CHANNELS),
     "ChannelShuffle": nn.ChannelShuffle(4),
     "Upsample": nn.Upsample(scale_factor=2),
@@ -61,14 +68,14 @@ def make_call(layer, source, training):
 
 
 def microseconds(layers, source, training):
-    """The best round of each layer. They take turns, so that noise hits all alike."""
+    """The median round of each layer. They take turns, so that noise hits all alike."""
     with torch.set_grad_enabled(training):
-        calls = [make_call(layer, source, training) for layer in layers]
+        calls = [make_call(layer.train(training), source, training) for layer in layers]
         for call in calls:
             call()
         count = max(int(BATCH_SECONDS / seconds_per_call(calls[1], 3, source.device)), 3)
         rounds = [[seconds_per_call(c, count, source.device) for c in calls] for _ in range(ROUNDS)]
-    return [f"{min(times) * 1e6:.1f}" for times in zip(*rounds, strict=True)]
+    return [f"{statistics.median(times) * 1e6:.1f}" for times in zip(*rounds, strict=True)]
 
 
 def parse_arguments():
@@ -76,6 +83,7 @@ def parse_arguments():
     parser.add_argument("layers", nargs="*", metavar="LAYER", help=f"of {', '.join(LAYERS)}")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--kib", type=int, nargs="+", default=[4, 1024, 8192, 32768])
     args = parser.parse_args()
     if unknown := set(args.layers) - set(LAYERS):
@@ -92,7 +100,10 @@ def main():
         ours = [lz.torch.convert(copy.deepcopy(plain), force=force) for force in (True, False)]
         for kib in args.kib:
             shape = shape_for(name, kib * 1024 // dtype.itemsize)
-            source = torch.randn(shape, dtype=dtype, device=args.device, requires_grad=True)
+            source = torch.randn(shape, dtype=dtype, device=args.device)
+            if args.channels_last and source.ndim == 4:
+                source = source.contiguous(memory_format=torch.channels_last)
+            source.requires_grad_()
             forward, both = (microseconds([plain, *ours], source, t) for t in (False, True))
             rows.append([name, str(kib), *forward, *both])
     print(f"Microseconds a call on {lz.torch.engine_for(args.device).device.name}, {args.dtype}")

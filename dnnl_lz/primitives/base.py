@@ -259,6 +259,14 @@ def float_dtype(name: str, value: npt.DTypeLike) -> dtypes.DType:
     return dtype
 
 
+def vector_desc(name: str, value: npt.DTypeLike, channels: int, training: bool) -> MemoryDesc:
+    """A value for each channel, in the type that the option `name` asks for."""
+    desc = MemoryDesc((channels,), float_dtype(name, value))
+    if training and desc.dtype != dtypes.F32:
+        raise ValueError(f"{name} must be float32 in training; got {desc.dtype}")
+    return desc
+
+
 def float_like(desc: MemoryDesc, dst_dtype: npt.DTypeLike | None) -> MemoryDesc:
     """`desc`, or a tensor of the floating-point type `dst_dtype` that lies as it does."""
     return desc if dst_dtype is None else retyped(desc, float_dtype("dst_dtype", dst_dtype))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy.typing as npt
+
 from .. import dtypes
 from .._base import checks
 from .._kernels.target import Target
@@ -22,6 +24,7 @@ from .base import (
     require_training,
     retyped,
     target_of,
+    vector_desc,
     writable_like,
 )
 
@@ -46,6 +49,8 @@ class BatchNormForward(Primitive):
         use_shift: bool = False,
         fuse_relu: bool = False,
         fuse_add_relu: bool = False,
+        scale_shift_dtype: npt.DTypeLike = "f32",
+        statistics_dtype: npt.DTypeLike = "f32",
         post_ops: Sequence[PostOp] = (),
     ) -> None:
         self._src = src = check_desc("src", src, (*dtypes.FLOAT_NAMES, "int8"), (2, 5))
@@ -69,8 +74,11 @@ class BatchNormForward(Primitive):
             layer = replace(layer, mask_bits=mask_bits(target_of(engine), layer.data))
         self._layer = layer
 
-        vector = layer.per_channel
-        statistics = {"mean": vector, "variance": vector}
+        vector = vector_desc("scale_shift_dtype", scale_shift_dtype, layer.channels, training)
+        given = vector_desc("statistics_dtype", statistics_dtype, layer.channels, training)
+        if given.dtype != dtypes.F32 and not use_global_stats:
+            raise ValueError("statistics_dtype needs use_global_stats=True")
+        statistics = {"mean": given, "variance": given}
         inputs = {
             "src": src,
             **(statistics if use_global_stats else {}),

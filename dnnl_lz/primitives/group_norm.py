@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy.typing as npt
+
 from .. import dtypes
 from .._base import checks
 from .._kernels.target import Target
@@ -13,7 +15,7 @@ from .._planning.norm.group_norm import GroupNorm
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..post_ops import PostOp
-from .base import Primitive, check_desc, check_forward, require_training, writable_like
+from .base import Primitive, check_desc, check_forward, require_training, vector_desc, writable_like
 
 
 class GroupNormForward(Primitive):
@@ -34,6 +36,7 @@ class GroupNormForward(Primitive):
         use_global_stats: bool = False,
         use_scale: bool = False,
         use_shift: bool = False,
+        scale_shift_dtype: npt.DTypeLike = "f32",
         post_ops: Sequence[PostOp] = (),
     ) -> None:
         self._src = src = check_desc("src", src, dtypes.FLOAT_NAMES, (2, 5))
@@ -43,7 +46,7 @@ class GroupNormForward(Primitive):
             raise ValueError(f"groups must divide the {channels} channels of src; got {groups}")
         planes = max(images, 1) * max(channels, groups)
         checks.integer("the batch times the channels of src", planes, high=MAX_CHANNELS)
-        affine = MemoryDesc((channels,), dtypes.F32)
+        affine = vector_desc("scale_shift_dtype", scale_shift_dtype, channels, training)
         self._layer = layer = GroupNorm(
             data=writable_like(src),
             groups=groups,

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from . import _eltwise, _obstacles, _prelu, _softmax
 from ._eltwise import Formula
-from ._layer import ELEMENTWISE_BYTES, SLOW_IN_PYTORCH_BYTES, SelectiveLayer
+from ._layer import ELEMENTWISE_BYTES, SLOW_IN_PYTORCH_BYTES, FusibleLayer
 
 
-class _Activation(SelectiveLayer):
+class _Activation(FusibleLayer):
     _worthwhile_bytes = ELEMENTWISE_BYTES
     _fixed: ClassVar[Formula]
 
@@ -130,7 +130,7 @@ class Hardswish(_InPlaceActivation, nn.Hardswish):
     _fixed = _eltwise.HARDSWISH
 
 
-class PReLU(SelectiveLayer, nn.PReLU):
+class PReLU(FusibleLayer, nn.PReLU):
     """torch.nn.PReLU on dnnl_lz."""
 
     _worthwhile_bytes = SLOW_IN_PYTORCH_BYTES
@@ -139,7 +139,7 @@ class PReLU(SelectiveLayer, nn.PReLU):
         return _prelu.activate(input, self.weight)
 
 
-class _AlongAxis(SelectiveLayer):
+class _AlongAxis(FusibleLayer):
     _log: ClassVar[bool]
 
     @classmethod
@@ -162,7 +162,7 @@ class LogSoftmax(_AlongAxis, nn.LogSoftmax):
     _log = True
 
 
-class Softmax2d(SelectiveLayer, nn.Softmax2d):
+class Softmax2d(FusibleLayer, nn.Softmax2d):
     """torch.nn.Softmax2d on dnnl_lz."""
 
     def _attempt(self, input: Tensor) -> Tensor | str:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
-from . import _context
+from . import _context, _replay
 from ._obstacles import check_storage, is_plain
+
+_Layer = TypeVar("_Layer", bound=Callable[..., Tensor | str])
 
 Kernel = Callable[..., list[Tensor]]
 Gradients = Sequence[Tensor | None]
@@ -106,6 +108,15 @@ def kernels_can_pull_back(gradient: Tensor, saved: Saved) -> bool:
         if tensor is not None and not is_plain(tensor):
             return False
     return True
+
+
+def replayed(layer: _Layer) -> _Layer:
+    """`layer`, on the compiled path where it can be. It must change nothing but its result."""
+
+    def run(*arguments: Any) -> Any:
+        return layer(*arguments) if _context.is_compiling() else _replay.call(layer, arguments)
+
+    return functools.update_wrapper(run, layer)  # type: ignore[return-value]
 
 
 def eager_function(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Any:

@@ -12,10 +12,10 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from ..primitives import BatchNormBackward, BatchNormForward, Sum
 from . import _context, _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function, replayed
 from ._cache import cached, counted
-from ._runtime import Passes, in_order
-from ._tensors import as_float, contiguous, dense
+from ._runtime import Passes, in_order, type_name
+from ._tensors import contiguous, dense
 
 RANKS = (2, 3, 4, 5)
 # A byte of the ReLU mask covers at least this many bytes of data.
@@ -29,7 +29,10 @@ _OPTIONS = (
     "use_shift",
     "fuse_add_relu",
     "fuse_relu",
+    "scale_shift_dtype",
+    "statistics_dtype",
 )
+_F32_VECTORS = "float32", "float32"
 
 
 def plan(
@@ -81,7 +84,8 @@ class BatchNorm(Operation, name="batch_norm"):
     ) -> list[Tensor]:
         present = mean is not None, scale is not None, shift is not None, addend is not None
         given = {} if mean is None else {"mean": contiguous(mean), "variance": contiguous(variance)}
-        options = channels_last, eps, training, *present, relu
+        types = type_name(scale, shift), type_name(mean, variance)
+        options = channels_last, eps, training, *present, relu, *types
         outputs = _steps(src.device, src.shape, src.dtype, *options).forward(
             src=dense(src, channels_last),
             scale=contiguous(scale),
@@ -116,7 +120,7 @@ class BatchNorm(Operation, name="batch_norm"):
         channels_last: bool,
     ) -> list[Tensor]:
         options = channels_last, eps, True, given, scale is not None, shift, add, mask is not None
-        outputs = _steps(src.device, src.shape, src.dtype, *options).backward(
+        outputs = _steps(src.device, src.shape, src.dtype, *options, *_F32_VECTORS).backward(
             src=dense(src, channels_last),
             diff_dst=dense(diff_dst, channels_last),
             mean=contiguous(mean),
@@ -240,10 +244,11 @@ def normalize(
 ) -> Tensor:
     """Batch norm with no `obstacle`. `vectors` are the weight, bias, running mean and variance."""
     weight, bias, mean, variance = vectors
-    given = (None, None) if training else (as_float(mean), as_float(variance))
     differentiable = _tensors.needs_gradient(src, weight, bias, addend)
-    options = float(eps), relu, bool(training) or differentiable, _tensors.is_channels_last(src)
-    inputs = src, as_float(weight), as_float(bias), addend, *given, *options
+    learns = bool(training) or differentiable
+    given = (None, None) if training else _tensors.norm_vectors(mean, variance, learns)
+    options = float(eps), relu, learns, _tensors.is_channels_last(src)
+    inputs = src, *_tensors.norm_vectors(weight, bias, learns), addend, *given, *options
     if not training or mean is None:
         return BatchNorm.run(differentiable, *inputs)[0]
     if differentiable and _context.has_saved_tensor_hooks():
@@ -252,6 +257,26 @@ def normalize(
     outputs = BatchNorm.run(differentiable, *inputs)
     _update(outputs, mean, variance, factor)
     return outputs[0]
+
+
+def _attempt(training: bool, src: Any, addend: Any, relu: bool, *options: Any) -> Tensor | str:
+    *vectors, momentum, eps = options
+    reason = obstacle(src, vectors, training, momentum, eps)
+    return reason or normalize(src, vectors, training, momentum, eps, addend, relu)
+
+
+def train(*arguments: Any) -> Tensor | str:
+    """The result, or why PyTorch must compute it.
+
+    It takes src, an addend that it `can_add` or None, relu, the four vectors, momentum and eps.
+    """
+    return _attempt(True, *arguments)
+
+
+@replayed
+def infer(*arguments: Any) -> Tensor | str:
+    """The same with the running statistics."""
+    return _attempt(False, *arguments)
 
 
 def _update(outputs: Sequence[Tensor], mean: Any, variance: Any, factor: Any) -> None:

@@ -6,23 +6,31 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _batch_norm, _sync
 from ._batch_norm import finish
-from ._layer import Layer, patch_obstacle
+from ._context import is_observed
+from ._layer import BATCH_NORM_BYTES, Layer, patch_obstacle
 from ._tensors import may_lack_float64, needs_gradient
 
 
 class BatchNormLayer(Layer, _BatchNorm):
     """The forward pass of every batch norm module."""
 
+    _worthwhile_bytes = BATCH_NORM_BYTES
     _check_input_dim: Callable[[Tensor], None]
 
     def forward(self, input: Tensor) -> Tensor:
         return self._normalize(input, None, False)
+
+    def _shortfall(self, input: Tensor) -> str | None:
+        # On a GPU, the compiled path of inference costs the host less than PyTorch's own.
+        is_cheap = type(input) is Tensor and input.is_cuda and not self.training
+        return None if is_cheap and not torch.is_grad_enabled() else Layer._shortfall(self, input)
 
     def _can_add(self, input: Tensor, addend: Any) -> bool:
         """Whether `_normalize` can take `addend`."""
@@ -57,16 +65,32 @@ class BatchNormLayer(Layer, _BatchNorm):
         if obstacle := patch_obstacle(type(self)):
             self._note(obstacle)
             return finish(super().forward(input), addend, relu)
+        if shortfall := self._shortfall(input):
+            self._note(shortfall)
+            return _finish_in_place(_BatchNorm.forward(self, input), addend, relu)
         self._check_input_dim(input)
         vectors = self._vectors()
         from_batch = self.training or vectors[2] is None
         momentum = 0.0 if self.momentum is None else self.momentum
+        if not from_batch:
+            result = _batch_norm.infer(input, addend, relu, *vectors, momentum, self.eps)
+            if not isinstance(result, str):
+                self._note(None)
+                return result
         obstacle = _batch_norm.obstacle(input, vectors, from_batch, momentum, self.eps)
         self._note(obstacle)
         if obstacle is not None:
             return finish(_BatchNorm.forward(self, input), addend, relu)
         factor = self._count_batch()
         return _batch_norm.normalize(input, vectors, from_batch, factor, self.eps, addend, relu)
+
+
+def _finish_in_place(normalized: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
+    """`finish`, for a new tensor and an addend that it `can_add`."""
+    if is_observed():
+        return finish(normalized, addend, relu)
+    result = normalized if addend is None else normalized.add_(addend)
+    return result.relu_() if relu else result
 
 
 class BatchNorm1d(BatchNormLayer, nn.BatchNorm1d):

@@ -18,15 +18,20 @@ LIMIT_BYTES = 256 * 2**20
 _LAUNCH_BYTES = 32 * 2**10
 
 _lock = threading.Lock()
-_caches: list[Any] = []
+_clearers: list[Callable[[], None]] = []
 _held_bytes = 0
 
 
 def cached(function: _Function) -> _Function:
     """Keep the results of `function`, whose primitives must each go through `counted`."""
     cache: Any = functools.cache(function)
-    _caches.append(cache)
+    clear_with(cache.cache_clear)
     return cache  # type: ignore[no-any-return]
+
+
+def clear_with(clear: Callable[[], None]) -> None:
+    """Have `clear` called whenever the caches start afresh."""
+    _clearers.append(clear)
 
 
 def counted(primitive: _Primitive) -> _Primitive:
@@ -43,7 +48,7 @@ def charge(nbytes: int = _LAUNCH_BYTES) -> None:
     global _held_bytes
     with _lock:
         if _held_bytes + nbytes > LIMIT_BYTES:
-            for cache in _caches:
-                cache.cache_clear()
+            for clear in _clearers:
+                clear()
             _held_bytes = 0
         _held_bytes += nbytes

@@ -9,9 +9,9 @@ from torch.utils._device import DeviceContext
 is_compiling = torch.compiler.is_compiling
 # Whether this runs inside `vmap`, `grad`, `jvp` or one of their kin.
 is_transforming = torch._C._are_functorch_transforms_active
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_are_function_modes_on = torch._C._is_torch_function_mode_enabled
-_is_tracing = torch._C._is_tracing
+count_dispatch_modes = torch._C._len_torch_dispatch_stack
+are_function_modes_on = torch._C._is_torch_function_mode_enabled
+is_tracing = torch._C._is_tracing
 _top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
@@ -36,9 +36,9 @@ def is_observed() -> bool:
     """Whether something follows PyTorch's operators in eager mode, and so would miss a kernel."""
     return (
         is_transforming()
-        or _count_dispatch_modes() > 0
-        or (_are_function_modes_on() and _has_function_mode())
-        or _is_tracing()
+        or count_dispatch_modes() > 0
+        or (are_function_modes_on() and _has_function_mode())
+        or is_tracing()
     )
 
 
@@ -54,7 +54,7 @@ def is_watched() -> bool:
         return False
     transforms = torch._C._functorch.get_interpreter_stack() or ()
     only_maps = all(own.key() == torch._C._functorch.TransformType.Vmap for own in transforms)
-    return _is_tracing() or _is_exporting() or not (only_maps and has_saved_tensor_hooks())
+    return is_tracing() or _is_exporting() or not (only_maps and has_saved_tensor_hooks())
 
 
 def needs_dispatcher() -> bool:

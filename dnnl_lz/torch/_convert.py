@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -19,12 +20,13 @@ from . import (
     _pooling_modules,
     _runtime,
     _spatial_modules,
+    _transformers,
 )
 from ._batch_norm_modules import BATCH_NORMS, SYNCHRONIZED, SyncBatchNorm
 from ._class_tests import pinned_modules
 from ._dry_run import WITH_ADD_RELU, WITH_RELU
 from ._fused_modules import BatchNormAddReLU, FusedModule
-from ._layer import Layer, SelectiveLayer, is_quantizing, unconvert
+from ._layer import Layer, is_quantizing, unconvert
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -96,11 +98,15 @@ def convert(
             if process_group is not None:
                 module.process_group = process_group
         elif _refusal(module, pinned) is None:
-            module.__class__ = _REPLACEMENTS[type(module)]
-            if isinstance(module, SelectiveLayer):
-                module._is_selective = not force
-        elif force and isinstance(module, SelectiveLayer):
+            module.__class__ = _replacement(module)
+            module._is_selective = not force  # type: ignore[assignment]
+        elif force and isinstance(module, Layer):
             module._is_selective = False
+    if not any(isinstance(module, Layer) for module in model.modules()):
+        warnings.warn(
+            f"convert swapped no layer of this {type(model).__name__}; report(model) says why",
+            stacklevel=2,
+        )
     if fuse:
         _fusion.fuse(model, pinned)
     if verbose:
@@ -149,10 +155,14 @@ def _check_synchronizable(model: nn.Module, pinned: set[nn.Module]) -> None:
         )
 
 
+def _replacement(module: nn.Module) -> Any:
+    return _REPLACEMENTS.get(type(module)) or _transformers.replacement(module)
+
+
 def _refusal(module: nn.Module, pinned: set[nn.Module]) -> str | None:
     """Why `module` is not swapped."""
     kind = type(module)
-    if kind not in _REPLACEMENTS:
+    if kind not in _REPLACEMENTS and not _transformers.is_candidate(kind):
         is_derived = isinstance(module, tuple(_REPLACEMENTS))
         return f"{kind.__name__}, a subclass that may differ" if is_derived else kind.__name__
     if "forward" in module.__dict__:
@@ -163,7 +173,8 @@ def _refusal(module: nn.Module, pinned: set[nn.Module]) -> str | None:
         return f"{kind.__name__}: {_PINNED}"
     if kind is nn.SyncBatchNorm:
         return "SyncBatchNorm, without sync_batch_norm=True"
-    reason = _REPLACEMENTS[kind]._refusal(module)
+    layer = _replacement(module)
+    reason = layer._refusal(module) if layer else "its code is not known to do what its name says"
     return reason and f"{kind.__name__}: {reason}"
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional as pytorch
 
 from ..primitives import EltwiseBackward, EltwiseForward
 from . import _context, _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function, replayed
 from ._cache import cached
 from ._obstacles import is_number
 from ._runtime import Passes
@@ -85,13 +85,13 @@ def softplus(beta: Any, threshold: Any) -> Formula:
 
 _aten = torch.ops.aten
 # Each algorithm in PyTorch's operators, as a function of (src, alpha, beta).
-_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "relu": lambda src, alpha, _: pytorch.leaky_relu(src, alpha),
     "elu": lambda src, alpha, _: pytorch.elu(src, alpha),
     "clip_v2": pytorch.hardtanh,
     "gelu_erf": lambda src, *_: pytorch.gelu(src),
     "gelu_tanh": lambda src, *_: pytorch.gelu(src, approximate="tanh"),
-    "swish": lambda src, *_: pytorch.silu(src),
+    "swish": lambda src, alpha, _: pytorch.silu(alpha * src) / alpha,
     "mish": lambda src, *_: pytorch.mish(src),
     "soft_relu": lambda src, alpha, _: pytorch.softplus(src, alpha),
     "hardsigmoid": lambda src, *_: pytorch.hardsigmoid(src),
@@ -162,7 +162,7 @@ class Eltwise(Operation, name="eltwise"):
         algorithm, alpha, beta = ctx.formula
         if algorithm.endswith(_KEEPS_DST):
             return [_GRADIENTS[algorithm.removesuffix(_KEEPS_DST)](gradient, *saved, alpha)]
-        return differentiate(lambda src: _FUNCTIONS[algorithm](src, alpha, beta), saved, gradient)
+        return differentiate(lambda src: FUNCTIONS[algorithm](src, alpha, beta), saved, gradient)
 
 
 def _overwrite(ctx: Any, *inputs: Any) -> Tensor:
@@ -203,6 +203,7 @@ def _activate_in_place(tensor: Tensor, *formula: Any) -> Tensor | str:
     return tensor
 
 
+@replayed
 def activate(src: Any, formula: Formula, inplace: Any = False) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if isinstance(formula, str):

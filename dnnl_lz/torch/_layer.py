@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as module_internals
 from torch.nn.utils import parametrize
 
-from ._context import is_compiling
+from ._context import is_compiling, is_tracing
 
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
@@ -19,6 +19,10 @@ ELEMENTWISE_BYTES = (8 * _MIB, 32 * _MIB)
 USUAL_BYTES = (4 * _MIB, 32 * _MIB)
 SLOW_IN_PYTORCH_BYTES = (_MIB, 32 * _MIB)
 ENLARGING_BYTES = (_MIB, 8 * _MIB)
+SEVERAL_OPERATORS_BYTES = (0, 0)
+POOLING_BYTES = (_MIB // 16, 8 * _MIB)
+BATCH_NORM_BYTES = (_MIB // 4, 8 * _MIB)
+_TOO_SMALL = "the input is too small to gain"
 
 
 class Converted(nn.Module):
@@ -93,6 +97,9 @@ class Layer(Converted):
     _unquantizable: ClassVar[str | None] = None
     # The `forward` of PyTorch's that the kernels match.
     _stock_forward: ClassVar[Any]
+    # Set by `convert`: it then leaves to PyTorch the calls that it would slow down.
+    _is_selective = False
+    _worthwhile_bytes: ClassVar[tuple[int, int]] = USUAL_BYTES
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -122,6 +129,14 @@ class Layer(Converted):
     def _affine(self) -> tuple[Any, Any]:
         return self._tensors(self._parameters, "weight", "bias")
 
+    def _shortfall(self, input: Tensor) -> str | None:
+        """Why PyTorch would be faster."""
+        # Sizes may be symbols while something traces.
+        if not self._is_selective or type(input) is not Tensor or is_compiling() or is_tracing():
+            return None
+        is_small = input.numel() * input.itemsize < self._worthwhile_bytes[not input.is_cpu]
+        return _TOO_SMALL if is_small else None
+
     def _note(self, obstacle: str | None) -> None:
         if not is_compiling() and obstacle != self._fallback:
             self._fallback = obstacle
@@ -141,10 +156,6 @@ class SimpleLayer(Layer):
         """The result, or why PyTorch must compute it or raise its own error."""
         raise NotImplementedError
 
-    def _shortfall(self, input: Tensor) -> str | None:
-        """Why PyTorch would be faster."""
-        return None
-
     def forward(self, input: Tensor) -> Any:
         result = self._shortfall(input) or patch_obstacle(type(self)) or self._attempt(input)
         if isinstance(result, str):
@@ -154,18 +165,10 @@ class SimpleLayer(Layer):
         return result
 
 
-class SelectiveLayer(SimpleLayer):
-    """A layer that, when `convert` made it, leaves to PyTorch the calls that it would slow down."""
-
-    _worthwhile_bytes: ClassVar[tuple[int, int]] = USUAL_BYTES
-    _is_selective = False
+class FusibleLayer(SimpleLayer):
+    """A layer that `torch.compile` does better with as PyTorch's operators."""
 
     def _shortfall(self, input: Tensor) -> str | None:
-        if not self._is_selective:
-            return None
-        if is_compiling():
+        if is_compiling() and self._is_selective:
             return "the compiler can fuse PyTorch's operator with its neighbours"
-        if type(input) is not Tensor or torch._C._is_tracing():  # Sizes may be symbols then.
-            return None
-        is_small = input.numel() * input.itemsize < self._worthwhile_bytes[not input.is_cpu]
-        return "the input is too small to gain" if is_small else None
+        return Layer._shortfall(self, input)

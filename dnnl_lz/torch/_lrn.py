@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..primitives import LRNBackward, LRNForward
 from . import _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, replayed
 from ._cache import cached
 from ._runtime import Step
 from ._tensors import dense
@@ -82,16 +82,16 @@ class LRN(Operation, name="lrn"):
         return differentiate(layer, saved, gradient)
 
 
-def obstacle(src: Any, size: Any, alpha: Any, beta: Any, k: Any) -> str | None:
-    """Why PyTorch must run this layer, or raise its own error."""
+@replayed
+def normalize(src: Any, size: Any, alpha: Any, beta: Any, k: Any) -> Tensor | str:
+    """The result, or why PyTorch must compute it."""
+    if reason := _obstacles.obstacle(src, (3, 4, 5)):
+        return reason
     usual = _obstacles.is_integer(size, 1, _LARGEST)
     for value in (alpha, beta, k):
         usual = usual and _obstacles.is_number(value, -_LARGEST, _LARGEST)
-    return _obstacles.obstacle(src, (3, 4, 5)) or (None if usual else "an option is out of range")
-
-
-def normalize(src: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
-    """The layer, if it has no `obstacle`."""
+    if not usual:
+        return "an option is out of range"
     # Autocast gives float32 in PyTorch: through pow on a GPU, and through avg_pool3d on the CPU.
     if torch.is_autocast_enabled(src.device.type) and (not src.is_cpu or src.ndim > 3):
         src = src.float()

@@ -7,18 +7,19 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import _lrn, _sample_norm
-from ._layer import SLOW_IN_PYTORCH_BYTES, SelectiveLayer, SimpleLayer
+from ._layer import SEVERAL_OPERATORS_BYTES, SLOW_IN_PYTORCH_BYTES, FusibleLayer, SimpleLayer
 
 
 class LocalResponseNorm(SimpleLayer, nn.LocalResponseNorm):
     """torch.nn.LocalResponseNorm on dnnl_lz."""
 
+    _worthwhile_bytes = SEVERAL_OPERATORS_BYTES
+
     def _attempt(self, input: Tensor) -> Tensor | str:
-        options = self.size, self.alpha, self.beta, self.k
-        return _lrn.obstacle(input, *options) or _lrn.normalize(input, *options)
+        return _lrn.normalize(input, self.size, self.alpha, self.beta, self.k)
 
 
-class _SampleNorm(SelectiveLayer):
+class _SampleNorm(FusibleLayer):
     @classmethod
     def _refusal(cls, module: Any) -> str | None:
         return _sample_norm.eps_refusal(module.eps, rms=isinstance(module, nn.RMSNorm))
@@ -39,7 +40,7 @@ class RMSNorm(_SampleNorm, nn.RMSNorm):
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         shape = self.normalized_shape
-        return _sample_norm.layer_norm(input, shape, self.weight, None, self.eps, rms=True)
+        return _sample_norm.layer_norm(input, shape, self.weight, None, self.eps, True)
 
 
 class GroupNorm(_SampleNorm, nn.GroupNorm):

@@ -12,7 +12,7 @@ from torch import Tensor
 from .._planning.pooling.window import MAX_EXTENT
 from ..primitives import PoolingBackward, PoolingForward
 from . import _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, transpose
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, replayed, transpose
 from ._cache import cached
 from ._runtime import Passes, in_order
 from ._tensors import contiguous, dense
@@ -149,7 +149,7 @@ def _is_count(value: Any, low: int) -> bool:
     return _obstacles.is_integer(value, low, MAX_EXTENT // 4)
 
 
-def fixed_window(
+def _fixed_window(
     src: Any, axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any
 ) -> list[int] | str:
     """The window for PyTorch's options, or why PyTorch must run the layer or raise its error."""
@@ -173,7 +173,7 @@ def fixed_window(
     return _checked(window)
 
 
-def adaptive_window(src: Any, axes: int, output_size: Any) -> list[int] | str:
+def _adaptive_window(src: Any, axes: int, output_size: Any) -> list[int] | str:
     """The same for adaptive pooling, which has one window if the output divides the input."""
     reason = _obstacles.obstacle(src, (axes + 1, axes + 2))
     if reason is not None:
@@ -194,17 +194,31 @@ def _checked(window: list[int]) -> list[int] | str:
     return window if math.prod(window[::_FIELDS]) <= _MAX_TAPS else "the window is too large"
 
 
-def pool(src: Tensor, window: list[int], algorithm: str, ceil_mode: bool = False) -> Tensor:
+def _pool(src: Tensor, window: list[int], algorithm: str, ceil_mode: bool) -> Tensor:
     """Pool `src`, which may lack the batch axis."""
     axes = len(window) // _FIELDS
     if src.ndim == axes + 1:
-        return pool(src.unsqueeze(0), window, algorithm, ceil_mode).squeeze(0)
+        return _pool(src.unsqueeze(0), window, algorithm, ceil_mode).squeeze(0)
     # The CPU's autocast gives float32 for PyTorch's 3-D pooling.
     if axes == 3 and src.is_cpu and torch.is_autocast_enabled("cpu"):
         src = src.float()
     differentiable = _tensors.needs_gradient(src)
     options = algorithm, bool(ceil_mode), _tensors.is_channels_last(src), differentiable
     return Pooling.run(differentiable, src, window, *options)[0]
+
+
+@replayed
+def pool(src: Any, axes: int, algorithm: str, ceil_mode: Any, *options: Any) -> Tensor | str:
+    """The result, or why PyTorch must compute it. `options` are kernel, stride, padding, dilation."""
+    window = _fixed_window(src, axes, *options)
+    return window if isinstance(window, str) else _pool(src, window, algorithm, ceil_mode)
+
+
+@replayed
+def pool_adaptively(src: Any, axes: int, algorithm: str, output_size: Any) -> Tensor | str:
+    """The result, or why PyTorch must compute it."""
+    window = _adaptive_window(src, axes, output_size)
+    return window if isinstance(window, str) else _pool(src, window, algorithm, False)
 
 
 def average_algorithm(count_include_pad: bool) -> str:

@@ -7,37 +7,24 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from . import _pooling
-from ._layer import SimpleLayer
+from ._layer import POOLING_BYTES, SimpleLayer
 
 _NO_INDICES = "return_indices is not supported"
 
 
 class _Pool(SimpleLayer):
+    _worthwhile_bytes = POOLING_BYTES
     _axes: ClassVar[int]
 
     @classmethod
     def _refusal(cls, module: Any) -> str | None:
         return _NO_INDICES if getattr(module, "return_indices", False) else None
 
-    def _window(self, input: Tensor) -> list[int] | str:
-        return _pooling.adaptive_window(input, self._axes, self.output_size)
-
-    def _options(self) -> tuple[str, Any]:
-        """The algorithm, and the ceil mode."""
-        raise NotImplementedError
-
-    def _attempt(self, input: Tensor) -> Tensor | str:
-        window = self._refusal(self) or self._window(input)
-        return window if isinstance(window, str) else _pooling.pool(input, window, *self._options())
-
 
 class _Max(_Pool):
-    def _window(self, input: Tensor) -> list[int] | str:
-        options = self.kernel_size, self.stride, self.padding, self.dilation
-        return _pooling.fixed_window(input, self._axes, *options)
-
-    def _options(self) -> tuple[str, Any]:
-        return "max", self.ceil_mode
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        options = self.ceil_mode, self.kernel_size, self.stride, self.padding, self.dilation
+        return self._refusal(self) or _pooling.pool(input, self._axes, "max", *options)
 
 
 class _Average(_Pool):
@@ -48,22 +35,26 @@ class _Average(_Pool):
         overridden = getattr(module, "divisor_override", None) is not None
         return "divisor_override is not supported" if overridden else None
 
-    def _window(self, input: Tensor) -> list[int] | str:
-        options = self.kernel_size, self.stride, self.padding, 1
-        return _pooling.fixed_window(input, self._axes, *options)
-
-    def _options(self) -> tuple[str, Any]:
-        return _pooling.average_algorithm(self.count_include_pad), self.ceil_mode
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        algorithm = _pooling.average_algorithm(self.count_include_pad)
+        options = self.ceil_mode, self.kernel_size, self.stride, self.padding, 1
+        return self._refusal(self) or _pooling.pool(input, self._axes, algorithm, *options)
 
 
-class _AdaptiveMax(_Pool):
-    def _options(self) -> tuple[str, Any]:
-        return "max", False
+class _Adaptive(_Pool):
+    _algorithm: ClassVar[str]
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        options = self._axes, self._algorithm, self.output_size
+        return self._refusal(self) or _pooling.pool_adaptively(input, *options)
 
 
-class _AdaptiveAverage(_Pool):
-    def _options(self) -> tuple[str, Any]:
-        return "avg_include_padding", False
+class _AdaptiveMax(_Adaptive):
+    _algorithm = "max"
+
+
+class _AdaptiveAverage(_Adaptive):
+    _algorithm = "avg_include_padding"
 
 
 class MaxPool1d(_Max, nn.MaxPool1d):

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..memory_desc import MAX_RANK
 from ..primitives import PReLUBackward, PReLUForward
 from . import _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, replayed
 from ._cache import cached
 from ._runtime import Passes
 from ._tensors import arranged_like
@@ -75,6 +75,7 @@ class PReLU(Operation, name="prelu"):
         return differentiate(torch.prelu, saved, gradient)
 
 
+@replayed
 def activate(src: Any, weight: Any) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if reason := _obstacles.obstacle(src, _RANKS) or _obstacles.obstacle(weight, (0, 1)):

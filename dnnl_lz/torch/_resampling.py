@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..primitives import ResamplingBackward, ResamplingForward
 from . import _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, transpose
+from ._autograd import Gradients, Kernel, Operation, Saved, replayed, transpose
 from ._cache import cached
 from ._runtime import FLOATS, Passes
 from ._tensors import dense
@@ -162,6 +162,7 @@ def _output_size(src: Tensor, size: Any, scale_factor: Any, *options: Any) -> li
     return list(sizes)
 
 
+@replayed
 def interpolate(
     src: Any, size: Any, scale_factor: Any, mode: Any, align_corners: Any, recompute: Any
 ) -> Tensor | str:

@@ -20,7 +20,7 @@ from ..engine import Engine
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from ..ze._core import check_process
-from . import _profiling, _xpu  # noqa: F401 (the first watches every Guest)
+from . import _profiling, _replay, _xpu  # noqa: F401 (the first watches every Guest)
 from ._cache import counted
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
@@ -43,6 +43,7 @@ class Site:
 
     def run(self, primitive: Primitive, tensors: list[Tensor]) -> None:
         """Run `primitive` on the current stream, with its inputs and then its outputs."""
+        _replay.note_launch(self, primitive, tensors)
         self.guest().run(primitive, tensors)
 
     def guest(self) -> Guest:
@@ -148,6 +149,12 @@ def device_obstacle(device: torch.device) -> str | None:
         return _xpu.CAPTURING
     site = site or _site_or_obstacle(device)
     return site if isinstance(site, str) else None
+
+
+def type_name(first: Tensor | None, second: Tensor | None) -> str:
+    """That of two vectors of one type, or float32 without them."""
+    vector = second if first is None else first
+    return FLOATS[torch.float32 if vector is None else vector.dtype]
 
 
 def describe(shape: Sequence[int], dtype: torch.dtype, channels_last: bool = False) -> MemoryDesc:

@@ -15,7 +15,7 @@ from .._base.checks import INT32_MAX
 from .._planning.norm.channel_passes import MAX_CHANNELS
 from ..primitives import GroupNormBackward, GroupNormForward, LayerNormBackward, LayerNormForward
 from . import _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, differentiate
+from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, replayed
 from ._cache import cached
 from ._runtime import FLOATS, Passes, in_order
 from ._tensors import as_float, contiguous, dense
@@ -171,20 +171,22 @@ class LayerNorm(_Norm, Operation, name="layer_norm"):
 
 @cached
 def _group_passes(device: torch.device, shape: Sequence[int], *options: Any) -> _NormPasses:
-    dtype, use_scale, use_shift, groups, eps, channels_last, training = options
+    dtype, use_scale, use_shift, vector_dtype, groups, eps, channels_last, training = options
     site, src = _runtime.site_of(device), _runtime.describe(shape, dtype, channels_last)
     flags = {"training": training, "use_scale": use_scale, "use_shift": use_shift}
-    forward = GroupNormForward(site.engine, src, groups, eps=eps, **flags)
+    forward = GroupNormForward(
+        site.engine, src, groups, eps=eps, scale_shift_dtype=vector_dtype, **flags
+    )
     return _NormPasses(site, forward, GroupNormBackward)
 
 
 def _group_passes_for(src: Tensor, scale: _Vector, shift: _Vector, *options: Any) -> _NormPasses:
-    present = scale is not None, shift is not None
+    present = scale is not None, shift is not None, _runtime.type_name(scale, shift)
     return _group_passes(src.device, src.shape, src.dtype, *present, *options)
 
 
 class GroupNorm(_Norm, Operation, name="group_norm"):
-    """The scale and shift are float32."""
+    """The scale and shift are float32 in `training`."""
 
     @staticmethod
     def forward(
@@ -253,8 +255,9 @@ def _parameter_obstacle(src: Tensor, shape: Sequence[int], weight: Any, bias: An
     return "the parameters differ in type" if are_mixed else None
 
 
+@replayed
 def layer_norm(
-    src: Any, shape: Any, weight: Any, bias: Any, eps: Any, rms: bool = False
+    src: Any, shape: Any, weight: Any, bias: Any, eps: Any, rms: bool = False, /
 ) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if reason := _obstacles.obstacle(src) or eps_refusal(eps, rms):
@@ -272,6 +275,7 @@ def layer_norm(
     return LayerNorm.run(differentiable, src, weight, bias, *options, differentiable)[0]
 
 
+@replayed
 def group_norm(src: Any, groups: Any, weight: Any, bias: Any, eps: Any) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if reason := _obstacles.obstacle(src, (2, 3, 4, 5)) or eps_refusal(eps):
@@ -285,5 +289,6 @@ def group_norm(src: Any, groups: Any, weight: Any, bias: Any, eps: Any) -> Tenso
     if _tensors.in_gpu_autocast(src):
         src = src.float()
     differentiable = _tensors.needs_gradient(src, weight, bias)
+    vectors = _tensors.norm_vectors(weight, bias, differentiable)
     options = groups, float(eps), _tensors.is_channels_last(src), differentiable
-    return GroupNorm.run(differentiable, src, as_float(weight), as_float(bias), *options)[0]
+    return GroupNorm.run(differentiable, src, *vectors, *options)[0]

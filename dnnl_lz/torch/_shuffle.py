@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..primitives import ShuffleForward
 from . import _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved
+from ._autograd import Gradients, Kernel, Operation, Saved, replayed
 from ._cache import cached
 from ._runtime import Step
 from ._tensors import dense
@@ -47,6 +47,7 @@ class Shuffle(Operation, name="shuffle"):
         return [torch.channel_shuffle(gradient, gradient.shape[1] // ctx.groups)]
 
 
+@replayed
 def shuffle(src: Any, groups: Any) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if reason := _obstacles.obstacle(src, (3, 4, 5)):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..primitives import SoftmaxBackward, SoftmaxForward
 from . import _obstacles, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved
+from ._autograd import Gradients, Kernel, Operation, Saved, replayed
 from ._cache import cached
 from ._runtime import FLOATS, Passes
 
@@ -71,6 +71,7 @@ def refusal(dim: Any) -> str | None:
     return None if _obstacles.is_integer(dim) else "dim is not given as an integer"
 
 
+@replayed
 def normalize(src: Any, dim: Any, log: bool, dtype: Any = None) -> Tensor | str:
     """The result, or why PyTorch must compute it."""
     if reason := refusal(dim) or _obstacles.obstacle(src):

@@ -7,17 +7,17 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import _resampling, _shuffle
-from ._layer import ENLARGING_BYTES, SelectiveLayer
+from ._layer import ENLARGING_BYTES, FusibleLayer
 
 
-class ChannelShuffle(SelectiveLayer, nn.ChannelShuffle):
+class ChannelShuffle(FusibleLayer, nn.ChannelShuffle):
     """torch.nn.ChannelShuffle on dnnl_lz."""
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         return _shuffle.shuffle(input, self.groups)
 
 
-class _Resampler(SelectiveLayer):
+class _Resampler(FusibleLayer):
     _worthwhile_bytes = ENLARGING_BYTES
 
     @classmethod

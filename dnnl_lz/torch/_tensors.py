@@ -80,6 +80,15 @@ def as_float(tensor: Tensor | None) -> Tensor | None:
     return tensor if tensor is None or tensor.dtype == torch.float32 else tensor.float()
 
 
+def norm_vectors(
+    first: Tensor | None, second: Tensor | None, learns: bool
+) -> tuple[Tensor | None, Tensor | None]:
+    """Two vectors as batch and group norm take them: of one type, and float32 in training."""
+    if learns or (first is not None and second is not None and first.dtype != second.dtype):
+        return as_float(first), as_float(second)
+    return first, second
+
+
 def arranged_like(tensor: Tensor, model: Tensor) -> Tensor:
     """`tensor`, or a copy if its elements do not lie as those of the dense `model` do."""
     strides, wanted = tensor.stride(), model.stride()

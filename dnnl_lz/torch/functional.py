@@ -92,14 +92,16 @@ def _normalize(
     eps: float = 1e-5,
 ) -> Tensor:
     vectors = weight, bias, running_mean, running_var
-    if _batch_norm.obstacle(input, vectors, training, momentum, eps) is not None:
+    arguments = *vectors, momentum, eps
+    normalize = _batch_norm.train if training else _batch_norm.infer
+    is_fused = addend is None or _batch_norm.can_add(input, addend)
+    result = normalize(input, *((addend, relu) if is_fused else (None, False)), *arguments)
+    if isinstance(result, str):
         options = training, momentum, eps
-        normalized = pytorch.batch_norm(input, running_mean, running_var, weight, bias, *options)
-    elif addend is None or _batch_norm.can_add(input, addend):
-        return _batch_norm.normalize(input, vectors, training, momentum, eps, addend, relu)
-    else:
-        normalized = _batch_norm.normalize(input, vectors, training, momentum, eps, None, False)
-    return finish(normalized, addend, relu)
+        result = pytorch.batch_norm(input, running_mean, running_var, weight, bias, *options)
+    elif is_fused:
+        return result
+    return finish(result, addend, relu)
 
 
 def batch_norm(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -123,9 +125,8 @@ def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
     """Local response normalization across `size` channels."""
-    if _lrn.obstacle(input, size, alpha, beta, k) is not None:
-        return pytorch.local_response_norm(input, size, alpha, beta, k)
-    return _lrn.normalize(input, size, alpha, beta, k)
+    arguments = input, size, alpha, beta, k
+    return _or_pytorch(_lrn.normalize(*arguments), "local_response_norm", *arguments)
 
 
 def _named(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -147,10 +148,8 @@ def _max_pool(axes: int) -> Callable[..., Any]:
         return_indices: bool = False,
     ) -> Any:
         options = kernel_size, stride, padding, dilation
-        window = _pooling.fixed_window(input, axes, *options)
-        if isinstance(window, str) or return_indices:
-            return getattr(pytorch, name)(input, *options, ceil_mode, return_indices=return_indices)
-        return _pooling.pool(input, window, "max", ceil_mode)
+        result = "" if return_indices else _pooling.pool(input, axes, "max", ceil_mode, *options)
+        return _or_pytorch(result, name, input, *options, ceil_mode, return_indices=return_indices)
 
     return _named(pool, name)
 
@@ -168,12 +167,10 @@ def _avg_pool(axes: int) -> Callable[..., Tensor]:
         divisor_override: int | None = None,
     ) -> Any:
         options = kernel_size, kernel_size if stride is None else stride, padding
-        window = _pooling.fixed_window(input, axes, *options, 1)
-        if isinstance(window, str) or divisor_override is not None:
-            divisor = () if divisor_override is None else (divisor_override,)
-            return getattr(pytorch, name)(input, *options, ceil_mode, count_include_pad, *divisor)
+        divisor = () if divisor_override is None else (divisor_override,)
         algorithm = _pooling.average_algorithm(count_include_pad)
-        return _pooling.pool(input, window, algorithm, ceil_mode)
+        result = "" if divisor else _pooling.pool(input, axes, algorithm, ceil_mode, *options, 1)
+        return _or_pytorch(result, name, input, *options, ceil_mode, count_include_pad, *divisor)
 
     return _named(pool, name)
 
@@ -186,11 +183,8 @@ def _global_pool(input: Tensor, algorithm: str, name: str) -> Tensor:
     axes = input.ndim - 2
     if axes not in (1, 2, 3):
         raise ValueError(f"input must have rank 3 to 5; got shape {tuple(input.shape)}")
-    window = _pooling.adaptive_window(input, axes, 1)
-    if isinstance(window, str):
-        result: Tensor = getattr(pytorch, f"adaptive_{name}_pool{axes}d")(input, 1)
-        return result
-    return _pooling.pool(input, window, algorithm)
+    result = _pooling.pool_adaptively(input, axes, algorithm, 1)
+    return _or_pytorch(result, f"adaptive_{name}_pool{axes}d", input, 1)
 
 
 def global_avg_pool(input: Tensor) -> Tensor:
@@ -305,7 +299,7 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """Division by the root mean square over the last axes, whose extents are `normalized_shape`."""
-    result = _sample_norm.layer_norm(input, normalized_shape, weight, None, eps, rms=True)
+    result = _sample_norm.layer_norm(input, normalized_shape, weight, None, eps, True)
     return _or_pytorch(result, "rms_norm", input, normalized_shape, weight, eps)
 
 

@@ -15,6 +15,9 @@
 /* Set when the statistics are per group, with these traits, and not per channel. */
 #define GROUPED SPEC(24)
 #define GROUP SPEC(25)
+/* The types of the scale and the shift, and of statistics that are given. */
+#define SCALE_TYPE SPEC(27)
+#define GIVEN_TYPE SPEC(28)
 
 typedef struct {
     Broadcast where, groups;
@@ -42,26 +45,27 @@ INLINE vec without_padding(ChannelLanes at, vec values) {
     return PADDED ? (at.spots.offsets < (int)at.channels->count ? values : 0.0f) : values;
 }
 
-INLINE vec per_channel(ChannelLanes at, const global float *values) {
+INLINE vec per_channel(ChannelLanes at, const global void *values, int type) {
     if (!PADDED)
-        return load_at(tensor(values, CHANNEL, &at.channels->where.view), at.spots, at.lanes);
+        return load_at(tensor(values, CHANNEL | type, &at.channels->where.view), at.spots,
+                       at.lanes);
     ivec offsets = min(at.spots.offsets, (int)at.channels->count - 1);
-    vec loaded = as_vec(read_scattered(4, (const global uchar *)values, offsets, at.lanes));
-    return without_padding(at, loaded);
+    uvec bits = read_scattered(size_of(type), values, offsets, at.lanes);
+    return without_padding(at, decode(type, bits));
 }
 
-INLINE vec per_mean(ChannelLanes at, const global float *values) {
+INLINE vec per_mean(ChannelLanes at, const global void *values) {
     if (!GROUPED)
-        return per_channel(at, values);
+        return per_channel(at, values, GIVEN_TYPE);
     return load_at(tensor(values, GROUP, &at.channels->groups.view), at.group_spots, at.lanes);
 }
 
-INLINE vec inverse_deviation(ChannelLanes at, const global float *variance) {
+INLINE vec inverse_deviation(ChannelLanes at, const global void *variance) {
     return without_padding(at, rsqrt(per_mean(at, variance) + at.channels->eps));
 }
 
-INLINE vec scaled(ChannelLanes at, const global float *scale, vec values) {
-    return HAS_SCALE ? values * per_channel(at, scale) : values;
+INLINE vec scaled(ChannelLanes at, const global void *scale, vec values) {
+    return HAS_SCALE ? values * per_channel(at, scale, SCALE_TYPE) : values;
 }
 
 INLINE idx mask_byte(idx offset) {

@@ -15,14 +15,14 @@ typedef struct {
     const Channels *channels;
     Tensor dst, src, addend;
     global uchar *mask;
-    const global float *mean, *spread, *bias, *scale, *shift;
+    const global void *mean, *spread, *bias, *scale, *shift;
     const PostOps *post_ops;
 } Task;
 
 #define BATCH_NORM_PARAMETERS                                                                      \
     Params p, global void *dst, global uchar *mask, const global void *src,                        \
-        const global void *addend, const global float *mean, const global float *spread,           \
-        const global float *bias, const global float *scale, const global float *shift
+        const global void *addend, const global void *mean, const global void *spread,             \
+        const global float *bias, const global void *scale, const global void *shift
 #define BATCH_NORM_TASK(post_ops)                                                                  \
     {&p.channels,                                                                                  \
      tensor(dst, DATA, &p.data),                                                                   \
@@ -48,7 +48,7 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     ChannelLanes at = find_channels(task->channels, i, lanes);
     vec factor = OWN_STATS ? per_mean(at, task->spread) : inverse_deviation(at, task->spread);
     vec scale = scaled(at, task->scale, 1.0f);
-    vec shift = HAS_SHIFT ? per_channel(at, task->shift) : 0.0f;
+    vec shift = HAS_SHIFT ? per_channel(at, task->shift, SCALE_TYPE) : 0.0f;
     if (OWN_STATS)
         shift = fma(per_mean(at, task->bias), scale, shift);
     return (State){0.5f * per_mean(at, task->mean), factor * scale, 0.5f * shift};

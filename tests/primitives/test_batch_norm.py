@@ -3,6 +3,7 @@ import pytest
 from hypothesis import strategies as st
 
 import dnnl_lz as lz
+from dnnl_lz._reference import assert_within, batch_norm_forward, group_norm_forward
 
 from . import problems, strategies
 from .checks import check_batch_norm
@@ -188,3 +189,23 @@ def test_one_value_a_channel_gives_the_shift(engine):
     trial = check_batch_norm(engine, dense((1, 7, 1, 1)), **TRAINING)
     assert not trial.results["variance"].any()
     assert np.array_equal(trial.results["dst"].ravel(), trial.inputs["shift"])
+
+
+@pytest.mark.parametrize("layout", DENSE_LAYOUTS)
+@pytest.mark.parametrize("shape", [(3, 48, 8, 8), (3, 21, 7, 7)], ids=str)
+@pytest.mark.parametrize(("affine", "given"), [("bf16", "bf16"), ("f16", "f32"), ("f32", "f16")])
+def test_inference_reads_vectors_of_any_float_type(engine, affine, given, shape, layout):
+    rng, src = np.random.default_rng(0), dense(shape, layout)
+    types = {"scale_shift_dtype": affine, "statistics_dtype": given}
+    layer = lz.BatchNormForward(engine, src, use_global_stats=True, **AFFINE, **types)
+    inputs = {
+        name: rng.uniform(0.5, 2, desc.shape).astype(desc.dtype)
+        for name, desc in layer.inputs.items()
+    }
+    assert_within(run(layer, inputs)["dst"], batch_norm_forward(**inputs)["dst"], "dst")
+    if given == "f32":
+        layer = lz.GroupNormForward(engine, src, 3, **AFFINE, scale_shift_dtype=affine)
+        inputs = {name: inputs[name] for name in layer.inputs}
+        assert_within(
+            run(layer, inputs)["dst"], group_norm_forward(groups=3, **inputs)["dst"], "dst"
+        )

@@ -18,5 +18,19 @@ def launches(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _kernels_for_tiny_tensors(request, monkeypatch):
+    """The tests' batch norms and poolings are so small that `convert` would leave them to PyTorch."""
+    if "default_sizes" not in request.fixturenames:
+        package = require_module("dnnl_lz.torch")
+        for layer in (package._batch_norm_modules.BatchNormLayer, package._pooling_modules._Pool):
+            monkeypatch.setattr(layer, "_worthwhile_bytes", (0, 0))
+
+
+@pytest.fixture
+def default_sizes():
+    """Leaves the sizes from which converted layers use the kernels as users have them."""
+
+
+@pytest.fixture(autouse=True)
 def _seed():
     require_module("torch").manual_seed(0)

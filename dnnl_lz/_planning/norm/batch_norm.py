@@ -24,7 +24,14 @@ from ..loops.reduce_problem import Problem
 from ..movement import moves
 from ..movement.weighted_sum import fill
 from . import channel_rows
-from .channel_passes import SHARES, channel_arguments, find_statistics, normalize, total_bytes
+from .channel_passes import (
+    SHARES,
+    channel_arguments,
+    channel_traits,
+    find_statistics,
+    normalize,
+    total_bytes,
+)
 
 _BYTE_BITS = 8
 _SMALL_PLANE = 128
@@ -83,9 +90,8 @@ class BatchNorm:
 
     def _channel_arguments(self, builder: Builder, values: Operand, view: View, lanes: int) -> Call:
         """The constants and the Channels struct of spirv/common/batch_norm.h."""
-        channel_traits, where = builder.broadcast(values, view, lanes)
-        constants = {
-            "CHANNEL": channel_traits,
+        constants, where = channel_traits(builder, values, view, lanes)
+        constants |= {
             "PADDED": self.channels % self.data.block != 0,
             "HAS_SCALE": self.use_scale,
             "MASK_BITS": self.mask_bits,

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from ...dtypes import F32
 from ...memory_desc import MemoryDesc
-from ..core.builder import Builder
+from ..core.builder import Builder, type_code
 from ..core.contracts import Call
 from ..core.post_op_chain import PostOpChain
 from ..core.range import has_wide_range, shares_of
-from ..core.space import Operand, Struct
+from ..core.space import Operand, Struct, View
 from ..loops.map import Map
 from ..loops.reduce import reduce
 from ..loops.reduce_problem import Problem
@@ -27,6 +28,23 @@ def channel_arguments(
     share, worth = shares_of(values_per_mean)
     places = {"where": where, "groups": groups, "count": count}
     return {"channels": {**places, "eps": eps, "share": share, "share_worth": worth}}
+
+
+def channel_traits(
+    builder: Builder, values: Operand, view: View, lanes: int
+) -> tuple[dict[str, int], Struct]:
+    """The constants and the Broadcast of per-channel vectors, which lie as `values` does."""
+    vectors = builder.optional("scale") or builder.optional("shift"), builder.optional("mean")
+    types = [vector.dtype if vector else F32 for vector in vectors]
+    # What is aligned for the narrowest type is so for all.
+    narrowest = min(types, key=lambda dtype: dtype.itemsize)
+    found, where = builder.broadcast(replace(values, dtype=narrowest), view, lanes)
+    scale, given = map(type_code, types)
+    return {
+        "CHANNEL": found ^ type_code(narrowest),
+        "SCALE_TYPE": scale,
+        "GIVEN_TYPE": given,
+    }, where
 
 
 def find_statistics(

@@ -43,6 +43,8 @@ def forward_by_plane(builder: Builder, dst: Operand, src: Operand, eps: float) -
     flat = dst.view([Dim(axis, extent) for axis, extent in enumerate(dst.shape)])
     is_planar = dst.block == 1 and flat.step == 1 and not flat.terms
     is_float = dtypes.name(dst.dtype) in dtypes.FLOAT_NAMES
+    if builder.operand("mean").dtype != dtypes.F32:
+        raise NotMeant("it is for statistics in float32")
     pays = plane in CPU_PLANES and channels * plane % (CPU_WIDTH // 4)
     if not (builder.target.has_simd and is_planar and is_float and pays):
         raise NotMeant("it is for a CPU, and small planes that vectors do not tile")

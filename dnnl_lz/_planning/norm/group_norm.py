@@ -22,7 +22,7 @@ from ..loops.reduce import Stage, reduce
 from ..loops.reduce_problem import Problem
 from ..movement import moves
 from ..movement.weighted_sum import fill
-from .channel_passes import SHARES, channel_arguments, find_statistics, normalize
+from .channel_passes import SHARES, channel_arguments, channel_traits, find_statistics, normalize
 from .row_norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
 
 # A group is taken as a row if it lies in runs of this many bytes, or on a GPU has few pixels.
@@ -75,10 +75,9 @@ class GroupNorm:
         self, builder: Builder, values: Operand, views: tuple[View, View], lanes: int
     ) -> Call:
         """The Channels of spirv/common/batch_norm.h, from the views of channels and of groups."""
-        channel_traits, channels = builder.broadcast(values, views[0], lanes)
+        constants, channels = channel_traits(builder, values, views[0], lanes)
         group_traits, groups = builder.broadcast(values, views[1], lanes)
-        constants = {
-            "CHANNEL": channel_traits,
+        constants |= {
             "GROUP": group_traits,
             "GROUPED": True,
             "HAS_SCALE": self.scale is not None,

@@ -1,0 +1,169 @@
+"""The RMS norms and activations of Hugging Face's transformers, which each model defines anew.
+
+A name proves nothing. A class is taken if its code is the library's own, uses nothing but plain
+arithmetic, and gives the right values on a trial input.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from . import _eltwise, _sample_norm
+from ._layer import ELEMENTWISE_BYTES, SEVERAL_OPERATORS_BYTES, FusibleLayer, Layer
+from ._runtime import FLOATS
+
+_PACKAGE = "transformers."
+_EPS_NAMES = ("variance_epsilon", "eps")
+# With these alone, a norm's course depends on nothing but types, all of which are tried.
+_NORM_NAMES = {
+    *("torch", "dtype", "float", "float16", "bfloat16", "float32", "to", "type_as"),
+    *("pow", "square", "mean", "rsqrt", "weight", *_EPS_NAMES),
+}
+_GELU_TANH = _eltwise.gelu("tanh")
+# Each class's formula, and whether it is one operator in PyTorch.
+_ACTIVATIONS: dict[str, tuple[Any, bool]] = {
+    "GELUActivation": (_eltwise.gelu("none"), True),
+    "GELUTanh": (_GELU_TANH, True),
+    "PytorchGELUTanh": (_GELU_TANH, True),
+    "SiLUActivation": (_eltwise.SILU, True),
+    "MishActivation": (_eltwise.MISH, True),
+    "NewGELUActivation": (_GELU_TANH, False),
+    "FastGELUActivation": (_GELU_TANH, False),
+    "AccurateGELUActivation": (_GELU_TANH, False),
+    "QuickGELUActivation": (("swish", 1.702, 0.0), False),
+}
+
+
+class _Foreign(FusibleLayer):
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Each class has its own name for the input.
+        if len(args) != 1 or kwargs:
+            return super(Layer, self).forward(*args, **kwargs)
+        return super().forward(args[0])
+
+
+class _Activation(_Foreign):
+    _formula: ClassVar[_eltwise.Formula]
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        # Autocast widens some of the operators that spell a function out.
+        if self._worthwhile_bytes is not ELEMENTWISE_BYTES and torch._C._is_any_autocast_enabled():
+            return "autocast may change the type of its result"
+        return _eltwise.activate(input, self._formula)
+
+
+class _RMSNorm(_Foreign):
+    _worthwhile_bytes = SEVERAL_OPERATORS_BYTES
+    # Whether it multiplies by 1 + weight, as Gemma's does.
+    _adds_one: ClassVar[bool]
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        weight: Any = self.weight
+        if not isinstance(input, Tensor) or weight.dtype != input.dtype:
+            return "the weight and the input differ in type"
+        if input.dtype != torch.float32 and torch._C._is_any_autocast_enabled():
+            return "autocast may change the type of its result"
+        scale = 1 + weight.float() if self._adds_one else weight
+        return _sample_norm.layer_norm(input, weight.shape, scale, None, _eps(self), True)
+
+
+def _eps(module: nn.Module) -> Any:
+    return next((vars(module)[name] for name in _EPS_NAMES if name in vars(module)), None)
+
+
+@functools.cache
+def _layer_class(base: Any, adds_one: bool | None) -> type[Layer]:
+    """The subclass of an activation, or of a norm if `adds_one` is not None."""
+
+    def reduce(self: nn.Module, protocol: int) -> Any:
+        if type(self) is not layer:
+            return base.__reduce_ex__(self, protocol)
+        return revive, (base, adds_one), self.__getstate__()  # type: ignore[no-untyped-call]
+
+    members = {"__reduce_ex__": reduce, "__module__": base.__module__, "__doc__": base.__doc__}
+    members |= {"_dnnl_lz_original": base, "_adds_one": adds_one}
+    if adds_one is None:
+        members["_formula"], is_one_operator = _ACTIVATIONS[base.__name__]
+        sizes = ELEMENTWISE_BYTES if is_one_operator else SEVERAL_OPERATORS_BYTES
+        members["_worthwhile_bytes"] = sizes
+    layer: Any = type(base.__name__, (_Activation if adds_one is None else _RMSNorm, base), members)
+    layer._stock_forward = base.forward
+    return layer  # type: ignore[no-any-return]
+
+
+def revive(base: Any, adds_one: bool | None) -> Any:
+    """An empty converted layer. Saved models name this function."""
+    return base.__new__(_layer_class(base, adds_one))
+
+
+def is_candidate(kind: type) -> bool:
+    """Whether the name of a class of transformers suggests a layer that the kernels have."""
+    is_named = kind.__name__ in _ACTIVATIONS or kind.__name__.endswith(("RMSNorm", "T5LayerNorm"))
+    return is_named and kind.__module__.startswith(_PACKAGE) and kind.__bases__ == (nn.Module,)
+
+
+def replacement(module: nn.Module) -> type[Layer] | None:
+    """The class to give a module whose own `is_candidate`, if it does what its name says."""
+    kind = type(module)
+    if module._modules or module._buffers or not _is_the_librarys(kind.forward):
+        return None
+    if kind.__name__ in _ACTIVATIONS:
+        return _layer_class(kind, None) if _passes(_activation_trial, module) else None
+    if list(module._parameters) != ["weight"] or not _names_in(kind, "forward") <= _NORM_NAMES:
+        return None
+    fitting = (one for one in (False, True) if _passes(_norm_trial, module, one))
+    return next((_layer_class(kind, adds_one) for adds_one in fitting), None)
+
+
+def _is_the_librarys(function: Any) -> bool:
+    is_function = type(function) is FunctionType
+    return is_function and function.__globals__["__name__"].startswith(_PACKAGE)
+
+
+def _names_in(kind: type, name: str) -> set[str]:
+    """The globals and attributes that a method uses, with those of its helpers in their place."""
+    names = set(vars(kind)[name].__code__.co_names)
+    for helper in [own for own in names if _is_the_librarys(vars(kind).get(own))]:
+        names = names - {helper} | set(vars(kind)[helper].__code__.co_names)
+    return names
+
+
+def _passes(trial: Callable[..., bool], *arguments: Any) -> bool:
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.device("cpu"):
+            return trial(*arguments)
+    except Exception:  # A layer that does something else may raise anything.
+        return False
+
+
+def _activation_trial(module: nn.Module) -> bool:
+    algorithm, alpha, beta = _ACTIVATIONS[type(module).__name__][0]
+    src = torch.linspace(-3, 3, 61, dtype=torch.float64) ** 5
+    expected = _eltwise.FUNCTIONS[algorithm](src, alpha, beta)
+    return torch.allclose(type(module).forward(module, src), expected, 1e-8, 1e-8)
+
+
+def _norm_trial(module: Any, adds_one: bool) -> bool:
+    (length,), eps = module.weight.shape, _eps(module)
+    ramp = torch.linspace(0.5, 2, length, dtype=torch.float64)
+    # A row with a mean, and one so small that eps decides.
+    rows = torch.stack([ramp.flip(0) ** 2, ramp * eps**0.5])
+    # The copy gets a table of parameters of its own.
+    twin = copy.copy(module)
+    for dtype in FLOATS:
+        twin._parameters = {"weight": ramp.to(dtype)}
+        for src in (rows.to(dtype), rows.to(dtype).expand(2, 3, 2, length)):
+            scale = twin.weight.double() + adds_one
+            expected = nn.functional.rms_norm(src.double(), [length], scale, eps)
+            result = type(module).forward(twin, src)
+            tolerance = 8 * torch.finfo(dtype).eps
+            if result.dtype != dtype or not torch.allclose(result.double(), expected, tolerance):
+                return False
+    return not _sample_norm.eps_refusal(eps)

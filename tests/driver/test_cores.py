@@ -1,0 +1,61 @@
+"""How many threads the CPU's kernels get."""
+
+import ctypes
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.tools import require_program
+
+DRIVER = Path(__file__).parents[2] / "csrc" / "driver"
+NO_QUOTA = 2**32 - 1
+# Its work-groups note how many of them run at once.
+CROWD = """
+kernel void crowd(volatile global int *counts) {
+    atomic_max(counts + 1, atomic_inc(counts) + 1);
+    for (int i = 0; i < 200000; i++)
+        atomic_or(counts + 16 + 16 * get_group_id(0), 0);
+    atomic_dec(counts);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cores") / "cores.so"
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{DRIVER.parent}"]
+    subprocess.run([require_program("cc"), *flags, DRIVER / "cores.c", "-o", path], check=True)
+    loaded = ctypes.CDLL(path)
+    loaded.cgroup_quota.restype = ctypes.c_uint
+    return loaded
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, 3),
+        ("0::/a/b", {"a/b/cpu.max": "5000 100000", "cpu.max": "400000 100000"}, 1),
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/a", {"a/cpu.max": "max 100000"}, NO_QUOTA),
+        (
+            "4:memory:/x\n3:cpu,cpuacct:/of/the/host",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300000", "cpu,cpuacct/cpu.cfs_period_us": "50000"},
+            6,
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, NO_QUOTA),
+        ("nonsense", {"cpu.max": "100000 100000"}, NO_QUOTA),
+    ],
+)
+def test_quotas_of_both_versions(library, tmp_path, membership, files, cores):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert library.cgroup_quota(bytes(tmp_path / "membership"), bytes(tmp_path)) == cores
+
+
+@pytest.mark.parametrize(("setting", "cores"), [("1", 1), ("100000", None), ("0", 0), ("2x", 0)])
+def test_the_users_count_stays_within_the_affinity(library, monkeypatch, setting, cores):
+    monkeypatch.setenv("DNNL_LZ_NUM_THREADS", setting)
+    assert library.usable_cores() == (len(os.sched_getaffinity(0)) if cores is None else cores)

@@ -1,0 +1,116 @@
+"""The compiled path of inference, which a layer's second call with the same shapes takes."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as theirs
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dnnl_lz.torch as lzt
+from dnnl_lz.torch import functional as ours
+
+from .support import DEVICE, TOLERANCE, assert_close, pair, random
+
+SHAPE = (2, 8, 6, 6)
+LAYERS = [
+    nn.BatchNorm2d(8),
+    nn.Sequential(nn.BatchNorm2d(8), nn.ReLU()),
+    nn.GroupNorm(2, 8),
+    nn.LayerNorm(6),
+    nn.MaxPool2d(3, 2, 1),
+    nn.AdaptiveAvgPool2d(1),
+    nn.LocalResponseNorm(3),
+    nn.SiLU(inplace=True),
+    nn.PReLU(8),
+    nn.Softmax(1),
+    nn.ChannelShuffle(2),
+    nn.Upsample(scale_factor=2),
+]
+
+
+@pytest.fixture(autouse=True)
+def _no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.mark.quick(5)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
+def test_later_calls_skip_the_checks_and_see_new_values(layer, dtype, launches, monkeypatch):
+    model, reference = pair(lzt.restore(layer).to(dtype).eval(), force=True)
+    results = []
+    for _ in range(3):
+        source = random(*SHAPE, dtype=dtype)
+        for own, other in zip(*(m.state_dict().values() for m in (model, reference)), strict=True):
+            other.copy_(own.add_(1))
+        results.append((reference(source.double()), model(source)))
+        monkeypatch.setattr(lzt._obstacles, "obstacle", lambda *_: pytest.fail("it was checked"))
+    assert len(launches) == 3
+    for expected, result in results:
+        assert_close(result, expected, TOLERANCE[dtype])
+
+
+def test_whatever_differs_from_the_first_call_is_noticed():
+    source, weight = random(4, 6), random(6)
+
+    def check(source, weight, eps=1e-5):
+        for _ in range(2):
+            expected = theirs.layer_norm(source.double(), [6], weight.double(), None, eps)
+            assert_close(ours.layer_norm(source, [6], weight, None, eps), expected)
+
+    check(source, weight)
+    check(source, weight, 0.5)
+    check(random(6, 4).T, weight)
+    check(random(25)[1:].view(4, 6), weight)
+    check(source, random(12)[::2])
+    check(torch._neg_view(source), weight)
+    with torch.enable_grad():
+        assert ours.layer_norm(source, [6], weight.requires_grad_()).requires_grad
+    source.untyped_storage().resize_(8)
+    with pytest.raises(ValueError, match="has no memory"):
+        ours.layer_norm(source, [6], weight)
+
+
+def test_equal_options_of_another_type_get_pytorchs_error():
+    source = random(*SHAPE)
+    ours.channel_shuffle(source, 2)
+    with pytest.raises(TypeError, match="must be int, not float"):
+        ours.channel_shuffle(source, 2.0)
+
+
+def test_a_tensor_that_was_given_twice_is_not_mistaken_later():
+    source, ones = random(*SHAPE), torch.ones(8, device=DEVICE)
+    for addend, mean in [(source, ones), (random(*SHAPE), random(8)), (source, ones)]:
+        expected = theirs.batch_norm(source.double(), mean.double(), ones.double()) + addend
+        assert_close(ours.batch_norm_add_relu(source, addend, mean, ones), expected.relu())
+
+
+def test_in_place_calls_keep_pytorchs_rules():
+    source = random(*SHAPE)
+    for _ in range(3):
+        version = source._version
+        assert ours.silu(source, inplace=True) is source
+        assert source._version == version + 1
+    with torch.inference_mode():
+        frozen = random(*SHAPE)
+    with pytest.raises(RuntimeError, match="Inplace update to inference tensor"):
+        ours.silu(frozen, inplace=True)
+
+
+def test_autocast_and_modes_are_noticed(launches):
+    source, weight, seen = random(*SHAPE), random(8), []
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            seen.append(operator)
+            return operator(*args, **(kwargs or {}))
+
+    for _ in range(2):
+        assert ours.prelu(source, weight).dtype == torch.float32
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        assert ours.prelu(source, weight).dtype == torch.bfloat16
+    with Noting():
+        ours.prelu(source, weight)
+    assert len(launches) == 3
+    assert torch.ops.aten._prelu_kernel.default in seen
