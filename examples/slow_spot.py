@@ -1,4 +1,4 @@
-"""The end of a residual block, with a slow spot for the profiler to find: see docs/profiling.md.
+"""A residual block, with a slow spot for the profiler to find: see docs/profiling.md.
 
 dnnl-lz profile -o report.html examples/slow_spot.py [--fixed]
 """
@@ -14,16 +14,27 @@ parser.add_argument("--fixed", action="store_true", help="give both branches the
 fixed = parser.parse_args().fixed
 
 engine = lz.Engine()
-values = np.random.default_rng(0).standard_normal((2, 32, 256, 56, 56), np.float32)
-branch = engine.from_numpy(values[0], layout="nhwc")
-shortcut = engine.from_numpy(values[1], layout="nhwc" if fixed else None)
+random = np.random.default_rng(0)
+values = random.standard_normal((16, 256, 56, 56), np.float32)
+images = engine.from_numpy(values, layout="nhwc")
+shortcut = engine.from_numpy(values, layout="nhwc" if fixed else None)
 
-normalize = lz.BatchNormForward(engine, branch.desc)
-add = lz.Sum(engine, [branch.desc, shortcut.desc])
-pool = lz.PoolingForward(engine, branch.desc, "max", kernel=3, strides=2, padding=1)
+convolutions, desc, relu = [], images.desc, lz.post_ops.Eltwise("relu")
+for channels, side, post_ops in ((32, 1, [relu]), (32, 3, [relu]), (256, 1, [])):
+    shape = channels, desc.shape[1], side, side
+    weights = engine.from_numpy(random.standard_normal(shape, np.float32))
+    convolve = lz.ConvolutionForward(
+        engine, desc, weights.desc, padding=side // 2, post_ops=post_ops, packed=True
+    )
+    convolutions.append((convolve, convolve.pack(weights)))
+    desc = convolve.outputs["dst"]
+add = lz.Sum(engine, [desc, shortcut.desc])
+pool = lz.PoolingForward(engine, desc, "max", kernel=3, strides=2, padding=1)
 
 for _ in range(10):
     with lz.profiler.named_range("block"):
-        total = add(srcs=[normalize(src=branch).dst, shortcut]).dst
-        pool(src=total)
+        branch = images
+        for convolve, weights in convolutions:
+            branch = convolve(src=branch, weights=weights).dst
+        pool(src=add(srcs=[branch, shortcut]).dst)
         engine.synchronize()

@@ -26,6 +26,9 @@ class Origin:
         self.flops: int = runner._flops
         self.inputs: Tensors = runner.inputs
         self.outputs: Tensors = runner.outputs
+        # The shape of packed weights says nothing to those who described them.
+        packing = getattr(runner, "_packing", None)
+        self.unpacked_weights: MemoryDesc | None = packing and packing[0]
         self.plan = plan
         self.aligned = aligned
 

@@ -17,21 +17,22 @@ from .. import post_ops
 from ..memory_desc import MemoryDesc
 
 # The tensors show these, or they change a number and not the work.
-_UNSAID = frozenset(["dst", "eps", "scale", "scales", "value", "size", "factors"])
+_UNSAID = frozenset(["dst", "eps", "scale", "scales", "value", "size", "factors", "packed"])
 _SAID_BY_VALUE = ("algorithm", "cell")
-# What None stands for.
-_USUAL = {"math": "strict", "alpha": "0", "beta": "0"}
 
 
 def variant_of(kind: type, arguments: Sequence[Any], options: Mapping[str, Any]) -> tuple[str, ...]:
     """Such as ``("max", "kernel=3", "+relu")``. Options that have their default are left out."""
     defaults = _defaults(kind)
     given = dict(zip(defaults, arguments, strict=False), **options)
+    # What a default of None stands for.
+    alpha, beta = post_ops._DEFAULTS.get(str(given.get("algorithm")), (0, 0))
+    usual = {"math": "strict", "alpha": alpha, "beta": beta}
     words = [
         word
         for name, default in defaults.items()
         if name in given and given[name] is not default
-        for word in _words(name, given[name], default)
+        for word in _words(name, given[name], usual.get(name) if default is None else default)
     ]
     # One fusion may include another, as that of an add and a ReLU does the ReLU.
     fused = [word for word in words if word.startswith("+")]
@@ -64,7 +65,7 @@ def _words(name: str, value: Any, default: Any) -> Iterator[str]:
     elif text := _text(value):
         if name in _SAID_BY_VALUE:
             yield text
-        elif text != (_USUAL.get(name) if default is None else _text(default)):
+        elif text != _text(default):
             yield f"{name}={text}"
 
 

@@ -17,7 +17,7 @@ Append = Callable[[ze.CommandList], object]
 # Of the product that gives the roof of arithmetic. All but a small CPU take twice these.
 _PRODUCT_SIDES = {"cpu": 1024, "gpu": 2048}
 _FEW_CORES = 8
-_PRODUCT_CALLS = 2
+_PRODUCT_SAMPLES = 16
 
 
 def device_type(engine: Engine) -> str:
@@ -51,7 +51,9 @@ def product_rate(engine: Engine, arithmetic: str) -> float:
         weights=product.pack(tensors.make("weights", desc, centred=True)),
         dst=engine.empty(product.outputs["dst"]),
     )
-    return product._flops / seconds(engine, [append], _PRODUCT_CALLS)
+    # Whatever else runs on the device can only lower a sample, and this is to be a roof.
+    sample = _sampler(engine, append)
+    return product._flops / min(sample() for _ in range(_PRODUCT_SAMPLES))
 
 
 def seconds(engine: Engine, sets: Sequence[Append], calls: int) -> float:
@@ -61,8 +63,12 @@ def seconds(engine: Engine, sets: Sequence[Append], calls: int) -> float:
         for index in range(calls):
             sets[index % len(sets)](commands)
 
+    return method.median_seconds(_sampler(engine, append_batch), calls)
+
+
+def _sampler(engine: Engine, append_batch: Append) -> Callable[[], float]:
     sampler = _host_sampler if device_type(engine) == "cpu" else device_sampler
-    return method.median_seconds(sampler(engine, append_batch), calls)
+    return sampler(engine, append_batch)
 
 
 def _host_sampler(engine: Engine, append_batch: Append) -> Callable[[], float]:

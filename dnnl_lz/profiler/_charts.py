@@ -13,9 +13,12 @@ from ._totals import Total, peaks
 
 _BARS = 16
 _POINTS = 12
-_WIDTH, _HEIGHT = 560, 320
-_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 546, 10, 282
+_WIDTH, _HEIGHT = 560, 270
+_LEFT, _RIGHT, _TOP, _BOTTOM = 58, 546, 10, 232
 _MOST_TICKS = 8
+_FEW_DECADES = 4
+# The speed of what takes less than this share of the time is no cause for alarm.
+_MINOR_SHARE = 0.01
 _LINE_HEIGHT = 13
 
 
@@ -31,12 +34,13 @@ def bandwidth(totals: Sequence[Total]) -> str:
     rows = []
     for total in shown:
         share, operation = total.roofline_share or 0.0, total.operation
+        level = "minor" if total.total_ns < _MINOR_SHARE * whole else _level(share)
         rows.append(
             f'<div class="name"><b>{escape(_text.title(operation))}</b> '
             f"{escape(_text.problem(operation))} "
             f'<span class="hint">{escape(operation.kernel or "")}</span></div>'
             f'<div class="figure">{total.total_ns / whole:.0%} of the time</div>'
-            f'<div class="track"><div class="bar {_level(share)}" '
+            f'<div class="track"><div class="bar {level}" '
             f'style="width:{min(share / scale, 1):.2%}"></div></div>'
             f'<div class="figure">{total.gb_per_s:.1f} GB/s</div>'
             f'<div class="figure"><b>{_text.percent(total.roofline_share)}</b></div>'
@@ -92,25 +96,23 @@ def _legend(shown: Sequence[Total]) -> Table:
 
 
 class _Axis(NamedTuple):
-    """A logarithmic scale between two powers of ten, and their places on the page."""
+    """A logarithmic scale between two values, and their places on the page."""
 
-    low: int
-    high: int
+    low: float
+    high: float
     start: float
     end: float
 
-    @classmethod
-    def around(cls, values: Sequence[float], start: float, end: float) -> _Axis:
-        low, high = math.log10(min(values) / 1.5), math.log10(max(values) * 1.5)
-        return cls(math.floor(low), math.ceil(high), start, end)
-
     def place(self, value: float) -> float:
-        share = (math.log10(value) - self.low) / (self.high - self.low)
+        share = math.log(value / self.low) / math.log(self.high / self.low)
         return round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self) -> list[float]:
-        step = -(-(self.high - self.low) // _MOST_TICKS)
-        return [10.0**power for power in range(self.low, self.high + 1, step)]
+        powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
+        factors = (1, 2, 5) if len(powers) <= _FEW_DECADES else (1,)
+        spaced = powers[:: -(-len(powers) // _MOST_TICKS)]
+        ticks = (factor * 10.0**power for power in spaced for factor in factors)
+        return [tick for tick in ticks if self.low <= tick <= self.high]
 
 
 class _Plot:
@@ -125,9 +127,9 @@ class _Plot:
             self._roofs.setdefault(peak, []).append(name)
         ridges = [peak / self._slope for peak in self._roofs] if self._slope else []
         across = [*filter(None, map(_intensity, shown)), *ridges, *(x / 3 for x in ridges)] or [1]
-        self._x = _Axis.around(across, _LEFT, _RIGHT)
-        rates = [total.tflop_per_s or 0 for total in shown]
-        self._y = _Axis.around([*rates, *self._roofs, *(y / 3 for y in self._roofs)], _BOTTOM, _TOP)
+        self._x = _Axis(min(across) / 2, max(across) * 3, _LEFT, _RIGHT)
+        rates = [*(total.tflop_per_s or 0 for total in shown), *self._roofs]
+        self._y = _Axis(min(rates) / 3, max(rates) * 2, _BOTTOM, _TOP)
 
     def svg(self) -> str:
         parts = "".join([*self._grid(), *self._lines(), *self._points()])
@@ -136,6 +138,7 @@ class _Plot:
         )
 
     def _grid(self) -> Iterator[str]:
+        yield f'<path class="grid" d="M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}V{_TOP}Z"/>'
         for tick in self._x.ticks():
             x = self._x.place(tick)
             yield f'<path class="grid" d="M{x} {_TOP}V{_BOTTOM}"/>'
@@ -154,23 +157,29 @@ class _Plot:
             y = self._y.place(peak)
             start = f"{_LEFT} {y}"
             if self._slope:
-                first = max(10.0**self._x.low, 10.0**self._y.low / self._slope)
+                first = max(self._x.low, self._y.low / self._slope)
                 start = f"{self._x.place(first)} {self._y.place(first * self._slope)}"
                 start += f"L{self._x.place(peak / self._slope)} {y}"
             yield f'<path class="roof" d="M{start}H{_RIGHT}"/>'
             # Roofs can lie closer together than their names.
-            free = max(y - 14, free + _LINE_HEIGHT)
+            free = max(y - 9, free + _LINE_HEIGHT)
             label = f"{', '.join(names)}: {_text.figure(peak)} TFLOP/s"
             yield f'<text class="roof-name" x="{_RIGHT - 4}" y="{free}">{label}</text>'
 
     def _points(self) -> Iterator[str]:
-        # The most costly are drawn last, and so lie on top.
-        for number, total in reversed(list(enumerate(self._shown, 1))):
-            x = self._x.place(_intensity(total) or 10.0**self._x.high)
-            y = self._y.place(total.tflop_per_s or 0)
+        dots = [
+            (self._x.place(_intensity(own) or self._x.high), self._y.place(own.tflop_per_s or 0))
+            for own in self._shown
+        ]
+        taken = list(dots)
+        for number, (total, (x, y)) in enumerate(zip(self._shown, dots, strict=True), 1):
             about = f"{_text.title(total.operation)} {_text.problem(total.operation)}"
             yield (
-                f'<circle class="{_level(total.roof_share or 0)}" cx="{x}" cy="{y}" r="8">'
+                f'<circle class="{_level(total.roof_share or 0)}" cx="{x}" cy="{y}" r="6">'
                 f"<title>{escape(about)}</title></circle>"
-                f'<text class="number" x="{x}" y="{y + 4}">{number}</text>'
             )
+            # Its number goes under it, as far down as it takes to be read.
+            while any(math.dist((x, y), other) < _LINE_HEIGHT for other in taken):
+                y += 1
+            taken.append((x, y))
+            yield f'<text class="number" x="{x}" y="{y + 5}">{number}</text>'

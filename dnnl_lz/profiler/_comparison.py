@@ -19,7 +19,7 @@ _LEAST_CHANGE = 0.05
 _FEWEST_RUNS, _CLEAR_FACTOR = 3, 1.5
 # Nor is a change that is less than this share of the time of all commands, or of the wall time.
 _LEAST_SHARE = 0.005
-_HOST_KINDS = {"range": "range", "create": "creation", "build": "build", "call": "driver call"}
+_HOST_KINDS = {"range": "range", "create": "creation", "call": "driver call"}
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,9 @@ def _verdict(old: _Row | None, new: _Row | None) -> str | None:
         return "New" if new else "Gone"
     if verdict := _speed_verdict(old, new):
         return verdict
-    if abs(new.runs - old.runs) > _LEAST_CHANGE * old.runs:
+    # How often a wait asks the driver goes by how long it lasts.
+    is_wait = new.operation.name.endswith("Synchronize")
+    if abs(new.runs - old.runs) > _LEAST_CHANGE * old.runs and not is_wait:
         return "Run more often" if new.runs > old.runs else "Run less often"
     return None
 
@@ -199,6 +201,9 @@ def _caveats(before: Run, after: Run) -> Iterator[str]:
     if before.devices and after.devices and before.devices != after.devices:
         old, new = (" and ".join(run.devices) for run in (before, after))
         yield _text.printable(f"The devices differ: {old} before, {new} after.")
+    built = [sum(kind == "build" for kind, *_ in run.host) for run in (before, after)]
+    if built[0] != built[1]:
+        yield f"Modules that had to be built: {built[0]} before, {built[1]} after."
     for run, name in ((before, "first"), (after, "second")):
         if not run.is_complete:
             yield f"The {name} profile dropped items, so its counts and totals are too low."
@@ -227,7 +232,8 @@ def _table(title: str, pairs: Sequence[_Pair]) -> Table:
                 f"{'-' if _lost((old, new)) < 0 else '+'}{_text.duration(abs(_lost((old, new))))}",
             ]
         )
-    header = ["Layer", "Implementation", "Problem", "Was", "Runs", "Before", "After", "Change"]
+    method = "Kind" if title.endswith("host") else "Implementation"
+    header = ["Layer", method, "Problem", "Was", "Runs", "Before", "After", "Change"]
     return Table(title, [title, *header, "In all"], rows, 5)
 
 

@@ -110,7 +110,7 @@ def _describe_kernel(work: Work, groups: Triple | None, group_size: Triple | Non
 
 
 def _describe_planned(origin: Origin, position: int) -> Operation:
-    launch, inputs = origin.plan.launches[position], tensors_of(origin.inputs)
+    launch, inputs = origin.plan.launches[position], inputs_of(origin)
     return Operation(
         kind="kernel",
         name=origin.primitive,
@@ -138,6 +138,15 @@ def _arithmetic(dtype: str, variant: tuple[str, ...]) -> str:
 def describe_transfer(kind: str, label: str | None, nbytes: int) -> Operation:
     """A copy or a fill."""
     return Operation(kind=kind, name=kind if label is None else label, nbytes=nbytes)
+
+
+def inputs_of(origin: Origin) -> tuple[Tensor, ...]:
+    """A primitive's inputs. Packed weights have the shape and type in which they were described."""
+    tensors, weights = tensors_of(origin.inputs), origin.unpacked_weights
+    if weights is None:
+        return tensors
+    packed = _tensor("weights", weights)._replace(layout="packed")
+    return tuple(packed if tensor.name == "weights" else tensor for tensor in tensors)
 
 
 def tensors_of(arguments: Tensors) -> tuple[Tensor, ...]:

@@ -11,7 +11,7 @@ import warnings
 from .._runtime import notes
 from ..ze import _notes
 from . import _capture, _text, _tracer
-from ._operations import Operation, tensors_of
+from ._operations import Operation, inputs_of, tensors_of
 
 _TOPICS = {"1": ("create", "exec"), "create": ("create",), "exec": ("exec",)}
 
@@ -41,7 +41,7 @@ def _log_creation(origin: notes.Origin, start_ns: int) -> None:
         _quoted(origin.primitive),
         plan.implementation,
         "" if origin.aligned else "for unaligned memory",
-        *tensors_of(origin.inputs),
+        *inputs_of(origin),
         "->",
         *tensors_of(origin.outputs),
         _field("variant", " ".join(origin.variant)),

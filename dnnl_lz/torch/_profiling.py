@@ -26,7 +26,7 @@ _MODULE_CALL = nn.Module._wrapped_call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
 _MOST_NODES = 1 << 16
 
-_paths: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_paths: Any = WeakIdKeyDictionary()
 # The thread and the layer of autograd's nodes, by their sequence numbers.
 _nodes: dict[int, tuple[int, str | None]] = {}
 

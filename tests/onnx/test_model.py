@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from tests.onnx.support import computed, integers, model_of, normal
+from tests.onnx.support import computed, integers, model_for, model_of, normal
 
 GRAPH = """(float[N, 100] x, float[?, 100] w) => (float[N, 100] sum, float[N, 100] same) {
     sum = Add(x, w) same = Identity(x)

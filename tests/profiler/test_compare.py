@@ -10,7 +10,8 @@ from dnnl_lz import cli
 from dnnl_lz.profiler._data_files import write_csv, write_json
 from dnnl_lz.profiler._operations import Operation, Tensor
 from dnnl_lz.profiler._trace import write_trace
-from tests.profiler.support import UNPRINTABLE_NAME, Script
+from tests.profiler.script import Script
+from tests.profiler.support import UNPRINTABLE_NAME
 
 STORED = Path(__file__).parents[1] / "stored"
 

@@ -14,7 +14,8 @@ from dnnl_lz.profiler._operations import Operation, Tensor, describe_transfer
 from dnnl_lz.profiler._page import write_page
 from dnnl_lz.profiler._summary import Summary
 from dnnl_lz.profiler._trace import write_trace
-from tests.profiler.support import Script, profiler
+from tests.profiler.script import Script
+from tests.profiler.support import profiler
 
 READ, WRITE = (describe_transfer("copy", name, 2 << 20) for name in ("read", "write"))
 UNINITIALIZED = 0x78000001

@@ -9,11 +9,14 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz import MemoryDesc, post_ops
 from dnnl_lz._runtime.built_plan import append_for
+from dnnl_lz._runtime.notes import Origin
 from dnnl_lz._timing import device as timing
 from dnnl_lz.profiler import _records
-from dnnl_lz.profiler._operations import Operation, Tensor, _arithmetic
+from dnnl_lz.profiler._operations import Operation, Tensor, _arithmetic, describe_launch
+from dnnl_lz.profiler._text import problem
 from dnnl_lz.profiler._totals import totals
-from tests.profiler.support import AWKWARD_NAMES, PEAK_TFLOP_PER_S, Script, profiler
+from tests.profiler.script import Script
+from tests.profiler.support import AWKWARD_NAMES, PEAK_TFLOP_PER_S, profiler
 
 TARGET = lz.Target.named("sm_80", 108)
 
@@ -31,7 +34,7 @@ IMAGE = f32(2, 4, 8, 8)
         ("BatchNormForward", (), {"eps": 0.1, "training": False}, ""),
         ("BatchNormForward", (), {"use_scale": True, "fuse_relu": True}, "+relu scale"),
         ("BatchNormForward", (), {"fuse_relu": True, "fuse_add_relu": True}, "+add+relu"),
-        ("EltwiseForward", ("elu", 0.5), {}, "elu alpha=0.5"),
+        ("EltwiseForward", ("elu",), {"alpha": 0.5, "beta": 0.0}, "elu alpha=0.5"),
         (
             "PoolingForward",
             ("max",),
@@ -158,3 +161,9 @@ def test_a_list_from_before_the_profile_names_its_layers_as_text(engine, additio
     profile.export_csv(tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
         assert next(csv.DictReader(file))["layer"] == f"'{AWKWARD_NAMES[0]}"
+
+
+def test_packed_weights_are_shown_as_they_were_described():
+    product = lz.MatMul(TARGET, f32(40, 70), f32(70, 50), packed=True)
+    operation = describe_launch((Origin(product, product.plan, True), 0), None, None)
+    assert problem(operation) == "f32 nc 40x70, packed 70x50 -> 40x50"

@@ -13,7 +13,8 @@ import pytest
 from dnnl_lz.profiler import _page
 from dnnl_lz.profiler._operations import describe_launch
 from dnnl_lz.ze._notes import Work
-from tests.profiler.support import AWKWARD_NAMES, Script, names, profiler
+from tests.profiler.script import Script
+from tests.profiler.support import AWKWARD_NAMES, names, profiler
 from tests.tools import require_program
 
 pytestmark = pytest.mark.browser
@@ -85,6 +86,7 @@ def test_names_stay_text_and_nothing_is_fetched(seen):
     assert (seen["title"], seen["outside"], seen["warnings"]) == ("dnnl_lz profile", 0, [])
 
 
+@pytest.mark.long
 def test_users_kernels_are_on_the_roofline_below_the_findings(tmp_path):
     # The roofs of 50 GB/s and 0.5 TFLOP/s meet at 10 operations a byte. Each kernel takes 100 us.
     script, hostile = Script(), AWKWARD_NAMES[1]

@@ -27,7 +27,7 @@ class Checkpointed(nn.Sequential):
 
 
 def activations(kind=nn.Sequential):
-    return kind(nn.Sequential(ours.ReLU(), ours.ReLU()))
+    return kind(nn.Sequential(ours.SiLU(), ours.SiLU()))
 
 
 def step(model):
@@ -47,13 +47,13 @@ def test_layers_are_named_forward_and_backward():
     model = activations()
     with profiler() as profile:
         step(model)
-        ours.functional.relu(torch.ones(SHAPE))
+        ours.functional.silu(torch.ones(SHAPE))
     assert rows(profile) == [
-        ("EltwiseForward", "relu", "Sequential.0.0"),
-        ("EltwiseForward", "relu", "Sequential.0.1"),
-        ("EltwiseBackward", "relu", "Sequential.0.1 (backward)"),
-        ("EltwiseBackward", "relu", "Sequential.0.0 (backward)"),
-        ("EltwiseForward", "relu", None),
+        ("EltwiseForward", "swish", "Sequential.0.0"),
+        ("EltwiseForward", "swish", "Sequential.0.1"),
+        ("EltwiseBackward", "swish", "Sequential.0.1 (backward)"),
+        ("EltwiseBackward", "swish", "Sequential.0.0 (backward)"),
+        ("EltwiseForward", "swish", None),
     ]
 
 
@@ -82,7 +82,7 @@ def test_a_profiled_model_is_fused_as_ever():
 
 
 def test_peak_memory_counts_each_tensor_once_for_as_long_as_it_lives():
-    layer, x = ours.ReLU(), torch.ones(SHAPE)
+    layer, x = ours.SiLU(), torch.ones(SHAPE)
     with profiler() as profile:
         for _ in range(3):
             layer(layer(x.view(SHAPE)))
@@ -112,8 +112,8 @@ def test_our_kernels_appear_in_torchs_profiler():
     with torch.profiler.profile(record_shapes=True) as profile:
         step(model)
     assert our_events(profile) == [
-        *["dnnl_lz::EltwiseForward relu"] * 2,
-        *["dnnl_lz::EltwiseBackward relu"] * 2,
+        *["dnnl_lz::EltwiseForward swish"] * 2,
+        *["dnnl_lz::EltwiseBackward swish"] * 2,
     ]
     first = next(event for event in profile.events() if event.name.startswith("dnnl_lz::"))
     assert first.kwinputs["layer"] == "Sequential.0.0" and first.self_cpu_time_total > 0
