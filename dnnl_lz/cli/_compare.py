@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from pathlib import Path
 
 from ..profiler import _saved
@@ -24,7 +25,8 @@ def add_option(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.command or args.output:
         raise CommandError("--compare takes two saved runs, and neither a program nor -o")
-    print(compare(*map(_load, args.compare)))
+    report, encoding = compare(*map(_load, args.compare)), sys.stdout.encoding or "utf-8"
+    print(report.encode(encoding, "backslashreplace").decode(encoding))
     return SUCCESS
 
 

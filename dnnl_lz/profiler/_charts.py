@@ -28,13 +28,14 @@ def bandwidth(totals: Sequence[Total]) -> str:
     shown = [total for total in rated if total.tflop_per_s is None][:_BARS]
     if not shown:
         return ""
-    # Work that fits in a cache can be many times faster than a copy, and would dwarf the rest.
-    scale = min(max(1.0, *(total.roofline_share or 0.0 for total in shown)), 2.0)
     whole = sum(total.total_ns for total in totals)
+    major = [total for total in shown if total.total_ns >= _MINOR_SHARE * whole]
+    # Work that fits in a cache can be many times faster than a copy, and would dwarf the rest.
+    scale = min(max([1.0, *(total.roofline_share or 0.0 for total in major)]), 2.0)
     rows = []
     for total in shown:
         share, operation = total.roofline_share or 0.0, total.operation
-        level = "minor" if total.total_ns < _MINOR_SHARE * whole else _level(share)
+        level = _level(share) if total in major else "minor"
         rows.append(
             f'<div class="name"><b>{escape(_text.title(operation))}</b> '
             f"{escape(_text.problem(operation))} "

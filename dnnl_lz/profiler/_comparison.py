@@ -170,9 +170,10 @@ def _verdict(old: _Row | None, new: _Row | None) -> str | None:
 def _headline(sections: dict[str, list[_Pair]]) -> str:
     if "Slower" not in sections:
         others = [
-            title.lower() for title in sections if title.startswith(("Slower", "Run m", "New"))
+            f"'{title}'" for title in sections if title.startswith(("Slower", "Run m", "New"))
         ]
-        return f"No command got slower{', but see: ' if others else ''}{', '.join(others)}."
+        also = f" But see the tables {', '.join(others)}." if others else ""
+        return f"No command got slower.{also}"
     (old, new), count = sections["Slower"][0], len(sections["Slower"])
     assert old and new
     layer = f" in {new.operation.layer}" if new.operation.layer else ""

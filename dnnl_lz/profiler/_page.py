@@ -57,7 +57,9 @@ def write_page(snapshot: Snapshot, file: TextIO) -> None:
     summary = Summary(snapshot, _TABLE_ROWS)
     folder = Path(__file__).parent
     facts = [
-        f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in summary._facts
+        f'<div class="{"device" if name == "Device" else "fact"}">'
+        f"<dt>{name}</dt><dd>{escape(value)}</dd></div>"
+        for name, value in summary._facts
     ]
     data = json.dumps(_Timeline(snapshot).data(), separators=(",", ":"), allow_nan=False)
     page = _PAGE.format(

@@ -1,6 +1,8 @@
 """`dnnl-lz profile --compare`."""
 
+import io
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -130,6 +132,13 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(tmp_path, capsys, s
     assert cli.main(["profile", "--compare", str(good), str(bad)]) == 2
     error = capsys.readouterr().err
     assert f"cannot read {bad}: " in error and message in error
+
+
+def test_a_name_that_the_terminal_lacks_is_escaped(tmp_path, monkeypatch):
+    files = [str(save(tmp_path / f"{us}", ("é", [us] * 3))) for us in (100, 200)]
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli.main(["profile", "--compare", *files]) == 0
+    assert rb"\xe9 lost the most" in sys.stdout.buffer.getvalue()
 
 
 def test_wrong_arguments_are_refused(tmp_path, capsys):
