@@ -19,6 +19,8 @@ _LEAST_CHANGE = 0.05
 _FEWEST_RUNS, _CLEAR_FACTOR = 3, 1.5
 # Nor is a change that is less than this share of the time of all commands, or of the wall time.
 _LEAST_SHARE = 0.005
+_WORSE = ("Slower", "Perhaps slower", "Run more often", "New")
+_BETTER = ("Faster", "Perhaps faster", "Run less often", "Gone")
 _HOST_KINDS = {"range": "range", "create": "creation", "call": "driver call"}
 
 
@@ -57,7 +59,7 @@ def compare(before: Run, after: Run) -> str:
                 is_host = pairs is host
                 sections[f"{verdict} on the host" if is_host else verdict].append(pair)
     lines = [_headline(sections), "", *_totals(before, after).lines(), *_caveats(before, after)]
-    for verdict in ("Slower", "Run more often", "New", "Faster", "Run less often", "Gone"):
+    for verdict in (*_WORSE, *_BETTER):
         for title in (verdict, f"{verdict} on the host"):
             if title in sections:
                 lines += ["", *_table(title, sections[title]).lines()]
@@ -148,10 +150,11 @@ def _lost(pair: _Pair) -> float:
 
 
 def _speed_verdict(old: _Row, new: _Row) -> str | None:
-    factor = 1 + _LEAST_CHANGE if min(old.runs, new.runs) >= _FEWEST_RUNS else _CLEAR_FACTOR
+    is_sure = min(old.runs, new.runs) >= _FEWEST_RUNS
+    factor = 1 + _LEAST_CHANGE if is_sure else _CLEAR_FACTOR
     for verdict, fast, slow in (("Slower", old, new), ("Faster", new, old)):
         if slow.median > factor * fast.median and slow.quartiles[0] > fast.quartiles[2]:
-            return verdict
+            return verdict if is_sure else f"Perhaps {verdict.lower()}"
     return None
 
 
@@ -168,19 +171,21 @@ def _verdict(old: _Row | None, new: _Row | None) -> str | None:
 
 
 def _headline(sections: dict[str, list[_Pair]]) -> str:
-    if "Slower" not in sections:
-        others = [
-            f"'{title}'" for title in sections if title.startswith(("Slower", "Run m", "New"))
-        ]
-        also = f" But see the tables {', '.join(others)}." if others else ""
-        return f"No command got slower.{also}"
-    (old, new), count = sections["Slower"][0], len(sections["Slower"])
-    assert old and new
-    layer = f" in {new.operation.layer}" if new.operation.layer else ""
-    return _text.printable(
-        f"{count} command{'s' * (count > 1)} got slower. {_text.title(new.operation)}{layer} lost "
-        f"the most, from {_text.duration(old.median)} to {_text.duration(new.median)} a run."
-    )
+    for title, verb in (
+        ("Slower", "got"),
+        ("Perhaps slower", "ran too seldom to tell, but seemed"),
+    ):
+        if title in sections:
+            (old, new), count = sections[title][0], len(sections[title])
+            assert old and new
+            layer = f" in {new.operation.layer}" if new.operation.layer else ""
+            return _text.printable(
+                f"{count} command{'s' * (count > 1)} {verb} slower. "
+                f"{_text.title(new.operation)}{layer} lost the most, "
+                f"from {_text.duration(old.median)} to {_text.duration(new.median)} a run."
+            )
+    others = ", ".join(f"'{title}'" for title in sections if title.startswith(_WORSE))
+    return f"No command got slower.{f' But see {others}.' if others else ''}"
 
 
 def _change(old: float, new: float) -> str:

@@ -59,6 +59,7 @@ def test_what_changed_is_told_from_noise(tmp_path, compared, write):
         *((own, usual) for own in (norm, replace(norm, layer="Net.b"), "noisy", "often", "gone")),
         *((primitive(name), usual) for name in ("Pool", "Sum")),
         (UNPRINTABLE_NAME, usual),
+        ("once", [100]),
     )
     after = save(
         tmp_path / "b",
@@ -70,6 +71,7 @@ def test_what_changed_is_told_from_noise(tmp_path, compared, write):
         (primitive("Sum", "nhwc"), [150] * 9),
         (UNPRINTABLE_NAME, [50] * 9),
         ("new", [300]),
+        ("once", [900]),
         write=write,
     )
     headline, tables = compared(before, after)
@@ -82,6 +84,7 @@ def test_what_changed_is_told_from_noise(tmp_path, compared, write):
     assert {title: [row.split()[0] for row in rows] for title, rows in tables.items()} == {
         "Run more often": ["often"],
         "New": ["new"],
+        "Perhaps slower": ["once"],
         "Faster": [r"two\nlines\x1b[31m\x00\udc80"],
         "Gone": ["gone"],
     }
