@@ -19,7 +19,9 @@ _LEAST_CHANGE = 0.05
 _FEWEST_RUNS, _CLEAR_FACTOR = 3, 1.5
 # Nor is a change that is less than this share of the time of all commands, or of the wall time.
 _LEAST_SHARE = 0.005
-_HOST_KINDS = {"range": "range", "create": "creation", "build": "build", "call": "driver call"}
+_WORSE = ("Slower", "Perhaps slower", "Run more often", "New")
+_BETTER = ("Faster", "Perhaps faster", "Run less often", "Gone")
+_HOST_KINDS = {"range": "range", "create": "creation", "call": "driver call"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def compare(before: Run, after: Run) -> str:
                 is_host = pairs is host
                 sections[f"{verdict} on the host" if is_host else verdict].append(pair)
     lines = [_headline(sections), "", *_totals(before, after).lines(), *_caveats(before, after)]
-    for verdict in ("Slower", "Run more often", "New", "Faster", "Run less often", "Gone"):
+    for verdict in (*_WORSE, *_BETTER):
         for title in (verdict, f"{verdict} on the host"):
             if title in sections:
                 lines += ["", *_table(title, sections[title]).lines()]
@@ -148,10 +150,11 @@ def _lost(pair: _Pair) -> float:
 
 
 def _speed_verdict(old: _Row, new: _Row) -> str | None:
-    factor = 1 + _LEAST_CHANGE if min(old.runs, new.runs) >= _FEWEST_RUNS else _CLEAR_FACTOR
+    is_sure = min(old.runs, new.runs) >= _FEWEST_RUNS
+    factor = 1 + _LEAST_CHANGE if is_sure else _CLEAR_FACTOR
     for verdict, fast, slow in (("Slower", old, new), ("Faster", new, old)):
         if slow.median > factor * fast.median and slow.quartiles[0] > fast.quartiles[2]:
-            return verdict
+            return verdict if is_sure else f"Perhaps {verdict.lower()}"
     return None
 
 
@@ -160,24 +163,29 @@ def _verdict(old: _Row | None, new: _Row | None) -> str | None:
         return "New" if new else "Gone"
     if verdict := _speed_verdict(old, new):
         return verdict
-    if abs(new.runs - old.runs) > _LEAST_CHANGE * old.runs:
+    # How often a wait asks the driver goes by how long it lasts.
+    is_wait = new.operation.name.endswith("Synchronize")
+    if abs(new.runs - old.runs) > _LEAST_CHANGE * old.runs and not is_wait:
         return "Run more often" if new.runs > old.runs else "Run less often"
     return None
 
 
 def _headline(sections: dict[str, list[_Pair]]) -> str:
-    if "Slower" not in sections:
-        others = [
-            title.lower() for title in sections if title.startswith(("Slower", "Run m", "New"))
-        ]
-        return f"No command got slower{', but see: ' if others else ''}{', '.join(others)}."
-    (old, new), count = sections["Slower"][0], len(sections["Slower"])
-    assert old and new
-    layer = f" in {new.operation.layer}" if new.operation.layer else ""
-    return _text.printable(
-        f"{count} command{'s' * (count > 1)} got slower. {_text.title(new.operation)}{layer} lost "
-        f"the most, from {_text.duration(old.median)} to {_text.duration(new.median)} a run."
-    )
+    for title, verb in (
+        ("Slower", "got"),
+        ("Perhaps slower", "ran too seldom to tell, but seemed"),
+    ):
+        if title in sections:
+            (old, new), count = sections[title][0], len(sections[title])
+            assert old and new
+            layer = f" in {new.operation.layer}" if new.operation.layer else ""
+            return _text.printable(
+                f"{count} command{'s' * (count > 1)} {verb} slower. "
+                f"{_text.title(new.operation)}{layer} lost the most, "
+                f"from {_text.duration(old.median)} to {_text.duration(new.median)} a run."
+            )
+    others = ", ".join(f"'{title}'" for title in sections if title.startswith(_WORSE))
+    return f"No command got slower.{f' But see {others}.' if others else ''}"
 
 
 def _change(old: float, new: float) -> str:
@@ -199,6 +207,9 @@ def _caveats(before: Run, after: Run) -> Iterator[str]:
     if before.devices and after.devices and before.devices != after.devices:
         old, new = (" and ".join(run.devices) for run in (before, after))
         yield _text.printable(f"The devices differ: {old} before, {new} after.")
+    built = [sum(kind == "build" for kind, *_ in run.host) for run in (before, after)]
+    if built[0] != built[1]:
+        yield f"Modules that had to be built: {built[0]} before, {built[1]} after."
     for run, name in ((before, "first"), (after, "second")):
         if not run.is_complete:
             yield f"The {name} profile dropped items, so its counts and totals are too low."
@@ -227,7 +238,8 @@ def _table(title: str, pairs: Sequence[_Pair]) -> Table:
                 f"{'-' if _lost((old, new)) < 0 else '+'}{_text.duration(abs(_lost((old, new))))}",
             ]
         )
-    header = ["Layer", "Implementation", "Problem", "Was", "Runs", "Before", "After", "Change"]
+    method = "Kind" if title.endswith("host") else "Implementation"
+    header = ["Layer", method, "Problem", "Was", "Runs", "Before", "After", "Change"]
     return Table(title, [title, *header, "In all"], rows, 5)
 
 
