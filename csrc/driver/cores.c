@@ -39,7 +39,8 @@ static unsigned least_quota(const char *root, const char *controllers, const cha
         return least;
     for (char *slash; (slash = strrchr(directory + top, '/'));) {
         *slash = '\0';
-        least = MIN(least, quota_of(directory));
+        unsigned quota = quota_of(directory);
+        least = MIN(least, quota);
     }
     return least;
 }
@@ -55,8 +56,10 @@ unsigned cgroup_quota(const char *membership, const char *root) {
         char *group = line;
         strsep(&group, ":");
         const char *controllers = strsep(&group, ":");
-        if (group && (!*controllers || strstr(controllers, "cpu")))
-            least = MIN(least, least_quota(root, controllers, strsep(&group, "\n")));
+        if (!group || (*controllers && !strstr(controllers, "cpu")))
+            continue;
+        unsigned quota = least_quota(root, controllers, strsep(&group, "\n"));
+        least = MIN(least, quota);
     }
     fclose(file);
     return least;

@@ -42,7 +42,7 @@ def is_observed():
 
 @cython.final
 cdef class Guest:
-    """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None, threads=None)
+    """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue, threads)
 
     With a `cuda_stream`, or a SharedQueue as `sycl_queue`, it launches in that order and does not
     wait; the framework's allocator must order the reuse of memory there. Without either, it waits

@@ -82,4 +82,5 @@ cdef void sleep(void *rest) noexcept nogil:
 
 
 cdef void *find(library, str name) except? NULL:
-    return <void *><uintptr_t>(ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value or 0)
+    address = ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value
+    return <void *><uintptr_t>(address or 0)

@@ -209,7 +209,7 @@ def _pool(src: Tensor, window: list[int], algorithm: str, ceil_mode: bool) -> Te
 
 @replayed
 def pool(src: Any, axes: int, algorithm: str, ceil_mode: Any, *options: Any) -> Tensor | str:
-    """The result, or why PyTorch must compute it. `options` are kernel, stride, padding, dilation."""
+    """The result, or why PyTorch must compute it. `options` run from kernel to dilation."""
     window = _fixed_window(src, axes, *options)
     return window if isinstance(window, str) else _pool(src, window, algorithm, ceil_mode)
 

@@ -19,7 +19,7 @@ def launches(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _kernels_for_tiny_tensors(request, monkeypatch):
-    """The tests' batch norms and poolings are so small that `convert` would leave them to PyTorch."""
+    """`convert` would leave the tests' tiny batch norms and poolings to PyTorch."""
     if "default_sizes" not in request.fixturenames:
         package = require_module("dnnl_lz.torch")
         for layer in (package._batch_norm_modules.BatchNormLayer, package._pooling_modules._Pool):

@@ -16,6 +16,7 @@ from tests.torch.support import (
     pair,
     random,
     saved_and_loaded,
+    small_network,
     torch,
 )
 
@@ -129,6 +130,14 @@ def test_convert_leaves_small_inputs_to_pytorch_unless_forced(launches):
 
     lzt.convert(model, force=True)(source)
     assert len(launches) == 2
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_small_fused_batch_norms_and_poolings_go_to_pytorch(launches, default_sizes, training):
+    model, reference = pair(small_network().train(training))
+    compare(model, reference, random(4, 8, 8, 8))
+    assert not launches
+    assert set(lzt.report(model).fallbacks.values()) == {"the input is too small to gain"}
 
 
 @needs_cuda

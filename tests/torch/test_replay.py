@@ -8,8 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dnnl_lz.torch as lzt
 from dnnl_lz.torch import functional as ours
-
-from .support import DEVICE, TOLERANCE, assert_close, pair, random
+from tests.torch.support import DEVICE, TOLERANCE, assert_close, pair, random
 
 SHAPE = (2, 8, 6, 6)
 LAYERS = [

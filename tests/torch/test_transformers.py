@@ -8,8 +8,7 @@ from torch import nn
 
 import dnnl_lz.torch as lzt
 from tests.tools import require_module
-
-from .support import DEVICE, TOLERANCE, assert_close, random, saved_and_loaded
+from tests.torch.support import DEVICE, TOLERANCE, assert_close, random, saved_and_loaded
 
 activations = require_module("transformers.activations")
 WIDTH = 24

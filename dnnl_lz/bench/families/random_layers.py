@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, get_args
 
 from ..dice import Dice
-from ..operation import Operation, Shape
+from ..operation import Direction, Operation, Shape
 from ..suites import IMAGES, RANDOM, TOKENS, Layer
 from .batch_norm import BatchNorm
 from .binary import Binary
@@ -61,7 +62,8 @@ class _Layers:
 
 
 def _both_ways(draw: _Layers, dice: Dice) -> Iterator[Layer]:
-    for mode in ("forward", "backward"):
+    algorithm: Any
+    for mode in get_args(Direction):
         yield draw.image(f"lrn-{mode}", LRN(mode))
         for name, algorithm in (("max", "max"), ("avg", "avg_include_padding")):
             kernel, stride, _ = window = dice.pick(_WINDOWS)
@@ -86,6 +88,7 @@ def _both_ways(draw: _Layers, dice: Dice) -> Iterator[Layer]:
 
 
 def _one_way(draw: _Layers, dice: Dice) -> Iterator[Layer]:
+    mode: Any
     for mode in ("inference", "training", "add-relu", "backward"):
         yield draw.image(f"batch-norm-{mode}", BatchNorm(mode))
     yield draw.image("reduce-mean-hw", Reduction("mean", (2, 3)))
