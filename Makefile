@@ -75,7 +75,7 @@ clean:
 	find dnnl_lz -name '*.so' -delete
 
 # Installing builds the extensions. After that, setup.py rebuilds only what has changed.
-$(BUILT): pyproject.toml setup.py csrc/level_zero/to_cython.py $(CYTHON_SOURCES) $(C_SOURCES)
+$(BUILT): pyproject.toml setup.py csrc/level_zero/derive.py $(CYTHON_SOURCES) $(C_SOURCES)
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(if $(filter pyproject.toml setup.py,$?),$(INSTALL),$(BIN)/python setup.py -q build_ext -i)
 	@touch $@

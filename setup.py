@@ -1,4 +1,4 @@
-"""Builds the Cython extensions and the portable Level Zero driver.
+"""Builds the Cython extensions, the portable Level Zero driver and the tracer.
 
 DNNL_LZ_WERROR=1 makes warnings errors, and DNNL_LZ_SANITIZE=address,undefined turns sanitizers
 on. Add --force to `build_ext` when either changes. Builds that name one CYTHON_CACHE_DIR share
@@ -16,6 +16,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 DRIVER = "dnnl_lz.libze_dnnl_lz"
+TRACER = "dnnl_lz.libdnnl_lz_tracer"
 DERIVED = "build/cython/derived"
 JOBS = len(os.sched_getaffinity(0))
 
@@ -24,11 +25,15 @@ def files(folder, pattern):
     return sorted(str(path) for path in Path(folder).rglob(pattern))
 
 
+def shared_headers():
+    return [*map(str, Path("csrc").glob("*.h")), *files("csrc/level_zero", "*.h")]
+
+
 def extension(name, sources, compile_flags, link_flags=(), **options):
     return Extension(
         name,
         sources,
-        include_dirs=["csrc"],
+        include_dirs=["csrc", DERIVED],
         libraries=["dl"],
         extra_compile_args=["-pthread", "-std=gnu11", "-fvisibility=hidden", *compile_flags],
         extra_link_args=["-pthread", *link_flags],
@@ -53,7 +58,17 @@ def driver():
         ["-D_GNU_SOURCE", "-Wextra"],
         # Its own ze* calls must not bind to a loader's, and its threads outlive any dlclose.
         ["-Wl,-Bsymbolic", "-Wl,-z,nodelete"],
-        depends=files("csrc", "*.h"),
+        depends=[*shared_headers(), *files("csrc/driver", "*.h")],
+    )
+
+
+def tracer():
+    return extension(
+        TRACER,
+        files("csrc/tracer", "*.c"),
+        # Its dlopen must end in a jump, which takes optimization in every kind of build.
+        ["-D_GNU_SOURCE", "-Wextra", "-O2"],
+        depends=[*shared_headers(), *files("csrc/tracer", "*.h")],
     )
 
 
@@ -67,14 +82,13 @@ def search_and_cache_options():
 
 
 def cython_modules():
-    runpy.run_path("csrc/level_zero/to_cython.py")["write_declarations"](Path(DERIVED))
     modules = [
         extension(
             source.removesuffix(".pyx").replace("/", "."),
             [source],
             ["-fno-strict-aliasing"],
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
-            depends=[*map(str, Path("csrc").glob("*.h")), *files("csrc/level_zero", "*.h")],
+            depends=shared_headers(),
         )
         for source in files("dnnl_lz", "*.pyx")
     ]
@@ -97,7 +111,7 @@ def cython_modules():
 
 
 class BuildExtensions(build_ext):
-    """Builds in parallel, and gives the driver the name of a plain shared library."""
+    """Builds in parallel, and names the driver and the tracer as plain shared libraries."""
 
     def finalize_options(self):
         super().finalize_options()
@@ -111,13 +125,14 @@ class BuildExtensions(build_ext):
         super().build_extension(ext)
 
     def get_ext_filename(self, fullname):
-        if DRIVER.endswith(fullname):
+        if any(name == fullname or name.endswith(f".{fullname}") for name in (DRIVER, TRACER)):
             return str(Path(*fullname.split("."))) + ".so"
         return super().get_ext_filename(fullname)
 
 
+runpy.run_path("csrc/level_zero/derive.py")["write_declarations"](Path(DERIVED))
 setup(
-    ext_modules=[driver(), *cython_modules()],
+    ext_modules=[driver(), tracer(), *cython_modules()],
     cmdclass={"build_ext": BuildExtensions},
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -29,7 +29,7 @@ def required_files():
     package = ROOT / "dnnl_lz"
     paths = [path for pattern in DATA for path in package.glob(pattern)]
     paths += [path.with_suffix(".abi3.so") for path in package.rglob("*.pyx")]
-    paths.append(package / "libze_dnnl_lz.so")
+    paths += [package / "libze_dnnl_lz.so", package / "libdnnl_lz_tracer.so"]
     return {str(path.relative_to(ROOT)) for path in paths}
 
 

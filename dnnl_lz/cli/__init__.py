@@ -25,7 +25,7 @@ _COMMANDS = {
     "run": "run an ONNX model, and show its outputs, its time and its slowest layers",
     "check": "compare every primitive with float64, and print a report",
     "bench": "measure the primitives against the device's copy bandwidth",
-    "profile": "run a Python script and report where its time goes",
+    "profile": "run a program or a Python script and report where its time goes",
     "compile": "compile an OpenCL C file for every kind of device",
     "driver-path": "print the path of the portable Level Zero driver",
 }

@@ -1,22 +1,25 @@
-"""Run an unchanged Python script under the profiler, and print a summary on standard error.
+"""Profile an unchanged program or Python script, and print a summary on standard error.
 
-The exit status is the script's. Results are written also when the script fails or is interrupted.
+The program may be in any language that uses Level Zero. The exit status is its own. Results are
+written also when it fails or is interrupted.
 """
 
 from __future__ import annotations
 
 import argparse
-import atexit
 import contextlib
+import functools
+import importlib.util
 import os
-import signal
+import shutil
 import sys
-import types
 from collections.abc import Callable
 from pathlib import Path
 
 from ..profiler import Profiler
 from ..profiler._profiler import DEFAULT_MAX_RECORDS
+from ..profiler._traced import TracingProfiler
+from . import _program, _script
 from ._common import FAILURE, SUCCESS, CommandError, require_writable
 
 _Export = Callable[[Profiler, Path], object]
@@ -35,6 +38,15 @@ _FORMATS: dict[str, _Export] = {
     ".txt": _export_summary,
 }
 _SUMMARY_ROWS = 10
+_LONGEST_FIRST_LINE = 256
+_NOTHING_IN_SCRIPT = (
+    "No Level Zero call was seen. For a script that makes them through another library than "
+    "dnnl_lz, or in forked children, use: dnnl-lz profile python SCRIPT"
+)
+_NOTHING_IN_PROGRAM = (
+    "No Level Zero call was seen. They are recorded in dynamically linked programs whose loader, "
+    "libze_loader.so.1, finds a driver."
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,113 +71,116 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--copy-gb-per-s",
         type=float,
         metavar="RATE",
-        help="the device's copy bandwidth (default: measured after the script)",
+        help="the device's copy bandwidth (default: measured after the run)",
+    )
+    parser.add_argument(
+        "-m",
+        dest="is_module",
+        action="store_true",
+        help="PROGRAM names a Python module, as for `python -m`",
     )
     parser.add_argument(
         "command",
         nargs=argparse.REMAINDER,
-        metavar="SCRIPT [ARGS]",
-        help="the script, and all that follows is its own",
+        metavar="PROGRAM [ARGS]",
+        help="the program or script, and all that follows is its own",
     )
 
 
 def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
-        raise CommandError("name a script to run: dnnl-lz profile [-o FILE] script.py ARGS")
-    script = Path(command[0]).absolute()
+        raise CommandError("name a script or a program: dnnl-lz profile [-o FILE] PROGRAM ARGS")
+    path = None if args.is_module else _locate(command[0])
+    is_script = path is not None and _is_script(path, command[0])
+    outputs = dict(_output(output, path, is_script) for output in args.output)
     try:
-        source = script.read_bytes()
-    except OSError as error:
-        raise CommandError(f"cannot read {command[0]}: {error.strerror}") from None
-    outputs = dict(_output(path, script) for path in args.output)
-    try:
-        profile = Profiler(max_records=args.max_records, copy_gb_per_s=args.copy_gb_per_s)
+        profile = TracingProfiler(max_records=args.max_records, copy_gb_per_s=args.copy_gb_per_s)
     except ValueError as error:
         raise CommandError(str(error)) from None
 
-    session = _Session(profile, outputs)
-    session.begin()
+    if path is None:
+        main = _module(command)
+    elif is_script:
+        main = functools.partial(_script.run_file, path, _source(path, command[0]), command)
+    else:
+        return _profile_program(path, command, profile, outputs)
+    profile.start()
+    os.environ.update(profile.environment)
+    return _script.run_and_report(main, lambda: _report(profile, outputs, _NOTHING_IN_SCRIPT))
+
+
+def _locate(name: str) -> Path:
+    """The file of that name, or else the program on PATH."""
+    found = name if Path(name).is_file() else shutil.which(name)
+    return Path(found or name).absolute()
+
+
+def _is_script(path: Path, name: str) -> bool:
+    """Whether this Python runs it. A command on PATH has its own interpreter, and is a program."""
+    if path != Path(name).absolute():
+        return False
+    if path.suffix == ".py" or path.is_fifo():
+        return True
     try:
-        session.status = _run_as_main(script, source, command)
-    except SystemExit as request:
-        session.status = FAILURE if request.code else SUCCESS
-        raise
-    return session.status
+        with path.open("rb") as file:
+            line = file.readline(_LONGEST_FIRST_LINE)
+    except OSError:
+        return False
+    return b"python" in line if line.startswith(b"#!") else b"\0" not in line
 
 
-def _output(path: Path, script: Path) -> tuple[Path, _Export]:
-    """The file's place, whatever folder the script moves to, and what writes it."""
+def _source(script: Path, name: str) -> bytes:
+    try:
+        return script.read_bytes()
+    except OSError as error:
+        raise CommandError(f"cannot read {name}: {error.strerror}") from None
+
+
+def _module(command: list[str]) -> Callable[[], None]:
+    _script.search_first(Path.cwd())
+    # Only the outermost package is looked for now, since finding the rest runs the user's code.
+    outermost = command[0].partition(".")[0]
+    if outermost in ("", "__main__") or importlib.util.find_spec(outermost) is None:
+        raise CommandError(f"there is no module named {command[0]!r}")
+    return functools.partial(_script.run_module, command)
+
+
+def _output(path: Path, program: Path | None, is_script: bool) -> tuple[Path, _Export]:
+    """The file's place, whatever folder a script moves to, and what writes it."""
     endings = [ending for ending in _FORMATS if path.name.lower().endswith(ending)]
     if not endings:
         raise CommandError(f"cannot tell the format of {path}: use one of {', '.join(_FORMATS)}")
     require_writable(path)
-    if path.exists() and path.samefile(script):
-        raise CommandError(f"cannot write {path}: it is the script")
+    if program and path.exists() and program.exists() and path.samefile(program):
+        raise CommandError(f"cannot write {path}: it is the {'script' if is_script else 'program'}")
     return path.absolute(), _FORMATS[endings[0]]
 
 
-def _run_as_main(script: Path, source: bytes, command: list[str]) -> int:
-    main = types.ModuleType("__main__")
-    main.__file__ = str(script)
-    sys.modules["__main__"] = main
-    sys.argv = command
-    if not sys.flags.safe_path:
-        sys.path[0] = str(script.resolve().parent)
-    try:
-        exec(compile(source, script, "exec", dont_inherit=True), vars(main))
-    except (SystemExit, KeyboardInterrupt):
-        raise
-    except BaseException as error:
-        # The traceback starts in the script, as it does without the profiler.
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
+def _profile_program(
+    path: Path, command: list[str], profile: TracingProfiler, outputs: dict[Path, _Export]
+) -> int:
+    with profile:
+        status = _program.run_program(path, command, {**os.environ, **profile.environment})
+    is_complete = _report(profile, outputs, _NOTHING_IN_PROGRAM)
+    if status < 0:
+        _program.end_by_signal(-status)
         return FAILURE
-    return SUCCESS
+    return status or (SUCCESS if is_complete else FAILURE)
 
 
-class _Session:
-    """Reports at exit, so that the script's threads and exit handlers are covered too."""
-
-    def __init__(self, profile: Profiler, outputs: dict[Path, _Export]) -> None:
-        self.status = FAILURE
-        self._profile = profile
-        self._outputs = outputs
-        self._process = os.getpid()
-
-    def begin(self) -> None:
-        atexit.register(self._at_exit)
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._on_termination)
-        self._profile.start()
-
-    def _at_exit(self) -> None:
-        if not self._report() and self.status == SUCCESS:
-            with contextlib.suppress(OSError, ValueError):
-                print(end="", flush=True)
-            os._exit(FAILURE)
-
-    def _on_termination(self, number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+def _report(profile: TracingProfiler, outputs: dict[Path, _Export], if_empty: str) -> bool:
+    """Whether every file was written."""
+    profile.stop()
+    notes, is_complete = profile.warnings or ([] if profile.calls else [if_empty]), True
+    for path, export in outputs.items():
         try:
-            self._report()
-        finally:
-            signal.raise_signal(number)
-
-    def _report(self) -> bool:
-        """Whether every file was written. A forked child leaves that to its parent."""
-        if os.getpid() != self._process:
-            return True
-        self._profile.stop()
-        notes, is_complete = [], True
-        for path, export in self._outputs.items():
-            try:
-                export(self._profile, path)
-                notes.append(f"Wrote {path}")
-            except OSError as error:
-                notes.append(f"dnnl-lz: error: cannot write {path}: {error.strerror}")
-                is_complete = False
-        with contextlib.suppress(OSError, ValueError):
-            summary = self._profile.summary(_SUMMARY_ROWS)
-            print("", summary, "", *notes, sep="\n", file=sys.__stderr__, flush=True)
-        return is_complete
+            export(profile, path)
+            notes.append(f"Wrote {path}")
+        except OSError as error:
+            notes.append(f"dnnl-lz: error: cannot write {path}: {error.strerror}")
+            is_complete = False
+    with contextlib.suppress(OSError, ValueError):
+        summary = profile.summary(_SUMMARY_ROWS)
+        print("", summary, "", *notes, sep="\n", file=sys.__stderr__, flush=True)
+    return is_complete

@@ -68,6 +68,9 @@ class Items(Sequence[_Item], Generic[_Item]):
 class Snapshot:
     """All that a profile holds at one moment."""
 
+    # What the subjects of calls stand for. A traced program may call more than the binding does.
+    function_names: Sequence[str] = FUNCTION_NAMES
+
     def __init__(self, capture: Capture, roofline: Roofline, threads: Mapping[int, str]) -> None:
         self.commands, self.call_rows, self.span_rows, self.allocation_rows = (
             _sorted_rows(capture.rows(log)) for log in range(4)

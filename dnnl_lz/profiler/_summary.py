@@ -11,7 +11,6 @@ import numpy as np
 import numpy.typing as npt
 
 from .._base.tables import align
-from ..ze._core import FUNCTION_NAMES
 from . import _text
 from ._operations import Operation
 from ._records import rate
@@ -245,7 +244,7 @@ class _SubmittedTime:
 def _call_table(snapshot: Snapshot) -> Table:
     rows = [
         [
-            FUNCTION_NAMES[calls["subject"][0]],
+            snapshot.function_names[calls["subject"][0]],
             str(len(calls)),
             _text.duration(int(calls["extent"].sum())),
             _text.duration(float(np.median(calls["extent"]))),

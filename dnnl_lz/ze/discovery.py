@@ -40,6 +40,12 @@ def portable_driver_path() -> Path:
     return Path(__file__).resolve().parent.parent / "libze_dnnl_lz.so"
 
 
+def loader_name() -> str | None:
+    """The library to open as the loader, unless DNNL_LZ_LOADER turns that off."""
+    name = os.environ.get("DNNL_LZ_LOADER") or _LOADER
+    return None if name == "none" else name
+
+
 def drivers() -> tuple[Driver, ...]:
     """Every driver that has a device, in the order of `devices`.
 
@@ -212,8 +218,7 @@ class _Search:
         self._notes.append(f"{name}: {sum(len(driver.devices) for driver in own)} device(s)")
 
     def _open_loader(self, listed: str | None) -> None:
-        name = os.environ.get("DNNL_LZ_LOADER") or _LOADER
-        if name == "none":
+        if (name := loader_name()) is None:
             self._notes.append("loader: turned off by DNNL_LZ_LOADER")
         elif listed is not None and "" in listed.split(","):
             self._notes.append(

@@ -1,6 +1,6 @@
-"""Derives Cython's declarations of Level Zero from the headers beside this file, for setup.py.
+"""Derives declarations for Cython and the tracer from the headers beside this file, for setup.py.
 
-It reads only the few forms that those headers use. What it misses, Cython reports as undeclared.
+It reads only the few forms that those headers use. What it misses is reported as undeclared.
 """
 
 import keyword
@@ -40,10 +40,23 @@ def structs(text: str) -> Iterator[str]:
         yield from block(f"ctypedef struct {name}", list(map(field, re.findall(r" (.*?);", body))))
 
 
+def signatures(text: str) -> list[tuple[str, str]]:
+    """The name and the parameters of each function."""
+    return re.findall(r"X\( ?(ze\w+), (?:\w+, \d+, )?\((.*?)\)", text)
+
+
 def functions(text: str) -> Iterator[str]:
     """The wrappers that binding.h makes of the functions."""
-    for name, parameters in re.findall(r"X\( ?(ze\w+), \w+, \d+, \((.*?)\)", text):
+    for name, parameters in signatures(text):
         yield f"lz_status {name}(const lz_api *api, {parameters})"
+
+
+def callback_arguments(text: str) -> Iterator[str]:
+    """For each function, what the tracing layer gives a callback: a pointer to each argument."""
+    yield '#include "level_zero/tracing.h"'
+    for name, parameters in signatures(text):
+        members = re.sub(r"(\w+)(?:,|$)", r"*\1;", parameters)
+        yield f"typedef struct {{ {members} }} {name}_arguments;"
 
 
 def result_names(text: str) -> list[str]:
@@ -52,12 +65,13 @@ def result_names(text: str) -> list[str]:
 
 
 def write_declarations(folder: Path) -> None:
-    """Write the files that _api.pxd and _core.pyx of dnnl_lz.ze include."""
+    """Write the files that _api.pxd and _core.pyx of dnnl_lz.ze, and the tracer, include."""
     extern, enums = 'cdef extern from "binding.h" nogil', read("constants.h")
     parts = {
         "level_zero_types.pxi": block(extern, [*constants(enums), *structs(read("structs.h"))]),
         "level_zero_functions.pxi": block(extern, [*functions(read("functions.h"))]),
         "level_zero_result_names.pxi": result_names(enums),
+        "level_zero_arguments.h": [*callback_arguments(read("functions.h") + read("tracing.h"))],
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, lines in parts.items():
