@@ -14,7 +14,7 @@ DEPTH := $(or $(DNNL_LZ_TEST_DEPTH),1)
 sources = $(sort $(shell find $(1) -type f \( -name '*.$(2)' -o -name '*.$(3)' \)))
 CYTHON_SOURCES := $(call sources,dnnl_lz,pyx,pxd)
 C_SOURCES := $(call sources,csrc,c,h)
-FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples,c,h) $(call sources,spirv tests examples,cl,cl)
+FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples benchmarks,c,h) $(call sources,spirv tests examples,cl,cl)
 
 .PHONY: help build demo test test-long bench lint format kernels check-kernels check-intel dist clean
 

@@ -100,6 +100,7 @@ typedef ze_result_t zel_register_t(zel_tracer_handle_t tracer, int when, zel_cal
       (ze_command_list_handle_t list, ze_graph_handle_t graph, const void *next))                  \
     X(zeCommandListEndGraphCaptureExt,                                                             \
       (ze_command_list_handle_t list, const void *next, ze_graph_handle_t *graph))                 \
+    X(zeDeviceSynchronize, (ze_device_handle_t device))                                            \
     X(zePhysicalMemCreate, (ze_context_handle_t context, ze_device_handle_t device,                \
                             ze_physical_mem_desc_t * desc, ze_physical_mem_handle_t * out))        \
     X(zePhysicalMemDestroy, (ze_context_handle_t context, ze_physical_mem_handle_t ptr))

@@ -103,6 +103,7 @@ static uint64_t volume(const ze_copy_region_t *box) {
     EXECUTION(X, zeCommandQueueExecuteCommandLists, QUEUES, A(queue))                              \
     EXECUTION(X, zeCommandListImmediateAppendCommandListsExp, LISTS, A(list))                      \
     EXECUTION(X, zeCommandListImmediateAppendCommandListsWithParameters, LISTS, A(list))           \
+    ON_SUCCESS(X, zeDeviceSynchronize, collect_all())                                              \
     ON_SUCCESS(X, zeCommandQueueSynchronize, collect_all())                                        \
     ON_SUCCESS(X, zeCommandListHostSynchronize, collect_all())                                     \
     ON_SUCCESS(X, zeFenceHostSynchronize, collect_all())                                           \

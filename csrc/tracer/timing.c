@@ -41,18 +41,21 @@ struct List {
     Track own; /* only an immediate list submits to it */
     ListKind kind;
     bool is_capturing;
+    bool is_spoiled; /* a run could not be timed, so none is until the list is reset */
     Supply *supply;
     uint64_t commands;
     /* Of a recorded list, whose probes serve all its runs: */
     Probe *head, *tail;
     Track *running_on; /* until the times of a run have all been read */
-    bool is_spoiled;   /* its events cannot be told to belong to one run */
 };
 
 static Track *busy; /* those with pending probes */
+/* No command has been timed since a wait was in vain, so the next one is short. */
+static bool is_stalled;
 
 void timing_after_fork(void) {
     busy = NULL;
+    is_stalled = false;
 }
 
 static void discard(Probe *probe) {
@@ -88,11 +91,19 @@ static void write_command(Track *track, const Probe *probe, uint64_t start, uint
     commit_row(row, ROW_COMMAND);
 }
 
+/* Asked for the times of an unfinished command of an in-order list, Intel's driver waits. */
+static ze_result_t read_event(ze_event_handle_t event, ze_kernel_timestamp_result_t *times) {
+    ze_result_t result = ze.zeEventQueryStatus(event);
+    if (result == ZE_RESULT_SUCCESS && ze.zeEventQueryKernelTimestamp(event, times))
+        return ZE_RESULT_ERROR_UNKNOWN;
+    return result;
+}
+
 static ze_result_t read_probe(Track *track, const Probe *probe) {
     ze_kernel_timestamp_result_t first = {0}, last = {0};
-    ze_result_t result = ze.zeEventQueryKernelTimestamp(probe->last, &last);
+    ze_result_t result = read_event(probe->last, &last);
     if (result == ZE_RESULT_SUCCESS && probe->first)
-        result = ze.zeEventQueryKernelTimestamp(probe->first, &first);
+        result = read_event(probe->first, &first);
     uint64_t start = probe->first ? first.global.kernelEnd : last.global.kernelStart;
     if (result == ZE_RESULT_SUCCESS && !probe->is_void)
         write_command(track, probe, start, last.global.kernelEnd);
@@ -153,6 +164,7 @@ static bool collect(Track *track) {
             give_up(track, list);
             continue;
         }
+        is_stalled = false;
         if (!(track->head = probe->next_pending))
             note_idle(track);
         if (list->kind == LIST_IMMEDIATE) {
@@ -170,10 +182,14 @@ static bool collect(Track *track) {
 /* Waits until `*track` is null or idle, or has stalled. Other threads may change it meanwhile. */
 static void await(Track *const *track) {
     uint64_t moved_ns = now_ns();
-    while (*track && (*track)->head && now_ns() - moved_ns < STALL_NS) {
+    while (*track && (*track)->head) {
         if (collect(*track)) {
             moved_ns = now_ns();
             continue;
+        }
+        if (now_ns() - moved_ns > (is_stalled ? POLL_NS : STALL_NS)) {
+            is_stalled = true;
+            return;
         }
         ze_event_handle_t event = (*track)->head->last;
         unlock();
@@ -208,8 +224,10 @@ void collect_all(void) {
 void finish_all(void) {
     lock();
     await(&busy);
+    while (busy)
+        if (!collect(busy))
+            give_up(busy, NULL);
     unlock();
-    collect_all();
 }
 
 void queue_created(ze_command_queue_handle_t queue, ze_context_handle_t context,
@@ -253,7 +271,7 @@ ze_context_handle_t context_of(ze_command_list_handle_t handle) {
 }
 
 static Probe *new_probe(List *list, Work work, bool has_barriers) {
-    Probe *probe = list && !list->is_capturing ? malloc(sizeof *probe) : NULL;
+    Probe *probe = list && !list->is_capturing && !list->is_spoiled ? malloc(sizeof *probe) : NULL;
     if (!probe)
         return NULL;
     *probe = (Probe){.list = list, .work = work, .last = take_event(list->supply)};

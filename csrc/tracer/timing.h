@@ -36,7 +36,7 @@ void after_list_destroy(Call *call, bool succeeded);
 void before_queue_destroy(Call *call, ze_command_queue_handle_t queue);
 void before_context_destroy(ze_context_handle_t context);
 
-/* Records the commands that have ended. The second waits for the others first. */
+/* Records the commands that have ended. The second waits for the others, or gives them up. */
 void collect_all(void);
 void finish_all(void);
 

@@ -88,6 +88,30 @@ def test_level_zero_slots_and_signatures(evaluate, is_known):
     assert evaluate("level_zero/ze_ddi.h", list(expected)) == expected
 
 
+def test_what_the_tracer_declares(evaluate):
+    programs.require_header("level_zero/ze_api.h", "libze-dev")
+    header = "level_zero/layers/zel_tracing_register_cb.h"
+    theirs = programs.run("gcc", "-E", "-x", "c", "-", source=f"#include <{header}>").stdout
+    # Its header of tables finds the others only from their folder.
+    folder = re.search(r'"(\S+)/layers/zel_tracing_register_cb.h"', theirs)[1]
+    flags = (f"-I{folder}", "-include", "layers/zel_tracing_ddi.h")
+    text = headers.read("level_zero/tracing.h")
+    structs = headers.structs("level_zero/tracing.h")
+    expressions = [
+        *layouts({name: fields for name, fields in structs.items() if name in theirs}),
+        *(name for name in re.findall(r"(ZEL?_\w+) =", text) if name in theirs),
+        "offsetof(zel_tracer_dditable_t, pfnSetEnabled)",
+    ]
+    ours = evaluate("level_zero/tracing.h", expressions)
+    assert ours == evaluate(header, expressions, *flags)
+    signatures = [
+        f"__builtin_types_compatible_p(__typeof__({name}), ze_result_t({parameters}))"
+        for name, parameters in re.findall(r"X\( ?(ze\w+), \((.*?)\)", text)
+        if re.search(rf"\b{name}\b", theirs)
+    ]
+    assert set(evaluate(header, signatures).values()) == {1}
+
+
 def listed_constants(text):
     return {name: int(value, 0) for name, value in re.findall(r"X\((C\w+), (-?\w+)\)", text)}
 

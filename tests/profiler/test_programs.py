@@ -1,0 +1,145 @@
+"""`dnnl-lz profile` with programs and modules."""
+
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dnnl_lz as lz
+from dnnl_lz import cli
+from tests.profiler.programs import profile_command, traced_program, use_plain_loader
+
+pytestmark = pytest.mark.quick
+
+
+@pytest.fixture(autouse=True)
+def setting(monkeypatch, tmp_path):
+    use_plain_loader(monkeypatch)
+    monkeypatch.setenv("PYTHONPATH", str(Path(lz.__file__).parents[1]))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments, **options):
+    command = profile_command("-o", "a.records.json", *arguments)
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+
+
+def recorded():
+    return [record["name"] for record in json.loads(Path("a.records.json").read_text())["records"]]
+
+
+def start(script, **options):
+    """A shell under the profiler, once it has printed a line."""
+    process = subprocess.Popen(
+        profile_command("sh", "-c", script), stdout=subprocess.PIPE, text=True, **options
+    )
+    process.stdout.readline()
+    return process
+
+
+def test_a_program_keeps_its_input_output_arguments_and_status():
+    script = (
+        f'#!/bin/sh\ncat; echo "$@"; echo aside >&2; {traced_program()} start unawaited; exit 7'
+    )
+    Path("job").write_text(script)
+    Path("job").chmod(0o755)
+    result = run("./job", "-o", "x y", "--", "-m", input="typed\n")
+    assert (result.returncode, result.stdout) == (7, "typed\n-o x y -- -m\n")
+    assert result.stderr.startswith("aside\n") and "zeContextCreate" in result.stderr
+    assert recorded() == ["fill"] and not list(Path().glob("dnnl-lz-profile-*"))
+
+
+def test_a_killed_program_is_reported_and_its_signal_ends_the_command():
+    result = run(traced_program(), "start", "replay", "die")
+    assert result.returncode == -signal.SIGKILL and len(recorded()) == 81
+
+
+def test_signals_reach_the_program_and_an_ignored_one_stays_so():
+    script = (
+        "trap 'echo usr1' USR1; trap 'exit 5' TERM; kill -HUP $$; echo; while :; do sleep .02; done"
+    )
+    with start(
+        script,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
+    ) as process:
+        process.send_signal(signal.SIGUSR1)
+        assert process.stdout.readline() == "usr1\n"
+        process.terminate()
+        assert process.wait(60) == 5 and "No Level Zero call was seen" in process.stderr.read()
+
+
+@pytest.mark.long
+def test_the_program_does_not_outlive_a_killed_profiler():
+    with start("echo; exec sleep 100") as process:
+        process.kill()
+        assert select.select([process.stdout], [], [], 30)[0] and not process.stdout.read()
+
+
+@pytest.mark.long
+def test_ctrl_c_reaches_the_program_once():
+    keyboard, terminal = pty.openpty()
+    Path("count.py").write_text("""
+import os, select, signal, time
+signal.signal(signal.SIGINT, lambda *_: None)
+reader, writer = os.pipe2(os.O_NONBLOCK)
+signal.set_wakeup_fd(writer)
+print(flush=True)
+select.select([reader], [], [])
+time.sleep(1)
+print(len(os.read(reader, 8)))
+""")
+    script = f"exec {sys.executable} count.py"
+    with start(script, preexec_fn=lambda: take_terminal(terminal)) as process:
+        os.write(keyboard, b"\x03")
+        assert (process.stdout.read(), process.wait(60)) == ("1\n", 0)
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def take_terminal(terminal):
+    os.setsid()
+    os.close(os.open(os.ttyname(terminal), os.O_RDWR))
+
+
+def test_a_module_runs_as_main_and_its_children_join_its_profile():
+    Path("package").mkdir()
+    Path("package/__init__.py").write_text("WORD = 'found'")
+    Path("package/__main__.py").write_text(f"""
+import subprocess, sys
+import dnnl_lz as lz, numpy as np
+from . import WORD
+print(sys.argv[1:], __name__, WORD)
+lz.Engine("cpu").from_numpy(np.ones(8, np.float32))
+subprocess.run(["{traced_program()}", "start", "unawaited"], check=True)
+sys.exit(3)
+""")
+    result = run("-m", "package", "-o", "--", "x")
+    assert (result.returncode, result.stdout) == (3, "['-o', '--', 'x'] __main__ found\n")
+    assert recorded() == ["write", "fill"] and result.stderr.count("Device: ") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent"], "cannot run absent: No such file"),
+        (["./binary"], "cannot run ./binary: Permission denied"),
+        (["."], "cannot run .: Permission denied"),
+        (["-o", "binary.txt", "./binary.txt"], "it is the program"),
+        (["-m", "absent.inner"], "no module named 'absent.inner'"),
+        (["-m"], "name a script or a program"),
+    ],
+)
+def test_what_cannot_run_is_refused(capsys, monkeypatch, arguments, message):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    for name in ("binary", "binary.txt"):
+        Path(name).write_bytes(b"\x7fELF\0")
+    assert cli.main(["profile", *arguments]) == 2
+    assert message in capsys.readouterr().err
