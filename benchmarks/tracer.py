@@ -32,7 +32,7 @@ def main():
         source, program = Path(__file__).with_name("tracer_calls.c"), Path(folder, "calls")
         subprocess.run(["cc", "-O2", source, "-lze_loader", "-o", program], check=True)
         for _ in range(TURNS):
-            with TracingProfiler(max_records=ROOM_FOR_ALL, copy_gb_per_s=None) as profile:
+            with TracingProfiler(max_records=ROOM_FOR_ALL) as profile:
                 variables = profile.environment
                 traced.append(microseconds(program, variables))
             # The same OpenCL runtime, but no tracer.

@@ -29,7 +29,9 @@ cdef class Step:
 
 @cython.final
 cdef class BuiltPlan:
-    cdef int append(self, Recorder commands, char **addresses, References handles) except -1:
+    cdef int append(
+        self, Recorder commands, char **addresses, References handles, layer=None
+    ) except -1:
         """Append every launch on the memory at `addresses`, which `handles` keep alive.
 
         Needs the list's lock, as commands between the launches could spoil the scratch memory.
@@ -54,8 +56,19 @@ cdef class BuiltPlan:
                 )
             command.target, command.argument_count = step.kernel.pointer, step.count
             memcpy(command.groups, step.groups, sizeof(step.groups))
-            commands.append(&command, handles, step.label, None, None)
+            label = step.label if layer is None else (*step.label, layer)
+            commands.append(&command, handles, label, None, None)
         return 0
+
+
+def append_for(str layer, primitive, Recorder commands not None, dict arguments):
+    """Record `primitive` on a regular list, as the work of `layer` in any later profile."""
+    cdef Py_ssize_t i, first = len(commands.journal.labels) if commands.journal is not None else 0
+    primitive.append(commands, **arguments)
+    if layer and commands.journal is not None:
+        labels = commands.journal.labels
+        for i in range(first, len(labels)):
+            labels[i] = (*labels[i], layer)
 
 
 cdef BuiltPlan build_plan(engine, origin, dict slots):
@@ -64,6 +77,7 @@ cdef BuiltPlan build_plan(engine, origin, dict slots):
     cdef BuiltPlan built = BuiltPlan.__new__(BuiltPlan)
     built.plan = plan
     built.scratch_bytes = plan.scratch_bytes
+    built.moved_bytes = sum([launch.nbytes for launch in plan.launches])
     built.steps, built.handles = new_references(), new_references()
     for position, launch in enumerate(plan.launches):
         step = build_step(engine, launch, slots, built.handles)
@@ -121,7 +135,7 @@ cdef int fix_argument(engine, value, Argument *argument, References handles) exc
         argument.value, argument.size = NULL, value.nbytes
     elif isinstance(value, planned.Table):
         table = engine.from_numpy(np.frombuffer(value.data, np.uint8))
-        argument.storage = <uintptr_t>table.start
+        argument.storage = <uintptr_t>table.start + value.offset
         refer(handles, table._handle)
     else:
         set_bytes(argument, value)

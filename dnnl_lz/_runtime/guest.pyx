@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport uint64_t, uintptr_t
 
 from dnnl_lz._runtime.built_plan cimport BuiltPlan
+from dnnl_lz._runtime.host_threads cimport HostThreads, Rest
 from dnnl_lz._runtime.stream cimport Stream
 from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._command_list cimport CommandList
@@ -14,32 +15,55 @@ from dnnl_lz._kernels import plan
 
 cdef enum:
     MAX_TENSORS = 16
+    LONG_BYTES = 512 << 10
     MAX_HELD = 4096
     MAX_TABLE_BYTES = 32 << 20
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 
+cdef object watcher = None, note_memory = None, flag = None
+cdef dict flags = {}
+
+
+def set_watcher(function, memory_function, dict namespace not None, str name):
+    """While a profile runs, or ``namespace[name]`` is True, tell the framework of each primitive.
+
+    ``function(guest, primitive, tensors, layer)`` then stands in for `run`, and calls `launch`.
+    ``memory_function(tensors)`` is shown the tensors of a profiled launch, temporary ones too.
+    """
+    global watcher, note_memory, flags, flag
+    watcher, note_memory, flags, flag = function, memory_function, namespace, name
+
+
+def is_observed():
+    """Whether a profile or a log follows the device's commands."""
+    return get_observer() is not None
+
 
 @cython.final
 cdef class Guest:
-    """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None)
+    """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None, threads=None)
 
     With a `cuda_stream`, or a SharedQueue as `sycl_queue`, it launches in that order and does not
     wait; the framework's allocator must order the reuse of memory there. Without either, it waits
-    for each primitive's end.
+    for each primitive's end, in the place of the framework's HostThreads `threads`.
     ``allocate(nbytes)`` returns a tensor for temporary values. ``is_capturing()`` tells whether
     launches go to a CUDA graph, whose tables must be kept for ever. By default any launch may.
     """
 
     cdef Stream stream
     cdef object allocate, is_capturing, sycl_queue
+    cdef HostThreads threads
     cdef CommandList tracked, untracked
     cdef set resident
     cdef uint64_t table_bytes  # that `untracked` holds
 
-    def __cinit__(self, engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None):
+    def __cinit__(
+        self, engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue=None,
+        HostThreads threads=None,
+    ):
         self.stream, self.allocate, self.resident = engine._stream, allocate, set()
-        self.is_capturing, self.sycl_queue = is_capturing, sycl_queue
+        self.is_capturing, self.sycl_queue, self.threads = is_capturing, sycl_queue, threads
         if cuda_stream is not None:
             self.tracked, self.untracked = [
                 CommandList(engine.context, engine.device, immediate=True, _cuda_stream=cuda_stream)
@@ -48,11 +72,22 @@ cdef class Guest:
             # Tracking takes events, which would break the framework's capture of a CUDA graph.
             self.untracked.timeline = None
 
-    def run(self, primitive, list tensors not None):
+    def run(self, primitive, list tensors not None, layer=None):
         """Run `primitive`, with a tensor for each input and then each output, none of them empty.
 
         All that is asked of a tensor is `data_ptr()`. The caller vouches for its descriptor.
+        Profiles show it as the work of `layer`, by default of whichever the watcher names.
         """
+        if watcher is not None and (get_observer() is not None or flags.get(flag) is True):
+            watcher(self, primitive, tensors, layer)
+        else:
+            self.start(primitive, tensors, None)
+
+    def launch(self, primitive, list tensors not None, layer):
+        """The rest of `run`, for the watcher."""
+        self.start(primitive, tensors, layer or None)
+
+    cdef int start(self, primitive, list tensors, layer) except -1:
         cdef char *addresses[MAX_TENSORS + 1]
         cdef uintptr_t address, low_bits = 0
         cdef Py_ssize_t i, count = len(tensors)
@@ -70,23 +105,33 @@ cdef class Guest:
         if built.scratch_bytes:
             scratch = self.allocate(built.scratch_bytes)
             addresses[count] = <char *><uintptr_t>scratch.data_ptr()
+        if note_memory is not None and get_observer() is not None:
+            note_memory([*tensors, scratch])
         if self.sycl_queue is not None:
             with self.sycl_queue.turn() as commands:
-                built.append(<CommandList?>commands, addresses, new_references())
+                built.append(<CommandList?>commands, addresses, new_references(), layer)
         elif self.untracked is None:
-            self.run_and_wait(built, addresses, (tensors, scratch))
+            self.run_and_wait(built, addresses, (tensors, scratch), layer)
         elif get_observer() is not None:
-            built.append(self.tracked, addresses, new_references())
+            built.append(self.tracked, addresses, new_references(), layer)
         else:
             self.run_untracked(built, addresses)
+        return 0
 
-    cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner) except -1:
+    cdef int run_and_wait(self, BuiltPlan built, char **addresses, owner, layer) except -1:
         # The work holds the tensors, in case Ctrl-C ends the wait.
         cdef References handles = new_references()
+        cdef Rest rest
         refer(handles, holder_of(owner))
-        with self.stream:
-            built.append(self.stream.begin_direct(), addresses, handles)
-        self.stream.synchronize()
+        if self.threads is not None:
+            self.threads.begin(&rest, built.moved_bytes >= LONG_BYTES)
+        try:
+            with self.stream:
+                built.append(self.stream.begin_direct(), addresses, handles, layer)
+            self.stream.synchronize()
+        finally:
+            if self.threads is not None:
+                self.threads.end(&rest)
         return 0
 
     cdef int run_untracked(self, BuiltPlan built, char **addresses) except -1:

@@ -19,7 +19,7 @@ from pathlib import Path
 from ..profiler import Profiler
 from ..profiler._profiler import DEFAULT_MAX_RECORDS
 from ..profiler._traced import TracingProfiler
-from . import _program, _script
+from . import _compare, _program, _script
 from ._common import FAILURE, SUCCESS, CommandError, require_writable
 
 _Export = Callable[[Profiler, Path], object]
@@ -74,6 +74,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the device's copy bandwidth (default: measured after the run)",
     )
     parser.add_argument(
+        "--peak-tflop-per-s",
+        type=float,
+        metavar="RATE",
+        help="the device's peak of arithmetic (default: measured for each type that is multiplied)",
+    )
+    _compare.add_option(parser)
+    parser.add_argument(
         "-m",
         dest="is_module",
         action="store_true",
@@ -88,6 +95,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.compare:
+        return _compare.run(args)
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise CommandError("name a script or a program: dnnl-lz profile [-o FILE] PROGRAM ARGS")
@@ -95,7 +104,11 @@ def run(args: argparse.Namespace) -> int:
     is_script = path is not None and _is_script(path, command[0])
     outputs = dict(_output(output, path, is_script) for output in args.output)
     try:
-        profile = TracingProfiler(max_records=args.max_records, copy_gb_per_s=args.copy_gb_per_s)
+        profile = TracingProfiler(
+            max_records=args.max_records,
+            copy_gb_per_s=args.copy_gb_per_s,
+            peak_tflop_per_s=args.peak_tflop_per_s,
+        )
     except ValueError as error:
         raise CommandError(str(error)) from None
 

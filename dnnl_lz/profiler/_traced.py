@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from .. import ze
 from ..ze._core import result_name
 from . import _record_file, _tracer_setup
 from ._capture import Capture
@@ -18,7 +17,7 @@ from ._profiler import Profiler
 from ._record_file import RecordFile, Rows
 from ._records import Call, Roofline
 from ._snapshot import _ROW, SOURCES, Items, Snapshot
-from ._traced_items import UNFINISHED, AbsentDevice, TracedItems
+from ._traced_items import UNFINISHED, TracedItems
 
 _ALLOCATIONS = 3
 _DRIVER = SOURCES.index("driver")
@@ -27,9 +26,8 @@ _DRIVER = SOURCES.index("driver")
 class TracingProfiler(Profiler):
     """Records this process, and each that starts with `environment` while it runs."""
 
-    def __init__(self, *, max_records: int, copy_gb_per_s: float | None) -> None:
-        super().__init__(max_records=max_records, copy_gb_per_s=copy_gb_per_s)
-        self._roofline = _LocalRoofline(copy_gb_per_s)
+    def __init__(self, *, max_records: int, **roofs: float | None) -> None:
+        super().__init__(None, max_records=max_records, **roofs)
         self._max_records = max_records
         self._file: RecordFile | None = None
         self.environment: dict[str, str] = {}
@@ -67,11 +65,6 @@ class TracingProfiler(Profiler):
             merged = _MergedCapture(self._capture, self._file)
             self._final = _TracedSnapshot(merged, self._roofline, self._threads)
         return super()._snapshot()
-
-
-class _LocalRoofline(Roofline):
-    def of(self, device: ze.Device) -> float | None:
-        return self._given if isinstance(device, AbsentDevice) else super().of(device)
 
 
 class _MergedCapture:
@@ -121,7 +114,10 @@ class _TracedSnapshot(Snapshot):
         self, capture: _MergedCapture, roofline: Roofline, threads: Mapping[int, str]
     ) -> None:
         super().__init__(cast("Capture", capture), roofline, {**capture.traced.threads, **threads})
-        self.function_names = capture.traced.function_names
+        self._function_names = capture.traced.function_names
+
+    def function_name(self, number: int) -> str:
+        return self._function_names[number]
 
     @property
     def calls(self) -> Items[Call]:
@@ -131,4 +127,4 @@ class _TracedSnapshot(Snapshot):
         self, start: int, duration: int, result: int, function: int, thread: int, *_: int
     ) -> Call:
         outcome = "did not return" if result == UNFINISHED else result_name(result)
-        return Call(self.function_names[function], start, duration, thread, outcome)
+        return Call(self.function_name(function), start, duration, thread, outcome)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, cast
@@ -63,9 +64,10 @@ class TracedItems:
 
     def _is_within(self, *times: npt.NDArray[np.int64]) -> npt.NDArray[np.bool_]:
         """Whether the times are in order, and within the profile."""
-        ordered = (self._start_ns, *times, self._end_ns)
-        steps = [ordered[index] <= ordered[index + 1] for index in range(len(times) + 1)]
-        return cast("npt.NDArray[np.bool_]", np.logical_and.reduce(steps))
+        fit = (self._start_ns <= times[0]) & (times[-1] <= self._end_ns)
+        for earlier, later in itertools.pairwise(times):
+            fit &= earlier <= later
+        return fit
 
     def _number_of(self, subject: Hashable) -> int | None:
         if subject not in self._numbers and len(self._subjects) < MAX_SUBJECTS:
@@ -102,7 +104,7 @@ class TracedItems:
 
     def _builds(self) -> Rows:
         is_build = self.calls["subject"] == self.function_names.index("zeModuleCreate")
-        spans = self.calls[is_build & (self.calls["value"] == 0)]
+        spans: Rows = self.calls[is_build & (self.calls["value"] == 0)]
         if not len(spans) or (number := self._number_of(("build", "module"))) is None:
             return spans[:0]
         spans["subject"] = number
