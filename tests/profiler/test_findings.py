@@ -147,6 +147,7 @@ def test_mixed_layouts_are_named():
     [
         (["A", READ, WRITE, "B", "C", "D"], "1.0 MiB go to the host after A and as many come back"),
         ([WRITE, WRITE, "A"], "Upload what does not change once"),
+        ([describe_transfer("copy", "host to device", 2 << 20)] * 2 + ["A"], "Upload what does"),
         ([primitive("Reorder", layouts=("nchw", "nhwc")), "A"], "only moves data, 5 times"),
         ([primitive("PackWeights"), "A"], "Pack the weights once"),
     ],
