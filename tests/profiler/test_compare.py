@@ -1,6 +1,8 @@
 """`dnnl-lz profile --compare`."""
 
+import io
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +12,8 @@ from dnnl_lz import cli
 from dnnl_lz.profiler._data_files import write_csv, write_json
 from dnnl_lz.profiler._operations import Operation, Tensor
 from dnnl_lz.profiler._trace import write_trace
-from tests.profiler.support import UNPRINTABLE_NAME, Script
+from tests.profiler.script import Script
+from tests.profiler.support import UNPRINTABLE_NAME
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -56,6 +59,7 @@ def test_what_changed_is_told_from_noise(tmp_path, compared, write):
         *((own, usual) for own in (norm, replace(norm, layer="Net.b"), "noisy", "often", "gone")),
         *((primitive(name), usual) for name in ("Pool", "Sum")),
         (UNPRINTABLE_NAME, usual),
+        ("once", [100]),
     )
     after = save(
         tmp_path / "b",
@@ -67,6 +71,7 @@ def test_what_changed_is_told_from_noise(tmp_path, compared, write):
         (primitive("Sum", "nhwc"), [150] * 9),
         (UNPRINTABLE_NAME, [50] * 9),
         ("new", [300]),
+        ("once", [900]),
         write=write,
     )
     headline, tables = compared(before, after)
@@ -79,6 +84,7 @@ def test_what_changed_is_told_from_noise(tmp_path, compared, write):
     assert {title: [row.split()[0] for row in rows] for title, rows in tables.items()} == {
         "Run more often": ["often"],
         "New": ["new"],
+        "Perhaps slower": ["once"],
         "Faster": [r"two\nlines\x1b[31m\x00\udc80"],
         "Gone": ["gone"],
     }
@@ -129,6 +135,13 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(tmp_path, capsys, s
     assert cli.main(["profile", "--compare", str(good), str(bad)]) == 2
     error = capsys.readouterr().err
     assert f"cannot read {bad}: " in error and message in error
+
+
+def test_a_name_that_the_terminal_lacks_is_escaped(tmp_path, monkeypatch):
+    files = [str(save(tmp_path / f"{us}", ("é", [us] * 3))) for us in (100, 200)]
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli.main(["profile", "--compare", *files]) == 0
+    assert rb"\xe9 lost the most" in sys.stdout.buffer.getvalue()
 
 
 def test_wrong_arguments_are_refused(tmp_path, capsys):
