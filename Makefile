@@ -14,7 +14,7 @@ DEPTH := $(or $(DNNL_LZ_TEST_DEPTH),1)
 sources = $(sort $(shell find $(1) -type f \( -name '*.$(2)' -o -name '*.$(3)' \)))
 CYTHON_SOURCES := $(call sources,dnnl_lz,pyx,pxd)
 C_SOURCES := $(call sources,csrc,c,h)
-FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples,c,h) $(call sources,spirv tests examples,cl,cl)
+FORMATTED := $(C_SOURCES) $(call sources,spirv tests examples benchmarks,c,h) $(call sources,spirv tests examples,cl,cl)
 
 .PHONY: help build demo test test-long bench lint format kernels check-kernels check-intel dist clean
 
@@ -75,7 +75,7 @@ clean:
 	find dnnl_lz -name '*.so' -delete
 
 # Installing builds the extensions. After that, setup.py rebuilds only what has changed.
-$(BUILT): pyproject.toml setup.py csrc/level_zero/to_cython.py $(CYTHON_SOURCES) $(C_SOURCES)
+$(BUILT): pyproject.toml setup.py csrc/level_zero/derive.py $(CYTHON_SOURCES) $(C_SOURCES)
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(if $(filter pyproject.toml setup.py,$?),$(INSTALL),$(BIN)/python setup.py -q build_ext -i)
 	@touch $@

@@ -113,13 +113,14 @@ def _is_alike(first: Operation, second: Operation) -> bool:
 
 
 def _is_read(operation: Operation) -> bool:
-    return _is_transfer(operation, "read")
+    return _is_transfer(operation, "read", "device to host")
 
 
 def _is_write(operation: Operation) -> bool:
-    return _is_transfer(operation, "write")
+    return _is_transfer(operation, "write", "host to device")
 
 
-def _is_transfer(operation: Operation, label: str) -> bool:
+def _is_transfer(operation: Operation, *labels: str) -> bool:
+    """The tracer names copies by their direction."""
     is_large = (operation.nbytes or 0) >= 2 * _LEAST_BYTES
-    return (operation.kind, operation.name) == ("copy", label) and is_large
+    return operation.kind == "copy" and operation.name in labels and is_large
