@@ -55,6 +55,12 @@ int dnnlLzInitCpu(void);
  * from now on, until another submission there. 0 lifts the limit. */
 void dnnlLzLimitThreads(unsigned count);
 
+/* What this thread submits to the CPU after the first call, the second runs on this thread, if it
+ * can. That spares the switch to the queue's thread and back. Waiting in between is safe. No other
+ * thread may destroy the queue meanwhile. */
+void dnnlLzHoldWork(void);
+void dnnlLzRunHeldWork(void);
+
 /* One line for each back end that has been started, "NAME: what it found, or why it found nothing".
  * The text lasts until the thread's next call. */
 const char *dnnlLzGetBackendReport(void);

@@ -180,6 +180,8 @@ struct Stream {
     bool is_behind_open_wait; /* guarded by the lock of strict.c */
     pthread_mutex_t lock;     /* guards `backlog`, `submitted` and `has_thread` */
     Buffer backlog;
+    pthread_mutex_t issuing; /* held by whoever issues the backlog, which it moves to `taken` */
+    Buffer taken;
     atomic_uint_fast64_t submitted; /* submissions handed to the thread */
     atomic_uint_fast64_t issued;    /* of those, how many it is done with */
     atomic_bool is_stalled;         /* the thread waits for an event */

@@ -17,6 +17,7 @@ static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static Stream *registry;
 static atomic_uint streams_of_rank[RANK_HIGH + 1];
 static _Thread_local unsigned thread_limit;
+static _Thread_local bool is_holding;
 
 void dnnlLzLimitThreads(unsigned count) {
     thread_limit = count;
@@ -66,30 +67,65 @@ static void issue_backlog(Stream *stream, Buffer *commands) {
     }
 }
 
+static bool may_wait(const Buffer *commands) {
+    FOR_EACH_COMMAND (command, commands) {
+        if (command->kind == COMMAND_WAIT || command->kind == COMMAND_RUN)
+            return true;
+    }
+    return false;
+}
+
+/* Issues the backlog, and says whether there was any that suited. Needs `issuing`. */
+static bool take_turn(Stream *stream, bool can_wait) {
+    pthread_mutex_lock(&stream->lock);
+    Buffer commands = stream->backlog;
+    uint64_t submitted = stream->submitted;
+    bool takes = commands.size && (can_wait || !may_wait(&commands));
+    if (takes) {
+        stream->backlog = stream->taken;
+        stream->taken = commands;
+    }
+    pthread_mutex_unlock(&stream->lock);
+    if (takes) {
+        issue_backlog(stream, &stream->taken);
+        stream->issued = submitted;
+        bell_ring(&stream->progress);
+    }
+    return takes;
+}
+
 static void *run_stream(void *argument) {
     Stream *stream = argument;
-    Buffer commands = {0};
     for (;;) {
         unsigned seen = bell_read(&stream->work);
         bool is_closing = stream->is_closing;
-        pthread_mutex_lock(&stream->lock);
-        Buffer taken = stream->backlog;
-        uint64_t submitted = stream->submitted;
-        stream->backlog = commands;
-        pthread_mutex_unlock(&stream->lock);
-        commands = taken;
-        if (commands.size) {
-            issue_backlog(stream, &commands);
-            stream->issued = submitted;
-            bell_ring(&stream->progress);
-        } else if (is_closing) {
-            break;
-        } else {
+        pthread_mutex_lock(&stream->issuing);
+        bool had_work = take_turn(stream, true);
+        pthread_mutex_unlock(&stream->issuing);
+        if (!had_work && is_closing)
+            return NULL;
+        if (!had_work)
             bell_wait(&stream->work, seen, NO_DEADLINE);
-        }
     }
-    buffer_free(&commands);
-    return NULL;
+}
+
+void dnnlLzHoldWork(void) {
+    is_holding = true;
+}
+
+void dnnlLzRunHeldWork(void) {
+    Bell *work = bell_take_back();
+    is_holding = false;
+    if (!work)
+        return;
+    Stream *stream = (Stream *)((char *)work - offsetof(Stream, work));
+    bool is_done = false;
+    if (has_room_on_stack() && pthread_mutex_trylock(&stream->issuing) == 0) {
+        is_done = take_turn(stream, false);
+        pthread_mutex_unlock(&stream->issuing);
+    }
+    if (!is_done)
+        bell_ring(work);
 }
 
 /* Waits until the thread has done `submitted` submissions, or cannot go on by itself. */
@@ -169,7 +205,8 @@ ze_result_t stream_create(Context *context, Device *device, const ze_command_que
                        .rank = rank_of(desc->priority),
                        .is_borrowed = lent != NULL,
                        .is_synchronous = desc->mode == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
-                       .lock = PTHREAD_MUTEX_INITIALIZER};
+                       .lock = PTHREAD_MUTEX_INITIALIZER,
+                       .issuing = PTHREAD_MUTEX_INITIALIZER};
     ze_result_t result = lent ? ZE_RESULT_SUCCESS : device->backend->stream_create(stream);
     if (result != ZE_RESULT_SUCCESS) {
         free(stream);
@@ -183,6 +220,7 @@ ze_result_t stream_create(Context *context, Device *device, const ze_command_que
 void stream_destroy(Stream *stream) {
     if (is_forked)
         return;
+    bell_ring_later(NULL); /* it may be this stream's */
     unregister_stream(stream);
     stream->is_closing = true;
     if (stream->has_thread) {
@@ -198,6 +236,8 @@ void stream_destroy(Stream *stream) {
         strict_milestone_seen(stream, strict_milestone(stream));
     marker_release(stream->tail);
     buffer_free(&stream->backlog);
+    buffer_free(&stream->taken);
+    pthread_mutex_destroy(&stream->issuing);
     pthread_mutex_destroy(&stream->lock);
     free(stream);
 }
@@ -242,7 +282,9 @@ ze_result_t stream_submit(Stream *stream, Buffer *commands) {
         size_t backlog = stream->backlog.size;
         uint64_t submitted = stream->submitted;
         pthread_mutex_unlock(&stream->lock);
-        if (backlog)
+        if (backlog && is_holding && !stream->device->backend->offload)
+            bell_ring_later(&stream->work);
+        else if (backlog)
             bell_ring(&stream->work);
         if (backlog > MAX_BACKLOG)
             catch_up(stream, submitted);

@@ -49,13 +49,41 @@ void make_room_on_stacks(void) {
     pthread_attr_destroy(&usual);
 }
 
+bool has_room_on_stack(void) {
+    static _Thread_local char *bottom;
+    static _Thread_local size_t size;
+    pthread_attr_t own;
+    if (!bottom && pthread_getattr_np(pthread_self(), &own) == 0) {
+        pthread_attr_getstack(&own, (void **)&bottom, &size);
+        pthread_attr_destroy(&own);
+    }
+    /* A coroutine may run on a stack of its own. */
+    uintptr_t room = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)bottom;
+    return room >= LEAST_STACK_BYTES && room < size;
+}
+
 void bell_ring(Bell *bell) {
     atomic_fetch_add(&bell->rings, 1);
     if (atomic_load(&bell->sleepers) && atomic_exchange(&bell->sleepers, 0))
         syscall(SYS_futex, &bell->rings, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
+static _Thread_local Bell *owed_bell;
+
+Bell *bell_take_back(void) {
+    Bell *bell = owed_bell;
+    owed_bell = NULL;
+    return bell;
+}
+
+void bell_ring_later(Bell *bell) {
+    if (owed_bell && owed_bell != bell)
+        bell_ring(owed_bell);
+    owed_bell = bell;
+}
+
 bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline) {
+    bell_ring_later(NULL);
     uint64_t now = now_ns();
     uint64_t end_of_spin = MIN(now + SPIN_NS, deadline);
     if (now >= deadline)

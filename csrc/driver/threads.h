@@ -13,6 +13,9 @@ bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), voi
  * it. */
 void make_room_on_stacks(void);
 
+/* Whether this thread's stack has room for any kernel. */
+bool has_room_on_stack(void);
+
 /* Announces changes of state. A waiter reads the bell, checks its condition, then waits for the
  * bell to differ from what it read. Ringing costs no system call while nobody sleeps. */
 typedef struct {
@@ -25,6 +28,12 @@ static inline unsigned bell_read(Bell *bell) {
 }
 
 void bell_ring(Bell *bell);
+
+/* Rings `bell` before this thread next waits for any, unless bell_take_back comes first. */
+void bell_ring_later(Bell *bell);
+
+/* The bell that is still to be rung, or NULL. That is now up to the caller. */
+Bell *bell_take_back(void);
 
 /* May return early; false once `deadline` has passed. */
 bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline);

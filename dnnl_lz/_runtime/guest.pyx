@@ -8,8 +8,9 @@ from dnnl_lz._runtime.host_threads cimport HostThreads, Rest
 from dnnl_lz._runtime.stream cimport Stream
 from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._command_list cimport CommandList
-from dnnl_lz.ze._core cimport KERNEL, Handle, holder_of
+from dnnl_lz.ze._core cimport KERNEL, NEVER, Handle, holder_of
 from dnnl_lz.ze._recorder cimport BARRIER, Command, get_observer
+from dnnl_lz.ze._timeline cimport Timeline
 
 from dnnl_lz._kernels import plan
 
@@ -63,7 +64,8 @@ cdef class Guest:
         HostThreads threads=None,
     ):
         self.stream, self.allocate, self.resident = engine._stream, allocate, set()
-        self.is_capturing, self.sycl_queue, self.threads = is_capturing, sycl_queue, threads
+        self.is_capturing, self.sycl_queue = is_capturing, sycl_queue
+        self.threads = threads or HostThreads(None, int)
         if cuda_stream is not None:
             self.tracked, self.untracked = [
                 CommandList(engine.context, engine.device, immediate=True, _cuda_stream=cuda_stream)
@@ -123,15 +125,28 @@ cdef class Guest:
         cdef References handles = new_references()
         cdef Rest rest
         refer(handles, holder_of(owner))
-        if self.threads is not None:
-            self.threads.begin(&rest, built.moved_bytes >= LONG_BYTES)
+        self.threads.begin(&rest, built.moved_bytes >= LONG_BYTES)
         try:
             with self.stream:
-                built.append(self.stream.begin_direct(), addresses, handles, layer)
+                self.run_here(built, addresses, handles, layer)
             self.stream.synchronize()
         finally:
-            if self.threads is not None:
-                self.threads.end(&rest)
+            self.threads.end(&rest)
+        return 0
+
+    cdef int run_here(
+        self, BuiltPlan built, char **addresses, References handles, layer
+    ) except -1:
+        """On this thread, which so keeps its core, as the framework's others keep theirs."""
+        cdef CommandList commands = self.stream.begin_direct()
+        cdef Timeline timeline = commands.timeline
+        self.threads.hold_work()
+        try:
+            built.append(commands, addresses, handles, layer)
+            timeline.seal(NEVER)
+        finally:
+            with nogil:
+                self.threads.run_held_work()
         return 0
 
     cdef int run_untracked(self, BuiltPlan built, char **addresses) except -1:

@@ -5,12 +5,15 @@ from libc.stdint cimport uint32_t
 cdef struct Rest:
     uint32_t has_ended  # a futex
     bint has_begun
+    int callers_core
 
 
 @cython.final
 cdef class HostThreads:
     cdef object count
     cdef void (*limit_threads)(unsigned) noexcept nogil
+    cdef void (*hold_work)() noexcept nogil
+    cdef void (*run_held_work)() noexcept nogil
     cdef void (*start_team)(void (*)(void *) noexcept nogil, void *, unsigned) noexcept nogil
     cdef void (*end_team)() noexcept nogil
 

@@ -24,6 +24,16 @@ cdef extern from "<sys/syscall.h>" nogil:
 cdef extern from "<unistd.h>" nogil:
     long syscall(long number, ...)
 
+cdef extern from "<sched.h>" nogil:
+    ctypedef struct cpu_set_t:
+        pass
+    int sched_getcpu()
+    int sched_getaffinity(int thread, size_t size, cpu_set_t *cores)
+    int sched_setaffinity(int thread, size_t size, const cpu_set_t *cores)
+    void CPU_ZERO(cpu_set_t *cores)
+    void CPU_SET(int core, cpu_set_t *cores)
+    void CPU_CLR(int core, cpu_set_t *cores)
+
 cdef extern from * nogil:
     enum:
         SEQUENTIAL "__ATOMIC_SEQ_CST"
@@ -36,13 +46,15 @@ cdef class HostThreads:
     """HostThreads(library, count)
 
     `library` is the path of one that is linked to the framework's OpenMP runtime, if it has one.
-    ``count()`` gives the threads that the calling thread's operators may use.
+    ``count()`` gives the threads that the calling thread's operators may use, or 0 for any.
     """
 
     def __cinit__(self, library, count):
         framework, driver = ctypes.CDLL(library), ctypes.CDLL(str(portable_driver_path()))
         self.count = count
         (<void **>&self.limit_threads)[0] = find(driver, "dnnlLzLimitThreads")
+        (<void **>&self.hold_work)[0] = find(driver, "dnnlLzHoldWork")
+        (<void **>&self.run_held_work)[0] = find(driver, "dnnlLzRunHeldWork")
         # libgomp's ABI, which LLVM's and Intel's runtimes have too.
         (<void **>&self.start_team)[0] = find(framework, "GOMP_parallel_start")
         (<void **>&self.end_team)[0] = find(framework, "GOMP_parallel_end")
@@ -63,6 +75,7 @@ cdef class HostThreads:
         rest.has_ended = False
         rest.has_begun = is_long and threads > 1 and self.start_team and self.end_team
         if rest.has_begun:
+            rest.callers_core = sched_getcpu()
             self.start_team(sleep, rest, threads)
         return 0
 
@@ -77,8 +90,27 @@ cdef class HostThreads:
 
 cdef void sleep(void *rest) noexcept nogil:
     cdef uint32_t *has_ended = &(<Rest *>rest).has_ended
+    cdef cpu_set_t usual
+    cdef bint is_held = hold_core(&usual, (<Rest *>rest).callers_core)
     while not load(has_ended, SEQUENTIAL):
         syscall(SYS_futex, has_ended, FUTEX_WAIT_PRIVATE, 0, NULL)
+    if is_held:
+        sched_setaffinity(0, sizeof(usual), &usual)
+
+
+cdef bint hold_core(cpu_set_t *usual, int callers_core) noexcept nogil:
+    """Make this thread wake on its own core. Two that shared one would spin through time slices."""
+    cdef cpu_set_t own
+    cdef int core = sched_getcpu()
+    if core < 0 or sched_getaffinity(0, sizeof(own), usual):
+        return False
+    own = usual[0]
+    if core == callers_core:
+        CPU_CLR(core, &own)
+    else:
+        CPU_ZERO(&own)
+        CPU_SET(core, &own)
+    return sched_setaffinity(0, sizeof(own), &own) == 0
 
 
 cdef void *find(library, str name) except? NULL:

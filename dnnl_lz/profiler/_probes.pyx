@@ -80,7 +80,10 @@ cdef class Probe:
         cdef ze.ze_kernel_timestamp_result_t found
         cdef const ze.lz_api *api = self.last.api
         memset(&found, 0, sizeof(found))
-        cdef lz_status status = ze.zeEventQueryKernelTimestamp(api, self.last.pointer, &found)
+        # Intel's driver may block when asked for the times of an event that is not signalled.
+        cdef lz_status status = ze.zeEventQueryStatus(api, self.last.pointer)
+        if status.result == ze.ZE_RESULT_SUCCESS:
+            status = ze.zeEventQueryKernelTimestamp(api, self.last.pointer, &found)
         start[0], end[0] = found.global_.kernelStart, found.global_.kernelEnd
         if self.first is not None and status.result == ze.ZE_RESULT_SUCCESS:
             status = ze.zeEventQueryKernelTimestamp(api, self.first.pointer, &found)

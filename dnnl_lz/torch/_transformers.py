@@ -111,7 +111,7 @@ def is_candidate(kind: type) -> bool:
 
 def replacement(module: nn.Module) -> type[Layer] | None:
     """The class to give a module whose own `is_candidate`, if it does what its name says."""
-    kind = type(module)
+    kind: Any = type(module)
     if module._modules or module._buffers or not _is_the_librarys(kind.forward):
         return None
     if kind.__name__ in _ACTIVATIONS:
