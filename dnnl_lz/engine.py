@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, Self
 
 import numpy.typing as npt
@@ -14,6 +14,7 @@ from ._base import checks
 from ._kernels.module_cache import ModuleCache
 from ._kernels.target import Target
 from ._runtime import exchange, memory, oneapi, transfer
+from ._runtime.launcher import Launcher
 from ._runtime.memory import Memory
 from ._runtime.pool import MemoryPool
 from ._runtime.stream import Stream
@@ -124,6 +125,25 @@ class Engine:
         """Wait for all work given so far. Returns False if `timeout` seconds pass first."""
         return self._stream.synchronize(timeout)
 
+    def compile(
+        self,
+        source: str,
+        *,
+        defines: Mapping[str, str | float] | None = None,
+        include_dirs: Iterable[str | os.PathLike[str]] = (),
+        constants: Mapping[int, float] | None = None,
+    ) -> ze.Module:
+        """The module of the OpenCL C text `source`, built for this device and cached by content.
+
+        `defines` are macros, and `include_dirs` has the folders of its headers. Raises
+        ze.CompileError, with the line, if clang refuses it or is not installed.
+        """
+        from ._kernels import source_cache  # Slow to import, and most programs do without it.
+
+        self._stream.check_alive()
+        format = "ptx" if self._target.capability else "spirv"
+        return self._module(source_cache.code_for(source, format, defines, include_dirs), constants)
+
     def load_module(
         self, path: str | os.PathLike[str], *, constants: Mapping[int, float] | None = None
     ) -> ze.Module:
@@ -133,8 +153,12 @@ class Engine:
         the source or a header has changed since.
         """
         self._stream.check_alive()
-        source = _source.examine(self._device, _source.code_for(self._device, path))
-        return self._modules.module(source, constants)
+        return self._module(_source.code_for(self._device, path), constants)
+
+    def _module(self, code: bytes, constants: Mapping[int, float] | None) -> ze.Module:
+        module = self._modules.module(_source.examine(self._device, code), constants)
+        module._launcher = Launcher(self._context, self._device, self._stream, self._large_buffers)
+        return module
 
     def destroy(self) -> None:
         """Wait for its work, and give up all that it holds. Dropping an engine is as safe."""

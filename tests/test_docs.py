@@ -15,8 +15,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._kernels import compiler
-from tests.tools import missing, require_module
+from tests.tools import require_clang, require_module
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
@@ -36,10 +35,7 @@ def examples(page):
 
 def compile_kernels(page, directory):
     for source, name in _KERNEL.findall(page.read_text(encoding="utf-8")):
-        try:
-            compiler.find_clang()
-        except compiler.CompileError as error:
-            missing(str(error))
+        require_clang()
         (directory / name).write_text(source, encoding="utf-8")
         command = [sys.executable, "-m", "dnnl_lz", "compile", directory / name]
         subprocess.run(command, cwd=ROOT, check=True)
@@ -70,6 +66,8 @@ def test_the_examples_run(page, device, tmp_path, monkeypatch):
     for source in examples(page):
         if _TORCH.search(source):
             require_module("torch")
+        if "engine.compile(" in source:
+            require_clang()
         if "lz.onnx" in source:
             require_module("onnx")
         exec(compile(source, str(page), "exec"), variables)

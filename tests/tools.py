@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dnnl_lz._kernels import compiler
+from dnnl_lz._kernels import compiler, linking
 
 
 def missing(reason):
@@ -29,6 +29,12 @@ def require_clang():
         return compiler.find_clang()
     except compiler.CompileError as error:
         missing(str(error))
+
+
+def require_libclc():
+    """The path of the built-in functions that users' kernels link on NVIDIA GPUs."""
+    require_clang()
+    return linking.find_libclc() or missing("libclc is not installed")
 
 
 def require_module(name):

@@ -10,6 +10,8 @@ typedef struct {
     void *context;   /* the primary one, which PyTorch and CuPy use too */
     bool is_chained; /* kernels use programmatic dependent launch */
     atomic_bool launch_needs_context;
+    atomic_bool
+        prints; /* a module has called for printf, whose output only a blocking wait shows */
     pthread_mutex_t memory_lock; /* guards the next two */
     int64_t managed_bytes;
     int64_t managed_room; /* what would be free without any managed memory, as last estimated */

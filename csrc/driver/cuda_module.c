@@ -1,5 +1,6 @@
 /* The CUDA back end: PTX to cubin, and cubin to kernels. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cuda_backend.h"
 
@@ -20,6 +21,8 @@ ze_result_t cuda_load(Module *module, const void *binary, size_t size, Buffer *l
     buffer_append(&native->cubin, binary, size);
     if (native->cubin.failed)
         return OUT_OF_MEMORY();
+    if (memmem(binary, size, "vprintf", strlen("vprintf")))
+        ((CudaDevice *)module->device->native)->prints = true;
     ze_result_t result =
         CUDA(module->device, cuModuleLoadData, &native->module, native->cubin.data);
     return result == ZE_RESULT_ERROR_UNKNOWN ? ZE_RESULT_ERROR_INVALID_NATIVE_BINARY : result;

@@ -24,9 +24,14 @@ ze_result_t cuda_stream_finish(Stream *stream) {
     return CUDA(stream->device, cuStreamSynchronize, stream->native);
 }
 
+static bool prints(const Device *device) {
+    return ((const CudaDevice *)device->native)->prints;
+}
+
 static ze_result_t query_stream(Stream *stream) {
     IN_CONTEXT_OF(stream->device);
-    return CUDA(stream->device, cuStreamQuery, stream->native);
+    TRY(CUDA(stream->device, cuStreamQuery, stream->native));
+    return prints(stream->device) ? cuda_stream_finish(stream) : ZE_RESULT_SUCCESS;
 }
 
 /* A launch as CUDA wants it, with the storage that `node` points to. */
@@ -200,7 +205,8 @@ static ze_result_t await_marker(Stream *stream, void *marker) {
 
 static ze_result_t query_marker(Device *device, void *marker) {
     IN_CONTEXT_OF(device);
-    return CUDA(device, cuEventQuery, marker);
+    TRY(CUDA(device, cuEventQuery, marker));
+    return prints(device) ? CUDA(device, cuEventSynchronize, marker) : ZE_RESULT_SUCCESS;
 }
 
 /* Ties an event to the host's clock, by the quickest of a few round trips. The host's time is

@@ -52,8 +52,12 @@ static ze_result_t open_device(Device *device) {
 }
 
 static bool build(void *program, Buffer *log) {
-    if (cl.clBuildProgram(program, 1, &cl.device, "", NULL, NULL) == CL_SUCCESS)
-        return true;
+    /* Intel's runtime has atomics on generic pointers only if it is asked for OpenCL C 2.0. */
+    static const char *const options[] = {"", "-cl-std=CL2.0"};
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        if (cl.clBuildProgram(program, 1, &cl.device, options[i], NULL, NULL) == CL_SUCCESS)
+            return true;
+    }
     size_t size = 0;
     cl.clGetProgramBuildInfo(program, cl.device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size);
     char *text = calloc(size + 1, 1);

@@ -9,8 +9,15 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ..ze.errors import CompileError as CompileError
+
 CLANG_VERSION = "23.1.3"
 INCLUDE_DIRECTORY = Path(__file__).parents[1] / "spirv" / "include"
+BUILTINS_DIRECTORY = INCLUDE_DIRECTORY.with_name("builtins")
+OWN_DIRECTORIES = INCLUDE_DIRECTORY, BUILTINS_DIRECTORY
+HEADER = INCLUDE_DIRECTORY / "dnnl_lz.h"
+LANGUAGE = ("-x", "cl", "-cl-std=CL2.0")
+NO_PASSES = ("-Xclang", "-disable-llvm-passes")
 
 _PROGRAM = f"clang-{CLANG_VERSION.partition('.')[0]}"
 _SPIRV = ("--target=spirv64v1.2", "-O2")
@@ -23,7 +30,7 @@ _PTX = (
     # Division to 2 ulp, as OpenCL allows. The exact one is a call, which is never dropped as dead.
     *("-mllvm", "-nvptx-prec-divf32=1"),
 )
-_NO_PASSES = ("-Xclang", "-disable-llvm-passes")
+_INCLUDE_HEADER = ("-include", str(HEADER))
 _BODY_DEFINITION = re.compile(rb"^define (?:dso_local )?(?=.*@__clang_ocl_kern_imp_)", re.MULTILINE)
 _BODY_CALL = re.compile(rb"^ +call .*@__clang_ocl_kern_imp_.*\)", re.MULTILINE)
 _CONSTANT_READ = re.compile(rb'(asm "mov.u32 \$0, __spec_.*\(\)) #\d+')
@@ -35,18 +42,14 @@ _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(\w+)", r
 _MANGLED_NAME = re.compile(r"_Z(\d+)(\w+)")
 
 
-class CompileError(RuntimeError):
-    """clang is missing, or it refused a kernel. The message holds its diagnostics."""
-
-
 def find_clang() -> str:
     """The compiler that DNNL_LZ_CLANG names, or else the pinned major version on PATH."""
     name = os.environ.get("DNNL_LZ_CLANG") or _PROGRAM
     path = shutil.which(name)
     if path is None:
         raise CompileError(
-            f"cannot find the compiler {name!r}. Install conda-forge's {_PROGRAM}={CLANG_VERSION} "
-            "and put it on PATH, or name it in DNNL_LZ_CLANG"
+            f"cannot find the compiler {name!r}. Install it with `conda install -c conda-forge "
+            f"{_PROGRAM}={CLANG_VERSION}` and put it on PATH, or name it in DNNL_LZ_CLANG"
         )
     return path
 
@@ -62,10 +65,10 @@ def run_clang(source: Path, options: Sequence[str], text: str | None = None) -> 
 
     dnnl_lz.h is included ahead of it.
     """
-    language = ("-x", "cl", "-cl-std=CL2.0", "-include", str(INCLUDE_DIRECTORY / "dnnl_lz.h"))
+    language = (*LANGUAGE, *_INCLUDE_HEADER)
     if text is not None:
-        return _run(source, [*language, *options, "-"], text.encode())
-    return _run(source, [*language, *options, str(source.absolute())])
+        return run(source, [*language, *options, "-"], text.encode())
+    return run(source, [*language, *options, str(source.absolute())])
 
 
 def target_options(architecture: str, ptx_version: str | None) -> tuple[str, ...]:
@@ -83,22 +86,18 @@ def compile_spirv(
     But for `passes` over the IR, the code is left unoptimized: the device's compiler does better
     once it knows the specialization constants, and a small module is quicker to build.
     """
-    options = [*_SPIRV, *options]
-    module = _to_ir(source, options)
-    # Above -O0 the back end misplaces the hints of loops that it reworks, and turns `while (n--)`
-    # into an addition with carry, on which Intel's GPU compiler crashes.
-    back_end = [*options, "-O0", *_NO_PASSES, "-c"]
-    return _from_ir(source, passes(module) if passes else module, back_end)
+    module = to_ir(source, [*_SPIRV, *options])
+    return to_spirv(source, passes(module) if passes else module, options)
 
 
 def compile_ptx(
     source: Path, options: Sequence[str] = (), architecture: str = "sm_75", ptx_version: str = "7.0"
 ) -> bytes:
-    """PTX for NVIDIA GPUs of `architecture` and later ones."""
+    """PTX for NVIDIA GPUs of `architecture` and later ones, with only the header's built-ins."""
     options = [*target_options(architecture, ptx_version), *options]
-    ptx = _from_ir(source, _to_ir(source, options), [*options, "-S"])
-    undefined = sorted({_demangle(name) for name in _UNDEFINED_FUNCTION.findall(ptx.decode())})
-    if undefined:
+    module = to_ir(source, options)
+    ptx = from_ir(source, module, [*options, "-S"])
+    if undefined := undefined_functions(ptx):
         raise CompileError(
             f"{source} calls functions that have no definition on NVIDIA GPUs: "
             f"{', '.join(undefined)}. Those that have one are in {INCLUDE_DIRECTORY / 'nvptx'}"
@@ -106,10 +105,24 @@ def compile_ptx(
     return ptx
 
 
-def _to_ir(source: Path, options: Sequence[str]) -> bytes:
+def to_spirv(source: Path, module: bytes, options: Sequence[str] = ()) -> bytes:
+    """The SPIR-V of the IR `module`."""
+    # Above -O0 the back end misplaces the hints of loops that it reworks, and turns `while (n--)`
+    # into an addition with carry, on which Intel's GPU compiler crashes.
+    return from_ir(source, module, [*_SPIRV, *options, "-O0", *NO_PASSES, "-c"])
+
+
+def undefined_functions(ptx: bytes) -> list[str]:
+    """The names of the functions that `ptx` calls and lacks."""
+    return sorted({demangle(name) for name in _UNDEFINED_FUNCTION.findall(ptx.decode())})
+
+
+def to_ir(source: Path, options: Sequence[str], header: Sequence[str] = _INCLUDE_HEADER) -> bytes:
+    """The unoptimized IR of `source` as text. `header` has the flags that bring in dnnl_lz.h."""
+    output = (*NO_PASSES, "-S", "-emit-llvm")
+    module = run(source, [*LANGUAGE, *header, *options, *output, str(source.absolute())])
     # clang moves a kernel's body into an exported function that the kernel calls. On NVIDIA that
     # call costs registers and read-only loads, so the body is made private and inlined.
-    module = run_clang(source, [*options, *_NO_PASSES, "-S", "-emit-llvm"])
     module = _BODY_DEFINITION.sub(b"define internal ", module)
     if _SPIRV[0] in options:
         module = _KERNEL.sub(_mark_const_pointers, module)
@@ -121,8 +134,9 @@ def _to_ir(source: Path, options: Sequence[str]) -> bytes:
     return module
 
 
-def _from_ir(source: Path, module: bytes, options: Sequence[str]) -> bytes:
-    return _run(source, ["-x", "ir", *options, "-Qunused-arguments", "-"], module)
+def from_ir(source: Path, module: bytes, options: Sequence[str]) -> bytes:
+    """What clang makes of the IR `module`. Errors name `source`."""
+    return run(source, ["-x", "ir", *options, "-Qunused-arguments", "-"], module)
 
 
 def _mark_const_pointers(kernel: re.Match[bytes]) -> bytes:
@@ -143,14 +157,19 @@ def _require_group_sizes(module: bytes) -> bytes:
     )
 
 
-def _run(source: Path, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
+def run(source: Path, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
+    """What clang writes, given `arguments`. Errors name `source`."""
     command = [find_clang(), *arguments, "-o", "-"]
-    done = subprocess.run(command, input=stdin, capture_output=True, check=False)
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=True, check=False)
+    except OSError as error:
+        raise CompileError(f"cannot run the compiler {command[0]}: {error.strerror}") from None
     if done.returncode:
         raise CompileError(f"{source} does not compile:\n{done.stderr.decode(errors='replace')}")
     return done.stdout
 
 
-def _demangle(symbol: str) -> str:
+def demangle(symbol: str) -> str:
+    """The name of a function in the source."""
     match = _MANGLED_NAME.match(symbol)
     return match[2][: int(match[1])] if match else symbol

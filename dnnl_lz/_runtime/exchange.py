@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED, ONE_API = 1, 2, 3, 13, 14
 _HOST = (CPU, 0)
 # Values of `stream` on CUDA.
-_NO_ORDER, _DEFAULT_STREAM, _THREAD_STREAM = -1, 1, 2
+_NO_ORDER, DEFAULT_STREAM, _THREAD_STREAM = -1, 1, 2
 _LOWEST_ADDRESS = 4096
 
 _ELEMENTS = {
@@ -90,7 +90,7 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
         memory.engine.synchronize()
     elif stream != _NO_ORDER:
         engine = memory.engine
-        _order(engine.context, engine.device, engine._stream, stream, ours_first=True)
+        order(engine.context, engine.device, engine._stream, stream, ours_first=True)
     owner = placed.view(desc)
     owner._lend(device != _HOST)
     tensor = dlpack.Tensor(
@@ -106,12 +106,12 @@ def to_capsule(memory: Memory, stream: Any, max_version: Any, dl_device: Any, co
 
 def _check_stream(device: tuple[int, ...], stream: Any) -> int:
     if stream is None or (device[0] == ONE_API and oneapi.is_queue(stream)):
-        return _DEFAULT_STREAM
+        return DEFAULT_STREAM
     number = checks.integer("stream", stream, _NO_ORDER, 2**64 - 1)
     if device[0] != CUDA and number != _NO_ORDER:
         wanted = "or a dpctl.SyclQueue" if device[0] == ONE_API else "for host memory"
         raise ValueError(f"stream must be None {wanted}; got {number}")
-    if number not in (_NO_ORDER, _DEFAULT_STREAM, _THREAD_STREAM) and number < _LOWEST_ADDRESS:
+    if number not in (_NO_ORDER, DEFAULT_STREAM, _THREAD_STREAM) and number < _LOWEST_ADDRESS:
         raise ValueError(f"stream must be None, -1, 1, 2 or a CUDA stream's address; got {number}")
     return number
 
@@ -138,7 +138,7 @@ def _is_on(memory: Memory, device: tuple[int, ...]) -> bool:
         return False
 
 
-def _order(
+def order(
     context: ze.Context, device: ze.Device, ours: Stream, cuda_stream: int, *, ours_first: bool
 ) -> None:
     """Make a CUDA stream wait for our work so far, or the reverse, on the device."""
@@ -224,7 +224,7 @@ def take(
     if kind is None:
         theirs = oneapi.stream_for(device, source)
     else:
-        theirs = None if kind == "host" else _DEFAULT_STREAM
+        theirs = None if kind == "host" else DEFAULT_STREAM
     options = {} if theirs is None else {"stream": theirs}
     try:
         capsule = source.__dlpack__(max_version=dlpack.VERSION, **options)
@@ -238,7 +238,7 @@ def take(
         kind = oneapi.check_import(context, device, tensor.address) if desc.size else "device"
         oneapi.wait_for(source, theirs)
     elif kind != "host":
-        _order(context, device, stream, _DEFAULT_STREAM, ours_first=False)
+        order(context, device, stream, DEFAULT_STREAM, ours_first=False)
     return desc, tensor.address, kind, loan, tensor.readonly
 
 

@@ -10,6 +10,7 @@ from dnnl_lz.ze._context cimport Region
 cdef class Memory(Region):
     cdef bint pooled
     cdef object accepted  # the last source descriptor found equal, which the next copy often has
+    cdef object pointee  # the last type of a kernel's pointer that it was found to suit
     cdef Py_ssize_t exported_shape[6]
     cdef Py_ssize_t exported_strides[6]
     cdef readonly object desc

@@ -11,7 +11,7 @@ from dnnl_lz.ze._api cimport ZE_MEMORY_TYPE_DEVICE
 from dnnl_lz.ze._core cimport child_of, live, require
 
 from dnnl_lz._base import checks
-from dnnl_lz._runtime import copy_checks, exchange, nibbles, transfer
+from dnnl_lz._runtime import copy_checks, exchange, nibbles, pointees, transfer
 from dnnl_lz.memory_desc import MemoryDesc
 from dnnl_lz.ze._context import KIND_NAMES, free_with_a_wait
 
@@ -93,6 +93,13 @@ cdef class Memory(Region):
     cdef int check_timestamp(self) except -1:
         copy_checks.require_dense("dst", self.desc, "use a Buffer")
         return 0
+
+    cdef object pointee_mismatch(self, pointee):
+        if pointee is self.pointee:
+            return None
+        reason = pointees.mismatch(pointee, self.desc.dtype)
+        self.pointee = None if reason else pointee
+        return reason
 
     cdef object fill_pattern(self, pattern):
         return copy_checks.fill_pattern(self.desc, pattern)

@@ -12,7 +12,14 @@ from ._module import Kernel, Module
 from ._queue import CommandQueue, Fence
 from ._source import read_interface
 from .discovery import devices, discovery_report, drivers, find_device, portable_driver_path
-from .errors import BuildError, DeviceLostError, NoDeviceError, OutOfMemoryError, ZeError
+from .errors import (
+    BuildError,
+    CompileError,
+    DeviceLostError,
+    NoDeviceError,
+    OutOfMemoryError,
+    ZeError,
+)
 from .interface import Constant, Interface, LocalMemory, Parameter
 from .properties import (
     ComputeProperties,
@@ -33,6 +40,7 @@ __all__ = [
     "BuildError",
     "CommandList",
     "CommandQueue",
+    "CompileError",
     "ComputeProperties",
     "Constant",
     "Context",

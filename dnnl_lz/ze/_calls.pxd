@@ -4,7 +4,7 @@ from cpython.ref cimport Py_INCREF
 
 cdef enum:
     INLINE_REFERENCES = 12
-    MAX_PARAMETERS = 8
+    MAX_PARAMETERS = 9
 
 # Takes self, the values, how many of them are positional, and the names of the others or NULL.
 ctypedef object (*FastMethod)(object, PyObject **, Py_ssize_t, PyObject *)

@@ -40,6 +40,8 @@ class CommandList(Recorder):
         signal: Event | None = None,
         wait: _Events | None = None,
         label: object = None,
+        nbytes: float | None = None,
+        flops: float | None = None,
     ) -> None: ...
     def append_copy(
         self,

@@ -102,14 +102,16 @@ cdef class CommandList(Recorder):
         return self.timeline is not None
 
     def append_launch(
-        self, kernel, groups, group_size=None, args=(), *, signal=None, wait=None, label=None
+        self, kernel, groups, group_size=None, args=(), *, signal=None, wait=None, label=None,
+        nbytes=None, flops=None,
     ):
         """Launch `groups` work-groups of `group_size` work-items: one to three integers each.
 
         `group_size` may be left out if the kernel requires one. `args` are checked against
-        `kernel.parameters` and copied now. `label` names the launch in profiles.
+        `kernel.parameters` and copied now. `label` names the launch in profiles, and they take
+        its rates from the `nbytes` that it reads and writes and the `flops` that it does.
         """
-        launch(self, kernel, groups, group_size, args, signal, wait, label)
+        launch(self, kernel, groups, group_size, args, signal, wait, label, nbytes, flops)
 
     def append_copy(self, dst, src, nbytes=None, *, signal=None, wait=None, label=None):
         """Copy `nbytes` bytes, by default all of `src`, to the start of `dst`.
@@ -292,18 +294,20 @@ cdef object launch_by_shortcut(commands, PyObject **values, Py_ssize_t count, Py
         return launch_shortcut.call_general(commands, values, count, names)
     launch(
         <CommandList>commands, <object>bound[0], <object>bound[1], <object>bound[2],
-        <object>bound[3], <object>bound[4], <object>bound[5], <object>bound[6],
+        <object>bound[3], <object>bound[4], <object>bound[5], <object>bound[6], <object>bound[7],
+        <object>bound[8],
     )
 
 
 cdef Shortcut launch_shortcut = Shortcut(
-    ("kernel", "groups"), dict(group_size=None, args=()), dict(signal=None, wait=None, label=None)
+    ("kernel", "groups"), dict(group_size=None, args=()),
+    dict(signal=None, wait=None, label=None, nbytes=None, flops=None),
 )
 launch_shortcut.install(CommandList, "append_launch", launch_by_shortcut)
 
 
 cdef int launch(
-    CommandList commands, kernel, groups, group_size, args, signal, wait, label
+    CommandList commands, kernel, groups, group_size, args, signal, wait, label, nbytes, flops
 ) except -1:
     cdef Command command
     cdef Argument on_stack[STACK_ARGUMENTS]
@@ -332,9 +336,7 @@ cdef int launch(
     else:
         raise TypeError(f"args must be a tuple or a list; got {type(args).__name__}")
     command.arguments, command.argument_count = arguments, launched.arity
-    return commands.append(
-        &command, handles, launched.name if label is None else checked(label), signal, wait
-    )
+    return commands.append(&command, handles, launched.label_of(label, nbytes, flops), signal, wait)
 
 
 cdef inline void start(Command *command, CommandKind kind, void *target) noexcept:

@@ -18,6 +18,7 @@ cdef class Region(Object):
     cdef int check_copy(self, dst, src, size_t nbytes) except -1
     cdef int check_box(self, dst, src, unit) except -1
     cdef int check_timestamp(self) except -1
+    cdef object pointee_mismatch(self, pointee)
     cdef object fill_pattern(self, pattern)
     cdef int narrow(self, Region parent, offset, uint64_t size) except -1
     cdef int share_with_host(self) except -1

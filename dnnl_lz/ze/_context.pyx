@@ -72,7 +72,7 @@ cdef class Region(Object):
         return view
 
     cdef bint is_raw(self) noexcept:
-        """False for a subclass that gives its bytes a meaning, and guards it in the next four."""
+        """False for a subclass that gives its bytes a meaning, and guards it in the next five."""
         return True
 
     cdef int check_copy(self, dst, src, size_t nbytes) except -1:
@@ -86,6 +86,10 @@ cdef class Region(Object):
     cdef int check_timestamp(self) except -1:
         """May refuse to have a timestamp written at its start."""
         return 0
+
+    cdef object pointee_mismatch(self, pointee):
+        """Why it is no argument for a pointer to the type that `pointee` names, or else None."""
+        return None
 
     cdef object fill_pattern(self, pattern):
         """What to fill it with, when the caller gives `pattern`."""

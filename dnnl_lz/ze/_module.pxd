@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -28,10 +29,12 @@ cdef struct ParameterType:
     ParameterKind kind
     size_t size
     size_t alignment
+    PyObject *pointee  # an interned name that the kernel holds, or None
 
 
 @cython.final
 cdef class Module(Object):
+    cdef public object _launcher  # what calling its kernels does, if an engine made it
     cdef readonly Device device
     """The device that it was built for."""
     cdef readonly object interface
@@ -43,6 +46,8 @@ cdef class Module(Object):
 @cython.final
 cdef class Kernel(Object):
     cdef Device device
+    cdef object launcher
+    cdef list pointees
     cdef ParameterType *types
     cdef Py_ssize_t arity
     cdef uint32_t required_size[3]
@@ -55,6 +60,7 @@ cdef class Kernel(Object):
     cdef readonly object properties
     """Its KernelProperties."""
 
+    cdef object label_of(self, label, nbytes, flops)
     cdef bint check_grid(self, const uint32_t *groups, const uint32_t *size) except -1
     cdef int pack(self, tuple values, Argument *arguments, References handles) except -1
 

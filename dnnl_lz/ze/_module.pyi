@@ -10,6 +10,7 @@ from .properties import KernelProperties
 
 @final
 class Module(Object):
+    _launcher: object
     def __new__(
         cls,
         context: Context,
@@ -49,4 +50,13 @@ class Kernel(Object):
     def parameters(self) -> tuple[Parameter, ...]: ...
     @property
     def properties(self) -> KernelProperties: ...
+    def __call__(
+        self,
+        groups: int | Sequence[int],
+        group_size: int | Sequence[int] | None,
+        *args: object,
+        label: str | None = None,
+        nbytes: float | None = None,
+        flops: float | None = None,
+    ) -> None: ...
     def suggest_group_size(self, global_size: int | Sequence[int]) -> tuple[int, int, int]: ...

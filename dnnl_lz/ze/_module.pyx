@@ -20,10 +20,11 @@ from dnnl_lz.ze._core cimport (
 )
 
 import struct
+import sys
 
 import numpy as np
 
-from dnnl_lz.ze import _headroom, _notes, _source
+from dnnl_lz.ze import _headroom, _notes, _pointees, _source
 from dnnl_lz.ze.errors import BuildError
 from dnnl_lz.ze.interface import LocalMemory, pack_constants, pack_float, pack_integer
 from dnnl_lz.ze.properties import KernelProperties
@@ -187,7 +188,7 @@ cdef Kernel create_kernel(Module module, str name):
         )
     handle.adopt(KERNEL, status)
     kernel.name = name
-    kernel.device = module.device
+    kernel.device, kernel.launcher = module.device, module._launcher
     read_parameters(kernel, tuple(module.interface.kernels[name]))
     read_properties(kernel, handle)
     kernel._handle = handle
@@ -197,6 +198,10 @@ cdef Kernel create_kernel(Module module, str name):
 cdef int read_parameters(Kernel kernel, tuple parameters) except -1:
     cdef Py_ssize_t index
     kernel.parameters = parameters
+    kernel.pointees = [
+        sys.intern(item.pointee) if item.pointee in _pointees.NUMBERS else None
+        for item in parameters
+    ]
     kernel.arity = len(parameters)
     kernel.types = <ParameterType *>PyMem_Malloc(kernel.arity * sizeof(ParameterType))
     if kernel.types == NULL:
@@ -206,6 +211,7 @@ cdef int read_parameters(Kernel kernel, tuple parameters) except -1:
         kernel.types[index].kind = _KINDS.get(parameter.kind if usable else None, UNSUPPORTED)
         kernel.types[index].size = parameter.size
         kernel.types[index].alignment = max(parameter.alignment, 1)
+        kernel.types[index].pointee = <PyObject *>kernel.pointees[index]
     return 0
 
 
@@ -235,13 +241,34 @@ cdef int read_properties(Kernel kernel, Handle handle) except -1:
 
 @cython.final
 cdef class Kernel(Object):
-    """An entry point of a Module, for `CommandList.append_launch`. Threads may share it."""
+    """An entry point of a Module, for `CommandList.append_launch`. Threads may share it.
+
+    If an engine made the module, ``kernel(groups, group_size, *args)`` launches it at once, after
+    the engine's earlier work. A pointer then also takes a contiguous tensor of PyTorch or another
+    library. `label`, `nbytes` and `flops` are as in `append_launch`.
+    """
 
     def __init__(self):
         raise TypeError("get a Kernel from Module.kernel()")
 
     def __dealloc__(self):
         PyMem_Free(self.types)
+
+    def __call__(self, groups, group_size, *args, label=None, nbytes=None, flops=None):
+        live(self, "kernel")
+        if self.launcher is None:
+            raise TypeError(
+                f"{self.name} belongs to no engine, so it cannot be called; use append_launch, or "
+                "get its module from engine.compile() or engine.load_module()"
+            )
+        self.launcher(self, groups, group_size, args, label, nbytes, flops)
+
+    cdef object label_of(self, label, nbytes, flops):
+        """What a profile is told of a launch."""
+        if label is not None:
+            require("label", label, str)
+        name = self.name if label is None else label
+        return name if nbytes is None and flops is None else _notes.counted(name, nbytes, flops)
 
     def suggest_group_size(self, global_size):
         """The driver's choice of a group size that divides `global_size`, as (x, y, z)."""
@@ -357,12 +384,17 @@ cdef int pack_pointer(
     cdef Handle memory = (<Region>value)._handle
     cdef uintptr_t address = <uintptr_t>(<Region>value).start
     cdef size_t alignment = kernel.types[argument.index].alignment
+    cdef object pointee = <object>kernel.types[argument.index].pointee
     if memory is None:
         live(<Region>value, role(kernel, argument))
     if memory.context != own.context:
         raise ValueError(f"{role(kernel, argument)} belongs to another context")
     if memory.device != NULL and memory.device != own.device:
         raise ValueError(f"{role(kernel, argument)} is in the memory of another device")
+    if pointee is not None:
+        reason = (<Region>value).pointee_mismatch(pointee)
+        if reason is not None:
+            raise TypeError(f"{role(kernel, argument)} {reason}")
     if address & (alignment - 1):
         raise ValueError(
             f"{role(kernel, argument)} must start on a multiple of {alignment} bytes; "

@@ -8,7 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from .._base import checks
 from .interface import Interface
+
+_MOST = 2**63
 
 
 class Work(NamedTuple):
@@ -17,6 +20,17 @@ class Work(NamedTuple):
     name: str
     nbytes: int | None
     flops: int | None
+
+
+def counted(name: str, nbytes: object, flops: object) -> Work:
+    """The label for the counts that a user gave. They may be floats, such as 2e9."""
+    return Work(name, _count("nbytes", nbytes), _count("flops", flops))
+
+
+def _count(name: str, value: object) -> int | None:
+    if value is None or (type(value) is int and 0 <= value < _MOST):
+        return value
+    return checks.integer(name, round(checks.real(name, value, 0)), 0, _MOST - 1)
 
 
 listeners: list[Callable[[str, str, int], None]] = []

@@ -9,14 +9,14 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 _NOTE = re.compile(rb"dnnl_lz made from ([0-9a-f]{64}) ([\w%./~-]+)")
 _INCLUDE = re.compile(rb"^\s*#\s*include", re.MULTILINE)
 # In place of the checksum of a header that was looked for and not found.
-_ABSENT = "0" * 64
+ABSENT = "0" * 64
 
 
 def digest(path: Path) -> str:
@@ -24,14 +24,12 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def notes(
-    binary: Path, source: Path, headers: Iterable[Path], absent: Iterable[Path]
-) -> list[bytes]:
-    """The lines to put in `binary`. A file at one of the `absent` places would be a header too."""
+def notes(binary: Path, digests: Mapping[Path, str]) -> list[bytes]:
+    """The lines to put in `binary`, given the checksums of its source and then of its headers."""
+    (source, checksum), *headers = digests.items()
     return [
-        _note(source, binary.parent, digest(source)),
-        *(_note(header, source.parent, digest(header)) for header in headers),
-        *(_note(place, source.parent, _ABSENT) for place in absent),
+        _note(source, binary.parent, checksum),
+        *(_note(header, source.parent, checksum) for header, checksum in headers),
     ]
 
 
@@ -53,7 +51,7 @@ def first_change(folder: Path, digests: Iterable[tuple[str, str]]) -> str | None
     """In words, the first of the files, named from `folder`, that no longer has its digest."""
     for name, wanted in digests:
         path = folder / name
-        if wanted == _ABSENT:
+        if wanted == ABSENT:
             if path.is_file():
                 return f"{path} has appeared"
         elif not path.is_file():

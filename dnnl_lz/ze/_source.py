@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._base.sized_cache import SizedCache
-from . import _origins, _ptx, _seal, _spirv
+from . import _origins, _pointees, _ptx, _seal, _spirv
 from ._device import Device
 from .interface import Interface
 
@@ -46,7 +46,7 @@ def read_interface(code: bytes) -> Interface:
     Raises ValueError if `code` is neither, or is cut short.
     """
     code = _as_bytes(code)
-    return _ptx.read(code) if _is_ptx(code) else _spirv.read(code)[0]
+    return _pointees.noted(_ptx.read(code) if _is_ptx(code) else _spirv.read(code)[0], code)
 
 
 def code_for(device: Device, path: str | os.PathLike[str]) -> bytes:
@@ -108,13 +108,14 @@ def examine(device: Device, code: bytes, interface: Interface | None = None) -> 
 def _read(code: bytes) -> Source:
     digest = hashlib.sha256(code).digest()
     if _is_ptx(code):
-        return Source(code, "ptx", _ptx.read(code), digest)
+        return Source(code, "ptx", read_interface(code), digest)
     if not code.startswith(_spirv.MAGIC):
         raise ValueError(
             "code is neither SPIR-V nor PTX. Compile OpenCL C with `dnnl-lz compile`; "
             "for a native binary, pass interface="
         )
     interface, slots = _spirv.read(code)
+    interface = _pointees.noted(interface, code)
     return Source(code, "spirv", interface, digest, not _seal.is_sealed(code), slots)
 
 

@@ -28,7 +28,7 @@ _SPEC_ID, _PACKED, _PARAMETER_ATTRIBUTE, _LINKAGE, _ALIGNMENT = 1, 10, 38, 41, 4
 # The opcodes that come before debug strings: extensions, imports, the memory model, entry points,
 # execution modes and capabilities.
 _PREAMBLE = frozenset([10, 11, 14, 15, 16, 17, 331])
-_OP_STRING, _OP_SPEC_TRUE, _OP_SPEC_FALSE = 7, 48, 49
+_OP_STRING, _OP_NULL, _OP_SPEC_TRUE, _OP_SPEC_FALSE = 7, 46, 48, 49
 _OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY = 15, 16, 17
 _SUB_GROUP_SIZE, _SUB_GROUP_DISPATCH = 35, 58
 _BOUND = 3
@@ -110,6 +110,17 @@ def with_strings(code: bytes, texts: Iterable[bytes]) -> bytes:
         strings.extend([(2 + len(literal)) << 16 | _OP_STRING, words[_BOUND], *literal])
         words[_BOUND] += 1
     words[position:position] = strings
+    return words.tobytes()
+
+
+def with_plain_nulls(code: bytes) -> bytes:
+    """The whole module `code`, without the operand too many that clang gives a null event."""
+    words, position = array.array("I", code), _HEADER_WORDS
+    while position < len(words):
+        if words[position] == 4 << 16 | _OP_NULL:
+            words[position] = 3 << 16 | _OP_NULL
+            del words[position + 3]
+        position += words[position] >> 16
     return words.tobytes()
 
 

@@ -34,6 +34,10 @@ class BuildError(ZeError):
     """The driver could not build a module. `detail` holds its build log."""
 
 
+class CompileError(RuntimeError):
+    """clang is missing, or it refused a kernel. The message holds its diagnostics."""
+
+
 class NoDeviceError(RuntimeError):
     """No device matches the request. The message says what was tried and what to install."""
 

@@ -22,11 +22,16 @@ class Parameter:
     A "pointer" takes a Buffer or a Memory on a multiple of `alignment`, or None; "local" takes a
     LocalMemory; "int" and "float" take numbers; "bytes", a struct or a vector, takes an object
     with exactly that many bytes. Images, samplers and pipes are "unsupported".
+
+    If dnnl_lz compiled the kernel, a pointer says whether it `is_const`, and one to numbers or to
+    vectors of them has their type as its `pointee`, such as "float".
     """
 
     kind: ParameterKind
     size: int
     alignment: int = 1
+    pointee: str | None = None
+    is_const: bool = False
 
     def __str__(self) -> str:
         if self.kind in ("int", "float"):

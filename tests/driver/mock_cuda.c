@@ -15,7 +15,9 @@ size_t free_bytes = 100 << 20;
 int next_status;
 /* While a global capture runs, some calls end it unless their thread's mode is relaxed. */
 int is_capturing, ended_captures, unsafe_calls;
-int are_events_done = 1;
+int are_events_done = 1, blocking_waits;
+/* What the last module was made from, which also stands for its cubin. */
+char *ptx;
 
 static _Thread_local int capture_mode;
 static char handle;
@@ -124,7 +126,13 @@ int cuStreamQuery(void *stream) {
 }
 
 int cuStreamSynchronize(void *stream) {
+    blocking_waits++;
     return unsafe(CUDA_SUCCESS);
+}
+
+int cuEventSynchronize(void *event) {
+    blocking_waits++;
+    return CUDA_SUCCESS;
 }
 
 /* It came before tensor maps, and the driver looks no further than the first that is missing. */
@@ -132,9 +140,16 @@ int cuLaunchKernelEx(const CUlaunchConfig *config, void *function, void **values
     return CUDA_SUCCESS;
 }
 
+int cuLinkAddData_v2(void *linker, int type, void *data, size_t size, const char *name,
+                     unsigned count, int *options, void **values) {
+    free(ptx);
+    ptx = strdup(data);
+    return CUDA_SUCCESS;
+}
+
 int cuLinkComplete(void *linker, void **cubin, size_t *size) {
-    *cubin = &handle;
-    *size = sizeof handle;
+    *cubin = ptx;
+    *size = strlen(ptx);
     return CUDA_SUCCESS;
 }
 

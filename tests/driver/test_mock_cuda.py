@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.driver import programs
-from tests.tools import require_module
+from tests.tools import require_libclc, require_module
 from tests.ze.support import run_python
 
 SUCCEEDING = """
@@ -243,3 +243,31 @@ def test_maps_and_clusters_past_cuda_s_limits_are_refused(run):
                 append(**changes)
     """
     assert not run(MAPPING + script)
+
+
+@pytest.mark.differential
+def test_a_users_kernel_reaches_cuda_and_its_printf_is_flushed(run):
+    require_libclc()
+    run("""
+        # The engine must not find the stand-in's binaries in the cache, nor leave them there.
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("DNNL_LZ_CACHE_LIMIT", "0")
+            engine = lz.Engine("gpu")
+        x = engine.empty(lz.MemoryDesc((4,), "f32"))
+        plain = engine.compile("kernel void f(global float *x) {}").kernel("f")
+        plain(1, 1, x)
+        assert engine.synchronize() and variable("blocking_waits").value == 0
+
+        source = '''kernel void f(global float *x, constant float *y, local float *z) {
+            *z = work_group_reduce_add(sin(*y));
+            if (SPEC_CONSTANT(3, 0)) *x = tgamma(*x);
+            printf("%f", *z);
+        }'''
+        kernel = engine.compile(source, constants={3: 0}).kernel("f")
+        text = variable("ptx", ctypes.c_char_p).value.decode()
+        assert "vprintf" in text and ".global .align" in text and "__spec" not in text
+        kernel(1, 64, x, x, ze.LocalMemory(4))
+        assert engine.synchronize() and variable("blocking_waits").value > 0
+        with pytest.raises(TypeError, match=r"args.1. of f points to float.*got int32"):
+            kernel(1, 64, x, x.view(lz.MemoryDesc((4,), "s32")), ze.LocalMemory(4))
+    """)

@@ -142,9 +142,9 @@ def test_an_edit_during_the_compile_is_noticed(tmp_path, monkeypatch, capsys):
         source.write_text("kernel void g() {}")
         return output
 
-    source, run = tmp_path / "f.cl", compiler._run
+    source, run = tmp_path / "f.cl", compiler.run
     source.write_text("kernel void f() {}")
-    monkeypatch.setattr(compiler, "_run", compile_and_edit)
+    monkeypatch.setattr(compiler, "run", compile_and_edit)
     assert compile_source(source) == 2
     assert "changed while it was compiled" in capsys.readouterr().err
 
@@ -155,7 +155,6 @@ def test_an_edit_during_the_compile_is_noticed(tmp_path, monkeypatch, capsys):
     [
         ("kernel void f() { oops; }", "undeclared identifier 'oops'"),
         ("int helper(void) { return 1; }", "defines no kernel"),
-        ("int g(void); kernel void f(global int *p) { *p = g(); }", "no definition on NVIDIA"),
     ],
 )
 def test_a_bad_source_writes_nothing(tmp_path, capsys, text, message):
@@ -164,6 +163,17 @@ def test_a_bad_source_writes_nothing(tmp_path, capsys, text, message):
     assert compile_source(source) == 2
     assert message in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.usefixtures("_clang")
+def test_spirv_is_written_though_the_ptx_fails(tmp_path, capsys):
+    source = tmp_path / "f.cl"
+    source.write_text("int g(void); kernel void f(global int *p) { *p = g(); }")
+    source.with_suffix(".ptx").write_bytes(PTX)
+    assert compile_source(source) == 2
+    assert "no definition on NVIDIA GPUs: g." in capsys.readouterr().err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["f.cl", "f.spv"]
+    assert list(ze.read_interface(source.with_suffix(".spv").read_bytes()).kernels) == ["f"]
 
 
 def test_what_is_refused_without_compiling(tmp_path, capsys, monkeypatch):

@@ -52,6 +52,8 @@ def test_it_is_a_method_like_the_others(rig):
         "signal",
         "wait",
         "label",
+        "nbytes",
+        "flops",
     )
     assert method.__doc__.startswith("Launch `groups` work-groups")
     with pytest.raises(TypeError, match="CommandList"):

@@ -1,0 +1,97 @@
+"""SPIR-V of users' kernels, mended where clang's back end makes invalid code of a built-in."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..ze import _spirv
+from . import compiler
+
+_OPTIONS = (
+    *compiler.target_options("spirv", None),
+    *("-include", str(compiler.BUILTINS_DIRECTORY / "spirv.h")),
+)
+_FLOAT_ATOMICS = (
+    "-mllvm",
+    "--spirv-ext=+SPV_EXT_shader_atomic_float_add,+SPV_EXT_shader_atomic_float_min_max",
+)
+_CONVERSION = re.compile(
+    r"^declare [^@]*@(?P<symbol>_Z\d+convert_(?P<to>[a-z]+)(?P<lanes>\d*)(?P<sat>_sat)?(?:_rt.)?"
+    r"(?:Dv\d+_)?(?P<from>Dh|\w))\(.*",
+    re.MULTILINE,
+)
+_REALS = {"Dh": "half", "f": "float", "d": "double"}
+# By their letters in a mangled name.
+_INTEGERS = dict(
+    zip("chstijlm", "char uchar short ushort int uint long ulong".split(), strict=True)
+)
+_BITS = {"char": 8, "short": 16, "int": 32, "long": 64}
+# The back end would load from a pointer to the whole array.
+_LOAD_FROM_ARRAY = re.compile(
+    r"%(\w+)( = call .*@_Z\d+vload.*, ptr addrspace\(2\) noundef )(@[\w.$]+)"
+)
+_LOAD_FROM_ELEMENT = r"%lz.\1 = getelementptr i8, ptr addrspace(2) \3, i64 0\n%\1\2%lz.\1"
+
+
+def to_ir(source: Path, options: Sequence[str]) -> str:
+    """The unoptimized IR of `source`."""
+    module = compiler.to_ir(source, [*_OPTIONS, *options]).decode()
+    module = _LOAD_FROM_ARRAY.sub(_LOAD_FROM_ELEMENT, module)
+    for declaration in _CONVERSION.finditer(module):
+        if definition := _conversion(declaration):
+            module = module.replace(declaration[0], definition)
+            module = module.replace(f"@{declaration['symbol']}(", f"@lz{declaration['symbol']}(")
+    return module
+
+
+def to_spirv(source: Path, module: str) -> bytes:
+    """The SPIR-V of the IR that `to_ir` gave."""
+    return _spirv.with_plain_nulls(compiler.to_spirv(source, module.encode(), _FLOAT_ATOMICS))
+
+
+def _conversion(declared: re.Match[str]) -> str | None:
+    """A definition for a conversion between integers, or of a type to itself.
+
+    The back end saturates by the wrong sign, and has no instruction that keeps the type.
+    """
+
+    def shaped(scalar: str) -> str:
+        return f"<{declared['lanes']} x {scalar}>" if declared["lanes"] else scalar
+
+    source, target, value, lines = _INTEGERS.get(declared["from"]), declared["to"], "%x", []
+    if _REALS.get(declared["from"]) == target:
+        given = result = shaped(target)
+    elif source and target in _INTEGERS.values():
+        (old, *have), (new, *allowed) = _range(source), _range(target)
+        given, result = shaped(f"i{old}"), shaped(f"i{new}")
+        sign = "s" if have[0] else "u"
+        for test, bound, is_needed in (
+            ("lt", allowed[0], have[0] < allowed[0]),
+            ("gt", allowed[1], have[1] > allowed[1]),
+        ):
+            if declared["sat"] and is_needed:
+                limit = f"splat (i{old} {bound})" if declared["lanes"] else bound
+                lines += [
+                    f"%is_{test} = icmp {sign}{test} {given} {value}, {limit}",
+                    f"%{test} = select {shaped('i1')} %is_{test}, {given} {limit}, {given} {value}",
+                ]
+                value = f"%{test}"
+        if old != new:
+            step = "trunc" if new < old else "sext" if have[0] else "zext"
+            lines.append(f"%resized = {step} {given} {value} to {result}")
+            value = "%resized"
+    else:
+        return None
+    heading = (
+        f"define internal spir_func {result} @{declared['symbol']}({given} %x) alwaysinline {{"
+    )
+    return "\n".join([heading, *lines, f"ret {result} {value}", "}"])
+
+
+def _range(integer: str) -> tuple[int, int, int]:
+    """The bits, the least value and the greatest."""
+    bits = _BITS[integer.removeprefix("u")]
+    least = 0 if integer.startswith("u") else -(2 ** (bits - 1))
+    return bits, least, least + 2**bits - 1

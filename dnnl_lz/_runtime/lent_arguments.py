@@ -1,0 +1,57 @@
+"""Other libraries' tensors as the arguments of one launch of a user's kernel."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from .. import ze
+from ..memory_desc import MemoryDesc
+from . import exchange
+from .stream import Stream
+
+
+def take(
+    name: str, context: ze.Context, device: ze.Device, stream: Stream, tensor: Any
+) -> tuple[MemoryDesc, int, str, object, bool]:
+    """As exchange.take, for the argument `name` of a kernel, which is given no strides."""
+    # PyTorch exports no tensor that needs a gradient, such as a layer's weight.
+    plain = tensor.detach() if _is_pytorch(tensor) else tensor
+    try:
+        taken = exchange.take(context, device, stream, plain)
+    except (TypeError, ValueError, BufferError) as error:
+        error.args = (f"{name}: {error}",)
+        raise
+    if not _is_contiguous(taken[0]):
+        raise ValueError(
+            f"{name} is not contiguous: its shape is {taken[0].shape} and its strides are "
+            f"{taken[0].strides}. Pass a contiguous copy, or engine.from_dlpack(tensor) to a "
+            "kernel that follows the strides"
+        )
+    return taken
+
+
+def hand_back(
+    context: ze.Context, device: ze.Device, stream: Stream, tensors: Sequence[object]
+) -> bool:
+    """Make the libraries' later work follow the launch, on the device. False if that cannot be."""
+    kind, number = exchange.native_device(device)
+    if kind != exchange.CUDA or not all(map(_is_pytorch, tensors)):
+        return False
+    current = sys.modules["torch"].cuda.current_stream(number).cuda_stream
+    exchange.order(context, device, stream, current or exchange.DEFAULT_STREAM, ours_first=True)
+    return True
+
+
+def _is_pytorch(tensor: object) -> bool:
+    return isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _is_contiguous(desc: MemoryDesc) -> bool:
+    expected = 1
+    for extent, step in zip(reversed(desc.shape), reversed(desc.strides), strict=True):
+        if extent > 1 and step != expected:
+            return not desc.size
+        expected *= extent
+    return True

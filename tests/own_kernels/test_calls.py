@@ -1,0 +1,222 @@
+"""engine.compile, calling a kernel, and the types of its pointers."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import dnnl_lz as lz
+from dnnl_lz import ze
+from dnnl_lz._kernels import compiler, source_cache
+from dnnl_lz._runtime import exchange
+from tests.tools import require_clang, require_module
+from tests.ze.support import SAMPLE
+
+SOURCE = """
+typedef float real;
+typedef struct { int a; float b; } Pair;
+kernel void scale(global real *y, const global float *x, float a) {
+    y[get_global_id(0)] = a * x[get_global_id(0)] + SPEC_CONSTANT(1, 0);
+}
+kernel void typed(global float4 *a, constant ushort *b, global atomic_uint *c, global uchar *d,
+                  global half *e, global long (*f)[2], global void *g, global Pair *h,
+                  local int *i) {}
+"""
+POINTEES = ["float", "ushort", "uint", "uchar", "half", "long", None, None, None]
+FITTING = ["f32", "bf16", "s32", "u8", "f16", "s64", "s8", "f32"]
+
+
+@pytest.fixture(scope="module")
+def module(engine):
+    require_clang()
+    return engine.compile(SOURCE)
+
+
+@pytest.fixture(scope="module")
+def scale(module):
+    return module.kernel("scale")
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """The files that clang's front end is given, with caches that start empty."""
+    require_clang()
+    sources, to_ir = [], compiler.to_ir
+    monkeypatch.setattr(compiler, "to_ir", lambda *given: sources.append(given) or to_ir(*given))
+    monkeypatch.setenv("DNNL_LZ_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("DNNL_LZ_CACHE_LIMIT", raising=False)
+    source_cache._entries.clear()
+    return sources
+
+
+def poisoned(engine, count=64):
+    return engine.from_numpy(np.full(count, np.nan, np.float32))
+
+
+def test_calls_run_in_the_engines_order(engine, scale):
+    values = np.arange(1 << 16, dtype=np.float32)
+    x, y = engine.from_numpy(values), poisoned(engine, values.size)
+    with engine.record() as commands:
+        commands.append_launch(scale, 1024, 64, (y, x, 2.0))
+    engine.execute(commands)
+    scale(1024, 64, x, y, 3.0)
+    scale(1024, 64, y, lz.Sum(engine, [x.desc, y.desc])(srcs=[x, y]).dst, 0.5)
+    np.testing.assert_array_equal(y.numpy(), 4 * values)
+
+
+def test_modules_are_cached_and_take_constants(engine, module):
+    assert engine.compile(SOURCE) is module
+    y = poisoned(engine)
+    x = engine.from_numpy(np.ones(64, np.float32))
+    engine.compile(SOURCE, constants={1: 5}).kernel("scale")(1, 64, y, x, 2)
+    assert (y.numpy() == 7).all()
+
+
+def test_the_cache_goes_by_text_options_and_headers(compiles, tmp_path, monkeypatch):
+    def compile(**defines):
+        source = '#include "v.h"\nkernel void f(global float *p) { *p = V * W; }'
+        return source_cache.code_for(source, "spirv", defines, [first, second]), len(compiles)
+
+    first, second = tmp_path / "first", tmp_path / "second"
+    first.mkdir(), second.mkdir()
+    (second / "v.h").write_text("#define V 1")
+    code, _ = compile(W=2)
+    assert compile(W=2) == (code, 1)
+    assert np.float32(2.5).tobytes() in compile(W=2.5)[0]
+    source_cache._entries.clear()
+    with monkeypatch.context() as patch:
+        patch.setenv("DNNL_LZ_CLANG", "no-such-clang")
+        assert compile(W=2) == (code, 2)
+        with pytest.raises(ze.CompileError, match="conda install -c conda-forge clang-23"):
+            compile(W=3)
+    for folder, value in ((second, 7), (first, 9)):
+        (folder / "v.h").write_text(f"#define V {value}")
+        assert np.float32(2 * value).tobytes() in compile(W=2)[0]
+
+
+def test_an_error_shows_its_line(engine):
+    require_clang()
+    with pytest.raises(ze.CompileError) as raised:
+        engine.compile("kernel void f(global int *p) {\n\n    *p = oops;\n}")
+    lines = str(raised.value).splitlines()
+    assert lines[1] == "<source>:3:10: error: use of undeclared identifier 'oops'"
+    assert lines[2].endswith("|     *p = oops;")
+    with pytest.raises(ze.CompileError, match=r"^<source> defines no kernel"):
+        engine.compile("")
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "error", "message"),
+    [
+        (SAMPLE, {}, TypeError, "read_text"),
+        ("saxpy.cl", {}, ValueError, "read_text"),
+        ("", {"defines": ["A"]}, TypeError, "must map names"),
+        ("", {"defines": {"A B": 1}}, ValueError, "not a macro's name"),
+        ("", {"defines": {"A": None}}, TypeError, "a str or a number"),
+        ("", {"defines": {"A": "\0"}}, ValueError, "one line"),
+        ("", {"defines": {"A": np.inf}}, ValueError, "finite"),
+        ("", {"include_dirs": [SAMPLE]}, ValueError, "not a directory"),
+    ],
+)
+def test_bad_arguments_of_compile(engine, source, options, error, message):
+    with pytest.raises(error, match=message):
+        engine.compile(source, **options)
+
+
+@pytest.mark.parametrize("format", ["spirv", "ptx"])
+def test_both_formats_know_what_pointers_point_to(format):
+    require_clang()
+    parameters = ze.read_interface(source_cache.code_for(SOURCE, format)).kernels["typed"]
+    assert [parameter.pointee for parameter in parameters] == POINTEES
+    assert [parameter.is_const for parameter in parameters[:3]] == [False, True, False]
+
+
+def test_a_memory_of_another_type_is_refused(engine, module):
+    def memory(dtype):
+        return engine.empty(lz.MemoryDesc((16,), dtype))
+
+    typed, local = module.kernel("typed"), ze.LocalMemory(4)
+    fitting = [memory(dtype) for dtype in FITTING]
+    typed(1, 1, *fitting, local)
+    typed(1, 1, *[engine.context.alloc_device(engine.device, 64)] * len(fitting), local)
+    # Each of these has just been accepted for another pointer.
+    for index, wrong in enumerate(fitting[n] for n in (2, 0, 0, 6, 1, 2)):
+        args = [*fitting[:index], wrong, *fitting[index + 1 :], local]
+        message = rf"args\[{index}\] of typed points to {POINTEES[index]}.*got {wrong.dtype}.*view"
+        with pytest.raises(TypeError, match=message):
+            typed(1, 1, *args)
+        with pytest.raises(TypeError, match=message), engine.record() as commands:
+            commands.append_launch(typed, 1, 1, args)
+
+
+def test_bad_calls(engine, scale):
+    x = poisoned(engine)
+    with lz.Engine(engine.device, context=engine.context) as other:
+        with pytest.raises(ValueError, match=r"args\[1\] of scale belongs to another engine"):
+            scale(1, 64, x, poisoned(other), 1.0)
+        orphan = other.load_module(SAMPLE).kernel("saxpy")
+    with pytest.raises(ValueError, match="destroyed"):
+        orphan(1, 1, None, None, 1.0, 0)
+    with pytest.raises(TypeError, match="takes 3 args; got 2"):
+        scale(1, 64, x, x)
+    with pytest.raises(TypeError, match=r"args\[0\] of scale must be"):
+        scale(1, 64, [1.0], x, 1.0)
+    with pytest.raises(ValueError, match="nbytes must be at least 0"):
+        scale(1, 64, x, x, 1.0, nbytes=-1)
+    with pytest.raises(TypeError, match="flops must be a number"):
+        scale(1, 64, x, x, 1.0, flops="many")
+    with pytest.raises(TypeError, match="belongs to no engine"):
+        ze.Module.from_file(engine.context, engine.device, SAMPLE).kernel("saxpy")(1, 1)
+
+
+def test_a_kernel_does_not_keep_its_engine_and_outlives_it(device):
+    engine = lz.Engine(device)
+    saxpy, gone = engine.load_module(SAMPLE).kernel("saxpy"), weakref.ref(engine)
+    gc.disable()
+    try:
+        del engine
+        assert gone() is None
+    finally:
+        gc.enable()
+    saxpy(1, 1, None, None, 1.0, 0)
+
+
+def test_the_profiler_is_told_the_work(engine, scale):
+    x = poisoned(engine)
+    with engine.record() as commands:
+        commands.append_launch(scale, 1, 64, (x, x, 1.0), label="recorded", nbytes=3e3, flops=1)
+    with lz.Profiler(engine, copy_gb_per_s=10) as profile:
+        scale(1, 64, x, x, 1.0, nbytes=512, flops=64)
+        scale(1, 64, x, x, 1.0, label="uncounted")
+        engine.execute(commands)
+    counts = [(row.name, row.nbytes) for row in profile.records]
+    assert counts == [("scale", 512), ("uncounted", None), ("recorded", 3000)]
+
+
+@pytest.mark.differential
+def test_pytorchs_tensors_are_used_in_place(engine, scale):
+    torch = require_module("torch")
+    kind, number = exchange.native_device(engine.device)
+    place = {exchange.CPU: "cpu", exchange.CUDA: f"cuda:{number}"}.get(kind, "xpu")
+    weight = torch.nn.Parameter(torch.arange(1 << 20, dtype=torch.float32, device=place))
+    y = torch.full((1024, 1024), torch.nan, device=place)
+    scale(1 << 14, 64, y, weight, 2.0)
+    assert torch.equal(y.flatten(), 2 * weight)
+    with pytest.raises(ValueError, match=r"args\[1\] of scale is not contiguous"):
+        scale(1, 64, y, y.T, 1.0)
+    with pytest.raises(TypeError, match=r"args\[1\] of scale points to float.*got float16"):
+        scale(1, 64, y, y.half(), 1.0)
+    with pytest.raises(TypeError, match=r"args\[1\] of scale: .*got float64"):
+        scale(1, 64, y, y.double(), 1.0)
+
+
+@pytest.mark.differential
+def test_a_read_only_array_goes_only_to_a_const_pointer(engine, scale):
+    if engine.device.type != "cpu":
+        pytest.skip("only a CPU's kernels reach NumPy's memory")
+    x, y = np.frombuffer(np.ones(64, np.float32).tobytes(), np.float32), np.full(64, np.nan, "f4")
+    scale(1, 64, y, x, 3.0)
+    assert (y == 3).all()
+    with pytest.raises(ValueError, match=r"args\[0\] of scale is read-only"):
+        scale(1, 64, x, y, 1.0)
