@@ -22,12 +22,10 @@ _CONVERSION = re.compile(
     r"(?:Dv\d+_)?(?P<from>Dh|\w))\(.*",
     re.MULTILINE,
 )
+# Types by their letters in a mangled name.
 _REALS = {"Dh": "half", "f": "float", "d": "double"}
-# By their letters in a mangled name.
-_INTEGERS = dict(
-    zip("chstijlm", "char uchar short ushort int uint long ulong".split(), strict=True)
-)
 _BITS = {"char": 8, "short": 16, "int": 32, "long": 64}
+_INTEGERS = dict(zip("chstijlm", [u + name for name in _BITS for u in ("", "u")], strict=True))
 # The back end would load from a pointer to the whole array.
 _LOAD_FROM_ARRAY = re.compile(
     r"%(\w+)( = call .*@_Z\d+vload.*, ptr addrspace\(2\) noundef )(@[\w.$]+)"

@@ -1,6 +1,6 @@
 """What profiles and DNNL_LZ_VERBOSE are told of modules and launches.
 
-A module's note is made when the work has ended, and `start_ns` is on the clock of time.monotonic_ns.
+A module's note is made when the work has ended. `start_ns` is on the clock of time.monotonic_ns.
 """
 
 from __future__ import annotations

@@ -10,8 +10,8 @@ from types import MappingProxyType
 from .interface import Interface, Parameter
 
 NUMBERS = frozenset(
-    ["bool", "char", "uchar", "short", "ushort", "int", "uint", "long", "ulong"]
-    + ["half", "float", "double"]
+    ["bool", "half", "float", "double"]
+    + [sign + name for sign in ("", "u") for name in ("char", "short", "int", "long")]
 )
 
 _NOTE = re.compile(rb"dnnl_lz pointers of ([\w$]+):([a-z ,]*)")

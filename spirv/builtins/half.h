@@ -138,14 +138,15 @@ EXPORTED half nextafter(half x, half y) {
     EXPORTED half##n name(half##n x, half y) {                                                     \
         return name(x, (half##n)y);                                                                \
     }
+LZ_FOR_WIDTHS(WITH_SCALAR, fmax)
+LZ_FOR_WIDTHS(WITH_SCALAR, fmin)
+LZ_FOR_WIDTHS(WITH_SCALAR, max)
+LZ_FOR_WIDTHS(WITH_SCALAR, min)
+LZ_FOR_WIDTHS(WITH, ldexp, int)
+LZ_FOR_WIDTHS(LZ_LIFT2, half, nextafter)
+
 #define VECTOR_FORMS(n, ...)                                                                       \
-    WITH_SCALAR(n, fmax)                                                                           \
-    WITH_SCALAR(n, fmin)                                                                           \
-    WITH_SCALAR(n, max)                                                                            \
-    WITH_SCALAR(n, min)                                                                            \
-    WITH(n, ldexp, int) EXPORTED half##n nextafter(half##n x, half##n y)                           \
-        LZ_LANEWISE(n, half, nextafter(x[i], y[i]))                                                \
-            EXPORTED half##n clamp(half##n x, half low, half high) {                               \
+    EXPORTED half##n clamp(half##n x, half low, half high) {                                       \
         return clamp(x, (half##n)low, (half##n)high);                                              \
     }                                                                                              \
     EXPORTED half##n mix(half##n x, half##n y, half share) {                                       \

@@ -18,6 +18,8 @@ int is_capturing, ended_captures, unsafe_calls;
 int are_events_done = 1, blocking_waits;
 /* What the last module was made from, which also stands for its cubin. */
 char *ptx;
+/* The last one that was made to wait for an event. */
+void *waiting_stream;
 
 static _Thread_local int capture_mode;
 static char handle;
@@ -128,6 +130,11 @@ int cuStreamQuery(void *stream) {
 int cuStreamSynchronize(void *stream) {
     blocking_waits++;
     return unsafe(CUDA_SUCCESS);
+}
+
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
+    waiting_stream = stream;
+    return CUDA_SUCCESS;
 }
 
 int cuEventSynchronize(void *event) {

@@ -271,3 +271,25 @@ def test_a_users_kernel_reaches_cuda_and_its_printf_is_flushed(run):
         with pytest.raises(TypeError, match=r"args.1. of f points to float.*got int32"):
             kernel(1, 64, x, x.view(lz.MemoryDesc((4,), "s32")), ze.LocalMemory(4))
     """)
+
+
+def test_a_call_on_pytorchs_tensors_orders_its_stream_and_does_not_wait(run):
+    run("""
+        from types import SimpleNamespace as Namespace
+        from tests.ze.support import SAMPLE
+        os.environ["DNNL_LZ_CACHE_LIMIT"] = "0"
+        engine = lz.Engine("gpu")
+        memory = lz.Engine("gpu").empty(lz.MemoryDesc((4,), "f32"))
+
+        class Tensor:
+            __dlpack__, __dlpack_device__ = memory.__dlpack__, memory.__dlpack_device__
+            detach = lambda self: self
+
+        stream = lambda number: Namespace(cuda_stream=0x5000)
+        sys.modules["torch"] = Namespace(Tensor=Tensor, cuda=Namespace(current_stream=stream))
+        saxpy = engine.load_module(SAMPLE).kernel("saxpy")
+        variable("are_events_done").value = 0
+        saxpy(1, 4, Tensor(), Tensor(), 1.0, 4)
+        assert variable("waiting_stream", ctypes.c_void_p).value == 0x5000
+        variable("are_events_done").value = 1
+    """)

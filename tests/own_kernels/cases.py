@@ -28,6 +28,7 @@ _BINARY = {
     6: "atan2 atan2pi",
     16: "pow powr",
 }
+_FAST = "cos exp exp10 exp2 log log10 log2 recip rsqrt sin sqrt tan"
 _PROPERTIES = "isfinite isinf isnan isnormal"
 _RELATIONS = (
     "isequal isnotequal isgreater isgreaterequal isless islessequal islessgreater isordered "
@@ -114,9 +115,7 @@ def fast_mathematics(name, lanes):
         exact = _real(name, exact.replace("divide(x, ", "(x / "), ulps).reference
         return Case(code, ulps, exact, floor=1, where=lambda x, y, z: _ordinary(x * 20, y * 4))
 
-    calls = [
-        f"{f}(x)" for f in "cos exp exp10 exp2 log log10 log2 recip rsqrt sin sqrt tan".split()
-    ]
+    calls = [f"{f}(x)" for f in _FAST.split()]
     calls += ["divide(x, y)", "powr(fabs(x), y)"]
     return Probe(
         name, lanes, [case(p + call, 8192) for p in ("native_", "half_") for call in calls]
@@ -177,15 +176,15 @@ def _mad_sat(name):
         return f"({{ {low} (mul_hi(x, y) | {carry}) != (T)0 ? (T)-1 : low; }})"
     top = f"(T){_bits(name) - 1}"
     high = f"{name}# high = mul_hi(x, y) + (z >> {top}) + {carry}, sum = as_{name}#(low);"
-    limit = f"(high >> {top}) ^ (T){name.upper()}_MAX"
+    limit = f"(high >> {top}) ^ (T){np.iinfo(TYPES[name]).max}"
     return f"({{ {low} {high} high == sum >> {top} ? sum : {limit}; }})"
 
 
 def integers(name, lanes):
-    calls = [f"{f}(x)" for f in "abs clz ctz popcount".split()]
+    calls = [f"{f}(x)" for f in ["abs", "clz", "ctz", "popcount"]]
     binary = "abs_diff add_sat hadd max min mul_hi rhadd rotate sub_sat"
     calls += [f"{f}(x, y)" for f in binary.split()]
-    calls += [f"{f}(x, y, z)" for f in "bitselect mad_hi select".split()]
+    calls += [f"{f}(x, y, z)" for f in ["bitselect", "mad_hi", "select"]]
     calls += ["clamp(x, min(y, z), max(y, z))", "max(x, (T)3)"]
     if _bits(name) < 64:
         calls += [f"upsample(x, as_u{_signed(name)}#(y))"]
@@ -337,8 +336,9 @@ def work_items(name, lanes):
         "work_group_all(i != 80) * 2 + work_group_any(i == 150)",
     ]
     # A CPU has one address space, and sub-groups of another size.
+    spaces = f"({{ {pointer} !to_local(p) + !to_global(p) * 2 + !to_private(p) * 4; }})"
     references = {
-        f"({{ {pointer} !to_local(p) + !to_global(p) * 2 + !to_private(p) * 4; }})": "i % 3 ? i % 3 + 4 : 3",
+        spaces: "i % 3 ? i % 3 + 4 : 3",
         "get_fence(shared) * 4 + get_fence(in)": "CLK_LOCAL_MEM_FENCE * 4 + CLK_GLOBAL_MEM_FENCE",
         "sub_group_all(item != 5) * 2 + sub_group_any(item == 69)": "(item > 31) * 2 + (item > 63)",
         "get_sub_group_id() * 32 + get_sub_group_local_id()": "item",
