@@ -16,6 +16,7 @@ INCLUDE_DIRECTORY = Path(__file__).parents[1] / "spirv" / "include"
 BUILTINS_DIRECTORY = INCLUDE_DIRECTORY.with_name("builtins")
 OWN_DIRECTORIES = INCLUDE_DIRECTORY, BUILTINS_DIRECTORY
 HEADER = INCLUDE_DIRECTORY / "dnnl_lz.h"
+PRELUDE = ("-include", str(BUILTINS_DIRECTORY / "prelude.h"))
 LANGUAGE = ("-x", "cl", "-cl-std=CL2.0")
 NO_PASSES = ("-Xclang", "-disable-llvm-passes")
 

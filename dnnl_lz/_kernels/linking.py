@@ -36,7 +36,7 @@ OPTIONS = (
     *("-Xclang", f"-cl-ext=+{',+'.join(_FEATURES)}"),
 )
 # The header's functions would hide the other overloads of their names: sqrt(double), for one.
-_ONLY_MACROS = ("-imacros", str(compiler.HEADER))
+_ONLY_MACROS = ("-imacros", str(compiler.HEADER), *compiler.PRELUDE)
 _SCRATCH_DECLARATION = "declare dso_local ptr addrspace(3) @lz_group_scratch("
 _SCRATCH = """
 @lz.scratch = internal addrspace(3) global [32 x i64] undef, align 8

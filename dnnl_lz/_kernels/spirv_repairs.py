@@ -9,10 +9,7 @@ from pathlib import Path
 from ..ze import _spirv
 from . import compiler
 
-_OPTIONS = (
-    *compiler.target_options("spirv", None),
-    *("-include", str(compiler.BUILTINS_DIRECTORY / "spirv.h")),
-)
+_OPTIONS = (*compiler.target_options("spirv", None), *compiler.PRELUDE)
 _FLOAT_ATOMICS = (
     "-mllvm",
     "--spirv-ext=+SPV_EXT_shader_atomic_float_add,+SPV_EXT_shader_atomic_float_min_max",

@@ -14,7 +14,6 @@ TYPES = {
 }
 _POISON = 0x7E57_7E57_7E57_7E57
 _KERNEL = """
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
 typedef {type} T;

@@ -21,7 +21,7 @@ from tools.kernels import ptx_tools
 
 pytestmark = pytest.mark.differential
 
-QUICK = {"mathematics-float-1", "collectives-float-1", "atomics-int-1"}
+QUICK = {"mathematics-float-1", "atomics-int-1"}
 PRINTING = r"""
 kernel void run(global void *out, global void *values) {
     global float *x = values;

@@ -1,5 +1,4 @@
-/* Included ahead of users' kernels for SPIR-V: ways around built-in functions that clang's back end
- * translates wrongly. */
+/* Ways around the built-in functions that clang's back end for SPIR-V translates wrongly. */
 #pragma once
 #pragma clang system_header
 
