@@ -124,6 +124,10 @@ INLINE vec max_lanes(vec x) {
 /* A value for each of the rows from k on, in all of a row's lanes. */
 INLINE vec read_per_row(Tensor t, idx k, int lanes) {
     idx offset = offset_of(t, k);
+#ifdef CPU_SCHEDULE
+    if (ALONG_ROWS && type_of(t.traits) != F32)
+        return decode(type_of(t.traits), read_element(2, address_of(t, offset)));
+#endif
     if (ALONG_ROWS)
         return decode(F32, read_element(4, address_of(t, offset)));
     return load(t, offset, lanes);

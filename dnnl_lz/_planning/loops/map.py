@@ -141,7 +141,10 @@ class Map:
         builder = self._builder
         rows = ceil_div(self._total, self._row_length)
         wanted_items = builder.target.compute_units * builder.by_schedule(cpu=4, gpu=RESIDENT_ITEMS)
-        affordable = max(rows * ceil_div(self._row_length, self._tile) // wanted_items, 1)
+        tiles = rows * ceil_div(self._row_length, self._tile)
+        # One item too many would keep all but one of a CPU's cores waiting.
+        cpu_rows = ceil_div(tiles, wanted_items)
+        affordable = max(builder.by_schedule(cpu=cpu_rows, gpu=tiles // wanted_items), 1)
         return even_part(rows, min(affordable, builder.by_schedule(cpu=CPU_ROWS, gpu=gpu_rows)))
 
     def bind(self, tensor: Operand, *, stored: bool = False) -> tuple[int, Struct]:

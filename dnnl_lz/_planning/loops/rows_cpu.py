@@ -34,7 +34,8 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     summing = bool(problem.column_fields) and vectors.along and split_steps == vectors.steps
     band = min(ceil_div(CPU_BAND_ELEMENTS, split_steps * CPU_WIDTH), ceil_div(turns, wanted))
     if summing:
-        band = min(max(ceil_div(turns, wanted), FEWEST_SUMMED_ROWS), MOST_SUMMED_ROWS, turns)
+        fewest = min(FEWEST_SUMMED_ROWS, ceil_div(turns, builder.target.compute_units))
+        band = min(max(ceil_div(turns, wanted), fewest), MOST_SUMMED_ROWS)
     near = PREFETCH_BYTES // problem.dst.dtype.itemsize
     ahead = max(min(problem.reduced.size, CPU_FARTHEST_PREFETCH), near)
     if vectors.along and problem.reduced.terms and problem.reduced.stretch < CPU_SHORT_RUN:

@@ -12,7 +12,8 @@ from ..._kernels.plan import ALIGNMENT
 from ..._kernels.target import Target
 from ..._layouts import CHANNEL_AXIS
 from ...memory_desc import MemoryDesc
-from ..core.builder import CPU_WIDTH, GPU_WIDTH, Builder, Unsuitable
+from ...post_ops import Eltwise
+from ..core.builder import CPU_WIDTH, GPU_WIDTH, Builder, NotMeant, Unsuitable
 from ..core.contracts import Call, code
 from ..core.planner import Implementations
 from ..core.post_op_chain import PostOpChain
@@ -36,6 +37,8 @@ from .channel_passes import (
 _BYTE_BITS = 8
 _SMALL_PLANE = 128
 _LONG_PLANE = 2048
+# So few do not repay preparing a column for each vector of an image.
+_FEW_IMAGES = 2
 # A column this long dwarfs its accumulator.
 _LONG_COLUMN_BYTES = 384
 
@@ -121,7 +124,7 @@ class BatchNorm:
         in_order = (
             not builder.target.has_teams
             and segment.period < self.channels
-            and segment.length >= _LONG_PLANE
+            and segment.length >= (_LONG_PLANE if data.shape[0] > _FEW_IMAGES else _SMALL_PLANE)
         )
         sweep = Map(
             builder,
@@ -136,28 +139,33 @@ class BatchNorm:
             lanes=lanes,
         )
         data_traits, data_view = sweep.bind(data, stored=True)
-        channels = self._channel_arguments(builder, values, values.view(dims), sweep.lanes)
+        view = values.view(dims)
+        if data.shape[0] == 1 and view.period == view.size and view.terms:
+            # As if a second image followed, so that one kernel serves both batches.
+            view = view.repeated(2)
+        channels = self._channel_arguments(builder, values, view, sweep.lanes)
         return sweep, Call({"DATA": data_traits}, {"data": data_view}) + channels
 
     def forward(self, chain: PostOpChain) -> Implementations:
         """The ways to plan the forward pass."""
+        passes = partial(self._forward_passes, chain)
         if self.global_stats:
-            return ("by_plane", partial(self._forward_rows, chain)), (
-                "one_pass",
-                partial(self._forward_passes, chain),
-            )
-        return ("by_channel", partial(self._forward_rows, chain)), (
-            "two_passes",
-            partial(self._forward_passes, chain),
-        )
+            return ("by_plane", partial(self._forward_planes, chain)), ("one_pass", passes)
+        return ("by_channel", partial(self._forward_rows, chain)), ("two_passes", passes)
+
+    def _forward_planes(self, chain: PostOpChain, builder: Builder) -> None:
+        if self.add or self.mask_bits or chain or not self.data.size:
+            raise NotMeant("it is for a tensor with elements, and fuses at most a ReLU")
+        src, relu = moves.source_like(builder, "src", self.data), Eltwise("relu")
+        dst = builder.operand("dst")
+        channel_rows.forward_by_plane(builder, dst, src, self.eps, relu if self.relu else None)
 
     def _forward_rows(self, chain: PostOpChain, builder: Builder) -> None:
         if self.relu or chain or not self.data.size:
             fused = "a ReLU is fused" if self.relu else "post-ops are fused"
             raise Unsuitable(fused if self.data.size else "src is empty")
-        plan = channel_rows.forward_by_plane if self.global_stats else channel_rows.forward
         src = moves.source_like(builder, "src", self.data)
-        plan(builder, builder.operand("dst"), src, self.eps)
+        channel_rows.forward(builder, builder.operand("dst"), src, self.eps)
 
     def _forward_passes(self, chain: PostOpChain, builder: Builder) -> None:
         mean = builder.optional("mean") or builder.scratch(self.per_channel)

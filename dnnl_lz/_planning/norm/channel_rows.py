@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from ... import dtypes
 from ..._layouts import CHANNEL_AXIS
+from ...post_ops import Eltwise
 from ..core.builder import CPU_WIDTH, Builder, NotMeant, Unsuitable
 from ..core.contracts import Call
 from ..core.space import Dim, Operand, View, channel_views, round_up
@@ -24,6 +25,8 @@ CPU_SHORTEST_RUN_BYTES = 2048
 _STEP_BYTES = 4
 # The pixels of the planes that a CPU takes as rows. Longer ones are segments of a plain pass.
 CPU_PLANES = range(32, 2048)
+# Up to so many, a plain pass spends more on preparing its columns than on the images.
+CPU_FEW_IMAGES = 8
 # The share of a GPU's units that long channels must keep busy, to the last of them.
 _LEAST_BUSY = 0.8
 
@@ -33,24 +36,27 @@ def forward(builder: Builder, dst: Operand, src: Operand, eps: float) -> None:
     _rows(builder, dst, [src], eps).forward(builder, dst, src, given=False)
 
 
-def forward_by_plane(builder: Builder, dst: Operand, src: Operand, eps: float) -> None:
+def forward_by_plane(
+    builder: Builder, dst: Operand, src: Operand, eps: float, activation: Eltwise | None
+) -> None:
     """Appends the forward pass with given statistics, whose rows are each image's planes.
 
-    A CPU's element-wise pass finds each vector's channels anew, unless most images start alike.
+    A CPU's element-wise pass finds each vector's channels anew, unless many images start alike.
     """
     images, channels = dst.shape[:2]
     plane = dst.size // (images * channels)
     flat = dst.view([Dim(axis, extent) for axis, extent in enumerate(dst.shape)])
     is_planar = dst.block == 1 and flat.step == 1 and not flat.terms
     is_float = dtypes.name(dst.dtype) in dtypes.FLOAT_NAMES
-    if builder.operand("mean").dtype != dtypes.F32:
-        raise NotMeant("it is for statistics in float32")
     pays = plane in CPU_PLANES and channels * plane % (CPU_WIDTH // 4)
+    pays = pays or (plane >= CPU_PLANES.start and images <= CPU_FEW_IMAGES)
     if not (builder.target.has_simd and is_planar and is_float and pays):
-        raise NotMeant("it is for a CPU, and small planes that vectors do not tile")
+        raise NotMeant("it is for a CPU, and few images, or small planes that vectors do not tile")
     per_plane = View.of([(channels, 1), (images, 0)])
     kept, row = View.of([(images * channels, plane)]), View.of([(plane, 1)])
-    rows = RowNorm(kept, row, per_plane, View.of([(plane, 0)]), per_plane, eps)
+    rows = RowNorm(
+        kept, row, per_plane, View.of([(plane, 0)]), per_plane, eps, activation=activation
+    )
     rows.forward(builder, dst, src, given=True)
 
 

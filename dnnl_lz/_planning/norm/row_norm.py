@@ -81,7 +81,7 @@ class RowNorm:
         constants: dict[str, int] = {"RMS": self.rms, "HAS_SCALE": scale is not None}
         if variance:
             access = builder.access(variance, self.statistics, vectors.row_lanes)
-            constants["STATISTICS"] = traits(self.statistics, access)
+            constants["STATISTICS"] = traits(self.statistics, access, variance.dtype)
         # Without a scale or a shift, any tensor serves to fill the struct.
         values = scale or builder.optional("shift") or builder.operand("src")
         start = self.affine_start

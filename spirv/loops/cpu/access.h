@@ -35,14 +35,51 @@ INLINE void store_run(int type, bool streamed, global uchar *address, int lanes,
     write_run(size_of(type), streamed, address, lanes, encode(type, values));
 }
 
+#define PAGE_BYTES 4096
+
 INLINE uvec read_strided(int size, const global uchar *address, idx step, int lanes) {
+    /* Reading past the last lane cannot fault within its page. */
+    bool is_inside = ((size_t)address & (PAGE_BYTES - 1)) <= (size_t)(PAGE_BYTES - WIDTH * size);
+    if (step == 1 && lanes > 0 && __builtin_expect(is_inside, true))
+        return LANE_IDS < lanes ? read_run(size, address, WIDTH) : 0;
+    if (is_whole(lanes)) {
+        uvec whole;
+        _Pragma("unroll") for (int lane = 0; lane < WIDTH; lane++) whole[lane] =
+            read_element(size, address + lane * step * size);
+        return whole;
+    }
     uint bits[WIDTH] = {0};
-    for (int lane = 0; lane < lanes; lane++)
-        bits[lane] = read_element(size, address + lane * step * size);
+    _Pragma("nounroll") for (int lane = 0; lane < lanes; lane++) bits[lane] =
+        read_element(size, address + lane * step * size);
     return vload16(0, bits);
 }
 
+/* Fewer than WIDTH words, in pieces of 8, 4, 2 and 1. */
+INLINE void write_some_words(global uint *words, int lanes, uvec bits) {
+    uint8 eight = bits.lo;
+    if (lanes & 8) {
+        vstore8(eight, 0, words);
+        eight = bits.hi;
+    }
+    uint4 four = eight.lo;
+    if (lanes & 4) {
+        vstore4(four, 0, words + (lanes & 8));
+        four = eight.hi;
+    }
+    uint2 two = four.lo;
+    if (lanes & 2) {
+        vstore2(two, 0, words + (lanes & 12));
+        two = four.hi;
+    }
+    if (lanes & 1)
+        words[lanes & 14] = two.x;
+}
+
 INLINE void write_strided(int size, global uchar *address, idx step, int lanes, uvec bits) {
+    if (size == 4 && step == 1 && (uint)lanes < WIDTH) {
+        write_some_words((global uint *)address, lanes, bits);
+        return;
+    }
     uint spilled[WIDTH];
     vstore16(bits, 0, spilled);
     for (int lane = 0; lane < lanes; lane++)

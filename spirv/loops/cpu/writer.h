@@ -62,6 +62,10 @@ INLINE void write_bits(Writer *w, idx offset, idx step, int lanes, uvec bits) {
         write_strided(size_of(type_of(w->t.traits)), address_of(w->t, offset), step, lanes, bits);
         return;
     }
+    if (access_of(w->t.traits) == RUN && size_of(type_of(w->t.traits)) == 4) {
+        write_evenly(4, address_of(w->t, offset), 1, lanes, bits);
+        return;
+    }
     if (lanes == WIDTH && offset % WIDTH == 0 && w->first == w->end) {
         write_whole(w->t, offset, bits);
         return;
