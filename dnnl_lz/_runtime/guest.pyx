@@ -14,7 +14,14 @@ from dnnl_lz.ze._timeline cimport Timeline
 
 from dnnl_lz._kernels import plan
 
+cdef extern from "<sys/mman.h>" nogil:
+    enum:
+        MADV_HUGEPAGE
+    int madvise(void *start, size_t length, int advice)
+
 cdef enum:
+    HUGE_PAGE = 2 << 20
+    HUGE_BYTES = 4 << 20
     MAX_TENSORS = 16
     LONG_BYTES = 512 << 10
     MAX_HELD = 4096
@@ -39,6 +46,14 @@ def set_watcher(function, memory_function, dict namespace not None, str name):
 def is_observed():
     """Whether a profile or a log follows the device's commands."""
     return get_observer() is not None
+
+
+cpdef void ask_for_huge_pages(uintptr_t output, size_t nbytes) noexcept:
+    """A large new tensor has no pages yet, and small ones take longer to get than to fill."""
+    cdef size_t skipped = -output % HUGE_PAGE
+    if nbytes >= HUGE_BYTES:
+        nbytes = (nbytes - skipped) // HUGE_PAGE * HUGE_PAGE
+        madvise(<void *>(output + skipped), nbytes, MADV_HUGEPAGE)
 
 
 @cython.final
@@ -113,6 +128,10 @@ cdef class Guest:
             with self.sycl_queue.turn() as commands:
                 built.append(<CommandList?>commands, addresses, new_references(), layer)
         elif self.untracked is None:
+            if built.moved_bytes >= HUGE_BYTES:
+                outputs = primitive.outputs.values()
+                for i, desc in enumerate(outputs, count - len(outputs)):
+                    ask_for_huge_pages(<uintptr_t>addresses[i], desc.nbytes * desc.is_dense)
             self.run_and_wait(built, addresses, (tensors, scratch), layer)
         elif get_observer() is not None:
             built.append(self.tracked, addresses, new_references(), layer)

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 
 from . import _eltwise, _obstacles, _prelu, _softmax
 from ._eltwise import Formula
-from ._layer import ELEMENTWISE_BYTES, SLOW_IN_PYTORCH_BYTES, FusibleLayer
+from ._layer import PRELU_BYTES, FusibleLayer
 
 
 class _Activation(FusibleLayer):
-    _worthwhile_bytes = ELEMENTWISE_BYTES
     _fixed: ClassVar[Formula]
 
     @classmethod
@@ -133,7 +132,7 @@ class Hardswish(_InPlaceActivation, nn.Hardswish):
 class PReLU(FusibleLayer, nn.PReLU):
     """torch.nn.PReLU on dnnl_lz."""
 
-    _worthwhile_bytes = SLOW_IN_PYTORCH_BYTES
+    _worthwhile_bytes = PRELU_BYTES
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         return _prelu.activate(input, self.weight)

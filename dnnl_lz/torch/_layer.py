@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +13,29 @@ from ._context import is_compiling, is_tracing
 
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
-# The sizes of input, on a CPU and on a GPU, from which a kernel outlasts the host time that a call
-# adds to PyTorch's. The faster PyTorch's own kernel is, the larger they must be.
-ELEMENTWISE_BYTES = (8 * _MIB, 32 * _MIB)
-USUAL_BYTES = (4 * _MIB, 32 * _MIB)
-SLOW_IN_PYTORCH_BYTES = (_MIB, 32 * _MIB)
-ENLARGING_BYTES = (_MIB, 8 * _MIB)
-SEVERAL_OPERATORS_BYTES = (0, 0)
-POOLING_BYTES = (_MIB // 16, 8 * _MIB)
-BATCH_NORM_BYTES = (_MIB // 4, 8 * _MIB)
+_NEVER = 2**63
+
+
+class Sizes(NamedTuple):
+    """The bytes of input from which a kernel outlasts the host time that a call adds to PyTorch's.
+
+    The faster PyTorch's own kernel is, the larger they must be.
+    """
+
+    cpu: int
+    cpu_with_gradient: int
+    gpu: int
+
+
+USUAL_BYTES = Sizes(8 * _MIB, 8 * _MIB, 32 * _MIB)
+PRELU_BYTES = Sizes(8 * _MIB, _MIB, 32 * _MIB)
+RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 32 * _MIB)
+BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 8 * _MIB)
+GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 8 * _MIB)
+# On a CPU, PyTorch's pooling and upsampling use vectors only along channels.
+PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, 8 * _MIB)
+CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, 8 * _MIB)
+SEVERAL_OPERATORS_BYTES = Sizes(_MIB // 16, _MIB // 16, 0)
 _TOO_SMALL = "the input is too small to gain"
 
 
@@ -99,7 +113,7 @@ class Layer(Converted):
     _stock_forward: ClassVar[Any]
     # Set by `convert`: it then leaves to PyTorch the calls that it would slow down.
     _is_selective = False
-    _worthwhile_bytes: ClassVar[tuple[int, int]] = USUAL_BYTES
+    _worthwhile_bytes: ClassVar[Sizes] = USUAL_BYTES
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -134,8 +148,11 @@ class Layer(Converted):
         # Sizes may be symbols while something traces.
         if not self._is_selective or type(input) is not Tensor or is_compiling() or is_tracing():
             return None
-        is_small = input.numel() * input.itemsize < self._worthwhile_bytes[not input.is_cpu]
-        return _TOO_SMALL if is_small else None
+        needed = self._sizes_for(input)[input.requires_grad if input.is_cpu else -1]
+        return _TOO_SMALL if input.numel() * input.itemsize < needed else None
+
+    def _sizes_for(self, input: Tensor) -> Sizes:
+        return self._worthwhile_bytes
 
     def _note(self, obstacle: str | None) -> None:
         if not is_compiling() and obstacle != self._fallback:
@@ -163,6 +180,14 @@ class SimpleLayer(Layer):
             return super().forward(input)
         self._note(None)
         return result
+
+
+class WindowLayer(SimpleLayer):
+    """Pooling or upsampling."""
+
+    def _sizes_for(self, input: Tensor) -> Sizes:
+        is_planar = input.layout is torch.strided and input.is_contiguous()
+        return PLANAR_WINDOW_BYTES if is_planar else CHANNELS_LAST_WINDOW_BYTES
 
 
 class FusibleLayer(SimpleLayer):

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import _lrn, _sample_norm
-from ._layer import SEVERAL_OPERATORS_BYTES, SLOW_IN_PYTORCH_BYTES, FusibleLayer, SimpleLayer
+from ._layer import RMS_NORM_BYTES, SEVERAL_OPERATORS_BYTES, FusibleLayer, SimpleLayer
 
 
 class LocalResponseNorm(SimpleLayer, nn.LocalResponseNorm):
@@ -36,7 +36,7 @@ class LayerNorm(_SampleNorm, nn.LayerNorm):
 class RMSNorm(_SampleNorm, nn.RMSNorm):
     """torch.nn.RMSNorm on dnnl_lz."""
 
-    _worthwhile_bytes = SLOW_IN_PYTORCH_BYTES
+    _worthwhile_bytes = RMS_NORM_BYTES
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         shape = self.normalized_shape

@@ -7,13 +7,12 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from . import _pooling
-from ._layer import POOLING_BYTES, SimpleLayer
+from ._layer import GLOBAL_AVERAGE_BYTES, Sizes, WindowLayer
 
 _NO_INDICES = "return_indices is not supported"
 
 
-class _Pool(SimpleLayer):
-    _worthwhile_bytes = POOLING_BYTES
+class _Pool(WindowLayer):
     _axes: ClassVar[int]
 
     @classmethod
@@ -55,6 +54,11 @@ class _AdaptiveMax(_Adaptive):
 
 class _AdaptiveAverage(_Adaptive):
     _algorithm = "avg_include_padding"
+
+    def _sizes_for(self, input: Tensor) -> Sizes:
+        # PyTorch takes a plain mean then.
+        is_global = self.output_size in (1, (1,) * self._axes, [1] * self._axes)
+        return GLOBAL_AVERAGE_BYTES if is_global else super()._sizes_for(input)
 
 
 class MaxPool1d(_Max, nn.MaxPool1d):

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import _resampling, _shuffle
-from ._layer import ENLARGING_BYTES, FusibleLayer
+from ._layer import FusibleLayer, WindowLayer
 
 
 class ChannelShuffle(FusibleLayer, nn.ChannelShuffle):
@@ -17,9 +17,7 @@ class ChannelShuffle(FusibleLayer, nn.ChannelShuffle):
         return _shuffle.shuffle(input, self.groups)
 
 
-class _Resampler(FusibleLayer):
-    _worthwhile_bytes = ENLARGING_BYTES
-
+class _Resampler(FusibleLayer, WindowLayer):
     @classmethod
     def _refusal(cls, module: Any) -> str | None:
         return _resampling.refusal(module.mode, module.align_corners)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from . import _eltwise, _sample_norm
-from ._layer import ELEMENTWISE_BYTES, SEVERAL_OPERATORS_BYTES, FusibleLayer, Layer
+from ._layer import RMS_NORM_BYTES, SEVERAL_OPERATORS_BYTES, USUAL_BYTES, FusibleLayer, Layer
 from ._runtime import FLOATS
 
 _PACKAGE = "transformers."
@@ -54,13 +54,14 @@ class _Activation(_Foreign):
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         # Autocast widens some of the operators that spell a function out.
-        if self._worthwhile_bytes is not ELEMENTWISE_BYTES and torch._C._is_any_autocast_enabled():
+        if self._worthwhile_bytes is not USUAL_BYTES and torch._C._is_any_autocast_enabled():
             return "autocast may change the type of its result"
         return _eltwise.activate(input, self._formula)
 
 
 class _RMSNorm(_Foreign):
-    _worthwhile_bytes = SEVERAL_OPERATORS_BYTES
+    # On a GPU it saves six launches.
+    _worthwhile_bytes = RMS_NORM_BYTES._replace(gpu=0)
     # Whether it multiplies by 1 + weight, as Gemma's does.
     _adds_one: ClassVar[bool]
 
@@ -91,7 +92,7 @@ def _layer_class(base: Any, adds_one: bool | None) -> type[Layer]:
     members |= {"_dnnl_lz_original": base, "_adds_one": adds_one}
     if adds_one is None:
         members["_formula"], is_one_operator = _ACTIVATIONS[base.__name__]
-        sizes = ELEMENTWISE_BYTES if is_one_operator else SEVERAL_OPERATORS_BYTES
+        sizes = USUAL_BYTES if is_one_operator else SEVERAL_OPERATORS_BYTES
         members["_worthwhile_bytes"] = sizes
     layer: Any = type(base.__name__, (_Activation if adds_one is None else _RMSNorm, base), members)
     layer._stock_forward = base.forward

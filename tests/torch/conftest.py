@@ -23,7 +23,7 @@ def _kernels_for_tiny_tensors(request, monkeypatch):
     if "default_sizes" not in request.fixturenames:
         package = require_module("dnnl_lz.torch")
         for layer in (package._batch_norm_modules.BatchNormLayer, package._pooling_modules._Pool):
-            monkeypatch.setattr(layer, "_worthwhile_bytes", (0, 0))
+            monkeypatch.setattr(layer, "_shortfall", lambda *_: None)
 
 
 @pytest.fixture

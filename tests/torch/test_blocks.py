@@ -121,7 +121,7 @@ def test_convert_leaves_small_inputs_to_pytorch_unless_forced(launches):
     assert not launches
     assert lzt.report(model).fallbacks == {"0": "the input is too small to gain"}
 
-    large = random(lzt._layer.ELEMENTWISE_BYTES[DEVICE.type != "cpu"] // 4)
+    large = random(lzt._layer.USUAL_BYTES[0 if DEVICE.type == "cpu" else -1] // 4)
     assert_close(model(large), nn.functional.silu(large.double()))
     assert (len(launches), lzt.report(model).fallbacks) == (1, {})
     torch.compiler.reset()

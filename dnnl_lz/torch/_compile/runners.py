@@ -19,7 +19,7 @@ from ..._graph.program import Program
 from ..._graph.site import FLAG_STRIDE, Step
 from ..._graph.store import Store
 from ..._kernels.plan import ALIGNMENT
-from ..._runtime.guest import is_observed
+from ..._runtime.guest import ask_for_huge_pages, is_observed
 from ..._runtime.memory import Memory, borrow
 from ...memory_desc import MemoryDesc
 from ...primitives import build
@@ -115,6 +115,8 @@ class ListRunner(Runner):
         with self._lock:
             commands = self._recording(tensors)
             self._in_use.append(tensors)
+            for output in tensors[len(self._program.inputs) :]:
+                ask_for_huge_pages(output.data_ptr(), output.nbytes)
             if is_observed():
                 _profiling.note_memory(tensors)
             if _profiling.is_torch_profiling():
