@@ -16,25 +16,32 @@ from ._common import CommandError
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _PR_SET_PDEATHSIG = 1
+_SI_KERNEL = 0x80
+# Another thread may be given a signal, which does not end this one's wait.
+_POLL_SECONDS = 0.1
 
 
 def run_program(path: Path, command: list[str], environment: Mapping[str, str]) -> int:
     """The program's exit status, or minus the number of the signal that ended it."""
-    prctl = ctypes.CDLL(None).prctl
+    prctl, on_child = ctypes.CDLL(None).prctl, signal.getsignal(signal.SIGCHLD)
+
+    def prepare() -> None:
+        # SIGKILL cannot be handed on, so the kernel does that.
+        prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        signal.signal(signal.SIGCHLD, on_child)
+
     with _held_signals() as relay:
         try:
             program = subprocess.Popen(
                 command,
                 executable=path,
-                env=environment,
+                env=_with_given_locale(environment),
                 close_fds=False,
-                # SIGKILL cannot be handed on, so the kernel does that.
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)),
+                preexec_fn=prepare,
             )
         except OSError as error:
             raise CommandError(f"cannot run {command[0]}: {error.strerror}") from None
-        relay.send_to(program)
-        return program.wait()
+        return relay.wait_for(program)
 
 
 def end_by_signal(number: int) -> None:
@@ -45,6 +52,15 @@ def end_by_signal(number: int) -> None:
     signal.raise_signal(number)
 
 
+def _with_given_locale(environment: Mapping[str, str]) -> dict[str, str]:
+    """Python changes LC_CTYPE when it starts in the C locale."""
+    found = {name: value for name, value in environment.items() if name != "LC_CTYPE"}
+    for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
+        if entry.startswith(b"LC_CTYPE="):
+            found["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return found
+
+
 class _Relay:
     """Hands signals on to a program, including those that came while it was starting."""
 
@@ -52,15 +68,26 @@ class _Relay:
         self._program: subprocess.Popen[bytes] | None = None
         self._early: list[int] = []
 
-    def send_to(self, program: subprocess.Popen[bytes]) -> None:
-        self._program = program
-        for number in self._early:
-            program.send_signal(number)
+    def wait_for(self, program: subprocess.Popen[bytes]) -> int:
+        awaited = {*_FROM_KEYBOARD, signal.SIGCHLD}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        try:
+            self._program = program
+            for number in self._early:
+                program.send_signal(number)
+            while (status := program.poll()) is None:
+                came = signal.sigtimedwait(awaited, _POLL_SECONDS)
+                # A terminal sends its keys to the program too. Only a wait tells who sent a signal.
+                if came and came.si_signo in _FROM_KEYBOARD and came.si_code != _SI_KERNEL:
+                    program.send_signal(came.si_signo)
+            return status
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def receive(self, number: int, frame: object) -> None:
         if self._program is None:
             self._early.append(number)
-        elif number not in _FROM_KEYBOARD or not _is_in_foreground():
+        else:
             self._program.send_signal(number)
 
 
@@ -70,15 +97,10 @@ def _held_signals() -> Iterator[_Relay]:
     # One that is ignored, as under nohup, must stay so for the program to inherit that.
     numbers = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, relay.receive) for number in numbers}
+    # While this one is ignored, the program's status is lost.
+    earlier[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         yield relay
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
-
-
-def _is_in_foreground() -> bool:
-    """Whether a terminal sends its Ctrl-C to this process's group, which the program is in."""
-    # After the name come the state, parent, group, session, terminal and the terminal's group.
-    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-    return int(fields[5]) == os.getpgrp()

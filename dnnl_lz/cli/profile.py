@@ -193,7 +193,9 @@ def _report(profile: TracingProfiler, outputs: dict[Path, _Export], if_empty: st
         except OSError as error:
             notes.append(f"dnnl-lz: error: cannot write {path}: {error.strerror}")
             is_complete = False
-    with contextlib.suppress(OSError, ValueError):
-        summary = profile.summary(_SUMMARY_ROWS)
-        print("", summary, "", *notes, sep="\n", file=sys.__stderr__, flush=True)
+    # With standard error closed, `print` would mix the report into the program's output.
+    if sys.__stderr__ is not None:
+        summary = ["", profile.summary(_SUMMARY_ROWS)] if profile.calls or profile.spans else []
+        with contextlib.suppress(OSError, ValueError):
+            print(*summary, "", *notes, sep="\n", file=sys.__stderr__, flush=True)
     return is_complete

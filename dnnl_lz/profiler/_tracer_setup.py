@@ -10,14 +10,16 @@ from pathlib import Path
 
 from ..ze import discovery
 
-_NO_DRIVER = 10
+# Not an exit status, which a process that ignores SIGCHLD cannot learn.
+_NO_DRIVER = b"no driver"
 _PROBE_SECONDS = 60
 # In a process of its own, since a loader starts only once, and would start the GPU's driver.
 _PROBE = f"""
 import ctypes, os, sys
 loader, count = ctypes.CDLL(sys.argv[1]), ctypes.c_uint32()
 failed = loader.zeInit(0) or loader.zeDriverGet(ctypes.byref(count), None) or not count.value
-os._exit({_NO_DRIVER} if failed else 0)
+os.write(1, {_NO_DRIVER!r} if failed else b"")
+os._exit(0)
 """
 
 
@@ -73,4 +75,4 @@ def _loader_finds_nothing() -> bool:
         )
     except subprocess.TimeoutExpired:
         return False
-    return probe.returncode == _NO_DRIVER
+    return probe.stdout.endswith(_NO_DRIVER)

@@ -56,6 +56,20 @@ def test_a_program_keeps_its_input_output_arguments_and_status():
     assert recorded() == ["fill"] and not list(Path().glob("dnnl-lz-profile-*"))
 
 
+def test_a_program_inherits_what_the_command_was_given(monkeypatch):
+    def as_a_daemon():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        os.close(2)
+
+    for name in ("LANG", "LC_ALL", "LC_CTYPE", "ZE_ENABLE_ALT_DRIVERS"):
+        monkeypatch.delenv(name, raising=False)
+    script = '/SigIgn/ { print ENVIRON["LC_CTYPE"], $2; exit 3 }'
+    command = "awk", script, "/proc/self/status"
+    alone = subprocess.run(command, stdout=subprocess.PIPE, text=True, preexec_fn=as_a_daemon)
+    result = run(*command, preexec_fn=as_a_daemon)
+    assert (result.returncode, result.stdout) == (3, alone.stdout)
+
+
 def test_a_killed_program_is_reported_and_its_signal_ends_the_command():
     result = run(traced_program(), "start", "replay", "die")
     assert result.returncode == -signal.SIGKILL and len(recorded()) == 81
@@ -84,7 +98,8 @@ def test_the_program_does_not_outlive_a_killed_profiler():
 
 
 @pytest.mark.long
-def test_ctrl_c_reaches_the_program_once():
+@pytest.mark.parametrize("is_typed", [True, False])
+def test_an_interrupt_in_a_terminal_reaches_the_program_once(is_typed):
     keyboard, terminal = pty.openpty()
     Path("count.py").write_text("""
 import os, select, signal, time
@@ -92,13 +107,16 @@ signal.signal(signal.SIGINT, lambda *_: None)
 reader, writer = os.pipe2(os.O_NONBLOCK)
 signal.set_wakeup_fd(writer)
 print(flush=True)
-select.select([reader], [], [])
+select.select([reader], [], [], 30)
 time.sleep(1)
 print(len(os.read(reader, 8)))
 """)
     script = f"exec {sys.executable} count.py"
     with start(script, preexec_fn=lambda: take_terminal(terminal)) as process:
-        os.write(keyboard, b"\x03")
+        if is_typed:
+            os.write(keyboard, b"\x03")
+        else:
+            process.send_signal(signal.SIGINT)
         assert (process.stdout.read(), process.wait(60)) == ("1\n", 0)
     os.close(keyboard)
     os.close(terminal)
