@@ -36,17 +36,27 @@ void release_supply(Supply *supply) {
     }
 }
 
+/* Events that lists still name must stay, and their pools with them. */
+static void empty_if_idle(void *object) {
+    Supply *supply = object;
+    if (supply->spare_count != supply->created)
+        return;
+    while (supply->spare_count)
+        ze.zeEventDestroy(supply->spares[--supply->spare_count]);
+    while (supply->pool_count)
+        ze.zeEventPoolDestroy(supply->pools[--supply->pool_count]);
+    supply->created = 0;
+}
+
+void empty_idle_supplies(void) {
+    visit_objects(CONTEXTS, empty_if_idle);
+}
+
 void close_supply(ze_context_handle_t context) {
     Supply *supply = remove_object(CONTEXTS, context);
     if (!supply)
         return;
-    /* Events that lists still name must stay, and their pools with them. */
-    if (supply->spare_count == supply->created) {
-        while (supply->spare_count)
-            ze.zeEventDestroy(supply->spares[--supply->spare_count]);
-        while (supply->pool_count)
-            ze.zeEventPoolDestroy(supply->pools[--supply->pool_count]);
-    }
+    empty_if_idle(supply);
     supply->is_closed = true;
     free_if_unused(supply);
 }

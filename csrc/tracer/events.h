@@ -11,6 +11,8 @@ Supply *hold_supply(ze_context_handle_t context);
 void release_supply(Supply *supply);
 /* For when the context is about to be destroyed. */
 void close_supply(ze_context_handle_t context);
+/* For when any context may be about to be destroyed unseen. */
+void empty_idle_supplies(void);
 
 /* An event that is not signalled, or null. */
 ze_event_handle_t take_event(Supply *supply);

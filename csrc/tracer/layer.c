@@ -43,10 +43,7 @@ static void end_thread(void *unused) {
     if (this_thread.function) /* a signal's handler exits from inside a call */
         return;
     this_thread.is_ending = true;
-    if (syscall(SYS_gettid) == getpid())
-        finish_all();
-    else
-        collect_all();
+    thread_ends(syscall(SYS_gettid) == getpid());
 }
 
 static void begin_thread(void) {

@@ -41,6 +41,19 @@ void *remove_object(Table table, const void *handle) {
     return object;
 }
 
+static void (*visitor)(void *object);
+
+static void visit_node(const void *node, VISIT when, int depth) {
+    (void)depth;
+    if (when == postorder || when == leaf)
+        visitor(*(void *const *)node);
+}
+
+void visit_objects(Table table, void (*visit)(void *object)) {
+    visitor = visit;
+    twalk(tables[table], visit_node);
+}
+
 void end_object(Table table, void *object, bool is_destroyed) {
     if (is_destroyed || !object) {
         free(object);

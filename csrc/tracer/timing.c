@@ -52,10 +52,12 @@ struct List {
 static Track *busy; /* those with pending probes */
 /* No command has been timed since a wait was in vain, so the next one is short. */
 static bool is_stalled;
+static unsigned waiters; /* threads that wait for an event of ours without the lock */
 
 void timing_after_fork(void) {
     busy = NULL;
     is_stalled = false;
+    waiters = 0;
 }
 
 static void discard(Probe *probe) {
@@ -192,9 +194,11 @@ static void await(Track *const *track) {
             return;
         }
         ze_event_handle_t event = (*track)->head->last;
+        waiters++;
         unlock();
         ze.zeEventHostSynchronize(event, POLL_NS);
         lock();
+        waiters--;
     }
 }
 
@@ -221,12 +225,18 @@ void collect_all(void) {
     unlock();
 }
 
-void finish_all(void) {
+void thread_ends(bool is_main) {
+    collect_all();
     lock();
-    await(&busy);
-    while (busy)
-        if (!collect(busy))
-            give_up(busy, NULL);
+    if (is_main) {
+        await(&busy);
+        while (busy)
+            if (!collect(busy))
+                give_up(busy, NULL);
+    }
+    /* Its destructors may destroy a context, which must then hold nothing of ours. */
+    if (!waiters)
+        empty_idle_supplies();
     unlock();
 }
 

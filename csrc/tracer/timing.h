@@ -36,9 +36,10 @@ void after_list_destroy(Call *call, bool succeeded);
 void before_queue_destroy(Call *call, ze_command_queue_handle_t queue);
 void before_context_destroy(ze_context_handle_t context);
 
-/* Records the commands that have ended. The second waits for the others, or gives them up. */
+/* Records the commands that have ended. */
 void collect_all(void);
-void finish_all(void);
+/* Before a thread's calls stop being seen. The main one waits for the commands that remain. */
+void thread_ends(bool is_main);
 
 void timing_after_fork(void);
 

@@ -51,10 +51,11 @@ void lock(void);
 void unlock(void);
 void objects_after_fork(void);
 
-/* An object starts with its handle. These three need the lock. */
+/* An object starts with its handle. These four need the lock. */
 void *find_object(Table table, const void *handle);
 void *add_object(Table table, const void *handle, size_t size); /* zeroed, or null */
 void *remove_object(Table table, const void *handle);
+void visit_objects(Table table, void (*visit)(void *object));
 
 /* A handle leaves its table before the call that destroys it, since another thread may be given
  * the same one at once. After that call, this frees its object, if any, or puts it back. */

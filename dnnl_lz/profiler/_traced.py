@@ -19,7 +19,7 @@ from ._records import Call, Roofline
 from ._snapshot import _ROW, SOURCES, Items, Snapshot
 from ._traced_items import UNFINISHED, TracedItems
 
-_ALLOCATIONS = 3
+_SPANS, _ALLOCATIONS = 2, 3
 _DRIVER = SOURCES.index("driver")
 
 
@@ -74,7 +74,7 @@ class _MergedCapture:
         self._own, self._file = own, file
         self.subjects = list(own.subjects)
         self.traced = traced = TracedItems(file, own.start_ns, own.end_ns, self.subjects)
-        added = (traced.commands, traced.calls, traced.spans, traced.allocations)
+        added = (traced.commands, traced.calls, self._others_builds(), traced.allocations)
         self._logs: list[Rows] = [
             np.concatenate([np.frombuffer(own.rows(log), _ROW), rows], dtype=_ROW)
             for log, rows in enumerate(added)
@@ -99,6 +99,14 @@ class _MergedCapture:
             self._file.submitted - offered["records"],
         )
         return [own + max(more, 0) for own, more in zip(self._own.dropped(), missing, strict=True)]
+
+    def _others_builds(self) -> Rows:
+        """Without those that a child does for a build of this process, which has its own span."""
+        builds = self.traced.spans
+        for start, extent, _, subject, *_ in np.frombuffer(self._own.rows(_SPANS), _ROW).tolist():
+            if self.subjects[subject][0] == "build":
+                builds = builds[(builds["start"] < start) | (builds["start"] > start + extent)]
+        return builds
 
     def _add_up_memory(self) -> None:
         rows = self._logs[_ALLOCATIONS]

@@ -1,6 +1,8 @@
 """Running programs under the tracer."""
 
+import contextlib
 import functools
+import gc
 import os
 import subprocess
 import sys
@@ -50,9 +52,19 @@ def current_loader():
     return str(CURRENT_LOADER)
 
 
+@contextlib.contextmanager
+def _no_collection():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def trace(*command, status=0, max_records=100_000, then=None, **variables):
     """The profile of `command`, and its process. `then` gets the record file before it is read."""
-    with TracingProfiler(max_records=max_records, copy_gb_per_s=10) as profile:
+    # The profile covers this process too, where a collection may free earlier tests' engines.
+    with _no_collection(), TracingProfiler(max_records=max_records, copy_gb_per_s=10) as profile:
         environment = {**os.environ, **profile.environment, **variables}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
         if then:

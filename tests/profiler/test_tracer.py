@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from collections import Counter
 
 import numpy as np
@@ -42,6 +43,16 @@ def calls(profile):
     return Counter(call.name for call in profile.calls)
 
 
+def peak(profile):
+    """Without what this process holds for other tests."""
+    return profile.peak_memory.driver - profile._snapshot().initial_memory["driver"]
+
+
+def checking_lifetimes():
+    leaks = {"ZEL_ENABLE_BASIC_LEAK_CHECKER": "1", "ZE_ENABLE_HANDLE_LIFETIME": "1"}
+    return {"LD_LIBRARY_PATH": current_loader(), **leaks, **WRAPPED}
+
+
 def write_everything(profile, folder):
     for export in (profile.export_html, profile.export_trace, profile.export_json):
         export(folder / "out")
@@ -53,8 +64,7 @@ def write_everything(profile, folder):
 def test_each_run_of_a_recorded_list_is_timed_and_the_tracers_own_calls_are_hidden(mode):
     variables = {"DNNL_LZ_STRICT": "1", **WRAPPED} if mode == "strict" else {}
     if mode == "current":
-        leaks = {"ZEL_ENABLE_BASIC_LEAK_CHECKER": "1", "ZE_ENABLE_HANDLE_LIFETIME": "1"}
-        variables = {"LD_LIBRARY_PATH": current_loader(), **leaks, **WRAPPED}
+        variables = checking_lifetimes()
     profile, done = steps("start replay stop", **variables)
     assert work(profile) == REPLAYED and not any(profile.dropped) and "LEAK" not in done.stderr
     counts = calls(profile)
@@ -65,9 +75,10 @@ def test_each_run_of_a_recorded_list_is_timed_and_the_tracers_own_calls_are_hidd
     for before, after in zip(profile.records, profile.records[1:], strict=False):
         assert before.submit_ns <= before.start_ns < before.start_ns + before.duration_ns
         assert before.start_ns + before.duration_ns <= after.start_ns
-    changes = [(change.nbytes, change.total) for change in profile.allocations]
+    held = profile.peak_memory.driver - peak(profile)
+    changes = [(change.nbytes, change.total - held) for change in profile.allocations]
     assert changes == [(SIZE, SIZE), (SIZE, 2 * SIZE), (-SIZE, SIZE), (-SIZE, 0)]
-    assert profile.peak_memory.driver == 2 * SIZE
+    assert peak(profile) == 2 * SIZE
 
 
 @pytest.mark.parametrize("variables", [{}, {"DNNL_LZ_STRICT": "1"}], ids=["plain", "strict"])
@@ -81,6 +92,11 @@ def test_a_command_keeps_its_own_event_and_its_time_leaves_out_its_wait(variable
     assert last.start_ns > opened_ns - 20_000_000 and last.duration_ns >= own_ns > 0
     destroyed = next(call for call in profile.calls if call.name == "zeCommandListDestroy")
     assert last.start_ns + last.duration_ns < destroyed.start_ns + 1_000_000
+
+
+def test_a_context_that_an_exit_handler_destroys_holds_nothing_of_ours():
+    profile, _ = steps("start atexit replay", **checking_lifetimes())
+    assert work(profile) == REPLAYED and not any(profile.dropped)
 
 
 def test_lists_that_run_on_an_immediate_list_are_timed():
@@ -112,11 +128,11 @@ def test_work_that_the_program_does_not_wait_for_is_timed_or_counted(step, timed
     assert (len(profile.records), profile.dropped.untimed) == (timed, untimed)
 
 
-def test_threads_are_told_apart():
-    profile, _ = steps("start threads stop")
+def test_threads_are_told_apart_also_after_others_have_ended():
+    profile, _ = steps("start threads threads stop")
     runs = Counter((record.thread, record.queue) for record in profile.records)
     fills = Counter(call.thread for call in profile.calls if call.name.endswith("Fill"))
-    assert list(runs.values()) == [10 * RUNS] * 3
+    assert list(runs.values()) == [10 * RUNS] * 6
     assert fills == {thread: 10 * RUNS for thread, _ in runs}
 
 
@@ -127,7 +143,7 @@ def test_children_are_followed_and_their_memory_ends_with_them(tmp_path):
     assert work(profile) == {("fill", 128): 2, **REPLAYED}
     askers = [call.thread for call in profile.calls if call.name == "zeDriverGet"]
     assert len(askers) == len(set(askers)) == 4
-    assert profile.peak_memory.driver == 2 * SIZE and not any(profile.dropped)
+    assert peak(profile) == 2 * SIZE and not any(profile.dropped)
     profile.export_trace(tmp_path / "trace")
     assert all(f'"traced {thread}"' in (tmp_path / "trace").read_text() for thread in askers)
 
@@ -162,6 +178,16 @@ def test_kernels_have_their_names_and_geometry(tmp_path):
     assert (record.kind, record.name, record.nbytes) == ("kernel", "saxpy", None)
     assert record.groups == record.group_size == (64, 1, 1)
     assert [span.kind for span in profile.spans] == ["build"] and "4096 of 4096" in done.stdout
+
+
+@pytest.mark.long
+def test_a_module_that_a_child_builds_for_this_process_counts_once(monkeypatch):
+    with lz.Engine("cpu") as engine, TracingProfiler(max_records=1000) as profile:
+        for name, value in profile.environment.items():
+            monkeypatch.setenv(name, value)
+        engine.compile(f"kernel void once(global long *y) {{ *y = {time.time_ns()}; }}")
+    assert calls(profile)["zeModuleCreate"] > 1
+    assert [(span.kind, span.name) for span in profile.spans] == [("build", "once")]
 
 
 def test_a_loader_that_is_opened_late_by_its_path_gets_its_own_layer():

@@ -1,4 +1,5 @@
-/* A Level Zero program for test_programs.py. Each argument names a step, and they run in order. */
+/* A Level Zero program for the tracer's tests. Each argument names a step, and they run in order.
+ */
 #include <dlfcn.h>
 #include <level_zero/ze_api.h>
 #include <pthread.h>
@@ -49,6 +50,11 @@ static void stop(void) {
     CHECK(zeEventDestroy(events[1]));
     CHECK(zeEventPoolDestroy(pool));
     CHECK(zeContextDestroy(context));
+}
+
+/* As a C++ runtime's static destructors do. */
+static void stop_at_exit(void) {
+    atexit(stop);
 }
 
 static char *host_memory(size_t size) {
@@ -268,15 +274,16 @@ int main(int count, char **given) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } steps[] = {{"start", start},     {"stop", stop},
-                 {"replay", replay},   {"immediate", immediate},
-                 {"nested", nested},   {"refused", refused},
-                 {"eager", eager},     {"twice", twice},
-                 {"gated", gated},     {"unawaited", unawaited},
-                 {"threads", threads}, {"chatter", chatter},
-                 {"fork", in_child},   {"exit", leave},
-                 {"exec", replace},    {"ask", ask},
-                 {"crash", crash},     {"die", die}};
+    } steps[] = {{"start", start},        {"stop", stop},
+                 {"replay", replay},      {"immediate", immediate},
+                 {"nested", nested},      {"refused", refused},
+                 {"eager", eager},        {"twice", twice},
+                 {"gated", gated},        {"unawaited", unawaited},
+                 {"threads", threads},    {"chatter", chatter},
+                 {"fork", in_child},      {"exit", leave},
+                 {"exec", replace},       {"ask", ask},
+                 {"crash", crash},        {"die", die},
+                 {"atexit", stop_at_exit}};
     /* In strict mode, the first group of queues only copies. */
     queue_desc.ordinal = getenv("DNNL_LZ_STRICT") != NULL;
     for (arguments = given + 1; *arguments; arguments++) {
