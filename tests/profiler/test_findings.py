@@ -33,10 +33,10 @@ def found(script, kind=None):
     return [f"{x.text} {x.advice}" for x in own if kind in (None, x.kind)]
 
 
-def record(script, launches):
+def record(script, launches, how="LaunchKernel"):
     script.call("zeCommandListCreate", 10)
     for _ in range(launches):
-        script.call("zeCommandListAppendLaunchKernel", 10)
+        script.call(f"zeCommandListAppend{how}", 10)
     script.call("zeCommandListClose")
 
 
@@ -91,6 +91,8 @@ def test_the_device_waits_for_the_host(wait, immediate, share, words):
     assert f"waits for the host {share} of the time" in text
     script.peak_bytes = (0, 0, 1)
     assert found(script) == []
+    script.peak_bytes, script.dropped = (0, 0), lambda: (0, 0, 0, 0, 99)
+    assert found(script) == []
 
 
 def test_the_profilers_own_work_is_no_wait():
@@ -101,21 +103,23 @@ def test_the_profilers_own_work_is_no_wait():
     assert found(script) == []
 
 
-def test_a_list_that_is_recorded_again_is_told_from_one_that_is_kept():
+@pytest.mark.parametrize("how", ["LaunchKernel", "LaunchCooperativeKernel"])
+def test_a_list_that_is_recorded_again_is_told_from_one_that_is_kept(how):
     script = Script()
     for _ in range(6):
         record(script, 3)
         script.run("kept", "kept too", immediate=False)
     assert found(script) == []
     for _ in range(6):
-        record(script, 2)
+        record(script, 2, how)
         script.run("A", "B", immediate=False)
     (text,) = found(script)
     assert "A and 1 more is recorded again for 6 of its 6 runs, which takes 180.0 us" in text
 
 
-def test_a_general_path_is_named_with_its_layer_and_its_reason_if_it_costs():
-    passed_over = (("cpu:global", "it is local"), ("cpu:windowed", "the window is vast"))
+@pytest.mark.parametrize("more", [(), (("aligned", "it starts anywhere"),)])
+def test_a_general_path_is_named_with_its_layer_and_its_reason_if_it_costs(more):
+    passed_over = (("cpu:global", "it is local"), ("cpu:windowed", "the window is vast"), *more)
     slow = primitive("Pool", "cpu:general", passed_over=passed_over, layer="Net.pool")
     for us, others, count in ((100, 1, 1), (25, 1, 0), (100, 30, 0)):
         script = Script()

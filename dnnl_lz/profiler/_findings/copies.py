@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import numpy.typing as npt
 
 from .. import _text
 from .._operations import Operation
@@ -14,6 +15,8 @@ from .._records import Finding
 from .._snapshot import Snapshot
 from .._totals import totals
 from .shared import Mask, cost, is_kernel, named, share, where
+
+_Keys = npt.NDArray[np.integer]
 
 _FEWEST_TURNS = 3
 _LEAST_REORDER_SHARE = 0.15
@@ -57,12 +60,8 @@ def transfers(snapshot: Snapshot) -> Iterator[Finding]:
     copies = where(snapshot, rows, lambda own: _is_read(own) or _is_write(own))
     # Those before the first kernel or after the last are needed once.
     copies &= np.logical_or.accumulate(kernels) & np.logical_or.accumulate(kernels[::-1])[::-1]
-    looping = [
-        own
-        for own in (copies & (rows["subject"] == n) for n in np.unique(rows["subject"][copies]))
-        if _turns(own, kernels) >= _FEWEST_TURNS
-    ]
-    spent = sum(int(rows["extent"][own].sum()) for own in looping)
+    looping = copies & np.isin(rows["subject"], _looping(rows["subject"], copies, kernels))
+    spent = int(rows["extent"][looping].sum())
     if share(snapshot, spent) >= _LEAST_TRANSFER_SHARE:
         yield Finding(
             "copy",
@@ -82,7 +81,7 @@ def reorders(snapshot: Snapshot) -> Iterator[Finding]:
         own = where(snapshot, rows, partial(_is_alike, operation))
         others = where(snapshot, rows, lambda other: is_kernel(other) and not _only_moves(other))
         # A network has no other way to lay out what its operators ask for.
-        if total.layers or _turns(own, others) < _FEWEST_TURNS:
+        if total.layers or not len(_looping(np.zeros_like(rows["subject"]), own, others)):
             continue
         advice = "Primitives take any layout: keep the tensor in one, or reorder it once."
         if operation.name == "PackWeights":
@@ -96,9 +95,11 @@ def reorders(snapshot: Snapshot) -> Iterator[Finding]:
         )
 
 
-def _turns(own: Mask, others: Mask) -> int:
-    """How many times commands that are `own` come with some of the `others` in between."""
-    return len(np.unique(np.cumsum(others)[own]))
+def _looping(keys: _Keys, own: Mask, others: Mask) -> _Keys:
+    """The keys of commands that are `own` and keep coming, with some of the `others` in between."""
+    turns = np.unique(np.stack([keys[own], np.cumsum(others)[own]]), axis=1)
+    found, counts = np.unique(turns[0], return_counts=True)
+    return np.asarray(found[counts >= _FEWEST_TURNS])
 
 
 def _only_moves(operation: Operation) -> bool:

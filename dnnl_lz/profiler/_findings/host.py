@@ -26,14 +26,22 @@ _FEWEST_RECORDINGS = 5
 # PyTorch moves its tensors now and then, which is worth a word only if it costs this much.
 _NOTABLE_SHARE = 0.1
 
+_CLOSE = "zeCommandListClose"
 _EXECUTE = "zeCommandQueueExecuteCommandLists"
+_LAUNCH = (
+    "zeCommandListAppendLaunchKernel",
+    "zeCommandListAppendLaunchKernelWithArguments",
+    "zeCommandListAppendLaunchKernelWithParameters",
+    "zeCommandListAppendLaunchKernelIndirect",
+    "zeCommandListAppendLaunchCooperativeKernel",
+)
 _OPEN = ("zeCommandListCreate", "zeCommandListReset")
 
 
 def waits(snapshot: Snapshot) -> Iterator[Finding]:
     """A device that, in work that repeats, has nothing to do for longer than it works."""
-    # A framework's own operators fill the gaps, and no profile of ours sees them.
-    if snapshot.peak_memory.framework:
+    # A framework's own operators fill the gaps unseen, as do commands that could not be timed.
+    if snapshot.peak_memory.framework or snapshot.dropped.untimed >= _FEWEST_GAPS:
         return
     for device in snapshot.bandwidths:
         rows = snapshot.commands_on(device)
@@ -86,6 +94,8 @@ def _spent(snapshot: Snapshot, kind: str, starts: _Times, ends: _Times) -> _Time
 
 def recordings(snapshot: Snapshot) -> Iterator[Finding]:
     """The same kernels, recorded anew before most of their runs."""
+    if np.count_nonzero(snapshot.calls_of(_CLOSE)) < _FEWEST_RECORDINGS:
+        return
     regular = [n for n in snapshot.queue_names if not snapshot.subjects[n].is_immediate]
     commands = snapshot.commands[np.isin(snapshot.commands["queue"], regular)]
     calls, runs = _Calls(snapshot), defaultdict[bytes, list[tuple[int, int]]](list)
@@ -121,8 +131,8 @@ class _Calls:
         self._starts: dict[tuple[str, int], _Times] = {}
         for role, names in {
             "open": _OPEN,
-            "launch": ("zeCommandListAppendLaunchKernel",),
-            "close": ("zeCommandListClose",),
+            "launch": _LAUNCH,
+            "close": (_CLOSE,),
             "execute": (_EXECUTE,),
         }.items():
             rows = snapshot.call_rows[snapshot.calls_of(*names)]

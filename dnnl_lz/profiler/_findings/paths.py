@@ -30,7 +30,9 @@ def general_paths(snapshot: Snapshot) -> Iterator[Finding]:
         is_worth_a_word = longest.median_ns >= _LONG_NS and _misses_much(operation)
         if operation.passed_over and (is_general or is_worth_a_word):
             spent = sum(total.total_ns for total in launches)
-            faster, reason = operation.passed_over[-1]
+            # Alignment is listed last, but the plan's own reasons lead to a general path.
+            reasons = [own for own in operation.passed_over if is_general and own[0] != "aligned"]
+            faster, reason = (reasons or operation.passed_over)[-1]
             taken = f"the {'general' if is_general else 'slower'} path {operation.implementation}"
             missed = "the aligned kernels" if faster == "aligned" else faster
             yield Finding(
