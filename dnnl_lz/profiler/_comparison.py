@@ -89,9 +89,9 @@ def _command_rows(commands: Sequence[Command], has_names: bool) -> list[_Row]:
             outputs=own.outputs,
             nbytes=None if own.implementation else own.nbytes,
             # Only this tells apart the launches of a user's kernel.
-            kernel=None if own.implementation else own.groups,
+            kernel=None if own.implementation else own.geometry,
         )
-        times[operation][own.kernel, own.groups, own.nbytes].append(own)
+        times[operation][own.kernel, own.geometry, own.nbytes].append(own)
     rows = []
     for operation, by_launch in times.items():
         launches = list(by_launch.values())
@@ -244,4 +244,4 @@ def _table(title: str, pairs: Sequence[_Pair]) -> Table:
 
 
 def _problem(operation: Operation) -> str:
-    return f"groups={operation.kernel}" if operation.kernel else _text.problem(operation)
+    return operation.kernel or _text.problem(operation)

@@ -13,6 +13,8 @@ from ._data_files import FORMAT_VERSION
 from ._operations import Tensor, dimensions
 
 _COMMAND_KINDS = ("kernel", "copy", "fill")
+_HOST_KINDS = ("call", "range", "create", "build", "disk hit", "memory hit", "profiler")
+_GEOMETRY = ("groups", "group_size")
 _HOW_TO_SAVE = "save a run with `dnnl-lz profile -o NAME.records.json`"
 
 
@@ -27,7 +29,7 @@ class Command(NamedTuple):
     outputs: tuple[Tensor, ...]
     implementation: str
     kernel: str
-    groups: str
+    geometry: str
     nbytes: int
     launches: int | None
     duration_ns: float
@@ -51,12 +53,14 @@ def load(path: Path) -> Run:
     head = data.get("otherData", data) if isinstance(data, dict) else None
     if not isinstance(head, dict) or not {"software", "format", "peak_memory"} <= head.keys():
         raise ValueError(f"it is JSON, but no profile of dnnl_lz; {_HOW_TO_SAVE}")
-    if head["format"] != FORMAT_VERSION:
-        raise ValueError(
-            f"it has format {head['format']!r}, and this dnnl_lz reads {FORMAT_VERSION}; upgrade it"
-        )
+    if (version := head["format"]) != FORMAT_VERSION:
+        cure = "upgrade dnnl_lz" if isinstance(version, int) else _HOW_TO_SAVE
+        raise ValueError(f"it has format {version!r:.40}, not {FORMAT_VERSION}; {cure}")
     try:
         items = list(_items(data) if head is data else _trace_items(data))
+        for item in items:
+            if item["kind"] not in _COMMAND_KINDS + _HOST_KINDS:
+                raise ValueError(f"{item['kind']!r:.40} is no kind of item")
         return Run(
             devices=[_text(device["name"]) for device in head["devices"]],
             duration_ns=_amount(head["duration_ns"]),
@@ -64,7 +68,7 @@ def load(path: Path) -> Run:
             is_complete=not any(head["dropped"].values()),
             commands=[_command(item) for item in items if item["kind"] in _COMMAND_KINDS],
             host=[
-                (_text(item["kind"]), _text(item["name"]), _amount(item["duration_ns"]))
+                (item["kind"], _text(item["name"]), _amount(item["duration_ns"]))
                 for item in items
                 if item["kind"] not in _COMMAND_KINDS
             ],
@@ -102,7 +106,7 @@ def _trace_items(data: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _command(item: dict[str, Any]) -> Command:
-    groups, launches = item.get("groups") or "", item.get("launches")
+    launches = item.get("launches")
     return Command(
         kind=item["kind"],
         name=_text(item["name"]),
@@ -112,11 +116,15 @@ def _command(item: dict[str, Any]) -> Command:
         outputs=_tensors(item.get("outputs") or []),
         implementation=_text(item.get("implementation") or ""),
         kernel=_text(item.get("kernel") or ""),
-        groups=groups if isinstance(groups, str) else dimensions(tuple(map(int, groups))),
+        geometry=" ".join(f"{name}={_sizes(item[name])}" for name in _GEOMETRY if item.get(name)),
         nbytes=int(_amount(item.get("nbytes") or 0)),
         launches=None if launches is None else max(int(_amount(launches)), 1),
         duration_ns=_amount(item["duration_ns"]),
     )
+
+
+def _sizes(saved: str | list[int]) -> str:
+    return saved if isinstance(saved, str) else dimensions(tuple(map(int, saved)))
 
 
 def _tensors(saved: str | list[dict[str, Any]]) -> tuple[Tensor, ...]:

@@ -90,6 +90,18 @@ def test_what_changed_is_told_from_noise(tmp_path, compared, write):
     }
 
 
+@pytest.mark.parametrize("write", [write_json, write_trace])
+def test_a_kernels_group_sizes_are_kept_apart(tmp_path, compared, write):
+    narrow, wide = (
+        Operation(kind="kernel", name="K", groups=(8, 1, 1), group_size=(size, 1, 1))
+        for size in (1, 64)
+    )
+    before = save(tmp_path / "a", (narrow, [100] * 3), (wide, [100] * 9))
+    after = save(tmp_path / "b", (narrow, [900] * 3), (wide, [100] * 9), write=write)
+    (row,) = compared(before, after)[1]["Slower"]
+    assert row.startswith("K kernel groups=8x1x1 group_size=1x1x1 3 100.0 us 900.0 us")
+
+
 def test_a_run_does_not_differ_from_itself_in_another_form(sample, tmp_path, compared):
     sample.export_json(tmp_path / "a")
     sample.export_trace(tmp_path / "b")
@@ -124,6 +136,8 @@ def test_a_run_of_the_last_release_is_matched_without_variants(tmp_path, compare
         (lambda text: '{"traceEvents": []}', "no profile of dnnl_lz"),
         (lambda text: (STORED / "bench_0.1.0.json").read_text(), "no profile of dnnl_lz"),
         (lambda text: text.replace('"format": 1', '"format": 9'), "it has format 9"),
+        (lambda text: text.replace('"format": 1', '"format": "1"'), "'1', not 1; save a run"),
+        (lambda text: text.replace('"kind": "kernel"', '"kind": "Kernel"'), "'Kernel' is no kind"),
         (lambda text: text.replace('"records": [', '"others": ['), "'records' is missing"),
         (lambda text: text.replace(": 100000,", ": NaN,"), "nan stands where a time"),
         (lambda text: text.replace('"name": "A"', '"name": 5'), "5 stands where a name"),
