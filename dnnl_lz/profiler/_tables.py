@@ -60,5 +60,6 @@ def _html_row(tag: str, cells: list[str], text_columns: int) -> str:
 
 
 def _shortened(cell: str) -> str:
-    cell = _text.printable(cell)
-    return cell if len(cell) <= _LONGEST_CELL else cell[: _LONGEST_CELL - 3] + "..."
+    """Without its middle, since modules' paths and C++ names tend to differ at their ends."""
+    cell, kept = _text.printable(cell), (_LONGEST_CELL - 3) // 2
+    return cell if len(cell) <= _LONGEST_CELL else f"{cell[:kept]}...{cell[-kept:]}"

@@ -76,9 +76,9 @@ def problem(operation: Operation) -> str:
     For other commands it is their geometry or their size.
     """
     if not operation.inputs or not operation.outputs:
-        return geometry(operation) or (
-            f"{size(operation.nbytes)} moved" if operation.nbytes else ""
-        )
+        # A copy's bytes count twice, as they are read and written.
+        nbytes = (operation.nbytes or 0) // (2 if operation.kind == "copy" else 1)
+        return geometry(operation) or (size(nbytes) if nbytes else "")
     first = operation.inputs[0]
     shown = [own for own in operation.inputs if own.shape == first.shape or own.name in _FACTORS]
     others = dict.fromkeys(_difference(first, tensor) for tensor in shown)

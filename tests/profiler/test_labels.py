@@ -13,6 +13,7 @@ from dnnl_lz._runtime.notes import Origin
 from dnnl_lz._timing import device as timing
 from dnnl_lz.profiler import _records
 from dnnl_lz.profiler._operations import Operation, Tensor, _arithmetic, describe_launch
+from dnnl_lz.profiler._summary import Summary
 from dnnl_lz.profiler._text import problem
 from dnnl_lz.profiler._totals import totals
 from tests.profiler.script import Script
@@ -122,6 +123,13 @@ def test_the_launches_of_a_matrix_primitive_share_one_row():
     assert (total.operation.nbytes, total.tflop_per_s, total.peak_share) == (40, 0.25, 0.5)
 
 
+def test_long_names_that_differ_at_their_ends_are_told_apart():
+    script = Script()
+    script.run(*(f"sycl::{'detail::' * 20}kernel<{name}>" for name in ("float", "half")))
+    text = str(Summary(script.snapshot(), None))
+    assert "kernel<float>" in text and "kernel<half>" in text and text.count("sycl::") == 2
+
+
 def test_a_product_has_its_rate_in_every_output(engine, tmp_path):
     src, weights = (engine.from_numpy(np.ones(shape, np.float32)) for shape in ((2, 64), (64, 32)))
     product = lz.MatMul(engine, src.desc, weights.desc)
@@ -161,6 +169,12 @@ def test_a_list_from_before_the_profile_names_its_layers_as_text(engine, additio
     profile.export_csv(tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
         assert next(csv.DictReader(file))["layer"] == f"'{AWKWARD_NAMES[0]}"
+
+
+def test_a_copy_and_a_fill_are_shown_with_the_size_that_was_asked_for(engine):
+    with profiler(engine) as profile:
+        engine.from_numpy(np.ones(1024, np.float32)).fill(0)
+    assert [problem(record) for record in profile.records] == ["4.0 KiB"] * 2
 
 
 def test_packed_weights_are_shown_as_they_were_described():
