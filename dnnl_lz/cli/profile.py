@@ -103,6 +103,8 @@ def run(args: argparse.Namespace) -> int:
     path = None if args.is_module else _locate(command[0])
     is_script = path is not None and _is_script(path, command[0])
     outputs = dict(_output(output, path, is_script) for output in args.output)
+    if path and path.name.lower().endswith(tuple(_FORMATS)) and not os.access(path, os.X_OK):
+        raise CommandError(f"{command[0]} is no program; is -o or --compare missing before it?")
     try:
         profile = TracingProfiler(
             max_records=args.max_records,

@@ -151,6 +151,8 @@ sys.exit(3)
         (["./binary"], "cannot run ./binary: Permission denied"),
         (["."], "cannot run .: Permission denied"),
         (["-o", "binary.txt", "./binary.txt"], "it is the program"),
+        (["a.records.json", "b.records.json"], "is -o or --compare missing"),
+        (["report.html", "./binary"], "report.html is no program"),
         (["-m", "absent.inner"], "no module named 'absent.inner'"),
         (["-m"], "name a script or a program"),
     ],
