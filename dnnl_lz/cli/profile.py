@@ -103,6 +103,8 @@ def run(args: argparse.Namespace) -> int:
     path = None if args.is_module else _locate(command[0])
     is_script = path is not None and _is_script(path, command[0])
     outputs = dict(_output(output, path, is_script) for output in args.output)
+    if path and path.name.lower().endswith(tuple(_FORMATS)) and not os.access(path, os.X_OK):
+        raise CommandError(f"{command[0]} is no program; is -o or --compare missing before it?")
     try:
         profile = TracingProfiler(
             max_records=args.max_records,
@@ -193,7 +195,9 @@ def _report(profile: TracingProfiler, outputs: dict[Path, _Export], if_empty: st
         except OSError as error:
             notes.append(f"dnnl-lz: error: cannot write {path}: {error.strerror}")
             is_complete = False
-    with contextlib.suppress(OSError, ValueError):
-        summary = profile.summary(_SUMMARY_ROWS)
-        print("", summary, "", *notes, sep="\n", file=sys.__stderr__, flush=True)
+    # With standard error closed, `print` would mix the report into the program's output.
+    if sys.__stderr__ is not None:
+        summary = ["", profile.summary(_SUMMARY_ROWS)] if profile.calls or profile.spans else []
+        with contextlib.suppress(OSError, ValueError):
+            print(*summary, "", *notes, sep="\n", file=sys.__stderr__, flush=True)
     return is_complete
