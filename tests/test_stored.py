@@ -1,8 +1,10 @@
-"""Descriptors, post-ops and benchmark results that an earlier version saved."""
+"""Descriptors, post-ops, tensors and benchmark results that an earlier version saved."""
 
 import json
 import pickle
 from pathlib import Path
+
+import numpy as np
 
 from dnnl_lz import MemoryDesc, post_ops
 from dnnl_lz.bench import cases
@@ -36,6 +38,21 @@ def test_post_ops_keep_the_parameters_that_they_had_by_default():
         post_ops.Sum(1.0, 0),
         post_ops.Sum(0.5, 3),
     ]
+
+
+def test_memories(engine):
+    loaded = pickle.loads((FOLDER / "memories_0.1.0.pickle").read_bytes())
+    assert [(memory.desc, memory.kind) for memory in loaded] == [
+        (MemoryDesc((2, 3, 1, 2), "f32"), "device"),
+        (MemoryDesc((2, 3, 1, 2), "bf16", "nhwc"), "host"),
+        (MemoryDesc((2, 3, 1, 2), "s8", "nChw8c"), "shared"),
+        (MemoryDesc((3, 3), "s4", "ba"), "device"),
+        (MemoryDesc((4,), "e4m3"), "device"),
+        (MemoryDesc((), "s64"), "device"),
+        (MemoryDesc((0, 3), "bool"), "device"),
+    ]
+    for memory in loaded:
+        assert memory.numpy().astype(np.float32).ravel().tolist() == [*range(-4, memory.size - 4)]
 
 
 def test_a_benchmark_is_reported_and_saved_again_as_it_was(tmp_path, capsys):
