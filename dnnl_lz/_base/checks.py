@@ -30,8 +30,10 @@ class _Abridger(reprlib.Repr):
 
     def repr_instance(self, x: Any, level: int) -> str:
         shape = getattr(x, "shape", None)
-        if hasattr(type(x), "__array__") and isinstance(shape, tuple) and shape:
-            return f"{type(x).__name__} of shape {tuple(shape)}"
+        # To print even one value of a Memory, the host would wait for the device.
+        is_abridged = isinstance(shape, tuple) and (shape or hasattr(x, "desc"))
+        if hasattr(type(x), "__array__") and is_abridged:
+            return f"{type(x).__name__} of shape {tuple(x.shape)}"
         return super().repr_instance(x, level)
 
 

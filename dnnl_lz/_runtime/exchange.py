@@ -122,7 +122,10 @@ def _place(memory: Memory, device: tuple[int, ...], copy: bool | None) -> Memory
         return memory
     if copy is False or (device != _HOST and not _is_on(memory, device)):
         how = " without a copy" if copy is False else ""
-        raise BufferError(f"{memory!r} cannot go to DLPack device {checks.shown(device)}{how}")
+        raise BufferError(
+            f"{memory.desc!r} in {memory.kind} memory cannot go to DLPack device "
+            f"{checks.shown(device)}{how}"
+        )
     result = memory.engine.empty(memory.desc, "host" if device == _HOST else "device")
     memory.engine._stream.copy(result._raw(), memory._raw(), "export")
     return result
@@ -156,7 +159,7 @@ def cuda_interface(memory: Memory) -> dict[str, Any]:
     """Memory.__cuda_array_interface__. Consumers probe for it, so it raises AttributeError."""
     desc = memory.desc
     if native_device(memory.engine.device)[0] != CUDA or memory.kind == "host":
-        raise AttributeError(f"{memory!r} has no __cuda_array_interface__: it is not CUDA memory")
+        raise AttributeError("this Memory has no __cuda_array_interface__: it is not CUDA memory")
     if desc.block != 1 or dtypes.name(desc.dtype) in dtypes.EXTENDED_NAMES:
         raise AttributeError(f"__cuda_array_interface__ cannot describe {desc!r}")
     # PyTorch ignores the interface's stream, so only waiting here is safe.
@@ -176,13 +179,13 @@ def sycl_interface(memory: Memory) -> dict[str, Any]:
     """Memory.__sycl_usm_array_interface__. Consumers probe for it, so it raises AttributeError."""
     desc, engine, name = memory.desc, memory.engine, "__sycl_usm_array_interface__"
     if native_device(engine.device)[0] != ONE_API:
-        raise AttributeError(f"{memory!r} has no {name}: it is not an Intel GPU's memory")
+        raise AttributeError(f"this Memory has no {name}: it is not an Intel GPU's memory")
     if desc.block != 1 or dtypes.name(desc.dtype) in dtypes.EXTENDED_NAMES or not desc.size:
         raise AttributeError(f"{name} cannot describe {desc!r}")
     try:
         oneapi.check_export(engine.device, memory.address)
     except BufferError as error:
-        raise AttributeError(f"{memory!r} has no {name}: {error}") from None
+        raise AttributeError(f"this Memory has no {name}: {error}") from None
     engine.synchronize()
     memory._lend(True)
     return {
@@ -203,7 +206,9 @@ def to_array(
     if shareable and not nibbles.holds(memory.desc) and not copy and not converts:
         return transfer.laid_out(memory.desc, np.frombuffer(_bytes_of(memory), np.uint8))
     if copy is False:
-        raise ValueError(f"{memory!r} cannot become an array without a copy")
+        raise ValueError(
+            f"{memory.desc!r} in {memory.kind} memory cannot become an array without a copy"
+        )
     array = memory.numpy()
     return array.astype(dtype) if converts else array
 

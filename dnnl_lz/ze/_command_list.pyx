@@ -189,7 +189,8 @@ cdef class CommandList(Recorder):
             raise ValueError(f"pattern has {size} bytes; it needs a power of two up to {limit}")
         if (target.size | <uintptr_t>target.start) & (size - 1):
             raise ValueError(
-                f"pattern has {size} bytes, which must divide the size and address of dst, {dst!r}"
+                f"pattern has {size} bytes, which must divide the size and address of dst, "
+                f"{extent(target)}"
             )
         refer(handles, holder_of(data))
         start(&command, recorder.FILL if target.size else recorder.BARRIER, target.start)
@@ -204,7 +205,7 @@ cdef class CommandList(Recorder):
         cdef Region target = device_operand(self, dst, handles)
         target.check_timestamp()
         if target.size < sizeof(uint64_t) or <uintptr_t>target.start % sizeof(uint64_t):
-            raise ValueError(f"dst must have 8 bytes on a multiple of 8; got {dst!r}")
+            raise ValueError(f"dst must have 8 bytes on a multiple of 8; got {extent(target)}")
         start(&command, recorder.TIMESTAMP, target.start)
         self.append(&command, handles, None, signal, wait)
 
@@ -337,6 +338,10 @@ cdef int launch(
         raise TypeError(f"args must be a tuple or a list; got {type(args).__name__}")
     command.arguments, command.argument_count = arguments, launched.arity
     return commands.append(&command, handles, launched.label_of(label, nbytes, flops), signal, wait)
+
+
+cdef str extent(Region region):
+    return f"{region.size} bytes at {<uintptr_t>region.start:#x}"
 
 
 cdef inline void start(Command *command, CommandKind kind, void *target) noexcept:
