@@ -50,7 +50,11 @@ class Binary(Primitive):
                 f"got {checks.shown(src2)} for {algorithm!r}"
             )
         given = {"src0": src0, "src1": src1} | ({} if src2 is None else {"src2": src2})
-        numbers = {name: given[name] for name in ("src0", "src1") if _is_number(given[name])}
+        numbers = {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name in ("src0", "src1")
+            if isinstance(value := given[name], int | float | np.generic)
+        }
         sources = {
             name: check_desc(name, desc) for name, desc in given.items() if name not in numbers
         }
@@ -76,17 +80,13 @@ class Binary(Primitive):
         )
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating)
-
-
 def _constant(
     name: str, number: Any, types: Sequence[dtypes.DType], algorithm: str
 ) -> npt.NDArray[Any]:
     """`number` in a type that widens the result of a tensor of `types` only if it must."""
     is_float = [dtypes.name(dtype) in dtypes.FLOAT_NAMES for dtype in types]
-    if any(is_float) or isinstance(number, float | np.floating):
-        value = float(number) if number != number else checks.real(name, +number, finite=False)
+    if any(is_float) or not isinstance(number, int):
+        value = number if number != number else checks.real(name, 1 * number, finite=False)
         # A tensor that holds 0.1 must equal 0.1, however short its type.
         is_rounded = any(is_float) and algorithm in _COMPARISONS
         return np.array(value, types[0] if is_rounded else np.float32)

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -110,6 +111,8 @@ def test_sources_of_different_ranks_broadcast_as_in_numpy(scheduled_engine):
         (np.int8([1, 2]), "mul", 0.5, np.float32([0.5, 1])),
         (np.int32([1, 2]), "add", 2**30 + 1, np.int32([2**30 + 2, 2**30 + 3])),
         (np.float16([0.1, 0.2]), "eq", 0.1, np.float16([1, 0])),
+        (np.int8([1, 2]), "mul", ml_dtypes.bfloat16(0.5), np.float32([0.5, 1])),
+        (np.float16([1, 2]), "add", np.True_, np.float16([2, 3])),
         (np.float16([1e-3, 2e-3]), "mul", 1e6, np.float16([1000.5, 2001])),
     ],
     ids=str,
