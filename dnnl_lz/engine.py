@@ -6,7 +6,7 @@ import contextlib
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import numpy.typing as npt
@@ -83,18 +83,30 @@ class Engine:
         """The pool that its memory comes from."""
         return self._pool
 
-    def empty(self, desc: DescLike | Sequence[int] | int, *details: Any, **named: Any) -> Memory:
+    def empty(
+        self,
+        desc: DescLike | Sequence[int] | int,
+        dtype: npt.DTypeLike | None = None,
+        layout: str | None = None,
+        kind: MemoryKind = "device",
+    ) -> Memory:
         """``empty(desc, kind="device")``, or ``empty(shape, dtype, layout=None, kind="device")``.
 
         A tensor with undefined contents, in "device", "host" or "shared" memory.
         """
-        desc = desc if type(desc) is MemoryDesc else described(desc)
-        request = _of_shape if isinstance(desc, int | tuple | list) else _of_desc
-        return memory.allocate(self, self._pool, *request(desc, *details, **named))
+        if type(desc) is MemoryDesc and dtype is None and layout is None:
+            return memory.allocate(self, self._pool, desc, kind)
+        return memory.allocate(self, self._pool, *_request(described(desc), dtype, layout, kind))
 
-    def zeros(self, desc: DescLike | Sequence[int] | int, *details: Any, **named: Any) -> Memory:
+    def zeros(
+        self,
+        desc: DescLike | Sequence[int] | int,
+        dtype: npt.DTypeLike | None = None,
+        layout: str | None = None,
+        kind: MemoryKind = "device",
+    ) -> Memory:
         """As `empty`, with every byte zero."""
-        zeros = self.empty(desc, *details, **named)
+        zeros = self.empty(desc, dtype, layout, kind)
         zeros._fill_bytes(b"\0")
         return zeros
 
@@ -106,7 +118,7 @@ class Engine:
         Without a `layout`, a channels-last array stays so, and any other becomes plain.
         """
         values = transfer.as_array(self._stream, array)
-        copy = self.empty(transfer.describe(values, layout), kind)
+        copy = self.empty(transfer.describe(values, layout), kind=kind)
         transfer.write(self._stream, copy, copy.desc, values, is_new=True)
         return copy
 
@@ -207,18 +219,24 @@ class Engine:
         return f"<Engine on {self._device.name!r}, {self.schedule} schedule{state}>"
 
 
-def _of_desc(desc: Any, kind: str = "device") -> tuple[MemoryDesc, str]:
-    return desc, kind
-
-
-def _of_shape(
-    shape: Any, dtype: Any = None, layout: str | None = None, kind: str = "device"
-) -> tuple[MemoryDesc, str]:
-    return MemoryDesc((shape,) if isinstance(shape, int) else shape, dtype, layout), kind
+def _request(first: Any, second: Any, layout: str | None, kind: str) -> tuple[MemoryDesc, str]:
+    """The descriptor and the kind that the arguments of `empty` stand for."""
+    if isinstance(first, int | np.integer):
+        first = (first,)
+    if checks.is_sequence(first):
+        return MemoryDesc(first, second, layout), kind
+    if layout is not None or second not in (None, *get_args(MemoryKind)):
+        raise ValueError(
+            "a descriptor has its own type and layout, and the kind must be one of 'device', "
+            f"'host', 'shared'; got {checks.shown(second if layout is None else layout)}"
+        )
+    return first, second or kind
 
 
 # Pickles name this function and hold its arguments.
-def _load_memory(token: str, device_type: str, desc: MemoryDesc, kind: str, data: bytes) -> Memory:
+def _load_memory(
+    token: str, device_type: str, desc: MemoryDesc, kind: MemoryKind, data: bytes
+) -> Memory:
     """A tensor on the engine that it came from, or else the newest, on its type of device first."""
     alive = [own for ref in _engines.valuerefs() if (own := ref()) and not own._context.destroyed]
     engine = max(
@@ -226,7 +244,7 @@ def _load_memory(token: str, device_type: str, desc: MemoryDesc, kind: str, data
         key=lambda own: (own._token == token, own._device.type == device_type),
         default=None,
     )
-    loaded = (engine or Engine()).empty(desc, kind)
+    loaded = (engine or Engine()).empty(desc, kind=kind)
     loaded.write(np.frombuffer(data, desc.dtype).reshape(desc.shape))
     return loaded
 

@@ -76,6 +76,11 @@ def test_sizes_items_and_iteration(engine):
     assert type(memory[0, 0, 0, :1].item()) is int
 
 
+def test_a_number_is_the_element_and_not_its_bytes_as_text(engine):
+    digit = engine.from_numpy(np.uint8([ord("1")]), kind="host")
+    assert (int(digit), float(digit)) == (49, 49.0)
+
+
 def test_whole_samples_of_a_blocked_layout_are_a_view(engine):
     array = values()
     assert_holds(engine.from_numpy(array, "nChw8c")[1:], array[1:])
@@ -105,6 +110,10 @@ REFUSALS = {
     "convert it with astype": lambda m: m.__setitem__(0, np.ones(6)),
     "must be a sequence": lambda m: lz.Sum(m.engine, m),
     "dtype must be one of": lambda m: m.engine.zeros((2, 3)),
+    "has its own type and layout": lambda m: m.engine.zeros(m.desc, dtype="f16"),
+    "int4; got 100": lambda m: m.engine.empty(2, "s4").__setitem__(..., [1, 100]),
+    "uint8; got 300": lambda m: m.engine.empty(1, "u8").__setitem__(..., [300]),
+    "number; got None": lambda m: m.__setitem__(..., [None]),
 }
 
 
@@ -163,6 +172,18 @@ def test_a_fill_spares_gaps_and_padding(engine, dtype):
     assert (stored == (np.arange(8) < 5)).all()
 
 
+@pytest.mark.parametrize("dtype", ["e4m3", "e5m2"])
+def test_numbers_beyond_a_float_are_stored_as_astype_stores_them(engine, dtype):
+    numbers = [1e6, -np.inf, np.nan, 3]
+    filled, assigned = (engine.zeros(4, dtype) for _ in range(2))
+    assigned[:] = numbers
+    for element, number in zip(filled, numbers, strict=True):
+        element.fill(number)
+    converted = engine.from_numpy(np.float32(numbers)).astype(dtype)
+    for memory in (filled, assigned):
+        np.testing.assert_array_equal(*(m.numpy().astype(float) for m in (memory, converted)))
+
+
 def test_assignments(engine):
     array = values()
     memory = engine.from_numpy(array)
@@ -172,6 +193,9 @@ def test_assignments(engine):
         whole[2, 1:3, ::3] = [1, 2, 3, 4, 5, 6]
         whole[1, 0] = np.arange(4, dtype=np.float32)[:, None]
         whole[..., 5] = -np.inf
+        whole[0, 4] = whole[1:2, 2:3, :1]
+        whole[1, 1, 1] = np.float32([[[6, 5, 4, 3, 2, 1]]])
+        whole[1, 2].fill(whole[2, 0, 0, 0])
     assert_holds(memory, array)
 
 
@@ -195,6 +219,16 @@ def test_a_shape_and_a_type_stand_for_a_descriptor(engine):
     planned = lz.Sum(engine.target, [pair, pair], dst=((2, 3), "f32", "ba"))
     assert planned.inputs["srcs"] == (desc, desc)
     assert planned.outputs["dst"] == MemoryDesc((2, 3), "f32", "ba")
+    assert engine.zeros(np.prod([2, 3]), "f16").shape == (6,)
+    assert engine.zeros(np.array([2, 3]), "f16").desc == desc
+
+
+def test_a_users_subclass_gets_its_own_tuples(engine):
+    class Named(lz.SoftmaxForward):
+        def __init__(self, home, size_and_name):
+            super().__init__(home, ((2, size_and_name[0]), "f32"))
+
+    assert Named(engine.target, (3, "scores")).inputs["src"].shape == (2, 3)
 
 
 @pytest.mark.parametrize(
@@ -222,6 +256,24 @@ def test_repr_fetches_only_what_it_shows(engine):
     with lz.Profiler(engine, copy_gb_per_s=1) as profile:
         repr(memory)
     assert 0 < sum(record.nbytes for record in profile.records) < 10_000
+
+
+def test_errors_and_probes_fetch_no_values(engine):
+    memory = engine.zeros(3, "u8")
+    with lz.Profiler(engine, copy_gb_per_s=1) as profile, engine.record() as commands:
+        # PyTorch, CuPy and dpctl ask for these, of every object that they are given.
+        for name in ("__cuda_array_interface__", "__sycl_usm_array_interface__"):
+            hasattr(memory, name)
+        for refused in (
+            lambda: np.asarray(memory, copy=False),
+            lambda: memory.__dlpack__(dl_device=(2, 99)),
+            lambda: commands.append_fill(memory, b"ab"),
+            lambda: commands.append_timestamp(memory),
+            lambda: lz.SoftmaxForward(engine, memory[0]),
+        ):
+            with pytest.raises((ValueError, TypeError, BufferError)):
+                refused()
+    assert not profile.records
 
 
 @pytest.mark.parametrize("dtype", TYPES)

@@ -96,6 +96,13 @@ cdef class Memory(Region):
             raise ValueError(f"item() needs one element, but the shape is {self.desc.shape}")
         return self.numpy().item()
 
+    # Without these, Python would parse the bytes of host memory as text.
+    def __int__(self):
+        return int(self.item())
+
+    def __float__(self):
+        return float(self.item())
+
     def astype(self, dtype, layout=None):
         """A dense copy of type `dtype`, converted as NumPy does. By default it keeps the layout."""
         live(self)

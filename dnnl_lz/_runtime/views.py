@@ -118,14 +118,16 @@ def broadcast(desc: MemoryDesc, shape: tuple[int, ...]) -> MemoryDesc:
     """`desc`, repeated to fill `shape`."""
     if desc.shape == shape:
         return desc
-    missing = len(shape) - desc.ndim
-    own = (1,) * missing + desc.shape
-    if missing < 0 or any(a not in (1, b) for a, b in zip(own, shape, strict=True)):
+    # As in NumPy's assignments, it may have more axes, if the first ones have extent 1.
+    rank = max(len(shape), desc.ndim)
+    own, wanted = ((1,) * (rank - len(given)) + given for given in (desc.shape, shape))
+    if any(a not in (1, b) for a, b in zip(own, wanted, strict=True)):
         raise ValueError(f"the shape {desc.shape} does not broadcast to {shape}")
     if desc.block > 1:
         raise _blocked(desc, "broadcast to no other shape")
-    steps = zip(own, (0,) * missing + desc.strides, strict=True)
-    return MemoryDesc(shape, desc.dtype, strides=[0 if n == 1 else step for n, step in steps])
+    steps = zip(own, (0,) * (rank - desc.ndim) + desc.strides, strict=True)
+    strides = [0 if n == 1 else step for n, step in steps]
+    return MemoryDesc(shape, desc.dtype, strides=strides[rank - len(shape) :])
 
 
 def _unpacked(values: tuple[Any, ...]) -> Any:

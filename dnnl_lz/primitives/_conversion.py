@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from ..memory_desc import MemoryDesc
 from .base import retyped
 from .elementwise import Elementwise
 from .reorder import Reorder
+
+_LARGEST_E4M3 = 448
 
 
 def converted(src: Memory, dtype: npt.DTypeLike, layout: str | None) -> Memory:
@@ -35,10 +39,11 @@ def assign(dst: Memory, value: Any) -> None:
     if value.engine is not dst.engine:
         raise ValueError("the value belongs to another engine; assign its numpy()")
     _require_type(value.dtype, dst)
-    views.broadcast(value.desc, dst.shape)
+    repeated = views.broadcast(value.desc, dst.shape)
     if shares_bytes(dst.desc, value.desc, value.address - dst.address):
         value = value.copy()
-    _convert(value.view(views.broadcast(value.desc, dst.shape)), dst)
+        repeated = views.broadcast(value.desc, dst.shape)
+    _convert(value.view(repeated), dst)
 
 
 def _assign_from_host(dst: Memory, value: Any) -> None:
@@ -46,10 +51,11 @@ def _assign_from_host(dst: Memory, value: Any) -> None:
         fill(dst, value)
         return
     foreign.check_plain("value", value)
-    array = np.asarray(value, dst.dtype if isinstance(value, list | tuple) else None)
+    array = _elements(value, dst.dtype) if isinstance(value, Sequence) else np.asarray(value)
     _require_type(array.dtype.newbyteorder("="), dst)
     views.broadcast(MemoryDesc(array.shape, dst.dtype), dst.shape)
-    dst.write(np.broadcast_to(array, dst.shape))
+    extra = max(array.ndim - dst.ndim, 0)
+    dst.write(np.broadcast_to(array.reshape(array.shape[extra:]), dst.shape))
 
 
 def _require_type(dtype: dtypes.DType, dst: Memory) -> None:
@@ -61,7 +67,7 @@ def _require_type(dtype: dtypes.DType, dst: Memory) -> None:
 
 def fill(dst: Memory, value: Any) -> None:
     """Set every element of `dst` to the number `value`."""
-    desc, element = dst.desc, _element(value, dst.dtype)
+    desc, element = dst.desc, np.array(_number(value, dst.dtype), dst.dtype)
     if desc._span == desc.size and desc.is_dense and not nibbles.ends_in_half(desc):
         dst._fill_bytes(element)
     elif nibbles.holds(desc) or desc._may_overlap():
@@ -71,20 +77,32 @@ def fill(dst: Memory, value: Any) -> None:
         _convert(one.view(views.broadcast(one.desc, desc.shape)), dst)
 
 
-def _element(value: Any, dtype: dtypes.DType) -> npt.NDArray[Any]:
-    number = value.item() if isinstance(value, np.generic) else value
+def _elements(values: Sequence[Any], dtype: dtypes.DType) -> npt.NDArray[Any]:
+    """Nested lists as an array. NumPy alone would wrap some integers, and parse text."""
+    given = np.array(values, object)
+    return np.array([_number(value, dtype) for value in given.flat], dtype).reshape(given.shape)
+
+
+def _number(value: Any, dtype: dtypes.DType) -> float:
+    """`value` as a number that NumPy stores in `dtype` as our kernels would."""
+    is_boxed = isinstance(value, np.generic | np.ndarray | Memory) and not value.ndim
+    number = value.item() if is_boxed else value
     if not isinstance(number, int | float):
         raise TypeError(f"value must be a number; got {checks.shown(value)}")
     name = dtypes.name(dtype)
+    if name == "bool":
+        return bool(number)
     if "int" not in name:
-        return np.array(bool(number) if name == "bool" else float(number), dtype)
+        # NumPy makes NaN of what is too large for the one type without an infinity.
+        bound = _LARGEST_E4M3 if name == "float8_e4m3fn" else math.inf
+        return float(min(max(number, -bound), bound))
     half = 1 << dtypes.bits(dtype) - 1
     low, high = (0, 2 * half - 1) if name.startswith("u") else (-half, half - 1)
     if not low <= number <= high:
         raise ValueError(
             f"value must be from {low} to {high} for {dtype}; got {checks.shown(value)}"
         )
-    return np.array(int(number), dtype)
+    return int(number)
 
 
 def _convert(src: Memory, dst: Memory) -> None:

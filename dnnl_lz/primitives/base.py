@@ -31,7 +31,8 @@ class Primitive(Runner):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "__init__" in vars(cls):
+        # A user's subclass may mean something else by such a tuple.
+        if "__init__" in vars(cls) and cls.__module__.startswith(f"{__package__}."):
             cls.__init__ = _taking_shapes(cls.__init__)  # type: ignore[method-assign]
 
     def _set_up(
