@@ -19,6 +19,17 @@ _CONVERSION = re.compile(
     r"(?:Dv\d+_)?(?P<from>Dh|\w))\(.*",
     re.MULTILINE,
 )
+_SIGN_TEST = re.compile(
+    r"^declare [^@]*@(?P<symbol>_Z3(?P<name>any|all)(?:Dv(?P<lanes>\d+)_)?(?P<of>[csil]))\(.*",
+    re.MULTILINE,
+)
+# One of C11's atomic operations that names no scope.
+_ATOMIC = re.compile(
+    r"(?P<start>declare|call)(?P<result> [^@\n]*)@_Z\d+"
+    r"(?P<name>atomic_(?!init)[a-z_]+?)(?:_explicit)?(?P<types>PU3AS\dVU7_Atomic\w+)"
+    r"(?<!memory_scope)\((?P<arguments>.*)\)(?P<end>.*)"
+)
+_SEQUENTIAL_ORDER, _DEVICE_SCOPE = "i32 5", "i32 2"
 # Types by their letters in a mangled name.
 _REALS = {"Dh": "half", "f": "float", "d": "double"}
 _BITS = {"char": 8, "short": 16, "int": 32, "long": 64}
@@ -34,16 +45,50 @@ def to_ir(source: Path, options: Sequence[str]) -> str:
     """The unoptimized IR of `source`."""
     module = compiler.to_ir(source, [*_OPTIONS, *options]).decode()
     module = _LOAD_FROM_ARRAY.sub(_LOAD_FROM_ELEMENT, module)
-    for declaration in _CONVERSION.finditer(module):
-        if definition := _conversion(declaration):
-            module = module.replace(declaration[0], definition)
-            module = module.replace(f"@{declaration['symbol']}(", f"@lz{declaration['symbol']}(")
-    return module
+    for pattern, define in ((_CONVERSION, _conversion), (_SIGN_TEST, _sign_test)):
+        for declared in pattern.finditer(module):
+            if definition := define(declared):
+                module = module.replace(declared[0], definition)
+                module = module.replace(f"@{declared['symbol']}(", f"@lz{declared['symbol']}(")
+    return _with_explicit_atomics(module)
 
 
 def to_spirv(source: Path, module: str) -> bytes:
     """The SPIR-V of the IR that `to_ir` gave."""
     return _spirv.with_plain_nulls(compiler.to_spirv(source, module.encode(), _FLOAT_ATOMICS))
+
+
+def _with_explicit_atomics(module: str) -> str:
+    """The back end makes an order or a scope that is left out relaxed, or the work-group's."""
+    declared = set()
+
+    def explicit(found: re.Match[str]) -> str:
+        name = f"{found['name']}_explicit"
+        orders = 0 if "memory_order" in found["types"] else 1 + ("compare" in name)
+        symbol = f"@_Z{len(name)}{name}{found['types']}{'12memory_order' * orders}12memory_scope"
+        added = [_SEQUENTIAL_ORDER] * orders + [_DEVICE_SCOPE]
+        if found["start"] == "declare":
+            if symbol in declared or f"{symbol}(" in module:
+                return ""
+            declared.add(symbol)
+            added = ["i32"] * len(added)
+        arguments = ", ".join([found["arguments"], *added])
+        return f"{found['start']}{found['result']}{symbol}({arguments}){found['end']}"
+
+    return _ATOMIC.sub(explicit, module)
+
+
+def _sign_test(declared: re.Match[str]) -> str:
+    """A definition of any or all. The back end crashes on a scalar, and tests a vector for 0."""
+    lanes, scalar = int(declared["lanes"] or 0), f"i{_BITS[_INTEGERS[declared['of']]]}"
+    operation, start = ("or", 0) if declared["name"] == "any" else ("and", -1)
+    lines = [f"%bits0 = or {scalar} {start if lanes else '%x'}, 0"]
+    given = f"<{lanes} x {scalar}>" if lanes else scalar
+    for i in range(lanes):
+        lines.append(f"%lane{i} = extractelement {given} %x, i32 {i}")
+        lines.append(f"%bits{i + 1} = {operation} {scalar} %bits{i}, %lane{i}")
+    lines += [f"%sign = icmp slt {scalar} %bits{lanes}, 0", "%result = zext i1 %sign to i32"]
+    return _function(declared["symbol"], given, lines, "i32", "%result")
 
 
 def _conversion(declared: re.Match[str]) -> str | None:
@@ -79,9 +124,12 @@ def _conversion(declared: re.Match[str]) -> str | None:
             value = "%resized"
     else:
         return None
-    heading = (
-        f"define internal spir_func {result} @{declared['symbol']}({given} %x) alwaysinline {{"
-    )
+    return _function(declared["symbol"], given, lines, result, value)
+
+
+def _function(symbol: str, given: str, lines: list[str], result: str, value: str) -> str:
+    """A function of %x, whose type is `given`, that returns `value` of the type `result`."""
+    heading = f"define internal spir_func {result} @{symbol}({given} %x) alwaysinline {{"
     return "\n".join([heading, *lines, f"ret {result} {value}", "}"])
 
 
