@@ -40,6 +40,7 @@ _ANY_POINTER = re.compile(rb"(?<=[( ])ptr addrspace\(\d\) ")
 _SIZED_KERNEL = re.compile(rb"(ptx_kernel [^!\n]* #\d+)( .*!reqd_work_group_size !(\d+))")
 _TRIPLE_NODE = re.compile(rb"!(\d+) = !\{i32 (\d+), i32 (\d+), i32 (\d+)\}")
 _UNDEFINED_FUNCTION = re.compile(r"^\.extern \.func\s+(?:\([^)]*\)\s*)?(\w+)", re.MULTILINE)
+_CRASH_REPORT = "PLEASE submit a bug report"
 _MANGLED_NAME = re.compile(r"_Z(\d+)(\w+)")
 
 
@@ -160,13 +161,15 @@ def _require_group_sizes(module: bytes) -> bytes:
 
 def run(source: Path, arguments: Sequence[str], stdin: bytes = b"") -> bytes:
     """What clang writes, given `arguments`. Errors name `source`."""
-    command = [find_clang(), *arguments, "-o", "-"]
+    command = [find_clang(), "-fno-crash-diagnostics", *arguments, "-o", "-"]
     try:
         done = subprocess.run(command, input=stdin, capture_output=True, check=False)
     except OSError as error:
         raise CompileError(f"cannot run the compiler {command[0]}: {error.strerror}") from None
     if done.returncode:
-        raise CompileError(f"{source} does not compile:\n{done.stderr.decode(errors='replace')}")
+        diagnostics, crashed, _ = done.stderr.decode(errors="replace").partition(_CRASH_REPORT)
+        advice = "clang gave up, as it does on most functions of extensions" if crashed else ""
+        raise CompileError(f"{source} does not compile:\n{diagnostics}{advice}")
     return done.stdout
 
 

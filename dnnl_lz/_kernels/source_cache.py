@@ -41,7 +41,8 @@ def code_for(
     """`source` as "spirv" or "ptx". Raises CompileError with clang's diagnostics."""
     _check_source(source)
     macros, includes = _macros(defines), _folders(include_dirs)
-    key = ascii((source, format, macros, includes, linking.recipe_digest())).encode()
+    folders = includes, os.environ.get("CPATH")  # clang searches these too
+    key = ascii((source, format, macros, folders, linking.recipe_digest())).encode()
     tools = _tools(format)
     entry = _entries.get(key)
     if entry is None or not _is_current(entry, tools):

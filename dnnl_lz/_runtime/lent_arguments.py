@@ -23,10 +23,11 @@ def take(
     except (TypeError, ValueError, BufferError) as error:
         error.args = (f"{name}: {error}",)
         raise
-    if not _is_contiguous(taken[0]):
+    desc = taken[0]
+    if desc != MemoryDesc(desc.shape, desc.dtype):
         raise ValueError(
-            f"{name} is not contiguous: its shape is {taken[0].shape} and its strides are "
-            f"{taken[0].strides}. Pass a contiguous copy, or engine.from_dlpack(tensor) to a "
+            f"{name} is not contiguous: its shape is {desc.shape} and its strides are "
+            f"{desc.strides}. Pass a contiguous copy, or engine.from_dlpack(tensor) to a "
             "kernel that follows the strides"
         )
     return taken
@@ -46,12 +47,3 @@ def hand_back(
 
 def _is_pytorch(tensor: object) -> bool:
     return isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def _is_contiguous(desc: MemoryDesc) -> bool:
-    expected = 1
-    for extent, step in zip(reversed(desc.shape), reversed(desc.strides), strict=True):
-        if extent > 1 and step != expected:
-            return not desc.size
-        expected *= extent
-    return True

@@ -95,6 +95,14 @@ def test_the_cache_goes_by_text_options_and_headers(compiles, tmp_path, monkeypa
         assert np.float32(2 * value).tobytes() in compile(W=2)[0]
 
 
+def test_the_cache_goes_by_clangs_own_search_path(compiles, tmp_path, monkeypatch):
+    for value in (7, 9):
+        (folder := tmp_path / str(value)).mkdir()
+        (folder / "v.h").write_text(f"kernel void f(global float *p) {{ *p = {value}; }}")
+        monkeypatch.setenv("CPATH", str(folder))
+        assert np.float32(value).tobytes() in source_cache.code_for("#include <v.h>", "spirv")
+
+
 def test_an_error_shows_its_line(engine):
     require_clang()
     with pytest.raises(ze.CompileError) as raised:
@@ -104,6 +112,15 @@ def test_an_error_shows_its_line(engine):
     assert lines[2].endswith("|     *p = oops;")
     with pytest.raises(ze.CompileError, match=r"^<source> defines no kernel"):
         engine.compile("")
+
+
+def test_a_crash_of_clang_gives_no_stack_and_leaves_no_files(tmp_path, monkeypatch):
+    require_clang()
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    source = "kernel void f(global float *p) { *p = sub_group_shuffle_xor(*p, 1); }"
+    with pytest.raises(ze.CompileError, match=r"for this target\.\nclang gave up.*extensions$"):
+        source_cache.code_for(source, "spirv")
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
