@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..ze import _pointees, _spirv
 from . import compiler, printf
 from .compiler import CompileError
 from .disk_cache import DiskCache
@@ -66,8 +67,10 @@ def recipe_digest() -> str:
     """Of the package's share in a user's binary: its headers, and the code that drives clang."""
     files = [
         *compiler.INCLUDE_DIRECTORY.rglob("*.h"),
-        *LIBRARY.parent.iterdir(),
+        *LIBRARY.parent.glob("*.h"),
+        LIBRARY,
         *Path(__file__).parent.glob("*.py"),
+        *(Path(module.__file__ or "") for module in (_pointees, _spirv)),
     ]
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(files))).hexdigest()
 
@@ -103,7 +106,8 @@ def to_ptx(source: Path, module: str) -> bytes:
             "Images, pipes, device-side enqueue and most extensions are not supported there"
             if find_libclc()
             else "Most built-in functions come from LLVM's libclc, which is not installed. Get it "
-            f"with `apt install libclc-19`, or name its {_LIBCLC} in DNNL_LZ_LIBCLC"
+            f"with `apt install libclc-19`, or name its {_LIBCLC} in DNNL_LZ_LIBCLC. "
+            "Those of double need it, and a literal without an f, as in exp(0.5 * x), is a double"
         )
         raise CompileError(
             f"{source} calls functions that have no definition on NVIDIA GPUs: "
@@ -114,15 +118,16 @@ def to_ptx(source: Path, module: str) -> bytes:
 
 def library() -> bytes:
     """spirv/builtins as bitcode."""
-    return _library(identity(compiler.find_clang()))
+    return _library(identity(compiler.find_clang()), find_libclc() is not None)
 
 
 @functools.cache
-def _library(clang: str) -> bytes:
-    disk, key = DiskCache.from_environment(), f"built-ins {clang} {recipe_digest()}".encode()
+def _library(clang: str, has_libclc: bool) -> bytes:
+    disk = DiskCache.from_environment()
+    key = f"built-ins {clang} {has_libclc} {recipe_digest()}".encode()
     if disk and (bitcode := disk.load(key)):
         return bitcode
-    output = (*compiler.NO_PASSES, "-c", "-emit-llvm")
+    output = (*compiler.NO_PASSES, "-c", "-emit-llvm", *["-DLZ_WITH_LIBCLC"] * has_libclc)
     bitcode = compiler.run(LIBRARY, [*compiler.LANGUAGE, *OPTIONS, *output, str(LIBRARY)])
     if disk:
         disk.store(key, bitcode)

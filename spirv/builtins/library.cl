@@ -2,14 +2,16 @@
  * that libclc lacks, and those that the hardware does better. */
 #include <opencl-c.h>
 
-/* The package's own kernels inline these. Here they are exported, but for the few that are less
- * accurate than OpenCL demands. */
+/* The package's own kernels inline these. Here they are exported, but for the few of which libclc
+ * has more accurate ones. */
 #define static
 #define inline
+#ifdef LZ_WITH_LIBCLC
 #define expm1 lz_rough_expm1
 #define log1p lz_rough_log1p
 #define pow lz_rough_pow
 #define tanh lz_rough_tanh
+#endif
 #include "../include/nvptx/builtins.h"
 #undef tanh
 #undef pow
@@ -28,6 +30,7 @@
 #include "atomics.h"
 #include "repairs.h"
 
+#include "exact.h"
 #include "groups.h"
 #include "half.h"
 #include "native.h"

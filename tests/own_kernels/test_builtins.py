@@ -130,10 +130,40 @@ def test_without_libclc_the_rest_compiles_and_the_error_says_how_to_get_it(monke
     require_clang()
     monkeypatch.delenv("DNNL_LZ_LIBCLC", raising=False)
     monkeypatch.setattr(linking, "_LIBCLC_FOLDERS", ())
-    source = "kernel void without(global float *p) {{ *p = work_group_reduce_max({}(*p)); }}"
-    assert b"ex2.approx" in source_cache.code_for(source.format("exp"), "ptx")
-    with pytest.raises(lz.ze.CompileError, match=r"GPUs: sin\. .*apt install libclc"):
-        source_cache.code_for(source.format("sin"), "ptx")
+    source = "kernel void without(global float *p) {{ float x = *p; *p = {}; }}"
+    terms = ["work_group_reduce_max(exp(x))", "pow(x, x)", "tanh(x)", "expm1(x)", "log1p(x)"]
+    terms += ["sqrt(0.5 * x)", "fmax(floor(0.1 * x), 0.0)", "popcount((uchar)x)"]
+    ptx = source_cache.code_for(source.format(" + ".join(terms)), "ptx")
+    assert b"ex2.approx" in ptx
+    assert b"sqrt.rn.f64" in ptx
+    with pytest.raises(lz.ze.CompileError, match=r"GPUs: exp, sin\. .*apt install libclc"):
+        source_cache.code_for(source.format("sin(x) + exp(0.5 * x)"), "ptx")
+
+
+def test_a_users_own_function_may_have_a_built_ins_name(engine):
+    require_clang()
+    source = """
+        int atomic_load(int a, int b) { return a - b; }
+        kernel void all(global int *p) {
+            p[0] = atomic_load(9, 2), p[1] = any((int2){p[1], p[2]}), p[2] = any(p[2]);
+        }"""
+    if engine.target.capability:
+        require_libclc()
+    values = engine.from_numpy(np.int32([0, -1, 1]))
+    engine.compile(source).kernel("all")(1, 1, values)
+    assert values.numpy().tolist() == [7, 1, 0]
+
+
+def test_spirvs_atomics_have_the_order_and_scope_that_opencl_implies():
+    require_clang()
+    source = """kernel void f(global atomic_uint *p, uint old) {{
+        atomic_fetch_min{0}(p, 1{1}{2});
+        atomic_compare_exchange_weak{0}(p, &old, 1{1}{1}{2});
+        atomic_store_explicit(p, 1, memory_order_release{2});
+    }}"""
+    implied = source.format("", "", "")
+    spelled = source.format("_explicit", ", memory_order_seq_cst", ", memory_scope_device")
+    assert code_for(implied, "spirv") == code_for(spelled, "spirv")
 
 
 @pytest.mark.long
