@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import ze
 from ..memory_desc import MemoryDesc
-from . import exchange
+from . import exchange, notes
 from .stream import Stream
 
 
@@ -30,6 +30,9 @@ def take(
             f"{desc.strides}. Pass a contiguous copy, or engine.from_dlpack(tensor) to a "
             "kernel that follows the strides"
         )
+    if _is_pytorch(tensor):
+        for listener in notes.storage_listeners:
+            listener(storage := tensor.untyped_storage(), storage.nbytes())
     return taken
 
 

@@ -34,6 +34,8 @@ class Origin:
 
 
 listeners: list[Callable[[Origin, int], None]] = []
+# These are told of a framework's storage that a user's kernel is given, and of its size.
+storage_listeners: list[Callable[[object, int], None]] = []
 
 
 def note_creation(origin: Origin, start_ns: int) -> None:

@@ -27,7 +27,7 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         choices=list(cases.SUITES),
         help="standard: LRN, batch norm, pooling, reduction, sum and reorder; networks: the other "
         "primitives; odd: standard with odd extents; matrix: products; convolution; attention; "
-        "recurrent; random: all but the last four on random shapes, and those with -random "
+        "recurrent; random: the first two on random shapes, and those with -random "
         "likewise; may be repeated (default: the first two)",
     )
     parser.add_argument(

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import weakref
 
+from .._runtime import notes
 from . import _capture
 
 _blocks: dict[int, tuple[weakref.ref[object], int]] = {}
@@ -31,3 +32,6 @@ def forget() -> None:
 def _release(key: int, _: object = None) -> None:
     if block := _blocks.pop(key, None):
         _capture.count_borrowed(-block[1])
+
+
+notes.storage_listeners.append(note)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.profiler.support import profiler
-from tests.tools import require_module
+from tests.tools import require_clang, require_module
 
 torch = require_module("torch")
 nn, ours = torch.nn, require_module("dnnl_lz.torch")
@@ -138,3 +138,13 @@ def test_a_compiled_model_names_its_modules_in_both_profilers(runner, monkeypatc
     assert our_events(theirs) == [
         f"dnnl_lz::{name} {how}".strip() for name, how, _ in rows(profile)
     ]
+
+
+def test_the_tensors_of_a_users_kernel_count_as_the_frameworks():
+    require_clang()
+    x, engine = torch.ones(256), ours.engine_for("cpu")
+    clear = engine.compile("kernel void clear(global float *x) { x[get_global_id(0)] = 0; }")
+    with profiler() as profile:
+        clear.kernel("clear")(4, 64, x)
+    assert profile.peak_memory.framework == x.nbytes
+    assert not x.any()
