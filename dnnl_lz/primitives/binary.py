@@ -85,6 +85,9 @@ def _constant(
 ) -> npt.NDArray[Any]:
     """`number` in a type that widens the result of a tensor of `types` only if it must."""
     is_float = [dtypes.name(dtype) in dtypes.FLOAT_NAMES for dtype in types]
+    # float32 would take large integers for their neighbours.
+    if algorithm in _COMPARISONS and abs(number) <= checks.INT32_MAX and number == int(number):
+        number = int(number)
     if any(is_float) or not isinstance(number, int):
         value = number if number != number else checks.real(name, 1 * number, finite=False)
         # A tensor that holds 0.1 must equal 0.1, however short its type.

@@ -110,6 +110,7 @@ def test_sources_of_different_ranks_broadcast_as_in_numpy(scheduled_engine):
         (np.uint8([1, 255]), "add", -300, np.int32([-299, -45])),
         (np.int8([1, 2]), "mul", 0.5, np.float32([0.5, 1])),
         (np.int32([1, 2]), "add", 2**30 + 1, np.int32([2**30 + 2, 2**30 + 3])),
+        (np.int32([2**24, 2**24 + 1]), "eq", 2.0**24, np.int32([1, 0])),
         (np.float16([0.1, 0.2]), "eq", 0.1, np.float16([1, 0])),
         (np.int8([1, 2]), "mul", ml_dtypes.bfloat16(0.5), np.float32([0.5, 1])),
         (np.float16([1, 2]), "add", np.True_, np.float16([2, 3])),
