@@ -211,7 +211,7 @@ FLOAT, LONG = MemoryDesc((2, 8), "f32"), MemoryDesc((2, 8), "s64")
         ([FLOAT], "add", {}, ValueError, "srcs must hold 2 for 'add'; got 1"),
         ([FLOAT, LONG], "add", {}, TypeError, "the type of srcs[0], float32; got int64"),
         ([FLOAT], "not", {}, TypeError, "must hold integers or bool for 'not'; got float32"),
-        ([FLOAT, dense((8,))], "add", {}, ValueError, "do not broadcast"),
+        ([FLOAT, dense((7,))], "add", {}, ValueError, "do not broadcast"),
         ([dense((2, 8), dtype="e4m3")], "neg", {}, TypeError, "srcs[0] must have type"),
         ([dense((2, 8), "blocked")], "neg", {}, ValueError, "srcs[0] must not have a blocked"),
         ([FLOAT], "neg", {"dst": dense((2, 8), "blocked")}, ValueError, "dst must not have a"),
