@@ -26,6 +26,12 @@ ENDINGS = {
     gate = held_back(engine); gate.__enter__()
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(gate))
     threading.Thread(target=state.numpy, daemon=True).start()""",
+    "held back by a daemon thread": """
+    import atexit, threading
+    atexit._run_exitfuncs()
+    driver = ctypes.CDLL(str(ze.discovery.portable_driver_path()))
+    holder = threading.Thread(target=lambda: (driver.dnnlLzHoldWork(), engine.execute(commands)))
+    holder.start(), holder.join()""",
     "used by a finalizer": """
     class Last:
         def __del__(self, engine=engine, commands=commands):

@@ -130,6 +130,7 @@ void dnnlLzRunHeldWork(void) {
 
 /* Waits until the thread has done `submitted` submissions, or cannot go on by itself. */
 static void catch_up(Stream *stream, uint64_t submitted) {
+    bell_ring(&stream->work); /* at exit, a thread that held work back may be gone */
     for (;;) {
         unsigned seen = bell_read(&stream->progress);
         if (stream->issued >= submitted || stream->is_stalled)
