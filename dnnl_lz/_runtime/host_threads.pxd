@@ -16,6 +16,8 @@ cdef class HostThreads:
     cdef void (*run_held_work)() noexcept nogil
     cdef void (*start_team)(void (*)(void *) noexcept nogil, void *, unsigned) noexcept nogil
     cdef void (*end_team)() noexcept nogil
+    cdef int (*pause)(int) noexcept nogil
+    cdef bint has_started_team
 
     cdef int begin(self, Rest *rest, bint is_long) except -1
     cdef void end(self, Rest *rest) noexcept

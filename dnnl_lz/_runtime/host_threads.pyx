@@ -9,6 +9,7 @@ from libc.limits cimport INT_MAX
 from libc.stdint cimport uintptr_t
 
 import ctypes
+import os
 
 from dnnl_lz.ze.discovery import portable_driver_path
 
@@ -40,6 +41,9 @@ cdef extern from * nogil:
     uint32_t load "__atomic_load_n"(uint32_t *word, int order)
     void store "__atomic_store_n"(uint32_t *word, uint32_t value, int order)
 
+cdef enum:
+    OMP_PAUSE_SOFT = 1
+
 
 @cython.final
 cdef class HostThreads:
@@ -58,6 +62,7 @@ cdef class HostThreads:
         # libgomp's ABI, which LLVM's and Intel's runtimes have too.
         (<void **>&self.start_team)[0] = find(framework, "GOMP_parallel_start")
         (<void **>&self.end_team)[0] = find(framework, "GOMP_parallel_end")
+        (<void **>&self.pause)[0] = find(framework, "omp_pause_resource_all")
 
     def run(self, function, *arguments):
         """Call `function`, which starts kernels and waits for them."""
@@ -68,12 +73,21 @@ cdef class HostThreads:
         finally:
             self.end(&rest)
 
+    def _dismiss_team(self):
+        """A forked child would wait for ever for the threads that libgomp remembers."""
+        if self.pause:
+            with nogil:
+                self.pause(OMP_PAUSE_SOFT)
+
     cdef int begin(self, Rest *rest, bint is_long) except -1:
         """Waking the threads takes longer than work that is not `is_long` would gain."""
         cdef unsigned threads = self.count()
-        self.limit_threads(threads)
         rest.has_ended = False
         rest.has_begun = is_long and threads > 1 and self.start_team and self.end_team
+        if rest.has_begun and not self.has_started_team:
+            os.register_at_fork(before=self._dismiss_team)
+            self.has_started_team = True
+        self.limit_threads(threads)
         if rest.has_begun:
             rest.callers_core = sched_getcpu()
             self.start_team(sleep, rest, threads)

@@ -1,9 +1,12 @@
 """A converted model with the rest of PyTorch."""
 
+import concurrent.futures
 import copy
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import dnnl_lz as lz
@@ -179,6 +182,25 @@ def test_a_forked_child_uses_pytorch():
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_forked_child_keeps_pytorchs_threads():
+    def fork_after_a_long_kernel():
+        torch.set_num_threads(2)
+        source = torch.from_numpy(np.ones(2**18, np.float32))
+        lzt.functional.relu(source)
+        if (child := os.fork()) == 0:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)
+            os._exit(int(source.relu().sum() != 2**18 or torch.get_num_threads() != 2))
+        return os.waitpid(child, 0)[1]
+
+    # A new thread has no team of OpenMP's yet.
+    threads = torch.get_num_threads()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        status = thread.submit(fork_after_a_long_kernel).result()
+    torch.set_num_threads(threads)
+    assert status == 0
 
 
 def test_the_profiler_sees_the_layers():
