@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools import require_program
+from tests.tools import require_clang, require_program
+from tests.ze.support import run_python
 
 DRIVER = Path(__file__).parents[2] / "csrc" / "driver"
 NO_QUOTA = 2**32 - 1
@@ -59,3 +60,25 @@ def test_quotas_of_both_versions(library, tmp_path, membership, files, cores):
 def test_the_users_count_stays_within_the_affinity(library, monkeypatch, setting, cores):
     monkeypatch.setenv("DNNL_LZ_NUM_THREADS", setting)
     assert library.usable_cores() == (len(os.sched_getaffinity(0)) if cores is None else cores)
+
+
+@pytest.mark.parametrize("setting", ["", "1"])
+def test_kernels_keep_to_the_limits(setting):
+    require_clang()
+    done = run_python(f"""
+    from dnnl_lz._runtime.host_threads import HostThreads
+    engine = lz.Engine("cpu")
+    kernel = engine.compile({CROWD!r}).kernel("crowd")
+    def crowd():
+        counts = engine.from_numpy(np.zeros(16 * 17, np.int32))
+        kernel(16, 1, counts)
+        print(counts.numpy()[1])
+    crowd()
+    # Only Intel's runtime can change its count of threads.
+    for limit in (1, 2) if "libtbb" in Path("/proc/self/maps").read_text() else ():
+        HostThreads(None, lambda: limit).run(crowd)
+    """, DNNL_LZ_NUM_THREADS=setting)  # fmt: skip
+    assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr
+    cores = int(setting or len(os.sched_getaffinity(0)))
+    for crowd, limit in zip(done.stdout.split(), (cores, 1, 2), strict=False):
+        assert 1 <= int(crowd) <= min(cores, limit)
