@@ -9,14 +9,21 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from . import _eltwise, _sample_norm
-from ._layer import RMS_NORM_BYTES, SEVERAL_OPERATORS_BYTES, USUAL_BYTES, FusibleLayer, Layer
+from ._layer import (
+    RMS_NORM_BYTES,
+    SEVERAL_OPERATORS_BYTES,
+    USUAL_BYTES,
+    FusibleLayer,
+    Layer,
+    unconvert,
+)
 from ._runtime import FLOATS
 
 _PACKAGE = "transformers."
@@ -26,6 +33,10 @@ _NORM_NAMES = {
     *("torch", "dtype", "float", "float16", "bfloat16", "float32", "to", "type_as"),
     *("pow", "square", "mean", "rsqrt", "weight", *_EPS_NAMES),
 }
+# What the classes' code calls or reads, other than a norm's weight and eps.
+_PARTS = ("act", "_norm", "precomputed_constant")
+# Not the weight's own, which may be an empty shard until the layer is called.
+_TRIAL_WIDTH = 24
 _GELU_TANH = _eltwise.gelu("tanh")
 # Each class's formula, and whether it is one operator in PyTorch.
 _ACTIVATIONS: dict[str, tuple[Any, bool]] = {
@@ -42,6 +53,11 @@ _ACTIVATIONS: dict[str, tuple[Any, bool]] = {
 
 
 class _Foreign(FusibleLayer):
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _PARTS:
+            unconvert(self)
+
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         # Each class has its own name for the input.
         if len(args) != 1 or kwargs:
@@ -54,9 +70,13 @@ class _Activation(_Foreign):
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         # Autocast widens some of the operators that spell a function out.
-        if self._worthwhile_bytes is not USUAL_BYTES and torch._C._is_any_autocast_enabled():
+        if torch._C._is_any_autocast_enabled() and self._is_spelled_out():
             return "autocast may change the type of its result"
         return _eltwise.activate(input, self._formula)
+
+    def _is_spelled_out(self) -> bool:
+        has_own_method = isinstance(getattr(self, "act", None), MethodType)
+        return has_own_method or not _ACTIVATIONS[self._dnnl_lz_original.__name__][1]
 
 
 class _RMSNorm(_Foreign):
@@ -64,19 +84,28 @@ class _RMSNorm(_Foreign):
     _worthwhile_bytes = RMS_NORM_BYTES._replace(gpu=0)
     # Whether it multiplies by 1 + weight, as Gemma's does.
     _adds_one: ClassVar[bool]
+    _eps_name: ClassVar[str]
+    _stock_helper: ClassVar[Any]
 
     def _attempt(self, input: Tensor) -> Tensor | str:
+        if getattr(type(self), "_norm", None) is not type(self)._stock_helper:
+            return "the _norm of its class was replaced"
         weight: Any = self.weight
-        if not isinstance(input, Tensor) or weight.dtype != input.dtype:
-            return "the weight and the input differ in type"
+        if not isinstance(input, Tensor) or weight.dtype != input.dtype or weight.ndim != 1:
+            return "the weight does not suit the input"
+        if input.layout is not torch.strided or not input.is_contiguous():
+            return "the input is not contiguous, and the result must keep its order"
         if input.dtype != torch.float32 and torch._C._is_any_autocast_enabled():
             return "autocast may change the type of its result"
         scale = 1 + weight.float() if self._adds_one else weight
-        return _sample_norm.layer_norm(input, weight.shape, scale, None, _eps(self), True)
+        eps = getattr(self, self._eps_name)
+        return _sample_norm.layer_norm(input, weight.shape, scale, None, eps, True)
 
 
-def _eps(module: nn.Module) -> Any:
-    return next((vars(module)[name] for name in _EPS_NAMES if name in vars(module)), None)
+def _eps_name(kind: type) -> str:
+    """The one that a norm reads. Tools may add the other."""
+    names = _names_in(kind, "forward")
+    return next((name for name in _EPS_NAMES if name in names), _EPS_NAMES[0])
 
 
 @functools.cache
@@ -94,8 +123,10 @@ def _layer_class(base: Any, adds_one: bool | None) -> type[Layer]:
         members["_formula"], is_one_operator = _ACTIVATIONS[base.__name__]
         sizes = USUAL_BYTES if is_one_operator else SEVERAL_OPERATORS_BYTES
         members["_worthwhile_bytes"] = sizes
+    else:
+        members |= {"_eps_name": _eps_name(base), "_stock_helper": _stock(base, "_norm")}
     layer: Any = type(base.__name__, (_Activation if adds_one is None else _RMSNorm, base), members)
-    layer._stock_forward = base.forward
+    layer._stock_forward = _stock(base, "forward")
     return layer  # type: ignore[no-any-return]
 
 
@@ -119,13 +150,21 @@ def replacement(module: nn.Module) -> type[Layer] | None:
         return _layer_class(kind, None) if _passes(_activation_trial, module) else None
     if list(module._parameters) != ["weight"] or not _names_in(kind, "forward") <= _NORM_NAMES:
         return None
+    if "_norm" in vars(module):
+        return None
     fitting = (one for one in (False, True) if _passes(_norm_trial, module, one))
     return next((_layer_class(kind, adds_one) for adds_one in fitting), None)
 
 
+def _stock(kind: type, name: str) -> Any:
+    """A method, unless it is patched, as it may be when a saved model is loaded."""
+    method = getattr(kind, name, None)
+    return method if _is_the_librarys(method) else None
+
+
 def _is_the_librarys(function: Any) -> bool:
     is_function = type(function) is FunctionType
-    return is_function and function.__globals__["__name__"].startswith(_PACKAGE)
+    return is_function and function.__globals__.get("__name__", "").startswith(_PACKAGE)
 
 
 def _names_in(kind: type, name: str) -> set[str]:
@@ -152,7 +191,7 @@ def _activation_trial(module: nn.Module) -> bool:
 
 
 def _norm_trial(module: Any, adds_one: bool) -> bool:
-    (length,), eps = module.weight.shape, _eps(module)
+    length, eps = _TRIAL_WIDTH, getattr(module, _eps_name(type(module)))
     ramp = torch.linspace(0.5, 2, length, dtype=torch.float64)
     # A row with a mean, and one so small that eps decides.
     rows = torch.stack([ramp.flip(0) ** 2, ramp * eps**0.5])
@@ -167,4 +206,4 @@ def _norm_trial(module: Any, adds_one: bool) -> bool:
             tolerance = 8 * torch.finfo(dtype).eps
             if result.dtype != dtype or not torch.allclose(result.double(), expected, tolerance):
                 return False
-    return not _sample_norm.eps_refusal(eps)
+    return module.weight.ndim == 1 and not _sample_norm.eps_refusal(eps)

@@ -1,12 +1,15 @@
 """Converting the norms and activations of Hugging Face's transformers."""
 
 import copy
+import functools
+import pickle
 
 import pytest
 import torch
 from torch import nn
 
 import dnnl_lz.torch as lzt
+from dnnl_lz.torch import _transformers
 from tests.tools import require_module
 from tests.torch.support import DEVICE, TOLERANCE, assert_close, random, saved_and_loaded
 
@@ -96,3 +99,59 @@ def test_a_llama():
     assert sorted(report.swapped.values()) == [*["LlamaRMSNorm"] * 3, "SiLUActivation"]
     assert_close(model(tokens).last_hidden_state, expected.double())
     assert not lzt.report(model).fallbacks
+
+
+def test_a_norm_whose_weight_is_sharded_away_keeps_its_formula(launches):
+    reference, source = norm("gemma", "GemmaRMSNorm"), random(3, WIDTH)
+    layer = copy.deepcopy(reference)
+    layer.weight.data = torch.empty(0, device=DEVICE)
+    lzt.convert(layer, force=True).weight.data = reference.weight.data
+    assert_close(layer(source), reference(source))
+    assert launches
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer, _: layer.register_parameter(
+            "weight", nn.Parameter(torch.ones_like(layer.weight).repeat(3, 1))
+        ),
+        lambda layer, _: vars(layer).update(eps=0.5, variance_epsilon=1e-6),
+        lambda layer, _: setattr(layer, "_norm", torch.tanh),
+        lambda _, patch: patch("_norm", staticmethod(torch.tanh)),
+    ],
+)
+def test_a_norm_follows_later_changes(change, monkeypatch):
+    reference, source = norm("gemma", "GemmaRMSNorm"), random(3, WIDTH)
+    layer = lzt.convert(copy.deepcopy(reference), force=True)
+    for own in (layer, reference):
+        change(own, functools.partial(monkeypatch.setattr, type(reference)))
+    assert_close(layer(source), reference(source))
+
+
+def test_an_activation_follows_a_later_change():
+    layer, source = lzt.convert(activations.ACT2FN["gelu"], force=True), random(3, WIDTH)
+    layer.act = torch.tanh
+    assert torch.equal(layer(source), source.tanh())
+
+
+@pytest.mark.parametrize("name", ["gelu_new", "gelu_python_tanh"])
+def test_autocast_gets_the_operators_that_spell_an_activation_out(name, launches):
+    with torch.autocast(DEVICE.type):
+        lzt.convert(activations.ACT2FN[name], force=True)(random(3, WIDTH))
+    assert not launches
+
+
+def test_a_norm_keeps_the_order_of_a_transposed_input():
+    layer, source = norm("llama", "LlamaRMSNorm"), random(2, WIDTH, 5).mT
+    expected = layer(source).stride()
+    assert lzt.convert(layer, force=True)(source).stride() == expected
+
+
+def test_a_loaded_layer_follows_a_patch_that_came_before(monkeypatch):
+    layer, source = norm("llama", "LlamaRMSNorm"), random(3, WIDTH)
+    kind, saved = type(layer), pickle.dumps(lzt.convert(layer, force=True))
+    monkeypatch.setattr(kind, "forward", lambda self, x: x)
+    # As in a new process.
+    monkeypatch.setattr(_transformers, "_layer_class", _transformers._layer_class.__wrapped__)
+    assert pickle.loads(saved)(source) is source
