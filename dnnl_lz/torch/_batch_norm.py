@@ -226,7 +226,10 @@ def obstacle(
 def can_add(src: Tensor, addend: Any) -> bool:
     """Whether adding `addend` to a tensor like `src` needs no broadcast or change of type."""
     return (
-        _obstacles.is_plain(addend)
+        isinstance(src, Tensor)
+        and not src.is_nested
+        and (_context.is_compiling() or not _context.is_tracing())
+        and _obstacles.is_plain(addend)
         and addend.shape == src.shape
         and addend.dtype == src.dtype
         and addend.device == src.device

@@ -57,7 +57,8 @@ class _AdaptiveAverage(_Adaptive):
 
     def _sizes_for(self, input: Tensor) -> Sizes:
         # PyTorch takes a plain mean then.
-        is_global = self.output_size in (1, (1,) * self._axes, [1] * self._axes)
+        size, ones = self.output_size, (1, (1,) * self._axes, [1] * self._axes)
+        is_global = isinstance(size, (int, tuple, list)) and size in ones
         return GLOBAL_AVERAGE_BYTES if is_global else super()._sizes_for(input)
 
 

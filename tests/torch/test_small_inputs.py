@@ -1,0 +1,51 @@
+"""Converted layers hand small inputs to PyTorch, which most other tests switch off."""
+
+import copy
+import warnings
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import dnnl_lz.torch as lzt
+from tests.torch.support import DEVICE, Block, compare, pair, random, saved_and_loaded
+
+pytestmark = pytest.mark.usefixtures("default_sizes")
+SHAPE = (2, 8, 6, 6)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        saved_and_loaded,
+        lambda model: partial(checkpoint, model, use_reentrant=False),
+        lambda model: partial(checkpoint, model, use_reentrant=True),
+    ],
+)
+def test_fused_blocks_train_as_pytorchs(wrap, launches):
+    model, reference = pair(nn.Sequential(Block(project=True), Block(), nn.MaxPool2d(2)))
+    assert lzt.report(model).fused
+    compare(wrap(model), reference, random(*SHAPE))
+    assert not launches
+
+
+def test_an_output_size_may_be_an_array():
+    layer, source = nn.AdaptiveAvgPool2d(np.array([2, 2])), random(*SHAPE)
+    assert torch.equal(lzt.convert(copy.deepcopy(layer))(source), layer(source))
+
+
+def test_tracers_see_no_test_of_an_addend():
+    source, addend, ones = random(*SHAPE), random(*SHAPE), torch.ones(8, device=DEVICE)
+
+    def add(input):
+        return lzt.functional.batch_norm_add_relu(input, addend, ones, ones)
+
+    expected = (nn.functional.batch_norm(source, ones, ones) + addend).relu()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("error", torch.jit.TracerWarning)
+        assert torch.equal(torch.jit.trace(add, source)(source), expected)
+    assert torch.equal(torch.fx.symbolic_trace(add)(source), expected)
