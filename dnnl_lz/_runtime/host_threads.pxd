@@ -10,7 +10,7 @@ cdef struct Rest:
 
 @cython.final
 cdef class HostThreads:
-    cdef object count
+    cdef object framework, count
     cdef void (*limit_threads)(unsigned) noexcept nogil
     cdef void (*hold_work)() noexcept nogil
     cdef void (*run_held_work)() noexcept nogil

@@ -1,7 +1,9 @@
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Self, final
 
 @final
 class HostThreads:
     def __new__(cls, library: str | None, count: Callable[[], int]) -> Self: ...
+    def unbound(self) -> AbstractContextManager[None]: ...
     def run(self, function: Callable[..., object], *arguments: Any) -> None: ...

@@ -8,6 +8,7 @@ cimport cython
 from libc.limits cimport INT_MAX
 from libc.stdint cimport uintptr_t
 
+import contextlib
 import ctypes
 import os
 
@@ -55,7 +56,7 @@ cdef class HostThreads:
 
     def __cinit__(self, library, count):
         framework, driver = ctypes.CDLL(library), ctypes.CDLL(str(portable_driver_path()))
-        self.count = count
+        self.framework, self.count = framework, count
         (<void **>&self.limit_threads)[0] = find(driver, "dnnlLzLimitThreads")
         (<void **>&self.hold_work)[0] = find(driver, "dnnlLzHoldWork")
         (<void **>&self.run_held_work)[0] = find(driver, "dnnlLzRunHeldWork")
@@ -63,6 +64,23 @@ cdef class HostThreads:
         (<void **>&self.start_team)[0] = find(framework, "GOMP_parallel_start")
         (<void **>&self.end_team)[0] = find(framework, "GOMP_parallel_end")
         (<void **>&self.pause)[0] = find(framework, "omp_pause_resource_all")
+
+    @contextlib.contextmanager
+    def unbound(self):
+        """Give this thread all the team's cores for a while, for the threads that it starts.
+
+        With OMP_PROC_BIND it has only one, to which the OpenCL runtime would then keep.
+        """
+        own, cores = os.sched_getaffinity(0), set()
+        for place in range(getattr(self.framework, "omp_get_num_places", int)()):
+            numbers = (ctypes.c_int * self.framework.omp_get_place_num_procs(place))()
+            self.framework.omp_get_place_proc_ids(place, numbers)
+            cores.update(numbers)
+        os.sched_setaffinity(0, own | cores)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, own)
 
     def run(self, function, *arguments):
         """Call `function`, which starts kernels and waits for them."""

@@ -92,7 +92,8 @@ def _site_or_obstacle(device: torch.device) -> Site | str:
 def _open_site(device: torch.device) -> Site | str:
     if device.type not in DEVICE_TYPES:
         return f"the device type {device.type} is not supported"
-    site = _open_xpu(device) if device.type == "xpu" else _open_portable(device)
+    with CPU_THREADS.unbound():
+        site = _open_xpu(device) if device.type == "xpu" else _open_portable(device)
     if isinstance(site, str):
         warnings.warn(f"PyTorch's own layers will run: {site}", RuntimeWarning, stacklevel=2)
     return site
