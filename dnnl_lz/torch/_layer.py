@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
     gpu: int
 
 
-USUAL_BYTES = Sizes(8 * _MIB, 8 * _MIB, 32 * _MIB)
+USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 32 * _MIB)
 PRELU_BYTES = Sizes(8 * _MIB, _MIB, 32 * _MIB)
 RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 32 * _MIB)
 BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 8 * _MIB)

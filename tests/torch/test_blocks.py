@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tests.torch.support import (
-    DEVICE,
     assert_close,
     assert_same_state,
     compare,
@@ -121,7 +120,7 @@ def test_convert_leaves_small_inputs_to_pytorch_unless_forced(launches):
     assert not launches
     assert lzt.report(model).fallbacks == {"0": "the input is too small to gain"}
 
-    large = random(lzt._layer.USUAL_BYTES[0 if DEVICE.type == "cpu" else -1] // 4)
+    large = random(max(lzt._layer.USUAL_BYTES) // 4)
     assert_close(model(large), nn.functional.silu(large.double()))
     assert (len(launches), lzt.report(model).fallbacks) == (1, {})
     torch.compiler.reset()

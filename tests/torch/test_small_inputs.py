@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import dnnl_lz.torch as lzt
 from tests.torch.support import DEVICE, Block, compare, pair, random, saved_and_loaded
+from tests.ze.support import run_python
 
 pytestmark = pytest.mark.usefixtures("default_sizes")
 SHAPE = (2, 8, 6, 6)
@@ -49,3 +50,14 @@ def test_tracers_see_no_test_of_an_addend():
         warnings.simplefilter("error", torch.jit.TracerWarning)
         assert torch.equal(torch.jit.trace(add, source)(source), expected)
     assert torch.equal(torch.fx.symbolic_trace(add)(source), expected)
+
+
+@pytest.mark.long
+def test_bound_openmp_threads_leave_the_kernels_all_cores():
+    script = """
+    import os, torch, dnnl_lz.torch
+    torch.ones(1 << 20).sum()
+    print(dnnl_lz.torch.engine_for("cpu").target.compute_units, len(os.sched_getaffinity(0)))
+    """
+    units = lzt.engine_for("cpu").target.compute_units
+    assert run_python(script, OMP_PROC_BIND="true", OMP_PLACES="threads").stdout == f"{units} 1\n"
