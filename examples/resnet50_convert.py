@@ -77,7 +77,7 @@ def main():
     torch.backends.cudnn.allow_tf32 = False
     original = ResNetForImageClassification.from_pretrained(args.model, dtype=torch.float32)
     original.to(args.device)
-    converted = lz.torch.convert(copy.deepcopy(original), verbose=True)
+    converted = lz.torch.convert(copy.deepcopy(original), force=True, verbose=True)
     models = converted, original, copy.deepcopy(original).double()
 
     results = [infer(model, pixels) for model in models]

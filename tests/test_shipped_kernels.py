@@ -32,7 +32,8 @@ def test_no_binary_is_stale():
 
 def test_every_header_counts_as_a_source():
     counted = {ROOT / name for record in Store().records.values() for name in record["files"]}
-    assert counted >= set(ROOT.rglob("*.h"))
+    # Only users' kernels get the built-ins.
+    assert counted >= set(ROOT.rglob("*.h")) - set(ROOT.glob("builtins/*.h"))
 
 
 def test_all_spirv_has_its_checksum():

@@ -23,7 +23,7 @@ def only(pattern, device_type="gpu", dtype="f32"):
     return case
 
 
-@pytest.mark.parametrize(("device_type", "count"), [("gpu", 1369), ("cpu", 1075)])
+@pytest.mark.parametrize(("device_type", "count"), [("gpu", 1467), ("cpu", 1124)])
 def test_every_case_is_listed_once(device_type, count):
     listed = chosen(*(f"--suite={suite}" for suite in cases.SUITES), device_type=device_type)
     assert len({(case.label, case.variant) for case in listed}) == len(listed) == count

@@ -113,12 +113,13 @@ def test_a_file_that_cannot_be_written_fails_the_run_but_not_the_others(tmp_path
         (["-o", "a.pdf", "script.txt"], "cannot tell the format"),
         (["-o", "absent/a.html", "script.txt"], "there is no folder"),
         (["-o", "script.txt", "script.txt"], "it is the script"),
-        (["--max-records", "0", "script.txt"], "max_records"),
+        (["--max-records", "0", "script.py"], "max_records"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path)
-    Path("script.txt").write_text("raise AssertionError")
+    for name in ("script.txt", "script.py"):
+        Path(name).write_text("raise AssertionError")
     assert cli.main(["profile", *arguments]) == 2
     assert message in capsys.readouterr().err
 

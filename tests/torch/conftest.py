@@ -19,10 +19,11 @@ def launches(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _kernels_for_tiny_tensors(request, monkeypatch):
-    """`convert` would leave the tests' tiny batch norms and poolings to PyTorch."""
+    """`convert` would leave the tests' tiny batch norms, poolings and LRNs to PyTorch."""
     if "default_sizes" not in request.fixturenames:
         package = require_module("dnnl_lz.torch")
-        for layer in (package._batch_norm_modules.BatchNormLayer, package._pooling_modules._Pool):
+        batch_norm, pooling = package._batch_norm_modules, package._pooling_modules
+        for layer in (batch_norm.BatchNormLayer, pooling._Pool, package.LocalResponseNorm):
             monkeypatch.setattr(layer, "_shortfall", lambda *_: None)
 
 
