@@ -33,7 +33,8 @@ _ELTWISE_ALGORITHMS = (
     "gelu_tanh",
     "gelu_erf",
 )
-_BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "max", "min", "eq", "ne", "lt", "le", "gt", "ge")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_BINARY_ALGORITHMS = ("add", "sub", "mul", "div", "max", "min", *_COMPARISONS)
 _SMALLEST_NORMAL = 2.0**-126
 # The customary alpha and beta, or None where there is none. All others take 0 and 0.
 _DEFAULTS: dict[str, tuple[float | None, float | None]] = {

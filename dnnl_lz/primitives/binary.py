@@ -15,11 +15,10 @@ from .._planning.core.post_op_chain import PostOpChain
 from .._planning.elementwise.binary import binary
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
-from ..post_ops import _BINARY_ALGORITHMS, PostOp
+from ..post_ops import _BINARY_ALGORITHMS, _COMPARISONS, PostOp
 from .base import Primitive, broadcast_model, check_desc, result_desc
 
 _ALGORITHMS = (*_BINARY_ALGORITHMS, "select")
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 class Binary(Primitive):

@@ -12,16 +12,17 @@ from .._kernels.target import Target
 from .._planning.elementwise.general import elementwise
 from ..engine import Engine
 from ..memory_desc import MemoryDesc
+from ..post_ops import _COMPARISONS
 from .base import Primitive, broadcast_model, check_strided, strided_result
 
 _BITWISE = ("not", "and", "or", "xor")
-_PREDICATES = ("is_nan", "is_inf", "eq", "ne", "lt", "le", "gt", "ge")
+_PREDICATES = ("is_nan", "is_inf", *_COMPARISONS)
 # The number of sources that each algorithm takes.
 _ARITIES = {
     **dict.fromkeys(("cast", "neg", "abs", "sign", "floor", "ceil", "trunc", "sin", "cos"), 1),
     **dict.fromkeys(("erf", "expm1", "log1p", "is_nan", "is_inf", "not"), 1),
     **dict.fromkeys(("and", "or", "xor", "add", "sub", "mul", "div", "floor_div", "mod"), 2),
-    **dict.fromkeys(("fmod", "pow", "max", "min", "eq", "ne", "lt", "le", "gt", "ge"), 2),
+    **dict.fromkeys(("fmod", "pow", "max", "min", *_COMPARISONS), 2),
     "select": 3,
 }
 

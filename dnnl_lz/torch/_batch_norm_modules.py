@@ -70,19 +70,25 @@ class BatchNormLayer(Layer, _BatchNorm):
             return _finish_in_place(_BatchNorm.forward(self, input), addend, relu)
         self._check_input_dim(input)
         vectors = self._vectors()
-        from_batch = self.training or vectors[2] is None
         momentum = 0.0 if self.momentum is None else self.momentum
-        if not from_batch:
+        if self.training or vectors[2] is None:
+            result = self._train(input, vectors, momentum, addend, relu)
+        else:
             result = _batch_norm.infer(input, addend, relu, *vectors, momentum, self.eps)
-            if not isinstance(result, str):
-                self._note(None)
-                return result
-        obstacle = _batch_norm.obstacle(input, vectors, from_batch, momentum, self.eps)
-        self._note(obstacle)
-        if obstacle is not None:
+        if isinstance(result, str):
+            self._note(result)
             return finish(_BatchNorm.forward(self, input), addend, relu)
-        factor = self._count_batch()
-        return _batch_norm.normalize(input, vectors, from_batch, factor, self.eps, addend, relu)
+        self._note(None)
+        return result
+
+    def _train(
+        self, input: Tensor, vectors: Any, momentum: Any, addend: Tensor | None, relu: bool
+    ) -> Tensor | str:
+        """The batch counts only if the kernels take it, since PyTorch's layer counts for itself."""
+        reason = _batch_norm.obstacle(input, vectors, True, momentum, self.eps)
+        return reason or _batch_norm.normalize(
+            input, vectors, True, self._count_batch(), self.eps, addend, relu
+        )
 
 
 def _finish_in_place(normalized: Tensor, addend: Tensor | None, relu: bool) -> Tensor:

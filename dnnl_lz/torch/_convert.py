@@ -97,8 +97,8 @@ def convert(
             module.__class__ = SYNCHRONIZED.get(type(module), type(module))
             if process_group is not None:
                 module.process_group = process_group
-        elif _refusal(module, pinned) is None:
-            module.__class__ = _replacement(module)
+        elif not isinstance(layer := _replacement(module, pinned), str):
+            module.__class__ = layer
             module._is_selective = not force  # type: ignore[assignment]
         elif force and isinstance(module, Layer):
             module._is_selective = False
@@ -155,12 +155,8 @@ def _check_synchronizable(model: nn.Module, pinned: set[nn.Module]) -> None:
         )
 
 
-def _replacement(module: nn.Module) -> Any:
-    return _REPLACEMENTS.get(type(module)) or _transformers.replacement(module)
-
-
-def _refusal(module: nn.Module, pinned: set[nn.Module]) -> str | None:
-    """Why `module` is not swapped."""
+def _replacement(module: nn.Module, pinned: set[nn.Module]) -> type[Layer] | str:
+    """The class that `module` is given, or why it is not swapped."""
     kind = type(module)
     if kind not in _REPLACEMENTS and not _transformers.is_candidate(kind):
         is_derived = isinstance(module, tuple(_REPLACEMENTS))
@@ -173,9 +169,11 @@ def _refusal(module: nn.Module, pinned: set[nn.Module]) -> str | None:
         return f"{kind.__name__}: {_PINNED}"
     if kind is nn.SyncBatchNorm:
         return "SyncBatchNorm, without sync_batch_norm=True"
-    layer = _replacement(module)
-    reason = layer._refusal(module) if layer else "its code is not known to do what its name says"
-    return reason and f"{kind.__name__}: {reason}"
+    layer = _REPLACEMENTS.get(kind) or _transformers.replacement(module)
+    if layer is None:
+        return f"{kind.__name__}: its code is not known to do what its name says"
+    reason = layer._refusal(module)
+    return f"{kind.__name__}: {reason}" if reason else layer
 
 
 def report(model: nn.Module) -> Report:
@@ -190,9 +188,9 @@ def report(model: nn.Module) -> Report:
             if reason := module._fallback or _parameter_obstacle(module):
                 result.fallbacks[name] = reason
         elif next(module.children(), None) is None:
-            result.left[name] = (
-                _refusal(module, pinned) or f"{type(module).__name__}, not converted"
-            )
+            found = _replacement(module, pinned)
+            unconverted = f"{type(module).__name__}, not converted"
+            result.left[name] = found if isinstance(found, str) else unconverted
         elif isinstance(module, FusedModule):
             if module.fuses():
                 adds = isinstance(module, BatchNormAddReLU)

@@ -13,13 +13,13 @@ import numpy as np
 from ... import dtypes, post_ops, primitives
 from ...dtypes import BOOL, S64, DType
 from ...memory_desc import MAX_RANK
+from ...post_ops import _COMPARISONS
 from ..ir import Array, Node, Shape, Type, Value, apply, constant
 from ..site import Operation, Site, as_bytes
 from .views import Broadcast, common_shape, reshape, with_rank
 
 # What Binary does to floats, also as a post-op.
 ARITHMETIC = ("add", "sub", "mul", "div", "max", "min")
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _POWERS = {"rsqrt": -0.5, "reciprocal": -1.0}
 
 

@@ -23,7 +23,7 @@ GPU_SHORTEST_RUN_BYTES = 128
 CPU_SHORTEST_RUN_BYTES = 2048
 # What a work-item loads in a step, at least. Long channels need twice that.
 _STEP_BYTES = 4
-# The pixels of the planes that a CPU takes as rows. Longer ones are segments of a plain pass.
+# The pixels of the planes that a CPU takes as rows in any batch.
 CPU_PLANES = range(32, 2048)
 # Up to so many, a plain pass spends more on preparing its columns than on the images.
 CPU_FEW_IMAGES = 8
