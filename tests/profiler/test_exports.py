@@ -4,12 +4,15 @@ import csv
 import json
 import statistics
 from collections import Counter, defaultdict
+from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 
 import dnnl_lz as lz
 from dnnl_lz.profiler._lanes import Lanes
+from dnnl_lz.profiler._summary import Summary
+from tests.profiler.script import Script
 from tests.profiler.support import AWKWARD_NAMES, COPY_GB_PER_S, UNPRINTABLE_NAME, names, profiler
 
 # What the Trace Event format demands of each phase, beside "ph", "pid" and "name".
@@ -189,7 +192,15 @@ def test_the_summary_shows_mixed_layouts_and_types(engine):
 def test_the_summary_says_what_it_leaves_out(sample):
     functions = len(set(names(sample.calls)))
     assert str(sample.summary(rows=2)).endswith(f"... and {functions - 2} more")
-    assert "more" not in str(sample.summary(rows=None))
+    assert "... and" not in str(sample.summary(rows=None))
+
+
+def shown(markup):
+    """The pieces of text between the tags. A name that became markup is not one of them."""
+    pieces, parser = [], HTMLParser()
+    parser.handle_data = pieces.append
+    parser.feed(markup)
+    return pieces
 
 
 def test_names_stay_text_in_the_terminal_and_in_notebooks(sample):
@@ -197,8 +208,18 @@ def test_names_stay_text_in_the_terminal_and_in_notebooks(sample):
     assert all(name in text for name in [*AWKWARD_NAMES, ESCAPED_NAME])
     assert text.replace("\n", "").isprintable()
     page = sample._repr_html_()
-    assert "<table>" in page and "&lt;/script&gt;&lt;img" in page and "&amp;amp;" in page
-    assert "<img" not in page and "<b>" not in page
+    assert {*AWKWARD_NAMES, ESCAPED_NAME} <= set(shown(page))
+    assert not any(name in page for name in AWKWARD_NAMES)
+
+
+@pytest.mark.parametrize("name", AWKWARD_NAMES)
+def test_names_stay_text_in_a_notebooks_findings(name):
+    script = Script()
+    for _ in range(20):
+        script.pause(900)
+        script.run(name, us=5)
+    page = Summary(script.snapshot(), None)._repr_html_()
+    assert shown(page)[0].endswith(f"most of it before {name}.") and name not in page
 
 
 def test_an_empty_profile_can_be_exported(tmp_path):
