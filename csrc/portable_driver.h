@@ -51,6 +51,10 @@ void dnnlLzSetOpenCLRuntime(const char *path);
  * A later zeInit adds the GPUs' driver to the end of what zeDriverGet gives. */
 int dnnlLzInitCpu(void);
 
+/* How many cores the process may keep busy, or 0 if DNNL_LZ_NUM_THREADS holds no count. It needs no
+ * zeInit. */
+unsigned dnnlLzGetUsableCores(void);
+
 /* Lets the CPU's kernels use at most `count` threads, on each queue that this thread submits to
  * from now on, until another submission there. 0 lifts the limit. */
 void dnnlLzLimitThreads(unsigned count);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "backend.h"
+#include "cores.h"
 #include "strict.h"
 
 #pragma GCC visibility push(default)
@@ -18,6 +19,10 @@ static Stream *registry;
 static atomic_uint streams_of_rank[RANK_HIGH + 1];
 static _Thread_local unsigned thread_limit;
 static _Thread_local bool is_holding;
+
+unsigned dnnlLzGetUsableCores(void) {
+    return usable_cores();
+}
 
 void dnnlLzLimitThreads(unsigned count) {
     thread_limit = count;

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 
 from .._runtime.built_plan import append_for
@@ -10,6 +9,7 @@ from .._runtime.memory import Memory
 from ..memory_desc import MemoryDesc
 from ..primitives.base import build
 from ..ze import CommandList
+from ..ze.discovery import usable_cores
 from . import arena, passes
 from .ir import Graph
 from .lowering import lower
@@ -118,7 +118,7 @@ class Program:
             build(self.engine, primitives)
             return
         # Parts of this size keep all cores busy, although many primitives share their kernels.
-        size = 4 * len(os.sched_getaffinity(0))
+        size = 4 * usable_cores()
         for start in range(0, len(primitives), size):
             progress(start, len(primitives))
             build(self.engine, primitives[start : start + size])

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
 from .. import ze
 from .._base.sized_cache import SizedCache
 from ..ze import _notes, _seal, _source, _spirv
+from ..ze.discovery import usable_cores
 from ..ze.interface import pack_constants
 from . import checkout, manifest
 from .disk_cache import DiskCache, compiler_identity
@@ -72,7 +72,7 @@ class ModuleCache:
         from concurrent.futures import ThreadPoolExecutor
 
         distinct = {(n.kernel, n.wide, frozenset(n.constants.items())): n for n in launches}
-        threads = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+        threads = ThreadPoolExecutor(usable_cores())
         try:
             for _ in threads.map(functools.partial(self.shipped, target=target), distinct.values()):
                 pass

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -11,6 +10,7 @@ from dataclasses import replace
 from .. import __version__
 from .._timing import device, method, tensors
 from ..engine import Engine
+from ..ze.discovery import usable_cores
 from . import sampling
 from .operation import Case
 from .results import Result, Run
@@ -54,7 +54,7 @@ class Harness:
 
     def _prepare(self) -> list[Future[Workload]]:
         """Kernels build side by side, and all before any timing, which they would disturb."""
-        threads = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MAX_THREADS))
+        threads = ThreadPoolExecutor(min(usable_cores(), _MAX_THREADS))
         try:
             prepared = [threads.submit(self._workload, case) for case in self._cases]
             wait(prepared)

@@ -83,7 +83,7 @@ def _taking_shapes(constructor: Any) -> Any:
 def build(engine: Engine, primitives: Iterable[Primitive]) -> None:
     """Makes `primitives` that were planned for ``engine.target`` ready to run on `engine`.
 
-    Their kernels are compiled side by side, on all cores, and each only once.
+    Their kernels are compiled side by side, and each only once.
     """
     if not isinstance(engine, Engine):
         raise TypeError(f"engine must be an Engine; got {checks.shown(engine)}")

@@ -40,6 +40,11 @@ def portable_driver_path() -> Path:
     return Path(__file__).resolve().parent.parent / "libze_dnnl_lz.so"
 
 
+def usable_cores() -> int:
+    """How many threads the host's work may take, by the same limits as the CPU device's."""
+    return max(int(ctypes.CDLL(str(portable_driver_path())).dnnlLzGetUsableCores()), 1)
+
+
 def loader_name() -> str | None:
     """The library to open as the loader, unless DNNL_LZ_LOADER turns that off."""
     name = os.environ.get("DNNL_LZ_LOADER") or _LOADER

@@ -1,12 +1,16 @@
-"""How many threads the CPU's kernels get."""
+"""How many threads the CPU's kernels get, and how many build them."""
 
 import ctypes
 import os
 import subprocess
+import threading
+import time
 from pathlib import Path
 
 import pytest
 
+import dnnl_lz as lz
+from dnnl_lz._kernels.module_cache import ModuleCache
 from tests.tools import require_clang, require_program
 from tests.ze.support import run_python
 
@@ -82,3 +86,17 @@ def test_kernels_keep_to_the_limits(setting):
     cores = int(setting or len(os.sched_getaffinity(0)))
     for crowd, limit in zip(done.stdout.split(), (cores, 1, 2), strict=False):
         assert 1 <= int(crowd) <= min(cores, limit)
+
+
+def test_kernels_are_built_on_no_more_threads_than_the_users_count(device, monkeypatch):
+    engine, builders = lz.Engine(device), set()
+    sums = [lz.Sum(engine.target, [((64,), dtype)] * 2) for dtype in ("f32", "f16", "bf16")]
+
+    def build(*_, **__):
+        builders.add(threading.get_ident())
+        time.sleep(0.05)  # A thread that is idle would be used again.
+
+    monkeypatch.setattr(ModuleCache, "shipped", build)
+    monkeypatch.setenv("DNNL_LZ_NUM_THREADS", "1")
+    engine._modules.build_all([one.plan.launches[0] for one in sums], engine.target)
+    assert len(builders) == 1
