@@ -23,7 +23,6 @@ class Guest:
 
 def set_watcher(
     function: Callable[[Guest, Runner, list[Any], str | None], None],
-    memory_function: Callable[[list[Any]], None],
     namespace: dict[str, Any],
     name: str,
 ) -> None: ...

@@ -13,6 +13,7 @@ from dnnl_lz.ze._recorder cimport BARRIER, Command, get_observer
 from dnnl_lz.ze._timeline cimport Timeline
 
 from dnnl_lz._kernels import plan
+from dnnl_lz._runtime.notes import note_storages
 
 cdef extern from "<sys/mman.h>" nogil:
     enum:
@@ -29,18 +30,17 @@ cdef enum:
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 
-cdef object watcher = None, note_memory = None, flag = None
+cdef object watcher = None, flag = None
 cdef dict flags = {}
 
 
-def set_watcher(function, memory_function, dict namespace not None, str name):
+def set_watcher(function, dict namespace not None, str name):
     """While a profile runs, or ``namespace[name]`` is True, tell the framework of each primitive.
 
     ``function(guest, primitive, tensors, layer)`` then stands in for `run`, and calls `launch`.
-    ``memory_function(tensors)`` is shown the tensors of a profiled launch, temporary ones too.
     """
-    global watcher, note_memory, flags, flag
-    watcher, note_memory, flags, flag = function, memory_function, namespace, name
+    global watcher, flags, flag
+    watcher, flags, flag = function, namespace, name
 
 
 def is_observed():
@@ -122,8 +122,8 @@ cdef class Guest:
         if built.scratch_bytes:
             scratch = self.allocate(built.scratch_bytes)
             addresses[count] = <char *><uintptr_t>scratch.data_ptr()
-        if note_memory is not None and get_observer() is not None:
-            note_memory([*tensors, scratch])
+        if get_observer() is not None:
+            note_storages([*tensors, scratch])
         if self.sycl_queue is not None:
             with self.sycl_queue.turn() as commands:
                 built.append(<CommandList?>commands, addresses, new_references(), layer)

@@ -17,7 +17,7 @@ def take(
 ) -> tuple[MemoryDesc, int, str, object, bool]:
     """As exchange.take, for the argument `name` of a kernel, which is given no strides."""
     # PyTorch exports no tensor that needs a gradient, such as a layer's weight.
-    plain = tensor.detach() if _is_pytorch(tensor) else tensor
+    plain = tensor.detach() if notes.is_pytorch(tensor) else tensor
     try:
         taken = exchange.take(context, device, stream, plain)
     except (TypeError, ValueError, BufferError) as error:
@@ -30,9 +30,7 @@ def take(
             f"{desc.strides}. Pass a contiguous copy, or engine.from_dlpack(tensor) to a "
             "kernel that follows the strides"
         )
-    if _is_pytorch(tensor):
-        for listener in notes.storage_listeners:
-            listener(storage := tensor.untyped_storage(), storage.nbytes())
+    notes.note_storages([tensor])
     return taken
 
 
@@ -41,12 +39,8 @@ def hand_back(
 ) -> bool:
     """Make the libraries' later work follow the launch, on the device. False if that cannot be."""
     kind, number = exchange.native_device(device)
-    if kind != exchange.CUDA or not all(map(_is_pytorch, tensors)):
+    if kind != exchange.CUDA or not all(map(notes.is_pytorch, tensors)):
         return False
     current = sys.modules["torch"].cuda.current_stream(number).cuda_stream
     exchange.order(context, device, stream, current or exchange.DEFAULT_STREAM, ours_first=True)
     return True
-
-
-def _is_pytorch(tensor: object) -> bool:
-    return isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))

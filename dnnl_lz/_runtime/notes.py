@@ -1,11 +1,12 @@
-"""Where the creation of primitives is reported, for profiles and DNNL_LZ_VERBOSE.
+"""Where new primitives and borrowed storages are reported, for profiles and DNNL_LZ_VERBOSE.
 
 Each note is made when the work has ended, and `start_ns` is on the clock of time.monotonic_ns.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._kernels.plan import Plan
@@ -34,7 +35,7 @@ class Origin:
 
 
 listeners: list[Callable[[Origin, int], None]] = []
-# These are told of a framework's storage that a user's kernel is given, and of its size.
+# These are told of each of PyTorch's storages that a kernel is given, and of its size.
 storage_listeners: list[Callable[[object, int], None]] = []
 
 
@@ -42,3 +43,15 @@ def note_creation(origin: Origin, start_ns: int) -> None:
     """Report a plan whose kernels are ready."""
     for listener in tuple(listeners):
         listener(origin, start_ns)
+
+
+def note_storages(tensors: Iterable[Any]) -> None:
+    """Report the storages of those of `tensors` that are PyTorch's."""
+    for storage in (tensor.untyped_storage() for tensor in tensors if is_pytorch(tensor)):
+        for listener in storage_listeners:
+            listener(storage, storage.nbytes())
+
+
+def is_pytorch(tensor: object) -> bool:
+    """Whether it is a torch.Tensor, without importing PyTorch."""
+    return isinstance(tensor, getattr(sys.modules.get("torch"), "Tensor", ()))

@@ -9,18 +9,17 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.autograd import profiler as torch_profiler
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._runtime import guest
 from ..primitives import Primitive
-from ..profiler import _borrowed
 
 _MODULE_CALL = nn.Module._wrapped_call_impl.__code__
 _BACKWARD_CALL = torch.autograd.graph._engine_run_backward.__code__
@@ -44,14 +43,6 @@ def event(primitive: Primitive, layer: str | None) -> contextlib.AbstractContext
     details = {"implementation": primitive.implementation, "layer": layer or ""}
     record: Any = torch._C._profiler._RecordFunctionFast
     return record(name, [], details)  # type: ignore[no-any-return]
-
-
-def note_memory(tensors: Iterable[object]) -> None:
-    """Count the storages of `tensors` in the running profiles."""
-    for tensor in tensors:
-        if isinstance(tensor, Tensor):
-            storage = tensor.untyped_storage()
-            _borrowed.note(storage, storage.nbytes())
 
 
 def _watch(runner: guest.Guest, primitive: Any, tensors: list[Any], layer: str | None) -> None:
@@ -109,4 +100,4 @@ def _remember_node(layer: str) -> None:
         _nodes[number] = thread, None
 
 
-guest.set_watcher(_watch, note_memory, vars(torch_profiler), "_is_profiler_enabled")
+guest.set_watcher(_watch, vars(torch_profiler), "_is_profiler_enabled")

@@ -21,6 +21,7 @@ from ..._graph.store import Store
 from ..._kernels.plan import ALIGNMENT
 from ..._runtime.guest import ask_for_huge_pages, is_observed
 from ..._runtime.memory import Memory, borrow
+from ..._runtime.notes import note_storages
 from ...memory_desc import MemoryDesc
 from ...primitives import build
 from .. import _profiling
@@ -118,7 +119,7 @@ class ListRunner(Runner):
             for output in tensors[len(self._program.inputs) :]:
                 ask_for_huge_pages(output.data_ptr(), output.nbytes)
             if is_observed():
-                _profiling.note_memory(tensors)
+                note_storages(tensors)
             if _profiling.is_torch_profiling():
                 self._run_singly(tensors)
             else:
@@ -195,7 +196,7 @@ class StreamRunner(Runner):
         run = site.guest().run
         steps = self._recording(tensors)
         if is_observed():
-            _profiling.note_memory(tensors)
+            note_storages(tensors)
         for step, addresses in steps:
             run(step.primitive, addresses, step.label)
         if self._checked:
