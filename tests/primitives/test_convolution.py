@@ -110,6 +110,25 @@ def test_scattered_results_are_staged_in_parts_of_the_batch(engine, monkeypatch)
     assert products_in(trial.steps[0].primitive) == (4 if engine.schedule == "gpu" else 1)
 
 
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("options", [{}, {"strides": 2}, {"groups": 2}, {"transposed": True}])
+def test_deep_windows_beside_a_planar_result(engine, packed, options):
+    src, groups = dense((3, 40, 13, 11)), options.get("groups", 1)
+    weights = dense((40, 38, 3, 3) if "transposed" in options else (38, 40 // groups, 3, 3))
+    shape = (3, 38, 7, 6) if "strides" in options else (3, 38, 13, 11)
+    chain = [post_ops.Binary("add", dense(shape)), post_ops.Sum(0.5)]
+    check_convolution(
+        engine, src, weights, dense((38,)), padding=1, post_ops=chain, packed=packed, **options
+    )
+
+
+def test_a_planar_src_is_copied_in_parts_of_the_batch(engine, monkeypatch):
+    monkeypatch.setattr(copies, "fits", lambda builder, nbytes: nbytes < 60_000)
+    src, weights = dense((5, 32, 12, 12)), dense((16, 32, 3, 3))
+    trial = check_convolution(engine, src, weights, padding=1)
+    assert products_in(trial.steps[0].primitive) == (1 if engine.schedule == "gpu" else 4)
+
+
 def test_both_zero_points_share_one_product_with_the_borders(engine):
     src, weights = dense((2, 20, 9, 10), "last", "u8"), dense((38, 10, 5, 3), "last", "s8")
     zeros = {"src_zero_points": dense((1,), dtype="s32")}

@@ -9,6 +9,7 @@ import dnnl_lz as lz
 from dnnl_lz import MemoryDesc, post_ops
 from dnnl_lz._kernels.plan import Local
 from dnnl_lz._planning.convolution.sweeps import residue_classes
+from dnnl_lz._planning.core.contracts import code, usual_contract
 from dnnl_lz._planning.pooling.window import Window
 
 from .strategies import dense
@@ -95,7 +96,7 @@ def test_a_deconvolution_refuses(options, words):
         lz.DeconvolutionForward(CPU, **{"src": SRC, "weights": WEIGHTS, **options})
 
 
-@pytest.mark.parametrize(("kind", "other"), itertools.permutations(BACKWARD))
+@pytest.mark.parametrize(("kind", "other"), list(itertools.permutations(BACKWARD)))
 def test_backward_passes_refuse(kind, other):
     for backward in BACKWARD[kind]:
         with pytest.raises(ValueError, match="no post-ops"):
@@ -157,6 +158,16 @@ def test_channels_last_is_read_in_place(target):
     chain = [residual, post_ops.Eltwise("relu")]
     plan = lz.ConvolutionForward(target, src, weights, dense((64,)), padding=1, post_ops=chain).plan
     assert (len(plan.launches), plan.scratch_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize(("outputs", "scatters"), [(64, True), (512, False)])
+def test_a_cpu_packs_no_windows_that_are_deep_beside_the_channels_of_dst(outputs, scatters):
+    descs = dense((2, 64, 28, 28)), dense((outputs, 64, 3, 3))
+    for packed in (False, True):
+        launch = lz.ConvolutionForward(CPU, *descs, padding=1, packed=packed).plan.launches[-1]
+        ids = usual_contract(launch.kernel, "cpu").constants
+        assert (launch.constants[ids["CUT"]] == code("convolution_tiled", "CUT_ROWS")) == scatters
+        assert (ids["PREPACKED"] in launch.constants) == (packed and scatters)
 
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)

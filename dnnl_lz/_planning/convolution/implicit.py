@@ -32,7 +32,7 @@ def on_loop(loop: Loop, problem: Problem) -> None:
         _weights_gradient(loop, problem, room)
         copies.copy(builder, problem.diff_weights, room)
     else:
-        _by_parts(loop, problem)
+        _by_parts(loop.for_convolution(problem), problem)
 
 
 def _by_parts(loop: Loop, problem: Convolution) -> None:

@@ -17,6 +17,7 @@ from ..matrix import blocked, tiled
 from ..matrix.factors import Factor
 from ..matrix.product import Arithmetic, Product, steps
 from ..matrix.tiling import Tiling, launch_product
+from ..pooling.window import Window
 from . import views
 from .gathered import KERNEL, Digit, Gathered, extent_of
 from .problem import Convolution
@@ -28,6 +29,9 @@ _NARROW = "convolution_narrow"
 # On a GPU, a value that is multiplied so many times repays its copy.
 _REUSE_FOR_COPY = 256
 _FEWEST_CHANNELS = 4
+# On a CPU, storing one value of a planar dst by itself costs as much as packing so many.
+_DEEP = 7
+_PANEL_COLUMNS = CPU_WIDTH * limit("matmul_blocked", "MAX_VECTORS", "cpu")
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ class Loop:
     """The loop and the unit that a plan multiplies on.
 
     Its vectors start a multiple of `width` into a run. It takes weights of bytes as `bytes_type`.
+    If it `scatters`, the windows are the rows even beside a planar dst.
     """
 
     builder: Builder
@@ -111,6 +116,7 @@ class Loop:
     width: int
     bytes_type: dtypes.DType | None
     arrange: Callable[[Product, tuple[Factor, Factor]], tuple[Tiling, Call]] = field(repr=False)
+    scatters: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, builder: Builder, arithmetic: Arithmetic, instruction: str | None) -> Self:
@@ -143,14 +149,30 @@ class Loop:
         return round_up(channels, self.width)
 
     def copy_bytes(self, image: Operand) -> int:
-        """Those of a copy of `image` [N, C, ...] that it cannot do without."""
-        return 0
+        """Those of a copy of `image` [N, C, ...] without which it is slow, or cannot run."""
+        is_planar = image.strides[1] > 1 and image.shape[1] >= CPU_WIDTH
+        return image.nbytes * (self.builder.target.has_simd and is_planar)
 
     def wants_channels_last(self, problem: Convolution) -> bool:
-        """Whether a planar dst repays a copy, as it does if its elements would be scattered."""
-        is_scattered = problem.is_transposed and problem.windows[-1].stride > 1
-        is_wide = problem.dst.shape[1] >= CPU_WIDTH
-        return self.builder.target.has_teams and is_scattered and is_wide
+        """Whether a planar dst repays a copy, as it can if its elements would be scattered."""
+        stride = problem.windows[-1].stride
+        if not problem.is_transposed or stride == 1:
+            return False
+        if self.builder.target.has_teams:
+            return problem.dst.shape[1] >= CPU_WIDTH
+        # On a CPU the gain is that no windows are packed, which tells beside a few channels.
+        channels, outputs = (t.shape[1] // problem.groups for t in (problem.src, problem.dst))
+        is_deep = problem.taps > 1 and channels * problem.taps >= _DEEP * outputs
+        return is_deep and outputs <= _PANEL_COLUMNS and outputs * stride >= CPU_WIDTH
+
+    def for_convolution(self, problem: Convolution) -> Self:
+        """Itself, or one that scatters a planar dst if that is quicker than packing windows."""
+        channels, outputs = (t.shape[1] // problem.groups for t in (problem.src, problem.dst))
+        is_strided = problem.is_transposed and any(w.stride > 1 for w in problem.windows)
+        # The windows of one panel are packed sooner than the weights would be.
+        has_many = problem.dst.size > _PANEL_COLUMNS * problem.dst.shape[1]
+        is_costly = has_many and has_costly_windows(channels, outputs, problem.windows)
+        return replace(self, scatters=self.builder.target.has_simd and is_costly and not is_strided)
 
     def repays_copy(self, channels: int, reuse: int, *, is_image: bool) -> bool:
         """Whether those that do not are worth a copy, if each value is multiplied `reuse` times."""
@@ -207,7 +229,7 @@ class Loop:
         runs = extent_of(windows.lines) // run
         window_step, channel_step = (step or math.inf for step in steps(dst)[-2:])
         # The columns should lie side by side, but zero points and panels belong to one factor.
-        may_turn = not (self.arithmetic.is_integer or panels)
+        may_turn = not (self.arithmetic.is_integer or panels or self.scatters)
         is_narrow = may_turn and self._is_narrow(windows, channels)
         if not is_narrow:
             windows, channels = map(self._oriented, (windows, channels))
@@ -285,6 +307,14 @@ class Loop:
             return False
         is_few = extent_of(channels.lines) <= builder.limit(_NARROW, "MAX_ROWS")
         return is_few and windows.run(builder, self.width) >= CPU_WIDTH
+
+
+def has_costly_windows(channels: int, outputs: int, windows: Sequence[Window]) -> bool:
+    """Whether a CPU takes longer to pack them as columns than to scatter a planar dst."""
+    taps = math.prod(window.kernel for window in windows)
+    overlap = any(window.kernel > window.stride for window in windows)
+    is_wide = min(channels, outputs) >= CPU_WIDTH
+    return overlap and is_wide and channels * taps >= _DEEP * outputs
 
 
 def _with_classes_as_lines(

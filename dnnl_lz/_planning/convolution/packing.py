@@ -14,6 +14,7 @@ from ..matrix.packing import Packing
 from ..matrix.product import Arithmetic
 from ..pooling.window import Window
 from . import copies, views
+from .loop import has_costly_windows
 from .piece import avoids_edges
 from .problem import Convolution
 from .sweeps import Sweep
@@ -43,11 +44,12 @@ class PackedWeights:
         """In panels, if the weights will be the columns of one product."""
         outputs, channels, *kernel = self.plain.shape
         is_planar = dst.block == 1 and dst.strides[1] > 1 and not arithmetic.is_integer
+        is_turned = is_planar and not has_costly_windows(channels, outputs // self.groups, windows)
         is_in_pieces = avoids_edges(
             target, list(map(Sweep.of, windows)), channels, outputs, options
         )
         is_narrow = self.groups > 1 and min(channels, outputs // self.groups) <= CPU_WIDTH
-        if is_planar or is_in_pieces or is_narrow:
+        if is_turned or is_in_pieces or is_narrow:
             return self
         shape = (self.groups, channels * math.prod(kernel), outputs // self.groups)
         packing = Packing.of(target, MemoryDesc(shape, self.plain.dtype), arithmetic, centred=False)
