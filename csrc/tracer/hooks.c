@@ -1,4 +1,5 @@
 /* What the tracer does before and after each function that it looks into. */
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@ static void write_allocation(const Call *call, int64_t change) {
         return;
     Row *row = row_at(number);
     row->thread = call->thread;
+    row->name = text_row(program_invocation_short_name);
     row->owner = getpid();
     /* So that memory that passes from one thread to another is not counted twice. */
     row->allocation.time_ns = change < 0 ? call->start_ns : call->end_ns;

@@ -31,7 +31,7 @@ typedef enum {
     ROW_DEVICE,     /* name */
     ROW_QUEUE,      /* owner: the device */
     ROW_CALL,       /* name: the function's */
-    ROW_ALLOCATION, /* owner: the process */
+    ROW_ALLOCATION, /* owner: the process; name: its program's, a new row after each exec */
     ROW_COMMAND,    /* owner: the queue. The next row is its ROW_WORK. */
     ROW_WORK,
 } RowKind;

@@ -175,13 +175,20 @@ class TracedItems:
         return _capture_rows(start=rows["time_ns"], extent=rows["change"], thread=rows["thread"])
 
     def _left_at_exit(self, rows: Rows) -> list[Rows]:
-        """A release of what each process held at its last call, if others allocate after that."""
+        """A release of what each program held at its last call, if others allocate after that."""
         threads, releases = self._file.rows(Kind.THREAD), []
-        for process in np.intersect1d(rows["owner"], threads["owner"]):
-            own = rows[rows["owner"] == process]
+        for process, name in set(threads[["owner", "name"]].tolist()):
+            of_process = rows[rows["owner"] == process]
+            own = of_process[of_process["name"] == name]
+            if not len(own):
+                continue
             its_threads = threads["thread"][threads["owner"] == process]
             calls = self.calls[np.isin(self.calls["thread"], its_threads)]
-            last = max(own["time_ns"].max(), (calls["start"] + calls["extent"]).max(initial=0))
+            # An exec keeps the numbers of the process and of its thread.
+            later = of_process["time_ns"][of_process["time_ns"] > own["time_ns"].max()]
+            ends = calls["start"] + calls["extent"]
+            ends = ends[ends < later.min()] if len(later) else ends
+            last = max(own["time_ns"].max(), ends.max(initial=0))
             if (held := own["change"].sum()) > 0 and last < rows["time_ns"].max():
                 own[0]["time_ns"], own[0]["change"] = last, -held
                 releases.append(own[:1])

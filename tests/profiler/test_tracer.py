@@ -148,6 +148,11 @@ def test_children_are_followed_and_their_memory_ends_with_them(tmp_path):
     assert all(f'"traced {thread}"' in (tmp_path / "trace").read_text() for thread in askers)
 
 
+def test_memory_ends_with_an_exec():
+    profile, _ = steps("start unawaited exec start unawaited exec start unawaited")
+    assert peak(profile) == peak(steps("start unawaited")[0]) > 0
+
+
 @pytest.mark.parametrize(("step", "number"), [("die", signal.SIGKILL), ("crash", signal.SIGSEGV)])
 def test_a_crash_keeps_what_was_recorded(step, number):
     profile, _ = steps(f"start replay {step}", status=-number)
