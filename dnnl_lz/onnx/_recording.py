@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import dtypes, primitives, ze
+from .. import ze
 from .._graph import ir, ops
 from .._graph.ir import Array, Value
 from .._graph.program import Program
@@ -17,6 +17,7 @@ from .._graph.store import Store
 from .._runtime.built_plan import append_for
 from .._runtime.memory import Memory
 from ..memory_desc import MAX_RANK, MemoryDesc
+from ..primitives._conversion import convert
 from ._feeds import Feed
 
 Progress = Callable[[int, int], None]
@@ -67,7 +68,8 @@ class Recording:
         results = [self._engine.empty(MemoryDesc(shape, own.dtype)) for shape, own in pairs]
         with self._lock:
             self._run(feeds)
-            self._copy(list(zip(results, self._outputs, strict=True)))
+            for own, result in zip(self._outputs, results, strict=True):
+                convert(own, result)
         return results
 
     def layers(self, feeds: Mapping[str, Feed], runs: int) -> list[Layer]:
@@ -97,34 +99,14 @@ class Recording:
         ]
 
     def _run(self, feeds: Mapping[str, Feed]) -> None:
-        copies = []
         for name, memory in self._inputs.items():
             feed = feeds[name]
             if isinstance(feed, Memory):
-                copies.append((memory, feed))
+                convert(feed, memory)
             else:
                 memory.write(feed.reshape(memory.shape))
-        self._copy(copies)
         self._engine.execute(self._commands)
         self._program.check()
-
-    def _copy(self, pairs: Sequence[tuple[Memory, Memory]]) -> None:
-        """Each (dst, src), from any layout."""
-        if not pairs:
-            return
-        engine = self._engine
-        with engine.record() as commands:
-            for dst, src in (pair for pair in pairs if pair[0].desc.size):
-                if src.desc == dst.desc:
-                    commands.append_copy(dst, src)
-                elif dtypes.name(src.dtype) in dtypes.NAMES:
-                    primitives.Reorder(engine, src.desc, dst.desc).append(
-                        commands, src=src, dst=dst
-                    )
-                else:
-                    cast = primitives.Elementwise(engine, [src.desc], "cast", dst=dst.desc)
-                    cast.append(commands, src0=src, dst=dst)
-        engine.execute(commands)
 
 
 def inputs_of(values: Sequence[Value]) -> dict[str, Value]:

@@ -27,7 +27,7 @@ def converted(src: Memory, dtype: npt.DTypeLike, layout: str | None) -> Memory:
     dtype = dtypes.as_dtype(dtype, among=dtypes.STORABLE_NAMES)
     desc = src.desc._like(dtype=dtype) if layout is None else MemoryDesc(src.shape, dtype, layout)
     dst = src.engine.empty(desc, kind=src.kind)
-    _convert(src, dst)
+    convert(src, dst)
     return dst
 
 
@@ -43,7 +43,7 @@ def assign(dst: Memory, value: Any) -> None:
     if shares_bytes(dst.desc, value.desc, value.address - dst.address):
         value = value.copy()
         repeated = views.broadcast(value.desc, dst.shape)
-    _convert(value.view(repeated), dst)
+    convert(value.view(repeated), dst)
 
 
 def _assign_from_host(dst: Memory, value: Any) -> None:
@@ -74,7 +74,7 @@ def fill(dst: Memory, value: Any) -> None:
         dst.write(np.broadcast_to(element, desc.shape))
     else:
         one = dst.engine.from_numpy(element)
-        _convert(one.view(views.broadcast(one.desc, desc.shape)), dst)
+        convert(one.view(views.broadcast(one.desc, desc.shape)), dst)
 
 
 def _elements(values: Sequence[Any], dtype: dtypes.DType) -> npt.NDArray[Any]:
@@ -105,23 +105,24 @@ def _number(value: Any, dtype: dtypes.DType) -> float:
     return int(number)
 
 
-def _convert(src: Memory, dst: Memory) -> None:
+def convert(src: Memory, dst: Memory) -> None:
     """Give `dst` the values of `src`, as NumPy converts them. The two must be apart."""
     a, b, engine = src.desc, dst.desc, dst.engine
-    names = {dtypes.name(a.dtype), dtypes.name(b.dtype)}
-    is_blocked = a.block > 1 or b.block > 1
     if not a.size:
         return
     if a == b and a.is_dense and not nibbles.ends_in_half(a):
         dst._copy_bytes(src)
-    elif names & {*dtypes.NIBBLE_NAMES} or b._may_overlap():
+        return
+    names = {dtypes.name(a.dtype), dtypes.name(b.dtype)}
+    is_blocked = a.block > 1 or b.block > 1
+    if names & {*dtypes.NIBBLE_NAMES} or b._may_overlap():
         dst.write(src.numpy().astype(b.dtype))
     elif len(names) == 1 and names.isdisjoint(dtypes.NAMES) and a.itemsize == 1:
-        _convert(*(side.view(retyped(side.desc, dtypes.U8)) for side in (src, dst)))
+        convert(*(side.view(retyped(side.desc, dtypes.U8)) for side in (src, dst)))
     elif names <= {*dtypes.FLOAT_NAMES, *dtypes.FLOAT8_NAMES} or _is_reordered(names):
         Reorder(engine, a, b)(src=src, dst=dst)
     elif names & {*dtypes.FLOAT8_NAMES}:
-        _convert(src.astype("f32"), dst)
+        convert(src.astype("f32"), dst)
     elif not is_blocked:
         Elementwise(engine, [a], "cast", dst=b)(src0=src, dst=dst)
     elif "int64" in {dtypes.name(desc.dtype) for desc in (a, b) if desc.block > 1}:
@@ -129,8 +130,8 @@ def _convert(src: Memory, dst: Memory) -> None:
         dst.write(src.numpy().astype(b.dtype))
     else:
         step = engine.empty(MemoryDesc(a.shape, a.dtype if a.block > 1 else b.dtype))
-        _convert(src, step)
-        _convert(step, dst)
+        convert(src, step)
+        convert(step, dst)
 
 
 def _is_reordered(names: set[str]) -> bool:
