@@ -20,6 +20,7 @@ TOLERANCE = {torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2, t
 # What float64 leaves of a sum that is 0, relative to its terms.
 _CANCELLED = 1e-12
 needs_cuda = pytest.mark.skipif(DEVICE.type != "cuda", reason="the device is no NVIDIA GPU")
+on_a_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="the device is no CPU")
 
 torch.backends.cudnn.allow_tf32 = False
 

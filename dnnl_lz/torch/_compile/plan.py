@@ -18,7 +18,7 @@ from .arrangement import Arrangement
 from .layouts import Layout, Promises, Refusal, is_strided
 from .partition import Partition, Stage, last_uses, loses_offset
 from .runners import Runner, runner_for
-from .translation import REFUSALS, Translator, label_of, name_of
+from .translation import REFUSALS, Translator, is_random, label_of, name_of
 
 Values = dict[Node, Any]
 
@@ -57,7 +57,7 @@ class Plan:
         given = dict(zip(traced.placeholders, arguments, strict=True))
         self._promises = Promises(given.items())
         self._given = {node: Layout.of(x) for node, x in given.items() if is_strided(x)}
-        if any(not self._is_as_traced(node) for node in self._given):
+        if not all(self._is_as_traced(x) or _is_seed(x, self._given[x]) for x in self._given):
             reason = "a tensor has another shape, type or device than when it was traced"
         if any(map(loses_offset, traced.nodes)):
             reason = "as_strided reads a scatter's result, whose offset was not traced"
@@ -148,6 +148,11 @@ class Plan:
             values[node] = target(*map_arg(args, fetch), **map_arg(kwargs, fetch))
 
         return run
+
+
+def _is_seed(node: Node, layout: Layout) -> bool:
+    """Attention saves its dropout's seed on the host, although that is traced on the GPU."""
+    return not layout.shape and all(map(is_random, node.users))
 
 
 def _reads(stage: Stage, partition: Partition) -> list[Node]:

@@ -52,6 +52,11 @@ def is_factory(node: Node) -> bool:
     return name_of(node) in FACTORIES
 
 
+def is_random(node: Node) -> bool:
+    """Whether it draws from PyTorch's random numbers, or from a seed of theirs."""
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def first_of(node: Node) -> Node:
     """Its first argument."""
     source = node.args[0]
@@ -160,7 +165,7 @@ def _check_results(node: Node, types: list[ir.Type | None], results: Any) -> Non
 
 
 def _why_no_rule(node: Node) -> str:
-    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+    if is_random(node):
         return "it draws from PyTorch's random numbers"
     if name_of(node).startswith("dnnl_lz."):
         return "it is a converted layer, which runs its kernels by itself"

@@ -17,11 +17,20 @@ from tests.torch.compile.support import (
     left,
     primitives,
 )
-from tests.torch.support import DEVICE, TOLERANCE, lzt, needs_cuda, nn, random, randomize, torch
+from tests.torch.support import (
+    DEVICE,
+    TOLERANCE,
+    lzt,
+    needs_cuda,
+    nn,
+    on_a_cpu,
+    random,
+    randomize,
+    torch,
+)
 
 pytestmark = [pytest.mark.differential, pytest.mark.quick]
 F = torch.nn.functional
-on_a_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="the device is no CPU")
 
 
 @pytest.fixture(params=["own", "as_on_a_gpu"])
@@ -108,6 +117,20 @@ def test_a_graph_checks_its_tensors_itself():
     run = Compiled(trace(x), "inference")
     for other in (x, x.t(), x.half(), x[:2], x):
         assert torch.equal(*run([other]), other.relu())
+
+
+def test_a_seed_on_another_device_keeps_the_graph_ours():
+    """As in the backward pass of a GPU's attention with dropout."""
+    from dnnl_lz.torch._compile.compiled import Compiled
+
+    trace = torch.fx.experimental.proxy_tensor.make_fx(
+        lambda x, seed: [x.relu(), seed.bernoulli()], tracing_mode="fake"
+    )
+    x, seed = random(8, 8), random()
+    with lzt.compile_report() as report:
+        result, _ = Compiled(trace(x, seed), "backward")([x, seed.to("meta")])
+    assert torch.equal(result, x.relu())
+    assert left(report) == {"bernoulli"}
 
 
 @torch.no_grad()
