@@ -15,6 +15,7 @@ import os
 import statistics
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 from .networks import NAMES, apart
@@ -140,11 +141,16 @@ def measure(name, variant, batch, args, caches):
 
 
 def compare(name, batch, args):
-    """Prints a line for each variant, and returns their figures."""
+    """Prints a line for each variant, and returns the figures of those that ran."""
     results, ours = {}, None
-    for variant in args.variants or variants_for(args):
-        with tempfile.TemporaryDirectory() as caches:
-            figures, result = apart(measure, name, variant, batch, args, Path(caches))
+    for variant in args.variants:
+        try:
+            with tempfile.TemporaryDirectory() as caches:
+                figures, result = apart(measure, name, variant, batch, args, Path(caches))
+        except Exception:
+            print(f"{name:<16}{batch:>6}  {variant:<21}failed", flush=True)
+            traceback.print_exc()
+            continue
         ours = ours or (figures["seconds"], result)
         figures["difference"] = float(abs(ours[1] - result).max() / abs(result).max())
         results[variant] = figures
@@ -172,6 +178,7 @@ def main():
     if unknown := set(args.names) - set(NAMES):
         parser.error(f"there is no network {min(unknown)!r}; the names are {', '.join(NAMES)}")
     args.dtype = args.dtype or ("float32" if args.device == "cpu" else "bfloat16")
+    args.variants = args.variants or variants_for(args)
     large, cases = 8 if args.device == "cpu" else 64, []
 
     print(
@@ -186,8 +193,10 @@ def main():
             if args.json:
                 args.json.write_text(json.dumps(cases, indent=1) + "\n")
 
+    if any(case["variants"].keys() != set(args.variants) for case in cases):
+        raise SystemExit("Some variants have failed.")
     print()
-    base, *others = cases[0]["variants"]
+    base, *others = args.variants
     for other in others:
         ratios = [c["variants"][other]["seconds"] / c["variants"][base]["seconds"] for c in cases]
         mean = statistics.geometric_mean(ratios)
