@@ -58,6 +58,8 @@ def case(page):
 @pytest.mark.quick
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if examples(page)])
 def test_the_examples_run(page, device, tmp_path, monkeypatch):
+    if page.name == "torch-compile.md" and not lz.ze.devices("cpu"):
+        pytest.skip("it shows what runs on the CPU's runtime")
     compile_kernels(page, tmp_path)
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": "__main__"}

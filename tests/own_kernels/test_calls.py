@@ -29,8 +29,12 @@ FITTING = ["f32", "bf16", "s32", "u8", "f16", "s64", "s8", "f32"]
 
 @pytest.fixture(scope="module")
 def module(engine):
-    require_clang()
-    return engine.compile(SOURCE)
+    """As in test_builtins.py, a cache from another machine can stand in for clang."""
+    try:
+        return engine.compile(SOURCE)
+    except ze.CompileError:
+        require_clang()
+        raise
 
 
 @pytest.fixture(scope="module")

@@ -37,6 +37,8 @@ def use_plain_loader(monkeypatch):
     """Leads programs to the portable driver's CPU, whatever mode the suite runs in."""
     if os.environ.get("DNNL_LZ_LOADER") == "none":
         pytest.skip("the loader is turned off")
+    if not os.environ["DNNL_LZ_DEVICE"].startswith("cpu"):
+        pytest.skip("it needs the CPU's runtime")
     lz.ze.devices()  # Before the variables change, which this process would heed too.
     for name in [name for name in os.environ if name.startswith(("ZE_", "ZEL_"))]:
         monkeypatch.delenv(name)

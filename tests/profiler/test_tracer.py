@@ -19,6 +19,7 @@ from tests.driver import programs
 from tests.driver.raw import KERNELS
 from tests.driver.test_loader import EXAMPLE, WRAPPED
 from tests.profiler.programs import current_loader, trace, traced_program, use_plain_loader
+from tests.tools import require_clang
 
 SIZE, RUNS = 1 << 16, 40
 REPLAYED = {("fill", SIZE): RUNS, ("device to host", 2 * SIZE): RUNS, ("fill", 8): 1}
@@ -187,6 +188,7 @@ def test_kernels_have_their_names_and_geometry(tmp_path):
 
 @pytest.mark.long
 def test_a_module_that_a_child_builds_for_this_process_counts_once(monkeypatch):
+    require_clang()
     with lz.Engine("cpu") as engine, TracingProfiler(max_records=1000) as profile:
         for name, value in profile.environment.items():
             monkeypatch.setenv(name, value)

@@ -18,6 +18,7 @@ from tests.torch.support import (
     lzt,
     needs_cuda,
     nn,
+    on_a_cpu,
     pair,
     random,
     small_network,
@@ -184,6 +185,7 @@ def test_a_forked_child_uses_pytorch():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@on_a_cpu
 def test_a_forked_child_keeps_pytorchs_threads():
     def fork_after_a_long_kernel():
         torch.set_num_threads(2)

@@ -6,10 +6,10 @@ import pytest
 
 from tests.profiler.support import profiler
 from tests.tools import require_clang, require_module
+from tests.torch.support import DEVICE, lzt as ours, nn, random, torch
 
-torch = require_module("torch")
-nn, ours = torch.nn, require_module("dnnl_lz.torch")
 SHAPE = (4, 8, 6, 6)
+ON_THE_HOST = [torch.profiler.ProfilerActivity.CPU]
 
 
 class Block(nn.Module):
@@ -31,7 +31,7 @@ def activations(kind=nn.Sequential):
 
 
 def step(model):
-    model(torch.randn(SHAPE, requires_grad=True)).sum().backward()
+    model(random(*SHAPE).requires_grad_()).sum().backward()
 
 
 def rows(profile):
@@ -47,7 +47,7 @@ def test_layers_are_named_forward_and_backward():
     model = activations()
     with profiler() as profile:
         step(model)
-        ours.functional.silu(torch.ones(SHAPE))
+        ours.functional.silu(random(*SHAPE))
     assert rows(profile) == [
         ("EltwiseForward", "swish", "Sequential.0.0"),
         ("EltwiseForward", "swish", "Sequential.0.1"),
@@ -69,7 +69,7 @@ def test_a_checkpoint_keeps_the_paths():
 
 @pytest.mark.long
 def test_a_profiled_model_is_fused_as_ever():
-    model = ours.convert(nn.Sequential(Block()))
+    model = ours.convert(nn.Sequential(Block()).to(DEVICE))
     with profiler() as profile:
         step(model)
     norms = [(name, variant.split()[0], at) for name, variant, at in rows(profile) if variant]
@@ -82,7 +82,7 @@ def test_a_profiled_model_is_fused_as_ever():
 
 
 def test_peak_memory_counts_each_tensor_once_for_as_long_as_it_lives():
-    layer, x = ours.SiLU(), torch.ones(SHAPE)
+    layer, x = ours.SiLU(), random(*SHAPE)
     with profiler() as profile:
         for _ in range(3):
             layer(layer(x.view(SHAPE)))
@@ -109,7 +109,7 @@ def test_nothing_of_it_runs_without_a_profile():
 
 def test_our_kernels_appear_in_torchs_profiler():
     model = activations()
-    with torch.profiler.profile(record_shapes=True) as profile:
+    with torch.profiler.profile(activities=ON_THE_HOST, record_shapes=True) as profile:
         step(model)
     assert our_events(profile) == [
         *["dnnl_lz::EltwiseForward swish"] * 2,
@@ -126,13 +126,13 @@ def test_a_compiled_model_names_its_modules_in_both_profilers(runner, monkeypatc
     monkeypatch.setitem(runners.RUNNERS, "cpu", getattr(runners, runner))
     torch.compiler.reset()
     plain = nn.Sequential(nn.Softmax(1), nn.MaxPool2d(2), nn.Softmax(3))
-    model, x = torch.compile(plain, backend="dnnl_lz"), torch.randn(SHAPE)
+    model, x = torch.compile(plain, backend="dnnl_lz"), random(*SHAPE)
     model(x)
     with profiler() as profile:
         model(x)
     assert [layer.partition(":")[0] for *_, layer in rows(profile)] == ["0", "1", "2"]
     assert profile.peak_memory.framework >= x.nbytes * 5 // 4
-    with torch.profiler.profile() as theirs:
+    with torch.profiler.profile(activities=ON_THE_HOST) as theirs:
         result = model(x + 1)
     torch.testing.assert_close(result, plain(x + 1))
     assert our_events(theirs) == [
@@ -142,7 +142,7 @@ def test_a_compiled_model_names_its_modules_in_both_profilers(runner, monkeypatc
 
 def test_the_tensors_of_a_users_kernel_count_as_the_frameworks():
     require_clang()
-    x, engine = torch.ones(256), ours.engine_for("cpu")
+    x, engine = random(256), ours.engine_for(DEVICE)
     clear = engine.compile("kernel void clear(global float *x) { x[get_global_id(0)] = 0; }")
     with profiler() as profile:
         clear.kernel("clear")(4, 64, x)

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import dnnl_lz.torch as lzt
-from tests.torch.support import DEVICE, Block, compare, pair, random, saved_and_loaded
+from tests.torch.support import DEVICE, Block, compare, on_a_cpu, pair, random, saved_and_loaded
 from tests.ze.support import run_python
 
 pytestmark = pytest.mark.usefixtures("default_sizes")
@@ -48,10 +48,12 @@ def test_tracers_see_no_test_of_an_addend():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.simplefilter("error", torch.jit.TracerWarning)
-        assert torch.equal(torch.jit.trace(add, source)(source), expected)
+        # The check would be a first run, after which a GPU's fuser may round otherwise.
+        assert torch.equal(torch.jit.trace(add, source, check_trace=False)(source), expected)
     assert torch.equal(torch.fx.symbolic_trace(add)(source), expected)
 
 
+@on_a_cpu
 @pytest.mark.long
 def test_bound_openmp_threads_leave_the_kernels_all_cores():
     script = """
