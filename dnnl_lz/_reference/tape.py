@@ -25,9 +25,14 @@ class Tape:
         return self._disturb(value, size() if size else None) if self._disturb else value
 
     def product(self, a: Array, b: Array) -> Array:
-        """``a @ b``."""
-        depth = a.shape[-1]
-        return self.rounded(a @ b, lambda: np.sqrt((a * a) @ (b * b) * (1 + depth / 8)))
+        """``a @ b``. Each partial sum is rounded, and they wander from 0 to the result."""
+        depth, sums = a.shape[-1], a @ b
+
+        def size() -> Array:
+            squares = (a * a) @ (b * b)
+            return np.asarray(np.sqrt(squares + depth * (squares / 24 + sums * sums / 12)))
+
+        return self.rounded(sums, size)
 
     def run_backward(self) -> None:
         """Takes the gradients that have been set on to all nodes that they depend on."""

@@ -7,6 +7,7 @@ import pytest
 from dnnl_lz import MemoryDesc, _reference as reference
 from dnnl_lz._reference import Estimate, assert_within, reduction
 from dnnl_lz._reference.estimate import store
+from dnnl_lz._reference.tape import Tape
 
 from .harness import GUARD_BYTES, Guarded
 
@@ -40,6 +41,17 @@ def test_one_serial_accumulator_is_not_accurate_enough():
     assert_within(values.sum(keepdims=True), expected)
     with pytest.raises(AssertionError):
         assert_within(values.cumsum()[-1:], expected)
+
+
+def test_the_error_of_a_recurrent_product_is_estimated_alike_for_small_and_large_sums():
+    a, b = np.random.default_rng(0).normal(size=(2, 200, 200)).astype(np.float32).astype(float)
+    sums = np.zeros((200, 200), np.float32)
+    for column, row in zip(a.T, b, strict=True):
+        sums = (sums + np.outer(column, row)).astype(np.float32)
+    sizes = Tape(lambda value, size: size).product(a, b)
+    deviations, magnitudes = (sums - a @ b) / (2.0**-24 * sizes), abs(a @ b) / 200**0.5
+    for chosen in (magnitudes < 0.5, magnitudes > 2.5):
+        assert 0.7 < deviations[chosen].std() < 1
 
 
 def test_shortcuts_that_cancel_are_not_accurate_enough():
