@@ -47,9 +47,9 @@ def note_creation(origin: Origin, start_ns: int) -> None:
 
 def note_storages(tensors: Iterable[Any]) -> None:
     """Report the storages of those of `tensors` that are PyTorch's."""
-    for storage in (tensor.untyped_storage() for tensor in tensors if is_pytorch(tensor)):
+    for tensor in filter(is_pytorch, tensors):
         for listener in storage_listeners:
-            listener(storage, storage.nbytes())
+            listener(storage := tensor.untyped_storage(), storage.nbytes())
 
 
 def is_pytorch(tensor: object) -> bool:
