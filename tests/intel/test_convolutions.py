@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import strategies as st
 
+import dnnl_lz as lz
 from dnnl_lz._check import trials
 from tests.intel.support import SIMULATED
 from tests.intel.test_primitives import exercise
@@ -28,6 +29,16 @@ def test_the_disassembly_has_dpas_where_the_device_has_xmx(engine, types, layout
         (launch,) = (n for n in step.primitive.plan.launches if n.kernel.startswith("convolution"))
         assert launch.kernel == f"convolution_{unit or 'tiled'}"
         assert ("dpas.8x8" in disassembly(engine, launch, tmp_path)) == bool(unit)
+
+
+@pytest.mark.quick(1)
+@pytest.mark.parametrize("dtype", ["bf16", "f16", "f32"])
+@pytest.mark.parametrize(("size", "kernel"), [(7, 5), (7, 7), (14, 7), (15, 9)])
+def test_the_gradient_of_a_wide_depthwise_window_of_planes(engine, size, kernel, dtype):
+    shapes = (128, 96, size, size), (96, 1, kernel, kernel)
+    descs = (dense(shape, "plain", dtype) for shape in shapes)
+    forward = lz.ConvolutionForward(engine, *descs, padding=kernel // 2, groups=96)
+    exercise(engine, lz.ConvolutionBackwardWeights(forward))
 
 
 @pytest.mark.long
