@@ -132,6 +132,7 @@ class Loop:
                 lambda product, factors: blocked.arrange(builder, product, cpu_unit, factors[0]),
             )
         unit, operand = tiled.unit_with(target, arithmetic, instruction)
+        unit = tiled.for_gathering(unit)
         return cls(
             *shared,
             unit.kernel.replace("matmul", "convolution"),

@@ -165,6 +165,11 @@ def unit_with(
     return unit, dtypes.as_dtype(kind) if size == 2 else dtypes.S32 if kind == "int" else dtypes.F32
 
 
+def for_gathering(unit: Unit) -> Unit:
+    """Beside the sums of its largest tile, XMX8 has too few registers to find windows."""
+    return replace(unit, tiles=unit.tiles[1:]) if unit is _XMX8 else unit
+
+
 def bytes_type(operand: dtypes.DType) -> dtypes.DType | None:
     """The type that a unit takes the weights in, if it multiplies bytes."""
     return dtypes.S8 if operand.itemsize == 1 else None
