@@ -34,11 +34,13 @@ def test_the_disassembly_has_dpas_where_the_device_has_xmx(engine, types, layout
 @pytest.mark.quick(1)
 @pytest.mark.parametrize("dtype", ["bf16", "f16", "f32"])
 @pytest.mark.parametrize(("size", "kernel"), [(7, 5), (7, 7), (14, 7), (15, 9)])
-def test_the_gradient_of_a_wide_depthwise_window_of_planes(engine, size, kernel, dtype):
+def test_a_wide_depthwise_window_of_planes(engine, size, kernel, dtype):
     shapes = (128, 96, size, size), (96, 1, kernel, kernel)
     descs = (dense(shape, "plain", dtype) for shape in shapes)
     forward = lz.ConvolutionForward(engine, *descs, padding=kernel // 2, groups=96)
-    exercise(engine, lz.ConvolutionBackwardWeights(forward))
+    for kind in (lz.ConvolutionBackwardData, lz.ConvolutionBackwardWeights):
+        exercise(engine, kind(forward))
+    exercise(engine, forward)
 
 
 @pytest.mark.long

@@ -82,8 +82,8 @@ _FMA = Unit(
     ),
     most_floats=160,
 )
-# An Intel GPU has registers for no more.
-_SMALL_FMA = _FMA._replace(most_floats=40)
+# An Intel GPU has registers for no more, nor for the statistics of four lines.
+_SMALL_FMA = _FMA._replace(tiles=tuple(t for t in _FMA.tiles if t.own < 4), most_floats=40)
 UNITS = {
     "mma": Unit(
         "attention_mma",

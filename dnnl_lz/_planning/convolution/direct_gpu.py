@@ -43,7 +43,7 @@ def gpu_cover(builder: Builder, problem: Direct, most_parts: int | None) -> Cove
     """For the weights' gradient if it has `most_parts`."""
     across, pace = problem.across, _pace(problem.across)
     channels = math.gcd(_MAX_CHANNELS, problem.outputs if problem.outputs > 1 else problem.channels)
-    columns = _columns(builder, problem, pace, channels, is_gradient=most_parts is not None)
+    columns = _columns(builder, problem, pace, channels)
     source = _source_moves(builder, problem, pace, channels, columns)
     result = _moves(builder, problem.result, channels, columns)
     chunks = _chunks(across, pace, max(source.grain, 1))
@@ -101,19 +101,15 @@ def _pace(across: Reach) -> str:
     return {1: "one_place", 2: "two_places"}.get(across.stride, "any_pace")
 
 
-def _columns(
-    builder: Builder, problem: Direct, pace: str, channels: int, *, is_gradient: bool
-) -> int:
+def _columns(builder: Builder, problem: Direct, pace: str, channels: int) -> int:
     """As many as the registers hold, unless that leaves the device short of work-items."""
     if pace == "any_pace":
         return 1
     width = problem.across.results
     most = _MAX_COLUMNS // (2 if pace == "two_places" else 1)
     if builder.target.architecture == "xe":
-        # The gradient also keeps a sum for each tap, and planar rows take the most to read.
-        is_crowded = (
-            is_gradient and problem.across.taps > _XE_TAPS and lies_by_columns(problem.source)
-        )
+        # Planar rows take the most registers to read.
+        is_crowded = problem.across.taps > _XE_TAPS and lies_by_columns(problem.source)
         most = max(most // (4 if is_crowded else 2), 2)
     results = problem.result.size // channels
     while most > 2 and results < most * builder.target.compute_units * BUSY_ITEMS:
