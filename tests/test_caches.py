@@ -80,7 +80,9 @@ def test_a_kernel_that_spills_is_built_with_large_registers(
 ):
     def build(cache, source, constants):
         """The portable driver reports no spills, so this stands in for Intel's compiler."""
-        properties = SimpleNamespace(spill_memory=spill // len(cache._build_flags.split()))
+        properties = SimpleNamespace(
+            spill_memory=spill // len(cache._build_flags.split()), private_memory=0
+        )
         kernel = SimpleNamespace(flags=cache._build_flags, properties=properties)
         return SimpleNamespace(kernel=lambda name: kernel)
 

@@ -55,9 +55,9 @@ class ModuleCache:
         kernels = []
         for cache, form in self._attempts(source):
             kernels.append(cache.module(form, declared).kernel(launch.kernel))
-            if not (self._with_large_registers and kernels[-1].properties.spill_memory):
+            if not (self._with_large_registers and spilled_bytes(kernels[-1])):
                 return kernels[-1]
-        return min(kernels, key=lambda kernel: kernel.properties.spill_memory)
+        return min(kernels, key=spilled_bytes)
 
     def _attempts(self, source: _source.Source) -> Iterator[tuple[ModuleCache, _source.Source]]:
         """The ways to build a kernel, of which the later ones are for a kernel that spills."""
@@ -117,6 +117,12 @@ class ModuleCache:
                 binary = module.native_binary()
                 self._disk.store(key, binary)
         return module, binary
+
+
+def spilled_bytes(kernel: ze.Kernel) -> int:
+    """Intel's compiler reports an array that finds no registers as private memory."""
+    properties = kernel.properties
+    return properties.spill_memory + properties.private_memory
 
 
 @functools.cache

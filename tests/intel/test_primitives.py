@@ -8,6 +8,7 @@ import dnnl_lz as lz
 from dnnl_lz import ze
 from dnnl_lz._check.cases import CASES
 from dnnl_lz._kernels import compiler
+from dnnl_lz._kernels.module_cache import spilled_bytes
 from dnnl_lz._planning.reduction.reduction import RECIPES
 from dnnl_lz.bench import cases, workload
 from dnnl_lz.post_ops import _ELTWISE_ALGORITHMS
@@ -23,10 +24,6 @@ IMAGES = lz.MemoryDesc((8, 32, 24, 24), "bfloat16")
 BENCHMARKS = [case for suite in cases.SUITES for case in cases.select("gpu", suite=suite)]
 
 
-def bytes_outside_registers(kernel):
-    return kernel.properties.spill_memory + kernel.properties.private_memory
-
-
 def exercise(engine, primitive):
     def memory_for(desc):
         return engine.empty(desc) if isinstance(desc, lz.MemoryDesc) else [*map(engine.empty, desc)]
@@ -40,7 +37,7 @@ def exercise(engine, primitive):
     primitive(**arguments)
     assert engine.synchronize(60)
     for launch in primitive.plan.launches:
-        spilled = bytes_outside_registers(engine._modules.shipped(launch, engine.target))
+        spilled = spilled_bytes(engine._modules.shipped(launch, engine.target))
         assert spilled == 0, f"{launch.kernel} with {launch.constants} spills {spilled} bytes"
 
 
@@ -113,7 +110,7 @@ def test_a_spill_would_be_seen(engine, tmp_path):
     require_clang()
     (tmp_path / "spills.cl").write_text(SPILLING_KERNEL)
     code = _seal.sealed(compiler.compile_spirv(tmp_path / "spills.cl"))
-    assert bytes_outside_registers(ze.Module(engine.context, engine.device, code).kernel("spills"))
+    assert spilled_bytes(ze.Module(engine.context, engine.device, code).kernel("spills"))
 
 
 def test_the_validation_layer_is_on(engine):
