@@ -134,8 +134,10 @@ def test_convert_leaves_small_inputs_to_pytorch_unless_forced(launches):
 @pytest.mark.parametrize("training", [True, False])
 def test_small_fused_batch_norms_and_poolings_go_to_pytorch(launches, default_sizes, training):
     model, reference = pair(small_network().train(training))
-    compare(model, reference, random(4, 8, 8, 8))
-    assert not launches
+    source = random(4, 8, 8, 8)
+    compare(model, reference, source)
+    # On a GPU, one launch beats the several of PyTorch's LRN at any size.
+    assert launches == (["LRNForward", "LRNBackward"] if source.is_cuda else [])
     assert set(lzt.report(model).fallbacks.values()) == {"the input is too small to gain"}
 
 

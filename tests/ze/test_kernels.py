@@ -202,8 +202,10 @@ def test_wrong_constants_are_refused(rig, constants, error, message):
 
 def test_cut_and_foreign_modules_are_refused(rig):
     own, other = codes(rig.device)
+    # PTX that ends between two kernels is a whole module.
+    cut = own.rindex(b"ret;") if own is PTX else len(own) // 2
     for code, message in [
-        (own[: len(own) // 2], "cut short"),
+        (own[:cut], "cut short"),
         (other, "takes (PTX|SPIR-V)"),
         (b"", "neither SPIR-V nor PTX"),
         (SAMPLE.read_bytes(), "dnnl-lz compile"),
