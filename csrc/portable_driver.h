@@ -10,7 +10,8 @@
 
 /* As the pNext of a ze_command_queue_desc_t on an NVIDIA GPU, puts the queue or immediate list on
  * a CUDA stream of the primary context. The stream stays the caller's, and must outlive its use.
- * Each command is in the stream when its call returns, and destroying waits for nothing. */
+ * Each command is in the stream when its call returns, and destroying waits for nothing. A list
+ * without events may be submitted there again before its last run has ended. */
 #define DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC 0x7f4c5a01
 typedef struct {
     int stype;

@@ -1,7 +1,8 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, final
 
 from ..engine import Engine
+from ..ze import CommandList
 from .host_threads import HostThreads
 from .runner import Runner
 from .sycl_queue import SharedQueue
@@ -20,6 +21,10 @@ class Guest:
     ) -> Self: ...
     def run(self, primitive: Runner, tensors: list[Any], layer: str | None = None) -> None: ...
     def launch(self, primitive: Runner, tensors: list[Any], layer: str | None) -> None: ...
+    def record(
+        self, steps: Iterable[tuple[Runner, list[Any]]], scratch: int, scratch_bytes: int
+    ) -> CommandList | None: ...
+    def replay(self, commands: CommandList) -> None: ...
 
 def set_watcher(
     function: Callable[[Guest, Runner, list[Any], str | None], None],

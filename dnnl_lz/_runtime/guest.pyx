@@ -6,11 +6,13 @@ from libc.stdint cimport uint64_t, uintptr_t
 from dnnl_lz._runtime.built_plan cimport BuiltPlan
 from dnnl_lz._runtime.host_threads cimport HostThreads, Rest
 from dnnl_lz._runtime.stream cimport Stream
+from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze._calls cimport References, new_references, refer
 from dnnl_lz.ze._command_list cimport CommandList
-from dnnl_lz.ze._core cimport KERNEL, NEVER, Handle, holder_of
+from dnnl_lz.ze._core cimport KERNEL, NEVER, Handle, check, holder_of, live
+from dnnl_lz.ze._queue cimport CommandQueue
 from dnnl_lz.ze._recorder cimport BARRIER, Command, get_observer
-from dnnl_lz.ze._timeline cimport Timeline
+from dnnl_lz.ze._timeline cimport Timeline, hold
 
 from dnnl_lz._kernels import plan
 from dnnl_lz._runtime.notes import note_storages
@@ -27,6 +29,8 @@ cdef enum:
     LONG_BYTES = 512 << 10
     MAX_HELD = 4096
     MAX_TABLE_BYTES = 32 << 20
+    # What CUDA keeps for each launch of a graph.
+    NODE_BYTES = 4 << 10
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
 
@@ -56,6 +60,22 @@ cpdef void ask_for_huge_pages(uintptr_t output, size_t nbytes) noexcept:
         madvise(<void *>(output + skipped), nbytes, MADV_HUGEPAGE)
 
 
+cdef BuiltPlan bind(primitive, list tensors, char **addresses):
+    """Fill in the `addresses` of `tensors`, and return the plan that suits their alignment."""
+    cdef uintptr_t address, low_bits = 0
+    cdef Py_ssize_t i, count = len(tensors)
+    if count > MAX_TENSORS:
+        raise ValueError(f"a guest takes up to {MAX_TENSORS} tensors; got {count}")
+    for i in range(count):
+        address = tensors[i].data_ptr()
+        if not address:
+            raise ValueError(f"argument {i} of {primitive!r} has no memory")
+        addresses[i] = <char *>address
+        low_bits |= address & ALIGNMENT_MASK
+    # An aligned read past a tensor's end stays within the page of its last element.
+    return primitive._built_plan(low_bits == 0)
+
+
 @cython.final
 cdef class Guest:
     """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue, threads)
@@ -68,9 +88,10 @@ cdef class Guest:
     """
 
     cdef Stream stream
-    cdef object allocate, is_capturing, sycl_queue
+    cdef object context, allocate, is_capturing, sycl_queue
     cdef HostThreads threads
     cdef CommandList tracked, untracked
+    cdef CommandQueue queue
     cdef set resident
     cdef uint64_t table_bytes  # that `untracked` holds
 
@@ -88,6 +109,8 @@ cdef class Guest:
             ]
             # Tracking takes events, which would break the framework's capture of a CUDA graph.
             self.untracked.timeline = None
+            self.context = engine.context
+            self.queue = CommandQueue(engine.context, engine.device, _cuda_stream=cuda_stream)
 
     def run(self, primitive, list tensors not None, layer=None):
         """Run `primitive`, with a tensor for each input and then each output, none of them empty.
@@ -104,20 +127,40 @@ cdef class Guest:
         """The rest of `run`, for the watcher."""
         self.start(primitive, tensors, layer or None)
 
+    def record(self, steps, uintptr_t scratch, size_t scratch_bytes):
+        """A closed list of `steps`, each a primitive and its tensors as for `run`.
+
+        None if it has no CUDA stream to `replay` on, or a step needs more than `scratch_bytes`.
+        """
+        cdef char *addresses[MAX_TENSORS + 1]
+        cdef BuiltPlan built
+        if self.queue is None:
+            return None
+        cdef CommandList commands = CommandList(self.context, self.queue.device)
+        for primitive, tensors in steps:
+            built = bind(primitive, tensors, addresses)
+            if built.scratch_bytes > scratch_bytes:
+                return None
+            addresses[len(tensors)] = <char *>scratch
+            built.append(commands, addresses, new_references())
+        commands.close()
+        return commands
+
+    def replay(self, CommandList commands not None):
+        """Start a list that `record` gave. Neither profiles nor a CUDA graph may be recording."""
+        cdef Handle queue = live(self.queue, "queue"), handle = live(commands, "commands")
+        cdef Py_ssize_t held = len(self.untracked.holdings.handles)
+        hold(self.untracked.holdings, handle)
+        # Past the queue's own bookkeeping, which would wait for the list's last run.
+        check(ze.zeCommandQueueExecuteCommandLists(
+            queue.api, queue.pointer, 1, <ze.ze_command_list_handle_t *>&handle.pointer, NULL
+        ))
+        self.account(held, NODE_BYTES * len(commands.journal.labels))
+
     cdef int start(self, primitive, list tensors, layer) except -1:
         cdef char *addresses[MAX_TENSORS + 1]
-        cdef uintptr_t address, low_bits = 0
         cdef Py_ssize_t i, count = len(tensors)
-        if count > MAX_TENSORS:
-            raise ValueError(f"a guest takes up to {MAX_TENSORS} tensors; got {count}")
-        for i in range(count):
-            address = tensors[i].data_ptr()
-            if not address:
-                raise ValueError(f"argument {i} of {primitive!r} has no memory")
-            addresses[i] = <char *>address
-            low_bits |= address & ALIGNMENT_MASK
-        # An aligned read past a tensor's end stays within the page of its last element.
-        cdef BuiltPlan built = primitive._built_plan(low_bits == 0)
+        cdef BuiltPlan built = bind(primitive, tensors, addresses)
         scratch = None
         if built.scratch_bytes:
             scratch = self.allocate(built.scratch_bytes)
@@ -174,8 +217,12 @@ cdef class Guest:
         if built.table_bytes and self.may_be_captured():
             for i in range(built.handles.count):
                 self.stay_loaded(<Handle>built.handles.items[i])
+        return self.account(held, built.table_bytes)
+
+    cdef int account(self, Py_ssize_t held, uint64_t nbytes) except -1:
+        """For work of `nbytes`, if it has added to the handles that were `held` before it."""
         if len(self.untracked.holdings.handles) > held:
-            self.table_bytes += built.table_bytes
+            self.table_bytes += nbytes
             if held > MAX_HELD or self.table_bytes > MAX_TABLE_BYTES:
                 self.shed()
         return 0

@@ -14,7 +14,7 @@ from dnnl_lz.ze._core cimport (
     to_triple, to_unsigned,
 )
 from dnnl_lz.ze._module cimport Argument, Kernel
-from dnnl_lz.ze._queue cimport describe_queue
+from dnnl_lz.ze._queue cimport QueueDesc, describe_queue
 from dnnl_lz.ze._recorder cimport (
     Box, Command, CommandKind, Journal, Recorder, check_open, event_handle,
 )
@@ -22,14 +22,6 @@ from dnnl_lz.ze._timeline cimport Holdings, Submission, timeline_of
 
 import math
 
-
-cdef extern from "portable_driver.h":
-    enum:
-        DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC
-    ctypedef struct dnnl_lz_cuda_stream_desc_t:
-        int stype
-        const void *pNext
-        void *stream
 
 cdef enum:
     STACK_ARGUMENTS = 32
@@ -54,31 +46,26 @@ cdef class CommandList(Recorder):
         self, context, device, *, in_order=False, immediate=False, ordinal=None, index=0,
         _cuda_stream=None,
     ):
-        cdef dnnl_lz_cuda_stream_desc_t lent
         cdef ze.ze_command_list_desc_t desc
-        cdef ze.ze_command_queue_desc_t queue
+        cdef QueueDesc queue
         cdef Handle handle = context_child(context, device)
         cdef ze.ze_command_list_handle_t *created = <ze.ze_command_list_handle_t *>&handle.pointer
         self.device = device
-        self.queue_group = describe_queue(self.device, ordinal, index, &queue)
+        self.queue_group = describe_queue(self.device, ordinal, index, _cuda_stream, &queue)
         self.runs_kernels = self.queue_group.compute
         self.in_order = in_order
         self.lock = Lock()
         self.holdings = handle.keep = Holdings()
-        if _cuda_stream is not None:
-            lent.stype, lent.pNext = DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC, NULL
-            lent.stream = <void *><uintptr_t>to_unsigned("stream", _cuda_stream, 0, UINT64_MAX)
-            queue.pNext = &lent
         if immediate:
             handle.adopt(COMMAND_LIST, ze.zeCommandListCreateImmediate(
-                handle.api, handle.context, handle.device, &queue, created
+                handle.api, handle.context, handle.device, &queue.desc, created
             ))
             self.timeline = timeline_of(handle, self.lock, self.holdings)
         else:
             self.journal = Journal.__new__(Journal)
             memset(&desc, 0, sizeof(desc))
             desc.stype = ze.ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC
-            desc.commandQueueGroupOrdinal = queue.ordinal
+            desc.commandQueueGroupOrdinal = queue.desc.ordinal
             handle.adopt(COMMAND_LIST, ze.zeCommandListCreate(
                 handle.api, handle.context, handle.device, &desc, created
             ))

@@ -6,6 +6,19 @@ from dnnl_lz.ze._device cimport Device
 from dnnl_lz.ze._timeline cimport Submission, Timeline
 
 
+cdef extern from "portable_driver.h":
+    enum:
+        DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC
+    ctypedef struct dnnl_lz_cuda_stream_desc_t:
+        int stype
+        const void *pNext
+        void *stream
+
+cdef struct QueueDesc:
+    ze_command_queue_desc_t desc
+    dnnl_lz_cuda_stream_desc_t lent
+
+
 @cython.final
 cdef class CommandQueue(Object):
     cdef Timeline timeline
@@ -23,4 +36,4 @@ cdef class Fence(Object):
     cdef Submission submission
 
 
-cdef object describe_queue(Device device, ordinal, index, ze_command_queue_desc_t *desc)
+cdef object describe_queue(Device device, ordinal, index, cuda_stream, QueueDesc *queue)

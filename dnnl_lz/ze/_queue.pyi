@@ -10,7 +10,13 @@ from .properties import QueueGroupProperties
 @final
 class CommandQueue(Object):
     def __new__(
-        cls, context: Context, device: Device, *, ordinal: int | None = None, index: int = 0
+        cls,
+        context: Context,
+        device: Device,
+        *,
+        ordinal: int | None = None,
+        index: int = 0,
+        _cuda_stream: int | None = None,
     ) -> Self: ...
     @property
     def device(self) -> Device: ...

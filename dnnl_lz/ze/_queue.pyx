@@ -1,7 +1,7 @@
 """Command queues and fences."""
 
 cimport cython
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 from dnnl_lz.ze cimport _api as ze
@@ -13,14 +13,19 @@ from dnnl_lz.ze._recorder cimport Observer, Recorder, StandIn, get_observer
 from dnnl_lz.ze._timeline cimport create_fence, timeline_of
 
 
-cdef object describe_queue(Device device, ordinal, index, ze.ze_command_queue_desc_t *desc):
-    """Fill in `desc` for queue `index` of the group `ordinal`, and return that group."""
+cdef object describe_queue(Device device, ordinal, index, cuda_stream, QueueDesc *queue):
+    """Fill in `queue` for queue `index` of the group `ordinal`, and return that group."""
+    cdef ze.ze_command_queue_desc_t *desc = &queue.desc
     group = device.queue_group(ordinal)
     memset(desc, 0, sizeof(desc[0]))
     desc.stype = ze.ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC
     desc.ordinal = group.ordinal
     desc.index = <uint32_t>to_unsigned("index", index, 0, group.queues - 1)
     desc.mode = ze.ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS
+    if cuda_stream is not None:
+        queue.lent.stype, queue.lent.pNext = DNNL_LZ_STRUCTURE_TYPE_CUDA_STREAM_DESC, NULL
+        queue.lent.stream = <void *><uintptr_t>to_unsigned("stream", cuda_stream, 0, UINT64_MAX)
+        desc.pNext = &queue.lent
     return group
 
 
@@ -33,13 +38,13 @@ cdef class CommandQueue(Object):
     the first that runs kernels.
     """
 
-    def __cinit__(self, context, device, *, ordinal=None, index=0):
-        cdef ze.ze_command_queue_desc_t desc
+    def __cinit__(self, context, device, *, ordinal=None, index=0, _cuda_stream=None):
+        cdef QueueDesc queue
         cdef Handle handle = context_child(context, device)
         self.device = device
-        self.queue_group = describe_queue(self.device, ordinal, index, &desc)
+        self.queue_group = describe_queue(self.device, ordinal, index, _cuda_stream, &queue)
         handle.adopt(QUEUE, ze.zeCommandQueueCreate(
-            handle.api, handle.context, handle.device, &desc,
+            handle.api, handle.context, handle.device, &queue.desc,
             <ze.ze_command_queue_handle_t *>&handle.pointer,
         ))
         self.timeline = timeline_of(handle, None, None)

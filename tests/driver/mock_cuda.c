@@ -16,6 +16,7 @@ int next_status;
 /* While a global capture runs, some calls end it unless their thread's mode is relaxed. */
 int is_capturing, ended_captures, unsafe_calls;
 int are_events_done = 1, blocking_waits;
+int graph_launches, graphs_destroyed;
 /* What the last module was made from, which also stands for its cubin. */
 char *ptx;
 /* The last one that was made to wait for an event. */
@@ -144,6 +145,21 @@ int cuEventSynchronize(void *event) {
 
 /* It came before tensor maps, and the driver looks no further than the first that is missing. */
 int cuLaunchKernelEx(const CUlaunchConfig *config, void *function, void **values, void **extra) {
+    return CUDA_SUCCESS;
+}
+
+int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long flags) {
+    *executable = &handle;
+    return CUDA_SUCCESS;
+}
+
+int cuGraphLaunch(void *executable, void *stream) {
+    graph_launches++;
+    return CUDA_SUCCESS;
+}
+
+int cuGraphExecDestroy(void *executable) {
+    graphs_destroyed++;
     return CUDA_SUCCESS;
 }
 

@@ -134,6 +134,32 @@ def test_a_capture_elsewhere_outlasts_queries_allocations_and_waits(run):
     """)
 
 
+def test_a_guest_replays_a_list_without_waiting_and_keeps_it_while_it_may_run(run):
+    run("""
+        from types import SimpleNamespace
+        from dnnl_lz._runtime.guest import Guest
+        engine = lz.Engine("gpu")
+        tensor = SimpleNamespace(data_ptr=lambda: 0x10000)
+        total = lz.Reduction(engine, lz.MemoryDesc((1 << 20,), "f32"), "sum")
+        steps, needed = [(total, [tensor, tensor])] * 500, total.plan.scratch_bytes
+        guest = Guest(engine, None, 0x1000, lambda: False)
+        assert Guest(engine, None).record(steps, 0x20000, needed) is None
+        assert guest.record(steps, 0x20000, needed - 1) is None
+
+        commands, variable("are_events_done").value = guest.record(steps, 0x20000, needed), 0
+        for _ in range(5):
+            guest.replay(commands)
+        del commands
+        assert (variable("graph_launches").value, variable("graphs_destroyed").value) == (4, 0)
+
+        variable("are_events_done").value = 1
+        for _ in range(10):
+            commands = guest.record(steps, 0x20000, needed)
+            guest.replay(commands), guest.replay(commands)
+        assert variable("graphs_destroyed").value >= 8
+    """)
+
+
 @pytest.mark.parametrize("concurrent", [0, 1])
 def test_shared_memory_is_managed_only_if_the_host_may_always_touch_it(run, concurrent):
     printed = run(f"""

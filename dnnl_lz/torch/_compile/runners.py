@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -19,7 +20,7 @@ from ..._graph.program import Program
 from ..._graph.site import FLAG_STRIDE, Step
 from ..._graph.store import Store
 from ..._kernels.plan import ALIGNMENT
-from ..._runtime.guest import ask_for_huge_pages, is_observed
+from ..._runtime.guest import Guest, ask_for_huge_pages, is_observed
 from ..._runtime.memory import Memory, borrow
 from ..._runtime.notes import note_storages
 from ...memory_desc import MemoryDesc
@@ -29,8 +30,6 @@ from .._obstacles import check_storage
 from .._runtime import CPU_THREADS, Site, site_of
 from .layouts import Layout
 
-# How many sets of addresses a runner remembers its commands for. Each list has scratch memory.
-_RECORDINGS = 2
 Addresses = tuple[int, ...]
 
 
@@ -43,10 +42,12 @@ class Runner:
     """Takes tensors that lie as `inputs`, and gives new ones that lie as `outputs`."""
 
     steps: Sequence[Step]
+    # How many sets of addresses it remembers its commands for.
+    _most_recordings: ClassVar[int]
 
     def __init__(self, graph: Graph, inputs: Iterable[Layout], outputs: Sequence[Layout]) -> None:
         self._site, self._outputs = site_of(outputs[0].device), outputs
-        self._recordings: SizedCache[Any] = SizedCache(_RECORDINGS)
+        self._recordings: SizedCache[Any] = SizedCache(self._most_recordings)
         self._latest: Sequence[int | None] = ()
         self._build(graph, [layout.desc for layout in inputs], [layout.desc for layout in outputs])
 
@@ -86,6 +87,8 @@ class Runner:
 class ListRunner(Runner):
     """Replays a command list, and waits for its end as PyTorch's operators on a CPU do."""
 
+    # Each list has scratch memory.
+    _most_recordings = 2
     # Programs share an arena, and each has one set of flags for its indices.
     _lock = threading.Lock()
     # The tensors of a list that may still be running, because Ctrl-C ended the wait.
@@ -146,6 +149,15 @@ class _Address(int):
     data_ptr = int.__int__
 
 
+@dataclass
+class _Launches:
+    """The steps on one set of addresses. Only a set that comes back repays a command list."""
+
+    arguments: list[list[_Address]]
+    runs: int = 0
+    commands: ze.CommandList | None = None
+
+
 class StreamRunner(Runner):
     """Launches in PyTorch's current stream, and never waits.
 
@@ -153,6 +165,8 @@ class StreamRunner(Runner):
     CUDA graph are kept apart just as they are for its own operators.
     """
 
+    # That allocator tends to give a loop's tensors a few addresses in turn.
+    _most_recordings = 8
     # Nothing tells when a CUDA graph dies, so the constants that one may read stay.
     _captured: ClassVar[set[StreamRunner]] = set()
 
@@ -162,6 +176,8 @@ class StreamRunner(Runner):
         self.steps, self._checked = schedule.steps, schedule.checked
         build(engine, [step.primitive for step in self.steps])
         offsets, self._arena_bytes = arena.arrange(schedule.temporaries())
+        # A list's scratch memory follows the arena.
+        self._scratch_bytes = max((x.primitive.plan.scratch_bytes for x in self.steps), default=0)
         self._shares = {buffer: store.constant(buffer) for buffer in schedule.constants()}
         for share in self._shares.values():
             share.memory._lend(to_device=True)
@@ -178,31 +194,43 @@ class StreamRunner(Runner):
             for step in self.steps
         ]
 
-    def _record(self, addresses: Addresses) -> list[tuple[Step, list[_Address]]]:
+    def _record(self, addresses: Addresses) -> _Launches:
         starts = (*addresses, 0)
-        return [
-            (step, [_Address(starts[base] + offset) for base, offset in arguments])
-            for step, arguments in zip(self.steps, self._arguments, strict=True)
-        ]
+        return _Launches(
+            [[_Address(starts[base] + offset) for base, offset in step] for step in self._arguments]
+        )
 
     def _run(self, tensors: list[Tensor]) -> None:
         site = self._site
-        tensors.append(torch.empty(self._arena_bytes, dtype=torch.uint8, device=site.device))
+        nbytes = self._arena_bytes + self._scratch_bytes
+        tensors.append(block := torch.empty(nbytes, dtype=torch.uint8, device=site.device))
         if self._checked:
             flags = FLAG_STRIDE * len(self._checked)
             tensors.append(torch.zeros(flags, dtype=torch.int32, device=site.device))
-        if site.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        is_captured = site.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        if is_captured:
             self._captured.add(self)
-        run = site.guest().run
-        steps = self._recording(tensors)
+        guest, launches = site.guest(), self._recording(tensors)
         if is_observed():
             note_storages(tensors)
-        for step, addresses in steps:
-            run(step.primitive, addresses, step.label)
+        is_watched = is_captured or is_observed() or _profiling.is_torch_profiling()
+        if not is_watched and (commands := self._list_of(launches, guest, block)) is not None:
+            guest.replay(commands)
+        else:
+            for step, addresses in zip(self.steps, launches.arguments, strict=True):
+                guest.run(step.primitive, addresses, step.label)
         if self._checked:
             # As for PyTorch's own operators, the device reports it.
             message = f"an index is out of range in {' or '.join(self._checked)}"
             torch._assert_async(tensors[-1].any().logical_not(), message[:200])
+
+    def _list_of(self, launches: _Launches, guest: Guest, block: Tensor) -> ze.CommandList | None:
+        launches.runs += 1
+        if launches.runs == 2:
+            steps = zip((step.primitive for step in self.steps), launches.arguments, strict=True)
+            scratch = block.data_ptr() + self._arena_bytes
+            launches.commands = guest.record(steps, scratch, self._scratch_bytes)
+        return launches.commands
 
 
 def _in_order(step: Step) -> list[Place]:
