@@ -79,6 +79,14 @@ def test_several_tiles_for_each_group(check, choice, chain, columns):
     check(choice, src, weights, bias, post_ops=ops[chain])
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize("columns", [136, 139])
+def test_a_second_launch_may_take_the_whole_epilogue(check, columns):
+    chain = [post_ops.Binary("mul", MemoryDesc((1, columns), "f32")), post_ops.Sum(0.5)]
+    tensors = padded(397, 72, "bf16"), padded(72, columns, "bf16"), MemoryDesc((columns,), "f32")
+    check(Choice(128, 96, teams=2, defers=True), *tensors, post_ops=chain)
+
+
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("depth", [16, 24, 32, 48, 96])
 @pytest.mark.parametrize("choice", CHOICES[1::3], ids=name_of)
@@ -175,6 +183,14 @@ def test_a_convolution_with_a_bias_and_a_residual(engine, size, layout):
     chain = [post_ops.Binary("add", images((9, 72, size, size), layout)), post_ops.Eltwise("relu")]
     options = {"bias": MemoryDesc((72,), "f32"), "padding": 1, "post_ops": chain}
     convolve(engine, (9, 40, size, size), (72, 40, 3, 3), layout, **options)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("layout", ["last", "plain"])
+def test_a_convolution_whose_epilogue_comes_second(engine, monkeypatch, layout):
+    monkeypatch.setattr(hopper_tiles, "choose", lambda *_: Choice(128, 64, defers=True))
+    chain = [post_ops.Binary("add", MemoryDesc((1, 72, 7, 7), "f32")), post_ops.Eltwise("relu")]
+    convolve(engine, (9, 40, 7, 7), (72, 40, 3, 3), layout, padding=1, post_ops=chain)
 
 
 def test_a_gradient_in_parts_of_the_batch(engine, monkeypatch):

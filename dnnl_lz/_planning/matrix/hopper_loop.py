@@ -17,7 +17,7 @@ from . import hopper_tiles
 from .hopper_tiles import Choice, Job
 from .product import FACTORS, Arithmetic, Product, steps
 from .tensor_maps import Boxes, can_map
-from .tiling import RESERVED_BYTES, Grid, Tiling, most_parts
+from .tiling import RESERVED_BYTES, Grid, Tiling, most_parts, room_for_parts
 
 _OPERANDS = {"bf16": "bf16", "f16": "f16", "tf32": "f32"}
 _FINISHED: dict[str, Any] = {"OUTPUT": "finished", "BOXED_POST_OP": 0}
@@ -149,6 +149,8 @@ def arrange(
     is_crowded = bool(result.tensors.keys() - {*FACTORS, "dst", "bias"})
     if output["BOXED_POST_OP"]:
         is_crowded = looked_up > 0 or output["OUTPUT"] == "elements"
+    is_finished = output["OUTPUT"] == "finished"
+    operands = is_finished * sum(not isinstance(op, Eltwise) for op in product.chain.ops)
     job = Job(
         batches=product.batches,
         rows=product.rows,
@@ -158,6 +160,8 @@ def arrange(
         nbytes=result.nbytes,
         output=output["OUTPUT"],
         post_ops=looked_up,
+        operands=operands,
+        may_defer=operands > 0 and room_for_parts(builder, result) > 0,
         is_crowded=is_crowded,
         src_across=slices[0].is_across,
         weights_across=slices[1].is_across,
@@ -169,8 +173,9 @@ def arrange(
     choice = hopper_tiles.choose(job)
     cluster = limit("PAIR") if choice.paired else 1
     tiling = Tiling.of(product, choice.rows * cluster, choice.columns, choice.parts, step)
-    tiling = replace(tiling, band=_BAND_ROWS // max(tiling.rows, limit("BLOCK_ROWS")))
-    output = _FINISHED if tiling.parts(product) > 1 else output
+    band = _BAND_ROWS // max(tiling.rows, limit("BLOCK_ROWS"))
+    tiling = replace(tiling, band=band, defers=choice.defers)
+    output = _FINISHED if tiling.parts(product) > 1 or tiling.defers else output
     stages, nbytes = _local_memory(builder, kernel, choice, step_bytes, output["BOXED_POST_OP"])
     is_short = tiling.depth * choice.columns * operand.itemsize <= _PREFETCHED_BYTES
     constants = {

@@ -29,7 +29,10 @@ _PER_OUTPUT = {
     "finished": 3.5e-5,
 }
 _PER_POST_OP = 7e-5
+# A team's few warps wait through each step of finding an operand, where a merge has many.
+_PER_OPERAND = 7e-4
 _PER_MERGE, _PER_PART, _PER_MERGED = 1.2, 0.12, 3e-6
+_PER_MERGED_OPERAND = 1e-6
 # Factors: for the output of one team, for weights that a pair shares or whose boxes have rows of
 # half the length, and for work-groups that may land on one compute unit.
 _ONE_TEAM, _SHARED, _HALVED, _CROWDED = 2.5, 0.77, 1.6, 1.15
@@ -44,7 +47,10 @@ _CROWDED_SUMS = 64 * 192
 
 
 class Choice(NamedTuple):
-    """A work-group's tile, in the terms of the loop. Those that are `paired` share the weights."""
+    """A work-group's tile, in the terms of the loop. Those that are `paired` share the weights.
+
+    One that `defers` has its single part merged, as several are.
+    """
 
     rows: int
     columns: int
@@ -52,6 +58,7 @@ class Choice(NamedTuple):
     takes_turns: bool = False
     paired: bool = False
     parts: int = 1
+    defers: bool = False
 
     @property
     def sums(self) -> int:
@@ -69,8 +76,8 @@ class Job(NamedTuple):
 
     `steps` make up the depth, each `step_share` of the longest, and `cut_share` of them pass the
     end of a line. The `output` is that of an unsplit depth, and `post_ops` counts those that are
-    looked up in a table. An epilogue that `is_crowded` needs many registers. Tiles
-    must have `only_columns`, unless that is 0.
+    looked up in a table, as are the tensors of so many `operands`. An epilogue that `is_crowded`
+    needs many registers. Tiles must have `only_columns`, unless that is 0.
     """
 
     batches: int
@@ -81,6 +88,8 @@ class Job(NamedTuple):
     nbytes: int
     output: str
     post_ops: int
+    operands: int
+    may_defer: bool
     is_crowded: bool
     src_across: bool
     weights_across: bool
@@ -129,6 +138,8 @@ def choices(job: Job) -> Iterator[Choice]:
         if choice.takes_turns and tiles <= job.compute_units:
             continue
         yield choice
+        if job.may_defer:
+            yield choice._replace(defers=True)
         most = min(job.compute_units // tiles, job.steps // _LEAST_STEPS, job.most_parts)
         for parts in sorted({most, most // 2, most // 4} - {0, 1}):
             yield choice._replace(parts=parts)
@@ -171,8 +182,9 @@ def microseconds(job: Job, choice: Choice) -> float:
     if steps <= _FEW_STEPS and waves > 1 and not choice.paired:
         # All ask for the same few lines of the cache.
         sums += columns * _PER_LINE
-    each = _PER_OUTPUT[job.output] + job.post_ops * _PER_POST_OP
-    each = _PER_OUTPUT["finished"] if choice.parts > 1 else each
+    each = _PER_OUTPUT[job.output] + job.post_ops * _PER_POST_OP + job.operands * _PER_OPERAND
+    is_merged = choice.parts > 1 or choice.defers
+    each = _PER_OUTPUT["finished"] if is_merged else each
     each *= _ONE_TEAM if choice.teams == 1 or choice.takes_turns else 1
     output = _PER_TILE + max(min(rows, job.rows), _BLOCK_ROWS) * columns * each
     overlaps = choice.takes_turns or choice.resident > 1
@@ -184,7 +196,8 @@ def microseconds(job: Job, choice: Choice) -> float:
     )
     time = _slower(sums + output + (waves - 1) * later, memory)
     time += choice.paired * _PER_PAIR + (choice.rows + columns) * _PER_FILLED_LINE
-    if choice.parts > 1:
+    if is_merged:
         results = job.batches * job.rows * job.columns
         time += _PER_MERGE + choice.parts * (_PER_PART + results * _PER_MERGED)
+        time += job.operands * results * _PER_MERGED_OPERAND
     return time

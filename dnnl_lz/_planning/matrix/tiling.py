@@ -41,12 +41,16 @@ Grid: TypeAlias = tuple[int, tuple[int, int]]
 
 @dataclass(frozen=True)
 class Tiling:
-    """Tiles of `rows` by `columns`, summed over parts of `depth`, in bands of up to `band`."""
+    """Tiles of `rows` by `columns`, summed over parts of `depth`, in bands of up to `band`.
+
+    One that `defers` leaves the epilogue to a second launch even if there is only one part.
+    """
 
     rows: int
     columns: int
     depth: int
     band: int = 8
+    defers: bool = False
 
     @classmethod
     def of(cls, product: Product, rows: int, columns: int, parts: int, step: int) -> Tiling:
@@ -91,12 +95,16 @@ def exact_parts_bytes(builder: Builder, product: Product) -> int:
     return 4 * parts * product.padded_size(builder.width) * (parts > 1)
 
 
-def most_parts(builder: Builder, product: Product, least_depth: int) -> int:
-    """Into how many parts the depth may be cut for speed."""
-    sums = product.padded_size(builder.width)
+def room_for_parts(builder: Builder, product: Product) -> int:
+    """How many copies of the sums scratch memory can take."""
     # Half is kept back for the sums that zero points need.
     room = spare_scratch(builder) // (2 if product.arithmetic.is_integer else 1)
-    return max(min(product.depth // least_depth, (room - _SLACK) // (4 * sums)), 1)
+    return (room - _SLACK) // (4 * product.padded_size(builder.width))
+
+
+def most_parts(builder: Builder, product: Product, least_depth: int) -> int:
+    """Into how many parts the depth may be cut for speed."""
+    return max(min(product.depth // least_depth, room_for_parts(builder, product)), 1)
 
 
 def launch_product(
@@ -122,7 +130,7 @@ def launch_product(
     call = src.call + weights.call + own + Call(params={"tiling": struct}, pointers=pointers)
     groups, group_size = grid or (tiles, (GROUP_SIZE if builder.target.has_teams else 1, 1))
     last = bind_epilogue(builder, product, weights.shift)
-    if parts == 1:
+    if parts == 1 and not tiling.defers:
         builder.launch(kernel, call + last, groups, group_size, product.nbytes)
         return
 
@@ -150,7 +158,7 @@ def launch_product(
         **axes_of(vectors=vectors, rows=product.rows),
         **{"parts": parts, "count": count, "run": run},
     }
-    in_flight = 2 if parts == 2 else 4 if parts <= 8 else 16
+    in_flight = parts if parts <= 2 else 4 if parts <= 8 else 16
     constants = {"PARTS_IN_FLIGHT": min(in_flight, builder.limit(_MERGE, "MAX_PARTS_IN_FLIGHT"))}
     call = Call(constants, params, {"partials": partials, **pointers}) + last
     nbytes = partials.nbytes + product.tensors["dst"].nbytes
