@@ -14,6 +14,9 @@ from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 GPU_REGISTERS = 64
 GPU_SHARERS = 4
 GPU_SMALLEST_GROUP = 128
+# Rows that leave the device this empty are spread out, as a work-item takes its vectors in turn.
+GPU_SPREAD_VECTORS = 2
+GPU_SPREAD_ITEMS = 512
 # A split has about so many chunks of so many vectors; rows of more chunks than the last are split.
 GPU_SPLIT_VECTORS = 4
 GPU_SPLIT_CHUNKS = 4
@@ -118,6 +121,9 @@ def gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     if vectors.along:
         # A few neighbours must share a row, or they would read parts of cache lines.
         members = max(members, min(power_of_two_below(steps), GPU_SHARERS))
+        spread = min(power_of_two_above(ceil_div(steps, GPU_SPREAD_VECTORS)), GROUP_SIZE)
+        if problem.kept.size * spread <= builder.target.compute_units * GPU_SPREAD_ITEMS:
+            members = max(members, spread)
         members = min(members, builder.target.group_limit)
         group_size = max(members, GPU_SMALLEST_GROUP)
     else:
