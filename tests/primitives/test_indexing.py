@@ -109,6 +109,20 @@ def test_the_gradient_of_an_embedding_adds_in_order(engine):
     assert run(scatter, arrays)["dst"].tobytes() == expected.tobytes()
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize(("dtype", "places", "width"), [("f2", 2, 264), ("i4", 3000, 37)])
+def test_many_additions_skip_an_index_out_of_range(engine, dtype, places, width):
+    indices = generator().integers(-places, places, 333)
+    updates = generator().uniform(-50, 50, (333, width)).astype(dtype)
+    expected = np.ones((places, width), dtype)
+    arrays = {"dst": expected.copy(), "indices": indices, "updates": updates}
+    np.add.at(expected, indices[:-1], updates[:-1])
+    indices[-1] = places
+    scatter = lz.Scatter(engine, *map(desc_of, arrays.values()), add=True, check=True)
+    found = run(scatter, {**arrays, "faults": np.int32([0])})
+    assert (found["dst"].tobytes(), found["faults"]) == (expected.tobytes(), 1)
+
+
 def test_one_list_fills_a_cache_and_the_last_update_wins(engine):
     cache = engine.from_numpy(np.zeros((3, 6, 8), np.float16))
     position, new = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ... import dtypes
-from ..core.builder import Builder
+from ..core.builder import WARP, Builder
 from ..core.contracts import Call
 from ..core.planner import Implementations
-from ..core.space import Dim, Operand, axis_of, power_of_two_below, size_of, walk
+from ..core.space import Dim, Operand, axis_of, power_of_two_below, round_up, size_of, walk
 from ..loops.pieces import CPU_ITEM_PLACES, Move, bind_view, pieces_to_move, wanted_items
 
 # Shorter rows share too many of a CPU's cache lines to be streamed, or owned by different threads.
@@ -87,8 +87,11 @@ class Indexing:
             # Sums of int64 are taken one by one.
             (1 if table.dtype == dtypes.S64 else builder.width) if add else 16,
         )
-        pieces = pieces_to_move(builder, size_of(move.rows), move.row_length)
-        count = size_of(along)
+        count, length = size_of(along), move.row_length
+        is_summed = add and table.dtype != dtypes.S64
+        by_warps = bool(builder.target.capability) and is_summed and min(count, 4 * length) >= WARP
+        padded = round_up(length, WARP if by_warps else 1)
+        pieces = pieces_to_move(builder, size_of(move.rows), padded)
         owners = wanted_items(builder) // (pieces.rows * pieces.parts)
         is_short = move.row_length * move.unit < _CPU_LONG_ROW_BYTES
         if not builder.target.has_teams and (is_short or updates.size < CPU_ITEM_PLACES):
@@ -99,7 +102,8 @@ class Indexing:
         call += bind_view("indices", indices.view(move.rows))
         call += bind_view("indices_along", indices.view(along))
         call += bind_view("updates_along", move.src.view(along))
-        call += Call(params={"rows": axis_of(pieces.rows), "owners": owners, "count": count})
+        params = {"rows": axis_of(pieces.rows), "owners": owners, "count": count, "length": length}
+        call += Call({"BY_WARPS": by_warps}, params)
         if add:
             lanes = builder.by_schedule(cpu=builder.width, gpu=move.lanes)
             call += Call({"ADDS": True, "TYPE": dtypes.short_name(table.dtype), "LANES": lanes})

@@ -12,6 +12,11 @@ INLINE float warp_broadcast(float value, int from) {
     return __nvvm_shfl_sync_idx_f32(~0u, value, from, 31);
 }
 
+/* A bit for each work-item. */
+INLINE uint warp_ballot(bool holds) {
+    return __nvvm_vote_ballot_sync(~0u, holds);
+}
+
 INLINE bool warp_any(bool holds) {
     return __nvvm_vote_any_sync(~0u, holds);
 }
