@@ -80,7 +80,10 @@ def check(case: Case, work: Work, device: str) -> None:
 def seconds(case: Case, work: Work, device: str) -> float:
     """The time of one call, as dnnl_lz._timing.method describes it."""
     calls = [_call(case, work, _inputs(case, device))]
-    rotation = method.rotation_for(calls[0], case.footprint, _device_type(device))
+    wait = torch.get_device_module(device).synchronize
+    rotation = method.rotation_for(
+        lambda: (calls[0](), wait()), case.footprint, _device_type(device)
+    )
     calls += [_call(case, work, _inputs(case, device)) for _ in range(rotation.sets - 1)]
     return _time(calls, rotation.calls, device)
 

@@ -4,8 +4,8 @@ Cache state. A case gets as many separate sets of inputs and outputs as fill ROT
 several times any last-level cache that we have measured on, and calls take the sets in turn. So
 no call finds its tensors in the cache, however small they are, and each pays for writing back
 the one before, as a layer of a real network does. A call may still hit what it has itself read.
-On a CPU, a case so slow that one turn of the sets would take seconds gets fewer of them: memory is
-not what it waits for.
+A case so slow that its batch would pass _LONGEST_BATCH_SECONDS gets fewer calls, and perhaps fewer
+sets: memory is not what it waits for.
 
 Time. One sample is a batch of calls, back to back, divided by their number; the result is the
 median of SAMPLES samples after a warm-up. On a GPU the batch is recorded beforehand (a command
@@ -35,7 +35,7 @@ _MAX_CALLS = 256
 # A batch that takes this long varies little, and gets fewer samples.
 _SLOW_SECONDS = 0.5
 _SLOW_SAMPLES = 3
-_LONGEST_BATCH_SECONDS = 1.5
+_LONGEST_BATCH_SECONDS = {"cpu": 1.5, "gpu": 0.03}
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,17 @@ def rotation(footprint: int, device_type: str) -> Rotation:
 
 
 def rotation_for(call: Callable[[], object], footprint: int, device_type: str) -> Rotation:
-    """`rotation`, cut short on a CPU if `call`, which waits for its work, is very slow."""
+    """`rotation`, cut short if `call`, which waits for its work, is very slow."""
     whole = rotation(footprint, device_type)
-    if device_type != "cpu" or whole.calls == 1:
+    if whole.calls == 1:
         return whole
-    seconds = host_sample(call)
-    if seconds < _LONGEST_BATCH_SECONDS < seconds * whole.calls:
+    seconds, longest = host_sample(call), _LONGEST_BATCH_SECONDS[device_type]
+    if longest < seconds * whole.calls and (seconds < longest or device_type != "cpu"):
         # A first call may have been slow only for being the first.
         seconds = min(seconds, host_sample(call))
-    if seconds * whole.calls <= _LONGEST_BATCH_SECONDS:
+    if seconds * whole.calls <= longest:
         return whole
-    calls = max(int(_LONGEST_BATCH_SECONDS / seconds), 1)
+    calls = max(int(longest / seconds), 1)
     return Rotation(min(whole.sets, calls), calls)
 
 

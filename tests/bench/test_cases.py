@@ -159,6 +159,14 @@ def test_only_a_very_slow_call_gets_fewer_sets(monkeypatch, times, rotation):
     assert method.rotation_for(iter(times).__next__, 8 << 20, "cpu") == method.Rotation(*rotation)
 
 
+def test_a_gpus_batch_is_cut_short_whatever_its_first_call_took(monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(method, "host_sample", lambda call: call())
+    for second, rotation in ((1e-5, (32, 256)), (0.004, (7, 7))):
+        found = method.rotation_for(iter([5.0, second]).__next__, 8 << 20, "gpu")
+        assert found == method.Rotation(*rotation)
+
+
 def test_bytes_follow_the_type_and_the_device():
     assert only("sum-2", dtype="bf16").nbytes == 3 * TENSOR // 2
     assert only("sum-2", "cpu").nbytes == 3 * TENSOR // 8
