@@ -261,3 +261,53 @@ def test_a_zero_factor_still_lets_nan_through(engine):
     x = given(2)
     (y,) = run(engine, [mul(unary("abs", x), 0)], {x: np.float32([np.inf, 3])})
     assert np.isnan(y).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("algorithm", ["mul", "div"])
+@pytest.mark.parametrize("shape", [(), (4,)])
+def test_a_constant_scale_joins_the_weights_of_a_matrix_product(engine, shape, algorithm):
+    x, skip = given(6, 8), given(2, 3, 4)
+    weights, bias, scale = fixed(0, 8, 4), fixed(1, 4), fixed(2, *shape)
+    y = add(binary(algorithm, ops.reshape(ops.matmul(x, weights, bias), skip.shape), scale), skip)
+    assert [node.post for node in optimized(y).nodes() if node.post] == [("add",)]
+
+    feeds = drawn(6, x, skip)
+    factor = scale.array() ** (1 if algorithm == "mul" else -1)
+    expected = (feeds[x].astype(float) @ weights.array() + bias.array()) * factor
+    assert_close(run(engine, [y], feeds)[0], expected.reshape(skip.shape) + feeds[skip])
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "scale", "dtype"),
+    [
+        ("mul", [1e-6, 1], F16),
+        ("div", [1e3, 1], F16),
+        ("div", [0, 1], F32),
+        ("mul", [np.inf, 1], F32),
+        ("mul", [np.nan, 1], F32),
+        ("mul", [[1], [2]], F32),
+    ],
+)
+def test_scales_out_of_range_or_of_rows_stay_post_ops(algorithm, scale, dtype):
+    product = ops.matmul(given(2, 8, dtype=dtype), ops.cast(fixed(0, 8, 2), dtype))
+    y = binary(algorithm, product, ir.constant(scale, F32))
+    assert optimized(y).outputs[0].node.post == (algorithm,)
+
+
+@pytest.mark.parametrize(
+    ("scale", "dtype", "passes"), [(1.25, F32, 1), (1.25, F16, 1), (0.5, F16, 2)]
+)
+def test_dropout_is_one_pass_with_the_cast_before_it(engine, scale, dtype, passes):
+    x, mask = given(6), given(6, dtype=bool)
+    y = ops.where(mask, mul(ops.cast(x, dtype), scale), ir.constant(0, dtype))
+    assert len(primitives_of(y)) == passes
+    feeds = {x: np.float32([3, np.nan, -np.inf, np.nan, 7e4, 2]), mask: np.bool([1, 0, 0, 1, 1, 0])}
+    with np.errstate(over="ignore"):
+        expected = np.where(feeds[mask], feeds[x].astype(dtype) * scale, 0)
+    np.testing.assert_array_equal(run(engine, [y], feeds)[0], expected)
+
+
+@pytest.mark.parametrize(("scale", "other"), [(np.inf, 0), (-2, 0), (2, 1)])
+def test_a_scale_stays_before_a_selection_whose_filler_it_would_change(scale, other):
+    y = ops.where(given(6, dtype=bool), mul(given(6), scale), ir.constant(other, F32))
+    assert primitives_of(y) == ["Binary", "Binary"]

@@ -47,6 +47,11 @@ class Pass(Operation):
         site.run(primitive, **given)
 
 
+@dataclass(frozen=True)
+class WeightsGradient(Pass):
+    """That of a convolution, whose diff_weights may be given another type of float."""
+
+
 def convolution_src_gradient(diff_dst: Value, src: Value, weights: Value, **options: Any) -> Value:
     """The transposed layer, which unlike the backward primitive takes post-ops."""
     if options["output_padding"] is not None:
@@ -72,15 +77,20 @@ def convolution_weights_gradient(
 
     def make(site: Site) -> Primitive:
         image = site.require("src", order) if options["groups"] > 1 else site.desc("src")
-        layer = site.target, image, site.allocate(order, "diff_weights").desc
+        result = site.allocate(order, "diff_weights")
+        layer = site.target, image, replace(result, dtype=weights.dtype).desc
         given = {**options, "dst": site.require("diff_dst", order)}
         if given["output_padding"] is not None:
             transposed = primitives.DeconvolutionForward(*layer, **given)
-            return primitives.DeconvolutionBackwardWeights(transposed)
+            return primitives.DeconvolutionBackwardWeights(
+                transposed, diff_weights_dtype=result.dtype
+            )
         del given["output_padding"]
-        return primitives.ConvolutionBackwardWeights(primitives.ConvolutionForward(*layer, **given))
+        forward = primitives.ConvolutionForward(*layer, **given)
+        return primitives.ConvolutionBackwardWeights(forward, diff_weights_dtype=result.dtype)
 
-    return _run(make, {"diff_weights": weights.type}, diff_dst=diff_dst, src=src)["diff_weights"]
+    inputs, outputs = {"diff_dst": diff_dst, "src": src}, {"diff_weights": weights.type}
+    return Value(Node(WeightsGradient(make), inputs, outputs), "diff_weights")
 
 
 def eltwise_gradient(

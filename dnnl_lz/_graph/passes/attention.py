@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from ... import dtypes
@@ -10,8 +11,9 @@ from ..ir import Node, Value, constant
 from ..ops.layers import Softmax
 from ..ops.pointwise import Cast, Pointwise, is_float, scalar
 from ..ops.products import MatMul
-from ..ops.views import Broadcast, Permute, Reshape
-from .rewriting import IsPrivate, argument, either_way, operands
+from ..ops.reductions import Reduction
+from ..ops.views import Reshape
+from .rewriting import IsPrivate, argument, either_way, filler, operands
 
 _LARGEST_HEAD = 256
 # Beside a number this low, no score leaves a trace in an f32 sum.
@@ -23,12 +25,13 @@ def recognize_attention(node: Node, is_private: IsPrivate) -> Value | None:
     if not _is_bare_product(node):
         return None
     weights = _behind_conversions(node["src"], is_private)
-    guarded = _without_nan(weights) if is_private(weights) else None
-    if not guarded and not is_private(weights):
+    if not is_private(weights):
         return None
-    weights = guarded or weights
+    weights, inspected = _unguarded(weights, is_private)
     if weights.node.op != Softmax(weights.ndim - 1, False) or weights.ndim > 4:
         return None
+    # A guard is a second reader of what it inspects, but goes with the softmax.
+    is_private = functools.partial(_is_spare, inspected, is_private)
     scores = _behind_conversions(weights.node["src"], is_private)
     scores, mask = _unmasked(scores) if scores.shape == weights.shape else (scores, None)
     scale, scores = _unscaled(_behind_conversions(scores, is_private))
@@ -36,7 +39,8 @@ def recognize_attention(node: Node, is_private: IsPrivate) -> Value | None:
     if not _is_bare_product(scores.node) or not is_private(scores):
         return None
 
-    (a, query), (b, key) = _unscaled(scores.node["src"]), _unscaled_keys(scores.node["weights"])
+    a, query = _unscaled_factor(scores.node["src"])
+    b, key = _unscaled_keys(scores.node["weights"])
     value, batch = node["weights"], (*weights.shape[:-2], 1, 1)[:2]
     if (
         len({(x.dtype, math.prod(x.shape[:-2])) for x in (query, key, value, node.dst)}) > 1
@@ -71,16 +75,35 @@ def _behind_conversions(x: Value, is_private: IsPrivate) -> Value:
     return x
 
 
-def _without_nan(x: Value) -> Value | None:
-    """`p` of ``where(isnan(p), 0, p)``, by which exporters give 0 to a row that sees no key."""
-    if x.node.op != Pointwise("select") or _filler(x.node["src0"]) != 0:
-        return None
-    p = x.node["src1"]
-    return p if p.shape == x.shape and argument(x.node["src2"], "is_nan") == p else None
+def _is_spare(inspected: Value | None, is_private: IsPrivate, x: Value) -> bool:
+    return x == inspected or is_private(x)
 
 
-def _filler(x: Value) -> float | None:
-    return scalar(x.node["src"] if isinstance(x.node.op, Broadcast) else x)
+def _unguarded(x: Value, is_private: IsPrivate) -> tuple[Value, Value | None]:
+    """`p` of ``where(c, 0, p)``, which gives 0 to a row that sees no key, and what `c` inspects.
+
+    Exporters ask whether `p` is NaN, and PyTorch whether all scores are -inf.
+    """
+    if x.node.op == Pointwise("select") and filler(x.node["src0"]) == 0:
+        p, condition = x.node["src1"], x.node["src2"]
+        if p.shape == x.shape and isinstance(p.node.op, Softmax):
+            if argument(condition, "is_nan") == p:
+                return p, p
+            if is_private(p) and _with_hidden_rows(condition) == p.node["src"]:
+                return p, p.node["src"]
+    return x, None
+
+
+def _with_hidden_rows(condition: Value) -> Value | None:
+    """`s` of ``not any(not s == -inf)`` along the last axis."""
+    x, last = condition, (condition.ndim - 1,)
+    any_of = Cast(False), Reduction("max", last, 2), Cast(False)
+    for op in (Pointwise("not"), *any_of, Pointwise("not")):
+        if x.node.op != op or x.dtype not in (dtypes.BOOL, dtypes.U8):
+            return None
+        (x,) = x.node.inputs.values()
+    is_test = x.node.op == Pointwise("eq") and filler(x.node["src1"]) == -math.inf
+    return x.node["src0"] if is_test else None
 
 
 def _unmasked(x: Value) -> tuple[Value, Value | None]:
@@ -91,9 +114,9 @@ def _unmasked(x: Value) -> tuple[Value, Value | None]:
     if x.node.op == Pointwise("select"):
         a, b, condition = x.node.inputs.values()
         for scores, other, is_kept in ((a, b, True), (b, a, False)):
-            filler = _filler(other)
-            if filler is not None and filler < _SWAMPING and scores.shape == x.shape:
-                pair = [constant(number, dtypes.F32) for number in (0, filler)]
+            low = filler(other)
+            if low is not None and low < _SWAMPING and scores.shape == x.shape:
+                pair = [constant(number, dtypes.F32) for number in (0, low)]
                 return scores, ops.where(condition, *(pair if is_kept else pair[::-1]))
     return x, None
 
@@ -114,14 +137,21 @@ def _unscaled(x: Value) -> tuple[float, Value]:
     return 1, x
 
 
+def _unscaled_factor(x: Value) -> tuple[float, Value]:
+    """As `_unscaled`, also if the batch axes were joined afterwards."""
+    factor, bare = _unscaled(_before_joining(x))
+    return factor, ops.reshape(bare, x.shape)
+
+
 def _unscaled_keys(turned: Value) -> tuple[float, Value]:
     """The keys, from their transpose, which may be scaled before or after it is turned."""
-    after, turned = _unscaled(turned)
-    keys = ops.transpose(turned)
-    if isinstance(turned.node.op, Reshape):
-        # PyTorch's exporter joins the batch axes just to turn the matrices.
-        joined = turned.node["src"]
-        if isinstance(joined.node.op, Permute) and joined.shape[-2:] == turned.shape[-2:]:
-            keys = ops.reshape(ops.transpose(joined), keys.shape)
-    before, keys = _unscaled(keys)
-    return after * before, keys
+    after, turned = _unscaled_factor(turned)
+    # PyTorch joins the batch axes to turn the matrices or to multiply them, which may take a copy.
+    before, keys = _unscaled_factor(ops.transpose(_before_joining(turned)))
+    return after * before, ops.reshape(keys, (*turned.shape[:-2], *keys.shape[-2:]))
+
+
+def _before_joining(x: Value) -> Value:
+    """Skips a reshape of the batch axes."""
+    src = x.node["src"] if isinstance(x.node.op, Reshape) else x
+    return src if src.shape[-2:] == x.shape[-2:] else x

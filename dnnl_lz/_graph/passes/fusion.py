@@ -14,7 +14,7 @@ from ..ops.pointwise import ARITHMETIC, Activation, Cast, Pointwise, is_float, s
 from ..ops.products import Product
 from ..ops.views import Permute, Reshape, inverse
 from ..site import Operation
-from .rewriting import IsPrivate
+from .rewriting import IsPrivate, before_cast, either_way, filler
 
 # Each chain is a kernel of its own, whose time to build grows with its length.
 _LONGEST_CHAIN = 12
@@ -66,6 +66,25 @@ def move_before_views(node: Node, is_private: IsPrivate) -> Value | None:
                 op, shape = view.op, view.dst.shape
                 y = ops.permute(y, op.order) if isinstance(op, Permute) else ops.reshape(y, shape)
             return y
+    return None
+
+
+def scale_after_select(node: Node, is_private: IsPrivate) -> Value | None:
+    """``where(mask, x * scale, 0)``, as in dropout. A selection is no post-op, but takes them.
+
+    If `x` was narrowed just before, the result is rounded in its place.
+    """
+    if node.op != Pointwise("select") or node.post or filler(node["src1"]) != 0:
+        return None
+    for x, number in either_way(node["src0"], "mul") if is_private(node["src0"]) else ():
+        scale = scalar(number)
+        if scale is None or not 0 < scale < math.inf or x.type != node.dst.type:
+            continue
+        # With a smaller scale, what overflowed in the cast might not any more.
+        if scale >= 1 and x.dtype != dtypes.F32 and is_private(x):
+            x = before_cast(x) or x
+        kept = ops.where(node["src2"], x, ops.cast(node["src1"], x.dtype))
+        return ops.cast(ops.binary("mul", kept, number), node.dst.dtype)
     return None
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable
 
+from ... import dtypes
 from ..ir import Graph, Input, Node, Value, labelled
-from ..ops.pointwise import Activation, Pointwise, is_float
+from ..ops.pointwise import Activation, Cast, Pointwise, is_float, scalar
+from ..ops.views import Broadcast, Reshape, reshape
 
 # Whether a value has just one reader, which may then take the place of its node.
 IsPrivate = Callable[[Value], bool]
@@ -47,6 +49,11 @@ def without_repeats(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
+def join_reshapes(node: Node, is_private: IsPrivate) -> Value | None:
+    """A rule that gives a reshape may leave two in a row, the first of which may take a copy."""
+    return reshape(node["src"], node.dst.shape) if isinstance(node.op, Reshape) else None
+
+
 def operands(x: Value, algorithm: str) -> tuple[Value, Value] | None:
     """Those of `x`, if it is that binary operation on floats and no more."""
     node = x.node
@@ -59,6 +66,19 @@ def either_way(x: Value, algorithm: str) -> list[tuple[Value, Value]]:
     """The `operands` in both orders, or none."""
     pair = operands(x, algorithm)
     return [pair, (pair[1], pair[0])] if pair else []
+
+
+def filler(x: Value) -> float | None:
+    """The one number that a constant repeats."""
+    return scalar(x.node["src"] if isinstance(x.node.op, Broadcast) else x)
+
+
+def before_cast(x: Value) -> Value | None:
+    """The floats that `x` is a conversion of, to f32 or from it."""
+    node = x.node
+    if not isinstance(node.op, Cast) or node.post or not (is_float(x) and is_float(node["src0"])):
+        return None
+    return node["src0"] if dtypes.F32 in (x.dtype, node["src0"].dtype) else None
 
 
 def argument(x: Value, algorithm: str, beta: float | None = None) -> Value | None:

@@ -19,22 +19,24 @@ _REACH = {"float32": 2.0**32, "bfloat16": 2.0**32, "float16": 16.0}
 
 
 def fold_into_product(node: Node, is_private: IsPrivate) -> Value | None:
-    """A sum, difference or product with one value for each channel."""
+    """Arithmetic with one value for each channel, or a scaling of them all."""
     if not isinstance(node.op, Pointwise):
         return None
     algorithm = node.op.algorithm
     pairs = either_way(node.dst, algorithm) if algorithm in ("add", "mul") else []
-    if difference := operands(node.dst, "sub"):
-        pairs = [difference]
+    if algorithm in ("sub", "div") and (pair := operands(node.dst, algorithm)):
+        pairs = [pair]
+    scales = algorithm in ("mul", "div")
     for x, other in pairs:
         product = x.node
         if not isinstance(product.op, Product) or product.post or not is_private(x):
             continue
         axis = 1 if isinstance(product.op, Convolution) else x.ndim - 1
-        if x.shape != node.dst.shape or not other.size == other.shape[axis] == x.shape[axis]:
+        suits = other.size == other.shape[axis] == x.shape[axis] or (scales and other.size == 1)
+        if x.shape != node.dst.shape or not suits:
             continue
         vector = ops.reshape(other, [other.size])
-        changed = (_scaled if algorithm == "mul" else _shifted)(product, vector, algorithm)
+        changed = (_scaled if scales else _shifted)(product, vector, algorithm)
         if changed:
             outputs = {"dst": Type(x.shape, node.dst.dtype)}
             return Node(product.op, {**product.inputs, **changed}, outputs, (), product.label).dst
@@ -67,16 +69,20 @@ def _shifted(product: Node, vector: Value, algorithm: str) -> dict[str, Value]:
 
 def _scaled(product: Node, vector: Value, algorithm: str) -> dict[str, Value]:
     op, weights, bias = product.op, product["weights"], product.inputs.get("bias")
-    if not isinstance(op, Convolution) or op.output_padding is not None or not is_float(weights):
+    if isinstance(op, Convolution) and op.output_padding is not None:
         return {}
     if not all(x.is_constant and is_float(x) for x in (weights, vector, bias or vector)):
         return {}
     sizes, reach = np.abs(vector.array().astype(float)), _REACH[dtypes.name(weights.dtype)]
+    if algorithm == "div":
+        with np.errstate(divide="ignore"):
+            sizes = 1 / sizes
     if not ((sizes == 0) | ((sizes >= 1 / reach) & (sizes <= reach))).all():
         return {}
-    if weights.dtype == dtypes.F16 and _overflows(weights, sizes.max()):
+    if weights.dtype == dtypes.F16 and _overflows(weights, sizes.max(initial=0)):
         return {}
-    filters = ops.reshape(vector, (vector.size, *[1] * (weights.ndim - 1)))
+    after = weights.ndim - 1 if isinstance(op, Convolution) else 0
+    filters = ops.reshape(vector, (vector.size, *[1] * after))
     changed = {"weights": ops.binary(algorithm, weights, filters)}
     return changed | ({"bias": ops.binary(algorithm, bias, vector, dtypes.F32)} if bias else {})
 
