@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Collection, Mapping, Sequence
 
@@ -16,6 +17,11 @@ _CONVOLUTIONS = ("aten.convolution.default", "aten.convolution_backward.default"
 _ALIASES = ("aten.alias.default", "aten.detach.default")
 # The views that any dense tensor allows.
 _TURNS = (*_ALIASES, "aten.permute.default", "aten.t.default", "aten.transpose.int")
+
+
+def _is_image(layout: Layout) -> bool:
+    """One pixel is channels-last only by chance, as are the statistics of a layer norm."""
+    return math.prod(layout.shape[2:]) > 1 and layout.strides[1] == 1 < layout.shape[1]
 
 
 class Arrangement:
@@ -37,9 +43,7 @@ class Arrangement:
         self._promises, self._by_pytorch, self._visible = promises, by_pytorch, visible
         # The rank of each node that is channels-last if nothing else is asked of it.
         self._images = {
-            node: len(layout.shape)
-            for node, layout in given.items()
-            if len(layout.shape) > 2 and layout.strides[1] == 1 < layout.shape[1]
+            node: len(layout.shape) for node, layout in given.items() if _is_image(layout)
         }
         for node in nodes:
             if node.op == "call_function" and node not in by_pytorch:
