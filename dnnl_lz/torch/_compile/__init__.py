@@ -19,6 +19,8 @@ from ..._base import checks
 from .compiled import Compiled
 from .decompositions import decompositions
 from .pairing import pair_passes
+from .repeats import merge_repeats
+from .whole_attention import keep_attention_whole
 
 __all__ = ["backend"]
 
@@ -42,6 +44,7 @@ def backend(
     def partition(joint: GraphModule, inputs: Any, **others: Any) -> tuple[GraphModule, ...]:
         nonlocal visible
         visible = others["num_fwd_outputs"]
+        merge_repeats(joint, others["num_fwd_outputs"])
         pair_passes(joint)
         return default_partition(joint, inputs, **others)
 
@@ -50,6 +53,7 @@ def backend(
         (_facts().bw_donated_idxs or []).clear()
         return Compiled(graph, "forward", visible=visible)
 
+    keep_attention_whole(module)
     return aot_autograd(
         inference_compiler=lambda graph, _: Compiled(
             graph, "inference", frozen=_unchanged_parameters() if freezes else ()

@@ -7,7 +7,7 @@ from typing import Any
 from ...._graph import ops
 from ...._graph.ir import Value
 from ...._graph.ops import gradients
-from .rules import Context, Results, full_name, fused_rule, require, rule
+from .rules import RULES, Context, Results, full_name, fused_rule, require, rule
 
 _CPU, _FLASH, _EFFICIENT, _CUDNN = (
     f"_scaled_dot_product_{name}"
@@ -78,3 +78,20 @@ def attention_backward(
     options, tensors = _split(arguments)
     saved = {"diff_dst": gradient, "dst": dst, "workspace": workspace}
     return list(gradients.attention_gradients(options, **tensors, **saved).values())
+
+
+def _custom(at: Context, *arguments: Any) -> Results:
+    """Our own operator, whose last argument says whether it is in training."""
+    if arguments[-1]:
+        return attention(at, *arguments)
+    options, tensors = _split(arguments)
+    return [ops.attention(**tensors, **options)]
+
+
+def _custom_backward(at: Context, *arguments: Any) -> Results:
+    *tensors, dst, workspace, gradient, scale, is_causal = arguments
+    return attention_backward(at, gradient, dst, workspace, *tensors, scale, is_causal, None)
+
+
+RULES["dnnl_lz.attention.default"] = _custom
+RULES["dnnl_lz.attention_backward.default"] = _custom_backward
