@@ -19,7 +19,7 @@ _NEVER = 2**63
 class Sizes(NamedTuple):
     """The bytes of input from which a kernel outlasts the host time that a call adds to PyTorch's.
 
-    The faster PyTorch's own kernel is, the larger they must be.
+    The faster PyTorch's own kernel is, the larger they must be. A CPU's are for two threads.
     """
 
     cpu: int
@@ -30,12 +30,14 @@ class Sizes(NamedTuple):
 USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 32 * _MIB)
 PRELU_BYTES = Sizes(8 * _MIB, _MIB, 32 * _MIB)
 RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 32 * _MIB)
-BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 8 * _MIB)
+BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 32 * _MIB)
 GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 8 * _MIB)
 # On a CPU, PyTorch's pooling and upsampling use vectors only along channels.
 PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, 8 * _MIB)
 CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, 8 * _MIB)
 SEVERAL_OPERATORS_BYTES = Sizes(_MIB // 16, _MIB // 16, 0)
+# From this size malloc maps new pages for each result, and huge ones win on any number of threads.
+_MAPPED_BYTES = 32 * _MIB
 _TOO_SMALL = "the input is too small to gain"
 
 
@@ -149,7 +151,11 @@ class Layer(Converted):
         if not self._is_selective or type(input) is not Tensor or is_compiling() or is_tracing():
             return None
         needed = self._sizes_for(input)[input.requires_grad if input.is_cpu else -1]
-        return _TOO_SMALL if input.numel() * input.itemsize < needed else None
+        nbytes = input.numel() * input.itemsize
+        if needed <= nbytes < _MAPPED_BYTES and input.is_cpu:
+            # More threads shorten PyTorch's kernel, and take longer to hand their cores over.
+            needed *= max(torch.get_num_threads() // 2, 1)
+        return _TOO_SMALL if nbytes < needed else None
 
     def _sizes_for(self, input: Tensor) -> Sizes:
         return self._worthwhile_bytes

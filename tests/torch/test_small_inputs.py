@@ -33,6 +33,14 @@ def test_fused_blocks_train_as_pytorchs(wrap, launches):
     assert not launches
 
 
+@on_a_cpu
+@pytest.mark.parametrize(("threads", "images", "runs"), [(2, 1, 1), (16, 7, 0), (16, 8, 1)])
+def test_more_threads_need_a_larger_input(monkeypatch, launches, threads, images, runs):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    lzt.convert(nn.Sequential(nn.MaxPool2d(2)))(random(images, 16, 64, 64))
+    assert len(launches) == runs
+
+
 def test_an_output_size_may_be_an_array():
     layer, source = nn.AdaptiveAvgPool2d(np.array([2, 2])), random(*SHAPE)
     assert torch.equal(lzt.convert(copy.deepcopy(layer))(source), layer(source))
