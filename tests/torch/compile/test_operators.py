@@ -126,6 +126,13 @@ def test_indexing():
     compare(function, learning(5, 5, 6), rows, columns)
 
 
+@pytest.mark.quick
+def test_the_gradient_of_a_small_table_is_summed_in_parts():
+    rows = torch.randint(3, (7, 43), device=DEVICE)
+    report = compare(lambda table: F.embedding(rows, table, 1), learning(3, 40))
+    assert "Reduction" in report.graphs[-1].primitives
+
+
 def test_index_fill_counts_from_the_end():
     columns = torch.tensor([-1, 0], device=DEVICE)
     compare(lambda x: x.index_fill(1, columns, 2), learning(3, 5))

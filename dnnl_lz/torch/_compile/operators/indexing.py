@@ -18,6 +18,7 @@ from .rules import Context, Operand, as_type, filled, require, rule
 
 # With dst, as many tensors as a Guest takes.
 _MOST_PARTS = 15
+_ADDITIONS_PER_ROW, _MOST_TABLES = 32, 128
 
 
 def _from_the_front(indices: Value, x: Value, axis: int) -> Value:
@@ -42,8 +43,16 @@ def _embedding_gradient(
     if padding >= 0:
         counts = ops.reshape(ops.binary("ne", indices, padding), (indices.size, 1))
         gradient = ops.where(counts, gradient, ir.constant(0, dtypes.F32))
-    total = ops.scatter(filled(at.shape, 0, dtypes.F32), indices, gradient, add=True)
-    return ops.cast(total, at.dtype)
+    # The additions to a row come one after the other, so a small table is summed in parts.
+    parts = min(indices.size // (_ADDITIONS_PER_ROW * max(rows, 1)), _MOST_TABLES)
+    if parts < 2:
+        total = ops.scatter(filled(at.shape, 0, dtypes.F32), indices, gradient, add=True)
+        return ops.cast(total, at.dtype)
+    starts = np.arange(indices.size) * parts // indices.size * rows
+    indices = ops.binary("add", indices, ir.constant(starts, indices.dtype))
+    tables = filled((parts * rows, at.shape[1]), 0, dtypes.F32)
+    tables = ops.reshape(ops.scatter(tables, indices, gradient, add=True), (parts, *at.shape))
+    return ops.cast(ops.reduce("sum", tables, [0], keep=False), at.dtype)
 
 
 @rule("index_select")
