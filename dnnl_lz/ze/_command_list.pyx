@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject
-from libc.stdint cimport INT64_MAX, UINT32_MAX, UINT64_MAX, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport INT64_MAX, UINT32_MAX, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from dnnl_lz.ze cimport _api as ze
