@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
@@ -28,7 +28,9 @@ def keep_attention_whole(module: GraphModule) -> None:
     for part in (part for part in module.modules() if isinstance(part, GraphModule)):
         calls = [node for node in part.graph.nodes if node.target is scaled_dot_product_attention]
         for node in calls:
+            heads = *node.args[:3], *map(node.kwargs.get, ("query", "key", "value"))
             node.target = whole_attention
+            node.update_kwarg("copies", any(_is_written(x) for x in heads if isinstance(x, Node)))
         if calls:
             part.recompile()
 
@@ -40,9 +42,15 @@ def whole_attention(
     attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
+    *,
+    copies: bool,
     **options: Any,
 ) -> Tensor:
-    """PyTorch's goes first, to check the arguments and show its choice. It is dropped if unread."""
+    """PyTorch's goes first, to check the arguments and show its choice. It is dropped if unread.
+
+    Its parts save none of the caller's tensors, which may so be written to afterwards. Ours saves
+    copies of the mask and the result, and if it `copies` also of query, key and value.
+    """
     heads, mask, scale = (query, key, value), attn_mask, options.get("scale")
     theirs = scaled_dot_product_attention(*heads, mask, dropout_p, is_causal, **options)
     if (
@@ -57,18 +65,28 @@ def whole_attention(
         or _shape_obstacle(*heads, bool(options.get("enable_gqa")))
     ):
         return theirs
-    if (
-        mask is not None
-        and mask.is_floating_point()
-        and torch.is_autocast_enabled(mask.device.type)
-    ):
-        mask = mask.to(theirs.dtype)
+    if mask is not None:
+        is_cast = mask.is_floating_point() and torch.is_autocast_enabled(mask.device.type)
+        mask = _unrepeated(mask).to(theirs.dtype if is_cast else mask.dtype, copy=True)
     scale = int(query.shape[-1]) ** -0.5 if scale is None else scale
     ours: list[Tensor] = torch.ops.dnnl_lz.attention(
-        *(x.to(theirs.dtype) for x in heads), mask, scale, is_causal, True
+        *(x.to(theirs.dtype, copy=copies) for x in heads), mask, scale, is_causal, True
     )
     # What follows was traced with these strides.
-    return ours[0].contiguous()
+    return ours[0].clone(memory_format=torch.contiguous_format)
+
+
+def _is_written(node: Node) -> bool:
+    """Whether anything in the graph changes its result in place."""
+    traced = node.meta.get("example_value")
+    return isinstance(traced, Tensor) and not traced.is_inference() and traced._version > 0
+
+
+def _unrepeated(x: Tensor) -> Tensor:
+    for axis, stride in enumerate(x.stride()):
+        if statically_known_true(stride == 0):
+            x = x.narrow(axis, 0, 1)
+    return x
 
 
 def _suits(x: Tensor) -> bool:

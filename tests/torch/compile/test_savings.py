@@ -50,6 +50,31 @@ def test_attention_is_not_spelled_out_in_training():
     assert set(primitives(report)) - {"Reorder"} == {"AttentionForward", "AttentionBackward"}
 
 
+@pytest.mark.quick
+@pytest.mark.usefixtures("_spelled_out")
+def test_the_tensors_of_whole_attention_may_be_written_to_afterwards():
+    def attend(x, mask):
+        query, key, keeps = x * 2, x * 3, mask.clone()
+        y = attention(query, key=key, value=x, attn_mask=keeps).mul_(2)
+        query[0].zero_(), key.add_(1), keeps.fill_(True)
+        return y + query + key
+
+    report = compare(attend, learning(2, 2, 5, 8), with_a_hidden_row()[..., :5])
+    assert "AttentionBackward" in primitives(report)
+
+
+@pytest.mark.usefixtures("_spelled_out")
+def test_the_caller_may_change_the_mask_and_the_result_of_whole_attention():
+    def gradient(attend, x):
+        mask = with_a_hidden_row()[..., :1].expand(2, 2, 5, 5)
+        y = attend(x, x, x, mask).mul_(2)
+        mask.fill_(True)
+        return torch.autograd.grad(y.square().sum(), x)
+
+    x = learning(2, 2, 5, 8)
+    assert_all_close(gradient(compiled(attention), x), gradient(attention, x.double()))
+
+
 @pytest.mark.usefixtures("_spelled_out")
 def test_whole_attention_follows_autocast_and_may_be_viewed():
     def attend(x, mask):
