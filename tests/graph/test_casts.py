@@ -65,3 +65,10 @@ def test_attention_is_narrowed_only_between_halves(key_type, result_type, comput
     query, key = (ops.cast(given(1, 2, 5, 8, dtype=dtype), F32) for dtype in (F16, key_type))
     nodes = optimized(ops.cast(ops.attention(query, key, key), result_type)).nodes()
     assert [node["query"].dtype for node in nodes if "query" in node.inputs] == [computed]
+
+
+def test_a_rounded_norm_of_one_row_stays_rounded_in_a_sum(engine):
+    x, other = given(1, 8), given(1, 8)
+    y = ops.binary("add", ops.cast(ops.cast(ops.layer_norm(x), F16), F32), other)
+    (result,) = run(engine, [y], drawn(2, x) | {other: np.zeros(other.shape, F32)})
+    np.testing.assert_array_equal(result, result.astype(F16))

@@ -50,6 +50,9 @@ def extend_layer_norm(node: Node, is_private: IsPrivate) -> Value | None:
             norm = norm_of(x)
             if not norm or {name, "shift"} & norm.inputs.keys():
                 continue
+            if name == "shift" and norm.dst.dtype not in (dtypes.F32, node.dst.dtype):
+                # A sum widens by itself what was rounded.
+                continue
             suits = vector.dtype == norm.inputs.get("scale", vector).dtype
             if suits and vector.size == vector.shape[-1] == x.shape[-1]:
                 return _with(norm, node, **{name: ops.reshape(vector, [vector.size])})
