@@ -220,7 +220,7 @@ def test_a_scale_that_would_overflow_half_weights_stays_a_post_op():
 
 @pytest.mark.parametrize(("weight", "post_ops"), [(-8000, 1), (6000, 0)])
 def test_large_half_weights_are_scaled_only_within_their_range(weight, post_ops):
-    weights = ir.constant([[[[weight]]]], F16)
+    weights = ir.constant([[[[weight, 0.1]]]], F16)
     y = mul(ops.convolution(given(1, 1, 3, 3, dtype=F16), weights, **WINDOW), 10)
     assert len(optimized(y).outputs[0].node.post) == post_ops
 
@@ -311,3 +311,29 @@ def test_dropout_is_one_pass_with_the_cast_before_it(engine, scale, dtype, passe
 def test_a_scale_stays_before_a_selection_whose_filler_it_would_change(scale, other):
     y = ops.where(given(6, dtype=bool), mul(given(6), scale), ir.constant(other, F32))
     assert primitives_of(y) == ["Binary", "Binary"]
+
+
+@pytest.mark.parametrize(("size", "divisions"), [(2e-2, 4), (2e-5, 1)])
+def test_scales_do_not_make_f16_weights_underflow(engine, size, divisions):
+    x, weights = given(4, 64, dtype=F16), ir.constant(fixed(0, 64, 8).array() * size, F16)
+    y = ops.matmul(x, weights)
+    for _ in range(divisions):
+        y = binary("div", y, 16)
+    feeds = {x: drawn(1, x)[x] * 1e4}
+    expected = feeds[x].astype(float) @ weights.array() / 16**divisions
+    assert_close(run(engine, [y], feeds)[0], expected, 2**-10)
+
+
+@pytest.mark.parametrize(("step", "is_convolution"), [(1, False), (0.25, False), (1, True)])
+def test_an_exact_sum_is_divided_exactly(engine, step, is_convolution):
+    rng = np.random.default_rng(0)
+    counts, weights = rng.integers(0, 9, (200, 8)), rng.integers(0, 9, (8, 16)) * step
+    if is_convolution:
+        x = given(200, 8, 1, 1)
+        total = ops.convolution(x, ir.constant(weights.T[..., None, None], F32), **WINDOW)
+    else:
+        x = given(200, 8)
+        total = ops.matmul(x, ir.constant(weights, F32))
+    y = unary("floor", binary("div", total, 3))
+    (result,) = run(engine, [y], {x: counts.astype(F32).reshape(x.shape)})
+    np.testing.assert_array_equal(result.reshape(200, 16), counts @ weights // 3)

@@ -8,14 +8,18 @@ import numpy as np
 
 from ... import dtypes
 from .. import ops
-from ..ir import Node, Type, Value
+from ..ir import Array, Node, Type, Value
 from ..ops.indexing import Pad
-from ..ops.pointwise import Pointwise, is_float
+from ..ops.pointwise import Pointwise, is_float, widened
 from ..ops.products import Convolution, Product
 from .rewriting import IsPrivate, either_way, operands
 
 # The factors that leave weights well within the range of their type.
 _REACH = {"float32": 2.0**32, "bfloat16": 2.0**32, "float16": 16.0}
+# Beside a weight of this size, the steps between subnormal ones are still lost in its rounding.
+_LEAST_HALF = 2.0**-12
+# Weights that count or average are multiples of this step. A few tell that trained ones are not.
+_ROUND_STEP, _SAMPLE = 2.0**-8, 256
 
 
 def fold_into_product(node: Node, is_private: IsPrivate) -> Value | None:
@@ -79,7 +83,11 @@ def _scaled(product: Node, vector: Value, algorithm: str) -> dict[str, Value]:
             sizes = 1 / sizes
     if not ((sizes == 0) | ((sizes >= 1 / reach) & (sizes <= reach))).all():
         return {}
-    if weights.dtype == dtypes.F16 and _overflows(weights, sizes.max(initial=0)):
+    values = weights.array()
+    if weights.dtype == dtypes.F16 and _leaves_range(values, sizes[sizes > 0]):
+        return {}
+    # Their sums may be exact, and the floor of a quotient would then show any other rounding.
+    if _are_round(values.flat[:_SAMPLE]) and _are_round(values):
         return {}
     after = weights.ndim - 1 if isinstance(op, Convolution) else 0
     filters = ops.reshape(vector, (vector.size, *[1] * after))
@@ -87,9 +95,15 @@ def _scaled(product: Node, vector: Value, algorithm: str) -> dict[str, Value]:
     return changed | ({"bias": ops.binary(algorithm, bias, vector, dtypes.F32)} if bias else {})
 
 
-def _overflows(halves: Value, factor: float) -> bool:
-    if factor <= 1:
-        return False
+def _are_round(weights: Array) -> bool:
+    with np.errstate(invalid="ignore"):
+        return not np.fmod(widened(weights), _ROUND_STEP).any()
+
+
+def _leaves_range(halves: Array, factors: Array) -> bool:
+    """The weights may be small to begin with, or from the factors that they have already taken."""
     # Sizes are in the order of their bits, which NumPy compares far faster than f16.
-    largest = (halves.array().view(np.uint16) & 0x7FFF).max(initial=0).view(np.float16)
-    return float(largest) * factor > float(np.finfo(np.float16).max)
+    largest = (halves.view(np.uint16) & 0x7FFF).max(initial=0).view(np.float16)
+    scaled = float(largest) * factors
+    underflows = (factors < 1) & (scaled > 0) & (scaled < _LEAST_HALF)
+    return bool((underflows | (scaled > float(np.finfo(np.float16).max))).any())
