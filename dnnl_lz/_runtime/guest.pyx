@@ -144,6 +144,8 @@ cdef class Guest:
             addresses[len(tensors)] = <char *>scratch
             built.append(commands, addresses, new_references())
         commands.close()
+        # Counted once, so that lists which stay in use never make the host wait.
+        self.table_bytes += NODE_BYTES * len(commands.journal.labels)
         return commands
 
     def replay(self, CommandList commands not None):
@@ -155,7 +157,7 @@ cdef class Guest:
         check(ze.zeCommandQueueExecuteCommandLists(
             queue.api, queue.pointer, 1, <ze.ze_command_list_handle_t *>&handle.pointer, NULL
         ))
-        self.account(held, NODE_BYTES * len(commands.journal.labels))
+        self.account(held, 0)
 
     cdef int start(self, primitive, list tensors, layer) except -1:
         cdef char *addresses[MAX_TENSORS + 1]

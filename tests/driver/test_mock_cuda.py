@@ -157,6 +157,14 @@ def test_a_guest_replays_a_list_without_waiting_and_keeps_it_while_it_may_run(ru
             commands = guest.record(steps, 0x20000, needed)
             guest.replay(commands), guest.replay(commands)
         assert variable("graphs_destroyed").value >= 8
+
+        lists = [guest.record(steps * 3, 0x20000, needed) for _ in range(3)]
+        guest.replay(lists[0])
+        queries = variable("unsafe_calls").value
+        variable("is_capturing").value = 1
+        for commands in lists * 4:
+            guest.replay(commands)
+        assert variable("unsafe_calls").value == queries
     """)
 
 
