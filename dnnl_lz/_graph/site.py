@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, ParamSpec, TypeVar, cast
+from typing import ClassVar, NamedTuple, ParamSpec, TypeVar, cast
 
 from .. import dtypes, post_ops, primitives
 from .._kernels.target import Target
@@ -89,8 +89,11 @@ class Schedule:
 class Operation(Op):
     """An op that runs on the device."""
 
+    # Whether post-ops may change the type of dst.
+    converts: ClassVar[bool] = True
+
     def takes_post_ops(self, node: Node) -> bool:
-        """Whether `lower` passes on ``site.post_ops``, and stores dst in any type."""
+        """Whether `lower` passes on ``site.post_ops``."""
         return False
 
     def lower(self, site: Site) -> None:

@@ -7,11 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ... import dtypes, primitives
+from ...post_ops import Eltwise
 from ...primitives.base import Primitive
 from ..ir import Node, Shape, Type, Value, apply
 from ..site import Operation, Site, as_bytes
 from .pointwise import binary, cast, is_float, unary
 from .views import Broadcast, Reshape, broadcast, checked_axis, reshape, with_rank
+
+_VECTORS = ("mean", "variance", "scale", "shift")
+_RELU = Eltwise("relu")
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,38 @@ class GroupNorm(Operation):
 
 
 @dataclass(frozen=True)
+class BatchNorm(Operation):
+    """With given statistics. They are of one type, as are the scale and the shift."""
+
+    eps: float
+    converts = False
+
+    def takes_post_ops(self, node: Node) -> bool:
+        return True
+
+    def lower(self, site: Site) -> None:
+        src = site.require("src", site.places["src"].order)
+        vectors = {name: site.require(name) for name in _VECTORS if name in site.places}
+        chain, given = site.post_ops, {}
+        # Its own addition is faster than a post-op.
+        adds = site.node.post[:2] == ("add", _RELU) and site.desc("post_op_0") == src
+        if adds and len(chain) == 2:
+            chain, given = [], {"addend": site.places["post_op_0"]}
+        primitive = site.planner(primitives.BatchNormForward)(
+            *(site.target, src),
+            eps=self.eps,
+            use_global_stats=True,
+            use_scale="scale" in vectors,
+            use_shift="shift" in vectors,
+            fuse_add_relu=bool(given),
+            scale_shift_dtype=vectors.get("scale", vectors.get("shift", vectors["mean"])).dtype,
+            statistics_dtype=vectors["mean"].dtype,
+            post_ops=chain,
+        )
+        site.run(primitive, **given)
+
+
+@dataclass(frozen=True)
 class Pooling(Operation):
     """As the primitive."""
 
@@ -136,6 +172,13 @@ def call(
     return {name: Value(node, name) for name in outputs}
 
 
+def _alike(first: Value | None, second: Value | None) -> tuple[Value | None, Value | None]:
+    """Both in one type."""
+    if first and second and first.dtype != second.dtype:
+        return cast(first, dtypes.F32), cast(second, dtypes.F32)
+    return first, second
+
+
 def softmax(x: Value, axis: int = -1, *, log: bool = False) -> Value:
     """Along one axis."""
     return apply(Softmax(checked_axis(axis, x), log), x.shape, x.dtype, src=x)
@@ -154,8 +197,7 @@ def layer_norm(
     axis = checked_axis(axis, x)
     length = math.prod(x.shape[axis:])
     scale, shift = (v and reshape(broadcast(v, x.shape[axis:]), [length]) for v in (scale, shift))
-    if scale and shift and scale.dtype != shift.dtype:
-        scale, shift = cast(scale, dtypes.F32), cast(shift, dtypes.F32)
+    scale, shift = _alike(scale, shift)
     rows = reshape(x, (*x.shape[:axis], length))
     dst = apply(LayerNorm(eps, rms), rows.shape, x.dtype, src=rows, scale=scale, shift=shift)
     return reshape(dst, x.shape)
@@ -178,7 +220,14 @@ def batch_norm(
     *,
     eps: float = 1e-5,
 ) -> Value:
-    """With given statistics. It is spelled out, so that it folds into weights or post-ops."""
+    """With given statistics. Constant ones are spelled out, so that they fold into weights.
+
+    Others would be three post-ops with operands, which take longer than a pass of its own.
+    """
+    if not variance.is_constant and 2 <= x.ndim <= 5 and x.size and 0 <= eps < math.inf:
+        vectors = (*_alike(mean, variance), *_alike(scale, shift))
+        flat = (v and reshape(v, [x.shape[1]]) for v in vectors)
+        return apply(BatchNorm(eps), *x.type, src=x, **dict(zip(_VECTORS, flat, strict=True)))
 
     def channels(vector: Value) -> Value:
         return reshape(vector, (x.shape[1], *[1] * (x.ndim - 2)))

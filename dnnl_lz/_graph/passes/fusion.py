@@ -29,6 +29,8 @@ def fuse_post_op(node: Node, is_private: IsPrivate) -> Value | None:
         host = x.node
         if not _is_host(x, is_private) or len(host.post) >= _LONGEST_CHAIN:
             continue
+        if x.dtype != node.dst.dtype and not (isinstance(host.op, Operation) and host.op.converts):
+            continue
         post, inputs = list(host.post), dict(host.inputs)
         if isinstance(node.op, Activation):
             post.append(node.op.function)

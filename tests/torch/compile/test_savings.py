@@ -10,7 +10,7 @@ from tests.torch.compile.support import (
     left,
     primitives,
 )
-from tests.torch.support import DEVICE, TOLERANCE, lzt, nn, random, torch
+from tests.torch.support import DEVICE, TOLERANCE, lzt, nn, random, randomize, torch
 
 pytestmark = pytest.mark.differential
 attention = nn.functional.scaled_dot_product_attention
@@ -20,6 +20,29 @@ attention = nn.functional.scaled_dot_product_attention
 def _spelled_out():
     with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
         yield
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("ending", ["add, relu", "silu", "widened"])
+@torch.no_grad()
+def test_a_batch_norm_that_is_not_frozen_is_one_pass(ending):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.convolution, self.norm = nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)
+
+        def forward(self, x):
+            y = self.norm(self.convolution(x))
+            if ending == "widened":
+                return y.to(torch.promote_types(y.dtype, torch.float32)) * 1e6
+            return (y + x).relu() if ending == "add, relu" else nn.functional.silu(y)
+
+    dtype = torch.float16 if ending == "widened" else torch.float32
+    model = randomize(Block()).to(dtype).eval()
+    x = random(2, 8, 5, 5, dtype=dtype).contiguous(memory_format=torch.channels_last)
+    found = primitives(compare(model, x, tolerance=TOLERANCE[dtype]))
+    assert found[:2] == ["ConvolutionForward", "BatchNormForward"]
+    assert len(found) == 2 or ending == "widened"
 
 
 def with_a_hidden_row():
