@@ -26,6 +26,8 @@ _PER_WORD = {"ONE_FLOAT": 1, "TWO_BF16": 2, "TWO_SHORTS": 2, "FOUR_BYTES": 4}
 _BLOCK_COLUMNS = 256
 # Packing a line costs as much as multiplying it by so many others.
 _PACKING_COST = 16
+# And so does fetching one that was packed ahead, which each tile down its column does anew.
+_FETCHING_COST = 8
 # A thread's turn is worth starting from so many multiplications.
 _LEAST_TERMS = 1 << 17
 # Storing a sum costs as much as this much depth, and so does each post-op.
@@ -158,8 +160,8 @@ def _tiling(builder: Builder, product: Product, strip: int, panel: int, step: in
     splits = {1, min(threads, most_parts(builder, product, _LEAST_DEPTH))}
 
     def cost(tiling: Tiling) -> int:
-        packed = tiling.rows + (0 if product.panels else tiling.columns)
-        each = (tiling.rows * tiling.columns + _PACKING_COST * packed) * tiling.depth
+        per_column = tiling.rows + (_FETCHING_COST if product.panels else _PACKING_COST)
+        each = (per_column * tiling.columns + _PACKING_COST * tiling.rows) * tiling.depth
         merging = 4 * _PACKING_COST * tiling.rows * tiling.columns + _LEAST_TERMS
         return ceil_div(tiling.tiles(product), threads) * (
             each + merging * (tiling.parts(product) > 1)
