@@ -180,7 +180,7 @@ def test_a_guard_that_repeats_the_weights_is_left_alone():
 
 
 @pytest.mark.parametrize("is_constant", [True, False])
-def test_a_residual_block_is_one_convolution(engine, is_constant):
+def test_a_residual_block_is_one_convolution_if_its_norm_is_constant(engine, is_constant):
     x, skip = given(2, 8, 5, 5), given(2, 16, 5, 5)
     parameters = [fixed(0, 16, 8, 1, 1), *(fixed(seed, 16) for seed in range(1, 6))]
     feeds, arrays = drawn(2, x, skip), [value.array() for value in parameters]
@@ -189,8 +189,9 @@ def test_a_residual_block_is_one_convolution(engine, is_constant):
         feeds |= zip(parameters, arrays, strict=True)
     y = ops.batch_norm(ops.convolution(x, *parameters[:2], **WINDOW), *parameters[2:])
     y = unary("relu", add(skip, y))
-    assert primitives_of(y) == ["Binary"] * (not is_constant) + ["ConvolutionForward"]
-    assert len(optimized(y).outputs[0].node.post) == (2 if is_constant else 5)
+    norm = ["BatchNormForward", "Reorder"] * (not is_constant)
+    assert primitives_of(y) == ["ConvolutionForward", *norm]
+    assert len(optimized(y).outputs[0].node.post) == 2
 
     bias, scale, shift, mean, variance = (a.astype(float)[:, None, None] for a in arrays[1:])
     summed = np.einsum("nchw,oc->nohw", feeds[x].astype(float), arrays[0][..., 0, 0]) + bias
