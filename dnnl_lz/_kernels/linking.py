@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,6 +44,11 @@ _SCRATCH = """
 @lz.scratch = internal addrspace(3) global [32 x i64] undef, align 8
 define internal ptr addrspace(3) @lz_group_scratch() { ret ptr addrspace(3) @lz.scratch }
 """
+# PTX converts NaN to 0, but from or to 64 bits to the lowest integer. libclc indexes its tables
+# with the result.
+_WIDE_CONVERSION = re.compile(r"= (fpto[su]i) (?=.*\b(?:double|i64)\b)(.*) to (<.*>|\w+)")
+# It declares the bits of pi as bytes, and loads 16 at once.
+_BITS_OF_PI = re.compile(r"^(@\w*PIBITS\w* = .*, align )1$", re.MULTILINE)
 
 
 def find_libclc() -> Path | None:
@@ -93,6 +99,8 @@ def link(source: Path, options: Sequence[str] = ()) -> str:
         raise CompileError(f"{source} does not compile: {error}") from None
     if _SCRATCH_DECLARATION in module:
         module = module.replace(_SCRATCH_DECLARATION, ";") + _SCRATCH
+    module = _WIDE_CONVERSION.sub(r"= call \3 @llvm.\1.sat(\2)", module)
+    module = _BITS_OF_PI.sub(r"\g<1>16", module)
     # CUDA cannot pass a pointer to its constant memory, so `constant` is global memory.
     return module.replace(" addrspace(4)", " addrspace(1)")
 

@@ -16,8 +16,8 @@ _EDITS = [
     (r"@llvm\.(nvvm[\w.]+)", lambda name: "@" + name[1].replace(".", "_")),
     (r"@vprintf\b", "@nvvm_vprintf"),
     (r'asm "sqrt\.approx[^"]*", "[^"]*"', "@nvvm_sqrt_approx"),
-    # PTX's conversions saturate, and libclc counts on that for the indices of its tables.
-    (r"= (fpto[su]i) (.*) to (<.*>|\w+)", r"= call \3 @llvm.\1.sat(\2)"),
+    # PTX's conversions saturate. From or to 64 bits, NaN gives the lowest integer, as on x86.
+    (r"= (fpto[su]i) (?!.*(?:double|i64))(.*) to (<.*>|\w+)", r"= call \3 @llvm.\1.sat(\2)"),
     (r'^.*asm sideeffect "prefetch.*', ""),
     (r"\Z", "declare float @nvvm_sqrt_approx(float)\n"),
 ]

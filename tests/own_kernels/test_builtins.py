@@ -21,7 +21,7 @@ from tools.kernels import ptx_tools
 
 pytestmark = pytest.mark.differential
 
-QUICK = {"mathematics-float-1", "atomics-int-1"}
+QUICK = {"mathematics-float-1", "mathematics-double-1", "atomics-int-1"}
 PRINTING = r"""
 kernel void run(global void *out, global void *values) {
     global float *x = values;
@@ -138,6 +138,11 @@ def test_without_libclc_the_rest_compiles_and_the_error_says_how_to_get_it(monke
     assert b"sqrt.rn.f64" in ptx
     with pytest.raises(lz.ze.CompileError, match=r"GPUs: exp, sin\. .*apt install libclc"):
         source_cache.code_for(source.format("sin(x) + exp(0.5 * x)"), "ptx")
+
+
+def test_the_table_of_pi_is_aligned_for_its_loads():
+    ptx = code_for("kernel void f(global double *p) { *p = sin(*p); }", "ptx")
+    assert set(re.findall(rb"\.global \.align (\d+) \.b8", ptx)) == {b"16"}
 
 
 def test_a_users_own_function_may_have_a_built_ins_name(engine):
