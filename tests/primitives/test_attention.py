@@ -331,3 +331,14 @@ def test_refusals_of_the_backward_pass():
     forward = lz.AttentionForward(target, **sizes, training=True)
     with pytest.raises(ValueError, match="diff_key must have shape"):
         lz.AttentionBackward(forward, diff_key=sizes["query"])
+
+
+@pytest.mark.quick
+def test_blocks_that_a_causal_mask_hides_are_skipped(engine):
+    """Multiplying them by weights of 0 would spread their NaN."""
+    values = np.ones((1, 1, 2048, 64), np.float16)
+    query = engine.from_numpy(values)
+    values[:, :, 1024:] = np.nan
+    attention = lz.AttentionForward(engine, *[query.desc] * 3, causal="top_left")
+    dst = attention(query=query, key=query, value=engine.from_numpy(values)).dst.numpy()
+    assert (dst[:, :, :256] == 1).all()

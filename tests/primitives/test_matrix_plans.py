@@ -217,6 +217,12 @@ def test_new_rows_reuse_the_kernels(target):
     assert len(kernels) <= (6 if target is HOPPER else 3)
 
 
+def test_a_copy_of_sliding_windows_does_not_cut_the_product_into_rows():
+    windows = MemoryDesc((16384, 4, 256), "f32", strides=(1, 20000, 1))
+    layer = lz.InnerProductForward(HOPPER, windows, MemoryDesc((16, 4, 256), "f32"))
+    assert len(layer.plan.launches) <= 3
+
+
 def test_a_batch_with_shared_weights_is_one_product():
     weights = matrix(768, 768)
     plans = [

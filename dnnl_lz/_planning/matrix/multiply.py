@@ -55,7 +55,7 @@ def implementations(target: Target, plan: Callable[[Builder, Multiply], None]) -
 
 def _pieces(builder: Builder, product: Product) -> list[Product]:
     """So many that the parts of their exact sums fit into half the scratch memory."""
-    if exact_parts_bytes(builder, product) <= spare_scratch(builder) // 2:
+    if exact_parts_bytes(builder, product) <= max(spare_scratch(builder) // 2, 0):
         return [product]
     extents, weights = product.tensors["dst"].shape[:-1], product.tensors["weights"]
     shared = [n if weights.shape[axis] == 1 else 1 for axis, n in enumerate(extents[:-1])]
