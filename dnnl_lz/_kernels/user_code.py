@@ -84,7 +84,8 @@ def _pointer_notes(module: str) -> Iterator[bytes]:
     for kernel, *nodes in _KERNEL.findall(module):
         types, qualifiers = (_strings(module, node) for node in nodes)
         matches = [_POINTER.fullmatch(name.replace("unsigned ", "u")) for name in types]
-        pointees = [found[1] if found else "" for found in matches]
+        pairs = zip(matches, types, strict=True)
+        pointees = [found[1] if found else name * (name == "half") for found, name in pairs]
         yield _pointees.note(kernel, pointees, ["const" in words for words in qualifiers])
 
 

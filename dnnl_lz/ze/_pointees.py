@@ -1,4 +1,7 @@
-"""Notes in a compiled kernel of what its pointers point to, which neither format records."""
+"""Notes in a compiled kernel of what its pointers point to, which neither format records.
+
+A `half` that is passed by value is noted too, since PTX takes it for two bytes.
+"""
 
 from __future__ import annotations
 
@@ -38,8 +41,10 @@ def noted(interface: Interface, code: bytes) -> Interface:
 
 
 def _described(parameter: Parameter, item: str) -> Parameter:
+    name = item.removeprefix(_CONST)
+    if (parameter.kind, parameter.size, name) == ("bytes", 2, "half"):
+        return Parameter("float", 2)
     if parameter.kind != "pointer":
         return parameter
-    name = item.removeprefix(_CONST)
     pointee = name if name in NUMBERS else None
     return dataclasses.replace(parameter, pointee=pointee, is_const=item.startswith(_CONST))

@@ -69,6 +69,21 @@ def test_calls_run_in_the_engines_order(engine, scale):
     np.testing.assert_array_equal(y.numpy(), 4 * values)
 
 
+def test_a_half_takes_a_number_on_any_device(engine):
+    source = "kernel void f(global float *x, const half h, half2 pair) { *x = h; }"
+    try:
+        codes = [source_cache.code_for(source, format) for format in ("spirv", "ptx")]
+    except ze.CompileError:
+        require_clang()
+        raise
+    for code in codes:
+        parameters = ze.read_interface(code).kernels["f"]
+        assert list(map(str, parameters)) == ["pointer", "float16", "bytes[4]"]
+    x = poisoned(engine, 1)
+    engine.compile(source).kernel("f")(1, 1, x, -1.5, bytes(4))
+    assert x.item() == -1.5
+
+
 def test_modules_are_cached_and_take_constants(engine, module):
     assert engine.compile(SOURCE) is module
     y = poisoned(engine)
