@@ -70,8 +70,9 @@ class _Session:
         self._report = report
         self._process = os.getpid()
         atexit.register(self._at_exit)
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._on_termination)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, self._on_termination)
 
     def _at_exit(self) -> None:
         if not self._report_in_parent() and self.status == SUCCESS:

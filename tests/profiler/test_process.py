@@ -69,6 +69,12 @@ def test_a_script_runs_as_it_would_alone_and_every_format_is_written(tmp_path):
         ("open('absent')", 1, 'last):\n  File "{folder}/script.py", line 6'),
         ("signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
         ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, ""),
+        pytest.param(
+            *("signal.raise_signal(signal.SIGHUP)", -signal.SIGHUP, ""),
+            marks=pytest.mark.skipif(
+                signal.getsignal(signal.SIGHUP) == signal.SIG_IGN, reason="SIGHUP is ignored"
+            ),
+        ),
     ],
 )
 def test_a_failing_script_keeps_its_status_and_its_profile(tmp_path, body, status, message):
