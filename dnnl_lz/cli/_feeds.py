@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Array = npt.NDArray[Any]
 
+RANDOM = "random numbers"
+
 
 def make(
     inputs: Sequence[Argument], files: Sequence[str], sizes: Sequence[str]
@@ -32,7 +34,7 @@ def make(
     extents |= _sizes(inputs, sizes)
     rng = np.random.default_rng(0)
     feeds = {x.name: feeds[x.name] if x.name in feeds else _random(x, extents, rng) for x in inputs}
-    return feeds, {name: paths.get(name, "random numbers") for name in feeds}
+    return feeds, {name: paths.get(name, RANDOM) for name in feeds}
 
 
 def _paths(names: Sequence[str], files: Sequence[str]) -> dict[str, str]:

@@ -90,7 +90,13 @@ def _run(args: argparse.Namespace) -> int:
     _print([["input", "type", "shape", "from"], *rows], range(4))
 
     names = [output.name for output in model.get_outputs()]
-    outputs = dict(zip(names, model.run(None, feeds), strict=True))
+    random = [given for given in model.get_inputs() if origins[given.name] == _feeds.RANDOM]
+    try:
+        outputs = dict(zip(names, model.run(None, feeds), strict=True))
+    except ValueError as error:
+        axes = {axis for given in random for axis in given.shape or () if isinstance(axis, str)}
+        hint = f"\nSet the axes {sorted(axes)} of the random inputs with --size AXIS=N."
+        raise ValueError(f"{error}{hint if axes else ''}") from None
     first = time.perf_counter() - started
     rows = [[*_described(name, x), *_extremes(x)] for name, x in outputs.items()]
     _print([["output", "type", "shape", "least", "greatest"], *rows], range(3))
@@ -108,6 +114,8 @@ def _run(args: argparse.Namespace) -> int:
     if args.check:
         rounds = any(name.endswith(_QUANTIZERS) for name in model.operators)
         usual = _QUANTIZED_TOLERANCE if rounds else None
+        if rounds and random:
+            print("\nA model that quantizes can be unstable on random inputs. Give it real ones.")
         _check(args.model, feeds, outputs, usual if args.tolerance is None else args.tolerance)
     return SUCCESS
 

@@ -46,6 +46,12 @@ def test_random_inputs_take_their_sizes_from_options_and_files(arguments, rows, 
     assert f"\nids int64 {rows} random numbers\n" in run(capsys, "model.onnx", *arguments)
 
 
+def test_an_error_names_the_axes_that_can_be_sized(capsys):
+    graph = "(float[1, 1, h, w] x) => (float[1, 1, a, b] y) { y = Conv(x, weights) }"
+    onnx.save(model_of(graph, {"weights": np.ones((1, 1, 3, 3), np.float32)}), "model.onnx")
+    assert "['h', 'w'] of the random inputs with --size" in run(capsys, "model.onnx", status=2)
+
+
 def test_a_file_of_bfloat16(capsys):
     onnx.save(model_of("(bfloat16[2] x) => (bfloat16[2] y) { y = Identity(x) }"), "model.onnx")
     np.save("x.npy", np.array([-1.5, 3], ml_dtypes.bfloat16))
