@@ -1,4 +1,4 @@
-"""Tiny versions of the benchmark's networks, from both of PyTorch's exporters."""
+"""Tiny versions of the benchmark's networks, from both of PyTorch's exporters, and a real file."""
 
 import importlib
 import runpy
@@ -51,6 +51,20 @@ def test_sixteen_bit_floats(architectures, engine, tmp_path):
     network, path = architectures.make("bert-base", tiny=True), tmp_path / "model.onnx"
     architectures.export(network, path, dtype=architectures.torch.float16)
     assert_agrees(lz.onnx.load(path, engine), path, feeds_of(network, 3), 1e-2)
+
+
+@pytest.mark.parametrize(("file", "tolerance"), [("model", 1e-4), ("model_quantized", 5e-2)])
+def test_optimums_files_of_minilm(engine, file, tolerance):
+    hub = require_module("huggingface_hub")
+    try:
+        path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    # "hello, world! this is a test.", and the same cut short.
+    ids = np.int64([[101, 7592, 1010, 2088, 999, 2023, 2003, 1037, 3231, 1012, 102]] * 2)
+    ids[1, 5:] = [102, 0, 0, 0, 0, 0]
+    feeds = {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": 0 * ids}
+    assert_agrees(lz.onnx.load(Path(path).read_bytes(), engine), path, feeds, tolerance)
 
 
 def test_the_example_classifies_a_photograph(tmp_path, monkeypatch, capsys):
