@@ -227,7 +227,8 @@ def batch_norm(
     if not variance.is_constant and 2 <= x.ndim <= 5 and x.size and 0 <= eps < math.inf:
         vectors = (*_alike(mean, variance), *_alike(scale, shift))
         flat = (v and reshape(v, [x.shape[1]]) for v in vectors)
-        return apply(BatchNorm(eps), *x.type, src=x, **dict(zip(_VECTORS, flat, strict=True)))
+        named = dict(zip(_VECTORS, flat, strict=True))
+        return apply(BatchNorm(eps), x.shape, x.dtype, src=x, **named)
 
     def channels(vector: Value) -> Value:
         return reshape(vector, (x.shape[1], *[1] * (x.ndim - 2)))
