@@ -13,7 +13,7 @@ from .. import _layouts, dtypes
 from .._base import foreign
 from ..memory_desc import MemoryDesc
 from ..ze._context import Buffer, Region
-from . import nibbles, runs
+from . import echoes, nibbles, runs
 from .stream import Stream
 
 Array = npt.NDArray[Any]
@@ -41,6 +41,7 @@ def describe(array: Array, layout: str | None) -> MemoryDesc:
 def read(stream: Stream, memory: Region, desc: MemoryDesc) -> Array:
     """A new array with the elements of `memory`."""
     raw = _download(stream, memory._raw())
+    echoes.note_read(raw)
     if nibbles.holds(desc):
         raw = nibbles.unpack(raw)
     if desc.block == 1 and desc.is_dense:
@@ -77,7 +78,8 @@ def write(
         with stream:
             _write_nibbles(stream, target, desc, array, is_new)
     elif desc.is_dense:
-        stream.copy(target, _pack(desc, array, memory.address), "write")
+        packed = _pack(desc, array, memory.address)
+        stream.copy(target, packed, echoes.label_of_write(packed))
     elif memory.kind == "host" and not desc._may_overlap():
         # The buffer protocol would make every later call on this memory wait.
         raw = np.asarray((ctypes.c_uint8 * desc.nbytes).from_address(target.address))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self, TextIO
 
 from .._base import checks
 from .._base.checks import shown
-from .._runtime import notes
+from .._runtime import echoes, notes
 from ..engine import Engine
 from ..ze import _notes
 from . import _borrowed, _capture, _tracer
@@ -43,6 +43,7 @@ _switching = threading.RLock()
 
 def _update_hooks() -> None:
     _tracer.update()
+    echoes.listen(_capture.any_open())
     if _module_span in _notes.listeners:
         _notes.listeners.remove(_module_span)
     if _creation_span in notes.listeners:

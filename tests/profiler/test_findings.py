@@ -167,6 +167,34 @@ def test_a_copy_could_be_avoided_in_a_loop_but_not_in_setting_up(loop, words):
     assert words in text and found(setting_up) == []
 
 
+@pytest.mark.parametrize(
+    ("commands", "count"),
+    [
+        ([WRITE, *["A", READ, WRITE] * 5], 1),
+        (["A", READ, WRITE] * 5 + ["B"], 1),
+        (["A", READ, READ, WRITE, WRITE, "B"] * 5, 1),
+        ([WRITE, "A", READ] * 5, 0),
+        ([WRITE, "A", READ] * 5 + [WRITE, "B", READ], 0),
+    ],
+)
+def test_the_order_of_copies_tells_a_result_that_is_fed_back_from_new_inputs(commands, count):
+    script = Script()
+    script.run(*commands)
+    assert sum("go to the host after A" in text for text in found(script, "copy")) == count
+
+
+@pytest.mark.parametrize("is_fed_back", [True, False])
+def test_so_do_their_bytes_where_the_order_is_the_same(engine, addition, is_fed_back):
+    values = addition.values[0]
+    with profiler(engine) as profile:
+        for turn in range(5):
+            addition.srcs[0].write(values if is_fed_back else values + turn)
+            result = addition().dst.numpy()
+            values = result.copy() if is_fed_back else values
+    trips = [own for own in profile.findings if "go to the host after Sum" in own.text]
+    assert [own.advice[:15] for own in trips] == ["Pass its Memory"] * is_fed_back
+
+
 def test_reports_need_no_engine_no_primitive_and_no_roof():
     script = Script()
     script.run("kernel", Operation(kind="copy", name="copy"), WRITE)

@@ -9,48 +9,70 @@ from functools import partial
 import numpy as np
 import numpy.typing as npt
 
+from ..._runtime import echoes
 from .. import _text
 from .._operations import Operation
 from .._records import Finding
 from .._snapshot import Snapshot
-from .._totals import totals
+from .._totals import Rows, totals
 from .shared import Mask, cost, is_kernel, named, share, where
 
 _Keys = npt.NDArray[np.integer]
+# By the subjects of the kernel before, of the write, and of the kernel after if there is one.
+_Trips = dict[tuple[int, int, int | None], list[tuple[int, int]]]
 
 _FEWEST_TURNS = 3
 _LEAST_REORDER_SHARE = 0.15
 _LEAST_TRANSFER_SHARE = 0.5
-# Smaller copies are results to look at, and take the same time whatever their size.
-_LEAST_BYTES = 1 << 12
 
 
 def round_trips(snapshot: Snapshot) -> Iterator[Finding]:
-    """A tensor that is read between two kernels, and written back at once."""
+    """A tensor that is read and written back between two kernels, which may be the same one."""
     for device in snapshot.bandwidths:
         rows = snapshot.commands_on(device)
         subjects = rows["subject"]
-        kernels, reads, writes = (
-            where(snapshot, rows, test) for test in (is_kernel, _is_read, _is_write)
-        )
-        trips = defaultdict(list)
-        for at in np.flatnonzero(kernels[:-3] & reads[1:-2] & writes[2:-1] & kernels[3:]).tolist():
-            trips[tuple(subjects[at : at + 4].tolist())].append(at)
-        for numbers, places in trips.items():
-            maker, read, write, taker = (snapshot.subjects[number] for number in numbers)
-            # A loop also reads a result and writes the next input, but then its first kernel has
-            # run before any read.
-            is_fed_so = not (subjects[: places[0] + 3] == numbers[3]).any()
-            if len(places) >= _FEWEST_TURNS and read.nbytes == write.nbytes and is_fed_so:
-                spent = sum(int(rows["extent"][at + 1 : at + 3].sum()) for at in places)
+        found = _trips(snapshot, rows)
+        for (maker, write, taker), trips in found.items():
+            if taker is None or len(trips) < _FEWEST_TURNS:
+                continue
+            written = snapshot.subjects[write]
+            # A loop that reads a result and writes the next input looks the same, but it begins
+            # with a write for that kernel and ends with a read.
+            earlier = subjects[: trips[0][0]]
+            is_fed_so = not ((earlier == write).any() and (earlier == taker).any())
+            is_same = written.name == echoes.WRITE_BACK
+            if is_same or is_fed_so or (maker, write, None) in found:
+                spent = int(rows["extent"][np.ravel(trips)].sum())
+                advice = "Pass" if is_same else "If they are the same tensor, pass"
                 yield Finding(
                     "copy",
                     spent,
-                    f"{_text.size(read.nbytes // 2)} go to the host after {maker.name} and as many "
-                    f"come back before {taker.name}, {len(places)} times, which takes "
+                    f"{_text.size(written.nbytes // 2)} go to the host after "
+                    f"{snapshot.subjects[maker].name} and as many come back before "
+                    f"{snapshot.subjects[taker].name}, {len(trips)} times, which takes "
                     f"{_text.duration(spent)}.",
-                    "If they are the same tensor, pass its Memory on and avoid both copies.",
+                    f"{advice} its Memory on and avoid both copies.",
                 )
+
+
+def _trips(snapshot: Snapshot, rows: Rows) -> _Trips:
+    """The places of each read and a later write of its size, with no kernel in between."""
+    kernels, reads, writes = (
+        where(snapshot, rows, test) for test in (is_kernel, _is_read, _is_write)
+    )
+    subjects, kernel_at = rows["subject"], np.flatnonzero(kernels)
+    copies = np.flatnonzero(reads | writes)
+    unmatched: dict[tuple[int, int], list[int]] = defaultdict(list)
+    trips: _Trips = defaultdict(list)
+    for at, turn in zip(copies.tolist(), np.searchsorted(kernel_at, copies).tolist(), strict=True):
+        earlier = unmatched[turn, snapshot.subjects[subjects[at]].nbytes]
+        if reads[at]:
+            earlier.append(at)
+        elif earlier and turn:
+            taker = int(subjects[kernel_at[turn]]) if turn < len(kernel_at) else None
+            maker = int(subjects[kernel_at[turn - 1]])
+            trips[maker, int(subjects[at]), taker].append((earlier.pop(), at))
+    return trips
 
 
 def transfers(snapshot: Snapshot) -> Iterator[Finding]:
@@ -118,10 +140,10 @@ def _is_read(operation: Operation) -> bool:
 
 
 def _is_write(operation: Operation) -> bool:
-    return _is_transfer(operation, "write", "host to device")
+    return _is_transfer(operation, "write", echoes.WRITE_BACK, "host to device")
 
 
 def _is_transfer(operation: Operation, *labels: str) -> bool:
     """The tracer names copies by their direction."""
-    is_large = (operation.nbytes or 0) >= 2 * _LEAST_BYTES
+    is_large = (operation.nbytes or 0) >= 2 * echoes.LEAST_BYTES
     return operation.kind == "copy" and operation.name in labels and is_large
