@@ -1,49 +1,45 @@
-"""Running a Python script or module as this process's `__main__`, with a report at its end."""
+"""Running a Python script or module as `__main__` of a child process, which records itself."""
 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import runpy
-import signal
+import subprocess
 import sys
 import types
-from collections.abc import Callable
 from pathlib import Path
 
-from ._common import FAILURE, SUCCESS
+from ..profiler._capture_files import StoringProfiler
+from ..profiler._traced import TracingProfiler
 
 
-def search_first(folder: Path) -> None:
-    """Put `folder` where Python would have put it on `sys.path`."""
-    if not sys.flags.safe_path:
-        sys.path[0] = str(folder)
+def command_line(script: Path | None, command: list[str], profile: TracingProfiler) -> list[str]:
+    """What runs `script`, or else the module `command[0]`, for the running `profile`.
+
+    It needs no tracer, which would record dnnl_lz's calls a second time, but its children do.
+    """
+    setting = script and str(script), str(profile.folder), profile.max_records, profile.environment
+    start = f"import sys; sys.path[:] = {sys.path!a}; from {__name__} import main; main{setting!a}"
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    is_unbuffered = getattr(sys.__stdout__, "write_through", False)
+    return [sys.executable, *flags, *["-u"] * is_unbuffered, "-c", start, *command]
 
 
-def run_file(script: Path, source: bytes, command: list[str]) -> None:
-    """As ``python script ARGS``."""
-    main = _new_main(command)
-    main.__file__ = str(script)
-    search_first(script.resolve().parent)
-    exec(compile(source, script, "exec", dont_inherit=True), vars(main))
-
-
-def run_module(command: list[str]) -> None:
-    """As ``python -m module ARGS``, by the function that the interpreter calls for that."""
-    _new_main(["-m", *command[1:]])
-    runpy._run_module_as_main(command[0])  # type: ignore[attr-defined]
-
-
-def run_and_report(main: Callable[[], None], report: Callable[[], bool]) -> int:
-    """The exit status of `main`. `report` runs once at the end, and says whether it succeeded."""
-    session = _Session(report)
+def main(script: str | None, folder: str, max_records: int, environment: dict[str, str]) -> None:
+    """The child's side of `command_line`."""
+    profile = StoringProfiler(Path(folder), max_records)
+    profile.start()
+    # It runs last, so that the script's threads and exit handlers are covered too.
+    atexit.register(profile.stop)
+    os.environ.update(environment)
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
     try:
-        main()
-    except SystemExit as request:
-        session.status = FAILURE if request.code else SUCCESS
-        raise
-    except KeyboardInterrupt:
+        if script is None:
+            _run_module()
+        else:
+            _run_file(Path(script), module)
+    except SystemExit:
         raise
     except BaseException as error:
         # The traceback starts in the script, as it does without the profiler.
@@ -51,41 +47,27 @@ def run_and_report(main: Callable[[], None], report: Callable[[], bool]) -> int:
         while frames and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-    else:
-        session.status = SUCCESS
-    return session.status
+        # The interpreter then ends as it would have, which is by SIGINT after Ctrl-C.
+        sys.excepthook = lambda *_: None
+        raise
 
 
-def _new_main(arguments: list[str]) -> types.ModuleType:
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
-    sys.argv = arguments
-    return main
+def _run_file(script: Path, module: types.ModuleType) -> None:
+    """As ``python script ARGS``."""
+    del sys.argv[0]
+    module.__file__ = str(script)
+    _search_first(script.resolve().parent)
+    exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(module))
 
 
-class _Session:
-    """Reports at exit, so that the script's threads and exit handlers are covered too."""
+def _run_module() -> None:
+    """As ``python -m module ARGS``, by the function that the interpreter calls for that."""
+    sys.argv[0], name = "-m", sys.argv.pop(1)
+    _search_first(Path.cwd())
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]
 
-    def __init__(self, report: Callable[[], bool]) -> None:
-        self.status = FAILURE
-        self._report = report
-        self._process = os.getpid()
-        atexit.register(self._at_exit)
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:
-                signal.signal(number, self._on_termination)
 
-    def _at_exit(self) -> None:
-        if not self._report_in_parent() and self.status == SUCCESS:
-            with contextlib.suppress(OSError, ValueError):
-                print(end="", flush=True)
-            os._exit(FAILURE)
-
-    def _on_termination(self, number: int, frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        try:
-            self._report_in_parent()
-        finally:
-            signal.raise_signal(number)
-
-    def _report_in_parent(self) -> bool:
-        return os.getpid() != self._process or self._report()
+def _search_first(folder: Path) -> None:
+    """Put `folder` where Python would have put it on `sys.path`."""
+    if not sys.flags.safe_path:
+        sys.path[0] = str(folder)

@@ -1,17 +1,16 @@
 """Profile an unchanged program or Python script, and print a summary on standard error.
 
 The program may be in any language that uses Level Zero. The exit status is its own. Results are
-written also when it fails or is interrupted.
+written also when it fails, crashes or is interrupted.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import functools
+import importlib.machinery
 import importlib.util
 import os
-import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +18,7 @@ from pathlib import Path
 from ..profiler import Profiler
 from ..profiler._profiler import DEFAULT_MAX_RECORDS
 from ..profiler._traced import TracingProfiler
-from . import _compare, _program, _script
+from . import _compare, _program, _runnable, _script
 from ._common import FAILURE, SUCCESS, CommandError, require_writable
 
 _Export = Callable[[Profiler, Path], object]
@@ -38,10 +37,10 @@ _FORMATS: dict[str, _Export] = {
     ".txt": _export_summary,
 }
 _SUMMARY_ROWS = 10
-_LONGEST_FIRST_LINE = 256
+_SHELL = "/bin/sh"
 _NOTHING_IN_SCRIPT = (
     "No Level Zero call was seen. For a script that makes them through another library than "
-    "dnnl_lz, or in forked children, use: dnnl-lz profile python SCRIPT"
+    "dnnl_lz, use: dnnl-lz profile python SCRIPT"
 )
 _NOTHING_IN_PROGRAM = (
     "No Level Zero call was seen. They are recorded in dynamically linked programs whose loader, "
@@ -100,8 +99,8 @@ def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise CommandError("name a script or a program: dnnl-lz profile [-o FILE] PROGRAM ARGS")
-    path = None if args.is_module else _locate(command[0])
-    is_script = path is not None and _is_script(path, command[0])
+    path, kind = (None, "script") if args.is_module else _runnable.find(command[0])
+    is_script = kind == "script"
     outputs = dict(_output(output, path, is_script) for output in args.output)
     if path and path.name.lower().endswith(tuple(_FORMATS)) and not os.access(path, os.X_OK):
         raise CommandError(f"{command[0]} is no program; is -o or --compare missing before it?")
@@ -115,54 +114,38 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(str(error)) from None
 
     if path is None:
-        main = _module(command)
-    elif is_script:
-        main = functools.partial(_script.run_file, path, _source(path, command[0]), command)
-    else:
-        return _profile_program(path, command, profile, outputs)
-    profile.start()
-    os.environ.update(profile.environment)
-    return _script.run_and_report(main, lambda: _report(profile, outputs, _NOTHING_IN_SCRIPT))
+        _require_module(command[0])
+
+    with profile:
+        if path is None or is_script:
+            command = _script.command_line(path, command, profile)
+            status = _program.run_program(Path(sys.executable), command, os.environ)
+        else:
+            if kind == "shell":
+                path, command = Path(_SHELL), [_SHELL, str(path), *command[1:]]
+            status = _program.run_program(path, command, {**os.environ, **profile.environment})
+    is_complete = _report(
+        profile, outputs, _NOTHING_IN_SCRIPT if is_script else _NOTHING_IN_PROGRAM
+    )
+    if status < 0:
+        _program.end_by_signal(-status)
+        return FAILURE
+    return status or (SUCCESS if is_complete else FAILURE)
 
 
-def _locate(name: str) -> Path:
-    """The file of that name, or else the program on PATH."""
-    found = name if Path(name).is_file() else shutil.which(name)
-    return Path(found or name).absolute()
-
-
-def _is_script(path: Path, name: str) -> bool:
-    """Whether this Python runs it. A command on PATH has its own interpreter, and is a program."""
-    if path != Path(name).absolute():
-        return False
-    if path.suffix == ".py" or path.is_fifo():
-        return True
-    try:
-        with path.open("rb") as file:
-            line = file.readline(_LONGEST_FIRST_LINE)
-    except OSError:
-        return False
-    return b"python" in line if line.startswith(b"#!") else b"\0" not in line
-
-
-def _source(script: Path, name: str) -> bytes:
-    try:
-        return script.read_bytes()
-    except OSError as error:
-        raise CommandError(f"cannot read {name}: {error.strerror}") from None
-
-
-def _module(command: list[str]) -> Callable[[], None]:
-    _script.search_first(Path.cwd())
+def _require_module(name: str) -> None:
     # Only the outermost package is looked for now, since finding the rest runs the user's code.
-    outermost = command[0].partition(".")[0]
-    if outermost in ("", "__main__") or importlib.util.find_spec(outermost) is None:
-        raise CommandError(f"there is no module named {command[0]!r}")
-    return functools.partial(_script.run_module, command)
+    outermost = name.partition(".")[0]
+    here = [] if sys.flags.safe_path else [str(Path.cwd())]
+    if outermost in ("", "__main__") or not (
+        importlib.machinery.PathFinder.find_spec(outermost, here)
+        or importlib.util.find_spec(outermost)
+    ):
+        raise CommandError(f"there is no module named {name!r}")
 
 
 def _output(path: Path, program: Path | None, is_script: bool) -> tuple[Path, _Export]:
-    """The file's place, whatever folder a script moves to, and what writes it."""
+    """The file's place, and what writes it."""
     endings = [ending for ending in _FORMATS if path.name.lower().endswith(ending)]
     if not endings:
         raise CommandError(f"cannot tell the format of {path}: use one of {', '.join(_FORMATS)}")
@@ -172,21 +155,8 @@ def _output(path: Path, program: Path | None, is_script: bool) -> tuple[Path, _E
     return path.absolute(), _FORMATS[endings[0]]
 
 
-def _profile_program(
-    path: Path, command: list[str], profile: TracingProfiler, outputs: dict[Path, _Export]
-) -> int:
-    with profile:
-        status = _program.run_program(path, command, {**os.environ, **profile.environment})
-    is_complete = _report(profile, outputs, _NOTHING_IN_PROGRAM)
-    if status < 0:
-        _program.end_by_signal(-status)
-        return FAILURE
-    return status or (SUCCESS if is_complete else FAILURE)
-
-
 def _report(profile: TracingProfiler, outputs: dict[Path, _Export], if_empty: str) -> bool:
     """Whether every file was written."""
-    profile.stop()
     notes, is_complete = profile.warnings or ([] if profile.calls else [if_empty]), True
     for path, export in outputs.items():
         try:

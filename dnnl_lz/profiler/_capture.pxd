@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from dnnl_lz.ze._core cimport COUNTER_COUNT, Handle
+from dnnl_lz.ze._core cimport Handle
 
 
 cdef struct Row:
@@ -14,6 +14,13 @@ cdef struct Row:
 cdef struct Log:
     Row *rows
     size_t count, capacity, limit, dropped
+    const char *file  # that its rows are mapped from, or NULL
+
+
+cdef struct State:
+    Log commands, calls, spans, allocations
+    int64_t awaited
+    int64_t peaks[3]  # by source of memory
 
 
 cdef struct ThreadState:
@@ -24,13 +31,14 @@ cdef struct ThreadState:
 
 @cython.final
 cdef class Capture:
-    cdef Log commands, calls, spans, allocations
+    cdef State *state
+    cdef State own_state
+    cdef size_t limit
+    cdef list files
+    cdef object on_subject
     cdef dict numbers
     cdef Handle scope
     cdef bint is_open
-    cdef Py_ssize_t awaited
-    cdef int64_t peaks[<int>COUNTER_COUNT]
-    cdef int64_t most_borrowed
     cdef readonly list subjects
     cdef readonly tuple initial_bytes
     cdef readonly int64_t start_ns, end_ns

@@ -3,6 +3,13 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, realloc
+from posix.fcntl cimport O_CREAT, O_RDWR, open as open_file
+from posix.mman cimport (
+    MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE, mmap,
+    munmap,
+)
+from posix.types cimport off_t
+from posix.unistd cimport close as close_file
 
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze._core cimport (
@@ -12,6 +19,10 @@ from dnnl_lz.ze._core cimport (
 
 from dnnl_lz.ze._core import set_call_hook
 
+
+cdef extern from "<fcntl.h>" nogil:
+    int O_CLOEXEC
+    int posix_fallocate(int, off_t, off_t)
 
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void (*)() noexcept nogil, void (*)() noexcept nogil,
@@ -38,6 +49,7 @@ cdef extern from *:
 
 cdef enum:
     MAX_OPEN = 8
+    LOG_COUNT = 4
     FIRST_CAPACITY = 1024
     # The source of memory after those that the binding counts.
     BORROWED = 2
@@ -50,16 +62,24 @@ cdef int64_t borrowed = 0
 cdef pthread_mutex_t calls_mutex
 cdef Log *call_logs[<int>MAX_OPEN]
 cdef int call_log_count = 0
+cdef State *mapped_state = NULL
 cdef ze.lz_call_hook call_hook
 call_hook.after = note_call
 
 
-cdef void renew_mutex() noexcept nogil:
+cdef void after_fork() noexcept nogil:
     pthread_mutex_init(&calls_mutex, NULL)
+    (<ThreadState *>thread_storage()).id = 0
+    # The files are the parent's. A state of zeros has room for no row.
+    if mapped_state != NULL:
+        mmap(
+            mapped_state, sizeof(State), PROT_READ | PROT_WRITE,
+            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0,
+        )
 
 
-renew_mutex()
-pthread_atfork(NULL, NULL, renew_mutex)
+pthread_mutex_init(&calls_mutex, NULL)
+pthread_atfork(NULL, NULL, after_fork)
 
 
 cdef ThreadState *this_thread() noexcept nogil:
@@ -76,6 +96,11 @@ cdef tuple open_captures():
 def any_open():
     """Whether any capture is collecting."""
     return bool(captures)
+
+
+def any_in_files():
+    """Whether a capture that is collecting is kept in files."""
+    return any([(<Capture>capture).files for capture in captures])
 
 
 def is_muted():
@@ -101,7 +126,26 @@ def add_span(subject, int64_t start_ns):
     for capture in captures:
         start = max(start_ns, capture.start_ns)
         row = Row(start, end - start, 0, 0, this_thread().id, 0, 0)
-        capture.add(&capture.spans, row, subject, None)
+        capture.add(&capture.state.spans, row, subject, None)
+
+
+cdef void *map_file(const char *path, size_t nbytes) noexcept nogil:
+    """The start of a file that is made so long, or NULL. A full disk must not raise SIGBUS."""
+    cdef void *start = MAP_FAILED
+    cdef int file = open_file(path, O_RDWR | O_CREAT | O_CLOEXEC, 0o600)
+    if file < 0:
+        return NULL
+    if posix_fallocate(file, 0, nbytes) == 0:
+        start = mmap(NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
+    close_file(file)
+    return NULL if start == MAP_FAILED else start
+
+
+cdef void release(Log *log) noexcept nogil:
+    if log.file == NULL:
+        free(log.rows)
+    elif log.rows != NULL:
+        munmap(log.rows, log.capacity * sizeof(Row))
 
 
 cdef void push(Log *log, Row row) noexcept nogil:
@@ -109,7 +153,14 @@ cdef void push(Log *log, Row row) noexcept nogil:
     cdef void *grown
     if log.count == log.capacity < log.limit:
         capacity = min(max(2 * log.capacity, <size_t>FIRST_CAPACITY), log.limit)
-        grown = realloc(log.rows, capacity * sizeof(Row))
+        if log.file == NULL:
+            grown = realloc(log.rows, capacity * sizeof(Row))
+        else:
+            grown = map_file(log.file, capacity * sizeof(Row))
+            if grown == NULL:
+                log.limit = log.capacity
+            else:
+                release(log)
         if grown != NULL:
             log.rows, log.capacity = <Row *>grown, capacity
     if log.count == log.capacity:
@@ -144,8 +195,12 @@ cdef void note_bytes(Counter counter, int64_t change) noexcept:
     if thread.muted:
         return
     for capture in captures:
-        capture.peaks[<int>counter] = max(capture.peaks[<int>counter], row.value)
-        push(&capture.allocations, row)
+        add_allocation(capture.state, row)
+
+
+cdef void add_allocation(State *state, Row row) noexcept:
+    state.peaks[row.subject] = max(state.peaks[row.subject], row.value)
+    push(&state.allocations, row)
 
 
 def count_borrowed(int64_t change):
@@ -155,8 +210,7 @@ def count_borrowed(int64_t change):
     borrowed += change
     cdef Row row = Row(ze.lz_now_ns(), change, borrowed, BORROWED, this_thread().id, 0, 0)
     for capture in captures:
-        capture.most_borrowed = max(capture.most_borrowed, borrowed)
-        push(&capture.allocations, row)
+        add_allocation(capture.state, row)
 
 
 cdef int set_captures(tuple now_open) except -1:
@@ -167,7 +221,7 @@ cdef int set_captures(tuple now_open) except -1:
     call_log_count = len(now_open)
     for i in range(call_log_count):
         capture = now_open[i]
-        call_logs[i] = &capture.calls
+        call_logs[i] = &capture.state.calls
     pthread_mutex_unlock(&calls_mutex)
     captures = now_open
     set_counter_hook(<CounterHook>note_bytes if captures else NULL)
@@ -180,23 +234,39 @@ cdef class Capture:
     """Four logs of at most `limit` rows each. Rows refer to their `subjects` by number."""
 
     def __cinit__(self, size_t limit):
-        self.commands.limit = self.calls.limit = self.spans.limit = self.allocations.limit = limit
+        self.state, self.limit = &self.own_state, limit
         self.numbers, self.subjects = {}, []
+        for log in range(LOG_COUNT):
+            log_of(self, log).limit = limit
 
     def __dealloc__(self):
-        free(self.commands.rows)
-        free(self.calls.rows)
-        free(self.spans.rows)
-        free(self.allocations.rows)
+        cdef int log
+        for log in range(LOG_COUNT if self.state != NULL else 0):
+            release(log_of(self, log))
+
+    def keep_in(self, bytes state_file not None, list log_files not None, on_subject):
+        """Start afresh in new files, which outlast a crash. They are for one capture a process.
+
+        ``on_subject(number, subject)`` is told of each subject before a row refers to it.
+        """
+        global mapped_state
+        cdef State *state = <State *>map_file(state_file, sizeof(State))
+        if state == NULL:
+            raise OSError(f"cannot create {state_file.decode(errors='replace')}")
+        self.state = mapped_state = state
+        self.files, self.on_subject = log_files, on_subject
+        self.numbers, self.subjects = {}, []
+        for log in range(LOG_COUNT):
+            log_of(self, log).limit = self.limit
+            log_of(self, log).file = <bytes?>log_files[log]
+        set_captures(captures)
 
     def open(self, Object scope):
         """Start collecting: the commands for the context and device of `scope`, or all if None."""
         if len(captures) == MAX_OPEN:
             raise RuntimeError(f"at most {MAX_OPEN} profilers can run at once")
         self.scope = None if scope is None else live(scope)
-        self.peaks[<int>ALLOCATED] = count_bytes(ALLOCATED, 0)
-        self.peaks[<int>LEASED] = count_bytes(LEASED, 0)
-        self.most_borrowed = borrowed
+        self.state.peaks[:] = [count_bytes(ALLOCATED, 0), count_bytes(LEASED, 0), borrowed]
         self.initial_bytes = self.peak_bytes
         self.start_ns = ze.lz_now_ns()
         self.is_open = True
@@ -212,30 +282,23 @@ cdef class Capture:
     @property
     def peak_bytes(self):
         """The most bytes that were held from drivers, from pools, and from frameworks."""
-        return self.peaks[<int>ALLOCATED], self.peaks[<int>LEASED], self.most_borrowed
+        return tuple(self.state.peaks)
 
     @property
     def nbytes(self):
         """The memory of the four logs."""
-        return sizeof(Row) * (
-            self.commands.capacity + self.calls.capacity + self.spans.capacity
-            + self.allocations.capacity
-        )
+        return sizeof(Row) * sum([log_of(self, log).capacity for log in range(LOG_COUNT)])
 
     def dropped(self):
         """The rows that each log had no room for, and the commands that gave no times."""
-        return (
-            self.commands.dropped, self.calls.dropped, self.spans.dropped,
-            self.allocations.dropped, self.awaited,
-        )
+        return (*[log_of(self, log).dropped for log in range(LOG_COUNT)], self.state.awaited)
 
     def rows(self, int log):
         """A copy of the commands (0), calls (1), spans (2) or allocations (3)."""
-        cdef Log *logs[4]
-        logs[:] = [&self.commands, &self.calls, &self.spans, &self.allocations]
+        cdef Log *own = log_of(self, log)
         pthread_mutex_lock(&calls_mutex)
         try:
-            return (<char *>logs[log].rows)[:logs[log].count * sizeof(Row)]
+            return (<char *>own.rows)[:own.count * sizeof(Row)]
         finally:
             pthread_mutex_unlock(&calls_mutex)
 
@@ -260,6 +323,13 @@ cdef class Capture:
         return 0
 
 
+cdef Log *log_of(Capture capture, int number) noexcept:
+    cdef State *state = capture.state
+    cdef Log *logs[<int>LOG_COUNT]
+    logs[:] = [&state.commands, &state.calls, &state.spans, &state.allocations]
+    return logs[number]
+
+
 cdef Py_ssize_t number_of(Capture capture, subject) except -2:
     """The place of `subject` among the capture's, or -1 if there is no room for another."""
     # Hashing runs Python code, during which another thread may add a subject or close the capture.
@@ -271,4 +341,6 @@ cdef Py_ssize_t number_of(Capture capture, subject) except -2:
         number = len(capture.subjects)
         capture.subjects.append(subject)
         numbers[subject] = number
+        if capture.on_subject is not None:
+            capture.on_subject(number, subject)
     return number

@@ -23,9 +23,9 @@ from ._snapshot import _ROW
 
 # The result of a call that had not returned. No driver uses this value.
 UNFINISHED = 0x7FFFFF01
+LARGEST_ALLOCATION = 1 << 48
 
 _WORK_KINDS = ("kernel", "copy", "fill")
-_LARGEST_ALLOCATION = 1 << 48
 _CLOCK_SLACK_NS = 1_000_000
 
 
@@ -54,7 +54,7 @@ class TracedItems:
         self._file, self._start_ns, self._end_ns = file, start_ns, end_ns
         self._subjects = subjects
         self._numbers: dict[Hashable, int] = {}
-        self._devices: dict[AbsentDevice, ze.Device] = {}
+        self._local = functools.cache(local_device)
         self.function_names = list(FUNCTION_NAMES)
         self.threads = self._threads()
         self.calls = self._calls()
@@ -158,17 +158,15 @@ class TracedItems:
         if queue is None or device is None or not device["ticks_per_second"]:
             return None
         name = self._file.text(int(device["name"])) or "unknown device"
-        identity = AbsentDevice(name, UUID(bytes=bytes(device["uuid"])))
-        if identity not in self._devices:
-            self._devices[identity] = unobserved(_local_device, identity)
+        local = self._local(AbsentDevice(name, UUID(bytes=bytes(device["uuid"]))))
         clock = Clock(float(device["ticks_per_second"]), min(int(device["tick_bits"]), 64))
         # The negative serial is none that a queue of this process has.
-        return _Track(Queue(-number, bool(queue["is_immediate"]), self._devices[identity]), clock)
+        return _Track(Queue(-number, bool(queue["is_immediate"]), local), clock)
 
     def _allocations(self) -> Rows:
         """Their totals are left to fill in."""
         rows = self._file.rows(Kind.ALLOCATION)
-        is_likely = (rows["change"] > -_LARGEST_ALLOCATION) & (rows["change"] < _LARGEST_ALLOCATION)
+        is_likely = (rows["change"] > -LARGEST_ALLOCATION) & (rows["change"] < LARGEST_ALLOCATION)
         rows = rows[self._is_within(rows["time_ns"]) & is_likely]
         self.allocations_read = len(rows)
         rows = np.concatenate([rows, *self._left_at_exit(rows)])
@@ -202,11 +200,11 @@ def _capture_rows(**columns: npt.NDArray[Any]) -> Rows:
     return rows
 
 
-def _local_device(wanted: AbsentDevice) -> ze.Device:
+def local_device(wanted: AbsentDevice) -> ze.Device:
     """The same device in this process, or else `wanted`, which has all that reports need."""
     # The CPU comes first, as looking for it starts no GPU's driver.
     for kind in ("cpu", None):
-        for device in ze.devices(kind):
+        for device in unobserved(ze.devices, kind):
             if AbsentDevice(device.name, device.properties.uuid) == wanted:
                 return device
     return cast("ze.Device", wanted)

@@ -1,6 +1,7 @@
 """The Observer that gives commands their probes, and hands their times to the open captures.
 
 Times are read just after later work has been submitted, so that the device never waits for that.
+For a capture that is to outlast a crash, they are also read after each wait.
 """
 
 cimport cython
@@ -20,8 +21,9 @@ import itertools
 import weakref
 from collections import deque
 
-from dnnl_lz.profiler._capture import add_span, any_open
+from dnnl_lz.profiler._capture import add_span, any_in_files, any_open
 from dnnl_lz.profiler._operations import Queue
+from dnnl_lz.ze._core import set_wait_hook
 from dnnl_lz.ze._recorder import set_observer
 from dnnl_lz.ze.errors import ZeError
 
@@ -29,6 +31,8 @@ cdef int64_t ANCHOR_LIFETIME_NS = 100_000_000
 cdef int ANCHOR_ATTEMPTS = 3
 # An immediate list's times are read in batches of this many.
 cdef Py_ssize_t BATCH = 16
+# Reading that takes longer gets a span, so that no finding blames the program for it.
+cdef int64_t NOTABLE_NS = 50_000
 # One twin of a list runs while the times of the other are read.
 cdef Py_ssize_t TWINS = 2
 # How long to wait for work that waits on events, since nobody may be going to signal them.
@@ -115,8 +119,8 @@ cdef class Track:
                 self.events.spares.append(probe.first)
         for capture in captures:
             if capture.is_open:
-                capture.awaited -= 1
-                capture.add(&capture.commands, row, probe.operation, self.queue)
+                capture.state.awaited -= 1
+                capture.add(&capture.state.commands, row, probe.operation, self.queue)
         return 0
 
     cdef int finish(self, uint64_t stall_deadline) except -1:
@@ -136,7 +140,7 @@ cdef class Track:
 cdef int expect(tuple captures, Py_ssize_t count) except -1:
     cdef Capture capture
     for capture in captures:
-        capture.awaited += count
+        capture.state.awaited += count
     return 0
 
 
@@ -308,9 +312,19 @@ cdef list operations_in(Journal journal):
 cdef Tracer tracer = Tracer()
 
 
+def _read_times():
+    cdef int64_t started = ze.lz_now_ns()
+    if this_thread().muted or not tracer.busy:
+        return
+    tracer.collect()
+    if <int64_t>ze.lz_now_ns() - started > NOTABLE_NS:
+        add_span(("profiler", "read times"), started)
+
+
 def update():
     """Observe commands if a capture is open or somebody wants them announced, and else not."""
     set_observer(tracer if any_open() or tracer.announce is not None else None)
+    set_wait_hook(_read_times if any_in_files() else None)
     if not any_open():
         tracer.forget()
 

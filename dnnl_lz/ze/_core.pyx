@@ -56,6 +56,7 @@ cdef bint bound = False
 cdef Py_ssize_t live_counts[<int>KIND_COUNT]
 cdef int64_t byte_counts[<int>COUNTER_COUNT]
 cdef CounterHook counter_hook = NULL
+cdef object wait_hook = None
 
 FUNCTION_NAMES = tuple([ze.lz_function_name(i).decode() for i in range(ze.LZ_FUNCTION_COUNT)])
 _KIND_NAMES = (
@@ -322,10 +323,18 @@ cdef bint wait_until(Handle signal, uint64_t deadline) except -1:
                 status = ze.zeEventHostSynchronize(signal.api, signal.pointer, next_slice(deadline))
         if status.result != ze.ZE_RESULT_NOT_READY:
             check(status)
+            if wait_hook is not None:
+                wait_hook()
             return True
         PyErr_CheckSignals()
         if ze.lz_now_ns() >= deadline:
             return False
+
+
+def set_wait_hook(function):
+    """Have `function` called after each wait that has seen its signal, or nothing if None."""
+    global wait_hook
+    wait_hook = function
 
 
 cdef uint64_t to_unsigned(str name, value, uint64_t low, uint64_t high) except? 1:

@@ -12,6 +12,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import cli
+from dnnl_lz._timing import method
 from tests.ze.support import run_python
 
 PRELUDE = """\
@@ -23,10 +24,11 @@ engine.from_numpy(np.ones(8, np.float32))
 """
 
 
-def profile_script(folder, body, *options, arguments=()):
-    (folder / "script.py").write_text(PRELUDE + textwrap.dedent(body))
+def profile_script(folder, body, *options, arguments=(), prelude=PRELUDE):
+    (folder / "script.py").write_text(prelude + textwrap.dedent(body))
     command = [sys.executable, "-m", "dnnl_lz", "profile", *options, "script.py", *arguments]
     environment = {**os.environ, "PYTHONPATH": str(Path(lz.__file__).parents[1])}
+    environment["TMPDIR"] = str(folder)
     return subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120
     )
@@ -67,7 +69,9 @@ def test_a_script_runs_as_it_would_alone_and_every_format_is_written(tmp_path):
         ("sys.exit(7)", 7, ""),
         ("sys.exit('no luck')", 1, "no luck\n"),
         ("open('absent')", 1, 'last):\n  File "{folder}/script.py", line 6'),
-        ("signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
+        ("signal.raise_signal(signal.SIGINT)", -signal.SIGINT, "\nKeyboardInterrupt\n"),
+        ("os._exit(3)", 3, ""),
+        ("signal.raise_signal(signal.SIGKILL)", -signal.SIGKILL, ""),
         ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, ""),
         pytest.param(
             *("signal.raise_signal(signal.SIGHUP)", -signal.SIGHUP, ""),
@@ -81,7 +85,49 @@ def test_a_failing_script_keeps_its_status_and_its_profile(tmp_path, body, statu
     result = profile_script(tmp_path, body, "--copy-gb-per-s=10", "-o", "a.records.json")
     assert result.returncode == status
     assert message.format(folder=tmp_path) in result.stderr
+    assert not list(tmp_path.glob("dnnl-lz-profile-*"))
     assert recorded(tmp_path / "a.records.json") == ["write"]
+
+
+def test_a_crash_keeps_all_kinds_of_items(tmp_path):
+    body = """
+        import ctypes, resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        src = engine.zeros((1, 2, 4, 6), "f32")
+        pool = lz.PoolingForward(engine, src.desc, "max", kernel=2)
+        with lz.profiler.named_range("step"):
+            for _ in range(1100):
+                pool(src=src)
+        engine.synchronize()
+        pool(src=src)
+        ctypes.string_at(0)
+    """
+    result = profile_script(tmp_path, body, "--copy-gb-per-s=10", "-o", "a.records.json")
+    assert result.returncode == -signal.SIGSEGV and "max kernel=2" in result.stderr
+    data = json.loads((tmp_path / "a.records.json").read_text())
+    assert recorded(tmp_path / "a.records.json") == ["write", "fill", *["PoolingForward"] * 1100]
+    assert data["records"][-1]["inputs"][0]["shape"] == [1, 2, 4, 6]
+    assert {"step", "PoolingForward"} <= {span["name"] for span in data["spans"]}
+    assert "zeContextCreate" in {call["name"] for call in data["calls"]}
+    assert data["peak_memory"]["pool"] > 0 and data["allocations"]
+    assert {kind: n for kind, n in data["dropped"].items() if n} == {"untimed": 1}
+
+
+def test_forked_children_join_the_profile(tmp_path):
+    prelude = """
+        import os, numpy as np, dnnl_lz as lz
+        for _ in range(2):
+            if os.fork() == 0:
+                memory = lz.Engine().from_numpy(np.ones(1 << 20, np.uint8))
+                os._exit(0)
+            assert os.wait()[1] == 0
+    """
+    options = ["--copy-gb-per-s=10", "-o", "a.records.json"]
+    result = profile_script(tmp_path, "", *options, prelude=textwrap.dedent(prelude))
+    assert result.returncode == 0, result.stderr
+    data = json.loads((tmp_path / "a.records.json").read_text())
+    assert len({(own["thread"], own["queue"]) for own in data["records"]}) == 2
+    assert data["peak_memory"]["pool"] == 1 << 20
 
 
 def test_a_forked_child_leaves_the_report_to_its_parent(tmp_path):
@@ -94,12 +140,15 @@ def test_a_forked_child_leaves_the_report_to_its_parent(tmp_path):
     assert (result.returncode, result.stderr.count("Wall time")) == (0, 1)
 
 
-def test_the_copy_bandwidth_is_measured_by_default(tmp_path):
-    body = "lz._timing.method.COPY_BYTES.update(cpu=1 << 22, gpu=1 << 22)"
-    result = profile_script(tmp_path, body, "-o", "a.records.json")
+def test_the_copy_bandwidth_is_measured_by_default(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for kind in ("cpu", "gpu"):
+        monkeypatch.setitem(method.COPY_BYTES, kind, 1 << 22)
+    Path("script.py").write_text(PRELUDE)
+    assert cli.main(["profile", "-o", "a.records.json", "script.py"]) == 0
     data = json.loads((tmp_path / "a.records.json").read_text())
-    assert result.returncode == 0 and data["devices"][0]["copy_gb_per_s"] > 0
-    assert len(data["records"]) == 1
+    assert data["devices"][0]["copy_gb_per_s"] > 0
+    assert [record["name"] for record in data["records"]] == ["write"]
 
 
 def test_a_file_that_cannot_be_written_fails_the_run_but_not_the_others(tmp_path):

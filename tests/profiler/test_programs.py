@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,15 @@ def test_a_program_keeps_its_input_output_arguments_and_status():
     assert recorded() == ["fill"] and not list(Path().glob("dnnl-lz-profile-*"))
 
 
+def test_a_name_means_what_it_does_in_a_shell(capfd):
+    Path("job").write_text('echo "$1"')
+    Path("job").chmod(0o755)
+    Path("echo").write_text("These are notes.")
+    for name in ("./job", "echo"):
+        assert cli.main(["profile", name, "said"]) == 0
+        assert capfd.readouterr().out == "said\n"
+
+
 def test_a_program_inherits_what_the_command_was_given(monkeypatch):
     def as_a_daemon():
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -91,10 +101,14 @@ def test_signals_reach_the_program_and_an_ignored_one_stays_so():
 
 
 @pytest.mark.long
-def test_the_program_does_not_outlive_a_killed_profiler():
+def test_neither_the_program_nor_its_records_outlive_a_killed_profiler():
     with start("echo; exec sleep 100") as process:
         process.kill()
         assert select.select([process.stdout], [], [], 30)[0] and not process.stdout.read()
+    deadline = time.monotonic() + 30
+    while list(Path().glob("dnnl-lz-profile-*")):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 @pytest.mark.long
@@ -149,6 +163,7 @@ sys.exit(3)
     [
         (["absent"], "cannot run absent: No such file"),
         (["./binary"], "cannot run ./binary: Permission denied"),
+        (["job.sh"], "cannot run job.sh: Permission denied"),
         (["."], "cannot run .: Permission denied"),
         (["-o", "binary.txt", "./binary.txt"], "it is the program"),
         (["a.records.json", "b.records.json"], "is -o or --compare missing"),
@@ -157,8 +172,8 @@ sys.exit(3)
         (["-m"], "name a script or a program"),
     ],
 )
-def test_what_cannot_run_is_refused(capsys, monkeypatch, arguments, message):
-    monkeypatch.setattr("sys.path", list(sys.path))
+def test_what_cannot_run_is_refused(capsys, arguments, message):
+    Path("job.sh").write_text("echo")
     for name in ("binary", "binary.txt"):
         Path(name).write_bytes(b"\x7fELF\0")
     assert cli.main(["profile", *arguments]) == 2
