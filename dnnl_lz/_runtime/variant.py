@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import post_ops
-from ..memory_desc import MemoryDesc
+from ..memory_desc import MemoryDesc, described
 
 # The tensors show these, or they change a number and not the work.
 _UNSAID = frozenset(["dst", "eps", "scale", "scales", "value", "size", "factors", "packed"])
@@ -56,7 +56,7 @@ def _words(name: str, value: Any, default: Any) -> Iterator[str]:
     elif name == "post_ops":
         if steps := "".join(f"+{_post_op(step)}" for step in value):
             yield steps
-    elif isinstance(value, MemoryDesc):
+    elif _is_tensor(value):
         if default is None:
             yield name
     elif isinstance(value, bool | np.bool_):
@@ -67,6 +67,13 @@ def _words(name: str, value: Any, default: Any) -> Iterator[str]:
             yield text
         elif text != _text(default):
             yield f"{name}={text}"
+
+
+def _is_tensor(value: Any) -> bool:
+    try:
+        return isinstance(described(value), MemoryDesc)
+    except (TypeError, ValueError):  # A user's subclass means something else by its tuple.
+        return False
 
 
 def _post_op(step: post_ops.PostOp) -> str:
@@ -81,6 +88,8 @@ def _flag(name: str) -> str:
 
 def _text(value: Any) -> str:
     """A word, a number, or numbers for each axis, once if they are all alike. Else nothing."""
+    if _is_tensor(value):
+        return ""
     if isinstance(value, str):
         return value
     if isinstance(value, numbers.Real):

@@ -54,6 +54,12 @@ def test_the_variant_has_the_options_that_are_not_the_default(kind, arguments, o
     assert " ".join(getattr(lz, kind)(TARGET, IMAGE, *arguments, **options)._variant) == variant
 
 
+def test_a_shape_and_a_type_are_no_option():
+    pair = ((2, 4), "f32")
+    assert lz.Sum(TARGET, [pair, pair])._variant == ()
+    assert lz.InnerProductForward(TARGET, pair, pair, ((2,), "f32"))._variant == ("bias",)
+
+
 def test_a_backward_pass_has_the_variant_of_its_forward():
     forward = lz.BatchNormForward(TARGET, IMAGE, training=True, fuse_relu=True)
     assert lz.BatchNormBackward(forward, data_only=True)._variant == (
