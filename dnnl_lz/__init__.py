@@ -9,6 +9,7 @@ from ._base.version import __version__ as __version__
 from ._kernels.target import Target as Target
 from ._runtime.memory import Memory as Memory
 from ._runtime.pool import MemoryPool as MemoryPool, PoolStatistics as PoolStatistics
+from ._runtime.reversed_view import ReversedView as ReversedView
 from .engine import Engine as Engine
 from .memory_desc import MemoryDesc as MemoryDesc
 
@@ -18,7 +19,7 @@ if _typing.TYPE_CHECKING:
     from .profiler import Profiler as Profiler
 else:
     __all__ = ["Engine", "Memory", "MemoryDesc", "MemoryPool", "PoolStatistics", "Profiler"]
-    __all__ += ["Target", "post_ops", "profiler", "ze", *primitives.__all__]
+    __all__ += ["ReversedView", "Target", "post_ops", "profiler", "ze", *primitives.__all__]
 
     def __getattr__(name):
         # These load on first use, which keeps the import of the package quick.

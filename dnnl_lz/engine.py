@@ -224,6 +224,11 @@ def _request(first: Any, second: Any, layout: str | None, kind: str) -> tuple[Me
     if isinstance(first, int | np.integer):
         first = (first,)
     if checks.is_sequence(first):
+        if second is None or (isinstance(second, str) and second in get_args(MemoryKind)):
+            raise TypeError(
+                f"a shape needs a type after it, as in ({checks.shown(first)}, 'f32'); "
+                "there is no default"
+            )
         return MemoryDesc(first, second, layout), kind
     if layout is not None or second not in (None, *get_args(MemoryKind)):
         raise ValueError(

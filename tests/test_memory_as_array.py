@@ -24,6 +24,9 @@ INDICES = [
     np.s_[:, 3:2:-1],
     np.s_[np.int64(2), 4, 3, 5],
     np.s_[:: 10**30],
+    np.s_[::-1],
+    np.s_[None, 2:0:-1, 1, ..., ::-4],
+    np.s_[::-1, :0],
     (),
 ]
 
@@ -90,7 +93,14 @@ REFUSALS = {
     "outside axis 1": lambda m: m[0, 5],
     "names 5 axes": lambda m: m[0, 0, 0, 0, 0],
     "one ellipsis": lambda m: m[..., ...],
-    "cannot run backwards": lambda m: m[::-1],
+    "src has a negative step": lambda m: lz.SoftmaxForward(m.engine, m.desc)(src=m[::-1]),
+    "a reversed Memory.* the shape": lambda m: m[::-1].reshape(-1),
+    "array has shape": lambda m: m[::-1].write(np.float32(1)),
+    r"primitive\(src=...\)": lambda m: lz.SoftmaxForward(m.engine, m.desc)(m),
+    r"append\(commands, src=..., dst=...\)": lambda m: lz.SoftmaxForward(m.engine, m.desc).append(
+        lz.ze.CommandList(m.engine.context, m.engine.device), m, m
+    ),
+    "needs a type after it": lambda m: m.engine.empty(3, "host"),
     "Gather takes an array": lambda m: m[[0, 1]],
     "got True": lambda m: m[True],
     "the limit is 6": lambda m: m[None, None, None],
@@ -109,7 +119,7 @@ REFUSALS = {
     "does not broadcast": lambda m: m.__setitem__(0, m[0, :2]),
     "convert it with astype": lambda m: m.__setitem__(0, np.ones(6)),
     "must be a sequence": lambda m: lz.Sum(m.engine, m),
-    "dtype must be one of": lambda m: m.engine.zeros((2, 3)),
+    r"as in \(\(2, 3\), 'f32'\)": lambda m: m.engine.zeros((2, 3)),
     "has its own type and layout": lambda m: m.engine.zeros(m.desc, dtype="f16"),
     "int4; got 100": lambda m: m.engine.empty(2, "s4").__setitem__(..., [1, 100]),
     "uint8; got 300": lambda m: m.engine.empty(1, "u8").__setitem__(..., [300]),
@@ -172,7 +182,8 @@ def test_a_fill_spares_gaps_and_padding(engine, dtype):
     assert (stored == (np.arange(8) < 5)).all()
 
 
-@pytest.mark.parametrize("dtype", ["e4m3", "e5m2"])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["f16", "e4m3", "e5m2"])
 def test_numbers_beyond_a_float_are_stored_as_astype_stores_them(engine, dtype):
     numbers = [1e6, -np.inf, np.nan, 3]
     filled, assigned = (engine.zeros(4, dtype) for _ in range(2))
@@ -182,6 +193,52 @@ def test_numbers_beyond_a_float_are_stored_as_astype_stores_them(engine, dtype):
     converted = engine.from_numpy(np.float32(numbers)).astype(dtype)
     for memory in (filled, assigned):
         np.testing.assert_array_equal(*(m.numpy().astype(float) for m in (memory, converted)))
+
+
+def test_an_integer_beyond_all_floats_is_infinite(engine):
+    memory = engine.empty(1, "f32")
+    memory.fill(-(10**400))
+    assert memory.item() == -np.inf
+
+
+def test_views_of_a_reversed_view_are_numpys(engine):
+    array = values()
+    memory = engine.from_numpy(array, kind="host")
+    for view in (
+        lambda whole: whole[::-1][1:, ::-2].T[::-1, 1],
+        lambda whole: np.flip(whole).reshape(15, -1)[::2],
+        lambda whole: whole[:, ::-1].reshape(3, 5, 1, 24).transpose(1, 3, 0, 2),
+        lambda whole: list(whole[::-1, ::-1])[2],
+    ):
+        ours, theirs = view(memory), view(array)
+        assert isinstance(ours, lz.ReversedView) and (len(ours), ours.size) == (
+            len(theirs),
+            theirs.size,
+        )
+        assert repr(ours).endswith(f"\n{np.array2string(theirs, separator=', ')}>")
+        for same in (ours, pickle.loads(pickle.dumps(ours))):
+            assert_holds(same, theirs)
+        np.asarray(ours)[0] = theirs[0] = -1
+        ours[-1].fill(-2)
+        theirs[-1] = -2
+        assert_holds(memory, array)
+    assert (memory[::-1][::-1].desc, memory[::-1][0].address) == (memory.desc, memory[2].address)
+    with pytest.raises(BufferError, match="negative step"):
+        np.from_dlpack(memory[::-1])
+
+
+@pytest.mark.quick(3)
+@pytest.mark.parametrize("layout", ["nhwc", "nChw8c"])
+@pytest.mark.parametrize("dtype", TYPES)
+def test_a_reversed_view_is_copied_and_assigned(engine, dtype, layout):
+    array = values(dtype)
+    memory = engine.from_numpy(array, layout)
+    index = np.s_[::-1, :, ::-1] if layout == "nhwc" else np.s_[::-1]
+    copied = memory[index].copy()
+    assert copied.desc == memory.desc
+    assert_holds(copied, array[index])
+    memory[index] = memory
+    assert_holds(memory, array[index])
 
 
 def test_assignments(engine):
@@ -195,6 +252,10 @@ def test_assignments(engine):
         whole[..., 5] = -np.inf
         whole[0, 4] = whole[1:2, 2:3, :1]
         whole[1, 1, 1] = np.float32([[[6, 5, 4, 3, 2, 1]]])
+        whole[::-1, 0] = whole[:, 1, ::-1]
+        whole[2, ::-1, ::-1] = whole[0, 0]
+        whole[1, ::-1][:2, ::-1] = np.arange(4, dtype=np.float32)[:, None]
+        whole[0, 2, 2, ::-2] = [7, 8, 9]
         whole[1, 2].fill(whole[2, 0, 0, 0])
     assert_holds(memory, array)
 

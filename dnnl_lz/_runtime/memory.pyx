@@ -12,7 +12,7 @@ from dnnl_lz.ze._core cimport child_of, live, require
 
 from dnnl_lz._base import checks
 from dnnl_lz._runtime import (
-    copy_checks, exchange, nibbles, pointees, printing, transfer, views,
+    copy_checks, exchange, nibbles, pointees, printing, reversed_view, transfer, views,
 )
 from dnnl_lz.memory_desc import MemoryDesc, described
 from dnnl_lz.ze._context import KIND_NAMES, free_with_a_wait
@@ -64,14 +64,14 @@ cdef class Memory(Region):
 
     def transpose(self, *axes):
         """The view with the axes in this order, or else reversed."""
-        return self.view(views.transposed(self.desc, axes))
+        return reversed_view.select(self, views.transposed(self.desc, axes))
 
     def reshape(self, *shape):
         """The view in `shape`, of which one extent may be -1. It never copies."""
-        return self.view(views.reshaped(self.desc, shape))
+        return reversed_view.select(self, views.reshaped(self.desc, shape))
 
     def __getitem__(self, index):
-        return self.view(*views.indexed(self.desc, index))
+        return reversed_view.select(self, views.indexed(self.desc, index))
 
     def __setitem__(self, index, value):
         conversion().assign(writable(self)[index], value)
@@ -115,6 +115,11 @@ cdef class Memory(Region):
     def fill(self, value):
         """Set every element to the number `value`, after the engine's earlier work."""
         conversion().fill(writable(self), value)
+
+    def _flipped(self, axes):
+        """A copy with these axes reversed, in any layout."""
+        live(self)
+        return conversion().flipped(self, axes)
 
     def _fill_bytes(self, pattern):
         """Fill all its bytes: with an element, or with raw bytes, gaps too."""

@@ -18,8 +18,10 @@ _PATIENCE_SECONDS = 2
 _GAP_BYTES = 4096
 
 
-def values_text(stream: Stream, memory: Region, desc: MemoryDesc) -> str | None:
-    """The values as NumPy prints them, or None if they cannot be had."""
+def values_text(
+    stream: Stream, memory: Region, desc: MemoryDesc, backwards: tuple[int, ...] = ()
+) -> str | None:
+    """The values as NumPy prints them, some axes `backwards`, or None if they cannot be had."""
     if not desc.size:
         return "[]"
     options = np.get_printoptions()
@@ -29,6 +31,8 @@ def values_text(stream: Stream, memory: Region, desc: MemoryDesc) -> str | None:
         np.r_[: edge + 1, n - edge : n] if is_cut and n > 2 * edge else np.arange(n)
         for n in desc.shape
     ]
+    for axis in backwards:
+        kept[axis] = desc.shape[axis] - 1 - kept[axis]
     try:
         if not stream.synchronize(_PATIENCE_SECONDS):
             return None

@@ -23,6 +23,7 @@ from types import MappingProxyType
 from dnnl_lz._kernels import plan
 from dnnl_lz._runtime import notes
 from dnnl_lz._runtime.overlap import shares_bytes
+from dnnl_lz._runtime.reversed_view import NOT_FOR_KERNELS, ReversedView
 from dnnl_lz._runtime.variant import variant_of
 
 cdef uintptr_t ALIGNMENT_MASK = plan.ALIGNMENT - 1
@@ -149,7 +150,7 @@ cdef class Runner:
             self.unaligned = build(self, self.engine, self._unaligned_plan(), False, started)
         return self.aligned if aligned else self.unaligned
 
-    def append(self, commands, /, **arguments):
+    def append(self, commands, /, *unnamed, **arguments):
         """Record this primitive in the open list `commands`, with every input and output by name.
 
         It runs after all earlier commands of the list. If an argument is wrong, nothing is
@@ -158,6 +159,8 @@ cdef class Runner:
         cdef Handle scratch = None
         check_ready(self)
         cdef CommandList recording = usable_list(self, commands)
+        if unnamed:
+            refuse_unnamed(self, "append(commands, ", [*self.inputs, *self.outputs])
         cdef References handles = new_references()
         cdef References memories = gather(self, arguments, False, handles)
         cdef BuiltPlan built = choose_plan(self, memories, handles)
@@ -173,11 +176,13 @@ cdef class Runner:
         finally:
             recording.lock.release()
 
-    def __call__(self, **arguments):
+    def __call__(self, *unnamed, **arguments):
         cdef Handle scratch = None
         cdef Py_ssize_t i
         cdef bint host_shares = False
         check_ready(self)
+        if unnamed:
+            refuse_unnamed(self, "primitive(", list(self.inputs))
         cdef References leases = new_references()
         cdef References memories = gather(self, arguments, True, leases)
         cdef BuiltPlan built = choose_plan(self, memories, leases)
@@ -298,6 +303,11 @@ cdef int check_names(Runner runner, dict arguments) except -1:
     return 0
 
 
+cdef int refuse_unnamed(Runner runner, str start, list names) except -1:
+    example = ", ".join([f"{name}=..." for name in names])
+    raise TypeError(f"tensors are passed by name, as in {start}{example}); {expectation(runner)}")
+
+
 cdef int refuse_missing(Runner runner, Slot slot, bint allocate) except -1:
     if allocate and slot.is_output:
         raise TypeError(f"{slot.name} must be given, as its old contents are part of the result")
@@ -318,6 +328,8 @@ cdef object item_of(Slot slot, value):
 
 cdef int check_memory(Runner runner, Slot slot, value) except -1:
     if type(value) is not Memory:
+        if type(value) is ReversedView:
+            raise TypeError(f"{slot.role} {NOT_FOR_KERNELS}")
         raise TypeError(
             f"{slot.role} must be a Memory, as from engine.from_numpy() or engine.empty(); "
             f"got {type(value).__name__}"

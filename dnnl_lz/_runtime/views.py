@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,29 +12,38 @@ from .. import _layouts, dtypes
 from .._base import checks
 from ..memory_desc import MemoryDesc
 
+Axes = tuple[int, ...]
 
-def indexed(desc: MemoryDesc, index: Any) -> tuple[MemoryDesc, int]:
-    """What NumPy's basic `index` selects, and the bytes before its start."""
-    shape, strides, offset, axis = [], [], 0, 0
+
+class Selection(NamedTuple):
+    """The elements `desc`, `offset` bytes into a tensor, taken `backwards` along some axes."""
+
+    desc: MemoryDesc
+    offset: int = 0
+    backwards: Axes = ()
+
+
+def indexed(desc: MemoryDesc, index: Any, backwards: Axes = ()) -> Selection:
+    """What NumPy's basic `index` selects. Here and below, `desc` is first reversed `backwards`."""
+    shape: list[int] = []
+    strides, offset, axis, turned = [], 0, 0, []
     for item in _for_every_axis(index, desc.ndim):
         if item is None:
             shape.append(1)
             strides.append(0)
             continue
         extent, stride = desc.shape[axis], desc.strides[axis]
+        places = range(extent)[:: -1 if axis in backwards else 1]
         if isinstance(item, slice):
-            start, stop, step = item.indices(extent)
-            count = len(range(start, stop, step))
-            if step < 0 and count > 1:
-                raise ValueError(
-                    f"a view cannot run backwards, as the step {checks.shown(step)} would; "
-                    "Gather reverses an axis"
-                )
-            shape.append(count)
-            strides.append(stride * step if count > 1 else stride)
+            places = places[item]
+            if places.step < 0 and len(places) > 1:
+                places = places[::-1]
+                turned.append(len(shape))
+            shape.append(len(places))
+            strides.append(stride * places.step if len(places) > 1 else stride)
+            offset += places.start * stride
         else:
-            start = _position(item, axis, extent)
-        offset += start * stride
+            offset += places[_position(item, axis, extent)] * stride
         axis += 1
     if desc.block == 1:
         view = MemoryDesc(shape, desc.dtype, strides=strides)
@@ -45,7 +54,7 @@ def indexed(desc: MemoryDesc, index: Any) -> tuple[MemoryDesc, int]:
     nbytes, bits = divmod(offset * dtypes.bits(desc.dtype) if view.size else 0, 8)
     if bits:
         raise ValueError(f"a view of {desc.dtype} must start on a byte; this one is {offset} in")
-    return view, nbytes
+    return Selection(view, nbytes, tuple(turned) if view.size else ())
 
 
 def _for_every_axis(index: Any, rank: int) -> list[Any]:
@@ -78,7 +87,7 @@ def _takes_whole_samples(desc: MemoryDesc, shape: list[int], strides: list[int])
     return is_same and (desc._order[0] == 0 or shape[0] == desc.shape[0])
 
 
-def reshaped(desc: MemoryDesc, extents: tuple[Any, ...]) -> MemoryDesc:
+def reshaped(desc: MemoryDesc, extents: tuple[Any, ...], backwards: Axes = ()) -> Selection:
     """`desc` in another shape, of which one extent may be -1."""
     shape = wanted = checks.integers("shape", _unpacked(extents), low=-1)
     if shape.count(-1) == 1 and (known := -math.prod(shape)):
@@ -86,19 +95,21 @@ def reshaped(desc: MemoryDesc, extents: tuple[Any, ...]) -> MemoryDesc:
     if -1 in shape or math.prod(shape) != desc.size:
         raise ValueError(f"shape {checks.shown(wanted)} cannot hold the elements of {desc.shape}")
     if shape == desc.shape:
-        return desc
+        return Selection(desc, 0, backwards)
     if desc.block > 1:
         raise _blocked(desc, "given no other shape")
-    strides = _layouts.reshaped(desc.shape, desc.strides, shape)
+    signed = [-step if axis in backwards else step for axis, step in enumerate(desc.strides)]
+    strides = _layouts.reshaped(desc.shape, signed, shape)
     if strides is None:
         raise ValueError(
-            f"no strides give {desc!r} the shape {shape}; "
+            f"no strides give {'a reversed ' * bool(backwards)}{desc!r} the shape {shape}; "
             f"reshape its copy({_plain_name(desc)!r}) instead"
         )
-    return MemoryDesc(shape, desc.dtype, strides=strides)
+    turned = tuple(axis for axis, step in enumerate(strides) if step < 0 and shape[axis] > 1)
+    return Selection(MemoryDesc(shape, desc.dtype, strides=list(map(abs, strides))), 0, turned)
 
 
-def transposed(desc: MemoryDesc, axes: tuple[Any, ...]) -> MemoryDesc:
+def transposed(desc: MemoryDesc, axes: tuple[Any, ...], backwards: Axes = ()) -> Selection:
     """`desc` with its axes in the order `axes`, or else reversed."""
     rank, given = desc.ndim, _unpacked(axes)
     if not axes or given is None:
@@ -107,11 +118,12 @@ def transposed(desc: MemoryDesc, axes: tuple[Any, ...]) -> MemoryDesc:
     if sorted(order) != list(range(rank)):
         raise ValueError(f"axes must name each of the {rank} axes once; got {checks.shown(given)}")
     if order == _layouts.plain(rank):
-        return desc
+        return Selection(desc, 0, backwards)
     if desc.block > 1:
         raise _blocked(desc, "given no other order of axes")
     shape, strides = ([values[axis] for axis in order] for values in (desc.shape, desc.strides))
-    return MemoryDesc(shape, desc.dtype, strides=strides)
+    turned = tuple(place for place, axis in enumerate(order) if axis in backwards)
+    return Selection(MemoryDesc(shape, desc.dtype, strides=strides), 0, turned)
 
 
 def broadcast(desc: MemoryDesc, shape: tuple[int, ...]) -> MemoryDesc:

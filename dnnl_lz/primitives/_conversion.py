@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +14,11 @@ from .._base import checks, foreign
 from .._runtime import nibbles, views
 from .._runtime.memory import Memory
 from .._runtime.overlap import shares_bytes
+from .._runtime.reversed_view import ReversedView
 from ..memory_desc import MemoryDesc
 from .base import retyped
 from .elementwise import Elementwise
+from .indexing import Gather
 from .reorder import Reorder
 
 _LARGEST_E4M3 = 448
@@ -31,22 +33,47 @@ def converted(src: Memory, dtype: npt.DTypeLike, layout: str | None) -> Memory:
     return dst
 
 
-def assign(dst: Memory, value: Any) -> None:
+def flipped(src: Memory, axes: Sequence[int]) -> Memory:
+    """A copy of `src` with `axes` reversed, in whichever layout is the quickest to make."""
+    engine, dtype = src.engine, src.dtype
+    if nibbles.holds(src.desc):
+        return engine.from_numpy(np.flip(src.numpy(), tuple(axes)))
+    if src.desc.block > 1:
+        plain = engine.empty(src.shape, dtype)
+        convert(src, plain)
+        src = plain
+    if dtypes.name(dtype) in dtypes.FLOAT8_NAMES:
+        src = src.view(retyped(src.desc, dtypes.U8))
+    for axis in axes:
+        order = engine.from_numpy(np.arange(src.shape[axis])[::-1])
+        src = Gather(engine, src.desc, order.desc, axis)(src=src, indices=order).dst
+    return src.view(retyped(src.desc, dtype))
+
+
+def assign(dst: Memory | ReversedView, value: Any) -> None:
     """Set `dst` to a number, or to an array or a Memory that broadcasts to it."""
+    backwards: Sequence[int] = ()
+    if isinstance(dst, ReversedView):
+        dst, backwards = dst._forward, dst._backwards
+    if isinstance(value, ReversedView):
+        value = value._forward._flipped(value._backwards)
     if not isinstance(value, Memory):
-        _assign_from_host(dst, value)
+        _assign_from_host(dst, value, backwards)
         return
     if value.engine is not dst.engine:
         raise ValueError("the value belongs to another engine; assign its numpy()")
     _require_type(value.dtype, dst)
     repeated = views.broadcast(value.desc, dst.shape)
-    if shares_bytes(dst.desc, value.desc, value.address - dst.address):
+    # Axes along which it only repeats need no reversing.
+    own = [axis - dst.ndim for axis in backwards if repeated.strides[axis]]
+    if own:
+        value = flipped(value, own)
+    elif shares_bytes(dst.desc, value.desc, value.address - dst.address):
         value = value.copy()
-        repeated = views.broadcast(value.desc, dst.shape)
-    convert(value.view(repeated), dst)
+    convert(value.view(views.broadcast(value.desc, dst.shape)), dst)
 
 
-def _assign_from_host(dst: Memory, value: Any) -> None:
+def _assign_from_host(dst: Memory, value: Any, backwards: Sequence[int]) -> None:
     if isinstance(value, int | float | np.generic):
         fill(dst, value)
         return
@@ -55,7 +82,8 @@ def _assign_from_host(dst: Memory, value: Any) -> None:
     _require_type(array.dtype.newbyteorder("="), dst)
     views.broadcast(MemoryDesc(array.shape, dst.dtype), dst.shape)
     extra = max(array.ndim - dst.ndim, 0)
-    dst.write(np.broadcast_to(array.reshape(array.shape[extra:]), dst.shape))
+    array = np.broadcast_to(array.reshape(array.shape[extra:]), dst.shape)
+    dst.write(np.flip(array, tuple(backwards)))
 
 
 def _require_type(dtype: dtypes.DType, dst: Memory) -> None:
@@ -67,7 +95,7 @@ def _require_type(dtype: dtypes.DType, dst: Memory) -> None:
 
 def fill(dst: Memory, value: Any) -> None:
     """Set every element of `dst` to the number `value`."""
-    desc, element = dst.desc, np.array(_number(value, dst.dtype), dst.dtype)
+    desc, element = dst.desc, _stored(_number(value, dst.dtype), dst.dtype)
     if desc._span == desc.size and desc.is_dense and not nibbles.ends_in_half(desc):
         dst._fill_bytes(element)
     elif nibbles.holds(desc) or desc._may_overlap():
@@ -80,7 +108,13 @@ def fill(dst: Memory, value: Any) -> None:
 def _elements(values: Sequence[Any], dtype: dtypes.DType) -> npt.NDArray[Any]:
     """Nested lists as an array. NumPy alone would wrap some integers, and parse text."""
     given = np.array(values, object)
-    return np.array([_number(value, dtype) for value in given.flat], dtype).reshape(given.shape)
+    return _stored([_number(value, dtype) for value in given.flat], dtype).reshape(given.shape)
+
+
+def _stored(values: npt.ArrayLike, dtype: dtypes.DType) -> npt.NDArray[Any]:
+    """`values` in `dtype`. Kernels give no warning of what overflows, so neither does this."""
+    with np.errstate(all="ignore"):
+        return np.array(values, dtype)
 
 
 def _number(value: Any, dtype: dtypes.DType) -> float:
@@ -94,7 +128,7 @@ def _number(value: Any, dtype: dtypes.DType) -> float:
         return bool(number)
     if "int" not in name:
         # NumPy makes NaN of what is too large for the one type without an infinity.
-        bound = _LARGEST_E4M3 if name == "float8_e4m3fn" else math.inf
+        bound = _LARGEST_E4M3 if name == "float8_e4m3fn" else sys.float_info.max
         return float(min(max(number, -bound), bound))
     half = 1 << dtypes.bits(dtype) - 1
     low, high = (0, 2 * half - 1) if name.startswith("u") else (-half, half - 1)
@@ -116,7 +150,7 @@ def convert(src: Memory, dst: Memory) -> None:
     names = {dtypes.name(a.dtype), dtypes.name(b.dtype)}
     is_blocked = a.block > 1 or b.block > 1
     if names & {*dtypes.NIBBLE_NAMES} or b._may_overlap():
-        dst.write(src.numpy().astype(b.dtype))
+        dst.write(_stored(src.numpy(), b.dtype))
     elif len(names) == 1 and names.isdisjoint(dtypes.NAMES) and a.itemsize == 1:
         convert(*(side.view(retyped(side.desc, dtypes.U8)) for side in (src, dst)))
     elif names <= {*dtypes.FLOAT_NAMES, *dtypes.FLOAT8_NAMES} or _is_reordered(names):
@@ -127,7 +161,7 @@ def convert(src: Memory, dst: Memory) -> None:
         Elementwise(engine, [a], "cast", dst=b)(src0=src, dst=dst)
     elif "int64" in {dtypes.name(desc.dtype) for desc in (a, b) if desc.block > 1}:
         # No kernel takes blocks of these.
-        dst.write(src.numpy().astype(b.dtype))
+        dst.write(_stored(src.numpy(), b.dtype))
     else:
         step = engine.empty(MemoryDesc(a.shape, a.dtype if a.block > 1 else b.dtype))
         convert(src, step)
