@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -218,9 +219,16 @@ def _bytes_of(memory: Memory) -> Any:
 
 
 def take(
-    context: ze.Context, device: ze.Device, stream: Stream, source: Any
-) -> tuple[MemoryDesc, int, str, object, bool]:
-    """The descriptor, address, kind, owner and read-only flag of another library's tensor."""
+    context: ze.Context,
+    device: ze.Device,
+    stream: Stream,
+    source: Any,
+    stand_ins: Mapping[tuple[int, int, int], str] | None = None,
+) -> tuple[MemoryDesc, int, str, dlpack.Loan, bool]:
+    """The descriptor, address, kind, owner and read-only flag of another library's tensor.
+
+    `stand_ins` has types of the same size for elements that no Memory has.
+    """
     if not (hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")):
         raise TypeError(f"tensor must have __dlpack__; got {type(source).__name__}")
     foreign.check_plain("tensor", source)
@@ -238,6 +246,8 @@ def take(
     loan = dlpack.Loan(capsule)
     tensor = loan.tensor
     _kind_for(device, tensor.device)
+    if hidden_dtype is None and stand_ins and tensor.element in stand_ins:
+        hidden_dtype = dtypes.as_dtype(stand_ins[tensor.element], among=dtypes.STORABLE_NAMES)
     desc = _describe(tensor, _dtype_of(tensor) if hidden_dtype is None else hidden_dtype)
     if kind is None:
         kind = oneapi.check_import(context, device, tensor.address) if desc.size else "device"

@@ -40,7 +40,7 @@ cdef class Launcher:
                 raise ValueError(f"{role(kernel, index)} belongs to another engine than the kernel")
             if not isinstance(value, Region) and hasattr(value, "__dlpack__"):
                 tensors.append(value)
-                value = values[index] = self.borrow(role(kernel, index), value)
+                value = values[index] = self.borrow(kernel, index, value)
             if isinstance(value, Region) and (<Region>value)._handle is not None:
                 must_wait |= (<Region>value)._handle.host_shares
                 if (<Region>value).readonly and not kernel.parameters[index].is_const:
@@ -60,8 +60,9 @@ cdef class Launcher:
     cdef bint owns(self, Memory value) except -1:
         return value.engine is not None and value.engine._stream is self.stream
 
-    cdef object borrow(self, str name, tensor):
-        taken = lent_arguments.take(name, self.context, self.device, self.stream, tensor)
+    cdef object borrow(self, Kernel kernel, Py_ssize_t index, tensor):
+        name, pointee = role(kernel, index), kernel.pointees[index]
+        taken = lent_arguments.take(name, pointee, self.context, self.device, self.stream, tensor)
         if not self.large_buffers:
             exchange.check_reach(self.device, taken[0])
         return memory.borrow(self, *taken)

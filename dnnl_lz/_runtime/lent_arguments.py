@@ -11,15 +11,30 @@ from ..memory_desc import MemoryDesc
 from . import exchange, notes
 from .stream import Stream
 
+# By pointee, the element of DLPack that no Memory has, a type of its size, and the type to pass.
+_STAND_INS: dict[str | None, tuple[tuple[int, int, int], str, str]] = {
+    "double": ((2, 64, 1), "s64", "u8"),
+    "short": ((0, 16, 1), "f16", "u8"),
+    "ushort": ((1, 16, 1), "f16", "u8"),
+    "uint": ((1, 32, 1), "s32", "s32"),
+    "ulong": ((1, 64, 1), "s64", "s64"),
+}
+
 
 def take(
-    name: str, context: ze.Context, device: ze.Device, stream: Stream, tensor: Any
+    name: str,
+    pointee: str | None,
+    context: ze.Context,
+    device: ze.Device,
+    stream: Stream,
+    tensor: Any,
 ) -> tuple[MemoryDesc, int, str, object, bool]:
     """As exchange.take, for the argument `name` of a kernel, which is given no strides."""
     # PyTorch exports no tensor that needs a gradient, such as a layer's weight.
     plain = tensor.detach() if notes.is_pytorch(tensor) else tensor
+    element, as_large, passed = _STAND_INS.get(pointee, (None, "", ""))
     try:
-        taken = exchange.take(context, device, stream, plain)
+        taken = exchange.take(context, device, stream, plain, element and {element: as_large})
     except (TypeError, ValueError, BufferError) as error:
         error.args = (f"{name}: {error}",)
         raise
@@ -31,6 +46,8 @@ def take(
             "kernel that follows the strides"
         )
     notes.note_storages([tensor])
+    if taken[3].tensor.element == element and passed != as_large:
+        return MemoryDesc((desc.nbytes,), passed), *taken[1:]
     return taken
 
 

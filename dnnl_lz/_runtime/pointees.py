@@ -24,6 +24,11 @@ def mismatch(pointee: str, dtype: dtypes.DType) -> str | None:
     """Why a Memory of `dtype` is no argument for a pointer to `pointee`, if it is none."""
     if dtypes.name(dtype) in _TAKEN[pointee]:
         return None
+    if pointee == "double":
+        return (
+            f"points to double, but got {dtype}, and no Memory holds doubles. Declare it float, "
+            "or pass the bytes of a float64 array: engine.from_numpy(array.view(np.uint8))"
+        )
     return (
         f"points to {pointee}, which takes {' or '.join(_TAKEN[pointee])}; got {dtype}. Convert "
         "the values, or to mean their bits, pass a view() of another type or a Buffer"

@@ -437,7 +437,12 @@ cdef int pack_number(Kernel kernel, value, Argument *argument) except -1:
 
 cdef int pack_bytes(Kernel kernel, value, Argument *argument, References handles) except -1:
     cdef size_t size = kernel.types[argument.index].size
+    element = kernel.pointees[argument.index]
+    if element is not None and isinstance(value, (tuple, list)):
+        value = _pointees.pack_vector(role(kernel, argument), element, size, value)
     cdef bytes data = value if type(value) is bytes else bytes_of(role(kernel, argument), value)
+    if element is not None and type(value) is not bytes:
+        _pointees.check_vector(role(kernel, argument), element, size, value)
     if <size_t>len(data) != size:
         raise ValueError(f"{role(kernel, argument)} must have {size} bytes; got {len(data)}")
     set_bytes(argument, data)

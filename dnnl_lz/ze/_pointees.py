@@ -1,6 +1,7 @@
 """Notes in a compiled kernel of what its pointers point to, which neither format records.
 
-A `half` that is passed by value is noted too, since PTX takes it for two bytes.
+The elements of a vector that is passed by value are noted too, and so is a `half`, since PTX takes
+it for two bytes.
 """
 
 from __future__ import annotations
@@ -9,13 +10,17 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from types import MappingProxyType
+from typing import Any
 
-from .interface import Interface, Parameter
+import numpy as np
 
-NUMBERS = frozenset(
-    ["bool", "half", "float", "double"]
-    + [sign + name for sign in ("", "u") for name in ("char", "short", "int", "long")]
-)
+from .interface import Interface, Parameter, pack_float, pack_integer
+
+_INTEGERS = {"char": "int8", "short": "int16", "int": "int32", "long": "int64"}
+# OpenCL C's numbers, and NumPy's names for them.
+NUMBERS = {"bool": "bool", "half": "float16", "float": "float32", "double": "float64"} | {
+    sign + name: sign + dtype for sign in ("", "u") for name, dtype in _INTEGERS.items()
+}
 
 _NOTE = re.compile(rb"dnnl_lz pointers of ([\w$]+):([a-z ,]*)")
 _CONST = "const "
@@ -44,7 +49,31 @@ def _described(parameter: Parameter, item: str) -> Parameter:
     name = item.removeprefix(_CONST)
     if (parameter.kind, parameter.size, name) == ("bytes", 2, "half"):
         return Parameter("float", 2)
-    if parameter.kind != "pointer":
+    if parameter.kind not in ("pointer", "bytes"):
         return parameter
     pointee = name if name in NUMBERS else None
     return dataclasses.replace(parameter, pointee=pointee, is_const=item.startswith(_CONST))
+
+
+def pack_vector(role: str, element: str, nbytes: int, values: Sequence[Any]) -> bytes:
+    """The numbers of a vector of `element`, each checked as a scalar is."""
+    dtype = np.dtype(NUMBERS[element])
+    if len(values) != (lanes := nbytes // dtype.itemsize):
+        padding = ", also if it has three" * (lanes == 4)
+        raise ValueError(f"{role} takes {lanes} numbers{padding}; got {len(values)}")
+    pack = pack_float if dtype.kind == "f" else pack_integer
+    return b"".join(pack(f"{role}[{n}]", value, dtype.itemsize) for n, value in enumerate(values))
+
+
+def check_vector(role: str, element: str, nbytes: int, value: Any) -> None:
+    """Refuse numbers of another type for a vector of `element`. Either sign will do."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return
+    given, wanted = np.asarray(value).dtype, np.dtype(NUMBERS[element])
+    if given.kind == "V" and given.type is np.void:
+        return
+    if given.str.replace("u", "i") != wanted.str.replace("u", "i"):
+        raise TypeError(
+            f"{role} is a vector of {element}, which takes {nbytes // wanted.itemsize} values of "
+            f"{wanted}; got {given}. Convert them, or to mean their bits, pass tobytes()"
+        )

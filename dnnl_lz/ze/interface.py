@@ -24,7 +24,7 @@ class Parameter:
     with exactly that many bytes. Images, samplers and pipes are "unsupported".
 
     If dnnl_lz compiled the kernel, a pointer says whether it `is_const`, and one to numbers or to
-    vectors of them has their type as its `pointee`, such as "float".
+    vectors of them has their type as its `pointee`, such as "float". So has a vector.
     """
 
     kind: ParameterKind

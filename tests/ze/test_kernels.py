@@ -100,9 +100,11 @@ def test_structs_and_vectors(rig, options):
     rig.launch("records", buffer, options, np.float32([1, 2, 3, 4]))
     assert result.tolist() == [-5, 2**20, 0.5, 4]
     with pytest.raises(ValueError, match=r"args\[2\] of records must have 16 bytes; got 32"):
-        rig.launch("records", buffer, options, np.zeros(4))
-    with pytest.raises(TypeError, match=r"args\[2\] of records must be bytes.*got tuple"):
-        rig.launch("records", buffer, options, (1, 2, 3, 4))
+        rig.launch("records", buffer, options, np.zeros(8, np.float32))
+    with pytest.raises(TypeError, match=r"args\[1\] of records must be bytes.*got tuple"):
+        rig.launch("records", buffer, (1, 2, 3, 4), bytes(16))
+    with pytest.raises(ValueError, match=r"args\[2\] of records takes 4 numbers.*got 2"):
+        rig.launch("records", buffer, options, (1, 2))
 
 
 def test_arguments_are_copied_when_appended(rig):
