@@ -83,6 +83,11 @@ def recipe_digest() -> str:
 
 def link(source: Path, options: Sequence[str] = ()) -> str:
     """The unoptimized IR of `source`, with the built-in functions that it calls."""
+    return lowered(source, to_ir(source, options))
+
+
+def to_ir(source: Path, options: Sequence[str]) -> str:
+    """The first half of `link`, which is clang's."""
     with tempfile.NamedTemporaryFile(suffix=".bc") as own:
         own.write(library())
         own.flush()
@@ -92,7 +97,11 @@ def link(source: Path, options: Sequence[str] = ()) -> str:
         flags = [
             f for file in files for f in ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", file)
         ]
-        module = compiler.to_ir(source, [*OPTIONS, *flags, *options], _ONLY_MACROS).decode()
+        return compiler.to_ir(source, [*OPTIONS, *flags, *options], _ONLY_MACROS).decode()
+
+
+def lowered(source: Path, module: str) -> str:
+    """The second half of `link`, which replaces what NVIDIA GPUs lack."""
     try:
         module = printf.lower(module)
     except CompileError as error:

@@ -117,7 +117,7 @@ def _compile(
         file = Path(name).resolve() / _NAME
         file.write_bytes(source.encode(errors="replace"))
         try:
-            code, digests = user_code.compile_file(file, format, macros, includes)
+            code, digests = user_code.compile_file(file, format, macros, includes, is_whole=True)
         except CompileError as error:
             raise CompileError(str(error).replace(str(file), _NAME).rstrip()) from None
     return code, [(str(at), it) for at, it in digests.items() if file.parent not in at.parents]

@@ -39,12 +39,19 @@ _LOAD_FROM_ARRAY = re.compile(
     r"%(\w+)( = call .*@_Z\d+vload.*, ptr addrspace\(2\) noundef )(@[\w.$]+)"
 )
 _LOAD_FROM_ELEMENT = r"%lz.\1 = getelementptr i8, ptr addrspace(2) \3, i64 0\n%\1\2%lz.\1"
+# A block holds the address of its function, which SPIR-V cannot take, but calls name the function.
+# One that captures nothing is a global, which the back end crashes on and nothing reads.
+_BLOCK_ADDRESS = re.compile(
+    r"addrspacecast \(ptr (?:addrspace\(\d\) )?"
+    r"@(?:[\w$]+_block_invoke|__block_literal_global)[_.\d]* to [^)]*\)\)"
+)
 
 
 def to_ir(source: Path, options: Sequence[str]) -> str:
     """The unoptimized IR of `source`."""
     module = compiler.to_ir(source, [*_OPTIONS, *options]).decode()
     module = _LOAD_FROM_ARRAY.sub(_LOAD_FROM_ELEMENT, module)
+    module = _BLOCK_ADDRESS.sub("null", module)
     for pattern, define in ((_CONVERSION, _conversion), (_SIGN_TEST, _sign_test)):
         for declared in pattern.finditer(module):
             if definition := define(declared):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..ze import _origins, _pointees, _spirv
-from . import compiler, linking, spirv_repairs
+from . import blame, compiler, linking, spirv_repairs
 from .compiler import CompileError
 
 SUFFIXES = {"spirv": ".spv", "ptx": ".ptx"}
@@ -22,8 +22,13 @@ _KERNEL = re.compile(
     r"^define .*_kernel .*?@([\w$]+)\(.*!kernel_arg_base_type (!\d+) !kernel_arg_type_qual (!\d+)",
     re.MULTILINE,
 )
-# A pointer to numbers, or to vectors, arrays or atomics of them.
-_POINTER = re.compile(r"(?:_Atomic\()?(\w+)\)?(?:\[\d+\])*(?: __attribute__\S*\))?\*")
+# A pointer to numbers, or to vectors, arrays or atomics of them; or else a vector.
+_POINTER = re.compile(
+    r"(?:_Atomic\()?(\w+)\)?(?:\[\d+\])*(?:(?: __attribute__\S*\))?\*| __attribute__\S*\))"
+)
+# Built-in functions have mangled or reserved names, but for printf.
+_DECLARED = re.compile(r"^declare [^@]*@(?!_Z|__|printf\()([\w$]+)\(", re.MULTILINE)
+_CALLED = re.compile(r" call [^@\n]*@([\w$]+)\(")
 
 
 class Compiled(NamedTuple):
@@ -37,15 +42,25 @@ class Compiled(NamedTuple):
 
 
 def compile_file(
-    source: Path, format: str, macros: Sequence[str], includes: Sequence[Path]
+    source: Path,
+    format: str,
+    macros: Sequence[str],
+    includes: Sequence[Path],
+    *,
+    is_whole: bool = False,
 ) -> Compiled:
-    """`source` as "spirv" or "ptx". Each of `macros` is NAME or NAME=VALUE."""
+    """`source` as "spirv" or "ptx". Each of `macros` is NAME or NAME=VALUE.
+
+    If it `is_whole`, no other module will define what it only declares.
+    """
     includes = [folder.absolute() for folder in includes]
     options = [*(f"-D{macro}" for macro in macros), *(f"-I{folder}" for folder in includes)]
     with tempfile.TemporaryDirectory() as folder:
         rule = Path(folder, "rule")
         started = Path(folder).stat().st_ctime_ns
-        code = _compile(source, format, [*options, "-MD", "-MT", "rule", "-MF", str(rule)])
+        code = _compile(
+            source, format, [*options, "-MD", "-MT", "rule", "-MF", str(rule)], is_whole
+        )
         files = [source, *_headers(os.fsdecode(rule.read_bytes()))]
         places = {place for file in files for place in _searched(file, includes)}
         found = set(filter(Path.is_file, places))
@@ -65,18 +80,30 @@ def with_notes(code: bytes, notes: Sequence[bytes]) -> bytes:
     return code + b"".join(b"// %s\n" % note for note in notes)
 
 
-def _compile(source: Path, format: str, options: Sequence[str]) -> bytes:
-    if format == "ptx":
-        module = linking.link(source, options)
-    else:
-        module = spirv_repairs.to_ir(source, options)
+def _compile(source: Path, format: str, options: Sequence[str], is_whole: bool) -> bytes:
+    def finish(module: str) -> bytes:
+        if format == "ptx":
+            return linking.to_ptx(source, linking.lowered(source, module))
+        if is_whole:
+            _require_definitions(source, module)
+        return spirv_repairs.to_spirv(source, module)
+
+    to_ir = linking.to_ir if format == "ptx" else spirv_repairs.to_ir
+    module = to_ir(source, options)
     if "_kernel void @" not in module:
         raise CompileError(f"{source} defines no kernel")
-    if format == "ptx":
-        code = linking.to_ptx(source, module)
-    else:
-        code = spirv_repairs.to_spirv(source, module)
+    try:
+        code = finish(module)
+    except CompileError as error:
+        place = blame.culprit(to_ir(source, [*options, *blame.OPTIONS]), finish)
+        raise CompileError(f"{str(error).rstrip()}\n{place}".rstrip()) from None
     return with_notes(code, list(_pointer_notes(module)))
+
+
+def _require_definitions(source: Path, module: str) -> None:
+    """The device's compiler would refuse the module, with no line."""
+    if names := sorted(set(_CALLED.findall(module)) & set(_DECLARED.findall(module))):
+        raise CompileError(f"{source} calls functions that have no definition: {', '.join(names)}")
 
 
 def _pointer_notes(module: str) -> Iterator[bytes]:

@@ -137,9 +137,74 @@ def test_a_crash_of_clang_gives_no_stack_and_leaves_no_files(tmp_path, monkeypat
     require_clang()
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     source = "kernel void f(global float *p) { *p = sub_group_shuffle_xor(*p, 1); }"
-    with pytest.raises(ze.CompileError, match=r"for this target\.\nclang gave up.*extensions$"):
+    with pytest.raises(
+        ze.CompileError, match=r"for this target\.\nclang gave up.*extensions\n<source>:1"
+    ):
         source_cache.code_for(source, "spirv")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("format", "call"),
+    [
+        ("spirv", "sub_group_ballot(*p).x"),
+        ("spirv", "declared(1)"),
+        ("ptx", "declared(1)"),
+        ("ptx", 'printf("%d")'),
+    ],
+)
+def test_a_failure_after_the_front_end_shows_its_line(format, call):
+    require_clang()
+    source = f"""int declared(int);
+        int helper(global int *p) {{
+            return {call};
+        }}
+        kernel void f(global int *p) {{ p[get_global_id(0)] = helper(p) + get_local_id(0); }}"""
+    with pytest.raises(ze.CompileError) as raised:
+        source_cache.code_for(source, format)
+    place, text, caret = str(raised.value).splitlines()[-3:]
+    assert place.startswith(f"<source>:3:20: error: this call of '{call.partition('(')[0]}'")
+    assert text[caret.index("^") :] == f"{call};"
+
+
+def test_blocks_run(engine):
+    require_clang()
+    source = """
+        int (^const twice)(int) = ^(int x) { return 2 * x; };
+        kernel void f(global int *p) {
+            int first = p[0];
+            int (^add)(int) = ^(int x) { return x + first; };
+            int (^next)(int) = ^(int x) { return x + 1; };
+            p[1] = next(add(twice(p[1])));
+        }"""
+    memory = engine.from_numpy(np.int32([100, 7]))
+    engine.compile(source).kernel("f")(1, 1, memory)
+    assert memory[1].item() == 115
+
+
+def test_vectors_and_doubles_take_only_their_own_type(engine):
+    require_clang()
+    source = "kernel void f(global double *y, float2 v, uint2 n) { *y = v.y + n.y; }"
+    for format in ("spirv", "ptx"):
+        parameters = ze.read_interface(source_cache.code_for(source, format)).kernels["f"]
+        assert [parameter.pointee for parameter in parameters] == ["double", "float", "uint"]
+    kernel, pair, counts = engine.compile(source).kernel("f"), np.float32([1, 2]), np.int32([3, 4])
+    y = engine.from_numpy(np.zeros(1).view(np.uint8))
+    for given in (pair, (1, 2.0), pair.tobytes(), pair.view("f4,f4")):
+        kernel(1, 1, y, given, counts)
+        assert y.numpy().view(np.float64) == 6
+    for wrong in (counts, pair.astype(">f4"), np.float64(1)):
+        with pytest.raises(TypeError, match="vector of float, which takes 2 values of float32"):
+            kernel(1, 1, y, wrong, counts)
+    with pytest.raises(TypeError, match=r"no Memory holds doubles.*view\(np.uint8\)"):
+        kernel(1, 1, poisoned(engine), pair, counts)
+    if exchange.native_device(engine.device)[0] == exchange.CPU and not exchange.hides_memory(
+        engine.device
+    ):
+        kernel(1, 1, lent := np.zeros(1), pair, counts)
+        assert lent == 6
+        with pytest.raises(TypeError, match="points to double, but got int64"):
+            kernel(1, 1, np.zeros(1, np.int64), pair, counts)
 
 
 @pytest.mark.parametrize(
