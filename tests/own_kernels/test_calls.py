@@ -182,29 +182,35 @@ def test_blocks_run(engine):
     assert memory[1].item() == 115
 
 
-def test_vectors_and_doubles_take_only_their_own_type(engine):
+def test_a_vector_takes_only_its_own_type(engine):
     require_clang()
-    source = "kernel void f(global double *y, float2 v, uint2 n) { *y = v.y + n.y; }"
+    source = "kernel void f(global float *y, float2 v, uint2 n) { *y = v.y + n.y; }"
     for format in ("spirv", "ptx"):
         parameters = ze.read_interface(source_cache.code_for(source, format)).kernels["f"]
-        assert [parameter.pointee for parameter in parameters] == ["double", "float", "uint"]
+        assert [parameter.pointee for parameter in parameters] == ["float", "float", "uint"]
     kernel, pair, counts = engine.compile(source).kernel("f"), np.float32([1, 2]), np.int32([3, 4])
-    y = engine.from_numpy(np.zeros(1).view(np.uint8))
     for given in (pair, (1, 2.0), pair.tobytes(), pair.view("f4,f4")):
-        kernel(1, 1, y, given, counts)
-        assert y.numpy().view(np.float64) == 6
+        kernel(1, 1, y := poisoned(engine, 1), given, counts)
+        assert y.item() == 6
     for wrong in (counts, pair.astype(">f4"), np.float64(1)):
         with pytest.raises(TypeError, match="vector of float, which takes 2 values of float32"):
             kernel(1, 1, y, wrong, counts)
+
+
+def test_a_pointer_to_double_takes_bytes_or_a_lent_array(engine):
+    require_clang()
+    if not engine.device.module.fp64:
+        pytest.skip("the device lacks double precision")
+    kernel = engine.compile("kernel void f(global double *y) { *y += 1; }").kernel("f")
+    kernel(1, 1, y := engine.from_numpy(np.ones(1).view(np.uint8)))
+    assert y.numpy().view(np.float64) == 2
     with pytest.raises(TypeError, match=r"no Memory holds doubles.*view\(np.uint8\)"):
-        kernel(1, 1, poisoned(engine), pair, counts)
-    if exchange.native_device(engine.device)[0] == exchange.CPU and not exchange.hides_memory(
-        engine.device
-    ):
-        kernel(1, 1, lent := np.zeros(1), pair, counts)
-        assert lent == 6
+        kernel(1, 1, poisoned(engine))
+    if engine.device.type == "cpu" and not exchange.hides_memory(engine.device):
+        kernel(1, 1, lent := np.ones(1))
+        assert lent == 2
         with pytest.raises(TypeError, match="points to double, but got int64"):
-            kernel(1, 1, np.zeros(1, np.int64), pair, counts)
+            kernel(1, 1, np.zeros(1, np.int64))
 
 
 @pytest.mark.parametrize(
