@@ -21,6 +21,7 @@ from .._obstacles import is_plain
 from .._products import math_for
 from . import freezing
 from .layouts import SYMBOLIC, TYPES, Layout, is_strided, numbers_in
+from .leases import lease_of, watch_writers
 from .partition import obstacle
 from .plan import Plan, Traced
 from .translation import probe
@@ -54,6 +55,8 @@ class Compiled:
         self._frozen = [
             n for n, x in enumerate(traced) if n in frozen and is_strided(x) and x.dtype in TYPES
         ]
+        if self._frozen:
+            watch_writers()
         self._varying = [
             n
             for n, value in enumerate(traced)
@@ -108,7 +111,7 @@ class Compiled:
         frozen = {self._traced.placeholders[n]: arguments[n] for n in positions}
         with freezing.weights(frozen) as weights, _disable_current_modes():
             plan = Plan(self._traced, arguments, weights, reason)
-        self._forget_with(key, plan, list(map(freezing.lease_of, frozen.values())))
+        self._forget_with(key, plan, list(map(lease_of, frozen.values())))
         return plan
 
     def _forget_with(self, key: Hashable, plan: Plan, leases: Sequence[Any]) -> None:

@@ -4,53 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._graph import ir
 from .layouts import Layout
+from .leases import lease_of
 from .translation import as_array
 
-_leases: Any = WeakIdKeyDictionary()
-_counter = itertools.count()
 _version_of = operator.attrgetter("_version")
-
-
-class _Lease:
-    """Unlike an address, its number is never used again."""
-
-    def __init__(self) -> None:
-        self.number = next(_counter)
-
-
-def lease_of(tensor: Tensor) -> _Lease:
-    """It lives until the storage of `tensor` is freed, or an optimizer writes to it."""
-    _watch_optimizers()
-    lease: _Lease = _leases.setdefault(tensor.untyped_storage(), _Lease())
-    return lease
-
-
-@functools.cache
-def _watch_optimizers() -> None:
-    """PyTorch does not count the writes of fused ones, nor of those that go through ``data``."""
-
-    def end_leases(optimizer: Optimizer, *_: Any) -> None:
-        if torch.compiler.is_compiling() or not _leases:
-            return
-        for group in optimizer.param_groups:
-            for parameter in group["params"]:
-                if parameter.requires_grad and torch._C._has_storage(parameter):
-                    _leases.pop(parameter.untyped_storage(), None)
-
-    register_optimizer_step_post_hook(end_leases)
 
 
 class State(NamedTuple):
