@@ -2,63 +2,43 @@
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Sequence
+
+import numpy as np
 
 from .places import Temporary
 
 ALIGNMENT = 256
 
 
-def arrange(uses: Sequence[Sequence[Temporary]]) -> tuple[dict[Temporary, int], int]:
+def arrange(
+    uses: Sequence[Sequence[Temporary]], scratch: Sequence[int]
+) -> tuple[dict[Temporary, int], int]:
     """The offset of each buffer, and the size of the block, if step n touches ``uses[n]``.
 
-    Two buffers share bytes only if one's last step comes before the other's first.
+    That step has the first ``scratch[n]`` bytes to itself. Two buffers share bytes only if one's
+    last step comes before the other's first.
     """
-    last = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
-    offsets: dict[Temporary, int] = {}
-    block = _Block()
-    for step, buffers in enumerate(uses):
-        touched = dict.fromkeys(buffers)
+    lives: dict[Temporary, tuple[int, int]] = {}
+    for step, touched in enumerate(uses):
         for buffer in touched:
-            if buffer not in offsets:
-                offsets[buffer] = block.take(_size(buffer))
-        for buffer in touched:
-            if last[buffer] == step:
-                block.give_back(offsets[buffer], _size(buffer))
-    return offsets, block.size
+            lives[buffer] = lives[buffer][0] if buffer in lives else step, step
+    # Small ones fill the holes that large ones leave. In order of time they would split them.
+    buffers = sorted(lives, key=lambda buffer: -_padded(buffer.nbytes))
+    firsts, lasts = np.array([lives[buffer] for buffer in buffers], int).reshape(-1, 2).T
+    spans: list[tuple[int, int]] = []
+    for n, buffer in enumerate(buffers):
+        (first, last), size = lives[buffer], _padded(buffer.nbytes or 1)
+        beside = np.flatnonzero((firsts[:n] <= last) & (lasts[:n] >= first)).tolist()
+        start = _padded(max(scratch[first : last + 1]))
+        for taken, end in sorted(spans[other] for other in beside):
+            if start + size <= taken:
+                break
+            start = max(start, end)
+        spans.append((start, start + size))
+    offsets = {buffer: start for buffer, (start, _) in zip(buffers, spans, strict=True)}
+    return offsets, _padded(max([1, *scratch, *(end for _, end in spans)]))
 
 
-def _size(buffer: Temporary) -> int:
-    return -(-max(buffer.nbytes, 1) // ALIGNMENT) * ALIGNMENT
-
-
-class _Block:
-    """Memory that grows at its end, with its holes as (start, end) in order."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._holes: list[tuple[int, int]] = []
-
-    def take(self, size: int) -> int:
-        """The start of the smallest hole that fits, or else of more memory."""
-        fitting = [hole for hole in self._holes if hole[1] - hole[0] >= size]
-        if fitting:
-            start, end = hole = min(fitting, key=lambda hole: hole[1] - hole[0])
-            at = self._holes.index(hole)
-            self._holes[at : at + 1] = [(start + size, end)] if end - start > size else []
-            return start
-        ends_free = bool(self._holes) and self._holes[-1][1] == self.size
-        start = self._holes.pop()[0] if ends_free else self.size
-        self.size = start + size
-        return start
-
-    def give_back(self, start: int, size: int) -> None:
-        end = start + size
-        at = bisect.bisect(self._holes, (start, end))
-        if at < len(self._holes) and self._holes[at][0] == end:
-            end = self._holes.pop(at)[1]
-        if at and self._holes[at - 1][1] == start:
-            at -= 1
-            start = self._holes.pop(at)[0]
-        self._holes.insert(at, (start, end))
+def _padded(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT

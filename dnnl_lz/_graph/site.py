@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, ParamSpec, TypeVar, cast
 
 from .. import dtypes, post_ops, primitives
+from .._kernels.plan import ALIGNMENT
 from .._kernels.target import Target
 from ..memory_desc import MAX_RANK, MemoryDesc
 from ..primitives._products import PackingPrimitive
 from ..primitives.base import Primitive
+from . import arena
 from .ir import Node, Op, Value
 from .places import Buffer, Packed, Place, Temporary, Uploaded, dense_strides, merged
 
@@ -28,9 +30,16 @@ class Step(NamedTuple):
     arguments: Mapping[str, Place | tuple[Place, ...]]
 
     def places(self) -> list[Place]:
-        """All that it reads or writes."""
-        groups = ((a,) if isinstance(a, Place) else a for a in self.arguments.values())
+        """All that it reads, and then all that it writes, in the primitive's order."""
+        arguments = (self.arguments[n] for n in (*self.primitive.inputs, *self.primitive.outputs))
+        groups = ((a,) if isinstance(a, Place) else a for a in arguments)
         return [place for group in groups for place in group]
+
+    def scratch_bytes(self) -> int:
+        """What it needs if each buffer starts on 16 bytes."""
+        is_aligned = not any(place.byte_offset % ALIGNMENT for place in self.places())
+        plan = self.primitive.plan if is_aligned else self.primitive._unaligned_plan()
+        return plan.scratch_bytes
 
 
 @dataclass
@@ -60,10 +69,13 @@ class Schedule:
 
         return plan
 
-    def temporaries(self) -> list[list[Temporary]]:
-        """Those that each step touches."""
+    def arrange(self) -> tuple[dict[Temporary, int], int]:
+        """The offsets of the temporaries in an arena that starts with each step's scratch memory,
+        and its size.
+        """
         buffers = ((place.buffer for place in step.places()) for step in self.steps)
-        return [[b for b in touched if isinstance(b, Temporary)] for touched in buffers]
+        uses = [[b for b in touched if isinstance(b, Temporary)] for touched in buffers]
+        return arena.arrange(uses, [step.scratch_bytes() for step in self.steps])
 
     def constants(self) -> list[Uploaded | Packed]:
         """Those that the steps read, in order."""

@@ -8,6 +8,14 @@ from .runner import Runner
 from .sycl_queue import SharedQueue
 
 @final
+class Scratch:
+    def __new__(cls, address: int, nbytes: int) -> Self: ...
+    @property
+    def address(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+
+@final
 class Guest:
     def __new__(
         cls,

@@ -77,6 +77,17 @@ cdef BuiltPlan bind(primitive, list tensors, char **addresses):
 
 
 @cython.final
+cdef class Scratch:
+    """Scratch(address, nbytes): temporary memory that the caller of `Guest.run` has at hand."""
+
+    cdef readonly uintptr_t address
+    cdef readonly size_t nbytes
+
+    def __cinit__(self, uintptr_t address, size_t nbytes):
+        self.address, self.nbytes = address, nbytes
+
+
+@cython.final
 cdef class Guest:
     """Guest(engine, allocate, cuda_stream=None, is_capturing=None, *, sycl_queue, threads)
 
@@ -116,6 +127,7 @@ cdef class Guest:
         """Run `primitive`, with a tensor for each input and then each output, none of them empty.
 
         All that is asked of a tensor is `data_ptr()`. The caller vouches for its descriptor.
+        A Scratch may follow them, which spares an allocation if it is large enough.
         Profiles show it as the work of `layer`, by default of whichever the watcher names.
         """
         if watcher is not None and (get_observer() is not None or flags.get(flag) is True):
@@ -161,10 +173,15 @@ cdef class Guest:
 
     cdef int start(self, primitive, list tensors, layer) except -1:
         cdef char *addresses[MAX_TENSORS + 1]
+        cdef Scratch lent = None
+        if tensors and type(tensors[-1]) is Scratch:
+            lent, tensors = tensors[-1], tensors[:-1]
         cdef Py_ssize_t i, count = len(tensors)
         cdef BuiltPlan built = bind(primitive, tensors, addresses)
         scratch = None
-        if built.scratch_bytes:
+        if lent is not None and built.scratch_bytes <= lent.nbytes:
+            addresses[count] = <char *>lent.address
+        elif built.scratch_bytes:
             scratch = self.allocate(built.scratch_bytes)
             addresses[count] = <char *><uintptr_t>scratch.data_ptr()
         if get_observer() is not None:

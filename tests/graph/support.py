@@ -4,7 +4,9 @@ import numpy as np
 
 import dnnl_lz as lz
 from dnnl_lz._graph import ir, passes
+from dnnl_lz._graph.launches import Arguments
 from dnnl_lz._graph.lowering import lower
+from dnnl_lz._graph.player import Player
 from dnnl_lz._graph.program import Program
 from dnnl_lz._graph.store import Store
 
@@ -35,13 +37,13 @@ def run_program(program, arrays):
     inputs, outputs = (list(map(engine.empty, d)) for d in (program.inputs, program.outputs))
     for memory, array in zip(inputs, arrays, strict=True):
         memory.write(array)
-    with engine.record() as commands:
-        for memory in [*outputs, program._shares[0].memory]:
-            if memory.nbytes:
-                commands.append_fill(memory, b"\xff")
-        program.append(commands, inputs, outputs)
-    engine.execute(commands)
-    program.check()
+    arena, player = engine.empty([program.arena_bytes], "u8"), Player(program)
+    for memory in [*outputs, arena]:
+        if memory.nbytes:
+            memory._fill_bytes(b"\xff")
+    arguments = Arguments([*inputs, *outputs, arena])
+    arguments.execute(engine, player.record(arguments))
+    player.check()
     return [memory.numpy() for memory in outputs]
 
 

@@ -28,7 +28,7 @@ def test_a_reshape_is_a_view_just_where_numpys_is(order):
         assert view is None or np.array_equal(_elements(view), expected)
 
 
-def test_buffers_that_live_at_once_never_overlap():
+def test_buffers_that_live_at_once_overlap_neither_each_other_nor_the_scratch():
     rng = np.random.default_rng(0)
     uses = [[] for _ in range(200)]
     lives = {}
@@ -39,10 +39,12 @@ def test_buffers_that_live_at_once_never_overlap():
         lives[buffer] = first, last
         uses[first].append(buffer)
         uses[last].append(buffer)
-    offsets, size = arena.arrange(uses)
+    scratch = (rng.integers(0, 20_000, 200) * (rng.random(200) < 0.2)).tolist()
+    offsets, size = arena.arrange(uses, scratch)
     most = 0
     for step in range(200):
         spans = sorted((offsets[b], b.nbytes) for b, (i, j) in lives.items() if i <= step <= j)
+        spans.insert(0, (0, scratch[step]))
         assert all(a + n <= b for (a, n), (b, _) in itertools.pairwise([*spans, (size, 0)]))
         most = max(most, sum(n for _, n in spans))
     assert size < 1.5 * most
@@ -51,4 +53,10 @@ def test_buffers_that_live_at_once_never_overlap():
 
 def test_a_chain_takes_two_buffers():
     chain = [Temporary(1024) for _ in range(50)]
-    assert arena.arrange(list(itertools.pairwise(chain)))[1] == 2048
+    assert arena.arrange(list(itertools.pairwise(chain)), [0] * 49)[1] == 2048
+
+
+def test_small_buffers_and_scratch_fill_the_holes_of_large_ones():
+    small, other, large, wide = map(Temporary, (1024, 1024, 4096, 4096))
+    uses = [[small], [small, other], [other, large], [large, wide]]
+    assert arena.arrange(uses, [6144, 0, 0, 0])[1] == 8192

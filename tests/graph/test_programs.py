@@ -7,6 +7,8 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz._graph import ir, ops
+from dnnl_lz._graph.launches import Arguments
+from dnnl_lz._graph.player import Player
 from dnnl_lz._graph.program import Program
 from dnnl_lz._graph.store import Store
 from tests.graph.support import (
@@ -224,6 +226,37 @@ def test_layers_that_are_alike_share_a_primitive_but_not_their_weights(engine):
     program = Program(Store(engine), graph_of(y))
     assert len({id(step.primitive) for step in program.steps}) == 1
     assert (run_program(program, [np.ones(x.shape, F32)])[0] == 6).all()
+
+
+def test_a_run_keeps_its_memory_from_the_pool_until_it_has_ended(device):
+    engine = lz.Engine(device)
+    x, gate = engine.empty([100], F32), lz.ze.EventPool(engine.context, 1).event()
+    address = x.address
+    with engine.record() as commands:
+        commands.append_barrier(wait=gate)
+    Arguments([x]).execute(engine, commands)
+    try:
+        x.destroy()
+        other = engine.empty([100], F32)
+    finally:
+        gate.signal()
+    engine.synchronize()
+    assert other.address != address == engine.empty([100], F32).address
+
+
+@pytest.mark.parametrize(("start", "sliced"), [(0, 0), (0, 1), (1, 0)])
+def test_scratch_memory_spares_the_tensors_at_any_alignment(engine, start, sliced):
+    x = given(1 << 20)
+    kept = ops.unary("abs", ops.narrow(x, 0, 0, 64))
+    total = ops.reduce("sum", ops.narrow(x, 0, sliced, x.size - sliced), [0])
+    program = Program(Store(engine), graph_of(ops.concat([kept, total, kept], 0)))
+    assert any(step.scratch_bytes() for step in program.steps)
+    array = np.random.default_rng(0).integers(-2, 3, x.size + start).astype(F32)
+    src, dst = engine.from_numpy(array)[start:], engine.empty(program.outputs[0])
+    arguments = Arguments([src, dst, engine.empty([program.arena_bytes], "u8")])
+    arguments.execute(engine, Player(program).record(arguments))
+    head, tail = abs(array[start : start + 64]), array[start + sliced :]
+    np.testing.assert_array_equal(dst.numpy(), np.hstack([head, tail.sum(), head]))
 
 
 def test_empty_tensors_launch_nothing():

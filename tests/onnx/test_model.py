@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._graph.player import Player
+from dnnl_lz._runtime.exchange import hides_memory
 from tests.onnx.support import computed, integers, model_for, model_of, normal
 
 GRAPH = """(float[N, 100] x, float[?, 100] w) => (float[N, 100] sum, float[N, 100] same) {
@@ -58,6 +60,113 @@ def test_memory_goes_in_and_comes_out(model, engine, layout):
     twice, _ = model.run(None, {"x": once}, on_device=True)
     assert isinstance(once, lz.Memory)
     np.testing.assert_array_equal([once.numpy(), twice.numpy()], [X + W, X + W + W])
+
+
+def work_of(engine, function, *arguments):
+    """The result of a call, and the kinds of the commands that it gave the device."""
+    with lz.Profiler(engine) as profile:
+        result = function(*arguments)
+    return result, [record.kind for record in profile.records]
+
+
+@pytest.fixture
+def recorded(monkeypatch):
+    """It has an entry for each list that is recorded."""
+    found, record = [], Player.record
+    monkeypatch.setattr(Player, "record", lambda *args: found.append(1) or record(*args))
+    return found
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Kernels cannot reach NumPy's memory, and a list is recorded only if it may run again."""
+    monkeypatch.setattr("dnnl_lz._runtime.exchange.hides_memory", lambda device: True)
+
+
+def swapping(engine, count):
+    """Each output is twice the next input, and can be fed back."""
+    sides = [", ".join(f"float[2, 100] {x}{n}" for n in range(count)) for x in "xy"]
+    nodes = " ".join(f"y{n} = Add(x{(n + 1) % count}, x{(n + 1) % count})" for n in range(count))
+    return lz.onnx.load(model_of(f"({sides[0]}) => ({sides[1]}) {{ {nodes} }}"), engine)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_loop_on_the_device_copies_nothing_and_replays_a_few_lists(device, recorded):
+    engine, count, turns = lz.Engine(device), 5, 20
+    model, start = swapping(engine, count), normal(count, 2, 100)
+    state, rng = list(map(engine.from_numpy, start)), np.random.default_rng(0)
+
+    def step():
+        outputs = model.run(None, {f"x{n}": x for n, x in enumerate(state)}, on_device=True)
+        engine.synchronize()
+        while state:
+            state.pop(rng.integers(len(state)))
+        state.extend(outputs)
+
+    for _ in range(turns - 1):
+        step()
+    assert work_of(engine, step)[1] == ["kernel"] * count
+    assert len(recorded) <= 3
+    np.testing.assert_array_equal([x.numpy() for x in state], 2**turns * np.roll(start, -turns, 0))
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_addresses_that_keep_changing_share_one_list_until_some_come_back(device, recorded):
+    engine = lz.Engine(device)
+    model, feeds = swapping(engine, 1), [engine.from_numpy(X + n) for n in range(12)]
+    kept = [model.run(None, {"x0": x}, on_device=True)[0] for x in feeds]
+    assert len(recorded) == 5
+    for _ in range(3):
+        kinds = work_of(engine, lambda: len(model.run(None, {"x0": kept[0]}, on_device=True)))[1]
+    assert (kinds, len(recorded)) == (["kernel"], 6)
+    np.testing.assert_array_equal([y.numpy() for y in kept], [2 * (X + n) for n in range(12)])
+
+
+def test_a_list_keeps_no_feed_and_no_output_from_the_pool(device):
+    engine = lz.Engine(device)
+    model, x = swapping(engine, 1), engine.from_numpy(X)
+    (y,) = model.run(None, {"x0": x}, on_device=True)
+    engine.synchronize()
+    before = engine.pool.statistics().in_use
+    del x, y
+    assert engine.pool.statistics().in_use <= before - 2 * X.nbytes
+    engine.pool.release()
+    (y,) = model.run(None, {"x0": engine.from_numpy(-X)}, on_device=True)
+    np.testing.assert_array_equal(y.numpy(), -2 * X)
+
+
+def test_a_cpu_reads_and_writes_arrays_in_place(engine):
+    if engine.device.type != "cpu" or hides_memory(engine.device):
+        pytest.skip("only a CPU's kernels reach NumPy's memory")
+    model, x = swapping(engine, 1), X.copy()
+    model.run(None, {"x0": x})
+    (y,), kinds = work_of(engine, model.run, None, {"x0": x})
+    assert kinds == ["kernel"]
+    (z,) = model.run(None, {"x0": x}, on_device=True)
+    x[...] = 0
+    np.testing.assert_array_equal([y, z.numpy()], [2 * X, 2 * X])
+
+
+@pytest.mark.parametrize("kind", ["unaligned", "host", "unaligned array"])
+def test_a_feed_that_kernels_cannot_take_is_copied_before_the_run_returns(engine, kind):
+    room = np.zeros(X.size + 1, X.dtype)
+    x = {
+        "unaligned": lambda: engine.from_numpy(room)[1:].reshape(X.shape),
+        "host": lambda: engine.from_numpy(X, kind="host"),
+        "unaligned array": lambda: room[1:].reshape(X.shape),
+    }[kind]()
+    target = np.asarray(x) if kind == "host" else x
+    target[...] = X
+    (y,) = swapping(engine, 1).run(None, {"x0": x}, on_device=True)
+    target[...] = 0
+    np.testing.assert_array_equal(y.numpy(), 2 * X)
+
+
+def test_a_destroyed_feed(model, engine):
+    x = engine.from_numpy(X)
+    x.destroy()
+    with pytest.raises(ValueError, match="destroyed"):
+        model.run(None, {"x": x})
 
 
 def test_indices_in_strided_memory(engine):
@@ -148,7 +257,10 @@ def test_a_shape_that_depends_on_a_kernel_is_refused(engine):
         computed(engine, "n = ArgMax(x) y = Expand(x, n)", {"x": normal(4)})
 
 
-def test_threads_share_a_model_while_its_lists_come_and_go(engine):
+@pytest.mark.parametrize("copies_arrays", [False, True])
+def test_threads_share_a_model_while_its_lists_come_and_go(engine, request, copies_arrays):
+    if copies_arrays:
+        request.getfixturevalue("as_on_a_gpu")
     graph = "(float[N, 100] x) => (float[N, 100] y) { s = Softmax(x) y = Add(s, x) }"
     model = lz.onnx.load(model_of(graph), engine, cache_size=2)
 
@@ -156,7 +268,8 @@ def test_threads_share_a_model_while_its_lists_come_and_go(engine):
         rng = np.random.default_rng(seed)
         for turn in range(40):
             x = rng.standard_normal((rng.integers(2, 5), 100), np.float32)
-            (y,) = model.run(None, {"x": x}, on_device=turn % 2 == 0)
+            feed = engine.from_numpy(x) if turn % 3 == 0 else x
+            (y,) = model.run(None, {"x": feed}, on_device=turn % 2 == 0)
             np.testing.assert_allclose(y, x + np.exp(x) / np.exp(x).sum(1)[:, None], atol=1e-6)
 
     with ThreadPoolExecutor(4) as pool:

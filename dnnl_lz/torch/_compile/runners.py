@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,24 +14,24 @@ from torch import Tensor
 
 from ... import ze
 from ..._base.sized_cache import SizedCache
-from ..._graph import arena, lowering, passes
 from ..._graph.ir import Graph
-from ..._graph.places import Buffer, Place
+from ..._graph.launches import Arguments
+from ..._graph.player import Player
 from ..._graph.program import Program
-from ..._graph.site import FLAG_STRIDE, Step
+from ..._graph.site import FLAG_STRIDE
 from ..._graph.store import Store
 from ..._kernels.plan import ALIGNMENT
-from ..._runtime.guest import Guest, ask_for_huge_pages, is_observed
-from ..._runtime.memory import Memory, borrow
+from ..._runtime.guest import Guest, Scratch, ask_for_huge_pages, is_observed
 from ..._runtime.notes import note_storages
-from ...memory_desc import MemoryDesc
-from ...primitives import build
 from .. import _profiling
 from .._obstacles import check_storage
 from .._runtime import CPU_THREADS, Site, site_of
 from .layouts import Layout
 
 Addresses = tuple[int, ...]
+
+# PyTorch's allocators tend to give a loop's tensors a few addresses in turn.
+_MOST_RECORDINGS = 8
 
 
 @functools.cache
@@ -41,15 +42,14 @@ def _store_of(site: Site) -> Store:
 class Runner:
     """Takes tensors that lie as `inputs`, and gives new ones that lie as `outputs`."""
 
-    steps: Sequence[Step]
-    # How many sets of addresses it remembers its commands for.
-    _most_recordings: ClassVar[int]
-
     def __init__(self, graph: Graph, inputs: Iterable[Layout], outputs: Sequence[Layout]) -> None:
         self._site, self._outputs = site_of(outputs[0].device), outputs
-        self._recordings: SizedCache[Any] = SizedCache(self._most_recordings)
+        self._recordings: SizedCache[Any] = SizedCache(_MOST_RECORDINGS)
         self._latest: Sequence[int | None] = ()
-        self._build(graph, [layout.desc for layout in inputs], [layout.desc for layout in outputs])
+        read, written = ([layout.desc for layout in layouts] for layouts in (inputs, outputs))
+        self._program = Program(_store_of(self._site), graph, read, written)
+        self.steps = self._program.steps
+        self._set_up()
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         outputs = [layout.empty() for layout in self._outputs]
@@ -74,7 +74,10 @@ class Runner:
             self._recordings.put(addresses, recording, 1)
         return recording
 
-    def _build(self, graph: Graph, inputs: list[MemoryDesc], outputs: list[MemoryDesc]) -> None:
+    def _bytes(self, nbytes: int) -> Tensor:
+        return torch.empty(nbytes, dtype=torch.uint8, device=self._site.device)
+
+    def _set_up(self) -> None:
         raise NotImplementedError
 
     def _record(self, addresses: Addresses) -> Any:
@@ -84,62 +87,55 @@ class Runner:
         raise NotImplementedError
 
 
+class _Arena:
+    """The one that all programs on the CPU share. It grows to suit the largest that runs."""
+
+    tensor: Tensor | None = None
+
+
 class ListRunner(Runner):
     """Replays a command list, and waits for its end as PyTorch's operators on a CPU do."""
 
-    # Each list has scratch memory.
-    _most_recordings = 2
     # Programs share an arena, and each has one set of flags for its indices.
     _lock = threading.Lock()
-    # The tensors of a list that may still be running, because Ctrl-C ended the wait.
-    _in_use: ClassVar[list[list[Tensor]]] = []
+    _arenas: ClassVar[weakref.WeakValueDictionary[Site, _Arena]] = weakref.WeakValueDictionary()
 
-    def _build(self, graph: Graph, inputs: list[MemoryDesc], outputs: list[MemoryDesc]) -> None:
-        self._program = Program(_store_of(self._site), graph, inputs, outputs)
-        self.steps = self._program.steps
-        # An aligned read past a tensor's end stays within the page of its last element.
-        self._descs = [
-            (desc, MemoryDesc([desc.nbytes + ALIGNMENT], "u8")) for desc in inputs + outputs
-        ]
-
-    def _memories(self, addresses: Iterable[int]) -> tuple[list[Memory], list[Memory]]:
-        engine, count = self._site.engine, len(self._program.inputs)
-        memories: list[Memory] = [
-            borrow(engine, padded, address, "host", None, False).view(desc)
-            for (desc, padded), address in zip(self._descs, addresses, strict=True)
-        ]
-        return memories[:count], memories[count:]
+    def _set_up(self) -> None:
+        self._player = Player(self._program)
+        self._arena = self._arenas.setdefault(self._site, _Arena())
 
     def _record(self, addresses: Addresses) -> ze.CommandList:
-        with self._site.engine.record() as commands:
-            self._program.append(commands, *self._memories(addresses))
-        return commands
+        return self._player.record(Arguments(list(addresses)))
 
     def _run(self, tensors: list[Tensor]) -> None:
+        for output in tensors[len(self._program.inputs) :]:
+            ask_for_huge_pages(output.data_ptr(), output.nbytes)
         with self._lock:
+            tensors.append(self._large_enough_arena())
             commands = self._recording(tensors)
-            self._in_use.append(tensors)
-            for output in tensors[len(self._program.inputs) :]:
-                ask_for_huge_pages(output.data_ptr(), output.nbytes)
+            # The run holds the tensors, in case Ctrl-C ends the wait.
+            arguments = Arguments(list(map(Tensor.data_ptr, tensors)), tensors)
             if is_observed():
                 note_storages(tensors)
             if _profiling.is_torch_profiling():
-                self._run_singly(tensors)
+                # It times a CPU's operators on the host, so each is waited for.
+                for step, commands in self._player.record_singly(arguments):
+                    with _profiling.event(step.primitive, step.label):
+                        CPU_THREADS.run(self._execute, arguments, commands)
             else:
-                CPU_THREADS.run(self._execute, commands)
-            self._in_use.clear()
-            self._program.check()
+                CPU_THREADS.run(self._execute, arguments, commands)
+            self._player.check()
 
-    def _execute(self, commands: ze.CommandList) -> None:
-        self._site.engine.execute(commands)
+    def _large_enough_arena(self) -> Tensor:
+        arena, nbytes = self._arena, self._program.arena_bytes
+        if arena.tensor is None or arena.tensor.nbytes < nbytes:
+            arena.tensor = self._bytes(nbytes)
+            ask_for_huge_pages(arena.tensor.data_ptr(), nbytes)
+        return arena.tensor
+
+    def _execute(self, arguments: Arguments, commands: ze.CommandList) -> None:
+        arguments.execute(self._site.engine, commands)
         self._site.engine.synchronize()
-
-    def _run_singly(self, tensors: list[Tensor]) -> None:
-        """torch.profiler times a CPU's operators on the host, so each is waited for."""
-        memories = self._memories(map(Tensor.data_ptr, tensors))
-        for step, commands in self._program.record_singly(*memories):
-            with _profiling.event(step.primitive, step.label):
-                CPU_THREADS.run(self._execute, commands)
 
 
 class _Address(int):
@@ -154,6 +150,9 @@ class _Launches:
     """The steps on one set of addresses. Only a set that comes back repays a command list."""
 
     arguments: list[list[_Address]]
+    scratch: Scratch
+    # Unaligned tensors take other plans than those that the arena has room for.
+    spare: Tensor | None
     runs: int = 0
     commands: ze.CommandList | None = None
 
@@ -165,47 +164,30 @@ class StreamRunner(Runner):
     CUDA graph are kept apart just as they are for its own operators.
     """
 
-    # That allocator tends to give a loop's tensors a few addresses in turn.
-    _most_recordings = 8
     # Nothing tells when a CUDA graph dies, so the constants that one may read stay.
     _captured: ClassVar[set[StreamRunner]] = set()
 
-    def _build(self, graph: Graph, inputs: list[MemoryDesc], outputs: list[MemoryDesc]) -> None:
-        engine, store = self._site.engine, _store_of(self._site)
-        schedule = lowering.lower(passes.optimize(graph), engine.target, inputs, outputs)
-        self.steps, self._checked = schedule.steps, schedule.checked
-        build(engine, [step.primitive for step in self.steps])
-        offsets, self._arena_bytes = arena.arrange(schedule.temporaries())
-        # A list's scratch memory follows the arena.
-        self._scratch_bytes = max((x.primitive.plan.scratch_bytes for x in self.steps), default=0)
-        self._shares = {buffer: store.constant(buffer) for buffer in schedule.constants()}
-        for share in self._shares.values():
-            share.memory._lend(to_device=True)
-        engine.synchronize()
-
-        # Each buffer is so many bytes past one of a call's addresses, or else past 0.
-        given = [place.buffer for place in schedule.inputs + schedule.outputs]
-        bases: dict[Buffer, tuple[int, int]] = {buffer: (n, 0) for n, buffer in enumerate(given)}
-        bases |= {buffer: (len(given), offset) for buffer, offset in offsets.items()}
-        bases |= {schedule.faults: (len(given) + 1, 0)}
-        bases |= {buffer: (-1, share.memory.address) for buffer, share in self._shares.items()}
-        self._arguments = [
-            [(bases[at.buffer][0], bases[at.buffer][1] + at.byte_offset) for at in _in_order(step)]
-            for step in self.steps
-        ]
+    def _set_up(self) -> None:
+        for constant in self._program.constants:
+            constant._lend(to_device=True)
+        self._site.engine.synchronize()
 
     def _record(self, addresses: Addresses) -> _Launches:
-        starts = (*addresses, 0)
-        return _Launches(
-            [[_Address(starts[base] + offset) for base, offset in step] for step in self._arguments]
-        )
+        program, starts = self._program, (*addresses, 0, 0)
+        arguments = [
+            [_Address(starts[base] + offset) for base, offset in step] for step in program.pointers
+        ]
+        if not any(address % ALIGNMENT for address in addresses):
+            arena = addresses[len(program.inputs) + len(program.outputs)]
+            return _Launches(arguments, Scratch(arena, program.arena_bytes), None)
+        spare = self._bytes(max((x.primitive.plan.scratch_bytes for x in self.steps), default=0))
+        return _Launches(arguments, Scratch(spare.data_ptr(), spare.nbytes), spare)
 
     def _run(self, tensors: list[Tensor]) -> None:
-        site = self._site
-        nbytes = self._arena_bytes + self._scratch_bytes
-        tensors.append(block := torch.empty(nbytes, dtype=torch.uint8, device=site.device))
-        if self._checked:
-            flags = FLAG_STRIDE * len(self._checked)
+        site, checked = self._site, self._program.checked
+        tensors.append(self._bytes(self._program.arena_bytes))
+        if checked:
+            flags = FLAG_STRIDE * len(checked)
             tensors.append(torch.zeros(flags, dtype=torch.int32, device=site.device))
         is_captured = site.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
         if is_captured:
@@ -214,29 +196,23 @@ class StreamRunner(Runner):
         if is_observed():
             note_storages(tensors)
         is_watched = is_captured or is_observed() or _profiling.is_torch_profiling()
-        if not is_watched and (commands := self._list_of(launches, guest, block)) is not None:
+        if not is_watched and (commands := self._list_of(launches, guest)) is not None:
             guest.replay(commands)
         else:
             for step, addresses in zip(self.steps, launches.arguments, strict=True):
-                guest.run(step.primitive, addresses, step.label)
-        if self._checked:
+                guest.run(step.primitive, [*addresses, launches.scratch], step.label)
+        if checked:
             # As for PyTorch's own operators, the device reports it.
-            message = f"an index is out of range in {' or '.join(self._checked)}"
+            message = f"an index is out of range in {' or '.join(checked)}"
             torch._assert_async(tensors[-1].any().logical_not(), message[:200])
 
-    def _list_of(self, launches: _Launches, guest: Guest, block: Tensor) -> ze.CommandList | None:
+    def _list_of(self, launches: _Launches, guest: Guest) -> ze.CommandList | None:
         launches.runs += 1
         if launches.runs == 2:
             steps = zip((step.primitive for step in self.steps), launches.arguments, strict=True)
-            scratch = block.data_ptr() + self._arena_bytes
-            launches.commands = guest.record(steps, scratch, self._scratch_bytes)
+            scratch = launches.scratch
+            launches.commands = guest.record(steps, scratch.address, scratch.nbytes)
         return launches.commands
-
-
-def _in_order(step: Step) -> list[Place]:
-    """Its inputs and then its outputs, as a Guest takes them."""
-    arguments = [step.arguments[name] for name in (*step.primitive.inputs, *step.primitive.outputs)]
-    return [place for at in arguments for place in ((at,) if isinstance(at, Place) else at)]
 
 
 RUNNERS: dict[str, type[Runner]] = {"cpu": ListRunner, "cuda": StreamRunner}

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import dnnl_lz as lz
 from tests.torch.compile.support import (
     assert_all_close,
     compare,
@@ -71,6 +72,20 @@ def test_earlier_outputs_stay_right_and_nothing_keeps_them(either_runner):
     watched = [weakref.ref(x.untyped_storage()) for x in inputs + outputs]
     del inputs, outputs
     assert not any(storage() for storage in watched)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+@torch.no_grad()
+def test_scratch_memory_takes_no_allocation_of_its_own(as_on_a_gpu, offset):
+    from dnnl_lz.torch._runtime import site_of
+
+    x, run = random(offset + (1 << 20)).abs()[offset:], compiled(lambda x: x.sum())
+    site = site_of(x.device)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(site, "_guests", {})
+        patch.setattr(site, "_allocate", lambda nbytes: pytest.fail("a launch allocated"))
+        assert_all_close(run(x), x.double().sum())
+    assert lz.Reduction(site.engine.target, (x.shape, "f32"), "sum").plan.scratch_bytes
 
 
 CHANGES = {
@@ -143,6 +158,56 @@ def test_freezing_folds_a_batch_norm_and_keeps_no_parameter(either_runner):
     gc.collect()
     assert old() is None
     assert_current(run, model, x)
+
+
+def _statistics(norm):
+    return norm.running_mean, norm.running_var
+
+
+def _in_a_graph_break(norm, x):
+    step = torch.compiler.disable(lambda: norm(x), recursive=False)
+    torch.compile(lambda: step(), backend="eager")()
+
+
+UPDATES = {
+    "module": lambda norm, x: norm(x),
+    "with_autograd": torch.enable_grad()(lambda norm, x: norm(x).sum().backward()),
+    "inference_mode": torch.inference_mode()(lambda norm, x: norm(x)),
+    "function": lambda norm, x: F.batch_norm(x, *_statistics(norm), training=True),
+    "aliases": lambda norm, x: F.batch_norm(x, *(v.data for v in _statistics(norm)), training=True),
+    "statistics_alone": lambda norm, x: torch.batch_norm_update_stats(x, *_statistics(norm), 0.5),
+    "instance_norm": lambda norm, x: F.instance_norm(x, *_statistics(norm)),
+    "graph_break": _in_a_graph_break,
+    "compiled": lambda norm, x: compiled(norm)(x),
+}
+
+
+@torch.no_grad()
+def test_a_frozen_batch_norm_follows_its_running_statistics():
+    model = randomize(nn.Sequential(nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8, momentum=0.5))).eval()
+    run, x = compiled(lambda x: model(x), options={"freeze": True}), random(2, 8, 4, 4)
+    other = randomize(nn.BatchNorm2d(8))
+    with lzt.compile_report() as report:
+        before = run(x)
+        other(x), model(x)
+        assert torch.equal(run(x), before)
+    assert len(report.graphs) == 1
+    for name, update in UPDATES.items():
+        update(model[1].train(), 3 * random(2, 8, 4, 4))
+        model.eval()
+        assert not torch.allclose(model(x), before), name
+        assert_current(run, model, x)
+        before = run(x)
+
+
+@torch.no_grad()
+def test_a_frozen_model_follows_a_converted_batch_norm():
+    model = lzt.convert(randomize(nn.Sequential(nn.BatchNorm2d(8), nn.Tanh())))
+    run, x = compiled(lambda x: model(x), options={"freeze": True}), random(2, 8, 4, 4)
+    for _ in range(2):
+        model.train()(3 * random(2, 8, 4, 4))
+        expected = model.eval()(x)
+        assert_all_close(run(x), expected)
 
 
 @torch.no_grad()
