@@ -98,7 +98,7 @@ class InnerProductForward(_products.LayerPrimitive):
             )
 
             def pack(builder: Builder) -> None:
-                columns = transposed(flattening.read(builder, "weights"))
+                columns = transposed(flattening.read(builder, builder.operand("weights")))
                 packing.pack(builder, builder.operand("packed"), columns)
 
             self._packing = weights, pack

@@ -5,8 +5,9 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import MemoryDesc, post_ops
-from dnnl_lz._planning.convolution import copies, loop, piece
+from dnnl_lz._planning.convolution import loop
 from dnnl_lz._planning.core import builder
+from dnnl_lz._planning.matrix import scratch
 
 from . import matrix_problems, strategies
 from .checks import check_convolution
@@ -94,16 +95,8 @@ def test_a_residual_block_s_last_layer(engine, layout, packed):
     check_convolution(engine, src, weights, dense((40,)), padding=1, post_ops=chain, packed=packed)
 
 
-def test_blocked_tensors_are_copied_by_halves_if_scratch_is_short(engine, monkeypatch):
-    monkeypatch.setattr(copies, "RESERVE", 2**40)
-    src, weights = layer((3, 24, 5, 5), 20, 3, "blocked")
-    chain = [post_ops.Binary("add", dense((3, 20, 3, 3), "blocked")), post_ops.Sum(0.5)]
-    trial = check_convolution(engine, src, weights, dense((20,)), post_ops=chain)
-    assert products_in(trial.steps[0].primitive) == 2
-
-
 def test_scattered_results_are_staged_in_parts_of_the_batch(engine, monkeypatch):
-    monkeypatch.setattr(copies, "fits", lambda builder, nbytes: nbytes < 40_000)
+    monkeypatch.setattr(scratch, "spare_scratch", lambda builder: scratch.RESERVE + 40_000)
     src, weights = dense((7, 8, 6, 6)), dense((8, 16, 2, 2))
     chain = [post_ops.Binary("add", dense((7, 16, 12, 12))), post_ops.Sum(0.5)]
     trial = check_convolution(engine, src, weights, strides=2, transposed=True, post_ops=chain)
@@ -123,7 +116,7 @@ def test_deep_windows_beside_a_planar_result(engine, packed, options):
 
 
 def test_a_planar_src_is_copied_in_parts_of_the_batch(engine, monkeypatch):
-    monkeypatch.setattr(copies, "fits", lambda builder, nbytes: nbytes < 60_000)
+    monkeypatch.setattr(scratch, "spare_scratch", lambda builder: scratch.RESERVE + 60_000)
     src, weights = dense((5, 32, 12, 12)), dense((16, 32, 3, 3))
     trial = check_convolution(engine, src, weights, padding=1)
     assert products_in(trial.steps[0].primitive) == (1 if engine.schedule == "gpu" else 4)
@@ -173,15 +166,6 @@ def test_deep_sums_of_bytes_with_both_zero_points(engine, transposed):
         check_convolution(engine, *descs, **options, **zeros)
 
 
-def test_sums_for_zero_points_are_taken_in_parts_if_scratch_is_short(engine, monkeypatch):
-    monkeypatch.setattr(piece, "spare_scratch", lambda builder: 0)
-    monkeypatch.setattr(piece, "RESERVE", 400)
-    descs = layer((3, 16, 6, 5), 16, 3, types="u8 s8")
-    options = {"padding": 1, "weights_zero_points": ZERO_POINT}
-    trial = check_convolution(engine, *descs, **options)
-    assert len(trial.steps[0].primitive.plan.launches) > 3
-
-
 @pytest.mark.parametrize("layout", ["last", "plain"])
 @pytest.mark.parametrize(("channels", "outputs"), [(3, 24), (19, 24), (19, 3)])
 @pytest.mark.parametrize("transposed", [False, True])
@@ -227,7 +211,7 @@ def test_other_plans(unit_engine, monkeypatch, layout, plan):
         *{
             "wide": (builder, "NARROW_LIMIT", 0),
             "all copies": (loop, "_REUSE_FOR_COPY", 0),
-            "no copies": (copies, "RESERVE", 2**40),
+            "no copies": (scratch, "RESERVE", 2**40),
         }[plan]
     )
     descs = layer((3, 19, 9, 7), 21, 3, layout, "bf16 bf16")

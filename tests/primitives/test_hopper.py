@@ -7,8 +7,8 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import MemoryDesc, post_ops
-from dnnl_lz._planning.convolution import copies, hopper
-from dnnl_lz._planning.matrix import hopper_tiles
+from dnnl_lz._planning.convolution import hopper
+from dnnl_lz._planning.matrix import hopper_tiles, scratch
 from dnnl_lz._planning.matrix.hopper_tiles import Choice
 
 from .checks import check_convolution, check_matmul
@@ -194,7 +194,8 @@ def test_a_convolution_whose_epilogue_comes_second(engine, monkeypatch, layout):
 
 
 def test_a_gradient_in_parts_of_the_batch(engine, monkeypatch):
-    monkeypatch.setattr(copies, "RESERVE", 0)
+    monkeypatch.setattr(hopper, "RESERVE", 0)
+    monkeypatch.setattr(scratch, "RESERVE", 0)
     monkeypatch.setattr(hopper, "spare_scratch", lambda builder: 3 << 20)
     trial = convolve(engine, (27, 24, 33, 30), (16, 24, 3, 3), "plain", backward=True)
     launches = trial.steps[-1].primitive.plan.launches

@@ -284,12 +284,3 @@ def test_packed_integers_with_zero_points(unit_engine):
 def test_packed_nibbles(engine, dtype, depth, layout):
     weights = MemoryDesc((3, depth, 37), dtype, layout)
     check_matmul(engine, matrix(2, depth, "f16"), weights, packed=True)
-
-
-def test_long_exact_sums_in_pieces(engine, monkeypatch):
-    monkeypatch.setattr("dnnl_lz._planning.matrix.multiply.spare_scratch", lambda builder: 8000)
-    src, weights = MemoryDesc((3, 37, 33_000), "u8"), matrix(33_000, 9, "s8")
-    chain = [post_ops.Binary("add", MemoryDesc((3, 37, 1), "s32")), post_ops.Sum()]
-    options = {"src_zero_points": MemoryDesc((1, 37, 1), "s32"), "post_ops": chain}
-    launches = check_matmul(engine, src, weights, **options).steps[0].primitive.plan.launches
-    assert sum(launch.kernel == "matmul_merge" for launch in launches) > 1

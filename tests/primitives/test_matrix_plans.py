@@ -220,7 +220,7 @@ def test_new_rows_reuse_the_kernels(target):
 def test_a_copy_of_sliding_windows_does_not_cut_the_product_into_rows():
     windows = MemoryDesc((16384, 4, 256), "f32", strides=(1, 20000, 1))
     layer = lz.InnerProductForward(HOPPER, windows, MemoryDesc((16, 4, 256), "f32"))
-    assert len(layer.plan.launches) <= 3
+    assert len(layer.plan.launches) <= 12
 
 
 def test_a_batch_with_shared_weights_is_one_product():

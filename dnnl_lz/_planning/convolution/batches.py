@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ... import dtypes
@@ -28,13 +28,12 @@ def bounds(images: int, count: int) -> Iterator[tuple[int, int]]:
 
 
 def sum_gradients(
-    builder: Builder, problem: WeightsGradient, count: int, plan: Callable[[WeightsGradient], None]
+    builder: Builder, problems: Sequence[WeightsGradient], plan: Callable[[WeightsGradient], None]
 ) -> None:
-    """Follows `plan` for each of `count` parts, and adds those up."""
-    dst = problem.diff_weights
-    parts = [copies.channels_last(builder, dst.shape, dtypes.F32) for _ in range(count)]
-    for part, images in zip(parts, bounds(problem.image.shape[0], count), strict=True):
-        image, pooled = (t.sliced(0, *images) for t in (problem.image, problem.pooled))
+    """Follows `plan` for each of `problems`, and adds those up in the result that they share."""
+    dst = problems[0].diff_weights
+    parts = [copies.channels_last(builder, dst.shape, dtypes.F32) for _ in problems]
+    for part, problem in zip(parts, problems, strict=True):
         with builder.temporaries():
-            plan(replace(problem, image=image, pooled=pooled, diff_weights=part))
-    add_up(builder, [dst], terms_of(parts, (1.0,) * count), Arithmetic())
+            plan(replace(problem, diff_weights=part))
+    add_up(builder, [dst], terms_of(parts, (1.0,) * len(parts)), Arithmetic())

@@ -12,16 +12,13 @@ from ...dtypes import DType
 from ...memory_desc import MemoryDesc
 from ..core.builder import CPU_WIDTH, Builder
 from ..core.space import Operand, round_up
-from ..matrix.tiling import spare_scratch
+from ..matrix.scratch import fits
 from ..movement.reorder import relayout
 from ..movement.weighted_sum import fill
 from . import views
 from .gathered import Gathered
 from .loop import Loop
 from .sweeps import Sweep
-
-# What copies leave of the scratch memory, for sums.
-RESERVE = 4 << 20
 
 
 def unblocked_like(builder: Builder, tensor: Operand) -> Operand:
@@ -107,11 +104,6 @@ def _copy_within_padding(
         room = room.sliced(axis, -sweep.origin, kept - sweep.origin)
         image = image.sliced(axis, 0, kept)
     copy(builder, room, image)
-
-
-def fits(builder: Builder, nbytes: int) -> bool:
-    """Whether there is scratch memory for such a copy."""
-    return nbytes <= spare_scratch(builder) - RESERVE
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,10 @@ from ..core.builder import (
 from ..core.contracts import Call, code
 from ..core.space import NO_VIEW, Dim, Operand, axis_of
 from ..matrix.product import Product, steps
-from ..matrix.tiling import bind_epilogue, spare_scratch
+from ..matrix.scratch import spare_scratch
+from ..matrix.tiling import bind_epilogue
 from ..reduction.reduction import sum_axes
-from . import batches, copies, views
+from . import parts, views
 from .direct_cpu import cpu_cover
 from .direct_gpu import gpu_cover
 from .direct_problem import GRADIENT_KERNEL, KERNEL, Cover, Direct, Moves, as_volume
@@ -38,23 +39,12 @@ def direct(builder: Builder, problem: Problem) -> None:
     """Plans either problem, if its groups are small. Blocked tensors go through copies."""
     if isinstance(problem, WeightsGradient):
         _require_small_groups(problem.image, problem.pooled, problem.groups)
-        result, room = problem.diff_weights, copies.unblocked_like(builder, problem.diff_weights)
-        is_blocked = problem.image.block > 1 or problem.pooled.block > 1
-        problem = replace(problem, diff_weights=room)
-        if is_blocked and problem.image.shape[0] > 1:
-            # Copies of the whole batch would leave no scratch memory for the parts of the sums.
-            batches.sum_gradients(builder, problem, 2, partial(_correlate, builder))
-        else:
-            _correlate(builder, problem)
+        parts.unblocked_gradient(builder, problem, partial(_correlate, builder))
     else:
         _require_small_groups(problem.src, problem.dst, problem.groups)
         if problem.panels:
             raise NotMeant
-        keep = copies.unblocked if problem.chain.accumulated else copies.unblocked_like
-        result, room = problem.dst, keep(builder, problem.dst)
-        src, weights = (copies.unblocked(builder, t) for t in (problem.src, problem.weights))
-        _convolve(builder, replace(problem, src=src, weights=weights, dst=room))
-    copies.copy(builder, result, room)
+        parts.unblocked(builder, problem, partial(_convolve, builder))
 
 
 def _require_small_groups(source: Operand, result: Operand, groups: int) -> None:
@@ -77,12 +67,7 @@ def _convolve(builder: Builder, convolution: Convolution) -> None:
     points = {
         name: steps(convolution.options[name]) for name in _CENTRED if name in convolution.options
     }
-    read = {
-        name: copies.unblocked(builder, builder.operand(name)) for name in convolution.chain.inputs
-    }
-    epilogue = bind_epilogue(
-        builder, replace(product, chain_copies=read | {"dst": convolution.dst})
-    )
+    epilogue = bind_epilogue(builder, replace(product, chain_copies=convolution.results))
     centred = sum(1 << code(KERNEL, name) for name in points)
     constants = {
         "WEIGHTS_TYPE": type_code(problem.weights.dtype),
@@ -139,13 +124,12 @@ def _as_product(
     return product, shape[2] * shape[3] if joins else 1
 
 
-def _add_up(builder: Builder, result: Operand, parts: Operand) -> None:
-    sum_axes(builder, views.with_axes(result, [(1, 0), *views.axes_of(result)]), parts, (0,))
+def _add_up(builder: Builder, result: Operand, partials: Operand) -> None:
+    sum_axes(builder, views.with_axes(result, [(1, 0), *views.axes_of(result)]), partials, (0,))
 
 
 def _correlate(builder: Builder, gradient: WeightsGradient) -> None:
-    image, pooled = (copies.unblocked(builder, t) for t in (gradient.image, gradient.pooled))
-    result = gradient.diff_weights
+    image, pooled, result = gradient.image, gradient.pooled, gradient.diff_weights
     # The kernel takes the strides of one part from this, and its address from the launch.
     one_part = Operand.of(result.pointer, MemoryDesc(result.shape, "f32"))
     problem = Direct.of((image, pooled, one_part), gradient.windows, gradient.groups)

@@ -10,7 +10,7 @@ from ..core.builder import Builder, NotMeant
 from ..core.post_op_chain import PostOpChain
 from ..core.space import Operand
 from ..matrix.hopper_loop import operand_of
-from ..matrix.tiling import spare_scratch
+from ..matrix.scratch import RESERVE, spare_scratch
 from ..pooling.window import Window
 from . import batches, copies, views
 from .hopper_launch import KERNEL, HopperLoop
@@ -127,13 +127,14 @@ def _weights_gradient(loop: HopperLoop, problem: WeightsGradient) -> None:
     )
     # Few weights need the depth in parts, with sums of their own, to fill the device.
     busy = builder.target.compute_units * min(dst.size, _TILE_SUMS)
-    kept = max(4 * busy * (busy >= 2 * dst.size), copies.RESERVE)
+    kept = max(4 * busy * (busy >= 2 * dst.size), RESERVE)
 
     def fits(count: int, nbytes: int) -> bool:
         return nbytes + kept + 4 * dst.size * count * (count > 1) <= spare
 
     if (count := batches.fewest(images, copied, fits) or 1) > 1:
-        batches.sum_gradients(builder, problem, count, partial(on_loop, loop))
+        shares = [problem.sliced(0, *bounds) for bounds in batches.bounds(images, count)]
+        batches.sum_gradients(builder, shares, partial(on_loop, loop))
         return
     is_strided = dst.strides[1] > 1 and dst.block == 1 and dst.size >= _MANY_WEIGHTS
     is_staged = is_strided and fits(1, copied + dst.nbytes)

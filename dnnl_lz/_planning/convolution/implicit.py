@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from ..core.builder import Builder
 from ..core.space import Operand
+from ..matrix.scratch import fits
 from ..movement.weighted_sum import fill
-from . import batches, copies, views
+from . import batches, copies, parts, views
 from .copies import Fold
 from .gathered import filters, patches
 from .loop import Loop, Result
-from .piece import Piece, avoids_edges, cut
+from .piece import Piece, cut, pieces_of
 from .problem import Convolution, Problem, WeightsGradient
 from .sweeps import Sweep, residue_classes
 
@@ -28,18 +29,14 @@ def on_loop(loop: Loop, problem: Problem) -> None:
     """The copies and the products of `problem`."""
     builder = loop.builder
     if isinstance(problem, WeightsGradient):
-        room = copies.unblocked_like(builder, problem.diff_weights)
-        _weights_gradient(loop, problem, room)
-        copies.copy(builder, problem.diff_weights, room)
+        parts.unblocked_gradient(builder, problem, partial(_weights_gradient, loop))
     else:
         _by_parts(loop.for_convolution(problem), problem)
 
 
 def _by_parts(loop: Loop, problem: Convolution) -> None:
     """With copies of dst and of what goes with it, if those are blocked or slow to reach."""
-    builder = loop.builder
-    read = {name: builder.operand(name) for name in problem.chain.inputs}
-    given = {**problem.options, **read, "dst": problem.dst}
+    builder, given = loop.builder, problem.results
     blocked = {name for name, tensor in given.items() if tensor.block > 1}
     planar = {
         name
@@ -53,26 +50,15 @@ def _by_parts(loop: Loop, problem: Convolution) -> None:
         """The fewest parts of the batch that leave scratch memory for copies of those tensors."""
         nbytes = beside + sum(given[name].nbytes for name in names)
         fixed = problem.weights.nbytes * (not problem.panels)
-        return batches.fewest(batch, nbytes, lambda _, n: not n or copies.fits(builder, n + fixed))
+        return batches.fewest(batch, nbytes, lambda _, n: not n or fits(builder, n + fixed))
 
     is_staged = (
         "dst" in planar and loop.wants_channels_last(problem) and count_for(blocked | planar)
     )
-    staged = blocked | planar if is_staged else blocked
-    count = count_for(staged) or min(batch, 2 if blocked or src.block > 1 else 1)
-    for start, stop in batches.bounds(batch, count):
-        part = {
-            name: t.sliced(0, start, stop) if t.shape[0] > 1 else t for name, t in given.items()
-        }
-        with builder.temporaries():
-            tensors = dict(part)
-            for name in sorted(staged):
-                tensors[name] = copies.channels_last(builder, part[name].shape, part[name].dtype)
-                if name != "dst" or problem.chain.accumulated:
-                    copies.copy(builder, tensors[name], part[name])
-            own = replace(problem, src=src.sliced(0, start, stop), dst=part["dst"])
-            _convolve(loop, own, tensors)
-            copies.copy(builder, part["dst"], tensors["dst"])
+    staged = planar if is_staged else set()
+    for start, stop in batches.bounds(batch, count_for(blocked | staged) or 1):
+        part = problem.sliced(0, start, stop)
+        parts.unblocked(builder, part, partial(_convolve, loop), staged)
 
 
 def grouped_weights(problem: Convolution, weights: Operand) -> Operand:
@@ -82,9 +68,9 @@ def grouped_weights(problem: Convolution, weights: Operand) -> Operand:
     return views.permuted(weights, order) if problem.is_transposed else weights
 
 
-def grouped_result(problem: Convolution, tensors: Mapping[str, Operand]) -> Result:
-    """`tensors`, which broadcast to dst, as [N, G, O, ...]."""
-    return Result(tensors, problem.chain).mapped(
+def grouped_result(problem: Convolution) -> Result:
+    """dst and all that broadcasts to it, as [N, G, O, ...]."""
+    return Result(problem.results, problem.chain).mapped(
         lambda tensor: views.by_groups(
             views.broadcast(tensor, problem.dst.shape), 1, problem.groups
         )
@@ -101,22 +87,18 @@ def subsampled(image: Operand, sweeps: list[Sweep]) -> tuple[Operand, list[Sweep
     return views.with_axes(image, axes), kept
 
 
-def _convolve(loop: Loop, problem: Convolution, tensors: Mapping[str, Operand]) -> None:
-    builder, result = loop.builder, grouped_result(problem, tensors)
-    src = views.by_groups(copies.unblocked(builder, problem.src), 1, problem.groups)
-    weights = grouped_weights(problem, copies.unblocked(builder, problem.weights))
+def _convolve(loop: Loop, problem: Convolution) -> None:
+    builder, result, tensors = loop.builder, grouped_result(problem), problem.results
+    src = views.by_groups(problem.src, 1, problem.groups)
+    weights = grouped_weights(problem, problem.weights)
     if problem.is_transposed:
         choices = list(itertools.product(*map(residue_classes, problem.windows)))
     else:
         src, sweeps = subsampled(src, list(map(Sweep.of, problem.windows)))
         choices = [tuple(sweeps)]
 
-    pieces: list[tuple[Sweep, ...]] = []
-    for choice in choices:
-        if avoids_edges(builder.target, choice, src.shape[2], problem.dst.shape[1], tensors):
-            pieces += itertools.product(*(sweep.without_edges() for sweep in choice))
-        else:
-            pieces.append(choice)
+    sizes = (*problem.dst.shape[:2], src.shape[2])
+    pieces = list(choices) if problem.panels else pieces_of(builder.target, choices, sizes, tensors)
     summed = [piece for piece in pieces if src.size and all(sweep.taps for sweep in piece)]
     if len(summed) < len(pieces) and len(tensors) == 1 and not problem.chain:
         fill(builder, tensors["dst"], 0.0)
@@ -145,14 +127,13 @@ def _convolve(loop: Loop, problem: Convolution, tensors: Mapping[str, Operand]) 
             Piece(src, weights, piece, part, problem.panels).launch(loop, fold)
 
 
-def _weights_gradient(loop: Loop, problem: WeightsGradient, dst: Operand) -> None:
-    builder = loop.builder
+def _weights_gradient(loop: Loop, problem: WeightsGradient) -> None:
+    builder, dst = loop.builder, problem.diff_weights
     if not problem.image.size or not problem.pooled.size:
         fill(builder, dst, 0.0)
         return
     image, pooled = (
-        views.by_groups(copies.unblocked(builder, tensor), 1, problem.groups)
-        for tensor in (problem.image, problem.pooled)
+        views.by_groups(tensor, 1, problem.groups) for tensor in (problem.image, problem.pooled)
     )
     image, given = subsampled(image, list(map(Sweep.of, problem.windows)))
     sweeps, single = tuple(given), [Sweep(n, n, 1) for n in pooled.shape[3:]]

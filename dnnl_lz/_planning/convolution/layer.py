@@ -65,7 +65,8 @@ class ConvolutionLayer:
             problem = self._convolution(builder, "src", "dst", is_transposed=self.is_deconvolution)
             rank = len(problem.dst.shape)
             along_dst = {name: _along_dst(name, builder.operand(name), rank) for name in options}
-            problem = replace(problem, options=along_dst, chain=chain)
+            operands = {name: builder.operand(name) for name in chain.inputs}
+            problem = replace(problem, options=along_dst, chain=chain, operands=operands)
             method(builder, packed.bind(problem) if packed else problem)
             zero_padding(builder, problem.dst)
 

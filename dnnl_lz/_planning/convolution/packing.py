@@ -15,7 +15,7 @@ from ..matrix.product import Arithmetic
 from ..pooling.window import Window
 from . import copies, views
 from .loop import has_costly_windows
-from .piece import avoids_edges
+from .piece import pieces_of
 from .problem import Convolution
 from .sweeps import Sweep
 
@@ -45,9 +45,9 @@ class PackedWeights:
         outputs, channels, *kernel = self.plain.shape
         is_planar = dst.block == 1 and dst.strides[1] > 1 and not arithmetic.is_integer
         is_turned = is_planar and not has_costly_windows(channels, outputs // self.groups, windows)
-        is_in_pieces = avoids_edges(
-            target, list(map(Sweep.of, windows)), channels, outputs, options
-        )
+        # For one image, as the choice must hold for any batch.
+        whole = [tuple(map(Sweep.of, windows))]
+        is_in_pieces = pieces_of(target, whole, (1, outputs, channels), options) != whole
         is_narrow = self.groups > 1 and min(channels, outputs // self.groups) <= CPU_WIDTH
         if is_turned or is_in_pieces or is_narrow:
             return self

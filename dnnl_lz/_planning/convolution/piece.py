@@ -5,22 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from ... import dtypes
 from ..._kernels.target import Target
 from ...memory_desc import MemoryDesc
 from ..core.builder import CPU_WIDTH, Builder
 from ..core.space import Operand, Struct, axis_of, ceil_div, round_up
-from ..matrix.tiling import EXACT_DEPTH, spare_scratch
+from ..matrix.product import FACTORS
+from ..matrix.scratch import halves, room_for_sums
+from ..matrix.tiling import EXACT_DEPTH
 from ..movement.weighted_sum import fill
-from . import views
-from .copies import RESERVE, Fold
+from . import copies, views
+from .copies import Fold
 from .gathered import Digit, Gathered, filters, patches
 from .loop import Loop, Result
-from .sweeps import Sweep, is_mostly_padding
+from .sweeps import Sweep, quickest_pieces
 
 # No run is padded to a multiple of more.
 _WIDEST = 16
+# A CPU does so many multiplications in the time of a launch.
+_LAUNCH_TERMS = 1 << 19
+# No more are spent on avoiding the padding.
+_MOST_LAUNCHES = 96
 
 
 @dataclass(frozen=True)
@@ -43,19 +50,21 @@ class Piece:
 
     def launch(self, loop: Loop, fold: Fold | None = None) -> None:
         """Its product, and before it those that zero points need."""
-        builder = loop.builder
-        room = max(spare_scratch(builder), RESERVE) // 2
-        if self._sums_bytes(loop) > room and (halves := self._halves()):
-            for half in halves:
+        builder, piece = loop.builder, self
+        if self._exact_parts > 1 and 0 < self._table_bytes <= room_for_sums(builder):
+            # Halves can share these, as they have no borders.
+            piece = self._with_column_sums(loop)
+        if piece._sums_bytes(loop) > room_for_sums(builder) and (pair := piece._halves(loop)):
+            for half in pair:
                 with builder.temporaries():
                     half.launch(loop)
             return
-        piece = self
-        if self.depth and "src_zero_points" in self.result.tensors:
+        if piece._table_bytes:
             piece = piece._with_column_sums(loop)
         if self._needs_row_sums(loop):
             piece = piece._with_row_sums(loop)
-        if fold:
+        # The sums may have taken its room.
+        if fold and Fold.of(loop, self.src, self.weights, fold.sweep):
             weights = self.weights if self.panels else fold.weights(self.weights)
             sweeps = fold.sweeps(self.sweeps)
             piece = replace(piece, src=fold.image(self.src), weights=weights, sweeps=sweeps)
@@ -82,31 +91,60 @@ class Piece:
         is_flipped = loop.bytes_type is not None and loop.bytes_type != self.weights.dtype
         return bool(self.depth) and (is_flipped or "weights_zero_points" in self.result.tensors)
 
+    @property
+    def _exact_parts(self) -> int:
+        """The most parts that the depth needs, for exact sums not to wrap."""
+        taps = math.prod(sweep.taps for sweep in self.sweeps)
+        return ceil_div(round_up(self.src.shape[2], _WIDEST) * taps, EXACT_DEPTH)
+
+    @property
+    def _table_bytes(self) -> int:
+        """The scratch memory for the column sums, if they are still to be taken."""
+        tensors, is_deep = self.result.tensors, self._exact_parts > 1
+        if not self.depth or "src_zero_points" not in tensors or "column_sums" in tensors:
+            return 0
+        shape = tensors["dst"].shape
+        windows = math.prod((sweep if is_deep else sweep.borders).windows for sweep in self.sweeps)
+        tables = (1 + ("weights_zero_points" in tensors)) * (1 + is_deep)
+        return 4 * math.prod(shape[: len(self.sweeps) + 1]) * windows * shape[-1] * tables
+
     def _sums_bytes(self, loop: Loop) -> int:
         """The scratch memory that exact sums cannot do without."""
         if not loop.arithmetic.is_integer:
             return 0
-        dst = self.result.tensors["dst"]
-        parts = ceil_div(_padded_depth(self.src.shape[2], self.sweeps), EXACT_DEPTH)
-        each = parts * round_up(dst.shape[-1] + 1, _WIDEST) if parts > 1 else 0
-        return 4 * dst.size // dst.shape[-1] * (each + self._needs_row_sums(loop))
+        (*rows, outputs), parts = self.result.tensors["dst"].shape, self._exact_parts
+        each = parts * round_up(outputs + 1, _WIDEST) if parts > 1 else 0
+        return 4 * math.prod(rows) * (each + self._needs_row_sums(loop)) + self._table_bytes
 
-    def _halves(self) -> list[Piece]:
-        """Along the longest of the batch and the spatial axes, if one can be cut."""
-        first, shape = len(self.sweeps) + 1, self.result.tensors["dst"].shape
-        axis = max(range(first, len(shape) - 1), key=shape.__getitem__)
-        if shape[axis] == 1:
-            return []
+    def _halves(self, loop: Loop) -> list[Piece]:
+        """Along the longest axis that helps, if there is one."""
+        count, shape = len(self.sweeps), self.result.tensors["dst"].shape
+        axes = range(count + 1, len(shape) - 1) if self.panels else range(count, len(shape))
+        # Columns are the longest only if they outnumber all rows.
+        rows = math.prod(shape[count + 1 : -1])
+        for axis in sorted(
+            axes, key=lambda n: (n == len(shape) - 1 and shape[n] < rows, -shape[n])
+        ):
+            if shape[axis] > 1:
+                pair = [self._sliced(axis, *half) for half in halves(shape[axis])]
+                if 4 * min(half._sums_bytes(loop) for half in pair) <= 3 * self._sums_bytes(loop):
+                    return pair
+        return []
 
-        def part(start: int, stop: int) -> Piece:
-            result = self.result.mapped(lambda tensor: tensor.sliced(axis, start, stop))
-            if axis == first:
-                return replace(self, src=self.src.sliced(0, start, stop), result=result)
-            sweeps = list(self.sweeps)
-            sweeps[axis - first - 1] = sweeps[axis - first - 1].part(start, stop)
-            return replace(self, sweeps=tuple(sweeps), result=result)
-
-        return [part(0, shape[axis] // 2), part(shape[axis] // 2, shape[axis])]
+    def _sliced(self, axis: int, start: int, stop: int) -> Piece:
+        """That part of an axis of the result, from the groups on."""
+        piece = replace(self, result=self.result.mapped(lambda t: t.sliced(axis, start, stop)))
+        src, weights, sweeps = self.src, self.weights, list(self.sweeps)
+        spatial = axis - len(sweeps) - 2
+        if axis == len(sweeps):
+            src, weights = src.sliced(1, start, stop), weights.sliced(0, start, stop)
+        elif spatial < 0:
+            src = src.sliced(0, start, stop)
+        elif spatial < len(sweeps):
+            sweeps[spatial] = sweeps[spatial].part(start, stop)
+        else:
+            weights = weights.sliced(1, start, stop)
+        return replace(piece, src=src, weights=weights, sweeps=tuple(sweeps))
 
     def _with_row_sums(self, loop: Loop) -> Piece:
         count, shape = len(self.sweeps), self.result.tensors["dst"].shape
@@ -119,7 +157,8 @@ class Piece:
         dtype = self.weights.dtype if loop.bytes_type is None else loop.bytes_type
         ones = _ones(loop.builder, (self.weights.shape[0], 1, *self.weights.shape[2:]), dtype)
         sweeps = tuple(replace(sweep, classes=1) for sweep in self.sweeps)
-        Piece(self.src, ones, sweeps, Result.bare(sums)).launch(loop)
+        with loop.builder.temporaries():
+            Piece(self.src, ones, sweeps, Result.bare(sums)).launch(loop)
 
     def _with_column_sums(self, loop: Loop) -> Piece:
         """The sums of the weights that fall inside the image are their products with ones.
@@ -132,20 +171,23 @@ class Piece:
         sums = _scratch_sums(loop.builder, (*shape[: count + 1], 1, *windows, shape[-1]))
         extents = (1, *self.src.shape[1:3], *(sweep.extent for sweep in sweeps))
         ones = _ones(loop.builder, extents, self.src.dtype)
-        Piece(ones, self.weights, sweeps, Result.bare(sums), self.panels).launch(loop)
-        first = replace(sums, shape=(*shape[: count + 1], *[1] * (count + 1), shape[-1]))
-        borders = list(map(_border, self.sweeps, sums.strides[count + 2 : -1]))[::-1]
-        piece = self._with_sums("column_sums", first)
-        if max(windows) == 1:
-            return piece
-        if "weights_zero_points" in self.result.tensors:
+        with loop.builder.temporaries():
+            Piece(ones, self.weights, sweeps, Result.bare(sums), self.panels).launch(loop)
+        tables = {"column_sums": sums}
+        if max(windows) > 1 and "weights_zero_points" in self.result.tensors:
             # They lie as the sums do, to share their borders.
             room = _scratch_sums(loop.builder, sums.shape)
-            counts = replace(room, shape=(*[1] * count, *sums.shape[count:-1], 1))
-            replace(self, src=ones, sweeps=sweeps)._sum_windows(loop, counts)
-            first = replace(room, shape=(*[1] * count, shape[count], *[1] * (count + 2)))
-            piece = piece._with_sums("term_counts", first)
-        return replace(piece, result=replace(piece.result, borders=borders))
+            tables["term_counts"] = replace(room, shape=(*[1] * count, *sums.shape[count:-1], 1))
+            replace(self, src=ones, sweeps=sweeps)._sum_windows(loop, tables["term_counts"])
+        # The kernel that merges parts knows no borders.
+        is_spread = self._exact_parts > 1 or max(windows) == 1
+        piece = self
+        for name, table in tables.items():
+            first = replace(table, shape=(*table.shape[: count + 2], *[1] * count, table.shape[-1]))
+            own = _spread(loop.builder, table, self.sweeps) if is_spread else first
+            piece = piece._with_sums(name, own)
+        borders = list(map(_border, self.sweeps, sums.strides[count + 2 : -1]))[::-1]
+        return piece if is_spread else replace(piece, result=replace(piece.result, borders=borders))
 
     def _with_sums(self, name: str, sums: Operand) -> Piece:
         tensors = self.result.tensors
@@ -153,20 +195,24 @@ class Piece:
         return replace(self, result=replace(self.result, tensors=tensors))
 
 
-def avoids_edges(
-    target: Target, sweeps: Sequence[Sweep], channels: int, outputs: int, options: Collection[str]
-) -> bool:
-    """Whether to cut `sweeps` at their edges: for speed, or as borders cannot serve a zero point.
+def pieces_of(
+    target: Target,
+    choices: Sequence[tuple[Sweep, ...]],
+    sizes: tuple[int, ...],
+    options: Collection[str],
+) -> list[tuple[Sweep, ...]]:
+    """`choices` of a sweep for each axis, which a CPU cuts at their edges where that is quicker.
 
-    `channels` are those of a group of src, and `outputs` all those of dst.
+    `sizes` are the batch, the channels of dst and those of a group of src.
     """
-    if target.has_simd and channels >= CPU_WIDTH and is_mostly_padding(sweeps):
-        return True
-    if "src_zero_points" not in options or not any(sweep.has_edge for sweep in sweeps):
-        return False
-    sums = outputs * math.prod(sweep.classes * sweep.borders.windows for sweep in sweeps)
-    is_deep = _padded_depth(channels, sweeps) > EXACT_DEPTH
-    return is_deep or 4 * sums * (1 + ("weights_zero_points" in options)) > RESERVE // 2
+    if not target.has_simd or sizes[-1] < CPU_WIDTH or not all(sizes):
+        return list(choices)
+    launches = 1 + 2 * sum(f"{name}_zero_points" in options for name in FACTORS)
+    most, pieces = _MOST_LAUNCHES // (launches * len(choices)), []
+    for sweeps in choices:
+        per_tap = math.prod(sizes) * math.prod(sweep.classes for sweep in sweeps)
+        pieces += quickest_pieces(sweeps, launches * _LAUNCH_TERMS / per_tap, most)
+    return pieces
 
 
 def cut(tensor: Operand, sweeps: Sequence[Sweep]) -> Operand:
@@ -179,8 +225,21 @@ def cut(tensor: Operand, sweeps: Sequence[Sweep]) -> Operand:
     return views.with_axes(tensor, (*classes, groups, batch, *windows, outputs), start)
 
 
-def _padded_depth(channels: int, sweeps: Sequence[Sweep]) -> int:
-    return round_up(channels, _WIDEST) * math.prod(sweep.taps for sweep in sweeps)
+def _spread(builder: Builder, table: Operand, sweeps: Sequence[Sweep]) -> Operand:
+    """`table` [..., borders..., O] with a place for each window, where its sums differ."""
+    for axis, sweep in enumerate(sweeps, start=len(table.shape) - len(sweeps) - 1):
+        inside, length = sweep.interior, table.shape[axis]
+        if length in (1, sweep.windows):
+            continue
+        whole = _scratch_sums(
+            builder, (*table.shape[:axis], sweep.windows, *table.shape[axis + 1 :])
+        )
+        cuts = (0, inside.start, inside.stop, sweep.windows), (0, inside[0], inside[0] + 1, length)
+        for places, borders in zip(*map(pairwise, cuts), strict=True):
+            part = whole.sliced(axis, *places)
+            copies.copy(builder, part, views.broadcast(table.sliced(axis, *borders), part.shape))
+        table = whole
+    return table
 
 
 def _border(sweep: Sweep, step: int) -> Struct:

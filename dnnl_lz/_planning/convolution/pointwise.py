@@ -45,9 +45,8 @@ def _plan(problem: Problem, builder: Builder, multiply: Multiply) -> None:
 def _convolution(builder: Builder, problem: Convolution) -> Product:
     if problem.is_transposed and problem.src.shape[2:] != problem.dst.shape[2:]:
         raise NotMeant("it leaves gaps in dst")
-    read = {name: builder.operand(name) for name in problem.chain.inputs}
-    _require_plain([problem.src, problem.weights, problem.dst, *read.values()])
-    result = grouped_result(problem, {**problem.options, **read, "dst": problem.dst})
+    _require_plain([problem.src, problem.weights, *problem.results.values()])
+    result = grouped_result(problem)
     src = _pixels(problem.src, problem)
     *batch, rows = _runs([src, *result.tensors.values()])
     if batch:

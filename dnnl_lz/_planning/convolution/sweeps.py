@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 from ..core.space import ceil_div
 from ..pooling.window import Window
@@ -143,12 +143,25 @@ def _next_class(sweep: Sweep) -> Sweep:
     return replace(sweep, first=first, first_tap=sweep.first_tap + sweep.classes, classes=1)
 
 
-def is_mostly_padding(sweeps: Sequence[Sweep]) -> bool:
-    """Whether so many taps miss the image that pieces without edges are quicker, and not small."""
-    if any(sweep.taps > _MOST_TAPS_APART for sweep in sweeps):
-        return False
-    parts = [list(sweep.without_edges()) for sweep in sweeps]
-    inside = math.prod(sum(part.windows * part.taps for part in own) for own in parts)
-    windows, taps = (math.prod(getattr(s, name) for s in sweeps) for name in ("windows", "taps"))
-    is_large = windows >= _FEWEST_WINDOWS * math.prod(map(len, parts))
-    return is_large and inside < _USEFUL_SHARE * windows * taps
+def quickest_pieces(
+    sweeps: Sequence[Sweep], launch_taps: float, most: int
+) -> list[tuple[Sweep, ...]]:
+    """At `most` so many, cut at the edges of those axes along which many taps miss the image.
+
+    Starting a piece takes as long as `launch_taps`.
+    """
+
+    def cost(axes: Sequence[Sequence[Sweep]]) -> float:
+        count = math.prod(map(len, axes))
+        if count > max(min(most, math.prod(s.windows for s in sweeps) // _FEWEST_WINDOWS), 1):
+            return math.inf
+        taps = math.prod(sum(part.windows * part.taps for part in own) for own in axes)
+        return taps + (count - 1) * launch_taps
+
+    ways = [
+        [[sweep], list(sweep.without_edges())] if sweep.taps <= _MOST_TAPS_APART else [[sweep]]
+        for sweep in sweeps
+    ]
+    best = min(product(*ways), key=cost)
+    is_quicker = cost(best) < _USEFUL_SHARE * cost([[sweep] for sweep in sweeps])
+    return list(product(*best)) if is_quicker else [tuple(sweeps)]

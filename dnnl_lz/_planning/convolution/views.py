@@ -38,6 +38,11 @@ def unrepeated(tensor: Operand) -> Operand:
     return with_axes(tensor, ((n if step else 1, step) for n, step in axes_of(tensor)))
 
 
+def part_of(tensor: Operand, axis: int, start: int, stop: int) -> Operand:
+    """Sliced, unless it is broadcast along `axis`."""
+    return tensor.sliced(axis, start, stop) if tensor.shape[axis] > 1 else tensor
+
+
 def by_groups(tensor: Operand, axis: int, groups: int) -> Operand:
     """With `axis` as two: the groups, and the channels of one."""
     axes = axes_of(tensor)

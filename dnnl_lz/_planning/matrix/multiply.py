@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -19,8 +19,8 @@ from .few_rows import few_rows
 from .few_rows_mma import few_rows_mma
 from .hopper import hopper
 from .packing import Packing
+from .pieces import with_room_for_sums
 from .product import Product, with_rank
-from .tiling import exact_parts_bytes, spare_scratch
 
 Multiply: TypeAlias = Callable[[Product], None]
 
@@ -44,41 +44,13 @@ def implementations(target: Target, plan: Callable[[Builder, Multiply], None]) -
 
     def follow(method: Callable[[Builder, Product], None], builder: Builder) -> None:
         def multiply(product: Product) -> None:
-            for piece in _pieces(builder, product):
+            for piece in with_room_for_sums(builder, product):
                 with builder.temporaries():
                     method(builder, piece.simplified())
 
         plan(builder, multiply)
 
     return tuple((name, partial(follow, method)) for name, method in methods.items())
-
-
-def _pieces(builder: Builder, product: Product) -> list[Product]:
-    """So many that the parts of their exact sums fit into half the scratch memory."""
-    if exact_parts_bytes(builder, product) <= max(spare_scratch(builder) // 2, 0):
-        return [product]
-    extents, weights = product.tensors["dst"].shape[:-1], product.tensors["weights"]
-    shared = [n if weights.shape[axis] == 1 else 1 for axis, n in enumerate(extents[:-1])]
-    longest, axis = max((n, axis) for axis, n in enumerate((*shared, product.rows)))
-    if longest == 1:
-        return [product]
-    read = {name: builder.operand(name) for name in product.chain.inputs}
-    operands = {**read, "dst": product.tensors["dst"], **product.chain_copies}
-
-    def half(start: int, stop: int) -> Product:
-        def cut(name: str, tensor: Operand) -> Operand:
-            is_whole = tensor.shape[axis] == 1 or name.startswith("weights")
-            return tensor if is_whole else tensor.sliced(axis, start, stop)
-
-        return replace(
-            product,
-            tensors={name: cut(name, t) for name, t in product.tensors.items()},
-            chain_copies={name: cut(name, t) for name, t in operands.items()},
-            dims=(*product.dims[:axis], Dim(axis, stop - start), *product.dims[axis + 1 :]),
-        )
-
-    halves = half(0, longest // 2), half(longest // 2, longest)
-    return [piece for part in halves for piece in _pieces(builder, part)]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ FACTORS = ("src", "weights")
 # Where the depth is among the last two axes of a factor, and of its scales and zero points.
 DEPTH_AXIS = {"src": -1, "weights": -2}
 
-_OTHER = {"src": "weights", "weights": "src"}
+_OTHER = {"src": "weights", "weights": "src", "row": "column", "column": "row"}
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,12 @@ from ..core.builder import GROUP_SIZE, Access, Builder, traits, type_code
 from ..core.contracts import Call, code
 from ..core.exact import Integer, exactness, magnitude
 from ..core.post_op_chain import PostOpChain
-from ..core.space import NO_VIEW, Operand, Struct, axes_of, ceil_div, even_part, round_up
-from ..reduction.reduction import sum_axes
+from ..core.space import NO_VIEW, Struct, axes_of, ceil_div, even_part, round_up
 from .factors import KERNEL, Factor, taken_on_loading
-from .product import DEPTH_AXIS, Product, steps, strides_struct
+from .plain_sums import plain_sums_bytes, with_plain_sums
+from .product import Product, steps, strides_struct
+from .scratch import spare_scratch as spare_scratch
 
-# Scratch memory stays within this, or else within the bytes of the arguments.
-SCRATCH_BYTES = 32 << 20
 # What a GPU's driver takes of the local memory for each work-group.
 RESERVED_BYTES = 1024
 # No sum of so many products of bytes leaves s32, and one of this many bytes does not either.
@@ -84,15 +83,15 @@ class Tiling:
         return count, {"shape": product.shape_struct(), **sizes, **counts, **axes}
 
 
-def spare_scratch(builder: Builder) -> int:
-    """The bytes of scratch memory that a plan may still take."""
-    return max(SCRATCH_BYTES, builder.argument_bytes()) - builder.scratch_bytes
-
-
 def exact_parts_bytes(builder: Builder, product: Product) -> int:
-    """The scratch memory for the parts that exact sums cannot do without."""
-    parts = ceil_div(product.depth, EXACT_DEPTH) if product.arithmetic.is_integer else 1
-    return 4 * parts * product.padded_size(builder.width) * (parts > 1)
+    """The scratch memory that exact sums cannot do without: their parts, and the plain sums."""
+    if not product.arithmetic.is_integer or not product.depth:
+        return 0
+    parts = ceil_div(product.depth, EXACT_DEPTH)
+    size = product.padded_size(builder.width)
+    if steps(product.tensors["dst"])[-2] == 1:
+        size = max(size, product.transposed().padded_size(builder.width))
+    return 4 * parts * size * (parts > 1) + plain_sums_bytes(product)
 
 
 def room_for_parts(builder: Builder, product: Product) -> int:
@@ -123,7 +122,7 @@ def launch_product(
     than the epilogue, that of `looped`.
     """
     src, weights = factors
-    product = _with_plain_sums(builder, product, weights.shift)
+    product = with_plain_sums(builder, product, weights.shift)
     parts = tiling.parts(looped or product)
     tiles, struct = tiling.bind(looped or product)
     pointers = {name: product.tensors.get(name) for name in _OPTIONS}
@@ -168,33 +167,6 @@ def launch_product(
 def _lanes(builder: Builder, product: Product) -> int:
     """Intel's GPUs have no registers for more, beside the sums that wait their turn."""
     return 4 if builder.target.architecture == "xe" else product.most_lanes or builder.width
-
-
-def _with_plain_sums(builder: Builder, product: Product, shift: int) -> Product:
-    """Adds the sums along the depth by which zero points are taken from exact sums."""
-    if not product.arithmetic.is_integer or not product.depth:
-        return product
-    wanted = {
-        "row_sums": ("src", shift or "weights_zero_points" in product.tensors),
-        "column_sums": ("weights", "src_zero_points" in product.tensors),
-    }
-    for name, (owner, is_wanted) in wanted.items():
-        if not is_wanted or name in product.tensors:
-            continue
-        values = product.tensors[owner]
-        axis = len(values.shape) + DEPTH_AXIS[owner]
-        shape = (*values.shape[:axis], 1, *values.shape[axis + 1 :])
-        if owner == "weights" and product.panels:
-            count, panels, _, width, _ = product.panels.shape
-            stored = builder.scratch(MemoryDesc((count, panels, 1, width, 1), dtypes.S32))
-            sum_axes(builder, stored, product.panels, (2, 4))
-            padded = MemoryDesc((*shape[:-1], panels * width), dtypes.S32)
-            sums = Operand(stored.pointer, dtypes.S32, shape, padded.strides)
-        else:
-            sums = builder.scratch(MemoryDesc(shape, dtypes.S32))
-            sum_axes(builder, sums, values, (axis,))
-        product = product.with_tensors(**{name: sums})
-    return product
 
 
 def bind_epilogue(builder: Builder, product: Product, shift: int = 0, part_stride: int = 0) -> Call:
