@@ -213,6 +213,16 @@ def test_programs_share_packed_weights_and_give_them_up(device):
     assert engine.pool.statistics().in_use < array.nbytes
 
 
+def test_a_gpu_multiplies_by_the_table_of_an_embedding_where_it_lies(scheduled_engine):
+    array = np.random.default_rng(0).standard_normal((40, 16)).astype(F32)
+    table, indices = ir.constant(array), given(8, dtype=S64)
+    y = ops.matmul(ops.gather(table, indices), ops.transpose(table))
+    program = Program(Store(scheduled_engine), graph_of(y))
+    copies = {constant.address for constant in program.constants}
+    assert len(copies) == {"gpu": 1, "cpu": 2}[scheduled_engine.schedule]
+    assert_close(run_program(program, [np.arange(8)])[0], array[:8].astype(float) @ array.T)
+
+
 def test_sums_of_narrow_integers_wrap(engine):
     x, array = given(3, dtype=np.uint8), np.uint8([200, 100, 7])
     sums = [ops.reduce("sum", y, [0]) for y in (x, ir.constant(array))]

@@ -48,7 +48,10 @@ class MatMul(Product):
             packed=packs,
             **self.options(site),
         )
-        site.run(product, **({"weights": site.packed(product)} if packs else {}))
+        # Those that lie well already may be shared with an embedding. 4-bit ones are interleaved.
+        lie_well = product.inputs["weights"] == site.desc("weights")
+        copies = packs and not (lie_well and dtypes.bits(weights.dtype) >= 8)
+        site.run(product, **({"weights": site.packed(product)} if copies else {}))
 
 
 @dataclass(frozen=True)

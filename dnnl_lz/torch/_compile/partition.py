@@ -176,13 +176,18 @@ class Partition:
             if source.op == "placeholder":
                 layouts = layouts_in(self._translator.promises[source])
                 sizes[reader] = sizes.get(reader, 0) + sum(map(_bytes, layouts))
-        limit, waiting = max(sum(sizes.values()) // _PARTS, _SMALLEST_PART_BYTES), 0
+        largest = sum(sizes.values()) // _PARTS
+        freed = waiting = 0
 
         def is_due(node: Node) -> bool:
-            nonlocal waiting
+            nonlocal freed, waiting
+            # Memory peaks as the pass starts, so the parts begin small and then double.
+            limit = max(min(max(freed, largest // 4), largest), _SMALLEST_PART_BYTES)
             # Only before a product, as that takes no fusion apart.
             due = waiting >= limit and node.target in _PRODUCTS
-            waiting = (0 if due else waiting) + sizes.get(node, 0)
+            if due:
+                freed, waiting = freed + waiting, 0
+            waiting += sizes.get(node, 0)
             return due
 
         return is_due

@@ -129,6 +129,21 @@ def test_a_backward_pass_frees_saved_tensors_as_it_goes(monkeypatch):
     assert alive[1] == 4 and alive[-1] <= 2
 
 
+def test_the_first_parts_of_a_backward_pass_are_the_smallest(monkeypatch):
+    from dnnl_lz.torch._compile import partition, runners
+
+    monkeypatch.setattr(partition, "_SMALLEST_PART_BYTES", 1)
+    monkeypatch.setattr(partition, "_PARTS", 2)
+    layers = [layer for _ in range(16) for layer in (nn.Linear(16, 16, bias=False), nn.Tanh())]
+    counts, call = [], runners.Runner.__call__
+    monkeypatch.setattr(
+        runners.Runner, "__call__", lambda self, x: counts.append(len(x)) or call(self, x)
+    )
+    compare(nn.Sequential(*layers).to(DEVICE), learning(4, 16))
+    first, *later = counts[1:]
+    assert 2 * first < max(later)
+
+
 def test_two_ranks(tmp_path):
     assert_ranks_pass("tests.torch.compile.test_training", tmp_path)
 
