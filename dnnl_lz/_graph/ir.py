@@ -19,6 +19,7 @@ from ..post_ops import Eltwise
 
 Array = npt.NDArray[Any]
 Shape = tuple[int, ...]
+Loader = Callable[[], Array]
 
 # Constants up to this size, such as shapes, are remembered once they have been computed.
 _MOST_REMEMBERED = 4096
@@ -56,10 +57,14 @@ class Input(Op):
 
 @dataclass(frozen=True)
 class Literal(Op):
-    """A constant, whose `key` differs from that of any other values."""
+    """A constant, whose `key` differs from that of any other values.
+
+    If loading it takes time, `sample` loads a few of its values.
+    """
 
     key: str
-    load: Callable[[], Array] = field(repr=False, compare=False)
+    load: Loader = field(repr=False, compare=False)
+    sample: Loader | None = field(default=None, repr=False, compare=False)
 
     @property
     def folds(self) -> bool:
@@ -205,9 +210,11 @@ def constant(values: npt.ArrayLike, dtype: DType | None = None) -> Value:
     return apply(Literal(key, lambda: array), array.shape, array.dtype)
 
 
-def weight(name: str, shape: Sequence[int], dtype: DType, load: Callable[[], Array]) -> Value:
+def weight(
+    name: str, shape: Sequence[int], dtype: DType, load: Loader, sample: Loader | None = None
+) -> Value:
     """A constant that is loaded only if needed. Within a Store, `name` stands for its values."""
-    return apply(Literal(f"weight {name}", load), shape, dtype)
+    return apply(Literal(f"weight {name}", load, sample), shape, dtype)
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from ..dtypes import DType
 _SMALL = 64
 # A model may have a file for each of thousands of weights, and a process only 1024 open ones.
 _MOST_OPEN = 16
+_SAMPLE_BYTES = 1024
 
 
 def dtype_of(code: int) -> DType:
@@ -73,7 +74,10 @@ class Tensors:
             packed = TensorProto(dims=shape, data_type=code, raw_data=raw.tobytes())
             return numpy_helper.to_array(packed)
 
-        return ir.weight(name, shape, dtype, load)
+        def sample() -> ir.Array:
+            return file.read(start, min(nbytes, _SAMPLE_BYTES)).view(dtype)
+
+        return ir.weight(name, shape, dtype, load, sample if bits >= 8 else None)
 
     def _open(self, location: str) -> _DataFile:
         if self._path is None:

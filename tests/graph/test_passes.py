@@ -325,6 +325,18 @@ def test_scales_do_not_make_f16_weights_underflow(engine, size, divisions):
     assert_close(run(engine, [y], feeds)[0], expected, 2**-10)
 
 
+@pytest.mark.parametrize(
+    ("zeros", "step", "loads", "folds"),
+    [(0, 0.001, 0, True), (4, 0.001, 1, True), (0, 1, 1, False)],
+)
+def test_a_fold_loads_the_weights_only_if_a_sample_is_round(zeros, step, loads, folds):
+    array, loaded = np.arange(16, dtype=F32).reshape(4, 4) * F32.type(step), []
+    array.flat[:zeros] = 0
+    weights = ir.weight("w", (4, 4), F32, lambda: loaded.append(1) or array, lambda: array[0])
+    y = optimized(mul(ops.matmul(given(2, 4), ops.transpose(weights)), 3)).outputs[0]
+    assert (len(loaded), not y.node.post) == (loads, folds)
+
+
 @pytest.mark.parametrize(("step", "is_convolution"), [(1, False), (0.25, False), (1, True)])
 def test_an_exact_sum_is_divided_exactly(engine, step, is_convolution):
     rng = np.random.default_rng(0)

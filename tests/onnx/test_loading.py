@@ -196,6 +196,17 @@ def test_external_data_of_four_bits(engine, tmp_path):
     np.testing.assert_array_equal(y, 2 * codes.astype(np.float32))
 
 
+def test_external_weights_are_read_whole_only_once(engine, tmp_path, monkeypatch):
+    graph = "(float[2, 100] x) => (float[2, 100] y) { p = MatMul(x, w) y = Mul(p, scale) }"
+    x, w, sizes, read = normal(2, 100), normal(100, 100), [], os.preadv
+    model = model_of(graph, {"w": w, "scale": np.float32(3)})
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True)
+    monkeypatch.setattr(os, "preadv", lambda *args: sizes.append(read(*args)) or sizes[-1])
+    (y,) = lz.onnx.load(tmp_path / "model.onnx", engine).run(None, {"x": x})
+    np.testing.assert_allclose(y, 3 * x.astype(float) @ w, atol=1e-4)
+    assert w.nbytes < sum(sizes) < 1.1 * w.nbytes
+
+
 def test_a_download_cache_links_to_the_model_and_its_data(engine, tmp_path):
     save_external(tmp_path / "blobs")
     (tmp_path / "snapshot").mkdir()

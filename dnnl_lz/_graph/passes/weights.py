@@ -8,10 +8,11 @@ import numpy as np
 
 from ... import dtypes
 from .. import ops
-from ..ir import Array, Node, Type, Value
+from ..ir import Array, Literal, Node, Type, Value
 from ..ops.indexing import Pad
 from ..ops.pointwise import Pointwise, is_float, widened
 from ..ops.products import Convolution, Product
+from ..ops.views import Permute, Reshape
 from .rewriting import IsPrivate, either_way, operands
 
 # The factors that leave weights well within the range of their type.
@@ -83,16 +84,24 @@ def _scaled(product: Node, vector: Value, algorithm: str) -> dict[str, Value]:
             sizes = 1 / sizes
     if not ((sizes == 0) | ((sizes >= 1 / reach) & (sizes <= reach))).all():
         return {}
-    values = weights.array()
-    if weights.dtype == dtypes.F16 and _leaves_range(values, sizes[sizes > 0]):
+    if weights.dtype == dtypes.F16 and _leaves_range(weights.array(), sizes[sizes > 0]):
         return {}
     # Their sums may be exact, and the floor of a quotient would then show any other rounding.
-    if _are_round(values.flat[:_SAMPLE]) and _are_round(values):
+    if _are_round(_sample(weights)) and _are_round(weights.array()):
         return {}
     after = weights.ndim - 1 if isinstance(op, Convolution) else 0
     filters = ops.reshape(vector, (vector.size, *[1] * after))
     changed = {"weights": ops.binary(algorithm, weights, filters)}
     return changed | ({"bias": ops.binary(algorithm, bias, vector, dtypes.F32)} if bias else {})
+
+
+def _sample(weights: Value) -> Array:
+    """A few of them, if possible without loading the rest."""
+    while isinstance(weights.node.op, Reshape | Permute):
+        weights = weights.node["src"]
+    op = weights.node.op
+    values = op.sample() if isinstance(op, Literal) and op.sample else weights.array()
+    return values.flat[:_SAMPLE]
 
 
 def _are_round(weights: Array) -> bool:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor
@@ -47,10 +47,13 @@ def weights(tensors: Mapping[Node, Tensor]) -> Iterator[dict[Node, ir.Value]]:
     def load(node: Node) -> ir.Array:
         return as_array(held[node])
 
+    def sample(node: Node) -> ir.Array:
+        return as_array(held[node][:1] if held[node].ndim else held[node])
+
     def weight(node: Node, tensor: Tensor) -> ir.Value:
         layout = Layout.of(tensor)
         name = repr((lease_of(tensor).number, tensor.storage_offset(), tensor._version, layout))
-        return ir.weight(name, *layout.type, functools.partial(load, node))
+        return ir.weight(name, *layout.type, partial(load, node), partial(sample, node))
 
     try:
         yield {node: weight(node, tensor) for node, tensor in tensors.items()}
