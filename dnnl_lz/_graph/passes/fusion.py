@@ -78,7 +78,9 @@ def scale_after_select(node: Node, is_private: IsPrivate) -> Value | None:
     """
     if node.op != Pointwise("select") or node.post or filler(node["src1"]) != 0:
         return None
-    for x, number in either_way(node["src0"], "mul") if is_private(node["src0"]) else ():
+    if not is_private(node["src0"]):
+        return None
+    for x, number in either_way(node["src0"], "mul"):
         scale = scalar(number)
         if scale is None or not 0 < scale < math.inf or x.type != node.dst.type:
             continue
