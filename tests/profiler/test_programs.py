@@ -100,6 +100,42 @@ def test_signals_reach_the_program_and_an_ignored_one_stays_so():
         assert process.wait(60) == 5 and "No Level Zero call was seen" in process.stderr.read()
 
 
+@pytest.mark.parametrize("launcher", ["", "setsid"])
+def test_a_signal_to_the_process_group_reaches_the_program_once(launcher):
+    if "ShdPnd" not in Path("/proc/self/status").read_text():
+        pytest.skip("the kernel does not show pending signals")
+    Path("echo.py").write_text("""
+import signal
+numbers = {signal.SIGUSR1, signal.SIGUSR2}
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+print(flush=True)
+while True:
+    print(signal.sigwait(numbers).name, flush=True)
+""")
+    with start(f"exec {launcher} {sys.executable} echo.py", start_new_session=True) as process:
+
+        def heard():
+            assert select.select([process.stdout], [], [], 30)[0]
+            return process.stdout.readline().strip()
+
+        try:
+            for _ in range(2):
+                process.send_signal(signal.SIGUSR1)
+                assert heard() == "SIGUSR1"
+                # The program takes its own before the command can add one, or the two would merge.
+                process.send_signal(signal.SIGSTOP)
+                os.waitpid(process.pid, os.WUNTRACED)
+                os.killpg(process.pid, signal.SIGUSR1)
+                assert launcher or heard() == "SIGUSR1"
+                process.send_signal(signal.SIGCONT)
+                assert not launcher or heard() == "SIGUSR1"
+                process.send_signal(signal.SIGUSR2)
+                assert heard() == "SIGUSR2"
+        finally:
+            process.send_signal(signal.SIGCONT)
+            process.terminate()
+
+
 @pytest.mark.long
 def test_neither_the_program_nor_its_records_outlive_a_killed_profiler():
     with start("echo; exec sleep 100") as process:
