@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import builtins
 import os
 import runpy
 import subprocess
@@ -34,6 +35,7 @@ def main(script: str | None, folder: str, max_records: int, environment: dict[st
     atexit.register(profile.stop)
     os.environ.update(environment)
     module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
     try:
         if script is None:
             _run_module()

@@ -83,6 +83,7 @@ class StoredCapture:
     """What one process has written so far. Its `subjects` name their devices only."""
 
     def __init__(self, folder: Path) -> None:
+        self.start_ns = int(folder.name.removeprefix(_PREFIX).partition("-")[0])
         # In this order, all that one part refers to is in the next.
         state = _read(folder / "state", _STATE.itemsize).ljust(_STATE.itemsize, b"\0")
         self._state = np.frombuffer(state, _STATE)[0]

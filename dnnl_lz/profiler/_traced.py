@@ -74,6 +74,8 @@ class _MergedCapture:
 
     def __init__(self, own: Capture, stored: Sequence[StoredCapture], file: RecordFile) -> None:
         self._own = own
+        # A script's profile leaves out the start of its interpreter, and our imports there.
+        self.start_ns = stored[0].start_ns if stored else own.start_ns
         self.subjects, self.peak_bytes = list(own.subjects), list(own.peak_bytes)
         self._numbers = {subject: number for number, subject in enumerate(self.subjects)}
         self._local = functools.cache(local_device)
@@ -82,7 +84,7 @@ class _MergedCapture:
         self.threads: dict[int, str] = {}
         for capture in stored:
             self._add_stored(capture, is_forked=capture is not stored[0])
-        self.traced = TracedItems(file, own.start_ns, own.end_ns, self.subjects)
+        self.traced = TracedItems(file, self.start_ns, own.end_ns, self.subjects)
         self._add_traced(file)
         self._logs = [np.concatenate(parts, dtype=_ROW) for parts in self._parts]
         if any(map(len, self._parts[_ALLOCATIONS][1:])):
@@ -103,7 +105,7 @@ class _MergedCapture:
         self._dropped = [old + max(new, 0) for old, new in zip(self._dropped, dropped, strict=True)]
 
     def _add_stored(self, capture: StoredCapture, is_forked: bool) -> None:
-        logs, dropped = capture.logs(self._own.start_ns, self._own.end_ns)
+        logs, dropped = capture.logs(self.start_ns, self._own.end_ns)
         numbers = np.zeros(max(capture.subjects, default=0) + 1, np.uint32)
         for number, subject in capture.subjects.items():
             numbers[number] = self._number_of(subject)

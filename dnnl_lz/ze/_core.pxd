@@ -79,6 +79,7 @@ cdef int fail_unusable(Object target, str role) except -1
 cdef uint64_t deadline_after(timeout) except? 0
 cdef lz_status query(Handle signal) noexcept
 cdef bint wait_until(Handle signal, uint64_t deadline) except -1
+cdef bint waited() except -1
 cdef uint64_t to_unsigned(str name, value, uint64_t low, uint64_t high) except? 1
 cdef int to_triple(str name, value, uint32_t low, uint32_t fill, uint32_t *triple) except -1
 cdef int require(str name, value, type expected) except -1

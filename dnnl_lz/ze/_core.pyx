@@ -323,16 +323,21 @@ cdef bint wait_until(Handle signal, uint64_t deadline) except -1:
                 status = ze.zeEventHostSynchronize(signal.api, signal.pointer, next_slice(deadline))
         if status.result != ze.ZE_RESULT_NOT_READY:
             check(status)
-            if wait_hook is not None:
-                wait_hook()
-            return True
+            return waited()
         PyErr_CheckSignals()
         if ze.lz_now_ns() >= deadline:
             return False
 
 
+cdef bint waited() except -1:
+    """True, as the result of a wait whose work has ended."""
+    if wait_hook is not None:
+        wait_hook()
+    return True
+
+
 def set_wait_hook(function):
-    """Have `function` called after each wait that has seen its signal, or nothing if None."""
+    """Have `function` called after each wait whose work has ended, or nothing if None."""
     global wait_hook
     wait_hook = function
 

@@ -12,7 +12,7 @@ from libc.string cimport memset
 from dnnl_lz.ze cimport _api as ze
 from dnnl_lz.ze._core cimport (
     EVENT, EVENT_POOL, FENCE, NEVER, QUEUE, Handle, Lock, check, child_of, deadline_after, query,
-    wait_until,
+    wait_until, waited,
 )
 
 import atexit
@@ -53,7 +53,7 @@ cdef class Submission:
 
     cdef bint wait(self, uint64_t deadline) except -1:
         if self.done:
-            return True
+            return waited()
         self.waiters += 1
         try:
             if wait_until(self.signal, deadline):
@@ -134,7 +134,7 @@ cdef class Timeline:
         """Whether all work given so far ends by `deadline`."""
         cdef Submission submission
         if not self.busy:
-            return True
+            return waited()
         if not self.seal(deadline):
             return False
         for submission in list(self.pending):

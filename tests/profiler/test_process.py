@@ -113,6 +113,35 @@ def test_a_crash_keeps_all_kinds_of_items(tmp_path):
     assert {kind: n for kind, n in data["dropped"].items() if n} == {"untimed": 1}
 
 
+def test_a_wait_for_work_that_is_known_to_have_ended_keeps_its_times_too(tmp_path):
+    body = """
+        import time
+        engine.zeros(8, "f32")
+        for _ in range(2):
+            time.sleep(0.1)
+            # A new queue lets go of finished work everywhere.
+            lz.ze.CommandQueue(engine.context, engine.device)
+        engine.synchronize()
+        os._exit(0)
+    """
+    result = profile_script(tmp_path, body, "--copy-gb-per-s=10", "-o", "a.records.json")
+    assert result.returncode == 0, result.stderr
+    assert recorded(tmp_path / "a.records.json") == ["write", "fill"]
+
+
+def test_a_profile_begins_with_the_script_which_has_the_usual_globals(tmp_path):
+    prelude = """
+        import dnnl_lz as lz
+        with lz.profiler.named_range("first"):
+            __builtins__.print(__annotations__)
+    """
+    result = profile_script(tmp_path, "", "-o", "a.records.json", prelude=textwrap.dedent(prelude))
+    assert result.stdout == "{}\n"
+    data = json.loads((tmp_path / "a.records.json").read_text())
+    # Starting the interpreter, with its imports, takes longer than ending it.
+    assert data["spans"][0]["start_ns"] < data["duration_ns"] / 2
+
+
 def test_forked_children_join_the_profile(tmp_path):
     prelude = """
         import os, numpy as np, dnnl_lz as lz
