@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-WRITE_BACK = "write back"
+# The label of such a write. Its Operation has the name of any other, and this variant.
+WRITE_BACK, VARIANT = "write back", "back"
 # Smaller copies are results to look at, and take the same time whatever their size.
 LEAST_BYTES = 1 << 12
 
 _REMEMBERED = 8
 _SAMPLES, _SAMPLE_BYTES = 32, 64
+_WIDEST_ELEMENT = 8
 
 _reads: deque[tuple[int, bytes]] | None = None
 
@@ -30,7 +32,10 @@ def listen(is_wanted: bool) -> None:
 def note_read(array: npt.NDArray[Any]) -> None:
     """`array` has just been fetched. Here and below, it is in C order."""
     if (reads := _reads) is not None and array.nbytes >= LEAST_BYTES:
-        reads.append(_sample(array))
+        nbytes, sample = _sample(array)
+        # A sparse result would equal the zeros that clear it for the next turn.
+        if sample[_WIDEST_ELEMENT:] != sample[:-_WIDEST_ELEMENT]:
+            reads.append((nbytes, sample))
 
 
 def label_of_write(array: npt.NDArray[Any]) -> str:
@@ -42,4 +47,5 @@ def label_of_write(array: npt.NDArray[Any]) -> str:
 def _sample(array: npt.NDArray[Any]) -> tuple[int, bytes]:
     raw = array.reshape(-1).view(np.uint8)
     step = (raw.size - _SAMPLE_BYTES) // (_SAMPLES - 1)
+    step -= step % _WIDEST_ELEMENT
     return raw.size, np.ndarray((_SAMPLES, _SAMPLE_BYTES), np.uint8, raw, 0, (step, 1)).tobytes()

@@ -82,7 +82,8 @@ def _command_rows(commands: Sequence[Command], has_names: bool) -> list[_Row]:
         operation = Operation(
             kind=own.kind,
             name=own.name,
-            variant=(own.variant or "") if has_names else "",
+            # That of a copy depends on its bytes, and says nothing of its speed.
+            variant=(own.variant or "") if has_names and own.kind != "copy" else "",
             layer=own.layer if has_names else "",
             implementation=own.implementation or None,
             inputs=own.inputs,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .. import dtypes, ze
+from .._runtime import echoes
 from .._runtime.notes import Origin, Tensors
 from ..memory_desc import MemoryDesc
 from ..ze._notes import Work
@@ -137,6 +138,8 @@ def _arithmetic(dtype: str, variant: tuple[str, ...]) -> str:
 @functools.lru_cache(_REMEMBERED)
 def describe_transfer(kind: str, label: str | None, nbytes: int) -> Operation:
     """A copy or a fill."""
+    if label == echoes.WRITE_BACK:
+        return Operation(kind=kind, name="write", variant=echoes.VARIANT, nbytes=nbytes)
     return Operation(kind=kind, name=kind if label is None else label, nbytes=nbytes)
 
 

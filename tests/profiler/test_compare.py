@@ -10,7 +10,7 @@ import pytest
 
 from dnnl_lz import cli
 from dnnl_lz.profiler._data_files import write_csv, write_json
-from dnnl_lz.profiler._operations import Operation, Tensor
+from dnnl_lz.profiler._operations import Operation, Tensor, describe_transfer
 from dnnl_lz.profiler._trace import write_trace
 from tests.profiler.script import Script
 from tests.profiler.support import UNPRINTABLE_NAME
@@ -100,6 +100,13 @@ def test_a_kernels_group_sizes_are_kept_apart(tmp_path, compared, write):
     after = save(tmp_path / "b", (narrow, [900] * 3), (wide, [100] * 9), write=write)
     (row,) = compared(before, after)[1]["Slower"]
     assert row.startswith("K kernel groups=8x1x1 group_size=1x1x1 3 100.0 us 900.0 us")
+
+
+def test_a_write_is_the_same_command_whatever_its_bytes(tmp_path, compared):
+    plain, back = (describe_transfer("copy", name, 1 << 20) for name in ("write", "write back"))
+    before = save(tmp_path / "a", (plain, [100] * 9))
+    after = save(tmp_path / "b", (plain, [100]), (back, [100] * 8))
+    assert not compared(before, after)[1]
 
 
 def test_a_run_does_not_differ_from_itself_in_another_form(sample, tmp_path, compared):

@@ -193,6 +193,19 @@ def test_so_do_their_bytes_where_the_order_is_the_same(engine, addition, is_fed_
             values = result.copy() if is_fed_back else values
     trips = [own for own in profile.findings if "go to the host after Sum" in own.text]
     assert [own.advice[:15] for own in trips] == ["Pass its Memory"] * is_fed_back
+    writes = [own.variant for own in profile.records if own.name == "write"]
+    assert writes == ["", *["back" * is_fed_back] * 4]
+
+
+@pytest.mark.parametrize("background", [0, 1.5])
+def test_clearing_a_sparse_result_is_no_write_back(engine, background):
+    cleared = np.full(100_003, background, np.float32)
+    memory = engine.from_numpy(cleared)
+    memory[100].write(np.float32(7))
+    with profiler(engine) as profile:
+        memory.numpy()
+        memory.write(cleared)
+    assert [(own.name, own.variant) for own in profile.records] == [("read", ""), ("write", "")]
 
 
 def test_reports_need_no_engine_no_primitive_and_no_roof():

@@ -40,7 +40,7 @@ def round_trips(snapshot: Snapshot) -> Iterator[Finding]:
             # with a write for that kernel and ends with a read.
             earlier = subjects[: trips[0][0]]
             is_fed_so = not ((earlier == write).any() and (earlier == taker).any())
-            is_same = written.name == echoes.WRITE_BACK
+            is_same = written.variant == echoes.VARIANT
             if is_same or is_fed_so or (maker, write, None) in found:
                 spent = int(rows["extent"][np.ravel(trips)].sum())
                 advice = "Pass" if is_same else "If they are the same tensor, pass"
@@ -140,7 +140,7 @@ def _is_read(operation: Operation) -> bool:
 
 
 def _is_write(operation: Operation) -> bool:
-    return _is_transfer(operation, "write", echoes.WRITE_BACK, "host to device")
+    return _is_transfer(operation, "write", "host to device")
 
 
 def _is_transfer(operation: Operation, *labels: str) -> bool:
