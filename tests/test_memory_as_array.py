@@ -95,6 +95,7 @@ REFUSALS = {
     "one ellipsis": lambda m: m[..., ...],
     "src has a negative step": lambda m: lz.SoftmaxForward(m.engine, m.desc)(src=m[::-1]),
     "a reversed Memory.* the shape": lambda m: m[::-1].reshape(-1),
+    r"needs one element, but the shape is \(3,\)": lambda m: float(m[::-1, 0, 0, 0]),
     "array has shape": lambda m: m[::-1].write(np.float32(1)),
     r"primitive\(src=...\)": lambda m: lz.SoftmaxForward(m.engine, m.desc)(m),
     r"append\(commands, src=..., dst=...\)": lambda m: lz.SoftmaxForward(m.engine, m.desc).append(

@@ -113,6 +113,12 @@ class ReversedView:
         """Raises ValueError, as a view of one element is a Memory."""
         return self._forward.item()
 
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
     def numpy(self) -> npt.NDArray[Any]:
         """Wait for the engine's work, and copy the elements to a new array."""
         return np.array(self._forward.numpy()[self._flip()])

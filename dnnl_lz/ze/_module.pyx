@@ -1,6 +1,7 @@
 """Modules and kernels, and the packing of Python values into kernel arguments."""
 
 cimport cython
+from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
@@ -440,6 +441,11 @@ cdef int pack_bytes(Kernel kernel, value, Argument *argument, References handles
     element = kernel.pointees[argument.index]
     if element is not None and isinstance(value, (tuple, list)):
         value = _pointees.pack_vector(role(kernel, argument), element, size, value)
+    elif element is not None and (isinstance(value, Region) or not PyObject_CheckBuffer(value)):
+        raise TypeError(
+            f"{role(kernel, argument)} is a vector of {element}, which takes a tuple of numbers, "
+            f"a NumPy array or bytes; got {type(value).__name__}"
+        )
     cdef bytes data = value if type(value) is bytes else bytes_of(role(kernel, argument), value)
     if element is not None and type(value) is not bytes:
         _pointees.check_vector(role(kernel, argument), element, size, value)

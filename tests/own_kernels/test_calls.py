@@ -195,6 +195,9 @@ def test_a_vector_takes_only_its_own_type(engine):
     for wrong in (counts, pair.astype(">f4"), np.float64(1)):
         with pytest.raises(TypeError, match="vector of float, which takes 2 values of float32"):
             kernel(1, 1, y, wrong, counts)
+    for wrong in (1.0, y):
+        with pytest.raises(TypeError, match="vector of float, which takes a tuple"):
+            kernel(1, 1, y, wrong, counts)
 
 
 def test_a_pointer_to_double_takes_bytes_or_a_lent_array(engine):
