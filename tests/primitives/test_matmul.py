@@ -284,3 +284,10 @@ def test_packed_integers_with_zero_points(unit_engine):
 def test_packed_nibbles(engine, dtype, depth, layout):
     weights = MemoryDesc((3, depth, 37), dtype, layout)
     check_matmul(engine, matrix(2, depth, "f16"), weights, packed=True)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(("rows", "columns"), [(13, 160), (25, 282)])
+def test_strips_and_panels_that_spare_padding(engine, rows, columns, packed):
+    src = matrix(rows, 70, transposed=not packed)
+    check_matmul(engine, src, matrix(70, columns), packed=packed)

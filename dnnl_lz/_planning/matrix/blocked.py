@@ -21,6 +21,8 @@ _MAX_STRIP, _TILE_STRIP, _MAX_VECTORS, _TILE_CAPACITY, _SLAB = (
 )
 _RUN_BYTES = 4 * limit(_PORTABLE, "UNROLLED_WORDS", "cpu")
 _NATIVE = {"ONE_FLOAT": ["f32"], "TWO_BF16": ["bf16"], "TWO_SHORTS": [], "FOUR_BYTES": ["u8", "s8"]}
+# The time for a vector in a panel of so many, the last of which is multiplied whole.
+_PANEL_COSTS = dict(zip(range(_MAX_VECTORS, 0, -1), (1.0, 1.03, 1.12, 1.7), strict=True))
 _PER_WORD = {"ONE_FLOAT": 1, "TWO_BF16": 2, "TWO_SHORTS": 2, "FOUR_BYTES": 4}
 # The columns of a block of weights, which with its depth takes half of the second-level cache.
 _BLOCK_COLUMNS = 256
@@ -52,15 +54,16 @@ class Unit(NamedTuple):
     def vectors(self, columns: int) -> int:
         """The vectors across a panel."""
         if self.registers == "WHOLE_VECTORS":
-            return even_part(ceil_div(columns, CPU_WIDTH), _MAX_VECTORS)
+            needed = ceil_div(columns, CPU_WIDTH)
+            return min(_PANEL_COSTS, key=lambda n: round_up(needed, n) * _PANEL_COSTS[n])
         return 2 if self.registers == "TILES" else 1
 
     def strip(self, rows: int) -> int:
         """The rows of a strip."""
         if self.registers == "TILES":
             return _TILE_STRIP if rows > CPU_WIDTH else CPU_WIDTH
-        strip = even_part(rows, _MAX_STRIP) if rows <= 3 * _MAX_STRIP else _MAX_STRIP
-        return strip if _SLAB % strip == 0 else _MAX_STRIP
+        # Only a single slab may end within a strip.
+        return even_part(rows, _MAX_STRIP) if rows <= _SLAB - _MAX_STRIP else _MAX_STRIP
 
     def weights_type(self, arithmetic: Arithmetic) -> dtypes.DType | None:
         """The type that it takes the weights in, if a tensor can have that."""
