@@ -130,6 +130,23 @@ def test_both_zero_points_share_one_product_with_the_borders(engine):
     assert products_in(trial.steps[0].primitive) <= 6
 
 
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [(8, {"packed": True, "src_zero_points": ZERO_POINT}), (4, {"strides": 2, "dst_dtype": "u8"})],
+)
+def test_small_groups_of_bytes_are_joined(engine, size, options):
+    if (
+        engine.schedule != "cpu"
+        or not {"avx512_vnni", "avx_vnni"} & engine.target.matrix_instructions
+    ):
+        pytest.skip("this needs a CPU's dot products of bytes")
+    src, weights = dense((2, 48, 27, 29), "last", "u8"), dense((48, size, 3, 3), dtype="s8")
+    bias, groups = dense((48,), dtype="s32"), 48 // size
+    trial = check_convolution(engine, src, weights, bias, padding=1, groups=groups, **options)
+    is_joined = trial.steps[0].primitive.implementation == "cpu:joined"
+    assert is_joined == ("amx" not in engine.target.matrix_instructions)
+
+
 def products_in(primitive):
     return sum(launch.kernel.startswith("convolution") for launch in primitive.plan.launches)
 

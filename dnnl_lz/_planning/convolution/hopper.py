@@ -15,6 +15,7 @@ from ..pooling.window import Window
 from . import batches, copies, views
 from .hopper_launch import KERNEL, HopperLoop
 from .implicit import on_loop
+from .joined import blocks, diagonal, with_joined_groups
 from .problem import Convolution, Problem, WeightsGradient
 
 # The sums of a tile that is usual for a gradient of the weights.
@@ -53,38 +54,20 @@ def joined_groups(builder: Builder, problem: Problem) -> None:
     count = max(n for n in range(1, max(most, 1) + 1) if problem.groups % n == 0)
     if count == 1:
         raise NotMeant
-    shape = (weights.shape[0], count * inputs, *weights.shape[2:])
-    groups = problem.groups // count
     if isinstance(problem, WeightsGradient):
+        shape = (weights.shape[0], count * inputs, *weights.shape[2:])
+        groups = problem.groups // count
         least = _LEAST_PLANAR_CHANNELS if loop.copy_bytes(problem.image) else _LEAST_CHANNELS
         if min(inputs, outputs) < least or count * math.gcd(inputs, outputs) % builder.width:
             raise NotMeant
         room = copies.channels_last(builder, shape, weights.dtype)
         _weights_gradient(loop, replace(problem, diff_weights=room, groups=groups))
-        copies.copy(builder, _blocks(weights, groups, count), _diagonal(room, groups, count))
+        copies.copy(builder, blocks(weights, groups, count), diagonal(room, groups, count))
         return
     if {inputs, outputs} != {builder.limit(KERNEL, "SQUARE")} or count < most:
         raise NotMeant
-    # The channels that are summed must come last.
-    order = [1, 0] if problem.is_transposed else [0, 1]
-    order += range(2, len(shape))
-    room = copies.channels_last(builder, tuple(shape[axis] for axis in order), weights.dtype)
-    room = views.permuted(room, order)
-    copies.copy(builder, _diagonal(room, groups, count), _blocks(weights, groups, count))
-    on_loop(replace(loop, joins_groups=True), replace(problem, weights=room, groups=groups))
-
-
-def _blocks(weights: Operand, groups: int, count: int) -> Operand:
-    """As [groups, count, O, C, ...]."""
-    return views.by_groups(views.by_groups(weights, 0, groups), 1, count)
-
-
-def _diagonal(joined: Operand, groups: int, count: int) -> Operand:
-    """The same of weights that have `count` times the channels."""
-    first, (_, down), outputs, (_, across), *rest = views.axes_of(
-        views.by_groups(_blocks(joined, groups, count), 3, count)
-    )
-    return views.with_axes(joined, (first, (count, down + across), outputs, *rest))
+    joined = with_joined_groups(builder, problem, count, is_cleared=False)
+    on_loop(replace(loop, joins_groups=True), joined)
 
 
 def _loop_for(builder: Builder, problem: Problem) -> HopperLoop:

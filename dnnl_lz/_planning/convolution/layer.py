@@ -21,6 +21,7 @@ from . import pointwise
 from .direct import direct
 from .hopper import hopper, joined_groups
 from .implicit import implicit
+from .joined import joined_bytes
 from .packing import PackedWeights
 from .problem import Convolution, Problem, WeightsGradient
 
@@ -34,6 +35,7 @@ def _methods(target: Target) -> list[tuple[str, Method]]:
     is_hopper = "wgmma" in target.matrix_instructions
     return [
         *[("joined_wgmma", joined_groups)] * is_hopper,
+        *[("joined", joined_bytes)] * target.has_simd,
         ("direct", direct),
         *pointwise.methods(target),
         *[("implicit_wgmma", hopper)] * is_hopper,
