@@ -18,12 +18,15 @@ def check(device):
     if not engine.target.can_use("mma"):
         pytest.skip("this is about the mma unit")
 
-    def check_rows(rows, depth, types, columns=43, **options):
-        """With NaN in the gaps after both factors' lines."""
-        (src_type, weights_type), pitch = types.split(), (depth // 32 + 2) * 32
+    def check_rows(rows, depth, types, columns=43, across=False, skew=0, **options):
+        """With NaN in the gaps after both factors' lines, which a `skew` leaves unaligned."""
+        src_type, weights_type = types.split()
+        pitch, pitch_across = ((n // 32 + 2) * 32 + skew for n in (depth, columns))
         src = MemoryDesc((rows, depth), src_type, strides=(pitch, 1))
-        weights = MemoryDesc((depth, columns), weights_type, strides=(1, pitch))
-        trial = check_matmul(engine, src, weights, dst_dtype="f32", **options)
+        strides = (pitch_across, 1) if across else (1, pitch)
+        weights = MemoryDesc((depth, columns), weights_type, strides=strides)
+        dst_dtype = "s32" if src_type.endswith("8") else "f32"
+        trial = check_matmul(engine, src, weights, dst_dtype=dst_dtype, **options)
         assert trial.steps[0].primitive.implementation == "gpu:few_rows_mma"
         return trial.results["dst"]
 
@@ -68,6 +71,38 @@ def test_zero_points_beyond_the_type(check, types):
 
 def test_wide_layers_with_a_post_op(check):
     check(3, 1024, "bf16 u4", columns=300, post_ops=[post_ops.Eltwise("relu")])
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "types", "across", "skew"),
+    [
+        (5, 1101, "bf16 bf16", False, 3),
+        (13, 300, "f16 f16", True, 0),
+        (18, 520, "bf16 bf16", True, 1),
+        (7, 531, "bf16 s8", True, 5),
+        (6, 400, "f16 u8", False, 7),
+        (9, 1100, "u8 s8", False, 0),
+        (5, 700, "s8 u8", False, 9),
+        (12, 523, "u8 u8", True, 0),
+        (3, 600, "s8 s8", True, 3),
+    ],
+)
+def test_weights_as_they_lie(check, rows, depth, types, across, skew):
+    check(rows, depth, types, columns=75, across=across, skew=skew)
+
+
+def test_groups_across_the_depth(check):
+    options = {"weights_scales": matrix(9, 43), "weights_zero_points": matrix(9, 43, "s32")}
+    check(10, 530, "bf16 u8", across=True, group_size=64, **options)
+
+
+def test_zero_points_of_exact_sums(check):
+    options = {"src_zero_points": matrix(1, 1, "s32"), "weights_zero_points": matrix(1, 43, "s32")}
+    check(6, 333, "u8 u8", across=True, skew=1, **options)
+
+
+def test_a_few_columns(check):
+    check(70, 301, "bf16 bf16", columns=10, skew=1)
 
 
 def test_a_split_depth(check):

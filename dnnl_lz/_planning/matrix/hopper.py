@@ -7,6 +7,7 @@ from ..core.contracts import Call, Value
 from ..core.space import Operand
 from .copies import with_copy
 from .factors import Factor, Flag, factor
+from .few_rows_mma import suits_few_rows_mma
 from .hopper_loop import Slice, arrange, operand_of
 from .product import FACTORS, Product, steps, transposed
 from .tensor_maps import NO_MAP, batch_strides, can_map, tensor_map
@@ -61,7 +62,8 @@ def _mappable(builder: Builder, product: Product, name: str) -> Product:
         return Flag.WHOLE in found.flags and (found.is_along_depth or size == 2)
 
     if not suits(part):
-        if _has_few_lines(builder, product):
+        is_larger = (product.rows > product.columns) == (name == "src")
+        if _has_few_lines(builder, product) or (is_larger and suits_few_rows_mma(builder, product)):
             raise NotMeant("a copy would take longer than the product")
         product = with_copy(builder, product, part, along_depth=is_along)
         part = factor(builder, product, name)

@@ -36,7 +36,7 @@ INLINE uint round_to_tf32(uint bits) {
     return isnan(as_float(bits)) ? 0x7fc00000 : (bits + 0x1000) & ~0x1fff;
 }
 
-INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums) {
+INLINE uint4 multiply_words(Team team, int a_type, int b_type, uint4 a, uint2 b, uint4 sums) {
     show(team, (uint8)(a, b, b));
 #define OF_ROW(row, word) shown(team, (row) % 8 * 4 + word % 4, (row) / 8 + word / 4 * 2)
 #define OF_COLUMN(column, word) shown(team, (column) * 4 + word % 4, 4 + word / 4)
@@ -45,9 +45,17 @@ INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums
     _Pragma("nounroll") for (int word = 0; word < 8; word++) {
         uvec x = ((uint2)(OF_ROW(r, word), OF_ROW(r + 8, word))).s00110011;
         uvec y = ((uint2)(OF_COLUMN(2 * w, word), OF_COLUMN(2 * w + 1, word))).s01010101;
-        total = dot_words(type, is_integer(type) ? S8 : type, total, x, y);
+        total = dot_words(a_type, b_type, total, x, y);
     }
     return total.lo;
+}
+
+INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums) {
+    return multiply_words(team, type, is_integer(type) ? S8 : type, a, b, sums);
+}
+
+INLINE uint4 multiply_by_unsigned(Team team, uint4 a, uint2 b, uint4 sums) {
+    return multiply_words(team, S8, U8, a, b, sums);
 }
 
 INLINE uint subtract_pairs(int type, uint a, uint b) {
@@ -63,4 +71,13 @@ INLINE uint mask_and_flip(uint word, uint mask, uint flips) {
 
 INLINE uint join_halves(uint first, uint second, bool high) {
     return high ? first >> 16 | (second & 0xffff0000) : (first & 0xffff) | second << 16;
+}
+
+INLINE uint interleave_bytes(uint first, uint second, bool high) {
+    uchar4 a = as_uchar4(first), b = as_uchar4(second);
+    return as_uint(high ? (uchar4)(a.z, b.z, a.w, b.w) : (uchar4)(a.x, b.x, a.y, b.y));
+}
+
+INLINE uint shift_words(uint low, uint high, int shift) {
+    return upsample(high, low) >> shift;
 }

@@ -106,6 +106,13 @@ INLINE uint4 multiply_matrices(Team team, int type, uint4 a, uint2 b, uint4 sums
     return (uint4)(w, x, y, z);
 }
 
+/* The same with signed bytes in `a`, and unsigned ones in `b`. */
+INLINE uint4 multiply_by_unsigned(Team team, uint4 a, uint2 b, uint4 sums) {
+    uint w = sums.s0, x = sums.s1, y = sums.s2, z = sums.s3;
+    MMA("m16n8k32.row.col.s32.s8.u8.s32");
+    return (uint4)(w, x, y, z);
+}
+
 /* Of two F16 or BF16 each. */
 INLINE uint subtract_pairs(int type, uint a, uint b) {
     uint result;
@@ -125,4 +132,15 @@ INLINE uint mask_and_flip(uint word, uint mask, uint flips) {
 /* The low or the `high` halves of two words. */
 INLINE uint join_halves(uint first, uint second, bool high) {
     return __nvvm_prmt(first, second, high ? 0x7632 : 0x5410);
+}
+
+/* The bytes of those halves, in turn. */
+INLINE uint interleave_bytes(uint first, uint second, bool high) {
+    return __nvvm_prmt(first, second, high ? 0x7362 : 0x5140);
+}
+
+/* The word that starts at bit `shift` of the two, which is less than 32. */
+INLINE uint shift_words(uint low, uint high, int shift) {
+    __asm__("shf.r.wrap.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(shift));
+    return low;
 }

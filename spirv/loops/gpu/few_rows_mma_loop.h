@@ -1,4 +1,4 @@
-/* A product of a few rows on tensor cores. The weights lie along the depth, and go from memory
+/* A product of a few rows on tensor cores. The weights go from memory
  * straight to the registers of the instruction's larger operand. Each work-item multiplies the
  * depths that its load brings, as their order is of no account. The warps share out the depth. */
 #pragma once
@@ -11,6 +11,8 @@
 #endif
 #include "units/mma_codes.h"
 
+#include "few_rows_words.h"
+
 /* A tile has so many times 8 rows and 16 columns. */
 #define ROW_BLOCKS SPEC(1)
 #define COLUMN_BLOCKS SPEC(2)
@@ -18,13 +20,13 @@
 #define WORDS SPEC(3)
 /* How many of those a work-item has in flight for each column. */
 #define TURNS SPEC(8)
-/* Set if the depth is no multiple of WIDTH. */
+/* Set if the depth ends within a vector of src. */
 #define ENDS_IN_VECTOR SPEC(9)
 
 #define BLOCK_ROWS 8
 #define BLOCK_COLUMNS 16
 #define MAX_ROW_BLOCKS 2
-#define MAX_COLUMN_BLOCKS 2
+#define MAX_COLUMN_BLOCKS (COLUMNS_ACROSS / 2)
 #define MAX_WORDS 4
 #define MAX_TURNS 4
 #define MAX_PAIRS 16
@@ -37,28 +39,17 @@ typedef struct {
     float4 blocks[MAX_COLUMN_BLOCKS][MAX_ROW_BLOCKS];
 } Sums;
 
-/* A work-item's own: `pairs` pairs of depths from `k` on, if those are before `end`. */
+/* A work-item's own: `pairs` words of src from depth `k` on, if those are before `end`, for
+ * so many `blocks` of columns. */
 typedef struct {
     idx k, end;
-    int pairs;
+    int pairs, blocks;
 } Share;
 
-/* The work-item's two columns of each block. Those past the tile repeat its last. */
-INLINE idx own_column(Tile tile, int n) {
-    return tile.column + min(n * BLOCK_ROWS + team_lane() / QUAD, tile.columns - 1);
-}
-
-/* Zeros past `depths` elements of 16 bits. */
-INLINE uint4 first_halves(uint4 words, idx depths) {
-    int4 left = (int)min(depths, (idx)WIDTH) - (int4)(0, 2, 4, 6);
-    return words & as_uint4(left > 1 ? -1 : left > 0 ? (int4)0xffff : 0);
-}
-
-INLINE uint4 read_depths(Factor f, idx line, idx k, idx end, int bytes) {
-    uint4 words = 0;
-    if (k < end)
-        words = read_words(factor_address(f, factor_offset(f, line, k)), bytes).lo;
-    return words;
+/* Within the tile. The work-item has two columns of each block, and `n` counts them all. */
+INLINE int own_column(Factor weights, int n) {
+    int line = team_lane() / QUAD;
+    return is(weights, ALONG_DEPTH) ? n * BLOCK_ROWS + line : line * COLUMNS_ACROSS + n;
 }
 
 /* `count` is a constant here, so that `pairs` stays in registers. */
@@ -71,9 +62,9 @@ INLINE void load_src(Factor src, idx row, Share share, int count, uint pairs[MAX
     uint words[MAX_PAIRS] = {0};
     UNROLLED(n, MAX_PAIRS / 4, (share.pairs + 3) / 4) {
         idx k = share.k + n * WIDTH;
-        uint4 four = read_depths(src, row, k, share.end, VECTOR_BYTES);
+        uint4 four = read_along(src, row, k, share.end, VECTOR_BYTES);
         if (ENDS_IN_VECTOR)
-            four = first_halves(four, share.end - k);
+            four = first_bytes(four, valid_bytes(src, share.end - k));
         UNROLLED(i, 4, 4)
             words[4 * n + i] = four[i];
     }
@@ -91,10 +82,11 @@ typedef struct {
     int zero_point;
 } Column;
 
-INLINE Column load_column(Factor f, idx line, Share share, idx group_k) {
-    Column c = {read_depths(f, line, share.k, share.end, 4 * WORDS), 1.0f};
-    if (size_of(type_of(f.traits)) == 2 && ENDS_IN_VECTOR)
-        c.words = first_halves(c.words, share.end - share.k);
+INLINE Column column_of(Factor f, uint4 words, idx line, Share share, idx group_k) {
+    Column c = {is(f, FLIPPED) ? words ^ 0x80808080 : words, 1.0f};
+    /* The zeros of src take care of integers. */
+    if (size_of(type_of(f.traits)) == 2 && (ENDS_IN_VECTOR || !is(f, ALONG_DEPTH)))
+        c.words = first_bytes(words, valid_bytes(f, share.end - share.k));
     if (is(f, SCALED) && group_k < share.end)
         c.scale = as_float(read_group(f, f.scales, &f.layout->scales, line, group_k));
     if (is(f, CENTRED) && group_k < share.end)
@@ -102,14 +94,31 @@ INLINE Column load_column(Factor f, idx line, Share share, idx group_k) {
     return c;
 }
 
-INLINE float4 multiply_pairs(Team team, int operand, uint4 a, const uint *b, float4 sums) {
-    return as_float4(multiply_matrices(team, operand, a, (uint2)(b[0], b[1]), as_uint4(sums)));
+/* Those past the tile repeat others. */
+INLINE void load_columns(Factor f, Tile tile, Share share, idx group_k, Column *columns) {
+    uint4 across[COLUMNS_ACROSS] = {0};
+    int first = own_column(f, 0) < tile.columns ? own_column(f, 0) : 0;
+    if (!is(f, ALONG_DEPTH))
+        read_across(f, tile.column + first, tile.columns - first, share.k, share.end, across);
+    UNROLLED(n, 2 * MAX_COLUMN_BLOCKS, 2 * share.blocks) {
+        idx line = tile.column + min(own_column(f, n), tile.columns - 1);
+        uint4 words =
+            is(f, ALONG_DEPTH) ? read_along(f, line, share.k, share.end, 4 * WORDS) : across[n];
+        columns[n] = column_of(f, words, line, share, group_k);
+    }
 }
 
-/* A word of weights has `count` pairs. */
+/* Exact sums keep their bits in the floats. */
+INLINE float4 multiply_pairs(Team team, int operand, uint4 a, const uint *b, float4 sums) {
+    uint2 words = (uint2)(b[0], b[1]);
+    return as_float4(operand == U8 ? multiply_by_unsigned(team, a, words, as_uint4(sums))
+                                   : multiply_matrices(team, operand, a, words, as_uint4(sums)));
+}
+
+/* A word of weights meets `count` of src. */
 INLINE void add_turn(Team team, Factor src, Factor weights, Tile tile, Share share,
                      const Column *columns, int count, Sums *sums) {
-    int operand = type_of(src.traits), type = type_of(weights.traits);
+    int operand = type_of(src.traits), type = INTEGER ? operand : type_of(weights.traits);
     uint b[MAX_ROW_BLOCKS][MAX_PAIRS];
     UNROLLED(i, MAX_ROW_BLOCKS, ROW_BLOCKS) {
         int row = min(i * BLOCK_ROWS + team_lane() / QUAD, tile.rows - 1);
@@ -123,7 +132,7 @@ INLINE void add_turn(Team team, Factor src, Factor weights, Tile tile, Share sha
         row_sums[i] = multiply_pairs(team, operand, ones, b[i] + 2 * n, row_sums[i]);
     }
 
-    EACH_FRAGMENT(j, MAX_COLUMN_BLOCKS, COLUMN_BLOCKS) {
+    EACH_FRAGMENT(j, MAX_COLUMN_BLOCKS, share.blocks) {
         Column own[] = {columns[2 * j], columns[2 * j + 1]};
         int held[] = {held_zero_point(type, own[0].zero_point),
                       held_zero_point(type, own[1].zero_point)};
@@ -153,45 +162,57 @@ INLINE void add_turn(Team team, Factor src, Factor weights, Tile tile, Share sha
     }
 }
 
+/* Of a work-item, in one turn. */
+INLINE int own_depths(Factor weights) {
+    return 2 * pairs_in_word(type_of(weights.traits)) * WORDS;
+}
+
+/* Says what the planner holds to, which keeps the binary small. */
+INLINE Factor in_turn(Factor weights, int turn, int count) {
+    weights.traits |= count == 4 ? ALONG_DEPTH | WHOLE : turn ? ALONG_DEPTH : 0;
+    return weights;
+}
+
 /* Starts the loads of all TURNS before it waits for one. */
 INLINE void add_turns(Team team, Factor src, Factor weights, Tile tile, idx k, int count,
                       Sums *sums) {
-    int depths = 2 * count * WORDS, turn = WARPS * QUAD * depths;
+    int depths = own_depths(weights), turn = WARPS * QUAD * depths;
     k += team_number() * QUAD * depths;
     Share shares[MAX_TURNS];
     Column columns[MAX_TURNS][2 * MAX_COLUMN_BLOCKS];
     UNROLLED(t, MAX_TURNS, TURNS) {
-        shares[t] = (Share){k + t * turn + team_lane() % QUAD * depths, tile.end, count * WORDS};
-        UNROLLED(n, 2 * MAX_COLUMN_BLOCKS, 2 * COLUMN_BLOCKS)
-            columns[t][n] = load_column(weights, own_column(tile, n), shares[t], k + t * turn);
+        /* TURNS times COLUMN_BLOCKS is at most MAX_TURNS. */
+        shares[t] = (Share){k + t * turn + team_lane() % QUAD * depths, tile.end, count * WORDS,
+                            min(COLUMN_BLOCKS, MAX_TURNS / (t + 1))};
+        load_columns(in_turn(weights, t, count), tile, shares[t], k + t * turn, columns[t]);
     }
     EACH_FRAGMENT(t, MAX_TURNS, TURNS)
-    add_turn(team, src, weights, tile, shares[t], columns[t], count, sums);
+    add_turn(team, src, in_turn(weights, t, count), tile, shares[t], columns[t], count, sums);
 }
 
 /* Adds up the warps' sums, in their order. */
-INLINE void write_out(const Task *task, Tile tile, const Sums *sums, local float *staged) {
+INLINE void write_out(const Task *task, Factor weights, Tile tile, const Sums *sums,
+                      local float *staged) {
     int columns = COLUMN_BLOCKS * BLOCK_COLUMNS, pitch = columns + SUMS_PADDING;
     int each = ROW_BLOCKS * BLOCK_ROWS * pitch;
-    local float *own =
-        staged + team_number() * each + team_lane() % QUAD * 2 * pitch + team_lane() / QUAD;
+    local float *own = staged + team_number() * each + team_lane() % QUAD * 2 * pitch;
     UNROLLED(j, MAX_COLUMN_BLOCKS, COLUMN_BLOCKS)
         UNROLLED(i, MAX_ROW_BLOCKS, ROW_BLOCKS)
             UNROLLED(m, 4, 4)
-                own[(i * BLOCK_ROWS + m % 2) * pitch + j * BLOCK_COLUMNS + m / 2 * BLOCK_ROWS] =
+                own[(i * BLOCK_ROWS + m % 2) * pitch + own_column(weights, 2 * j + m / 2)] =
                     sums->blocks[j][i][m];
     barrier(CLK_LOCAL_MEM_FENCE);
     int first = get_local_id(0) * WIDTH, row = first >> log2_of(columns),
         column = first & (columns - 1);
     if (row >= tile.rows || column >= tile.columns)
         return;
-    vec total = 0.0f;
+    Numbers total = 0;
     UNROLLED(warp, WARPS, WARPS) {
         const local float4 *from =
             (const local float4 *)(staged + warp * each + row * pitch + column);
-        total += (vec)(from[0], from[1]);
+        total = add_numbers(total, as_uvec((vec)(from[0], from[1])));
     }
-    finish(task, tile, row, column, min(tile.columns - column, WIDTH), as_uvec(total));
+    finish(task, tile, row, column, min(tile.columns - column, WIDTH), total);
 }
 
 INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared) {
@@ -199,11 +220,11 @@ INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared
     if (tile.rows <= 0)
         return;
     Factor src = src_factor(task, tile.batch), weights = weights_factor(task, tile.batch);
-    int count = pairs_in_word(type_of(weights.traits));
+    int count = INTEGER ? 1 : pairs_in_word(type_of(weights.traits));
     Team team = join_team(shared);
     Sums sums = {0};
     _Pragma("nounroll") for (idx k = tile.first; k < tile.end;
-                             k += TURNS * WARPS * QUAD * 2 * count * WORDS) {
+                             k += TURNS * WARPS * QUAD * own_depths(weights)) {
         if (count == 4)
             add_turns(team, src, weights, tile, k, 4, &sums);
         else if (count == 2)
@@ -211,5 +232,5 @@ INLINE void multiply(const Task *task, const Tiling *tiling, local uchar *shared
         else
             add_turns(team, src, weights, tile, k, 1, &sums);
     }
-    write_out(task, tile, &sums, (local float *)(shared + UNIT_BYTES));
+    write_out(task, weights, tile, &sums, (local float *)(shared + UNIT_BYTES));
 }
