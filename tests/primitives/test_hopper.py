@@ -204,3 +204,19 @@ def test_a_gradient_in_parts_of_the_batch(engine, monkeypatch):
 
 def test_a_single_tap_s_gradient_over_many_images(engine):
     convolve(engine, (3000, 24, 4, 4), (16, 24, 1, 1), "plain", backward=True)
+
+
+def test_a_pair_outlasts_each_other_s_arrivals(engine, monkeypatch):
+    """The last tiles have one step and a few columns, so a work-group ends soon after its sums."""
+    monkeypatch.setattr(hopper_tiles, "choose", lambda *_: Choice(128, 160, teams=2, paired=True))
+    src, weights = padded(2048, 64, "bf16", transposed=True), MemoryDesc((64, 4652), "bf16")
+    product = lz.MatMul(engine, src, weights)
+    descs = {**product.inputs, **product.outputs}
+    tensors = {name: engine.empty(desc) for name, desc in descs.items()}
+    for name, value in {"src": 0.5, "weights": 3, "dst": np.nan}.items():
+        tensors[name].fill(value)
+    with engine.record() as commands:
+        for _ in range(2000):
+            product.append(commands, **tensors)
+    engine.execute(commands)
+    assert (tensors["dst"].numpy() == 96).all()

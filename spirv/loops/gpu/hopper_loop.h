@@ -115,6 +115,10 @@ INLINE void load_tiles(const Task *task, const Maps *maps, const Tiling *tiling,
             advance(&ring);
         }
     }
+    /* The other work-group's arrivals must still find this one's barriers. Only these tell that
+     * they have landed, which a meeting that orders no accesses does not. */
+    _Pragma("nounroll") for (int n = 0; CLUSTER && n < STAGES; n++, advance(&ring))
+        await_phase(ring.empty + ring.stage * BARRIER_BYTES, ring.parity ^ 1);
 }
 
 /* Of the slice's lines from `line` on, for instruction `n` of a step. */
@@ -230,7 +234,4 @@ INLINE void multiply(const Task *task, const Maps *maps, const Tiling *tiling,
                       (local float *)(biases + warp / WARPS_IN_TEAM * BIAS_BYTES)};
         multiply_tiles(task, maps, tiling, ring, out, warp);
     }
-    /* The other work-group may still arrive at this one's barriers. */
-    if (CLUSTER)
-        meet_cluster();
 }
