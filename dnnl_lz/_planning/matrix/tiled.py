@@ -34,14 +34,14 @@ _BYTES_PER_MICROSECOND = 16_000
 
 
 class Tile(NamedTuple):
-    """`teams_down` is the constant of the units that have one.
+    """So many teams lie above one another as `teams_down` says.
 
     What a step loads may wait in registers, of which a tile with many sums has few to spare.
     """
 
     rows: int
     columns: int
-    teams_down: int = 0
+    teams_down: int
     most_step_bytes: int = 256
 
 
@@ -52,7 +52,8 @@ class Unit:
     `operands` has the bytes of each kind that it takes, and `step_bytes` the depths of a step in
     order of preference. `pass_rows` is per team. A compute unit does about `rate` multiplications
     in a microsecond. It loads a line in the time of `load_cost` of them, and stores a sum in that
-    of `store_cost`. No step takes less than `latency` microseconds.
+    of `store_cost`. No step takes less than `latency` microseconds, and the share
+    `waiting` of its own work, which other work-groups may use.
     """
 
     kernel: str
@@ -64,6 +65,7 @@ class Unit:
     load_cost: int
     store_cost: int
     latency: float
+    waiting: float = 0.0
     copies_asynchronously: bool = False
 
     def takes_by_lines(self, size: int, is_along_depth: bool) -> bool:
@@ -81,19 +83,27 @@ _NARROW = {"bf16": 2, "f16": 2, "int": 1}
 _FMA = Unit(
     "matmul_tiled",
     dict.fromkeys(("f32", "tf32", *_NARROW), 4),
-    _tiles((128, 128, 0, 64), (128, 64, 0, 64), (64, 128, 0, 64), (64, 64)),
+    _tiles((128, 128, 4, 64), (128, 64, 4, 64), (64, 128, 4, 64), (64, 64, 4)),
     step_bytes=(64, 32),
-    pass_rows=64,
+    pass_rows=16,
     rate=280_000,
     load_cost=55,
     store_cost=16,
     latency=0.15,
 )
+_SLIM_TILES = _tiles((16, 256, 1), (32, 128, 2), (64, 256, 2, 64), (128, 32, 8), (256, 64, 8, 64))
 _NVIDIA_FMA = replace(
-    _FMA, tiles=(Tile(256, 128, 0, 64), *_FMA.tiles), step_bytes=(256, 128, 64, 32)
+    _FMA,
+    tiles=(Tile(256, 128, 4, 64), *_FMA.tiles, *_SLIM_TILES),
+    step_bytes=(256, 128, 64, 32),
+    rate=250_000,
+    load_cost=28,
+    store_cost=21,
+    latency=0.0,
+    waiting=0.77,
 )
 # An Intel GPU has registers for no more.
-_SMALL_FMA = replace(_FMA, tiles=_tiles((64, 64)), rate=100_000)
+_SMALL_FMA = replace(_FMA, tiles=_tiles((64, 64, 4)), rate=100_000)
 _XMX8 = Unit(
     "matmul_xmx8",
     _NARROW,
@@ -261,9 +271,7 @@ def _layouts(
     fewest = 3 if any(copied) else 2
     for tile in unit.tiles:
         sums = tile.rows * tile.columns // GROUP_SIZE
-        staged = (
-            unit.pass_rows * max(tile.teams_down, 1) * (tile.columns + limit("SUMS_PADDING")) * 4
-        )
+        staged = unit.pass_rows * tile.teams_down * (tile.columns + limit("SUMS_PADDING")) * 4
         resident = 1 if sums > 64 else 2
         room = max(memory // resident - RESERVED_BYTES, min(memory, 48 << 10))
         for step in (nbytes // size for nbytes in unit.step_bytes):
@@ -290,7 +298,8 @@ def _microseconds(
     step = (sums + unit.load_cost * (tiling.rows + tiling.columns)) * layout.step / unit.rate
 
     def wave(together: int) -> float:
-        steps = math.hypot(together * step, unit.latency) * tiling.depth / layout.step
+        least = unit.latency + unit.waiting * step
+        steps = math.hypot(together * step, least) * tiling.depth / layout.step
         return steps + together * sums * unit.store_cost / unit.rate + _PER_TILE
 
     waves, rest = divmod(ceil_div(tiling.tiles(product), units), layout.resident)

@@ -7,6 +7,7 @@
 
 #define MAX_HELD_CHUNKS 4
 #define MAX_COPIED_CHUNKS 8
+#define TURNED_RUN 16
 
 /* The part of a factor that a tile reads. A step that `is_inside` needs no test of its edges. */
 typedef struct {
@@ -58,6 +59,12 @@ INLINE Chunk chunk_of(Source from, Slice s, idx k, int n) {
     int member = (get_local_id(0) & (GROUP_SIZE - 1)) * width;
     int inner = member & (length - 1);
     int outer = (member >> log2_of(length)) + (n * GROUP_SIZE * width >> log2_of(length));
+    /* Words that are turned as they land share few banks, so neighbours take short runs. */
+    if (OPERAND_SIZE == 4 && is_along && !s.by_lines && length > TURNED_RUN) {
+        int number = member + n * GROUP_SIZE * width;
+        outer = number / TURNED_RUN & (s.lines - 1);
+        inner = number % TURNED_RUN + (number / TURNED_RUN >> log2_of(s.lines)) * TURNED_RUN;
+    }
 #ifdef GATHERED_FACTORS
     /* Where the lanes lie apart, the neighbours across are the ones that may share a sector. */
     if (!is(from.factor, WHOLE)) {
