@@ -45,7 +45,9 @@ def flipped(src: Memory, axes: Sequence[int]) -> Memory:
     if dtypes.name(dtype) in dtypes.FLOAT8_NAMES:
         src = src.view(retyped(src.desc, dtypes.U8))
     for axis in axes:
-        order = engine.from_numpy(np.arange(src.shape[axis])[::-1])
+        last = src.shape[axis] - 1
+        kind = np.int32 if last <= checks.INT32_MAX else np.int64
+        order = engine.from_numpy(np.arange(last, -1, -1, kind))
         src = Gather(engine, src.desc, order.desc, axis)(src=src, indices=order).dst
     return src.view(retyped(src.desc, dtype))
 
