@@ -24,6 +24,9 @@
 /* GPU: set when a work-item takes a single vector. */
 #define ONE_VECTOR SPEC(8)
 
+/* GPU: the channels of a line that is shorter than a vector, or else 0. */
+#define SHORT_LINE SPEC(9)
+
 #define MAX_REACH 4
 
 typedef struct {
@@ -33,6 +36,7 @@ typedef struct {
     idx segment_length; /* the part of a line, or the pixels, that a work-item takes */
     Axis segments, pixel_items;
     Axis channel_count;
+    int lane_channels[WIDTH]; /* of a vector that starts with a pixel */
     Response response;
 } Params;
 
@@ -72,10 +76,11 @@ INLINE vec sum_of_five(Neighbours n) {
 }
 
 INLINE vec window_sum(const Params *p, Neighbours n, idx c, int before, int after) {
-    /* A FLAT line has WIDTH channels or more, so the lanes wrap around once at most. */
     idx pixel = max(c, (idx)0);
     int first = split_off(&pixel, p->channel_count), count = p->channel_count.extent;
-    ivec channels = first + LANE_IDS;
+    ivec channels;
+    EACH_LANE(lane)
+        channels[lane] = first + p->lane_channels[lane];
     channels = channels < count ? channels : channels - count;
     if (WHOLE_PIXELS) {
         n.previous = zero_unless(first > 0, n.previous);
@@ -108,6 +113,8 @@ INLINE bool is_whole_at(const Params *p, idx c) {
 }
 
 INLINE int lanes_at(const Params *p, idx c) {
+    if (SHORT_LINE)
+        return SHORT_LINE;
     if (TAIL)
         return is_whole_at(p, c) ? LANES : TAIL;
     return RAGGED ? min(p->line_length - c, (idx)LANES) : LANES;
@@ -115,6 +122,8 @@ INLINE int lanes_at(const Params *p, idx c) {
 
 /* `values` with 0 in the lanes that are off the line, unless the windows mask those anyway. */
 INLINE vec on_line(const Params *p, idx c, vec values) {
+    if (SHORT_LINE)
+        return LANE_IDS < (c ? 0 : SHORT_LINE) ? values : 0.0f;
     bool starts = (uidx)c < (uidx)p->line_length;
     if (TAIL)
         return LANE_IDS < TAIL ? zero_unless(starts, values)

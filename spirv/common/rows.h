@@ -133,6 +133,21 @@ INLINE vec read_per_row(Tensor t, idx k, int lanes) {
     return load(t, offset, lanes);
 }
 
+#ifndef CPU_SCHEDULE
+/* Floats from any `j` on, out of the aligned vectors that hold those of the first `length`. */
+INLINE vec read_skewed(const global float *values, idx j, idx length) {
+    float16 x = 0.0f;
+    UNROLLED(n, 3, 2 + (LANES > 4)) {
+        idx first = clamp((j & -4) + 4 * n, (idx)0, (length - 1) & -4);
+        float4 four = *(const global float4 *)(values + first);
+        UNROLLED(lane, 4, 4)
+            x[4 * n + lane] = four[lane];
+    }
+    x = (int16)(-(int)(j >> 1 & 1)) ? x.s23456789abcdefff : x;
+    return lanes_if(j & 1) ? x.s12345678 : x.lo;
+}
+#endif
+
 /* The values at `place` of an operand that varies along a row, as `where` says. */
 INLINE vec read_per_column(const global void *data, int traits, const Broadcast *where,
                            const Rows *shape, Place place) {
@@ -141,6 +156,8 @@ INLINE vec read_per_column(const global void *data, int traits, const Broadcast 
     if (!ALONG_ROWS)
         return decode(type_of(traits), read_element(size, address_of(t, offset_of(t, place.j))));
 #ifndef CPU_SCHEDULE
+    if (RAGGED && type_of(traits) == F32 && access_of(traits) == RUN && !terms_of(traits))
+        return read_skewed(data, place.j, shape->length);
     if (RAGGED) {
         uvec bits = 0;
         UNROLLED(lane, WIDTH, LANES) {

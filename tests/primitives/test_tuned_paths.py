@@ -170,3 +170,61 @@ def test_a_copy_is_not_read_before_it_is_made(engine, gpu_launches, global_stats
     checks.check_batch_norm(engine, src, fuse_relu=True, use_global_stats=global_stats)
     assert gpu_launches[0]["kernel"] == "reorder"
     assert bool(gpu_launches[-1]["CACHED_GROUPS"]) != global_stats
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((75, 101), "bf16", AFFINE),
+        ((3, 7, 1029), "f16", {"use_scale": True, "rms": True}),
+        ((301, 35), "f32", AFFINE),
+        ((2, 654), "bf16", {"use_shift": True}),
+        ((40, 384), "bf16", AFFINE),
+    ],
+    ids=["odd", "long", "short", "fewer rows than skews", "three vectors each"],
+)
+def test_layer_norm_sums_its_columns_in_one_pass(engine, gpu_launches, shape, dtype, options):
+    checks.check_layer_norm(engine, lz.MemoryDesc(shape, dtype), backward=True, **options)
+    (gradient,) = (launch for launch in gpu_launches if launch["kernel"] == "layer_norm_backward")
+    assert gradient["SUMMED_COLUMNS"]
+
+
+@pytest.mark.parametrize(("channels", "dtype"), [(2, "f32"), (3, "bf16"), (7, "f32")])
+def test_lrn_of_fewer_channels_than_lanes(engine, launches, channels, dtype):
+    checks.check_lrn(engine, dense((2, channels, 4, 9), "last", dtype), alpha=2.0, backward=True)
+    assert all(launch["FLAT"] for launch in launches)
+    checks.check_lrn(engine, dense((2, channels, 9, 9), "plain", dtype), alpha=2.0, backward=True)
+    assert launches[-1]["SHORT_LINE"] == (channels if engine.schedule == "gpu" else 0)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "algorithm"), [(3, "bf16", "mean"), (6, "f32", "max"), (5, "s8", "sum")]
+)
+def test_a_few_channels_in_whole_vectors(engine, gpu_launches, channels, dtype, algorithm):
+    src = dense((3, channels, 16, 24), "last", dtype)
+    checks.check_reduction(engine, src, algorithm, axes=(2, 3))
+    assert gpu_launches[0]["LANES"] == (4 if dtype == "f32" else 8)
+
+
+@pytest.mark.parametrize("layout", ["plain", "last"])
+def test_resampling_an_odd_batch_in_two_parts(engine, gpu_launches, layout):
+    src = dense((5, 3, 7, 5), layout)
+    checks.check_resampling(engine, src, "linear", size=(9, 11), backward=True)
+    assert [launch["LANES"] for launch in gpu_launches] == [4, 1, 4, 1]
+
+
+@pytest.mark.parametrize("architecture", ["x86_64", "sm_90", "xe"])
+@pytest.mark.parametrize("layout", ["plain", "last"])
+def test_a_second_image_needs_no_new_kernel(architecture, layout):
+    target = lz.Target.named(architecture, 16)
+
+    def kernels(batch):
+        image, small = dense((batch, 32, 24, 24), layout), dense((batch, 256, 7, 7), layout)
+        primitives = [
+            *(lz.BatchNormForward(target, src, use_global_stats=True) for src in (image, small)),
+            lz.PoolingForward(target, image, "max", **STEM),
+            lz.PoolingForward(target, small, "avg_include_padding", kernel=7),
+        ]
+        return [[(run.kernel, run.constants) for run in p.plan.launches] for p in primitives]
+
+    assert kernels(1) == kernels(2)

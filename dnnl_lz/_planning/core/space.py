@@ -127,6 +127,10 @@ class View:
         terms = (*self.terms, (self.size, -end)) if end else self.terms
         return View(self.size * times, self.step, terms, self.period)
 
+    def for_any_batch(self) -> View:
+        """With a term, if only one of no effect, so that one image has the kernel of several."""
+        return self if self.terms else replace(self, terms=((max(self.size, 1), 0),))
+
     def struct(self, ahead: int = 0) -> Struct:
         """The View of spirv/common/index.h."""
         terms = [{"by": Divisor(pitch), "scale": scale} for pitch, scale in self.terms]

@@ -77,6 +77,8 @@ def _shared_arguments(
     partials: Operand | None,
 ) -> Call:
     kept, reduced = problem.kept, problem.reduced
+    if not vectors.along_runs and not problem.merging:
+        kept = kept.for_any_batch()
 
     def traits_of(view: View, has_lanes: bool) -> int:
         side_by_side = has_lanes and view.step == 1

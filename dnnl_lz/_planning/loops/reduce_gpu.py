@@ -22,6 +22,8 @@ GPU_MERGING_TEAMS_ACROSS = 4
 GPU_MOST_STEPS = 128
 GPU_STEPS_IN_FLIGHT = limit("reduction", "MAX_STEPS_IN_FLIGHT")
 GPU_TEAMS_ACROSS = 32
+# Where columns are split, so many times fewer work-items leave less to merge, or nothing.
+GPU_SPLIT_THINNING = 4
 # One wave: the work-groups on each unit, and their steps at least and in flight.
 GPU_WAVE_GROUPS = 4
 GPU_WAVE_STEPS = 16
@@ -67,14 +69,27 @@ def gpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
     """Teams, and splits if those do not fill the device. Accumulators have `fields` values."""
     if grid := _one_wave(builder, problem, vectors):
         return grid
+    grid = _grid(builder, problem, vectors, fields, 1, 1)
+    is_plain = fields == 1 and not (vectors.along_runs or problem.merging)
+    if is_plain and grid.split_steps < vectors.steps:
+        return _grid(builder, problem, vectors, fields, GPU_SPLIT_THINNING, 2)
+    return grid
+
+
+def _grid(
+    builder: Builder, problem: Problem, vectors: Vectors, fields: int, thinning: int, narrowing: int
+) -> Grid:
+    """With so many times fewer work-items than fill the device, and teams side by side."""
     steps = max(vectors.steps, 1)
     teams = problem.kept.size // (1 if vectors.along_runs else vectors.lanes)
     # Larger accumulators leave room for fewer work-items, and cost more to merge.
     weight = 1 if problem.merging else min(fields, 2) if vectors.along_runs else fields
-    resident = builder.target.compute_units * RESIDENT_ITEMS // weight
+    resident = builder.target.compute_units * RESIDENT_ITEMS // weight // thinning
     even_share = max(teams * steps // resident, GPU_FEWEST_STEPS)
     members = power_of_two_above(ceil_div(steps, min(even_share, GPU_USUAL_STEPS * min(weight, 2))))
-    members, across = _group_shape(builder, problem, vectors, members, min(weight, 2))
+    members, across = _group_shape(
+        builder, problem, vectors, members, max(min(weight, 2), narrowing)
+    )
 
     depth = ceil_div(steps, members)
     fills_device = problem.merging or 3 * teams * members >= 2 * resident

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..core.builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, UNIT_REGISTERS, WARP, Builder
 from ..core.contracts import limit
-from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below
+from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below, round_up
 from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 
 # The registers of a work-item that holds whole vectors.
@@ -22,12 +22,20 @@ GPU_SPLIT_VECTORS = 4
 GPU_SPLIT_CHUNKS = 4
 GPU_MOST_CHUNKS = 32
 GPU_TEAMS_ACROSS = 16
+# Twice as many teams lie side by side if their vectors are no longer.
+GPU_NARROW_BYTES = 4
 # Rows up to this length are staged, in tiles.
 GPU_TILED_LENGTH = 256
+# Tiles cannot sum columns, which outweighs them for rows past this.
+GPU_SUMMED_TILED_BYTES = 128
 GPU_TILE_GROUP = 128
 # The columns whose sums a work-item keeps, and the work-items of such a launch on each unit.
-GPU_MOST_COLUMNS = 16
+GPU_MOST_COLUMNS, GPU_FEW_COLUMNS = 24, 16
 GPU_COLUMN_ITEMS = 512
+# Each held vector takes so many registers beside its sums. Past the second, fewer work-items fit.
+GPU_HELD_WORDS, GPU_LIGHT_WORDS = 16, 80
+GPU_HEAVY_ITEMS = 384
+GPU_REGISTER_STEP = 8
 
 
 def gpu_vectors(builder: Builder, problem: RowProblem) -> Vectors:
@@ -47,7 +55,9 @@ def gpu_vectors(builder: Builder, problem: RowProblem) -> Vectors:
     lanes = lanes_along(reduced, kept, reduced.stretch)
     if lanes == full or reduced.step != 1 or reduced.terms or aligned() < full:
         return Vectors(True, lanes, length // lanes)
-    if length <= GPU_TILED_LENGTH and kept.step == length and not kept.terms:
+    summed = GPU_SUMMED_TILED_BYTES // problem.dst.dtype.itemsize
+    longest = summed if problem.column_fields else GPU_TILED_LENGTH
+    if length <= longest and kept.step == length and not kept.terms:
         lanes = min(power_of_two_above(length), GPU_WIDTH)
         return Vectors(True, lanes, ceil_div(length, lanes), ragged=True, tile_lanes=full)
     return Vectors(True, full, ceil_div(length + full - 1, full), ragged=True)
@@ -90,26 +100,35 @@ def tiled_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
 
 def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid | None:
     """Few work-groups, which keep the sums of their columns in registers."""
-    if not problem.column_fields or not vectors.along or vectors.ragged:
+    if not problem.column_fields or not vectors.along or (vectors.ragged and problem.kept.terms):
         return None
-    most = min(GPU_MOST_COLUMNS // vectors.lanes, builder.limit(problem.kernel, "MAX_HELD"))
     largest = min(builder.target.group_limit, GPU_COLUMN_ITEMS)
     # The GPUs with small work-groups are Intel's, whose work-items have fewer registers too.
-    usual = most if largest == GPU_COLUMN_ITEMS else most // 2
-    members = min(power_of_two_above(ceil_div(vectors.steps, usual)), largest)
+    is_roomy = largest == GPU_COLUMN_ITEMS
+    columns = GPU_MOST_COLUMNS if is_roomy else GPU_FEW_COLUMNS
+    most = min(columns // vectors.lanes, builder.limit(problem.kernel, "MAX_HELD"))
+    members = power_of_two_above(ceil_div(vectors.steps, most if is_roomy else most // 2))
+    members = min(members, largest)
     held = ceil_div(vectors.steps, members)
-    if held > most:
+    words = held * (vectors.lanes * problem.column_fields + GPU_HELD_WORDS + 2 * vectors.ragged)
+    is_heavy = is_roomy and words > GPU_LIGHT_WORDS
+    if held > most or (is_heavy and members == largest and held * vectors.lanes > GPU_FEW_COLUMNS):
         return None
-    group_size = max(members, GROUP_SIZE)
-    teams = builder.target.compute_units * GPU_COLUMN_ITEMS // members
-    turns = ceil_div(problem.kept.size, teams)
+    group_size = max(members, GPU_SMALLEST_GROUP if is_roomy else GROUP_SIZE)
+    items = max(GPU_HEAVY_ITEMS // group_size, 1) * group_size if is_heavy else GPU_COLUMN_ITEMS
+    turns = ceil_div(problem.kept.size, builder.target.compute_units * items // members)
     band = even_part(turns, MOST_SUMMED_ROWS)
     grid = _team_grid(problem, vectors, members, held, group_size, band)
+    registers = min(
+        UNIT_REGISTERS // items // GPU_REGISTER_STEP * GPU_REGISTER_STEP, MOST_REGISTERS
+    )
     return replace(
         grid,
+        # Ragged rows go to work-groups by where they start within a vector.
+        bands=round_up(grid.bands, vectors.lanes if vectors.ragged else 1),
         sums_columns=True,
         local_floats=max(grid.local_floats, group_size * vectors.lanes),
-        constants={**grid.constants, "REGISTERS": UNIT_REGISTERS // GPU_COLUMN_ITEMS},
+        constants={**grid.constants, "REGISTERS": registers},
     )
 
 
@@ -127,7 +146,9 @@ def gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         members = min(members, builder.target.group_limit)
         group_size = max(members, GPU_SMALLEST_GROUP)
     else:
-        across = min(GPU_TEAMS_ACROSS, power_of_two_above(problem.kept.size // vectors.lanes))
+        is_narrow = vectors.lanes * problem.dst.dtype.itemsize <= GPU_NARROW_BYTES
+        across = GPU_TEAMS_ACROSS * (1 + is_narrow)
+        across = min(across, power_of_two_above(problem.kept.size // vectors.lanes))
         members, group_size = min(members, GROUP_SIZE // across), GROUP_SIZE
 
     depth = ceil_div(steps, members)

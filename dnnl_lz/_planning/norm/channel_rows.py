@@ -52,7 +52,7 @@ def forward_by_plane(
     pays = pays or (plane >= CPU_PLANES.start and images <= CPU_FEW_IMAGES)
     if not (builder.target.has_simd and is_planar and is_float and pays):
         raise NotMeant("it is for a CPU, and few images, or small planes that vectors do not tile")
-    per_plane = View.of([(channels, 1), (images, 0)])
+    per_plane = View.of([(channels, 1), (images, 0)]).for_any_batch()
     kept, row = View.of([(images * channels, plane)]), View.of([(plane, 1)])
     rows = RowNorm(
         kept, row, per_plane, View.of([(plane, 0)]), per_plane, eps, activation=activation

@@ -89,7 +89,7 @@ def _launch(
     packed = line.step == 1 and not line.terms and pixels.step == count and not pixels.terms
     # A GPU needs the flat line only for its alignment. A CPU also saves starting each pixel anew.
     pays = builder.target.has_simd or (count % width != 0 and dst.size % width == 0)
-    flat = packed and pays and width <= count <= INT32_MAX
+    flat = packed and pays and count <= INT32_MAX
     if flat:
         line, pixels = View.of([(dst.size, 1)]), NO_VIEW
     padded = dst.block % width == 0 and count % width != 0 and count > 1
@@ -115,6 +115,7 @@ def _launch(
         "RAGGED": line.size % width != 0 and not padded,
         "PADDED": padded,
         "REGISTERS": _registers(cut, backward=backward, flat=flat) if is_tuned else 0,
+        "SHORT_LINE": line.size if by_lane and line.size < width else 0,
         "TAIL": line.size % width if by_lane and line.size > width else 0,
     }
     params = {
@@ -122,6 +123,7 @@ def _launch(
         "channels": line.struct(cut.ahead),
         "pixel_count": pixels.size,
         "line_length": line.size,
+        "lane_channels": [lane % count for lane in range(width)],
         "span": dst.span,
         "image_pixels": pixels.stretch,
         "segment_length": cut.segment_length,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..._kernels.plan import Table
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32
-from ..core.batches import batch_parts
+from ..core.batches import batch_parts, planes_as_images
 from ..core.builder import GPU_WIDTH, PREFETCH_BYTES, Access, Builder, Unsuitable, traits
 from ..core.cells import plane_view, spatial_strides
 from ..core.contracts import Call, Pointer, limit
@@ -34,6 +34,7 @@ GPU_FEWEST_PAIRED_CHANNELS = 32
 # Without a limit, NVIDIA's compiler gives up occupancy for the sake of the code that mends.
 GPU_PAIRED_REGISTERS = 48
 _USUAL_KERNEL = 3
+_HALF_VECTOR = GPU_WIDTH // 2
 # The general kernels take over past these.
 CHEAP_VISITS = 512
 VISITS_PER_USEFUL_TAP = 8
@@ -85,8 +86,10 @@ def _require_short(terms: Sequence[int]) -> None:
 def _parts(builder: Builder, problem: Pooling) -> Iterator[Pooling]:
     """Where a GPU's lanes are not channels they are images, so those should come in vectors."""
     by_channels = channel_lanes(builder, problem, Planes.one_by_one(problem, [])) > 1
-    multiple = 1 if by_channels else GPU_WIDTH
-    for image, pooled, *rest in batch_parts(builder, problem.tensors, multiple):
+    tensors = planes_as_images(builder, problem.tensors)
+    # Half a vector of planes is quicker than another launch.
+    is_whole = by_channels or (tensors[0].shape[1] == 1 and tensors[0].shape[0] % _HALF_VECTOR == 0)
+    for image, pooled, *rest in batch_parts(builder, tensors, 1 if is_whole else GPU_WIDTH):
         yield replace(problem, image=image, pooled=pooled, workspace=rest[0] if rest else None)
 
 
@@ -122,8 +125,8 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
         planes = cpu_planes(problem, others)
         joined = joined if chain else joined_rows(problem, planes, 0, 0)
     else:
-        # Without overlap, only 16-bit planes have too many loads to take straight from memory.
-        pays = overlaps or (depth == Window() and image.dtype.itemsize < F32.itemsize)
+        # With little overlap, only 16-bit maxima have too many loads to take straight from memory.
+        pays = overlaps or (slides and not problem.averages and image.dtype.itemsize < F32.itemsize)
         special = staged_planes(builder, problem, others) if pays else None
         # The last vector of columns repeats some, which must not be added to twice.
         if not special and not chain.accumulated:
@@ -174,7 +177,9 @@ def _unpool(builder: Builder, problem: Pooling) -> None:
     if builder.target.has_simd:
         planes = cpu_planes(problem, [])
     else:
-        staged = staged_planes(builder, problem, [], 1 + pairs) if slides else None
+        # Where all windows overlap, finding the maxima's taps takes longer than any store.
+        pays = slides and (problem.averages or height.stride > 1 or width.stride > 1)
+        staged = staged_planes(builder, problem, [], 1 + pairs) if pays else None
         # With few channels, neighbouring pairs would store pieces of memory sectors.
         pairs &= bool(staged) or problem.image.shape[CHANNEL_AXIS] >= GPU_FEWEST_PAIRED_CHANNELS
         planes = staged or gpu_planes(builder, problem, [], 1 + pairs)
@@ -255,4 +260,6 @@ def _side(
     # A CPU prefetches the same column of rows that it will reach soon.
     step = max(steps[0] * strides[1], 1)
     ahead = step * ceil_div(PREFETCH_BYTES // tensor.dtype.itemsize, step)
+    if tensor.shape[CHANNEL_AXIS] > 1 and view.step == 1:
+        view = view.for_any_batch()
     return traits(view, access, tensor.dtype, fixed), planes_struct(tensor, view, strides, ahead)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,12 +16,15 @@ from ..core.exact import EXACT_LIMIT, Integer, exactness, int64_of, magnitude
 from ..core.planner import Implementations
 from ..core.post_op_chain import PostOpChain
 from ..core.range import has_wide_range
-from ..core.space import Dim, Operand, walk, with_padding
+from ..core.space import Dim, Operand, View, size_of, walk, with_padding
 from ..loops.reduce import Stage, reduce
+from ..loops.reduce_gpu import gpu_vectors
 from ..loops.reduce_problem import Problem
 from ..movement import moves
 
 _POWERS = {1.0: "POWER_ONE", 2.0: "POWER_TWO"}
+# With fewer, the partial results would not be small beside the source.
+_FEWEST_LONG_ROWS = 32
 
 
 class Recipe(NamedTuple):
@@ -94,6 +98,8 @@ def _reduce(
     )
     exact = _exact_result(recipe, src, dst, problem.reduced.size, chain)
     kernel, own = _choose_kernel(recipe, problem.reduced.size, workspace, exact)
+    if not workspace:
+        problem = _with_longer_rows(builder, problem, kept)
     rest = own + Call(pointers={"src": src, "dst": dst})
     rest += chain.bind(builder, lambda t: t.view(kept), exact)
 
@@ -115,6 +121,29 @@ def _reduce(
         rescales=may_return and has_wide_range(src),
     )
     moves.zero_padding(builder, dst, workspace)
+
+
+def _with_longer_rows(builder: Builder, problem: Problem, kept: Sequence[Dim]) -> Problem:
+    """A batch of matrices with a few columns, with so many rows as one that vectors tile it."""
+    src, reduced = problem.source, problem.reduced
+    if not (builder.target.has_teams and builder.is_large(src) and src.block == 1 and kept[1:]):
+        return problem
+    *outer, row = kept
+    lanes = builder.full_lanes(src)
+    is_matrix = src.stride(row) == 1 and reduced.step == row.extent and not reduced.terms
+    repeats = math.gcd(lanes // math.gcd(lanes, row.extent), reduced.size)
+    if not is_matrix or repeats == 1 or reduced.size < _FEWEST_LONG_ROWS * repeats:
+        return problem
+    if gpu_vectors(builder, problem).skewed:
+        return problem
+    length, images = row.extent * repeats, size_of(outer)
+    return replace(
+        problem,
+        kept=View.of([(length, 1), *((dim.extent, src.stride(dim)) for dim in reversed(outer))]),
+        reduced=View.of([(reduced.size // repeats, length)]),
+        output_stretch=length,
+        groups=(View.of([(row.extent, 1), (images, length)]), repeats, row.extent),
+    )
 
 
 def _exact_result(

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from ..._kernels.plan import Table
+from ..core.batches import batch_parts, planes_as_images
 from ..core.builder import Builder, Unsuitable, traits
 from ..core.contracts import Call
 from ..core.space import NO_VIEW, Operand, axes_of, axis_of
 from ..core.staging import stage
 from .scaling import Scaling, side_struct
 from .separable_cpu import cpu_work
-from .separable_gpu import gpu_work
+from .separable_gpu import gpu_work, has_one_lane
 from .separable_work import MAX_TAPS, Problem
 from .taps import Positions
 
 # Tables hold a few numbers for each coordinate.
 LONGEST_TABLE = 1 << 14
 LONGEST_PLAIN_SUM = 128
+# Of a GPU, for all but the last few of an odd number of images.
+_LANES = 4
 
 
 def resample(
@@ -35,7 +38,16 @@ def resample(
     if gradient and any(axis.most_outputs > LONGEST_PLAIN_SUM for axis in scalings):
         raise Unsuitable(f"an axis is enlarged so much that a sum passes {LONGEST_PLAIN_SUM} terms")
     taps = [axis.backward() if gradient else axis.forward() for axis in map(Positions.of, scalings)]
-    problem = Problem(builder, dst, src, taps)
+    whole = Problem(builder, dst, src, taps)
+    if not (builder.target.has_teams and has_one_lane(whole)):
+        _launch(whole, gradient=gradient)
+        return
+    for dst_part, src_part in batch_parts(builder, planes_as_images(builder, [dst, src]), _LANES):
+        _launch(Problem(builder, dst_part, src_part, taps), gradient=gradient)
+
+
+def _launch(problem: Problem, *, gradient: bool) -> None:
+    builder, dst, src = problem.builder, problem.dst, problem.src
     work = builder.by_schedule(cpu=cpu_work, gpu=gpu_work)(problem)
     constants: dict[str, int | str] = {
         "LANES": work.lanes,

@@ -16,6 +16,7 @@ from .separable_work import MAX_TAPS, Problem, Work
 from .taps import Taps
 
 _STRIP_ROWS = 4
+_UNSHARED_ROWS, _SHARED_ROWS = 2, 8
 # With its padding, a stage stays within the 32 KiB of local memory that every device has.
 _STAGE_BYTES = 31 << 10
 _LINE_BYTES = 128
@@ -25,16 +26,26 @@ _HALVED_LANES = limit("resampling", "HALVED_LANES")
 
 def gpu_work(problem: Problem) -> Work:
     """The best direction for the lanes, and strips of rows for the work-items."""
-    work = _along_width(problem) or _along_pixel(problem) or _across_images(problem)
+    work = _lanes(problem)
     height = problem.height
     advances = np.diff(height.firsts).clip(max=height.count)
     shares_rows = height.count > 1 and bool((advances < height.count).any())
     work.constants["PAIRS_ROWS"] = height.count in (2, MAX_TAPS) and not (advances % 2).any()
     work.constants["ALTERNATES"] = shares_rows and height.count <= MAX_TAPS
     # Long strips pay where a work-item has much to set up, and short ones keep memory in order.
-    longest = _STRIP_ROWS * (1 + shares_rows) * (1 + (work.accesses[1] == Access.STRIDED))
+    longest = _SHARED_ROWS if shares_rows else _UNSHARED_ROWS
+    longest *= 1 + (work.accesses[1] == Access.STRIDED)
     _cut_into_strips(problem, work, longest)
     return work
+
+
+def has_one_lane(problem: Problem) -> bool:
+    """Whether no direction has room for vectors."""
+    return _lanes(problem).lanes == 1
+
+
+def _lanes(problem: Problem) -> Work:
+    return _along_width(problem) or _along_pixel(problem) or _across_images(problem)
 
 
 def _cut_into_strips(problem: Problem, work: Work, longest: int) -> None:

@@ -69,7 +69,9 @@ INLINE void normalize_across(const Task *task) {
         return;
     idx first = item.segment * p->segment_length;
     prefetch_segment(task, item.pixel, first);
-    if (ONE_VECTOR)
+    if (SHORT_LINE)
+        march(task, item.pixel, 0, 1);
+    else if (ONE_VECTOR)
         march(task, item.pixel, first, 1);
     else
         march(task, item.pixel, first, vectors_from(p, first));

@@ -268,8 +268,15 @@ INLINE void save_columns(Cursor at, vec sum, local float *boxes, int n, global f
                 sum[lane] += boxes[lane * items + other];
         }
     }
-    if (id < MEMBERS && is_wanted(at, n))
-        write_words((global uchar *)(to + find_place(at, n).j), 4 * LANES, as_uvec(sum));
+    if (id >= MEMBERS || !is_wanted(at, n))
+        return;
+    Place place = find_place(at, n);
+    if (!RAGGED)
+        write_words((global uchar *)(to + place.j), 4 * LANES, as_uvec(sum));
+    UNROLLED(lane, WIDTH, RAGGED ? LANES : 0) {
+        if (place.valid[lane])
+            to[place.j + lane] = sum[lane];
+    }
 }
 
 INLINE void save_field(Cursor at, const Columns *columns, int f, local float *boxes, idx band){
@@ -297,8 +304,12 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
         return;
 
     bool banded = TILE_LANES || SUMS_COLUMNS;
-    idx turns = banded ? shape->band : 1, pitch = teams * row_lanes();
-    idx k = band * turns * pitch + team * row_lanes();
+    /* A work-group that sums ragged rows takes those that start alike within a vector, so that
+     * each lane stays in one column. */
+    int period = SUMS_COLUMNS && RAGGED ? LANES : 1;
+    idx turns = banded ? shape->band : 1, pitch = teams * row_lanes() * period;
+    idx first_row = (band >> log2_of(period)) * turns * pitch + (band & (period - 1));
+    idx k = first_row + team * row_lanes() * period;
     Cursor at = {job, {shared, 0, 0, 0}};
     at.step = split * shape->split_steps + member;
     at.end = min((split + 1) * shape->split_steps, shape->steps);
@@ -328,6 +339,7 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
     if (TILE_LANES)
         drain_tile(job, at.tile);
 #if COLUMN_FIELDS
+    at = RAGGED ? at_row(at, first_row) : at;
     if (SUMMED_COLUMNS > 0)
         save_field(at, &columns, 0, boxes, band);
     if (SUMMED_COLUMNS > 1)

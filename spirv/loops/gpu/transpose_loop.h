@@ -9,9 +9,10 @@ _Static_assert(IS_POWER_OF_TWO(TILE_ELEMENTS) && IS_POWER_OF_TWO(SHORTEST_SIDE) 
                    TILE_ELEMENTS >= WIDTH * GROUP_SIZE,
                "a tile is whole moves of the widest vectors");
 
-/* Rows are padded by one, against bank conflicts. */
+#define BANKS 32
+
 #define TRANSPOSE(task)                                                                            \
-    local float tile[TILE_ELEMENTS + TILE_ELEMENTS / SHORTEST_SIDE];                               \
+    local float tile[TILE_ELEMENTS + TILE_ELEMENTS / SHORTEST_SIDE + BANKS];                       \
     turn_tile(task, tile)
 
 /* The place in its row, and the row, of a work-item's vector. All sizes are powers of two, so the
@@ -22,9 +23,23 @@ INLINE int2 find_vector(int move, int lanes, int row_length) {
     return (int2)((own & mask) + (moved & mask), (own >> bits) + (moved >> bits));
 }
 
+/* Against bank conflicts, rows have an odd pitch, and a long side skips a place after every BANKS.
+ * No vector spans such a gap. */
+INLINE uint gaps_before(uint place, int side) {
+    return side > 2 * BANKS ? place / BANKS : 0;
+}
+
+INLINE int pitch_of_tile(void) {
+    return TILE_ALONG + gaps_before(TILE_ALONG, TILE_ALONG) + 1;
+}
+
+INLINE int place_in_tile(uint row, uint column) {
+    return row * pitch_of_tile() + gaps_before(row, TILE_ACROSS) + column +
+           gaps_before(column, TILE_ALONG);
+}
+
 INLINE void turn_tile(const Task *task, local float *tile) {
     const Params *p = task->p;
-    int pitch = TILE_ALONG + 1;
     UNROLLED(move, MAX_MOVES, MAX_MOVES >> log2_of(SRC_LANES)) {
         int2 at = find_vector(move, SRC_LANES, TILE_ALONG);
         /* Past the edge the last elements are loaded again, which keeps the code straight. */
@@ -33,14 +48,14 @@ INLINE void turn_tile(const Task *task, local float *tile) {
         int type = type_of(SRC);
         vec x = decode(type, read_run(size_of(type), address_of(task->src, offset), SRC_LANES));
         UNROLLED(lane, WIDTH, SRC_LANES)
-            tile[at.y * pitch + at.x + lane] = x[lane];
+            tile[place_in_tile(at.y, at.x) + lane] = x[lane];
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLLED(move, MAX_MOVES, MAX_MOVES >> log2_of(DST_LANES)) {
         int2 at = find_vector(move, DST_LANES, TILE_ACROSS);
         vec x = 0.0f;
         UNROLLED(lane, WIDTH, DST_LANES)
-            x[lane] = tile[(at.x + lane) * pitch + at.y];
+            x[lane] = tile[place_in_tile(at.x, at.y) + lane * pitch_of_tile()];
         if (task->along + at.y < p->along && task->across + at.x < p->across) {
             idx offset = dst_offset(task, task->along + at.y, task->across + at.x);
             store_run(type_of(DST), false, address_of(task->dst, offset), DST_LANES, x);
