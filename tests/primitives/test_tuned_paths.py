@@ -184,7 +184,8 @@ def test_a_copy_is_not_read_before_it_is_made(engine, gpu_launches, global_stats
     ids=["odd", "long", "short", "fewer rows than skews", "three vectors each"],
 )
 def test_layer_norm_sums_its_columns_in_one_pass(engine, gpu_launches, shape, dtype, options):
-    checks.check_layer_norm(engine, lz.MemoryDesc(shape, dtype), backward=True, **options)
+    src = lz.MemoryDesc(shape, dtype)
+    checks.check_layer_norm(engine, src, training=True, backward=True, **options)
     (gradient,) = (launch for launch in gpu_launches if launch["kernel"] == "layer_norm_backward")
     assert gradient["SUMMED_COLUMNS"]
 

@@ -11,7 +11,8 @@ from ..core.space import round_up
 from ..movement.reorder import relayout
 from .factors import Factor
 from .product import Product, transposed
-from .tiling import exact_parts_bytes, spare_scratch
+from .scratch import spare_scratch
+from .tiling import exact_parts_bytes
 
 # Up to so many multiplications for each compute unit, and this depth, the launch of a copy costs
 # more than the slow loads that it saves.

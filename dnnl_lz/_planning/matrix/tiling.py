@@ -16,7 +16,7 @@ from ..core.space import NO_VIEW, Struct, axes_of, ceil_div, even_part, round_up
 from .factors import KERNEL, Factor, taken_on_loading
 from .plain_sums import plain_sums_bytes, with_plain_sums
 from .product import Product, steps, strides_struct
-from .scratch import spare_scratch as spare_scratch
+from .scratch import spare_scratch
 
 # What a GPU's driver takes of the local memory for each work-group.
 RESERVED_BYTES = 1024
