@@ -30,9 +30,6 @@ from .layouts import Layout
 
 Addresses = tuple[int, ...]
 
-# PyTorch's allocators tend to give a loop's tensors a few addresses in turn.
-_MOST_RECORDINGS = 8
-
 
 @functools.cache
 def _store_of(site: Site) -> Store:
@@ -42,9 +39,12 @@ def _store_of(site: Site) -> Store:
 class Runner:
     """Takes tensors that lie as `inputs`, and gives new ones that lie as `outputs`."""
 
+    # How many sets of addresses it remembers its commands for.
+    _most_recordings: ClassVar[int]
+
     def __init__(self, graph: Graph, inputs: Iterable[Layout], outputs: Sequence[Layout]) -> None:
         self._site, self._outputs = site_of(outputs[0].device), outputs
-        self._recordings: SizedCache[Any] = SizedCache(_MOST_RECORDINGS)
+        self._recordings: SizedCache[Any] = SizedCache(self._most_recordings)
         self._latest: Sequence[int | None] = ()
         read, written = ([layout.desc for layout in layouts] for layouts in (inputs, outputs))
         self._program = Program(_store_of(self._site), graph, read, written)
@@ -96,6 +96,8 @@ class _Arena:
 class ListRunner(Runner):
     """Replays a command list, and waits for its end as PyTorch's operators on a CPU do."""
 
+    # Lists that outlive the tensors around them split the heap, which then grows by a tenth.
+    _most_recordings = 2
     # Programs share an arena, and each has one set of flags for its indices.
     _lock = threading.Lock()
     _arenas: ClassVar[weakref.WeakValueDictionary[Site, _Arena]] = weakref.WeakValueDictionary()
@@ -164,6 +166,8 @@ class StreamRunner(Runner):
     CUDA graph are kept apart just as they are for its own operators.
     """
 
+    # That allocator tends to give a loop's tensors a few addresses in turn.
+    _most_recordings = 8
     # Nothing tells when a CUDA graph dies, so the constants that one may read stay.
     _captured: ClassVar[set[StreamRunner]] = set()
 
