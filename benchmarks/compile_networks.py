@@ -27,6 +27,8 @@ VARIANTS = {
     "dnnl_lz": {"backend": "dnnl_lz"},
     "dnnl_lz-frozen": {"backend": "dnnl_lz", "options": {"freeze": True}},
     "dnnl_lz-frozen-graph": {"backend": "dnnl_lz", "options": {"freeze": True}},
+    # Only on request: what tracing alone costs any backend.
+    "traced": {"backend": "aot_eager"},
     "eager": None,
     "eager-graph": None,
     "inductor": {},
@@ -42,7 +44,7 @@ def variants_for(args):
         return ["dnnl_lz", "eager", "inductor"]
     if args.device == "cpu":
         return ["dnnl_lz", "dnnl_lz-frozen", "eager", "inductor"]
-    return [name for name in VARIANTS if name != "inductor"]
+    return [name for name in VARIANTS if name not in ("inductor", "traced")]
 
 
 def inference(torch, module, inputs, dtype):
