@@ -47,7 +47,7 @@ def flipped(src: Memory, axes: Sequence[int]) -> Memory:
     for axis in axes:
         last = src.shape[axis] - 1
         kind = np.int32 if last <= checks.INT32_MAX else np.int64
-        order = engine.from_numpy(np.arange(last, -1, -1, kind))
+        order = engine.from_numpy(np.arange(last, -1, -1, dtype=kind))
         src = Gather(engine, src.desc, order.desc, axis)(src=src, indices=order).dst
     return src.view(retyped(src.desc, dtype))
 
