@@ -58,6 +58,16 @@ def test_the_gradient_of_overlapping_maxima(engine, layout, dtype, kernel, strid
     exercise(engine, lz.PoolingBackward(forward))
 
 
+@pytest.mark.parametrize(
+    ("length", "dtype"), [(101, "bf16"), (37, "f32"), (1029, "f32"), (2039, "f16"), (3001, "bf16")]
+)
+def test_layer_norm_of_odd_rows(engine, length, dtype):
+    src = lz.MemoryDesc((4096, length), dtype)
+    forward = lz.LayerNormForward(engine, src, training=True, use_scale=True, use_shift=True)
+    exercise(engine, forward)
+    exercise(engine, lz.LayerNormBackward(forward))
+
+
 @pytest.mark.parametrize("small", ["e4m3", "e5m2"])
 def test_8_bit_floats(engine, small):
     desc, scale = lz.MemoryDesc(IMAGES.shape, small), lz.MemoryDesc((1,), "f32")
