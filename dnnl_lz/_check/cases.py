@@ -163,6 +163,12 @@ CASES = (
         _tensor("s8", "ab", 40_000, 24),
     ),
     _case(
+        "matmul, a few rows",
+        trials.matmul,
+        _tensor("f32", "ab", 3, 700),
+        _tensor("f32", "ab", 700, 130),
+    ),
+    _case(
         "matmul, 4-bit weights",
         trials.matmul,
         _tensor("f16", "ab", 1, 1024),

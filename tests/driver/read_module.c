@@ -10,7 +10,7 @@
 
 #define FUZZ_ROUNDS 2000
 
-static char code[1 << 22];
+static char code[1 << 24];
 
 static ze_result_t read_module(const char *bytes, size_t size, bool chained, Buffer *signatures,
                                Buffer *ptx) {

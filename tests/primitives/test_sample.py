@@ -82,6 +82,8 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     checks.check_matmul(
         engine, dense((2, 33_000), dtype="s8"), dense((33_000, 5), dtype="s8"), **data
     )
+    checks.check_matmul(engine, dense((3, 300)), dense((300, 40)), **data)
+    checks.check_matmul(engine, *(dense(s, dtype="f16") for s in ((9, 301), (301, 75))), **data)
     codes = MemoryDesc((1024, 40), "s8", "ba")
     checks.check_matmul(engine, dense((3, 1024), dtype="bf16"), codes, **data)
     for types in [("f32", "f32"), ("bf16", "bf16"), ("u8", "s8")]:

@@ -184,7 +184,9 @@ class StreamRunner(Runner):
         if not any(address % ALIGNMENT for address in addresses):
             arena = addresses[len(program.inputs) + len(program.outputs)]
             return _Launches(arguments, Scratch(arena, program.arena_bytes), None)
-        spare = self._bytes(max((x.primitive.plan.scratch_bytes for x in self.steps), default=0))
+        primitives = (step.primitive for step in self.steps)
+        plans = (plan for own in primitives for plan in (own.plan, own._unaligned_plan()))
+        spare = self._bytes(max((plan.scratch_bytes for plan in plans), default=0))
         return _Launches(arguments, Scratch(spare.data_ptr(), spare.nbytes), spare)
 
     def _run(self, tensors: list[Tensor]) -> None:
