@@ -71,7 +71,7 @@ class Recording:
         self._lock = threading.Lock()
         self._stand_ins: dict[int, Memory] = {}
         self._lists: SizedCache[ze.CommandList] = SizedCache(_MOST_LISTS)
-        self._passed_over: deque[tuple[int, ...]] = deque(maxlen=_MOST_LISTS)
+        self._latest: deque[tuple[int, ...]] = deque(maxlen=_MOST_LISTS)
 
     def arrays(self, feeds: Mapping[str, Feed]) -> list[Array]:
         """Runs, and returns new arrays."""
@@ -139,7 +139,9 @@ class Recording:
         tensors = list(itertools.starmap(self._usable, enumerate([*inputs, *results])))
         arguments = self._arguments(tensors)
         commands = self._lists.get(arguments.addresses)
-        if commands is None and not self._repays_a_list(arguments.addresses):
+        repays = commands is not None or self._repays_a_list(arguments.addresses)
+        self._latest.append(arguments.addresses)
+        if not repays:
             tensors = list(map(self._stand_in, range(len(tensors))))
             arguments = self._arguments(tensors)
             commands = self._lists.get(arguments.addresses)
@@ -177,11 +179,11 @@ class Recording:
         return Arguments([*places, self._arena.memory], arrays)
 
     def _repays_a_list(self, addresses: tuple[int, ...]) -> bool:
-        """A CPU records a list in next to no time. On a GPU one that runs once is slow."""
-        if self._reaches_host or self._lists.nbytes < _MOST_LISTS or addresses in self._passed_over:
-            return True
-        self._passed_over.append(addresses)
-        return False
+        """A CPU records a list in next to no time. On a GPU one that runs once is slow.
+
+        The lists of addresses that come back after longer would push each other out unused.
+        """
+        return self._reaches_host or self._lists.nbytes < _MOST_LISTS or addresses in self._latest
 
 
 def _copy(feed: Feed, memory: Memory) -> None:

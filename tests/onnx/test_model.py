@@ -122,6 +122,17 @@ def test_addresses_that_keep_changing_share_one_list_until_some_come_back(device
     np.testing.assert_array_equal([y.numpy() for y in kept], [2 * (X + n) for n in range(12)])
 
 
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("count", [4, 5, 7])
+def test_a_round_of_feeds_stops_recording_however_long_it_is(engine, recorded, count):
+    model, feeds = swapping(engine, 1), [engine.from_numpy(X + n) for n in range(count)]
+    for _ in range(4):
+        recorded.clear()
+        results = [model.run(None, {"x0": x})[0] for x in feeds]
+    assert not recorded
+    np.testing.assert_array_equal(results, [2 * (X + n) for n in range(count)])
+
+
 def test_a_list_keeps_no_feed_and_no_output_from_the_pool(device):
     engine = lz.Engine(device)
     model, x = swapping(engine, 1), engine.from_numpy(X)
