@@ -14,6 +14,7 @@ from ..primitives import BatchNormBackward, BatchNormForward, Sum
 from . import _context, _obstacles, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, differentiate, eager_function, replayed
 from ._cache import cached, counted
+from ._leases import end_leases
 from ._runtime import Passes, in_order, type_name
 from ._tensors import contiguous, dense
 
@@ -301,6 +302,8 @@ def _update(outputs: Sequence[Tensor], mean: Any, variance: Any, factor: Any) ->
         else:
             target = running if _context.is_compiling() else running.data
             target.copy_(keep * target.float() + take * batch)
+    if not _context.is_compiling():
+        end_leases((mean, variance))
 
 
 def _forward_with_update(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:

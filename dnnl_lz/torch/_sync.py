@@ -15,6 +15,7 @@ from . import _batch_norm, _obstacles, _runtime, _tensors
 from ._autograd import differentiate, kernels_can_pull_back
 from ._batch_norm import BatchNorm, relu_state, through_relu
 from ._cache import cached
+from ._leases import end_leases
 from ._tensors import as_float
 
 
@@ -204,3 +205,4 @@ def _update(running: Sequence[Any], factor: float | Tensor, *statistics: Tensor)
         unbiased = variance * count / (count - 1).clamp(min=1)
         for old, batch in zip(running, (mean, unbiased), strict=True):
             old.data.copy_((1 - take) * old.data.to(batch.dtype) + take * batch)
+        end_leases(running)

@@ -17,11 +17,11 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .._compile_report import note_run
+from .._leases import lease_of, watch_writers
 from .._obstacles import is_plain
 from .._products import math_for
 from . import freezing
 from .layouts import SYMBOLIC, TYPES, Layout, is_strided, numbers_in
-from .leases import lease_of, watch_writers
 from .partition import obstacle
 from .plan import Plan, Traced
 from .translation import probe

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.fx import Node
 
 from ..._graph import ir
+from .._leases import lease_of
 from .layouts import Layout
-from .leases import lease_of
 from .translation import as_array
 
 _version_of = operator.attrgetter("_version")

@@ -169,6 +169,28 @@ def _in_a_graph_break(norm, x):
     torch.compile(lambda: step(), backend="eager")()
 
 
+def _into_outputs(norm, x):
+    outputs = tuple(x.new_empty(0) for _ in range(3))
+    torch.native_batch_norm(x, None, None, *_statistics(norm), True, 0.5, 1e-5, out=outputs)
+
+
+def _counted_by_hand(norm, x):
+    norm.running_mean.data.add_(1)
+    torch.autograd.graph.increment_version(norm.running_mean)
+
+
+def _converted(norm, x):
+    lzt.functional.batch_norm(x, *_statistics(norm), training=True)
+
+
+def _synchronized(norm, x):
+    from dnnl_lz.torch import _sync
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_sync, "_all_reduce", lambda values, group: values)
+        _sync.normalize(x, [None, None, *_statistics(norm)], 0.5, 1e-5, None, False, None)
+
+
 UPDATES = {
     "module": lambda norm, x: norm(x),
     "with_autograd": torch.enable_grad()(lambda norm, x: norm(x).sum().backward()),
@@ -179,6 +201,11 @@ UPDATES = {
     "instance_norm": lambda norm, x: F.instance_norm(x, *_statistics(norm)),
     "graph_break": _in_a_graph_break,
     "compiled": lambda norm, x: compiled(norm)(x),
+    "into_outputs": _into_outputs,
+    "counted_by_hand": _counted_by_hand,
+    "converted": _converted,
+    "converted_and_compiled": lambda norm, x: compiled(_converted)(norm, x),
+    "synchronized": _synchronized,
 }
 
 

@@ -39,7 +39,8 @@ def lease_of(tensor: Tensor) -> Lease:
     return lease
 
 
-def _end_leases(tensors: Iterable[Tensor | None]) -> None:
+def end_leases(tensors: Iterable[Tensor | None]) -> None:
+    """For whoever writes to `tensors` and leaves their version counters as they are."""
     if _leases:
         for tensor in tensors:
             if tensor is not None and torch._C._has_storage(tensor):
@@ -55,8 +56,9 @@ def watch_writers() -> object:
     register_optimizer_step_post_hook(_after_step)
     library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     for name in _BATCH_NORMS:
-        operator = getattr(torch.ops.aten, name).default
-        library.impl(operator, _watching(operator), _KEY.name, with_keyset=True)
+        forms = getattr(torch.ops.aten, name)
+        for operator in (forms.default, forms.out):
+            library.impl(operator, _watching(operator), _KEY.name, with_keyset=True)
     return library
 
 
@@ -64,7 +66,7 @@ def _after_step(optimizer: Optimizer, *_: Any) -> None:
     """PyTorch does not count the writes of fused ones, nor of those that go through ``data``."""
     if not torch.compiler.is_compiling():
         groups = optimizer.param_groups
-        _end_leases(x for group in groups for x in group["params"] if x.requires_grad)
+        end_leases(x for group in groups for x in group["params"] if x.requires_grad)
 
 
 def _watching(operator: Any) -> Callable[..., Any]:
@@ -72,10 +74,10 @@ def _watching(operator: Any) -> Callable[..., Any]:
     statistics = [names.index(name) for name in ("running_mean", "running_var")]
     training = names.index("training") if "training" in names else None
 
-    def kernel(keys: Any, *arguments: Any) -> Any:
-        results = operator.redispatch(keys & _PAST_KEY, *arguments)
+    def kernel(keys: Any, *arguments: Any, **outs: Tensor) -> Any:
+        results = operator.redispatch(keys & _PAST_KEY, *arguments, **outs)
         if training is None or arguments[training]:
-            _end_leases(arguments[n] for n in statistics)
+            end_leases(arguments[n] for n in statistics)
         return results
 
     # It may be called from the eager parts of a compiled function, where Dynamo would trace it.
