@@ -61,16 +61,6 @@ cdef class BuiltPlan:
         return 0
 
 
-def append_for(str layer, primitive, Recorder commands not None, dict arguments):
-    """Record `primitive` on a regular list, as the work of `layer` in any later profile."""
-    cdef Py_ssize_t i, first = len(commands.journal.labels) if commands.journal is not None else 0
-    primitive.append(commands, **arguments)
-    if layer and commands.journal is not None:
-        labels = commands.journal.labels
-        for i in range(first, len(labels)):
-            labels[i] = (*labels[i], layer)
-
-
 cdef BuiltPlan build_plan(engine, origin, dict slots):
     """Build the plan of `origin`. `slots` numbers the primitive's memories by (name, index)."""
     plan = origin.plan

@@ -8,7 +8,11 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz import MemoryDesc, post_ops
-from dnnl_lz._runtime.built_plan import append_for
+from dnnl_lz._graph import ir, ops
+from dnnl_lz._graph.launches import Arguments
+from dnnl_lz._graph.player import Player
+from dnnl_lz._graph.program import Program
+from dnnl_lz._graph.store import Store
 from dnnl_lz._runtime.notes import Origin
 from dnnl_lz._timing import device as timing
 from dnnl_lz.profiler import _records
@@ -161,13 +165,17 @@ def test_the_roof_of_arithmetic_is_measured_apart_from_any_profile(device, arith
     assert peak > 0 and not profile.records and not profile.calls
 
 
-def test_a_list_from_before_the_profile_names_its_layers_as_text(engine, addition, tmp_path):
-    arguments = {"srcs": addition.srcs, "dst": addition.dst}
-    with engine.record() as commands:
-        for layer in [*AWKWARD_NAMES, ""]:
-            append_for(layer, addition.primitive, commands, arguments)
+def test_a_list_from_before_the_profile_names_its_layers_as_text(engine, tmp_path):
+    x = y = ir.placeholder("x", (2, 8), np.dtype(np.float32))
+    for layer in [*AWKWARD_NAMES, ""]:
+        with ir.labelled(layer):
+            y = ops.softmax(y)
+    program = Program(Store(engine), ir.Graph([x], [y]))
+    src, arena = engine.from_numpy(np.ones(*x.type)), engine.empty([program.arena_bytes], "u8")
+    arguments = Arguments([src, engine.empty(*y.type), arena])
+    commands = Player(program).record(arguments)
     with profiler(engine) as profile:
-        engine.execute(commands)
+        arguments.execute(engine, commands)
     assert [record.layer for record in profile.records] == [*AWKWARD_NAMES, None]
     text = str(profile.summary())
     assert all(f"\n{name}  " in text for name in AWKWARD_NAMES) and " and 2 more " in text
