@@ -291,3 +291,12 @@ def test_packed_nibbles(engine, dtype, depth, layout):
 def test_strips_and_panels_that_spare_padding(engine, rows, columns, packed):
     src = matrix(rows, 70, transposed=not packed)
     check_matmul(engine, src, matrix(70, columns), packed=packed)
+
+
+def test_unlike_bytes_into_a_transposed_dst(device, monkeypatch):
+    """The factors change places, and so does the type that the unit multiplies."""
+    monkeypatch.setenv("DNNL_LZ_SCHEDULE", "gpu")
+    monkeypatch.setenv("DNNL_LZ_MATRIX", "mma")
+    engine = lz.Engine(device)
+    src, weights = matrix(37, 48, "u8"), matrix(48, 35, "s8", transposed=True)
+    check_matmul(engine, src, weights, dst=matrix(37, 35, "s32", transposed=True))

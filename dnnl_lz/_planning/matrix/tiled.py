@@ -148,9 +148,9 @@ class _Layout(NamedTuple):
 
 def tiled(builder: Builder, product: Product, instruction: str | None) -> None:
     """A product on the unit that has `instruction`, or on the one that needs none."""
-    unit, operand = unit_with(builder.target, product.arithmetic, instruction)
     if steps(product.tensors["dst"])[-2] == 1:
         product = product.transposed()
+    unit, operand = unit_with(builder.target, product.arithmetic, instruction)
     if instruction:
         product = _with_copies(builder, product, unit, operand)
     src = factor(builder, product, "src")
