@@ -130,6 +130,14 @@ def test_both_zero_points_share_one_product_with_the_borders(engine):
     assert products_in(trial.steps[0].primitive) <= 6
 
 
+@pytest.mark.quick(1)
+def test_both_zero_points_of_a_single_window_with_padding(engine):
+    src, weights = dense((2, 12, 2, 2), "last", "u8"), dense((12, 12, 3, 3), "last", "s8")
+    zeros = {"src_zero_points": ZERO_POINT, "weights_zero_points": ZERO_POINT}
+    given = {"src_zero_points": np.int32([7]), "weights_zero_points": np.int32([-3])}
+    check_convolution(engine, src, weights, strides=2, padding=1, given=given, **zeros)
+
+
 @pytest.mark.parametrize(
     ("size", "options"),
     [(8, {"packed": True, "src_zero_points": ZERO_POINT}), (4, {"strides": 2, "dst_dtype": "u8"})],

@@ -174,7 +174,8 @@ class Piece:
         with loop.builder.temporaries():
             Piece(ones, self.weights, sweeps, Result.bare(sums), self.panels).launch(loop)
         tables = {"column_sums": sums}
-        if max(windows) > 1 and "weights_zero_points" in self.result.tensors:
+        has_edge = any(sweep.has_edge for sweep in sweeps)
+        if has_edge and "weights_zero_points" in self.result.tensors:
             # They lie as the sums do, to share their borders.
             room = _scratch_sums(loop.builder, sums.shape)
             tables["term_counts"] = replace(room, shape=(*[1] * count, *sums.shape[count:-1], 1))
