@@ -9,6 +9,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz._planning.core import builder
+from dnnl_lz._planning.core.space import NO_VIEW
 from dnnl_lz._planning.pooling import sliding_gpu
 
 from . import checks
@@ -188,6 +189,13 @@ def test_layer_norm_sums_its_columns_in_one_pass(engine, gpu_launches, shape, dt
     checks.check_layer_norm(engine, src, training=True, backward=True, **options)
     (gradient,) = (launch for launch in gpu_launches if launch["kernel"] == "layer_norm_backward")
     assert gradient["SUMMED_COLUMNS"]
+
+
+def test_scales_of_pairs_of_channels_are_no_aligned_vectors(engine, gpu_launches):
+    checks.check_group_norm(engine, dense((5, 6)), 3, **AFFINE)
+    (launch,) = gpu_launches
+    assert launch["RAGGED"]
+    assert launch["AFFINE"] == builder.traits(NO_VIEW, builder.Access.STRIDED)
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(2, "f32"), (3, "bf16"), (7, "f32")])

@@ -86,8 +86,10 @@ class RowNorm:
         values = scale or builder.optional("shift") or builder.operand("src")
         start = self.affine_start
         constants["AFFINE_START"] = traits(start)
+        # A GPU reads a run for ragged rows in whole vectors, however few lanes those rows have.
+        lanes = builder.width if vectors.tile_lanes else vectors.column_lanes
         constants["AFFINE"], affine = builder.broadcast(
-            values, self.affine, vectors.column_lanes, strides=(start.step, *start.jumps)
+            values, self.affine, lanes, strides=(start.step, *start.jumps)
         )
         function = self.activation or Eltwise("linear")
         params = {
