@@ -114,6 +114,9 @@ def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Gri
     is_heavy = is_roomy and words > GPU_LIGHT_WORDS
     if held > most or (is_heavy and members == largest and held * vectors.lanes > GPU_FEW_COLUMNS):
         return None
+    # One such team would have a compute unit to itself, and too many masks to keep it busy.
+    if is_heavy and vectors.ragged and vectors.lanes == GPU_WIDTH and members > GPU_SMALLEST_GROUP:
+        return None
     group_size = max(members, GPU_SMALLEST_GROUP if is_roomy else GROUP_SIZE)
     items = max(GPU_HEAVY_ITEMS // group_size, 1) * group_size if is_heavy else GPU_COLUMN_ITEMS
     turns = ceil_div(problem.kept.size, builder.target.compute_units * items // members)

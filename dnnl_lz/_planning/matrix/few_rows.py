@@ -17,7 +17,8 @@ _CPU_LEAST_DEPTH = _CPU_RUN_DEPTH = 4096
 _CPU_LEAST_COLUMNS = 256
 _CPU_LEAST_TERMS = 1 << 15
 _GPU_LEAST_DEPTH = 512
-_GPU_SPAN_ACROSS = 8
+_GPU_SPAN_ACROSS = _GPU_LEAST_SPAN = 8
+_GPU_VECTORS = 8
 
 
 def few_rows(builder: Builder, product: Product) -> None:
@@ -59,6 +60,11 @@ def _on_gpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling
         # A work-group has a whole vector of columns, unless there are fewer.
         widest = max(WARP, GROUP_SIZE // power_of_two_above(product.columns))
         span = min(power_of_two_above(ceil_div(product.depth, width)), widest)
+        if Flag.WHOLE in weights.flags:
+            # Shallow sums are mostly merging, unless fewer work-items take several vectors each.
+            items = builder.target.compute_units * GROUP_SIZE // (product.batches * product.columns)
+            needed = max(ceil_div(product.depth, width * _GPU_VECTORS), items, _GPU_LEAST_SPAN)
+            span = min(span, power_of_two_above(needed))
         columns = GROUP_SIZE // span
     else:
         turns = min(power_of_two_above(ceil_div(product.depth, width)), GROUP_SIZE)

@@ -15,6 +15,7 @@ from ..core.cells import plane_view, spatial_strides
 from ..core.contracts import Call, Pointer, limit
 from ..core.post_op_chain import PostOpChain
 from ..core.space import Operand, Struct, axes_of, ceil_div
+from ..core.staging import SECTOR_BYTES
 from .sliding_cpu import NO_JOINED_ROWS, cpu_grid, cpu_planes, joined_rows
 from .sliding_gpu import channel_lanes, column_planes, gpu_grid, gpu_planes, staged_planes
 from .sliding_problem import (
@@ -33,6 +34,7 @@ GPU_MAX_HELD = limit("pooling_backward", "MAX_HELD")
 GPU_FEWEST_PAIRED_CHANNELS = 32
 # Without a limit, NVIDIA's compiler gives up occupancy for the sake of the code that mends.
 GPU_PAIRED_REGISTERS = 48
+GPU_UNSTAGED_ROW_BYTES = 768
 _USUAL_KERNEL = 3
 _HALF_VECTOR = GPU_WIDTH // 2
 # The general kernels take over past these.
@@ -127,6 +129,9 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     else:
         # With little overlap, only 16-bit maxima have too many loads to take straight from memory.
         pays = overlaps or (slides and not problem.averages and image.dtype.itemsize < F32.itemsize)
+        # Long rows of whole sectors gain nothing, and leave a stage room for few of them.
+        row_bytes = width.pooled * pooled.dtype.itemsize
+        pays = pays and (row_bytes < GPU_UNSTAGED_ROW_BYTES or row_bytes % SECTOR_BYTES != 0)
         special = staged_planes(builder, problem, others) if pays else None
         # The last vector of columns repeats some, which must not be added to twice.
         if not special and not chain.accumulated:
