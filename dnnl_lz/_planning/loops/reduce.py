@@ -45,7 +45,8 @@ def reduce(
     outputs, fields = problem.kept.size, builder.limit(kernel, "SAVED_FIELDS")
     vectors_of = builder.by_schedule(cpu=cpu_vectors, gpu=gpu_vectors)
     grid_of = builder.by_schedule(cpu=cpu_grid, gpu=gpu_grid)
-    repeats = 1 if in_order else _repeats(builder, problem)
+    is_fixed = in_order or problem.kept.terms
+    repeats = 1 if is_fixed else rows_as_one(builder, problem, outputs, CPU_FEWEST_STEPS)
     stage = _widened(problem, repeats)
     while True:
         vectors = vectors_of(builder, stage)
@@ -125,17 +126,19 @@ def _streams(builder: Builder, problem: Problem, vectors: Vectors) -> bool:
     return builder.streams(problem.written, (*along.jumps, other.step, *other.jumps))
 
 
-def _repeats(builder: Builder, problem: Problem) -> int:
-    """How many rows of a dense matrix to take as one, so that whole vectors tile a row."""
-    kept, reduced = problem.kept, problem.reduced
-    if kept.step != 1 or kept.terms or reduced.step != kept.size or reduced.terms:
+def rows_as_one(builder: Builder, problem: Problem, columns: int, fewest: int) -> int:
+    """How many rows of dense matrices to take as one, so that whole vectors tile a row.
+
+    At least `fewest` must remain, for the partial results to stay small beside the source.
+    """
+    reduced = problem.reduced
+    if problem.kept.step != 1 or reduced.step != columns or reduced.terms:
         return 1
     if builder.by_schedule(cpu=cpu_vectors, gpu=gpu_vectors)(builder, problem).skewed:
         return 1
     lanes = min(builder.full_lanes(problem.source), problem.max_lanes)
-    repeats = math.gcd(lanes // math.gcd(lanes, kept.size), reduced.size)
-    # The partial results must stay small beside the source.
-    return repeats if reduced.size >= CPU_FEWEST_STEPS * repeats else 1
+    repeats = math.gcd(lanes // math.gcd(lanes, columns), reduced.size)
+    return repeats if reduced.size >= fewest * repeats else 1
 
 
 def _widened(problem: Problem, repeats: int) -> Problem:

@@ -17,13 +17,11 @@ from ..core.planner import Implementations
 from ..core.post_op_chain import PostOpChain
 from ..core.range import has_wide_range
 from ..core.space import Dim, Operand, View, size_of, walk, with_padding
-from ..loops.reduce import Stage, reduce
-from ..loops.reduce_gpu import gpu_vectors
+from ..loops.reduce import Stage, reduce, rows_as_one
 from ..loops.reduce_problem import Problem
 from ..movement import moves
 
 _POWERS = {1.0: "POWER_ONE", 2.0: "POWER_TWO"}
-# With fewer, the partial results would not be small beside the source.
 _FEWEST_LONG_ROWS = 32
 
 
@@ -129,12 +127,8 @@ def _with_longer_rows(builder: Builder, problem: Problem, kept: Sequence[Dim]) -
     if not (builder.target.has_teams and builder.is_large(src) and src.block == 1 and kept[1:]):
         return problem
     *outer, row = kept
-    lanes = builder.full_lanes(src)
-    is_matrix = src.stride(row) == 1 and reduced.step == row.extent and not reduced.terms
-    repeats = math.gcd(lanes // math.gcd(lanes, row.extent), reduced.size)
-    if not is_matrix or repeats == 1 or reduced.size < _FEWEST_LONG_ROWS * repeats:
-        return problem
-    if gpu_vectors(builder, problem).skewed:
+    repeats = rows_as_one(builder, problem, row.extent, _FEWEST_LONG_ROWS)
+    if repeats == 1:
         return problem
     length, images = row.extent * repeats, size_of(outer)
     return replace(
