@@ -94,6 +94,11 @@ INLINE uvec spread_nibbles(uvec words) {
 
 typedef uint __attribute__((aligned(1))) UnalignedWord;
 
+INLINE uvec read_words_at(const global uchar *address) {
+    return (uvec)(as_uint4(vload16(0, address)), as_uint4(vload16(1, address)),
+                  as_uint4(vload16(2, address)), as_uint4(vload16(3, address)));
+}
+
 static __attribute__((noinline)) uvec read_lanes(const global uchar *values, int type, idx offset,
                                                  idx step, int lanes) {
     if (is_nibble(type) && step == 1 && lanes == WIDTH) {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ... import dtypes
 from ..._kernels.plan import Local
 from ..core.builder import GROUP_SIZE, RESIDENT_ITEMS, WARP, Builder, NotMeant
 from ..core.contracts import Call
@@ -51,7 +52,13 @@ def _on_cpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling
     parts = min(ceil_div(threads, across), most_parts(builder, product, _CPU_LEAST_DEPTH))
     groups = (size for name, size in product.groups.items() if name.startswith("weights"))
     run = _CPU_RUN_DEPTH if Flag.RAGGED in weights.flags else math.gcd(_CPU_RUN_DEPTH, *groups)
-    return Tiling.of(product, product.rows, columns, parts, builder.width), Call({"RUN_DEPTH": run})
+    tiling = Tiling.of(product, product.rows, columns, parts, builder.width)
+    step, straight = builder.limit(KERNEL, "NIBBLE_STEP"), Flag.ALONG_DEPTH | Flag.WHOLE
+    is_whole = weights.flags & (straight | Flag.RAGGED) == straight and product.depth > 0
+    is_whole &= math.gcd(run, product.depth, tiling.depth) % step == 0
+    is_nibbles = dtypes.bits(weights.values.dtype) == 4 and not product.arithmetic.is_integer
+    fits = tiling.depth <= builder.limit(KERNEL, "MAX_NIBBLE_DEPTH")
+    return tiling, Call({"RUN_DEPTH": run, "WHOLE_NIBBLES": is_nibbles and is_whole and fits})
 
 
 def _on_gpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling, Call]:

@@ -8,6 +8,8 @@
 /* A multiple of WIDTH. Runs of so many depths are summed apart, which keeps long sums accurate, and
  * have one scaling unless the weights are RAGGED. */
 #define RUN_DEPTH SPEC(2)
+/* Set if the weights suit nibble_rows.h. */
+#define WHOLE_NIBBLES SPEC(3)
 
 #define MAX_ROWS 4
 #define MAX_COLUMNS 2048
@@ -81,6 +83,8 @@ INLINE void add_across(const uint a[MAX_ROWS][WIDTH], int from, Factor weights, 
                  sums[i] + column);
 }
 
+#include "nibble_rows.h"
+
 INLINE void multiply(const Task *task, const Tiling *tiling) {
     Tile tile = tile_of_group(tiling);
     if (tile.rows <= 0)
@@ -91,7 +95,9 @@ INLINE void multiply(const Task *task, const Tiling *tiling) {
         for (int column = 0; column < tile.columns; column += WIDTH)
             vstore16((uvec)0, 0, sums[row] + column);
     }
-    if (is(weights, ALONG_DEPTH)) {
+    if (WHOLE_NIBBLES) {
+        multiply_nibbles(src, weights, tile, sums);
+    } else if (is(weights, ALONG_DEPTH)) {
         for (int column = 0; column < tile.columns; column += STREAMS(weights))
             add_along(src, weights, tile, column, sums);
     } else {
