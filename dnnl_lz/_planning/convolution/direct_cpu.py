@@ -19,6 +19,7 @@ _STAGE, _LINES, _TERMS, _MAX_ROWS, _MAX_TWIST, _MAX_COLUMNS, _SLACK = (
         *("MAX_ROWS", "MAX_TWIST", "MAX_COLUMNS", "SLACK"),
     )
 )
+_MAX_ROW_TAPS = limit(KERNEL, "MAX_ROW_TAPS", "cpu")
 # The vectors that a work-item stages if it has the choice: a part of a second-level cache.
 _STAGED = 3072
 _LONGEST_SEGMENT = 256
@@ -75,6 +76,10 @@ def cpu_cover(builder: Builder, problem: Direct, most_parts: int | None) -> Cove
         "result_ahead": _ahead(problem.result, is_busy=is_busy),
     }
     constants = {"COLUMNS": segment.tile, "PACE": across.stride}
+    # AVX2 lacks the registers for the columns that unrolled taps share.
+    unrolls = "avx512" in builder.target.matrix_instructions and most_parts is None
+    if unrolls and across.spread == across.period == across.gap == 1:
+        constants["ROW_TAPS"] = across.taps * (across.taps <= _MAX_ROW_TAPS)
     call = problem.call(twisted=is_twisted) + Call(constants, {"work": work})
     return Cover(call, parts * chunks, parts, source, result, CPU_WIDTH)
 

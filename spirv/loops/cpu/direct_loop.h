@@ -4,6 +4,11 @@
 
 #include "direct_work.h"
 
+/* The taps along the width if they are neighbours, and else 0. With them unrolled, a column is
+ * loaded once for all the results that take it. */
+#define ROW_TAPS SPEC(15)
+#define MAX_ROW_TAPS 7
+
 /* The results that are a spread apart take the same taps, from `tap` on. The first result
  * takes that from the staged column `source`. */
 typedef struct {
@@ -28,7 +33,12 @@ INLINE void sum_tile(const Direct *p, const Work *work, const Stage *stage, int 
         sums[c] = 0.0f;
     for (int row = 0; row < stage->count; row++) {
         const vec *from = source + stage->rows[row].start, *own = weights + stage->rows[row].term;
-        _Pragma("nounroll") for (idx t = tap; t < p->axes[W].taps.extent; t += work->period) {
+        UNROLLED(t, MAX_ROW_TAPS, ROW_TAPS) {
+            UNROLLED(c, MAX_COLUMNS, COLUMNS)
+                sums[c] = fma(from[c * PACE + t], own[t], sums[c]);
+        }
+        idx taps = p->axes[W].taps.extent;
+        _Pragma("nounroll") for (idx t = tap; !ROW_TAPS && t < taps; t += work->period) {
             UNROLLED(c, MAX_COLUMNS, COLUMNS)
                 sums[c] = fma(from[c * PACE], own[t], sums[c]);
             from += work->tap_gap;
