@@ -122,6 +122,20 @@ INLINE uvec option_at(const Epilogue *e, const uvec *shared, int option, Spot at
     return shared ? shared[option] : read_option(e, option, at);
 }
 
+#ifdef CPU_SCHEDULE
+/* Fewer than WIDTH lanes of 1 or 2 bytes: as words, and then those that fill none. */
+INLINE void write_small_lanes(int size, global uchar *address, int lanes, uvec bits) {
+    uvec words = 0;
+    if (size == 2)
+        words.lo = as_uint8(convert_ushort16(bits >> 16));
+    else
+        words.lo.lo = as_uint4(convert_uchar16(bits >> 24));
+    write_some_words((global uint *)address, lanes * size / 4, words);
+    _Pragma("nounroll") for (int lane = lanes & -(4 / size); lane < lanes; lane++)
+        write_element(size, address + lane * size, bits[lane]);
+}
+#endif
+
 /* Exact sums are `sums` + 2^32 `carries`. */
 INLINE void complete_with(const Epilogue *e, const uvec *shared, Spot at, Numbers sums,
                           ivec carries) {
@@ -177,6 +191,10 @@ INLINE void complete_with(const Epilogue *e, const uvec *shared, Spot at, Number
         bits = encode_exact(S32, round_to_exact(y) + decode_exact(S32, y == y ? zero - rough : 0));
 
     global uchar *address = dst_address(e, at);
+#ifdef CPU_SCHEDULE
+    if (access_of(DST) == RUN && size < 4 && !is_whole(lanes))
+        return write_small_lanes(size, address, lanes, bits);
+#endif
     if (access_of(DST) != RUN || !is_whole(lanes))
         write_strided(size, address, e->layout->dst.column, lanes, bits);
     else if (type == BF16 && !stays_exact)
@@ -195,16 +213,49 @@ INLINE void complete_rows(const Epilogue *e, Spot at, int rows, const uint *sums
     bool is_even = at.lanes == WIDTH;
     UNROLLED(option, OPTIONS, OPTIONS)
         is_even &= !has(option) || !e->layout->options[option].row;
-    if (!is_even) {
-        _Pragma("nounroll") for (int row = 0; row < rows; row++, at.row++, sums += pitch)
-            complete(e, at, vload16(0, sums), 0);
-        return;
-    }
-    at.lanes = WIDTH;
     uvec shared[OPTIONS];
     UNROLLED(option, OPTIONS, OPTIONS)
         shared[option] = read_option(e, option, at);
-    _Pragma("nounroll") for (int row = 0; row < rows; row++, at.row++, sums += pitch)
+    if (is_even) {
+        at.lanes = WIDTH;
+        _Pragma("nounroll") for (int row = 0; row < rows; row++, at.row++, sums += pitch)
+            complete_with(e, shared, at, vload16(0, sums), 0);
+        return;
+    }
+    _Pragma("nounroll") for (int row = 0; row < rows; row++, at.row++, sums += pitch) {
+        UNROLLED(option, OPTIONS, OPTIONS) {
+            if (has(option) && e->layout->options[option].row)
+                shared[option] = read_option(e, option, at);
+        }
         complete_with(e, shared, at, vload16(0, sums), 0);
+    }
+}
+
+/* So many `rows` of `bytes`, or of one lane for each line of the cache if they `step` further. */
+INLINE void prefetch_rows(const global uchar *address, idx pitch, int rows, int bytes, idx step) {
+    for (int row = 0; row < rows; row++, address += pitch) {
+        for (int at = 0; at < bytes; at += 1 << LINE_BITS)
+            prefetch_line(address + at * step);
+    }
+}
+
+/* Prefetches so many `rows` and `vectors` of the binary operands and of dst. A core may drop the
+ * end of such a burst, so the loads go first: nothing waits for a store. */
+INLINE void expect_rows(const Epilogue *e, Spot at, int rows, int vectors) {
+    const Shape *shape = e->shape;
+    idx i = (at.batch * shape->rows + at.row) * shape->columns + at.column;
+    for (int n = 0; n < (POST_BINARY ? POST_COUNT : 0); n++) {
+        const global PostOp *op = e->post_ops->table + n;
+        if (op->kind != BINARY_KIND || op->view.step != 1)
+            continue;
+        idx first = locate_operand(op, i), pitch = locate_operand(op, i + shape->columns) - first;
+        int size = size_of(op->type);
+        prefetch_rows(e->post_ops->operands[n] + first * size, pitch * size, pitch ? rows : 0,
+                      vectors * WIDTH * size, 1);
+    }
+    int size = size_of(type_of(DST));
+    const Strides *strides = &e->layout->dst;
+    prefetch_rows(dst_address(e, at), strides->row * size, rows, vectors * WIDTH * size,
+                  access_of(DST) == RUN ? 1 : strides->column);
 }
 #endif

@@ -131,8 +131,8 @@ INLINE void finish(const Task *task, Tile tile, int row, int column, int lanes, 
     finish_rows(task, tile, row, 1, column, lanes, (const uint *)padded, 0);
 }
 
-INLINE void expect_finish(const Task *task, Tile tile, int row, int column) {
-    prefetch_line(dst_address(&task->epilogue, spot_of(task, tile, row, column)));
+INLINE void expect_finish(const Task *task, Tile tile, int row, int rows, int column, int vectors) {
+    expect_rows(&task->epilogue, spot_of(task, tile, row, column), rows, vectors);
 }
 #else
 INLINE Numbers without_first(Numbers x, int lanes) {

@@ -50,8 +50,8 @@ INLINE void finish_rows(const Task *task, Tile tile, int row, int rows, int colu
     complete_rows(&task->epilogue, at, rows, sums, pitch);
 }
 
-INLINE void expect_finish(const Task *task, Tile tile, int row, int column) {
-    prefetch_line(dst_address(&task->epilogue, spot_of(task, tile, row, column)));
+INLINE void expect_finish(const Task *task, Tile tile, int row, int rows, int column, int vectors) {
+    expect_rows(&task->epilogue, spot_of(task, tile, row, column), rows, vectors);
 }
 #endif
 

@@ -10,7 +10,8 @@
  *   void finish_rows(task, tile, row, rows, column, lanes, sums, pitch)
  *                                                 on a CPU, does so for several, and may read
  *                                                 a vector more
- *   void expect_finish(task, tile, row, column)   on a CPU, prefetches for that
+ *   void expect_finish(task, tile, row, rows, column, vectors)
+ *                                                 on a CPU, prefetches for that
  *
  * and calls multiply(task, tiling), with a pointer to local memory too on a GPU. */
 #pragma once

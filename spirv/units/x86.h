@@ -6,20 +6,20 @@
 
 /* The rows of a strip. */
 #define STRIP SPEC(3)
-/* One of Registers. */
-#define REGISTER_KIND SPEC(8)
 /* The type of the bytes of src, which decides the instruction. */
 #define SRC_BYTES SPEC(9)
 
-enum Registers { HALF_VECTORS, WHOLE_VECTORS, TILES };
-
+/* The rows that registers hold beside a panel of MAX_VECTORS, and beside a narrower one. */
 #define MAX_STRIP 6
+#define TALL_STRIP 8
 #define TILE_STRIP 32
-/* Both take their words in multiples of this. */
+/* The words of a step along the depth. */
 #define UNROLLED_WORDS 4
 
 /* Set if so few rows pass over the weights that those have to be prefetched too. */
 #define STREAMS_WEIGHTS SPEC(12)
+/* Set if the weights that are packed next are prefetched instead, a line at each step. */
+#define FORESEES SPEC(15)
 
 typedef struct {
     const global uchar *address;
@@ -35,15 +35,14 @@ typedef struct {
 } Ahead;
 
 /* A stretch of the depth, in which each of a strip's rows has so many `words` side by side. */
-#define RUN_ROWS 8
 typedef struct {
-    ulong rows[RUN_ROWS];
+    ulong rows[TALL_STRIP];
     int words;
 } Run;
 
 INLINE Run even_run(const uint *first, idx pitch, int words) {
     Run run = {.words = words};
-    UNROLLED(i, MAX_STRIP, MAX_STRIP)
+    UNROLLED(i, TALL_STRIP, STRIP)
         run.rows[i] = (ulong)(first + i * pitch);
     return run;
 }
@@ -51,6 +50,10 @@ INLINE Run even_run(const uint *first, idx pitch, int words) {
 INLINE void prefetch_some(Ahead *ahead) {
     prefetch_line(ahead->src.address);
     ahead->src.address += ahead->src.step;
+    if (FORESEES) {
+        prefetch_line(ahead->weights.address);
+        ahead->weights.address += ahead->weights.step;
+    }
     UNROLLED(j, MAX_VECTORS, STREAMS_WEIGHTS ? VECTORS : 0) {
         UNROLLED(n, UNROLLED_WORDS, UNROLLED_WORDS)
             prefetch_line(ahead->weights.address + n * ahead->spread);
@@ -80,34 +83,41 @@ INLINE Numbers dot_add(Numbers sums, uvec a, uvec b) {
     return dot_bytes(sums, is_signed ? b : a, is_signed ? a : b, REGISTER_KIND == HALF_VECTORS);
 }
 
-INLINE void multiply_vectors(const Run *runs, int count, const uvec *b, Numbers *c, int c_pitch,
-                             bool is_first, Ahead ahead) {
-    Numbers sums[MAX_STRIP][MAX_VECTORS];
-    UNROLLED(i, MAX_STRIP, STRIP)
-        UNROLLED(j, MAX_VECTORS, VECTORS) {
-            sums[i][j] = 0;
-            prefetch_line((const global uchar *)(ulong)(c + i * c_pitch + j));
-        }
+INLINE void multiply_word(Numbers sums[TALL_STRIP][MAX_VECTORS], const Run *run, long k,
+                          const uvec *b, int vectors) {
+    UNROLLED(i, TALL_STRIP, STRIP) {
+        uint a = ((const global UnalignedWord *)run->rows[i])[k];
+        UNROLLED(j, MAX_VECTORS, vectors)
+            sums[i][j] = dot_add(sums[i][j], a, vload16(j, (const uint *)b));
+    }
+}
+
+/* Takes the first `vectors` of a panel, a constant. Runs that are `padded` have zeros after their
+ * words, up to a multiple of UNROLLED_WORDS. */
+INLINE void multiply_vectors(const Run *runs, int count, bool padded, const uvec *b, int vectors,
+                             Numbers *c, int c_pitch, bool is_first, Ahead ahead) {
+#define EACH_STRIP_SUM                                                                             \
+    UNROLLED(i, TALL_STRIP, STRIP)                                                                 \
+        UNROLLED(j, MAX_VECTORS, vectors)
+    Numbers sums[TALL_STRIP][MAX_VECTORS];
+    EACH_STRIP_SUM sums[i][j] = 0;
+    if (!is_first)
+        EACH_STRIP_SUM prefetch_line((const global uchar *)(ulong)(c + i * c_pitch + j));
     _Pragma("nounroll") for (const Run *run = runs; run < runs + count; run++) {
-        _Pragma("nounroll") for (long k = 0; k < run->words; k += UNROLLED_WORDS) {
+        long k = 0, unrolled = padded ? run->words : run->words & -UNROLLED_WORDS;
+        _Pragma("nounroll") for (; k < unrolled; k += UNROLLED_WORDS) {
             prefetch_some(&ahead);
-            UNROLLED(word, UNROLLED_WORDS, UNROLLED_WORDS) {
-                UNROLLED(i, MAX_STRIP, STRIP) {
-                    uint a = ((const global UnalignedWord *)run->rows[i])[k + word];
-                    UNROLLED(j, MAX_VECTORS, VECTORS) {
-                        uvec column = vload16(word * VECTORS + j, (const uint *)b);
-                        sums[i][j] = dot_add(sums[i][j], a, column);
-                    }
-                }
-            }
+            UNROLLED(word, UNROLLED_WORDS, UNROLLED_WORDS)
+                multiply_word(sums, run, k + word, b + word * VECTORS, vectors);
             b += UNROLLED_WORDS * VECTORS;
         }
+        _Pragma("nounroll") for (; !padded && k < run->words; k++, b += VECTORS)
+            multiply_word(sums, run, k, b, vectors);
     }
-    UNROLLED(i, MAX_STRIP, STRIP)
-        UNROLLED(j, MAX_VECTORS, VECTORS) {
-            Numbers *to = c + i * c_pitch + j;
-            *to = is_first ? sums[i][j] : add_numbers(*to, sums[i][j]);
-        }
+    EACH_STRIP_SUM {
+        Numbers *to = c + i * c_pitch + j;
+        *to = is_first ? sums[i][j] : add_numbers(*to, sums[i][j]);
+    }
 }
 
 /* Tiles 0 to 3 hold the sums, 4 and 5 the rows, and 6 and 7 the columns. A strip has one or two
@@ -162,5 +172,5 @@ INLINE void multiply_strip(const uint *a, int a_pitch, const uvec *b, idx words,
     if (REGISTER_KIND == TILES)
         multiply_tiles(a, a_pitch, b, words, c, c_pitch, is_first, ahead);
     else
-        multiply_vectors(&run, 1, b, c, c_pitch, is_first, ahead);
+        multiply_vectors(&run, 1, true, b, VECTORS, c, c_pitch, is_first, ahead);
 }

@@ -129,7 +129,7 @@ class Loop:
                 cpu_unit.kernel(target).replace("matmul", "convolution"),
                 1,
                 cpu_unit.bytes_type(arithmetic),
-                lambda product, factors: blocked.arrange(builder, product, cpu_unit, factors[0]),
+                lambda product, factors: blocked.arrange(builder, product, cpu_unit, factors),
             )
         unit, operand = tiled.unit_with(target, arithmetic, instruction)
         unit = tiled.for_gathering(unit)

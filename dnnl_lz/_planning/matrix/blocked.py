@@ -15,13 +15,13 @@ from .product import Arithmetic, Product, steps
 from .tiling import Tiling, launch_product, most_parts
 
 _PORTABLE = "matmul_blocked"
-_MAX_STRIP, _TILE_STRIP, _MAX_VECTORS, _TILE_CAPACITY, _SLAB = (
+_MAX_STRIP, _TALL_STRIP, _TILE_STRIP, _MAX_VECTORS, _TILE_CAPACITY, _SLAB = (
     limit(_PORTABLE, name, "cpu")
-    for name in ("MAX_STRIP", "TILE_STRIP", "MAX_VECTORS", "TILE_CAPACITY", "SLAB")
+    for name in ("MAX_STRIP", "TALL_STRIP", "TILE_STRIP", "MAX_VECTORS", "TILE_CAPACITY", "SLAB")
 )
-_RUN_BYTES = 4 * limit(_PORTABLE, "UNROLLED_WORDS", "cpu")
+_WORD_BYTES = 4
 _NATIVE = {"ONE_FLOAT": ["f32"], "TWO_BF16": ["bf16"], "TWO_SHORTS": [], "FOUR_BYTES": ["u8", "s8"]}
-# The time for a vector in a panel of so many, the last of which is multiplied whole.
+# The time for a vector in a panel of so many, the last of which counts as whole.
 _PANEL_COSTS = dict(zip(range(_MAX_VECTORS, 0, -1), (1.0, 1.03, 1.12, 1.7), strict=True))
 _PER_WORD = {"ONE_FLOAT": 1, "TWO_BF16": 2, "TWO_SHORTS": 2, "FOUR_BYTES": 4}
 # The columns of a block of weights, which with its depth takes half of the second-level cache.
@@ -34,9 +34,12 @@ _FETCHING_COST = 8
 _LEAST_TERMS = 1 << 17
 # Storing a sum costs as much as this much depth, and so does each post-op.
 _EPILOGUE_DEPTH = 32
+# A launch takes as long as so many multiplications of words, and a work-group should have no fewer.
+_LAUNCH_TERMS = 1 << 19
 _LEAST_DEPTH = 1024
 _MOST_TRIED = 16
 _FEW_STRIPS = 16
+_FORESEEN_DEPTH = 96
 
 
 class Unit(NamedTuple):
@@ -58,12 +61,14 @@ class Unit(NamedTuple):
             return min(_PANEL_COSTS, key=lambda n: round_up(needed, n) * _PANEL_COSTS[n])
         return 2 if self.registers == "TILES" else 1
 
-    def strip(self, rows: int) -> int:
-        """The rows of a strip."""
+    def strip(self, rows: int, vectors: int = _MAX_VECTORS) -> int:
+        """The rows of a strip, beside a panel of so many `vectors`."""
         if self.registers == "TILES":
             return _TILE_STRIP if rows > CPU_WIDTH else CPU_WIDTH
+        has_room = self.registers == "WHOLE_VECTORS" and vectors < _MAX_VECTORS
+        most = _TALL_STRIP if has_room else _MAX_STRIP
         # Only a single slab may end within a strip.
-        return even_part(rows, _MAX_STRIP) if rows <= _SLAB - _MAX_STRIP else _MAX_STRIP
+        return even_part(rows, most) if rows <= _SLAB - most else most
 
     def weights_type(self, arithmetic: Arithmetic) -> dtypes.DType | None:
         """The type that it takes the weights in, if a tensor can have that."""
@@ -112,8 +117,17 @@ def blocked(builder: Builder, product: Product, instruction: str | None) -> None
         factor(builder, product, "src"),
         factor(builder, product, "weights", stored_as=unit.bytes_type(product.arithmetic)),
     )
-    tiling, own = arrange(builder, product, unit, factors[0])
-    launch_product(builder, unit.kernel(builder.target), product, factors, tiling, own)
+    tiling, own = arrange(builder, product, unit, factors)
+    grid = _groups(builder, product, unit, tiling), (1, 1)
+    launch_product(builder, unit.kernel(builder.target), product, factors, tiling, own, grid)
+
+
+def _groups(builder: Builder, product: Product, unit: Unit, tiling: Tiling) -> int:
+    """A work-group takes several small tiles."""
+    tiles = tiling.tiles(product)
+    terms = tiling.rows * tiling.columns * (tiling.depth // unit.per_word + _EPILOGUE_DEPTH)
+    each = min(ceil_div(_LAUNCH_TERMS, terms), ceil_div(tiles, builder.target.compute_units))
+    return ceil_div(tiles, each)
 
 
 def unit_with(target: Target, arithmetic: Arithmetic, instruction: str | None) -> Unit:
@@ -124,48 +138,73 @@ def unit_with(target: Target, arithmetic: Arithmetic, instruction: str | None) -
     return unit
 
 
-def arrange(builder: Builder, product: Product, unit: Unit, src: Factor) -> tuple[Tiling, Call]:
+def arrange(
+    builder: Builder, product: Product, unit: Unit, factors: tuple[Factor, Factor]
+) -> tuple[Tiling, Call]:
     """The tiles, and the loop's own arguments."""
-    strip, vectors = unit.strip(product.rows), unit.vectors(product.columns)
+    (src, weights), is_wide = factors, unit.registers == "WHOLE_VECTORS"
+    vectors = unit.vectors(product.columns)
+    strip, panel = unit.strip(product.rows, vectors), vectors * CPU_WIDTH
+    access = _row_access(unit, src, product.depth)
+    streams = product.panels is not None and product.rows <= _FEW_STRIPS * strip
+    # The cores with wide registers have the larger caches.
+    words = 256 if unit.registers == "HALF_VECTORS" else 512
     constants: dict[str, int | str] = {
         "WORD": unit.word,
         "REGISTER_KIND": unit.registers,
         "VECTORS": vectors,
+        "SPARE_VECTORS": -ceil_div(product.columns, CPU_WIDTH) % vectors if is_wide else 0,
         "STRIP": strip,
         "SRC_BYTES": type_code(product.arithmetic.src) if unit.word == "FOUR_BYTES" else 0,
         "PREPACKED": product.panels is not None,
-        "STREAMS_WEIGHTS": product.panels is not None and product.rows <= _FEW_STRIPS * strip,
-        "IN_PLACE": _reads_in_place(unit, src, product.depth),
-        # The cores with wide registers have the larger caches.
-        "BLOCK_WORDS": 256 if unit.registers == "HALF_VECTORS" else 512,
+        "STREAMS_WEIGHTS": streams,
+        "FORESEES": is_wide and _repays_foresight(product, weights),
+        "ROW_ACCESS": access,
+        "BLOCK_WORDS": words,
     }
-    tiling = _tiling(builder, product, strip, vectors * CPU_WIDTH, unit.per_word * CPU_WIDTH)
+    # A single panel is one stream, whose next block fits in the cache beside this one.
+    is_single = is_wide and streams and access == "ROWS_IN_PLACE"
+    is_single &= product.depth > words * unit.per_word
+    widest = panel if is_single else _BLOCK_COLUMNS // panel * panel
+    tiling = _tiling(builder, product, (strip, panel, unit.per_word * CPU_WIDTH), widest)
     return tiling, Call(constants)
 
 
-def _reads_in_place(unit: Unit, src: Factor, depth: int) -> bool:
-    """Whether src can do without packing."""
+def _repays_foresight(product: Product, weights: Factor) -> bool:
+    """Whether the weights that are packed next should be prefetched."""
+    is_straight = weights.flags & (Flag.WHOLE | Flag.GATHERED) == Flag.WHOLE
+    has_bytes = dtypes.bits(weights.values.dtype) >= 8
+    return is_straight and has_bytes and not product.panels and product.depth >= _FORESEEN_DEPTH
+
+
+def _row_access(unit: Unit, src: Factor, depth: int) -> str:
+    """The RowAccess that copies the least of src."""
     size, straight = src.values.dtype.itemsize, Flag.ALONG_DEPTH | Flag.WHOLE
     is_native = src.is_plain and dtypes.short_name(src.values.dtype) in _NATIVE[unit.word]
-    is_whole = src.flags & straight == straight and (src.run or depth) * size % _RUN_BYTES == 0
-    return is_native and is_whole and unit.registers != "TILES" and depth > 0
+    is_straight = is_native and src.flags & straight == straight and unit.registers != "TILES"
+    run_bytes = min(src.run or depth, depth) * size
+    if not is_straight or run_bytes < _WORD_BYTES:
+        return "PACKED_ROWS"
+    is_ragged = Flag.GATHERED in src.flags and run_bytes % _WORD_BYTES
+    return "JOINED_ROWS" if is_ragged else "ROWS_IN_PLACE"
 
 
-def _tiling(builder: Builder, product: Product, strip: int, panel: int, step: int) -> Tiling:
-    """The tiles with which the busiest thread has the least to do."""
+def _tiling(builder: Builder, product: Product, grain: tuple[int, int, int], widest: int) -> Tiling:
+    """The tiles with which the busiest thread has the least to do, in multiples of `grain`."""
+    strip, panel, step = grain
     epilogue = _EPILOGUE_DEPTH * (1 + len(product.chain.ops))
     terms = product.tensors["dst"].size * (product.depth + epilogue)
     threads = min(builder.target.compute_units, max(terms // _LEAST_TERMS, 1))
-    widest = _BLOCK_COLUMNS // panel * panel
     tallest = _TILE_CAPACITY // _BLOCK_COLUMNS // strip * strip
     fewest = ceil_div(product.rows, tallest), ceil_div(product.columns, widest)
     more = range(min(threads, _MOST_TRIED) if product.batches < 8 * threads else 1)
     splits = {1, min(threads, most_parts(builder, product, _LEAST_DEPTH))}
+    launch = _LAUNCH_TERMS * step // CPU_WIDTH
 
     def cost(tiling: Tiling) -> int:
         per_column = tiling.rows + (_FETCHING_COST if product.panels else _PACKING_COST)
         each = (per_column * tiling.columns + _PACKING_COST * tiling.rows) * tiling.depth
-        merging = 4 * _PACKING_COST * tiling.rows * tiling.columns + _LEAST_TERMS
+        merging = 4 * _PACKING_COST * tiling.rows * tiling.columns + launch
         return ceil_div(tiling.tiles(product), threads) * (
             each + merging * (tiling.parts(product) > 1)
         )

@@ -180,7 +180,7 @@ def bind_epilogue(builder: Builder, product: Product, shift: int = 0, part_strid
     *others, step = steps(dst)
     needed = min(lanes, ALIGNMENT // dst.dtype.itemsize)
     is_run = step == 1 and (builder.target.has_simd or builder.aligned_lanes(dst, others) >= needed)
-    bias, exact = product.tensors.get("bias"), _exact_result(product)
+    bias, exact = product.tensors.get("bias"), _exact_result(builder, product)
     constants = {
         "LANES": lanes,
         "INTEGER": product.arithmetic.is_integer,
@@ -202,7 +202,7 @@ def bind_epilogue(builder: Builder, product: Product, shift: int = 0, part_strid
     return Call(constants, {"epilogue": layout}, {"dst": dst}) + post_ops
 
 
-def _exact_result(product: Product) -> Integer | None:
+def _exact_result(builder: Builder, product: Product) -> Integer | None:
     """The sums with their bias, if they are integers that float32 cannot be trusted with."""
     tensors = product.tensors
     bias = tensors.get("bias")
@@ -213,4 +213,7 @@ def _exact_result(product: Product) -> Integer | None:
     bound = 2**62 if is_centred else product.depth * 2**16 + (magnitude(bias.dtype) if bias else 0)
     # A division by dst_scales is still to come, so no post-op may round.
     result = Integer(bound, dtypes.F32 if "dst_scales" in tensors else tensors["dst"].dtype)
-    return result if exactness(result, product.chain.ops).is_needed else None
+    # A CPU stores bare sums sooner than it rounds them.
+    is_bare = tensors.keys() == {"src", "weights", "dst"} and not product.chain
+    is_quicker = builder.target.has_simd and is_bare and tensors["dst"].dtype == dtypes.S32
+    return result if is_quicker or exactness(result, product.chain.ops).is_needed else None

@@ -1,58 +1,20 @@
-/* The rows of src where they lie, for a micro-kernel that needs no copy of them. Each run of the
- * depth is a multiple of UNROLLED_WORDS. */
+/* The rows of src where they lie, for a micro-kernel that needs no copy of them. */
 #pragma once
 
 #include "units/x86.h"
 
 #ifdef GATHERED_FACTORS
-/* The same for all strips of a block. */
-typedef Share RunStart;
+#define STRIPS_AHEAD 2
 
-INLINE int cut_gathered(Factor f, idx k, idx end, RunStart *starts, Run *runs) {
-    int count = 0;
-    _Pragma("nounroll") for (; k < end; count++) {
-        starts[count] = share_of(f.gather, f.traits, true, k);
-        idx length = min(starts[count].left, end - k);
-        runs[count].words = length / PER_WORD;
-        k += length;
-    }
-    return count;
-}
-
-INLINE void aim_gathered(Factor f, idx first, int rows, const RunStart *starts, Run *runs,
-                         int count, const void *zeros) {
-    const Gather *gather = f.gather;
-    Share share = share_of(gather, f.traits, false, first);
-    int8 down = min((int8)(0, 1, 2, 3, 4, 5, 6, 7), rows - 1), places[SPATIAL_RANK];
-    long8 offsets = (long)share.offset + convert_long8(down) * gather->across.steps[0];
-    UNROLLED(n, SPATIAL_RANK, SPATIAL_RANK)
-        places[n] = share.coordinates[n] + (n ? 0 : down * gather->edges[0].stride);
-    _Pragma("nounroll") for (int row = 0; share.left < rows - row;) {
-        row += share.left;
-        share = share_of(gather, f.traits, false, first + row);
-        int8 later = down - row;
-        offsets = convert_long8(later) < 0
-                      ? offsets
-                      : (long)share.offset + convert_long8(later) * gather->across.steps[0];
-        UNROLLED(n, SPATIAL_RANK, SPATIAL_RANK)
-            places[n] = later < 0
-                            ? places[n]
-                            : share.coordinates[n] + (n ? 0 : later * gather->edges[0].stride);
-    }
-    offsets *= WORD_OPERAND.size;
-    _Pragma("nounroll") for (int run = 0; run < count; run++) {
-        int8 is_inside = -1;
-        UNROLLED(n, SPATIAL_RANK, SPATIAL_RANK) {
-            if (has_edge(f.traits, n))
-                is_inside &= as_uint8(places[n] + starts[run].coordinates[n]) <
-                             (uint)gather->edges[n].extent;
-        }
-        long8 addresses = offsets + (long)factor_address(f, f.start + starts[run].offset);
-        vstore8(convert_long8(is_inside) ? addresses : (long)zeros, 0, (long *)runs[run].rows);
-    }
+/* The windows before have read all but the last run of those that come. */
+INLINE void expect_windows(Factor f, const Run *last) {
+    idx ahead = STRIPS_AHEAD * STRIP * f.gather->across.steps[0] * WORD_OPERAND.size;
+    UNROLLED(i, TALL_STRIP, STRIP)
+        prefetch_line((const global uchar *)last->rows[i] + ahead);
 }
 #else
 typedef char RunStart;
+#define join_runs(...) (void)0
 #endif
 
 /* Cuts the depths from `k` to `end` into runs, and returns their number. */
@@ -62,16 +24,32 @@ INLINE int cut_runs(Factor f, idx k, idx end, RunStart *starts, Run *runs) {
         return cut_gathered(f, k, end, starts, runs);
 #endif
     runs->words = (end - k) / PER_WORD;
-    return 1;
+    runs[1].words = 1;
+    return (end - k) % PER_WORD ? 2 : 1;
 }
 
-/* At so many `rows`, the last of which also fills the strip up. The padding reads `zeros`. */
-INLINE void aim_runs(Factor f, idx first, int rows, idx k, const RunStart *starts, Run *runs,
-                     int count, const void *zeros) {
+/* At so many `rows`, the last of which also fills the strip up. The padding reads `zeros`, and a
+ * last word that the depth does not fill is put together in `tails`. */
+INLINE void aim_runs(Factor f, idx first, int rows, idx k, idx end, const RunStart *starts,
+                     Run *runs, int count, const void *zeros, uint *tails) {
 #ifdef GATHERED_FACTORS
-    if (is(f, GATHERED))
-        return aim_gathered(f, first, rows, starts, runs, count, zeros);
+    if (is(f, GATHERED)) {
+        aim_gathered(f, first, rows, starts, runs, count, zeros);
+        return expect_windows(f, runs + count - 1);
+    }
 #endif
-    UNROLLED(i, MAX_STRIP, STRIP)
-        runs->rows[i] = (ulong)factor_address(f, factor_offset(f, first + min(i, rows - 1), k));
+    int size = WORD_OPERAND.size;
+    ulong address = (ulong)factor_address(f, factor_offset(f, first, k));
+    UNROLLED(i, TALL_STRIP, STRIP) {
+        runs->rows[i] = address;
+        address += i + 1 < rows ? f.layout->values.row * size : 0;
+    }
+    if (PER_WORD == 1 || count == 1)
+        return;
+    /* The depth has a whole word, so the one that ends with it lies inside the row. */
+    UNROLLED(i, TALL_STRIP, STRIP) {
+        uint last = *(const global UnalignedWord *)(runs->rows[i] + (end - k) * size - 4);
+        tails[i] = last >> 8 * size * (PER_WORD - (end - k) % PER_WORD);
+        runs[1].rows[i] = (ulong)(tails + i);
+    }
 }

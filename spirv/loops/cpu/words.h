@@ -7,8 +7,11 @@
 #define WORD SPEC(1)
 /* The vectors across a panel of columns. */
 #define VECTORS SPEC(2)
+/* One of Registers. */
+#define REGISTER_KIND SPEC(8)
 
 enum Word { ONE_FLOAT, TWO_BF16, TWO_SHORTS, FOUR_BYTES };
+enum Registers { HALF_VECTORS, WHOLE_VECTORS, TILES };
 
 #define MAX_VECTORS 4
 #define PANEL (VECTORS * WIDTH)
