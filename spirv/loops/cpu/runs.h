@@ -53,34 +53,50 @@ INLINE void aim_gathered(Factor f, idx first, int rows, const RunStart *starts, 
     }
 }
 
-/* In pieces of `size`, of which the last overlaps the one before. */
-#define COPY_IN_PIECES(size, load, store)                                                          \
-    _Pragma("nounroll") for (int n = 0; n < bytes; n += size) {                                    \
-        int at = min(n, bytes - size);                                                             \
-        UNROLLED(i, TALL_STRIP, rows) {                                                            \
-            const global uchar *from = (const global uchar *)run.rows[i] + at;                     \
-            if (ahead)                                                                             \
-                prefetch_line(from + *ahead);                                                      \
-            global uchar *piece = to + i * pitch + at;                                             \
-            store(load);                                                                           \
-        }                                                                                          \
+/* `size` is a constant. */
+INLINE void copy_piece(int size, const global uchar *from, global uchar *to) {
+    if (size == 64)
+        write_run(4, false, to, WIDTH, read_words_at(from));
+    else if (size == 16)
+        vstore16(vload16(0, from), 0, to);
+    else if (size == 4)
+        *(global UnalignedWord *)to = *(const global UnalignedWord *)from;
+    else
+        *to = *from;
+}
+
+/* The last piece overlaps the one before. With `ahead`, each prefetches so many bytes on. */
+INLINE void copy_pieces(int size, const Run *run, int rows, int bytes, global uchar *to, int pitch,
+                        const idx *ahead) {
+    int last = bytes - size, at = 0;
+    UNROLLED(i, TALL_STRIP, rows) {
+        const global uchar *from = (const global uchar *)run->rows[i];
+        if (ahead)
+            prefetch_line(from + *ahead);
+        copy_piece(size, from, to + i * pitch);
+        copy_piece(size, from + last, to + i * pitch + last);
     }
-#define STORE_64(x) write_run(4, false, piece, WIDTH, x)
-#define STORE_16(x) vstore16(x, 0, piece)
-#define STORE_4(x) *(global UnalignedWord *)piece = x
-#define STORE_1(x) *piece = x
+    _Pragma("nounroll") while ((at += size) < last) {
+        UNROLLED(i, TALL_STRIP, rows) {
+            const global uchar *from = (const global uchar *)run->rows[i] + at;
+            if (ahead)
+                prefetch_line(from + *ahead);
+            copy_piece(size, from, to + i * pitch + at);
+        }
+    }
+}
 
 /* Copies just the `bytes` of each of so many `rows`, a constant, to rows `pitch` bytes apart. */
-INLINE void copy_rows(Run run, int rows, int bytes, global uchar *to, int pitch, const idx *ahead) {
-    if (bytes >= 64) {
-        COPY_IN_PIECES(64, read_words_at(from), STORE_64)
-    } else if (bytes >= 16) {
-        COPY_IN_PIECES(16, vload16(0, from), STORE_16)
-    } else if (bytes >= 4) {
-        COPY_IN_PIECES(4, *(const global UnalignedWord *)from, STORE_4)
-    } else {
-        COPY_IN_PIECES(1, *from, STORE_1)
-    }
+INLINE void copy_rows(const Run *run, int rows, int bytes, global uchar *to, int pitch,
+                      const idx *ahead) {
+    if (bytes >= 64)
+        copy_pieces(64, run, rows, bytes, to, pitch, ahead);
+    else if (bytes >= 16)
+        copy_pieces(16, run, rows, bytes, to, pitch, ahead);
+    else if (bytes >= 4)
+        copy_pieces(4, run, rows, bytes, to, pitch, ahead);
+    else
+        copy_pieces(1, run, rows, bytes, to, pitch, ahead);
 }
 
 /* Puts a strip's runs one after the other in `rows`, `pitch` words apart, and fills the last word
@@ -92,7 +108,7 @@ INLINE void join_runs(const RunStart *starts, const Run *runs, int count, idx de
         *(global uint *)(to + 4 * (i * pitch + depth / PER_WORD)) = 0;
     _Pragma("nounroll") for (int run = 0; run < count; run++) {
         int bytes = starts[run].left * WORD_OPERAND.size;
-        copy_rows(runs[run], STRIP, bytes, to, 4 * pitch, 0);
+        copy_rows(runs + run, STRIP, bytes, to, 4 * pitch, 0);
         to += bytes;
     }
 }
@@ -124,7 +140,7 @@ INLINE void copy_panels(Factor f, idx first, int columns, idx k, idx end, uint *
             UNROLLED(i, TALL_STRIP, stop % WIDTH ? TALL_STRIP : 0)
                 vstore16((uvec)0, 0, PLACE(stop & -WIDTH) + i * PANEL);
             _Pragma("nounroll") for (uint run = 0, column = start; run < count; run++) {
-                copy_rows(runs[run], TALL_STRIP, 4 * starts[run].left,
+                copy_rows(runs + run, TALL_STRIP, 4 * starts[run].left,
                           (global uchar *)(ulong)PLACE(column), 4 * PANEL, &ahead);
                 column += starts[run].left;
             }
