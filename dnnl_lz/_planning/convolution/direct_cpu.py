@@ -26,6 +26,7 @@ _LONGEST_SEGMENT = 256
 # So many results of a channel leave together, where its rows continue one another.
 _WAITING = 512
 _ITEMS_PER_UNIT = 4
+_LIGHT_TERMS = 9
 # How far ahead a row is prefetched if its lanes are channels, and if they are columns.
 _CHANNELS_AHEAD_BYTES, _COLUMNS_AHEAD_BYTES = 4096, 256
 _SMALL_PLANE_BYTES = 4096
@@ -78,6 +79,9 @@ def cpu_cover(builder: Builder, problem: Direct, most_parts: int | None) -> Cove
     constants = {"COLUMNS": segment.tile, "PACE": across.stride}
     # AVX2 lacks the registers for the columns that unrolled taps share.
     unrolls = "avx512" in builder.target.matrix_instructions and most_parts is None
+    # A small window of large values waits for memory, and its prefetches must not come faster.
+    is_light = problem.terms <= _LIGHT_TERMS and problem.source.dtype.itemsize == 4
+    unrolls &= not (is_light and is_busy and not source.grain)
     if unrolls and across.spread == across.period == across.gap == 1:
         constants["ROW_TAPS"] = across.taps * (across.taps <= _MAX_ROW_TAPS)
     call = problem.call(twisted=is_twisted) + Call(constants, {"work": work})

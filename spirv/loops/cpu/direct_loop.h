@@ -96,6 +96,31 @@ INLINE void flush(const Task *task, const Work *work, Share s, idx line, int cou
     }
 }
 
+/* Fills a `table` by block and term. Unless they are TWISTED, a term moves all channels alike. */
+INLINE void read_weights(const Task *task, Share s, vec *table) {
+    const Direct *p = &task->p->direct;
+    int terms = p->terms.extent, size = size_of(WEIGHTS_TYPE);
+    _Pragma("nounroll") for (int block = 0; block < s.blocks; block++) {
+        idx first = s.channel + block * WIDTH, offsets[WIDTH];
+        int lanes = min(s.channels - block * WIDTH, WIDTH), zeros[WIDTH];
+        _Pragma("nounroll") for (int lane = 0; lane < WIDTH; lane++) {
+            idx channel = first + min(lane, lanes - 1);
+            offsets[lane] = weight_offset(p, channel, 0);
+            zeros[lane] = zero_point(task, WEIGHTS_ZERO_POINTS, channel);
+        }
+        _Pragma("nounroll") for (int term = 0; term < terms; term++) {
+            idx shift = with(TWISTED) ? 0 : weight_offset(p, first, term) - offsets[0];
+            _Pragma("nounroll") for (int lane = 0; lane < (with(TWISTED) ? WIDTH : 0); lane++)
+                offsets[lane] = weight_offset(p, first + min(lane, lanes - 1), term);
+            uvec bits;
+            EACH_LANE(lane)
+                bits[lane] = read_element(size, task->weights + (offsets[lane] + shift) * size);
+            vec values = decode(WEIGHTS_TYPE, bits) - to_vec(vload16(0, zeros));
+            table[block * terms + term] = LANE_IDS < lanes ? values : 0.0f;
+        }
+    }
+}
+
 INLINE void convolve(const Task *task, const Work *work, local float *unused) {
     const Direct *p = &task->p->direct;
     Share s = find_share(p, work);
@@ -103,11 +128,7 @@ INLINE void convolve(const Task *task, const Work *work, local float *unused) {
         return;
     vec staged[STAGE_CAPACITY], results[LINES_CAPACITY], weights[TERMS_CAPACITY];
     int terms = p->terms.extent, spread = with(SPREAD) ? p->axes[W].spread.extent : 1;
-    for (int term = 0; term < terms; term++) {
-        weights[(s.blocks - 1) * terms + term] = 0.0f;
-        for (int n = 0; n < s.channels; n++)
-            *lane_of(weights, terms, n, term) = read_weight(task, s.channel + n, term);
-    }
+    read_weights(task, s, weights);
     Stage stage;
     clear_stage(&stage, p, work, s, staged);
     Piece piece = source_piece(p, work, s, task->src);
