@@ -41,6 +41,11 @@ def test_rows_that_end_within_a_word_and_a_narrow_last_panel(cpu, types, packed)
         assert_set_with_avx512(cpu, trial, "SPARE_VECTORS")
 
 
+@pytest.mark.parametrize("rows", [5, 13, 40])
+def test_few_strips_stream_one_panel_at_a_time(cpu, rows):
+    check_matmul(cpu, matrix(rows, 1100), matrix(1100, 200), packed=True)
+
+
 @pytest.mark.parametrize("dst_type", ["bf16", "s8"])
 def test_each_length_of_a_last_vector(cpu, dst_type):
     for columns in range(33, 48):

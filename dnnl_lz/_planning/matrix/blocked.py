@@ -39,6 +39,8 @@ _LAUNCH_TERMS = 1 << 19
 _LEAST_DEPTH = 1024
 _MOST_TRIED = 16
 _FEW_STRIPS = 16
+# Up to so many strips share blocks of packed weights that stay in the first-level cache.
+_SHORT_BLOCK_STRIPS, _SHORT_BLOCK_WORDS = 4, 64
 _FORESEEN_DEPTH = 96
 
 
@@ -146,9 +148,15 @@ def arrange(
     vectors = unit.vectors(product.columns)
     strip, panel = unit.strip(product.rows, vectors), vectors * CPU_WIDTH
     access = _row_access(unit, src, product.depth)
-    streams = product.panels is not None and product.rows <= _FEW_STRIPS * strip
+    strips = ceil_div(product.rows, strip)
+    streams = product.panels is not None and strips <= _FEW_STRIPS
     # The cores with wide registers have the larger caches.
-    words = 256 if unit.registers == "HALF_VECTORS" else 512
+    words, widest = 256 if unit.registers == "HALF_VECTORS" else 512, _BLOCK_COLUMNS
+    if is_wide and streams and access == "ROWS_IN_PLACE":
+        # A panel at a time is one stream, which a lone strip leaves to the core's own prefetcher.
+        streams = strips > 1
+        words = _SHORT_BLOCK_WORDS if 1 < strips <= _SHORT_BLOCK_STRIPS else words
+        widest = panel if product.depth > words * unit.per_word else widest
     constants: dict[str, int | str] = {
         "WORD": unit.word,
         "REGISTER_KIND": unit.registers,
@@ -162,10 +170,6 @@ def arrange(
         "ROW_ACCESS": access,
         "BLOCK_WORDS": words,
     }
-    # A single panel is one stream, whose next block fits in the cache beside this one.
-    is_single = is_wide and streams and access == "ROWS_IN_PLACE"
-    is_single &= product.depth > words * unit.per_word
-    widest = panel if is_single else _BLOCK_COLUMNS // panel * panel
     tiling = _tiling(builder, product, (strip, panel, unit.per_word * CPU_WIDTH), widest)
     return tiling, Call(constants)
 
@@ -192,6 +196,7 @@ def _row_access(unit: Unit, src: Factor, depth: int) -> str:
 def _tiling(builder: Builder, product: Product, grain: tuple[int, int, int], widest: int) -> Tiling:
     """The tiles with which the busiest thread has the least to do, in multiples of `grain`."""
     strip, panel, step = grain
+    widest -= widest % panel
     epilogue = _EPILOGUE_DEPTH * (1 + len(product.chain.ops))
     terms = product.tensors["dst"].size * (product.depth + epilogue)
     threads = min(builder.target.compute_units, max(terms // _LEAST_TERMS, 1))
