@@ -55,6 +55,12 @@ def test_each_length_of_a_last_vector(cpu, dst_type):
         check_matmul(cpu, src, weights, dst=dst, **scales)
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_last_panel_with_a_vector_of_no_columns(cpu, packed):
+    check_convolution(cpu, *layer((1, 12, 8, 6), 75, 3, "plain", "u8 s8"), packed=packed)
+    check_matmul(cpu, matrix(9, 70, "u8"), matrix(70, 99, "s8", transposed=True), packed=packed)
+
+
 def test_a_batch_of_tiny_matrices_shares_work_groups(cpu):
     count = 8 * cpu.target.compute_units + 3
     src, weights = MemoryDesc((count, 9, 7), "f32"), MemoryDesc((count, 7, 11), "f32")

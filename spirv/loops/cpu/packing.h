@@ -52,7 +52,7 @@ INLINE int copy_vectors(Factor f, idx line, int lines, idx k, idx end, int count
                         int pitch, int ahead) {
     bool is_along = is(f, ALONG_DEPTH);
     int loads = is_along ? 1 : PER_WORD;
-    count = min((idx)count, is_along ? lines : (end - k) / PER_WORD);
+    count = is_along ? count : min((idx)count, (end - k) / PER_WORD);
     idx first = factor_offset(f, line, k);
     idx step = is_along ? f.layout->values.row : f.layout->values.column;
     idx reach = first + max((count * loads - 1) * step, (idx)0) + WIDTH * PER_WORD / loads;
