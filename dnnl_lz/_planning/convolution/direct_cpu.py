@@ -19,12 +19,14 @@ _STAGE, _LINES, _TERMS, _MAX_ROWS, _MAX_TWIST, _MAX_COLUMNS, _SLACK = (
         *("MAX_ROWS", "MAX_TWIST", "MAX_COLUMNS", "SLACK"),
     )
 )
+_MAX_ROW_TAPS = limit(KERNEL, "MAX_ROW_TAPS", "cpu")
 # The vectors that a work-item stages if it has the choice: a part of a second-level cache.
 _STAGED = 3072
 _LONGEST_SEGMENT = 256
 # So many results of a channel leave together, where its rows continue one another.
 _WAITING = 512
 _ITEMS_PER_UNIT = 4
+_LIGHT_TERMS = 9
 # How far ahead a row is prefetched if its lanes are channels, and if they are columns.
 _CHANNELS_AHEAD_BYTES, _COLUMNS_AHEAD_BYTES = 4096, 256
 _SMALL_PLANE_BYTES = 4096
@@ -75,6 +77,13 @@ def cpu_cover(builder: Builder, problem: Direct, most_parts: int | None) -> Cove
         "result_ahead": _ahead(problem.result, is_busy=is_busy),
     }
     constants = {"COLUMNS": segment.tile, "PACE": across.stride}
+    # AVX2 lacks the registers for the columns that unrolled taps share.
+    unrolls = "avx512" in builder.target.matrix_instructions and most_parts is None
+    # A small window of large values waits for memory, and its prefetches must not come faster.
+    is_light = problem.terms <= _LIGHT_TERMS and problem.source.dtype.itemsize == 4
+    unrolls &= not (is_light and is_busy and not source.grain)
+    if unrolls and across.spread == across.period == across.gap == 1:
+        constants["ROW_TAPS"] = across.taps * (across.taps <= _MAX_ROW_TAPS)
     call = problem.call(twisted=is_twisted) + Call(constants, {"work": work})
     return Cover(call, parts * chunks, parts, source, result, CPU_WIDTH)
 

@@ -4,6 +4,11 @@
 
 #include "direct_work.h"
 
+/* The taps along the width if they are neighbours, and else 0. With them unrolled, a column is
+ * loaded once for all the results that take it. */
+#define ROW_TAPS SPEC(15)
+#define MAX_ROW_TAPS 7
+
 /* The results that are a spread apart take the same taps, from `tap` on. The first result
  * takes that from the staged column `source`. */
 typedef struct {
@@ -28,7 +33,12 @@ INLINE void sum_tile(const Direct *p, const Work *work, const Stage *stage, int 
         sums[c] = 0.0f;
     for (int row = 0; row < stage->count; row++) {
         const vec *from = source + stage->rows[row].start, *own = weights + stage->rows[row].term;
-        _Pragma("nounroll") for (idx t = tap; t < p->axes[W].taps.extent; t += work->period) {
+        UNROLLED(t, MAX_ROW_TAPS, ROW_TAPS) {
+            UNROLLED(c, MAX_COLUMNS, COLUMNS)
+                sums[c] = fma(from[c * PACE + t], own[t], sums[c]);
+        }
+        idx taps = p->axes[W].taps.extent;
+        _Pragma("nounroll") for (idx t = tap; !ROW_TAPS && t < taps; t += work->period) {
             UNROLLED(c, MAX_COLUMNS, COLUMNS)
                 sums[c] = fma(from[c * PACE], own[t], sums[c]);
             from += work->tap_gap;
@@ -86,6 +96,31 @@ INLINE void flush(const Task *task, const Work *work, Share s, idx line, int cou
     }
 }
 
+/* Fills a `table` by block and term. Unless they are TWISTED, a term moves all channels alike. */
+INLINE void read_weights(const Task *task, Share s, vec *table) {
+    const Direct *p = &task->p->direct;
+    int terms = p->terms.extent, size = size_of(WEIGHTS_TYPE);
+    _Pragma("nounroll") for (int block = 0; block < s.blocks; block++) {
+        idx first = s.channel + block * WIDTH, offsets[WIDTH];
+        int lanes = min(s.channels - block * WIDTH, WIDTH), zeros[WIDTH];
+        _Pragma("nounroll") for (int lane = 0; lane < WIDTH; lane++) {
+            idx channel = first + min(lane, lanes - 1);
+            offsets[lane] = weight_offset(p, channel, 0);
+            zeros[lane] = zero_point(task, WEIGHTS_ZERO_POINTS, channel);
+        }
+        _Pragma("nounroll") for (int term = 0; term < terms; term++) {
+            idx shift = with(TWISTED) ? 0 : weight_offset(p, first, term) - offsets[0];
+            _Pragma("nounroll") for (int lane = 0; lane < (with(TWISTED) ? WIDTH : 0); lane++)
+                offsets[lane] = weight_offset(p, first + min(lane, lanes - 1), term);
+            uvec bits;
+            EACH_LANE(lane)
+                bits[lane] = read_element(size, task->weights + (offsets[lane] + shift) * size);
+            vec values = decode(WEIGHTS_TYPE, bits) - to_vec(vload16(0, zeros));
+            table[block * terms + term] = LANE_IDS < lanes ? values : 0.0f;
+        }
+    }
+}
+
 INLINE void convolve(const Task *task, const Work *work, local float *unused) {
     const Direct *p = &task->p->direct;
     Share s = find_share(p, work);
@@ -93,11 +128,7 @@ INLINE void convolve(const Task *task, const Work *work, local float *unused) {
         return;
     vec staged[STAGE_CAPACITY], results[LINES_CAPACITY], weights[TERMS_CAPACITY];
     int terms = p->terms.extent, spread = with(SPREAD) ? p->axes[W].spread.extent : 1;
-    for (int term = 0; term < terms; term++) {
-        weights[(s.blocks - 1) * terms + term] = 0.0f;
-        for (int n = 0; n < s.channels; n++)
-            *lane_of(weights, terms, n, term) = read_weight(task, s.channel + n, term);
-    }
+    read_weights(task, s, weights);
     Stage stage;
     clear_stage(&stage, p, work, s, staged);
     Piece piece = source_piece(p, work, s, task->src);
