@@ -237,3 +237,21 @@ def test_a_second_image_needs_no_new_kernel(architecture, layout):
         return [[(run.kernel, run.constants) for run in p.plan.launches] for p in primitives]
 
     assert kernels(1) == kernels(2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((2, 3, 37, 41), "f32"),
+        ((3, 11, 9, 5), "bf16"),
+        ((2, 15, 3, 3), "u8"),
+        ((1, 8, 1, 5), "f32"),
+    ],
+)
+def test_a_few_channels_are_transposed_as_one_row(engine, launches, shape, dtype):
+    last, plain = dense(shape, "last", dtype), dense(shape, "plain", dtype)
+    checks.check_reorder(engine, last, plain)
+    checks.check_reorder(engine, plain, last)
+    if engine.schedule == "cpu":
+        assert launches[0]["JOINS_SRC"]
+        assert launches[-1]["JOINS_DST"]

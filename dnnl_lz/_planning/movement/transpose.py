@@ -7,7 +7,16 @@ from collections.abc import Sequence
 
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32
-from ..core.builder import CPU_WIDTH, GPU_WIDTH, GROUP_SIZE, Access, Builder, Unsuitable, traits
+from ..core.builder import (
+    CPU_WIDTH,
+    GPU_WIDTH,
+    GROUP_SIZE,
+    PREFETCH_BYTES,
+    Access,
+    Builder,
+    Unsuitable,
+    traits,
+)
 from ..core.contracts import Call, limit
 from ..core.space import (
     Dim,
@@ -56,9 +65,12 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
         "TILE_ALONG": tile_along,
         "TILE_ACROSS": tile_across,
     }
+    if builder.target.has_simd:
+        constants |= {"JOINS_SRC": _joins(*src_views[:2]), "JOINS_DST": _joins(*dst_views[:2])}
     tiles = ceil_div(size_of(along), tile_along), ceil_div(size_of(across), tile_across)
     # A CPU prefetches the rows that it will turn next.
     ahead = CPU_ROWS_AHEAD * src_views[1].step
+    ahead = PREFETCH_BYTES // src.dtype.itemsize if constants.get("JOINS_SRC") else ahead
 
     def side(own: View, other: View, batches: View) -> Struct:
         views = {"own": own, "other": other, "batch": batches}
@@ -76,6 +88,11 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
     group_size = (GROUP_SIZE if builder.target.has_teams else 1, 1)
     groups = math.prod(tiles) * size_of(batch)
     builder.launch("transpose", call, groups, group_size, src.nbytes + dst.nbytes)
+
+
+def _joins(row: View, rows: View) -> bool:
+    """Whether rows that are shorter than a CPU's vector continue one another."""
+    return rows.step == row.size < CPU_WIDTH and not row.terms and not rows.terms
 
 
 def _contiguous(tensor: Operand, dims: Sequence[Dim], stop: Sequence[Dim]) -> list[Dim]:
