@@ -43,7 +43,9 @@ def test_rows_that_end_within_a_word_and_a_narrow_last_panel(cpu, types, packed)
 
 @pytest.mark.parametrize("rows", [5, 13, 40])
 def test_few_strips_stream_one_panel_at_a_time(cpu, rows):
-    check_matmul(cpu, matrix(rows, 1100), matrix(1100, 200), packed=True)
+    trial = check_matmul(cpu, matrix(rows, 1100), matrix(1100, 200), packed=True)
+    if rows > 8:
+        assert_set(trial, "STREAMS_WEIGHTS")
 
 
 @pytest.mark.parametrize("dst_type", ["bf16", "s8"])
@@ -82,13 +84,18 @@ def test_four_bit_weights_in_whole_vectors_of_words(cpu, dtype, rows):
 @pytest.mark.parametrize("channels", [1, 3, 18, 231])
 def test_runs_of_any_length(cpu, types, channels):
     descs = layer((2, channels, 6, 7), 20, 5 if channels < 16 else 3, types=types)
-    check_convolution(cpu, *descs, padding=1, backward=types == "f32 f32")
+    trial = check_convolution(cpu, *descs, padding=1, backward=types == "f32 f32")
+    if types == "f32 f32" or cpu.target.can_use("avx512_bf16"):
+        assert_set_with_avx512(cpu, trial, "ROW_ACCESS")
 
 
-@pytest.mark.parametrize(("taps", "stride"), [(2, 1), (5, 2), (7, 1), (8, 1)])
+@pytest.mark.parametrize(("taps", "stride"), [(2, 2), (4, 1), (5, 2), (7, 1), (8, 1)])
 def test_depthwise_taps_that_share_their_columns(cpu, taps, stride):
     src, weights = dense((2, 20, 9, 21), "last"), dense((20, 1, 3, taps), "last")
-    check_convolution(cpu, src, weights, groups=20, strides=stride, padding=1, backward=True)
+    options = {"groups": 20, "strides": stride, "padding": 1}
+    trial = check_convolution(cpu, src, weights, backward=True, **options)
+    if taps < 8:
+        assert_set_with_avx512(cpu, trial, "ROW_TAPS")
 
 
 def test_nothing_is_read_past_a_run_that_ends_within_a_word(cpu):
