@@ -91,7 +91,7 @@ def test_a_failing_script_keeps_its_status_and_its_profile(tmp_path, body, statu
 
 def test_a_crash_keeps_all_kinds_of_items(tmp_path):
     body = """
-        import ctypes, resource
+        import ctypes, resource, signal
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         src = engine.zeros((1, 2, 4, 6), "f32")
         pool = lz.PoolingForward(engine, src.desc, "max", kernel=2)
@@ -100,6 +100,7 @@ def test_a_crash_keeps_all_kinds_of_items(tmp_path):
                 pool(src=src)
         engine.synchronize()
         pool(src=src)
+        signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # A sanitizer would exit by itself.
         ctypes.string_at(0)
     """
     result = profile_script(tmp_path, body, "--copy-gb-per-s=10", "-o", "a.records.json")
