@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._planning.core.space import round_up
 from .places import Temporary
 
 ALIGNMENT = 256
@@ -41,4 +42,4 @@ def arrange(
 
 
 def _padded(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)

@@ -183,9 +183,9 @@ def _repays_foresight(product: Product, weights: Factor) -> bool:
 
 def _row_access(unit: Unit, src: Factor, depth: int) -> str:
     """The RowAccess that copies the least of src."""
-    size, straight = src.values.dtype.itemsize, Flag.ALONG_DEPTH | Flag.WHOLE
+    size = src.values.dtype.itemsize
     is_native = src.is_plain and dtypes.short_name(src.values.dtype) in _NATIVE[unit.word]
-    is_straight = is_native and src.flags & straight == straight and unit.registers != "TILES"
+    is_straight = is_native and src.is_straight and unit.registers != "TILES"
     run_bytes = min(src.run or depth, depth) * size
     if not is_straight or run_bytes < _WORD_BYTES:
         return "PACKED_ROWS"

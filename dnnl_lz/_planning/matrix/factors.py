@@ -46,6 +46,11 @@ class Factor:
         return Flag.ALONG_DEPTH in self.flags
 
     @property
+    def is_straight(self) -> bool:
+        """Whether its lines are read in whole vectors of depths."""
+        return (Flag.ALONG_DEPTH | Flag.WHOLE) in self.flags
+
+    @property
     def is_plain(self) -> bool:
         """Whether its values are multiplied as they are."""
         return not self.flags & (Flag.SCALED | Flag.CENTRED | Flag.FLIPPED)

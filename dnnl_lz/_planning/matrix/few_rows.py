@@ -53,8 +53,8 @@ def _on_cpu(builder: Builder, product: Product, weights: Factor) -> tuple[Tiling
     groups = (size for name, size in product.groups.items() if name.startswith("weights"))
     run = _CPU_RUN_DEPTH if Flag.RAGGED in weights.flags else math.gcd(_CPU_RUN_DEPTH, *groups)
     tiling = Tiling.of(product, product.rows, columns, parts, builder.width)
-    step, straight = builder.limit(KERNEL, "NIBBLE_STEP"), Flag.ALONG_DEPTH | Flag.WHOLE
-    is_whole = weights.flags & (straight | Flag.RAGGED) == straight and product.depth > 0
+    step = builder.limit(KERNEL, "NIBBLE_STEP")
+    is_whole = weights.is_straight and Flag.RAGGED not in weights.flags and product.depth > 0
     is_whole &= math.gcd(run, product.depth, tiling.depth) % step == 0
     is_nibbles = dtypes.bits(weights.values.dtype) == 4 and not product.arithmetic.is_integer
     fits = tiling.depth <= builder.limit(KERNEL, "MAX_NIBBLE_DEPTH")

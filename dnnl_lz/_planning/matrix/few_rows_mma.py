@@ -24,7 +24,6 @@ _LEAST_AWKWARD_DEPTH = 256
 _LONG_DEPTH = 4096
 _FLOATS = ("bf16", "f16")
 _CODES = ("s8", "u8", "s4", "u4")
-_STRAIGHT = Flag.ALONG_DEPTH | Flag.WHOLE
 _MOST_PARTS = 64
 # In turns, as fitted to an H200: starting a tile, and the launch of a merge.
 _PER_TILE, _PER_MERGE = 1.0, 1.5
@@ -38,7 +37,7 @@ def few_rows_mma(builder: Builder, product: Product) -> None:
     product, src, weights, words = _taken(builder, product)
     row_blocks = min(ceil_div(product.rows, limit("BLOCK_ROWS")), limit("MAX_ROW_BLOCKS"))
     turn = limit("WARPS") * limit("QUAD") * words * 32 // dtypes.bits(weights.values.dtype)
-    units, is_straight = builder.target.compute_units, _STRAIGHT in weights.flags
+    units, is_straight = builder.target.compute_units, weights.is_straight
     long_parts = ceil_div(product.depth, _LONG_DEPTH)
     # More blocks save loads of src. Fewer are better only while all tiles run at once.
     blocks = product.batches * ceil_div(product.columns, limit("BLOCK_COLUMNS")) * long_parts
@@ -97,8 +96,7 @@ def _taken(builder: Builder, product: Product) -> tuple[Product, Factor, Factor,
     src = factor(builder, product, "src")
     weights = factor(builder, product, "weights", stored_as=dtypes.S8 if is_exact else None)
     operand, stored = (dtypes.short_name(part.values.dtype) for part in (src, weights))
-    is_straight = _STRAIGHT in weights.flags
-    least_depth = _LEAST_DEPTH if is_straight else _LEAST_AWKWARD_DEPTH
+    least_depth = _LEAST_DEPTH if weights.is_straight else _LEAST_AWKWARD_DEPTH
     if product.rows > _MOST_ROWS or product.depth < least_depth:
         raise NotMeant("it has too many rows, or too little depth for all warps")
     if not (is_exact or operand in _FLOATS) or not (src.is_plain and src.is_along_depth):
@@ -113,7 +111,7 @@ def _taken(builder: Builder, product: Product) -> tuple[Product, Factor, Factor,
     depths = math.gcd(in_quad * most, *product.groups.values())
     if depths < max(in_quad, quad * builder.width):
         raise NotMeant("its groups are too short")
-    if not is_straight and (bits < 8 or depths < in_quad * most):
+    if not weights.is_straight and (bits < 8 or depths < in_quad * most):
         raise NotMeant("nibbles and short groups must lie in aligned lines")
     return product, src, weights, depths // in_quad
 

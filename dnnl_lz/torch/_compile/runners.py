@@ -184,10 +184,15 @@ class StreamRunner(Runner):
         if not any(address % ALIGNMENT for address in addresses):
             arena = addresses[len(program.inputs) + len(program.outputs)]
             return _Launches(arguments, Scratch(arena, program.arena_bytes), None)
+        spare = self._bytes(self._spare_bytes)
+        return _Launches(arguments, Scratch(spare.data_ptr(), spare.nbytes), spare)
+
+    @functools.cached_property
+    def _spare_bytes(self) -> int:
+        """The most scratch memory of any step, whether its tensors are aligned or not."""
         primitives = (step.primitive for step in self.steps)
         plans = (plan for own in primitives for plan in (own.plan, own._unaligned_plan()))
-        spare = self._bytes(max((plan.scratch_bytes for plan in plans), default=0))
-        return _Launches(arguments, Scratch(spare.data_ptr(), spare.nbytes), spare)
+        return max((plan.scratch_bytes for plan in plans), default=0)
 
     def _run(self, tensors: list[Tensor]) -> None:
         site, checked = self._site, self._program.checked
