@@ -57,6 +57,7 @@ from ._pooling_modules import (
     MaxPool2d,
     MaxPool3d,
 )
+from ._product_modules import Conv1d, Conv2d, Conv3d, Linear
 from ._runtime import engine_for
 from ._spatial_modules import ChannelShuffle, Upsample, UpsamplingBilinear2d, UpsamplingNearest2d
 
@@ -81,6 +82,9 @@ __all__ = [
     "ChannelShuffle",
     "CompileReport",
     "CompiledGraph",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
@@ -88,6 +92,7 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "LeftOperator",
+    "Linear",
     "LocalResponseNorm",
     "LogSigmoid",
     "LogSoftmax",

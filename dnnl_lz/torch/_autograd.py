@@ -60,6 +60,9 @@ class Operation:
             ctx.arity = len(inputs)
             cls.save(ctx, inputs, output)
 
+        def launch_backward(*inputs: Any) -> list[Tensor]:
+            return _replay.call(cls.backward, inputs)
+
         def pull_back(ctx: Any, gradient: Tensor | None, dispatched: bool) -> tuple[Any, ...]:
             found: Gradients = ()
             if gradient is not None:
@@ -67,13 +70,13 @@ class Operation:
                 if dispatched and _operators_can_pull_back():
                     found = cls.gradients(ctx, saved, gradient, backward_op)
                 elif not dispatched and kernels_can_pull_back(gradient, saved[cls.read_by_kernels]):
-                    found = cls.gradients(ctx, saved, gradient, cls.backward)
+                    found = cls.gradients(ctx, saved, gradient, launch_backward)
                 else:
                     found = cls.gradients_by_pytorch(ctx, saved, gradient)
             return (*found, *[None] * (ctx.arity - len(found)))
 
         def eager_forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-            outputs = cls.forward(*inputs)
+            outputs = _replay.call(cls.forward, inputs)
             set_up(ctx, inputs, outputs)
             return tuple(outputs)
 
@@ -102,12 +105,11 @@ def _operators_can_pull_back() -> bool:
 
 def kernels_can_pull_back(gradient: Tensor, saved: Saved) -> bool:
     """Whether a backward pass may launch kernels, which nothing in PyTorch can follow."""
-    if torch.is_grad_enabled() or _context.is_observed() or not is_plain(gradient):
-        return False
-    for tensor in saved:  # noqa: SIM110 (a generator costs more than the checks)
-        if tensor is not None and not is_plain(tensor):
-            return False
-    return True
+    return not torch.is_grad_enabled() and _replay.call(_are_unseen, (gradient, *saved))
+
+
+def _are_unseen(*tensors: Tensor | None) -> bool:
+    return not _context.is_observed() and all(own is None or is_plain(own) for own in tensors)
 
 
 def replayed(layer: _Layer) -> _Layer:

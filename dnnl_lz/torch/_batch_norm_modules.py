@@ -4,33 +4,38 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _batch_norm, _sync
 from ._batch_norm import finish
-from ._context import is_observed
-from ._layer import BATCH_NORM_BYTES, Layer, patch_obstacle
+from ._context import is_dynamo_compiling, is_observed
+from ._layer import (
+    BATCH_NORM_BYTES,
+    LEARNING_BATCH_NORM_BYTES,
+    PATCHED,
+    TOO_SMALL,
+    Layer,
+    Sizes,
+    patch_obstacle,
+)
+from ._module_replay import settle
 from ._tensors import may_lack_float64, needs_gradient
 
 
 class BatchNormLayer(Layer, _BatchNorm):
     """The forward pass of every batch norm module."""
 
-    _worthwhile_bytes = BATCH_NORM_BYTES
     _check_input_dim: Callable[[Tensor], None]
 
     def forward(self, input: Tensor) -> Tensor:
         return self._normalize(input, None, False)
 
-    def _shortfall(self, input: Tensor) -> str | None:
-        # On a GPU, the compiled path of inference costs the host less than PyTorch's own.
-        is_cheap = type(input) is Tensor and input.is_cuda and not self.training
-        return None if is_cheap and not torch.is_grad_enabled() else Layer._shortfall(self, input)
+    def _sizes_for(self, input: Tensor) -> Sizes:
+        return LEARNING_BATCH_NORM_BYTES if self.training else BATCH_NORM_BYTES
 
     def _can_add(self, input: Tensor, addend: Any) -> bool:
         """Whether `_normalize` can take `addend`."""
@@ -62,33 +67,35 @@ class BatchNormLayer(Layer, _BatchNorm):
         return (batches.float() if may_lack_float64(batches) else batches.double()).reciprocal()
 
     def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
-        if obstacle := patch_obstacle(type(self)):
-            self._note(obstacle)
-            return finish(super().forward(input), addend, relu)
-        if shortfall := self._shortfall(input):
-            self._note(shortfall)
+        if is_dynamo_compiling():
+            result = self._outcome(input, addend, relu)
+        else:
+            result = settle(self, BatchNormLayer._outcome, (input, addend, relu))
+        if result is True:
+            # The batch counts only now, since PyTorch's layer counts for itself.
+            vectors, factor = self._vectors(), self._count_batch()
+            return _batch_norm.normalize(input, vectors, True, factor, self.eps, addend, relu)
+        if not isinstance(result, str):
+            return result
+        if result == TOO_SMALL:
             return _finish_in_place(_BatchNorm.forward(self, input), addend, relu)
+        normalized = (
+            super().forward(input) if result == PATCHED else _BatchNorm.forward(self, input)
+        )
+        return finish(normalized, addend, relu)
+
+    def _outcome(
+        self, input: Tensor, addend: Tensor | None, relu: bool
+    ) -> Tensor | str | Literal[True]:
+        """The result, or why PyTorch must compute it, or True if the kernels can train on it."""
+        if reason := patch_obstacle(type(self)) or self._shortfall(input):
+            return reason
         self._check_input_dim(input)
         vectors = self._vectors()
         momentum = 0.0 if self.momentum is None else self.momentum
         if self.training or vectors[2] is None:
-            result = self._train(input, vectors, momentum, addend, relu)
-        else:
-            result = _batch_norm.infer(input, addend, relu, *vectors, momentum, self.eps)
-        if isinstance(result, str):
-            self._note(result)
-            return finish(_BatchNorm.forward(self, input), addend, relu)
-        self._note(None)
-        return result
-
-    def _train(
-        self, input: Tensor, vectors: Any, momentum: Any, addend: Tensor | None, relu: bool
-    ) -> Tensor | str:
-        """The batch counts only if the kernels take it, since PyTorch's layer counts for itself."""
-        reason = _batch_norm.obstacle(input, vectors, True, momentum, self.eps)
-        return reason or _batch_norm.normalize(
-            input, vectors, True, self._count_batch(), self.eps, addend, relu
-        )
+            return _batch_norm.obstacle(input, vectors, True, momentum, self.eps) or True
+        return _batch_norm.infer(input, addend, relu, *vectors, momentum, self.eps)
 
 
 def _finish_in_place(normalized: Tensor, addend: Tensor | None, relu: bool) -> Tensor:

@@ -7,6 +7,8 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 is_compiling = torch.compiler.is_compiling
+# Half the cost. It misses only the tracers that show themselves as modes.
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 # Whether this runs inside `vmap`, `grad`, `jvp` or one of their kin.
 is_transforming = torch._C._are_functorch_transforms_active
 count_dispatch_modes = torch._C._len_torch_dispatch_stack

@@ -18,6 +18,7 @@ from . import (
     _fusion,
     _normalization,
     _pooling_modules,
+    _product_modules,
     _runtime,
     _spatial_modules,
     _transformers,
@@ -27,10 +28,14 @@ from ._class_tests import pinned_modules
 from ._dry_run import WITH_ADD_RELU, WITH_RELU
 from ._fused_modules import BatchNormAddReLU, FusedModule
 from ._layer import Layer, is_quantizing, unconvert
+from ._product_modules import ProductLayer
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
-_HOMES = (_activations, _batch_norm_modules, _normalization, _pooling_modules, _spatial_modules)
+_HOMES = (
+    *(_activations, _batch_norm_modules, _normalization),
+    *(_pooling_modules, _product_modules, _spatial_modules),
+)
 _REPLACEMENTS: dict[type, type[Layer]] = {
     getattr(nn, name): layer
     for module in _HOMES
@@ -81,9 +86,9 @@ def convert(
     """Make `model` run the layers that have a counterpart here on dnnl_lz, and return it.
 
     It works in place: every module, parameter and hook stays the same object. With `fuse`, a
-    batch norm also does the add and ReLU after it. With `force`, layers use the kernels also where
-    PyTorch is likely to be faster. With `sync_batch_norm`, training statistics cover all ranks of
-    `process_group`. `verbose` prints the `report`.
+    batch norm also does the add and ReLU after it. With `force`, layers other than products and
+    convolutions use the kernels also where PyTorch is likely to be faster. With `sync_batch_norm`,
+    training statistics cover all ranks of `process_group`. `verbose` prints the `report`.
     """
     _check_model(model)
     fuse, force = checks.flag("fuse", fuse), checks.flag("force", force)
@@ -99,8 +104,8 @@ def convert(
                 module.process_group = process_group
         elif not isinstance(layer := _replacement(module, pinned), str):
             module.__class__ = layer
-            module._is_selective = not force  # type: ignore[assignment]
-        elif force and isinstance(module, Layer):
+            module._is_selective = True  # type: ignore[assignment]
+        if force and isinstance(module, Layer) and not isinstance(module, ProductLayer):
             module._is_selective = False
     if not any(isinstance(module, Layer) for module in model.modules()):
         warnings.warn(

@@ -14,7 +14,7 @@ from .. import primitives
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
 from . import _obstacles, _products, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, transpose
+from ._autograd import Gradients, Kernel, Operation, Saved, replayed, transpose
 from ._cache import cached, counted
 from ._runtime import Site
 
@@ -272,6 +272,7 @@ def _window(
     return window
 
 
+@replayed
 def convolve(
     rank: int,
     src: Any,

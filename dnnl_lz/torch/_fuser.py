@@ -22,11 +22,15 @@ from ._batch_norm import finish
 from ._batch_norm_modules import BATCH_NORMS, BatchNormLayer
 from ._layer import Layer, is_bare, is_called_as_usual, patch_obstacle
 from ._pooling_modules import AvgPool2d, MaxPool2d
+from ._product_modules import Conv1d, Conv2d, Conv3d, Linear
 from ._program import Program
 from ._rewriting import FUSER, UnsupportedError
 
 # What shortcuts are made of. These read only their input and their parameters.
-_PURE = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear, nn.AvgPool2d, AvgPool2d, MaxPool2d)
+_PURE = (
+    *(Conv2d, Linear, Conv1d, Conv3d, AvgPool2d, MaxPool2d),
+    *(nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear, nn.AvgPool2d),
+)
 _KINDS: dict[str, Any] = {
     "batch norm": BATCH_NORMS,
     "relu": (nn.ReLU, ReLU),

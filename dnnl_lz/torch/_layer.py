@@ -9,7 +9,9 @@ from torch import Tensor, nn
 from torch.nn.modules import module as module_internals
 from torch.nn.utils import parametrize
 
-from ._context import is_compiling, is_tracing
+from ._context import is_compiling, is_dynamo_compiling, is_tracing
+from ._module_replay import settle
+from ._replay import setting
 
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
@@ -25,20 +27,29 @@ class Sizes(NamedTuple):
     cpu: int
     cpu_with_gradient: int
     gpu: int
+    gpu_with_gradient: int
 
 
-USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 32 * _MIB)
-PRELU_BYTES = Sizes(8 * _MIB, _MIB, 32 * _MIB)
-RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 32 * _MIB)
-BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 32 * _MIB)
-GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 8 * _MIB)
+USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 4 * _MIB, 256 * _MIB)
+PRELU_BYTES = Sizes(8 * _MIB, _MIB, 4 * _MIB, 32 * _MIB)
+NORM_BYTES = USUAL_BYTES._replace(gpu=0, gpu_with_gradient=32 * _MIB)
+RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 0, 32 * _MIB)
+BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 0, 32 * _MIB)
+LEARNING_BATCH_NORM_BYTES = BATCH_NORM_BYTES._replace(gpu=32 * _MIB)
+GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 4 * _MIB, 8 * _MIB)
 # On a CPU, PyTorch's pooling and upsampling use vectors only along channels.
-PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, 8 * _MIB)
-CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, 8 * _MIB)
-SEVERAL_OPERATORS_BYTES = Sizes(_MIB // 16, _MIB // 16, 0)
+PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, _MIB, 8 * _MIB)
+CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, _MIB, 8 * _MIB)
+SEVERAL_OPERATORS_BYTES = Sizes(_MIB // 16, _MIB // 16, 0, 0)
 # From this size malloc maps new pages for each result, and huge ones win on any number of threads.
 _MAPPED_BYTES = 32 * _MIB
-_TOO_SMALL = "the input is too small to gain"
+PATCHED = "the forward of PyTorch's class was replaced"
+TOO_SMALL = "the input is too small to gain"
+
+
+def thread_pairs() -> int:
+    """More threads shorten PyTorch's kernel, and take longer to hand their cores over."""
+    return max(setting(torch.get_num_threads) // 2, 1)
 
 
 class Converted(nn.Module):
@@ -150,12 +161,14 @@ class Layer(Converted):
         # Sizes may be symbols while something traces.
         if not self._is_selective or type(input) is not Tensor or is_compiling() or is_tracing():
             return None
-        needed = self._sizes_for(input)[input.requires_grad if input.is_cpu else -1]
-        nbytes = input.numel() * input.itemsize
-        if needed <= nbytes < _MAPPED_BYTES and input.is_cpu:
-            # More threads shorten PyTorch's kernel, and take longer to hand their cores over.
-            needed *= max(torch.get_num_threads() // 2, 1)
-        return _TOO_SMALL if nbytes < needed else None
+        sizes, nbytes = self._sizes_for(input), input.numel() * input.itemsize
+        if input.is_cpu:
+            needed = sizes.cpu_with_gradient if input.requires_grad else sizes.cpu
+            if needed <= nbytes < _MAPPED_BYTES:
+                needed *= thread_pairs()
+        else:
+            needed = sizes.gpu_with_gradient if torch.is_grad_enabled() else sizes.gpu
+        return TOO_SMALL if nbytes < needed else None
 
     def _sizes_for(self, input: Tensor) -> Sizes:
         return self._worthwhile_bytes
@@ -168,8 +181,8 @@ class Layer(Converted):
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def patch_obstacle(kind: Any) -> str | None:
     """Why no layer of a class may use the kernels, as when `nn.ReLU.forward` has been assigned."""
-    is_stock = super(Layer, kind).forward is kind._stock_forward
-    return None if is_stock else "the forward of PyTorch's class was replaced"
+    is_stock = setting(getattr, super(Layer, kind), "forward") is kind._stock_forward
+    return None if is_stock else PATCHED
 
 
 class SimpleLayer(Layer):
@@ -179,13 +192,15 @@ class SimpleLayer(Layer):
         """The result, or why PyTorch must compute it or raise its own error."""
         raise NotImplementedError
 
+    def _outcome(self, input: Tensor) -> Tensor | str:
+        return self._shortfall(input) or patch_obstacle(type(self)) or self._attempt(input)
+
     def forward(self, input: Tensor) -> Any:
-        result = self._shortfall(input) or patch_obstacle(type(self)) or self._attempt(input)
-        if isinstance(result, str):
-            self._note(result)
-            return super().forward(input)
-        self._note(None)
-        return result
+        if is_dynamo_compiling():
+            result = self._outcome(input)
+        else:
+            result = settle(self, SimpleLayer._outcome, (input,))
+        return super().forward(input) if isinstance(result, str) else result
 
 
 class WindowLayer(SimpleLayer):

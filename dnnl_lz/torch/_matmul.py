@@ -12,7 +12,7 @@ from torch import Tensor
 from ..memory_desc import MAX_RANK
 from ..primitives import MatMul
 from . import _products, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved
+from ._autograd import Gradients, Kernel, Operation, Saved, replayed
 from ._cache import cached, counted
 from ._runtime import Site
 
@@ -179,7 +179,8 @@ class Product(Operation, name="matmul"):
             return Product.gradients(ctx, saved, gradient, lambda left, right: [left @ right])
 
 
-def multiply(src: Any, weights: Any, bias: Any = None, transposed: bool = False) -> Tensor | str:
+@replayed
+def multiply(src: Any, weights: Any, bias: Any, transposed: bool) -> Tensor | str:
     """The result, or why PyTorch must compute it. With `transposed`, it is that of `linear`."""
     if reason := _products.obstacle(src, _RANKS, weights, bias):
         return reason
@@ -188,7 +189,8 @@ def multiply(src: Any, weights: Any, bias: Any = None, transposed: bool = False)
     if _result_shape(src.shape, weights.shape, transposed) is None:
         return "the shapes do not fit together"
     # Which other biases PyTorch takes depends on the input's rank and strides.
-    if bias is not None and not (weights.ndim == 2 and bias.shape == weights.shape[:1]):
+    features = weights.shape[:1] if transposed else weights.shape[1:]
+    if bias is not None and not (weights.ndim == 2 and bias.shape == features):
         return "the bias does not hold one value for each feature"
     tensors = _products.in_one_type(src, weights, bias)
     if isinstance(tensors, str):

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from . import _lrn, _sample_norm
-from ._layer import RMS_NORM_BYTES, SEVERAL_OPERATORS_BYTES, FusibleLayer, SimpleLayer
+from ._layer import NORM_BYTES, RMS_NORM_BYTES, SEVERAL_OPERATORS_BYTES, FusibleLayer, SimpleLayer
 
 
 class LocalResponseNorm(SimpleLayer, nn.LocalResponseNorm):
@@ -20,6 +20,8 @@ class LocalResponseNorm(SimpleLayer, nn.LocalResponseNorm):
 
 
 class _SampleNorm(FusibleLayer):
+    _worthwhile_bytes = NORM_BYTES
+
     @classmethod
     def _refusal(cls, module: Any) -> str | None:
         return _sample_norm.eps_refusal(module.eps, rms=isinstance(module, nn.RMSNorm))

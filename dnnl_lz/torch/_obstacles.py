@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ._context import is_watched
+from ._context import is_dynamo_compiling, is_watched
 from ._runtime import DEVICE_TYPES, FLOATS, device_obstacle
-from ._tensors import CHANNELS_LAST
+from ._tensors import reach
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
-_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _unpack_dual: Any = forward_ad.unpack_dual
 
 
@@ -23,7 +22,7 @@ def is_plain(tensor: Any) -> bool:
     """Whether `tensor` is no more than values in memory. It raises if some of that is missing."""
     if type(tensor) not in _PLAIN_TYPES or tensor.is_nested:
         return False
-    if _is_dynamo_compiling():
+    if is_dynamo_compiling():
         return True
     try:
         held = tensor.untyped_storage().nbytes()
@@ -40,15 +39,8 @@ def is_plain(tensor: Any) -> bool:
 
 def check_storage(tensor: Any) -> None:
     """Refuse a tensor whose storage has shrunk, since even PyTorch would read past its end."""
-    if tensor.is_contiguous(memory_format=CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)):
-        reach = tensor.numel()
-    else:
-        steps = zip(tensor.shape, tensor.stride(), strict=True)
-        reach = 1 + sum((extent - 1) * stride for extent, stride in steps)
-    needed, held = (
-        (tensor.storage_offset() + reach) * tensor.itemsize,
-        tensor.untyped_storage().nbytes(),
-    )
+    needed = (tensor.storage_offset() + reach(tensor)) * tensor.itemsize
+    held = tensor.untyped_storage().nbytes()
     if held < needed and tensor.numel() and tensor.device.type in DEVICE_TYPES:
         raise ValueError(
             f"a tensor of shape {tuple(tensor.shape)} has no memory for some of its elements: it "

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _obstacles
+from . import _obstacles, _replay
 from ._runtime import FLOATS
 
 # What the `fp32_precision` attributes read. It follows the older switches too, whose own getters
@@ -21,11 +21,13 @@ def math_for(tensor: Tensor, operator: str) -> str | None:
     if tensor.dtype != torch.float32:
         return None
     if tensor.is_cuda:
-        precision = _precision("cuda", operator)
+        precision = _replay.setting(_precision, "cuda", operator)
     elif tensor.is_xpu:
         return "tf32" if torch._C._get_onednn_allow_tf32() else None
+    elif _replay.setting(torch._C._get_mkldnn_enabled):
+        precision = _replay.setting(_precision, "mkldnn", operator)
     else:
-        precision = _precision("mkldnn", operator) if torch._C._get_mkldnn_enabled() else "ieee"
+        return None
     return precision if precision in ("tf32", "bf16") else None
 
 

@@ -100,4 +100,9 @@ def _remember_node(layer: str) -> None:
         _nodes[number] = thread, None
 
 
-guest.set_watcher(_watch, vars(torch_profiler), "_is_profiler_enabled")
+def watch_guests() -> None:
+    """Have every launch reported while either kind of profile is recording."""
+    guest.set_watcher(_watch, vars(torch_profiler), "_is_profiler_enabled")
+
+
+watch_guests()

@@ -1,22 +1,30 @@
-"""The compiled path of layers that need no gradient.
+"""The compiled path of layers that need no gradient, and of the others' two passes.
 
-A layer's first call with some shapes, types and options goes through all of its Python. If that
+A function's first call with some shapes, types and options goes through all of its Python. If that
 came to one primitive on the tensors as they are, later calls only allocate and launch.
+
+Within a network each distinct call into PyTorch costs cache misses, so a replay makes few.
 """
 
 cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
-
-import functools
+from libc.stdint cimport uint64_t
 
 import torch
+from torch._C._dynamo import guards
 from torch.autograd import forward_ad
 
 from dnnl_lz.torch import _cache, _context
+from dnnl_lz.torch._tensors import needs_gradient, reach
 from dnnl_lz.ze._core import check_process
 
 cdef enum:
     ENTRY_BYTES = 2048
+    # Calls that differ only in strides, types or devices are searched one by one.
+    MOST_ALIKE = 8
+    KEYED_SHAPES = 2
 
 cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, Size = torch.Size
 cdef object dtype_type = torch.dtype
@@ -24,140 +32,265 @@ cdef object is_grad_enabled = torch.is_grad_enabled
 cdef object is_transforming = _context.is_transforming, is_tracing = _context.is_tracing
 cdef object count_dispatch_modes = _context.count_dispatch_modes
 cdef object are_function_modes_on = _context.are_function_modes_on
-cdef object is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+cdef object empty_on_cpu = guards._empty_strided_cpu, empty_on_cuda = guards._empty_strided_cuda
+cdef object current_device = getattr(torch._C, "_cuda_getDevice", None)
+cdef object current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+cdef dict forward_ad_state = vars(forward_ad)
 
-# For each call's key, its Replay, or None if it needs Python every time.
+# For each call's key, its Replays.
 cdef dict replays = {}
-# For each thread that is in a first call, what it has launched.
-cdef dict launches = {}
+# For each thread that is in a first call, the innermost Replay that it fills in.
+cdef dict recordings = {}
 
 _cache.clear_with(replays.clear)
 
 
 @cython.final
+cdef class Maker:
+    """Of tensors like a model, at half the cost of `torch.empty_strided`."""
+
+    cdef tuple layout
+    cdef object device, index
+
+    def __cinit__(self, model):
+        self.layout = tuple(model.shape), model.stride(), model.dtype
+        self.device, self.index = model.device, model.device.index
+
+    cdef object make(self):
+        if self.index is None:
+            return empty_on_cpu(*self.layout)
+        if self.index == current_device():
+            return empty_on_cuda(*self.layout)
+        return torch.empty_strided(*self.layout[:2], dtype=self.layout[2], device=self.device)
+
+
+@cython.final
+cdef class Setting:
+    """An answer that a call went by."""
+
+    def __cinit__(self, read, tuple arguments, value):
+        self.read, self.arguments, self.value = read, arguments, value
+
+
+@cython.final
 cdef class Replay:
-    """One launch. `slots` holds, for each of its tensors, a position or a maker of a new one."""
+    """What a call came to: a launch, a `verdict`, or neither.
 
-    cdef object site, primitive
-    cdef list slots
-    cdef Py_ssize_t result
-    cdef bint overwrites
+    A verdict is the reason to leave a call to PyTorch, or True if the tensors passed some checks.
+    `slots` holds, for each tensor of the launch, a position among the call's tensors or a Maker.
+    """
 
-    cdef object run(self, tuple arguments):
-        tensors = [arguments[slot] if type(slot) is int else slot() for slot in self.slots]
-        result = tensors[self.result]
+    def __dealloc__(self):
+        PyMem_Free(self.extents)
+
+    cdef bint fits(self, list tensors) except -1:
+        cdef Setting own
+        if not self.guard(*tensors) or is_grad_enabled() != self.records:
+            return False
+        for own in self.settings:
+            if own.read(*own.arguments) != own.value:
+                return False
+        return True
+
+    cdef bint is_safe(self, list given) except -1:
+        cdef Extent extent
+        cdef uint64_t held, offset
+        try:
+            check_process()
+        except RuntimeError:
+            return False
+        for extent in self.extents[:self.extent_count]:
+            tensor = given[extent.position]
+            held, offset = tensor.untyped_storage().nbytes(), tensor.storage_offset()
+            if held // extent.itemsize < offset + extent.elements:
+                return False
+        return True
+
+    cdef object run(self, list given):
+        """The result, or None if Python must give it or raise."""
+        if self.extent_count and not self.is_safe(given):
+            return None
+        if self.slots is None:
+            if self.verdict is not None:
+                self.report([])
+            return self.verdict
+        tensors = [(<Maker>own).make() if type(own) is Maker else given[own] for own in self.slots]
+        result = tensors[self.results[0]]
         if self.overwrites and result.is_inference() and not torch.is_inference_mode_enabled():
             return None
-        self.site.run(self.primitive, tensors)
+        stream = None if self.index is None else current_stream(self.index)
+        guest = self.guest
+        if guest is None or stream != self.stream:
+            guest = self.site.guest()
+            self.guest, self.stream = guest, stream
+        guest.run(self.primitive, tensors)
+        if recordings:
+            self.report([(self.site, self.primitive, tensors)])
         if self.overwrites:
             torch.autograd.graph.increment_version(result)
+        return [tensors[own] for own in self.results] if self.gives_list else result
+
+    cdef object record(self, function, tuple arguments, list given):
+        """Make a first call, whose tensors are `given`. It leaves no `guard` if none would do."""
+        if _context.is_compiling() or not all(map(is_ordinary, given)):
+            return function(*arguments)
+        thread, outer = PyThread_get_thread_ident(), recording()
+        launches = self.launches = []
+        self.settings, self.records = [], is_grad_enabled()
+        recordings[thread] = self
+        try:
+            if setting(torch._C._is_any_autocast_enabled):
+                for kind in ("cpu", "cuda"):
+                    if setting(torch.is_autocast_enabled, kind):
+                        setting(torch.get_autocast_dtype, kind)
+            result = function(*arguments)
+        finally:
+            self.launches = None
+            if outer is None:
+                del recordings[thread]
+            else:
+                recordings[thread] = outer
+        self.report(launches)
+        # A tensor that is given twice would not show which of its places a launch took.
+        if len(set(map(id, given))) == len(given):
+            check = guards.TensorGuards(*given, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+            self.guard = check.check
+            if type(result) is str:
+                self.verdict = result
+            elif result is True:
+                self.verdict = result
+                self.keep_extents(given, range(len(given)))
+            elif len(launches) == 1 and not needs_gradient(*given):
+                self.keep_launch(launches[0], given, result)
         return result
 
+    cdef int keep_launch(self, tuple launch, list given, result) except -1:
+        site, primitive, tensors = launch
+        first_output = len(tensors) - len(primitive.outputs)
+        inputs, outputs = map(id, tensors[:first_output]), list(map(id, tensors[first_output:]))
+        positions = {id(own): n for n, own in enumerate(given)}
+        self.gives_list = type(result) is list
+        results = list(map(id, result if self.gives_list else [result]))
+        if not (set(results) <= set(outputs) and set(inputs) <= positions.keys()):
+            return 0
+        self.site, self.primitive, self.index = site, primitive, site.device.index
+        self.slots = [positions[id(own)] if id(own) in positions else Maker(own) for own in tensors]
+        self.keep_extents(given, {own for own in self.slots if type(own) is int})
+        self.results = [first_output + outputs.index(own) for own in results]
+        self.overwrites = results[0] in positions
+        return 0
 
-def note_launch(site, primitive, list tensors):
-    """Tell a first call what it has come to."""
-    if launches:
-        own = launches.get(PyThread_get_thread_ident())
-        if own is not None:
-            own.append((site, primitive, tensors))
+    cdef int keep_extents(self, list given, positions) except -1:
+        self.extents = <Extent *>PyMem_Malloc(len(positions) * sizeof(Extent))
+        if self.extents == NULL:
+            raise MemoryError()
+        for n in positions:
+            elements = reach(given[n]) if given[n].numel() else 0
+            self.extents[self.extent_count] = Extent(n, given[n].itemsize, elements)
+            self.extent_count += 1
+        return 0
 
+    cdef int depend_on(self, Setting new) except -1:
+        cdef Setting own
+        for own in self.settings:
+            if own.read is new.read and own.arguments == new.arguments:
+                return 0
+        self.settings.append(new)
+        return 0
 
-def call(function, tuple arguments):
-    """``function(*arguments)``, whose result must depend on nothing else but autocast."""
-    key = key_of(function, arguments)
-    if key is None:
-        return function(*arguments)
-    replay = replays.get(key, key)
-    if replay is key:
-        return call_first(function, arguments, key)
-    result = None if replay is None else (<Replay>replay).run(arguments)
-    return function(*arguments) if result is None else result
-
-
-cdef object call_first(function, tuple arguments, key):
-    thread = PyThread_get_thread_ident()
-    if thread in launches:
-        return function(*arguments)
-    made = launches[thread] = []
-    try:
-        result = function(*arguments)
-    finally:
-        del launches[thread]
-    positions = {id(value): n for n, value in enumerate(arguments) if isinstance(value, Tensor)}
-    # A tensor that is given twice would not show which of its places a launch took.
-    if len(positions) == sum([isinstance(value, Tensor) for value in arguments]) and made:
-        _cache.charge(ENTRY_BYTES)
-        replays[key] = replay_of(made, positions, result)
-    return result
-
-
-cdef Replay replay_of(list made, dict positions, result):
-    cdef Replay replay = Replay.__new__(Replay)
-    replay.site, replay.primitive, tensors = made[0]
-    first_output = len(tensors) - len(replay.primitive.outputs)
-    inputs, outputs = map(id, tensors[:first_output]), [id(own) for own in tensors[first_output:]]
-    # An Intel GPU is asked at each call whether it is capturing.
-    if len(made) > 1 or id(result) not in outputs or result.is_xpu:
-        return None
-    if not set(inputs) <= positions.keys():
-        return None
-    replay.slots = [positions[id(own)] if id(own) in positions else maker(own) for own in tensors]
-    replay.result = first_output + outputs.index(id(result))
-    replay.overwrites = id(result) in positions
-    return replay
+    cdef int report(self, list launches) except -1:
+        """Tell the first call that this one is part of, if there is one."""
+        cdef Replay outer = recording()
+        if outer is not None:
+            outer.launches += launches
+            for own in self.settings:
+                outer.depend_on(own)
+        return 0
 
 
-cdef object maker(model):
-    return functools.partial(
-        torch.empty_strided, model.shape, model.stride(), dtype=model.dtype, device=model.device
-    )
+cdef Replay recording():
+    return recordings.get(PyThread_get_thread_ident()) if recordings else None
 
 
-cdef tuple key_of(function, tuple arguments):
-    """All that a call's course depends on, or None if something may need to follow it."""
-    if (
+def is_ordinary(tensor):
+    """An Intel GPU is asked at each call whether it is capturing."""
+    is_strided = tensor.layout is torch.strided and not tensor.is_nested
+    return is_strided and (tensor.is_cpu or tensor.is_cuda)
+
+
+cdef bint may_replay() except -1:
+    """Whether nothing may need to follow a call."""
+    return not (
         is_transforming()
         or count_dispatch_modes()
         or are_function_modes_on()
         or is_tracing()
-        or forward_ad._current_level >= 0
-    ):
-        return None
-    if is_grad_enabled():
-        for value in arguments:
-            if isinstance(value, Tensor) and value.requires_grad:
+        or forward_ad_state["_current_level"] >= 0
+    )
+
+
+cdef bint is_tensor(PyObject *value) noexcept:
+    cdef PyObject *kind = <PyObject *>value.ob_type
+    return kind == <PyObject *>Tensor or kind == <PyObject *>Parameter
+
+
+cdef bint is_scalar(value):
+    kind = type(value)
+    return kind is int or value is None or kind in (bool, float, str, dtype_type)
+
+
+def note_launch(site, primitive, list tensors):
+    """Tell a first call what it has come to."""
+    cdef Replay replay = recording()
+    if replay is not None:
+        replay.launches.append((site, primitive, tensors))
+
+
+def setting(read, *arguments):
+    """``read(*arguments)``. A call that asks is replayed only while the answer stays."""
+    cdef Replay replay = recording()
+    value = read(*arguments)
+    if replay is not None:
+        replay.depend_on(Setting(read, arguments, value))
+    return value
+
+
+def call(function, tuple arguments):
+    """``function(*arguments)``, which must depend on nothing else but autocast and `setting`."""
+    cdef list tensors = []
+    cdef Replay replay
+    key = key_of(function, arguments, tensors) if may_replay() else None
+    if key is None:
+        return function(*arguments)
+    for replay in <tuple>replays.get(key, ()):
+        if replay.fits(tensors):
+            result = replay.run(tensors)
+            return function(*arguments) if result is None else result
+    replay = Replay()
+    result = replay.record(function, arguments, tensors)
+    # Other reasons than a small input are rare, and a module remembers its own.
+    if replay.guard is not None and type(result) is not str:
+        _cache.charge(ENTRY_BYTES)
+        replays[key] = (replay, *replays.get(key, ())[:MOST_ALIKE - 1])
+    return result
+
+
+cdef tuple key_of(function, tuple arguments, list tensors):
+    """The options and first shapes of a call, whose `tensors` it collects, or None."""
+    cdef list key = [function]
+    cdef bint records = is_grad_enabled()
+    for value in arguments:
+        if is_tensor(<PyObject *>value):
+            if records and value.requires_grad:
                 return None
-    cdef list key = [function, autocast_state() if is_any_autocast_enabled() else None]
-    try:
-        check_process()
-        for value in arguments:
-            is_tensor = type(value) is Tensor or type(value) is Parameter
-            if not (add_tensor(key, value) if is_tensor else add_option(key, value)):
+            try:
+                key.append(value.shape if len(tensors) < KEYED_SHAPES else Tensor)
+            except RuntimeError:  # It is nested.
                 return None
-    except RuntimeError:  # A forked process, or a tensor without storage or strides.
-        return None
-    return tuple(key)
-
-
-cdef tuple autocast_state():
-    return tuple([
-        torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-        for kind in ("cpu", "cuda")
-    ])
-
-
-cdef bint add_tensor(list key, tensor) except -1:
-    held = tensor.untyped_storage().nbytes()
-    cdef tuple strides = tensor.stride()
-    shape, dtype = tensor.shape, tensor.dtype
-    # In floating point, since a view's reach need not fit in 64 bits.
-    cdef double reach = <double>tensor.storage_offset() + 1
-    for axis in range(len(strides)):
-        reach += (<double>(<tuple>shape)[axis] - 1) * <double>strides[axis]
-    if reach * <double>dtype.itemsize > <double>held or tensor.is_neg() or tensor._is_zerotensor():
-        return False
-    key += (dtype, tensor.device, shape, strides)
-    return True
+            tensors.append(value)
+        elif not add_option(key, value):
+            return None
+    return tuple(key) if tensors else None
 
 
 cdef bint add_option(list key, value) except -1:
@@ -171,4 +304,4 @@ cdef bint add_option(list key, value) except -1:
                 return False
         return True
     key.append(value)
-    return value is None or kind in (int, float, bool, str, dtype_type)
+    return is_scalar(value)

@@ -63,6 +63,14 @@ def _rises_from_the_channels(tensor: Tensor) -> bool:
     return True
 
 
+def reach(tensor: Tensor) -> int:
+    """The elements of its storage that `tensor` spans, unless it is empty."""
+    if tensor.is_contiguous(memory_format=CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)):
+        return tensor.numel()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((extent - 1) * stride for extent, stride in steps)
+
+
 def dense(tensor: Tensor, channels_last: bool) -> Tensor:
     """`tensor`, or a copy if it has gaps or another layout."""
     if channels_last:

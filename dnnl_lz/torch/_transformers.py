@@ -1,4 +1,4 @@
-"""The RMS norms and activations of Hugging Face's transformers, which each model defines anew.
+"""The RMS norms, activations and linear layers that Hugging Face's transformers defines anew.
 
 A name proves nothing. A class is taken if its code is the library's own, uses nothing but plain
 arithmetic, and gives the right values on a trial input.
@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from . import _eltwise, _sample_norm
+from . import _eltwise, _matmul, _sample_norm
 from ._layer import (
     RMS_NORM_BYTES,
     SEVERAL_OPERATORS_BYTES,
@@ -24,9 +24,13 @@ from ._layer import (
     Layer,
     unconvert,
 )
+from ._product_modules import MatrixLayer
+from ._replay import setting
 from ._runtime import FLOATS
 
 _PACKAGE = "transformers."
+_LINEAR = "Conv1D"
+_LINEAR_NAMES = {"torch", "addmm", "size", "view", "nf", "weight", "bias"}
 _EPS_NAMES = ("variance_epsilon", "eps")
 # With these alone, a norm's course depends on nothing but types, all of which are tried.
 _NORM_NAMES = {
@@ -81,14 +85,14 @@ class _Activation(_Foreign):
 
 class _RMSNorm(_Foreign):
     # On a GPU it saves six launches.
-    _worthwhile_bytes = RMS_NORM_BYTES._replace(gpu=0)
+    _worthwhile_bytes = RMS_NORM_BYTES._replace(gpu_with_gradient=0)
     # Whether it multiplies by 1 + weight, as Gemma's does.
     _adds_one: ClassVar[bool]
     _eps_name: ClassVar[str]
     _stock_helper: ClassVar[Any]
 
     def _attempt(self, input: Tensor) -> Tensor | str:
-        if getattr(type(self), "_norm", None) is not type(self)._stock_helper:
+        if not _has_stock_helper(type(self)):
             return "the _norm of its class was replaced"
         weight: Any = self.weight
         if not isinstance(input, Tensor) or weight.dtype != input.dtype or weight.ndim != 1:
@@ -102,6 +106,19 @@ class _RMSNorm(_Foreign):
         return _sample_norm.layer_norm(input, weight.shape, scale, None, eps, True)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_stock_helper(kind: Any) -> bool:
+    return setting(getattr, kind, "_norm", None) is kind._stock_helper
+
+
+class _Linear(MatrixLayer, _Foreign):
+    """GPT-2's Conv1D, whose weight is the transpose of nn.Linear's."""
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        weight, bias = self._affine()
+        return _matmul.multiply(input, weight, bias, False)
+
+
 def _eps_name(kind: type) -> str:
     """The one that a norm reads. Tools may add the other."""
     names = _names_in(kind, "forward")
@@ -110,7 +127,7 @@ def _eps_name(kind: type) -> str:
 
 @functools.cache
 def _layer_class(base: Any, adds_one: bool | None) -> type[Layer]:
-    """The subclass of an activation, or of a norm if `adds_one` is not None."""
+    """The subclass of a layer. `adds_one` is None unless that is a norm."""
 
     def reduce(self: nn.Module, protocol: int) -> Any:
         if type(self) is not layer:
@@ -119,13 +136,18 @@ def _layer_class(base: Any, adds_one: bool | None) -> type[Layer]:
 
     members = {"__reduce_ex__": reduce, "__module__": base.__module__, "__doc__": base.__doc__}
     members |= {"_dnnl_lz_original": base, "_adds_one": adds_one}
-    if adds_one is None:
+    parent: type[Layer]
+    if base.__name__ == _LINEAR:
+        parent = _Linear
+    elif adds_one is None:
+        parent = _Activation
         members["_formula"], is_one_operator = _ACTIVATIONS[base.__name__]
         sizes = USUAL_BYTES if is_one_operator else SEVERAL_OPERATORS_BYTES
         members["_worthwhile_bytes"] = sizes
     else:
+        parent = _RMSNorm
         members |= {"_eps_name": _eps_name(base), "_stock_helper": _stock(base, "_norm")}
-    layer: Any = type(base.__name__, (_Activation if adds_one is None else _RMSNorm, base), members)
+    layer: Any = type(base.__name__, (parent, base), members)
     layer._stock_forward = _stock(base, "forward")
     return layer  # type: ignore[no-any-return]
 
@@ -137,7 +159,8 @@ def revive(base: Any, adds_one: bool | None) -> Any:
 
 def is_candidate(kind: type) -> bool:
     """Whether the name of a class of transformers suggests a layer that the kernels have."""
-    is_named = kind.__name__ in _ACTIVATIONS or kind.__name__.endswith(("RMSNorm", "T5LayerNorm"))
+    name = kind.__name__
+    is_named = name in (*_ACTIVATIONS, _LINEAR) or name.endswith(("RMSNorm", "T5LayerNorm"))
     return is_named and kind.__module__.startswith(_PACKAGE) and kind.__bases__ == (nn.Module,)
 
 
@@ -148,6 +171,9 @@ def replacement(module: nn.Module) -> type[Layer] | None:
         return None
     if kind.__name__ in _ACTIVATIONS:
         return _layer_class(kind, None) if _passes(_activation_trial, module) else None
+    if kind.__name__ == _LINEAR:
+        is_known = _names_in(kind, "forward") <= _LINEAR_NAMES and _passes(_linear_trial, module)
+        return _layer_class(kind, None) if is_known else None
     if list(module._parameters) != ["weight"] or not _names_in(kind, "forward") <= _NORM_NAMES:
         return None
     if "_norm" in vars(module):
@@ -188,6 +214,14 @@ def _activation_trial(module: nn.Module) -> bool:
     src = torch.linspace(-3, 3, 61, dtype=torch.float64) ** 5
     expected = _eltwise.FUNCTIONS[algorithm](src, alpha, beta)
     return torch.allclose(type(module).forward(module, src), expected, 1e-8, 1e-8)
+
+
+def _linear_trial(module: Any) -> bool:
+    values = torch.arange(9 * _TRIAL_WIDTH, dtype=torch.float64).sin().view(9, -1)
+    src, weight, bias = values[:6, :2].reshape(2, 3, 2), values[6:8], values[8]
+    twin = copy.copy(module)
+    twin._parameters, twin.nf = {"weight": weight, "bias": bias}, _TRIAL_WIDTH
+    return torch.allclose(type(module).forward(twin, src), src @ weight + bias)
 
 
 def _norm_trial(module: Any, adds_one: bool) -> bool:

@@ -345,7 +345,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """``input @ weight.T + bias``."""
-    result = _matmul.multiply(input, weight, bias, transposed=True)
+    result = _matmul.multiply(input, weight, bias, True)
     return _or_pytorch(result, "linear", input, weight, bias)
 
 
@@ -395,7 +395,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     """torch.matmul on dnnl_lz."""
     if out is not None:
         return torch.matmul(input, other, out=out)
-    result = _matmul.multiply(input, other)
+    result = _matmul.multiply(input, other, None, False)
     return torch.matmul(input, other) if isinstance(result, str) else result
 
 

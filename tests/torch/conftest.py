@@ -4,16 +4,25 @@ from tests.tools import require_module
 
 
 @pytest.fixture
-def launches(monkeypatch):
+def on_launch():
+    """A list of functions, which are each given every primitive that runs."""
+    profiling, listeners = require_module("dnnl_lz.torch._profiling"), []
+
+    def watch(guest, primitive, tensors, layer):
+        for listener in listeners:
+            listener(primitive)
+        guest.launch(primitive, tensors, layer)
+
+    profiling.guest.set_watcher(watch, {"always": True}, "always")
+    yield listeners
+    profiling.watch_guests()
+
+
+@pytest.fixture
+def launches(on_launch):
     """The primitives that run, by class name. Without it, a fall back to PyTorch would pass."""
-    site = require_module("dnnl_lz.torch._runtime").Site
-    names, run = [], site.run
-
-    def record(self, primitive, tensors):
-        names.append(type(primitive).__name__)
-        run(self, primitive, tensors)
-
-    monkeypatch.setattr(site, "run", record)
+    names = []
+    on_launch.append(lambda primitive: names.append(type(primitive).__name__))
     return names
 
 

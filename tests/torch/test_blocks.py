@@ -78,7 +78,10 @@ def test_training_and_copies(build, layers, launches):
         assert_close(model(source), reference(source.double()))
     assert_close(torch.func.vjp(model, source)[0], reference(source.double()))
     assert count(launches) == 3 * layers
-    assert len(lzt.report(model).swapped) == layers
+    assert (
+        sum(kind not in ("Linear", "Conv2d") for kind in lzt.report(model).swapped.values())
+        == layers
+    )
 
 
 @pytest.mark.quick(1)
@@ -138,7 +141,10 @@ def test_small_fused_batch_norms_and_poolings_go_to_pytorch(launches, default_si
     compare(model, reference, source)
     # On a GPU, one launch beats the several of PyTorch's LRN at any size.
     assert launches == (["LRNForward", "LRNBackward"] if source.is_cuda else [])
-    assert set(lzt.report(model).fallbacks.values()) == {"the input is too small to gain"}
+    reasons = {
+        why for name, why in lzt.report(model).fallbacks.items() if "bn" in name or name == "3"
+    }
+    assert reasons == {"the input is too small to gain"}
 
 
 @needs_cuda

@@ -39,9 +39,11 @@ def test_it_keeps_objects_and_keys_and_reports(capsys):
     assert list(inspect.signature(model[4].forward).parameters) == ["x"]
 
     report = lzt.report(model)
-    assert " ".join(report.swapped) == "1 2 3 4.bn1 4.bn2 4.relu 4.downsample.1 5 6"
+    assert " ".join(report.swapped) == (
+        "0 1 2 3 4.conv1 4.bn1 4.conv2 4.bn2 4.relu 4.downsample.0 4.downsample.1 5 6"
+    )
     assert report.fused == {"1": RELU, "4.bn1": RELU, "4.bn2": ADD_RELU}
-    assert (report.left["0"], report.untraced, report.fallbacks) == ("Conv2d", {}, {})
+    assert (report.left, report.untraced, report.fallbacks) == ({"7": "Flatten"}, {}, {})
     assert capsys.readouterr().out == f"{report}\n"
     assert "2 batch norm + ReLU: '1', '4.bn1'" in str(report)
     assert lzt.report(lzt.convert(model)) == report
@@ -65,10 +67,10 @@ def test_channels_last_stays():
 def test_copies_are_fused_and_independent(duplicate):
     model, reference = pair(small_network())
     twin = duplicate(model)
+    assert lzt.report(twin) == lzt.report(model)
     compare(twin, reference, random(*IMAGES))
     assert model[1].num_batches_tracked == 0
     assert model[1].weight.grad is None
-    assert lzt.report(twin) == lzt.report(model)
 
 
 def test_slices_of_a_fused_sequence_work():

@@ -144,7 +144,7 @@ def test_it_copies_nothing():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         torch.autograd.grad(model(source), source, gradient)
     sized = {event.name for event in profile.events() if event.name.startswith("aten::")}
-    assert "aten::empty_strided" in sized
+    assert "aten::add_" in sized  # It counts the batch.
     assert not sized & {"aten::clone", "aten::contiguous", "aten::zeros", "aten::fill_"}
 
 

@@ -383,7 +383,8 @@ def test_modules_keep_a_class_that_a_forward_tests():
     model, reference = pair(Tapping(*small_network()))
     compare(model, reference, random(*IMAGES))
     report = lzt.report(model)
-    assert list(report.swapped) == ["2", "4.relu", "5", "6"]
+    others = [name for name, kind in report.swapped.items() if kind != "Conv2d"]
+    assert others == ["2", "4.relu", "5", "6"]
     assert "exact class" in report.left["3"]
     with pytest.raises(ValueError, match=r"'1'.*exact class"):
         lzt.convert(model, sync_batch_norm=True)

@@ -57,15 +57,10 @@ def operators_in(function):
 
 
 @pytest.fixture
-def products(monkeypatch):
+def products(on_launch):
     """The primitives that run."""
-    primitives, run = [], lzt._runtime.Site.run
-
-    def record(self, primitive, tensors):
-        primitives.append(primitive)
-        run(self, primitive, tensors)
-
-    monkeypatch.setattr(lzt._runtime.Site, "run", record)
+    primitives = []
+    on_launch.append(primitives.append)
     return primitives
 
 
@@ -155,7 +150,7 @@ def test_views_are_not_copied_and_no_product_is_kept_for_each_sample(products):
         products.clear()
         x.grad = weight.grad = None
         names = operators_in(lambda product=product: product().backward(gradient))
-        assert "aten::empty" in names
+        assert "aten::transpose" in names
         assert not names & {"aten::copy_", "aten::clone", "aten::sum", "aten::mm"}
         assert products[-1].outputs["dst"].shape == weight.shape
 
@@ -280,6 +275,7 @@ def maths(monkeypatch):
         return plan(math, *rest)
 
     monkeypatch.setattr(lzt._matmul, "_plan", record)
+    monkeypatch.setattr(lzt._replay, "call", lambda function, arguments: function(*arguments))
     switches = [backends, backends.cuda.matmul, backends.mkldnn.matmul]
     before = [switch.fp32_precision for switch in switches]
     yield seen

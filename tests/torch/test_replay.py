@@ -1,5 +1,8 @@
 """The compiled path of inference, which a layer's second call with the same shapes takes."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from torch import nn
@@ -113,3 +116,98 @@ def test_autocast_and_modes_are_noticed(launches):
         ours.prelu(source, weight)
     assert len(launches) == 3
     assert torch.ops.aten._prelu_kernel.default in seen
+
+
+def warm(layer, source):
+    for _ in range(2):
+        layer(source)
+    return layer
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: setattr(layer, "eps", 0.5),
+        lambda layer: vars(layer).update(eps=0.5),
+        lambda layer: setattr(layer, "weight", nn.Parameter(layer.weight + 1)),
+        lambda layer: setattr(layer.weight, "data", layer.weight + 1),
+        lambda layer: setattr(layer, "bias", None),
+        lambda layer: setattr(layer, "running_var", layer.running_var + 1),
+        lambda layer: layer.train(),
+        lambda layer: nn.utils.parametrize.register_parametrization(layer, "weight", nn.Tanh()),
+    ],
+)
+def test_a_change_of_the_module_is_noticed(change):
+    model, reference = pair(nn.BatchNorm2d(8).eval(), force=True)
+    source = random(*SHAPE)
+    warm(model, source)
+    for layer in (model, reference):
+        change(layer)
+    for _ in range(3):
+        assert_close(model(source), reference(source.double()))
+    assert_close(model.running_mean, reference.running_mean)
+    assert model.num_batches_tracked == reference.num_batches_tracked
+
+
+def test_options_that_can_change_unseen_are_read_at_each_call():
+    class Growing(lzt.LeakyReLU):
+        negative_slope = property(lambda _: slopes.pop(), lambda *_: None)
+
+    source, slopes = random(*SHAPE), [0.3, 0.2, 0.1]
+    layer = Growing()
+    assert_close(warm(layer, source)(source), theirs.leaky_relu(source, 0.3))
+    pool = warm(lzt.MaxPool2d([2, 2], 1), source)
+    pool.kernel_size[0] = 3
+    assert torch.equal(pool(source), theirs.max_pool2d(source, (3, 2), 1))
+
+
+def test_a_patch_of_pytorchs_class_is_noticed(monkeypatch):
+    source = random(*SHAPE)
+    layer = warm(lzt.Tanh(), source)
+    monkeypatch.setattr(nn.Tanh, "forward", nn.Sigmoid.forward)
+    assert torch.equal(layer(source), source.sigmoid())
+    assert lzt.report(layer).fallbacks
+    monkeypatch.undo()
+    assert_close(layer(source), source.double().tanh())
+    assert not lzt.report(layer).fallbacks
+
+
+def test_a_module_that_was_replayed_is_seen_by_modes_and_autograd():
+    source = random(*SHAPE)
+    layer = warm(lzt.PReLU(device=DEVICE), source)
+    make_fx = torch.fx.experimental.proxy_tensor.make_fx
+    assert torch.equal(make_fx(layer)(source)(-source), theirs.prelu(-source, layer.weight))
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        assert layer(source).dtype == torch.bfloat16
+    with torch.enable_grad():
+        assert layer(source).requires_grad
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_a_storage_that_shrinks_later_is_refused(training):
+    source = random(*SHAPE)
+    layer = warm(lzt.BatchNorm2d(8, device=DEVICE).train(training), source)
+    layer.running_var.untyped_storage().resize_(4)
+    with pytest.raises(ValueError, match="has no memory"):
+        layer(source)
+
+
+def test_the_precision_switch_is_noticed(on_launch, monkeypatch):
+    source, layer, primitives = random(5, 8), lzt.Linear(8, 4, device=DEVICE), []
+    on_launch.append(primitives.append)
+    switch = (torch.backends.cuda if source.is_cuda else torch.backends.mkldnn).matmul
+    for precision in ("ieee", "ieee", "tf32", "tf32", "ieee"):
+        monkeypatch.setattr(switch, "fp32_precision", precision)
+        layer(source)
+    assert [own is primitives[0] for own in primitives] == [True, True, False, False, True]
+
+
+def test_no_module_or_tensor_is_kept_alive():
+    source = random(*SHAPE)
+    layer = lzt.BatchNorm2d(8, device=DEVICE).eval()
+    layer.hook = layer.forward
+    result = warm(layer, source)(source)
+    watched = [weakref.ref(own) for own in (layer, layer.weight, source, result)]
+    del layer, source, result
+    gc.collect()
+    assert [own() for own in watched] == [None] * 4

@@ -1,0 +1,8 @@
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+
+def settle(
+    module: Any, function: Callable[..., _Result], arguments: tuple[Any, ...]
+) -> _Result: ...

@@ -1,0 +1,173 @@
+"""Replaying a module's whole call, while the module is as it was."""
+
+cimport cython
+from cpython.dict cimport PyDict_Check, PyDict_Next
+from cpython.object cimport PyObject
+
+from dnnl_lz.torch._replay cimport Replay, is_scalar, is_tensor, may_replay
+from dnnl_lz.ze._calls cimport References, new_references, refer
+
+import sys
+import weakref
+
+from dnnl_lz.torch import _cache
+
+cdef enum:
+    # Enough for an activation that a block calls several times.
+    MOST_CALLS = 4
+    MOST_VALUES = 128
+
+# A call's arguments, and the names and values of its module. They are borrowed, so they may be
+# followed only until Python code runs.
+ctypedef struct Values:
+    Py_ssize_t count
+    PyObject *items[MOST_VALUES]
+    PyObject *fallback
+
+# These stand for any tensor, and in a pattern for anything that no kernel depends on.
+cdef object TENSOR = object(), OTHER = object()
+cdef object FALLBACK = sys.intern("_fallback")
+# By the id of their module. They must not keep it, or its tensors, alive.
+cdef dict memos = {}
+
+_cache.clear_with(memos.clear)
+
+
+@cython.final
+cdef class Call:
+    """A Replay, and the `pattern` of Values that it is for."""
+
+    cdef References pattern
+    cdef Replay replay
+
+    cdef bint matches(self, const Values *values) noexcept:
+        cdef Py_ssize_t i
+        cdef PyObject *wanted
+        if self.pattern.count != values.count:
+            return False
+        for i in range(values.count):
+            wanted = <PyObject *>self.pattern.items[i]
+            if wanted != values.items[i] and (
+                wanted != <PyObject *>OTHER or values.items[i] == <PyObject *>TENSOR
+            ):
+                return False
+        return True
+
+
+@cython.final
+cdef class Memo:
+    """A module's latest `calls`."""
+
+    cdef object owner, kind
+    cdef tuple calls
+
+    def __cinit__(self, module):
+        key = id(module)
+        self.owner = weakref.ref(module, lambda _, forget=memos.pop: forget(key, None))
+        self.kind, self.calls = type(module), ()
+
+
+def settle(module, function, tuple arguments):
+    """``function(module, *arguments)``, as for `_replay.call`, with the result told to `_note`.
+
+    The function may also read the module's own attributes, parameters and buffers.
+    """
+    cdef Values values
+    cdef list tensors = []
+    cdef Call call
+    cdef Memo memo = memo_of(module)
+    if memo is None or not may_replay() or not collect(&values, module, arguments, tensors):
+        return noted(module, function(module, *arguments))
+    for call in memo.calls:
+        if call.matches(&values) and call.replay.fits(tensors):
+            result = call.replay.run(tensors)
+            if result is None:
+                return noted(module, function(module, *arguments))
+            reason = call.replay.verdict if type(result) is str else None
+            return result if <PyObject *>reason == values.fallback else noted(module, result)
+    return noted(module, call_first(memo, module, function, arguments))
+
+
+cdef object noted(module, result):
+    module._note(result if type(result) is str else None)
+    return result
+
+
+cdef Memo memo_of(module):
+    """None for a user's subclass, which may compute its options."""
+    key = <size_t><PyObject *>module
+    cdef Memo memo = memos.get(key)
+    if memo is None or memo.kind is not type(module):
+        if "_dnnl_lz_original" not in vars(type(module)):
+            return None
+        memo = memos[key] = Memo(module)
+    return memo
+
+
+cdef object call_first(Memo memo, module, function, tuple arguments):
+    cdef Values values
+    cdef list tensors = [], held = [None] * MOST_VALUES
+    cdef Call call = Call()
+    if not collect(&values, module, arguments, tensors):
+        return function(module, *arguments)
+    for i in range(values.count):
+        held[i] = <object>values.items[i]
+    call.pattern, call.replay = new_references(), Replay()
+    for value in held[:values.count]:
+        if value is TENSOR or is_constant(value):
+            refer(call.pattern, value)
+        elif isinstance(value, (dict, set)) or callable(value):
+            refer(call.pattern, OTHER)
+        else:  # Such as a list, which could change unseen.
+            return function(module, *arguments)
+    result = call.replay.record(function, (module, *arguments), tensors)
+    if call.replay.guard is not None:
+        memo.calls = (call, *memo.calls[:MOST_CALLS - 1])
+    return result
+
+
+cdef bint is_constant(value) except -1:
+    if isinstance(value, tuple):
+        return all([is_constant(item) for item in value])
+    return is_scalar(value)
+
+
+cdef bint collect(Values *values, module, tuple arguments, list tensors) except -1:
+    """Fill in `values`, with tensors going to `tensors`, and say whether that could be done."""
+    cdef dict state = module.__dict__
+    parameters, buffers = state["_parameters"], state["_buffers"]
+    values.count, values.fallback = 0, <PyObject *>None
+    for value in arguments:
+        add(values, <PyObject *>value, tensors)
+    return (
+        len(tensors)
+        and add_table(values, parameters, tensors)
+        and add_table(values, buffers, tensors)
+        and add_table(values, state, tensors)
+    )
+
+
+cdef bint add_table(Values *values, table, list tensors) except -1:
+    cdef Py_ssize_t position = 0
+    cdef PyObject *name
+    cdef PyObject *value
+    if not PyDict_Check(table):
+        return False
+    while PyDict_Next(table, &position, &name, &value):
+        if name == <PyObject *>FALLBACK:
+            values.fallback = value
+        elif values.count + 2 > MOST_VALUES:
+            return False
+        else:
+            add(values, name, tensors)
+            add(values, value, tensors)
+    return True
+
+
+cdef inline int add(Values *values, PyObject *value, list tensors) except -1:
+    if is_tensor(value):
+        tensors.append(<object>value)
+        value = <PyObject *>TENSOR
+    values.items[values.count] = value
+    values.count += 1
+    return 0

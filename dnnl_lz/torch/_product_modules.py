@@ -1,0 +1,115 @@
+"""Modules for linear layers and convolutions, and where they beat PyTorch's libraries."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from . import _convolution, _matmul, _runtime
+from ._context import is_compiling
+from ._layer import TOO_SMALL, SimpleLayer, thread_pairs
+
+_HALVES = (torch.float16, torch.bfloat16)
+# For each pair of a CPU's threads. A product of a few rows is bound by reading its weights.
+LEAST_MULTIPLICATIONS = 2**24
+_LEAST_ROWS = 8
+_NO_FASTER = "PyTorch's library is as fast for this device, type or pass"
+
+
+@functools.cache
+def _has_wgmma(index: int) -> bool:
+    device = torch.device("cuda", index)
+    if _runtime.device_obstacle(device):
+        return False
+    return "wgmma" in _runtime.site_of(device).engine.target.matrix_instructions
+
+
+@functools.cache
+def _outruns_mkl() -> bool:
+    """MKL leaves AVX-512 unused on AMD's CPUs."""
+    device = torch.device("cpu")
+    if not torch.backends.mkl.is_available() or _runtime.device_obstacle(device):  # type: ignore[no-untyped-call]
+        return False
+    engine = _runtime.site_of(device).engine
+    return "AMD" in engine.device.properties.name and "avx512" in engine.target.matrix_instructions
+
+
+class ProductLayer(SimpleLayer):
+    """After `convert` it runs the kernels only where they were measured to be the faster."""
+
+    def _shortfall(self, input: Tensor) -> str | None:
+        if not self._is_selective:
+            return None
+        if is_compiling():
+            return "the compiler chooses among PyTorch's own products"
+        # A weight that is computed, as by spectral_norm, must be read only once.
+        weight = self._parameters.get("weight")
+        if type(weight) is not nn.Parameter or type(input) is not Tensor:
+            return "the input or the weight is not a plain tensor"
+        dtype = weight.dtype
+        if input.dtype is not dtype:
+            return _NO_FASTER
+        if not input.is_cuda:
+            return self._shortfall_on_cpu(input, weight) if input.is_cpu else _NO_FASTER
+        learns = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
+        gains = dtype in _HALVES and not learns and _has_wgmma(input.get_device())
+        return None if gains else _NO_FASTER
+
+    def _shortfall_on_cpu(self, input: Tensor, weight: Tensor) -> str | None:
+        return _NO_FASTER
+
+
+class MatrixLayer(ProductLayer):
+    """The last axis of the input times a matrix."""
+
+    def _shortfall_on_cpu(self, input: Tensor, weight: Tensor) -> str | None:
+        if input.dtype is not torch.float32 or torch.is_autocast_enabled("cpu"):
+            return _NO_FASTER
+        rows = input.numel() // max(input.size(-1), 1) if input.ndim and not input.is_nested else 0
+        if max(rows, _LEAST_ROWS) * weight.numel() < LEAST_MULTIPLICATIONS * thread_pairs():
+            return TOO_SMALL
+        return None if _outruns_mkl() else _NO_FASTER
+
+
+class Linear(MatrixLayer, nn.Linear):
+    """torch.nn.Linear on dnnl_lz."""
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        weight, bias = self._affine()
+        return _matmul.multiply(input, weight, bias, True)
+
+
+class _Convolution(ProductLayer):
+    _axes: ClassVar[int]
+
+    @classmethod
+    def _refusal(cls, module: Any) -> str | None:
+        return None if module.padding_mode == "zeros" else "it pads with other values than zeros"
+
+    def _attempt(self, input: Tensor) -> Tensor | str:
+        if reason := self._refusal(self):
+            return reason
+        weight, bias = self._affine()
+        options = self.stride, self.padding, self.dilation, self.groups
+        return _convolution.convolve(self._axes, input, weight, bias, *options)
+
+
+class Conv1d(_Convolution, nn.Conv1d):
+    """torch.nn.Conv1d on dnnl_lz."""
+
+    _axes = 1
+
+
+class Conv2d(_Convolution, nn.Conv2d):
+    """torch.nn.Conv2d on dnnl_lz."""
+
+    _axes = 2
+
+
+class Conv3d(_Convolution, nn.Conv3d):
+    """torch.nn.Conv3d on dnnl_lz."""
+
+    _axes = 3
