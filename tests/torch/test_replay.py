@@ -192,13 +192,16 @@ def test_a_storage_that_shrinks_later_is_refused(training):
         layer(source)
 
 
-def test_the_precision_switch_is_noticed(on_launch, monkeypatch):
+def test_the_precision_switch_is_noticed(on_launch):
     source, layer, primitives = random(5, 8), lzt.Linear(8, 4, device=DEVICE), []
     on_launch.append(primitives.append)
     switch = (torch.backends.cuda if source.is_cuda else torch.backends.mkldnn).matmul
-    for precision in ("ieee", "ieee", "tf32", "tf32", "ieee"):
-        monkeypatch.setattr(switch, "fp32_precision", precision)
-        layer(source)
+    before = switch.fp32_precision
+    try:
+        for switch.fp32_precision in ("ieee", "ieee", "tf32", "tf32", "ieee"):
+            layer(source)
+    finally:
+        switch.fp32_precision = before
     assert [own is primitives[0] for own in primitives] == [True, True, False, False, True]
 
 
