@@ -12,6 +12,7 @@ from torch.nn.utils import parametrize
 from ._context import is_compiling, is_dynamo_compiling, is_tracing
 from ._module_replay import settle
 from ._replay import setting
+from ._tensors import is_contiguous
 
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
@@ -30,16 +31,18 @@ class Sizes(NamedTuple):
     gpu_with_gradient: int
 
 
-USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 4 * _MIB, 256 * _MIB)
-PRELU_BYTES = Sizes(8 * _MIB, _MIB, 4 * _MIB, 32 * _MIB)
-NORM_BYTES = USUAL_BYTES._replace(gpu=0, gpu_with_gradient=32 * _MIB)
+USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 0, 256 * _MIB)
+# For a call that cannot be replayed, or whose kernel may change with every length of a sequence.
+UNSTEADY_BYTES = USUAL_BYTES._replace(gpu=4 * _MIB, gpu_with_gradient=64 * _MIB)
+PRELU_BYTES = Sizes(8 * _MIB, _MIB, 0, 32 * _MIB)
+NORM_BYTES = USUAL_BYTES._replace(gpu_with_gradient=32 * _MIB)
 RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 0, 32 * _MIB)
 BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 0, 32 * _MIB)
 LEARNING_BATCH_NORM_BYTES = BATCH_NORM_BYTES._replace(gpu=32 * _MIB)
-GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 4 * _MIB, 8 * _MIB)
+GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 0, 8 * _MIB)
 # On a CPU, PyTorch's pooling and upsampling use vectors only along channels.
-PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, _MIB, 8 * _MIB)
-CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, _MIB, 8 * _MIB)
+PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, 0, 8 * _MIB)
+CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, 0, 8 * _MIB)
 SEVERAL_OPERATORS_BYTES = Sizes(_MIB // 16, _MIB // 16, 0, 0)
 # From this size malloc maps new pages for each result, and huge ones win on any number of threads.
 _MAPPED_BYTES = 32 * _MIB
@@ -207,8 +210,7 @@ class WindowLayer(SimpleLayer):
     """Pooling or upsampling."""
 
     def _sizes_for(self, input: Tensor) -> Sizes:
-        is_planar = input.layout is torch.strided and input.is_contiguous()
-        return PLANAR_WINDOW_BYTES if is_planar else CHANNELS_LAST_WINDOW_BYTES
+        return PLANAR_WINDOW_BYTES if is_contiguous(input) else CHANNELS_LAST_WINDOW_BYTES
 
 
 class FusibleLayer(SimpleLayer):

@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.dict cimport PyDict_Check, PyDict_Next
+from cpython.list cimport PyList_GetItem, PyList_Size
 from cpython.object cimport PyObject
 
 from dnnl_lz.torch._replay cimport Replay, is_scalar, is_tensor, may_replay
@@ -24,8 +25,8 @@ ctypedef struct Values:
     PyObject *items[MOST_VALUES]
     PyObject *fallback
 
-# These stand for any tensor, and in a pattern for anything that no kernel depends on.
-cdef object TENSOR = object(), OTHER = object()
+# These stand for any tensor, for either end of a list, and for what no kernel depends on.
+cdef object TENSOR = object(), BRACKET = object(), OTHER = object()
 cdef object FALLBACK = sys.intern("_fallback")
 # By the id of their module. They must not keep it, or its tensors, alive.
 cdef dict memos = {}
@@ -114,11 +115,11 @@ cdef object call_first(Memo memo, module, function, tuple arguments):
         held[i] = <object>values.items[i]
     call.pattern, call.replay = new_references(), Replay()
     for value in held[:values.count]:
-        if value is TENSOR or is_constant(value):
+        if value is TENSOR or value is BRACKET or is_constant(value):
             refer(call.pattern, value)
         elif isinstance(value, (dict, set)) or callable(value):
             refer(call.pattern, OTHER)
-        else:  # Such as a list, which could change unseen.
+        else:  # Such as an array, which could change unseen.
             return function(module, *arguments)
     result = call.replay.record(function, (module, *arguments), tensors)
     if call.replay.guard is not None:
@@ -138,7 +139,8 @@ cdef bint collect(Values *values, module, tuple arguments, list tensors) except 
     parameters, buffers = state["_parameters"], state["_buffers"]
     values.count, values.fallback = 0, <PyObject *>None
     for value in arguments:
-        add(values, <PyObject *>value, tensors)
+        if not add(values, <PyObject *>value, tensors):
+            return False
     return (
         len(tensors)
         and add_table(values, parameters, tensors)
@@ -156,18 +158,28 @@ cdef bint add_table(Values *values, table, list tensors) except -1:
     while PyDict_Next(table, &position, &name, &value):
         if name == <PyObject *>FALLBACK:
             values.fallback = value
-        elif values.count + 2 > MOST_VALUES:
+        elif not (add(values, name, tensors) and add_attribute(values, value, tensors)):
             return False
-        else:
-            add(values, name, tensors)
-            add(values, value, tensors)
     return True
 
 
-cdef inline int add(Values *values, PyObject *value, list tensors) except -1:
+cdef inline bint add_attribute(Values *values, PyObject *value, list tensors) except -1:
+    cdef Py_ssize_t i
+    if <PyObject *>value.ob_type != <PyObject *>list:
+        return add(values, value, tensors)
+    add(values, <PyObject *>BRACKET, tensors)
+    for i in range(PyList_Size(<object>value)):
+        if not add(values, PyList_GetItem(<object>value, i), tensors):
+            return False
+    return add(values, <PyObject *>BRACKET, tensors)
+
+
+cdef inline bint add(Values *values, PyObject *value, list tensors) except -1:
+    if values.count == MOST_VALUES:
+        return False
     if is_tensor(value):
         tensors.append(<object>value)
         value = <PyObject *>TENSOR
     values.items[values.count] = value
     values.count += 1
-    return 0
+    return True

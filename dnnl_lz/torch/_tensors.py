@@ -37,6 +37,11 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
     return False
 
 
+def is_contiguous(tensor: Tensor) -> bool:
+    """Also for a sparse tensor, whose own method raises."""
+    return tensor.layout is torch.strided and tensor.is_contiguous()
+
+
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether results should be channels-last, as PyTorch's would be."""
     if tensor.ndim not in CHANNELS_LAST or tensor.is_contiguous() or tensor.stride(1) == 0:

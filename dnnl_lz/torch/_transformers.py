@@ -27,6 +27,7 @@ from ._layer import (
 from ._product_modules import MatrixLayer
 from ._replay import setting
 from ._runtime import FLOATS
+from ._tensors import is_contiguous
 
 _PACKAGE = "transformers."
 _LINEAR = "Conv1D"
@@ -97,7 +98,7 @@ class _RMSNorm(_Foreign):
         weight: Any = self.weight
         if not isinstance(input, Tensor) or weight.dtype != input.dtype or weight.ndim != 1:
             return "the weight does not suit the input"
-        if input.layout is not torch.strided or not input.is_contiguous():
+        if not is_contiguous(input):
             return "the input is not contiguous, and the result must keep its order"
         if input.dtype != torch.float32 and torch._C._is_any_autocast_enabled():
             return "autocast may change the type of its result"

@@ -12,7 +12,6 @@ from tests.tools import require_module
 from tests.torch.support import (
     DEVICE,
     TOLERANCE,
-    Block,
     assert_close,
     compare,
     needs_cuda,
@@ -119,15 +118,14 @@ def test_the_cpus_rule(make, threads, rows, outruns, runs, monkeypatch, launches
 
 @needs_cuda
 def test_a_gpu_takes_16_bit_inference_alone(gaining, launches):
-    model, reference = pair(Block(project=True).to(gaining).eval())
+    model, reference = pair(nn.Conv2d(8, 16, 3, padding="valid").to(gaining))
     source = random(2, 8, 6, 6, dtype=gaining, channels_last=True)
     for _ in range(2):
-        assert_close(model(source), reference(source.double()), 4 * TOLERANCE[gaining])
-    assert launches.count("ConvolutionForward") == 6
+        assert_close(model(source), reference(source.double()), TOLERANCE[gaining])
     with torch.enable_grad():
         model(source)
     model.float()(source.float())
-    assert launches.count("ConvolutionForward") == 6
+    assert launches == ["ConvolutionForward"] * 2
 
 
 def test_restore_leaves_no_trace():
