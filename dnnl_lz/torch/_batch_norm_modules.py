@@ -69,6 +69,8 @@ class BatchNormLayer(Layer, _BatchNorm):
     def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
         if is_dynamo_compiling():
             result = self._outcome(input, addend, relu)
+        elif self._fallback == TOO_SMALL and self._shortfall(input):
+            result = TOO_SMALL
         else:
             result = settle(self, BatchNormLayer._outcome, (input, addend, relu))
         if result is True:

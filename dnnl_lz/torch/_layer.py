@@ -201,6 +201,9 @@ class SimpleLayer(Layer):
     def forward(self, input: Tensor) -> Any:
         if is_dynamo_compiling():
             result = self._outcome(input)
+        elif self._fallback and self._fallback == self._shortfall(input):
+            # A replay would touch more memory than this check does.
+            return super().forward(input)
         else:
             result = settle(self, SimpleLayer._outcome, (input,))
         return super().forward(input) if isinstance(result, str) else result

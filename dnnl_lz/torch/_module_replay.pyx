@@ -84,8 +84,7 @@ def settle(module, function, tuple arguments):
             result = call.replay.run(tensors)
             if result is None:
                 return noted(module, function(module, *arguments))
-            reason = call.replay.verdict if type(result) is str else None
-            return result if <PyObject *>reason == values.fallback else noted(module, result)
+            return result if values.fallback == <PyObject *>None else noted(module, result)
     return noted(module, call_first(memo, module, function, arguments))
 
 

@@ -17,11 +17,11 @@ cdef class Setting:
 
 @cython.final
 cdef class Replay:
-    cdef object guard, site, primitive, guest, stream, index, verdict
+    cdef object guard, site, primitive, guest, stream, index
     cdef list launches, settings, slots, results
     cdef Extent *extents
     cdef Py_ssize_t extent_count
-    cdef bint records, gives_list, overwrites
+    cdef bint records, passes, gives_list, overwrites
 
     cdef bint fits(self, list tensors) except -1
     cdef bint is_safe(self, list given) except -1

@@ -74,9 +74,8 @@ cdef class Setting:
 
 @cython.final
 cdef class Replay:
-    """What a call came to: a launch, a `verdict`, or neither.
+    """What a call came to: one launch, True for tensors that it `passes`, or anything else.
 
-    A verdict is the reason to leave a call to PyTorch, or True if the tensors passed some checks.
     `slots` holds, for each tensor of the launch, a position among the call's tensors or a Maker.
     """
 
@@ -108,12 +107,11 @@ cdef class Replay:
 
     cdef object run(self, list given):
         """The result, or None if Python must give it or raise."""
-        if self.extent_count and not self.is_safe(given):
+        if not (self.extent_count and self.is_safe(given)):
             return None
-        if self.slots is None:
-            if self.verdict is not None:
-                self.report([])
-            return self.verdict
+        if self.passes:
+            self.report([])
+            return True
         tensors = [(<Maker>own).make() if type(own) is Maker else given[own] for own in self.slots]
         result = tensors[self.results[0]]
         if self.overwrites and result.is_inference() and not torch.is_inference_mode_enabled():
@@ -151,14 +149,13 @@ cdef class Replay:
             else:
                 recordings[thread] = outer
         self.report(launches)
-        # A tensor that is given twice would not show which of its places a launch took.
-        if len(set(map(id, given))) == len(given):
+        # A str leaves the call to PyTorch. A tensor that is given twice would not show which of its
+        # places a launch took.
+        if type(result) is not str and len(set(map(id, given))) == len(given):
             check = guards.TensorGuards(*given, dynamic_dims_sizes=None, dynamic_dims_strides=None)
             self.guard = check.check
-            if type(result) is str:
-                self.verdict = result
-            elif result is True:
-                self.verdict = result
+            if result is True:
+                self.passes = True
                 self.keep_extents(given, range(len(given)))
             elif len(launches) == 1 and not needs_gradient(*given):
                 self.keep_launch(launches[0], given, result)
@@ -268,8 +265,7 @@ def call(function, tuple arguments):
             return function(*arguments) if result is None else result
     replay = Replay()
     result = replay.record(function, arguments, tensors)
-    # Other reasons than a small input are rare, and a module remembers its own.
-    if replay.guard is not None and type(result) is not str:
+    if replay.guard is not None:
         _cache.charge(ENTRY_BYTES)
         replays[key] = (replay, *replays.get(key, ())[:MOST_ALIKE - 1])
     return result
