@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from . import _convolution, _matmul, _runtime
 from ._context import is_compiling
 from ._layer import TOO_SMALL, SimpleLayer, thread_pairs
+from ._tensors import needs_gradient
 
 _HALVES = (torch.float16, torch.bfloat16)
-# For each pair of a CPU's threads. A product of a few rows is bound by reading its weights.
-LEAST_MULTIPLICATIONS = 2**24
-_LEAST_ROWS = 8
+# For each pair of a CPU's threads. Python's part of the gradients takes more to make up for.
+LEAST_MULTIPLICATIONS = 2**23
+_LEARNING_FACTOR = 4
+# A product of fewer rows takes as long, since it waits for its weights.
+_LEAST_ROWS = 16
 _NO_FASTER = "PyTorch's library is as fast for this device, type or pass"
 
 
@@ -54,9 +57,8 @@ class ProductLayer(SimpleLayer):
             return _NO_FASTER
         if not input.is_cuda:
             return self._shortfall_on_cpu(input, weight) if input.is_cpu else _NO_FASTER
-        learns = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
-        gains = dtype in _HALVES and not learns and _has_wgmma(input.get_device())
-        return None if gains else _NO_FASTER
+        suits = dtype in _HALVES and not needs_gradient(input, weight)
+        return None if suits and _has_wgmma(input.get_device()) else _NO_FASTER
 
     def _shortfall_on_cpu(self, input: Tensor, weight: Tensor) -> str | None:
         return _NO_FASTER
@@ -69,7 +71,8 @@ class MatrixLayer(ProductLayer):
         if input.dtype is not torch.float32 or torch.is_autocast_enabled("cpu"):
             return _NO_FASTER
         rows = input.numel() // max(input.size(-1), 1) if input.ndim and not input.is_nested else 0
-        if max(rows, _LEAST_ROWS) * weight.numel() < LEAST_MULTIPLICATIONS * thread_pairs():
+        factor = thread_pairs() * (_LEARNING_FACTOR if needs_gradient(input, weight) else 1)
+        if max(rows, _LEAST_ROWS) * weight.numel() < LEAST_MULTIPLICATIONS * factor:
             return TOO_SMALL
         return None if _outruns_mkl() else _NO_FASTER
 

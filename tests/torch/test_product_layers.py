@@ -105,7 +105,7 @@ def test_a_computed_weight_is_computed_once(gaining):
 @on_a_cpu
 @pytest.mark.parametrize(
     ("threads", "rows", "outruns", "runs"),
-    [(2, 256, True, 1), (2, 255, True, 0), (4, 256, True, 0), (2, 256, False, 0)],
+    [(2, 512, True, 1), (2, 511, True, 0), (4, 512, True, 0), (2, 512, False, 0)],
 )
 @pytest.mark.parametrize("make", [nn.Linear, hugging_faces])
 def test_the_cpus_rule(make, threads, rows, outruns, runs, monkeypatch, launches):
@@ -114,6 +114,9 @@ def test_the_cpus_rule(make, threads, rows, outruns, runs, monkeypatch, launches
     model, reference = pair(make(512, 128))
     compare(model, reference, random(rows, 512))
     assert len(launches) == 3 * runs
+    with torch.no_grad():
+        model(random(rows // 4, 512))
+    assert len(launches) == 4 * runs
 
 
 @needs_cuda
