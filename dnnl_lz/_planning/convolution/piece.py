@@ -14,7 +14,7 @@ from ..core.builder import CPU_WIDTH, Builder
 from ..core.space import Operand, Struct, axis_of, ceil_div, round_up
 from ..matrix.product import FACTORS
 from ..matrix.scratch import halves, room_for_sums
-from ..matrix.tiling import EXACT_DEPTH
+from ..matrix.tiling import EXACT_DEPTH, LAUNCH_TERMS
 from ..movement.weighted_sum import fill
 from . import copies, views
 from .copies import Fold
@@ -24,8 +24,6 @@ from .sweeps import Sweep, quickest_pieces
 
 # No run is padded to a multiple of more.
 _WIDEST = 16
-# A CPU does so many multiplications in the time of a launch.
-_LAUNCH_TERMS = 1 << 19
 # No more are spent on avoiding the padding.
 _MOST_LAUNCHES = 96
 
@@ -212,7 +210,7 @@ def pieces_of(
     most, pieces = _MOST_LAUNCHES // (launches * len(choices)), []
     for sweeps in choices:
         per_tap = math.prod(sizes) * math.prod(sweep.classes for sweep in sweeps)
-        pieces += quickest_pieces(sweeps, launches * _LAUNCH_TERMS / per_tap, most)
+        pieces += quickest_pieces(sweeps, launches * LAUNCH_TERMS / per_tap, most)
     return pieces
 
 

@@ -12,7 +12,7 @@ from ..core.contracts import Call, limit
 from ..core.space import ceil_div, even_part, round_up
 from .factors import Factor, Flag, factor
 from .product import Arithmetic, Product, steps
-from .tiling import Tiling, launch_product, most_parts
+from .tiling import LAUNCH_TERMS, Tiling, launch_product, most_parts
 
 _PORTABLE = "matmul_blocked"
 _MAX_STRIP, _TALL_STRIP, _TILE_STRIP, _MAX_VECTORS, _TILE_CAPACITY, _SLAB = (
@@ -34,8 +34,6 @@ _FETCHING_COST = 8
 _LEAST_TERMS = 1 << 17
 # Storing a sum costs as much as this much depth, and so does each post-op.
 _EPILOGUE_DEPTH = 32
-# A launch takes as long as so many multiplications of words, and a work-group should have no fewer.
-_LAUNCH_TERMS = 1 << 19
 _LEAST_DEPTH = 1024
 _MOST_TRIED = 16
 _FEW_STRIPS = 16
@@ -128,7 +126,7 @@ def _groups(builder: Builder, product: Product, unit: Unit, tiling: Tiling) -> i
     """A work-group takes several small tiles."""
     tiles = tiling.tiles(product)
     terms = tiling.rows * tiling.columns * (tiling.depth // unit.per_word + _EPILOGUE_DEPTH)
-    each = min(ceil_div(_LAUNCH_TERMS, terms), ceil_div(tiles, builder.target.compute_units))
+    each = min(ceil_div(LAUNCH_TERMS, terms), ceil_div(tiles, builder.target.compute_units))
     return ceil_div(tiles, each)
 
 
@@ -204,7 +202,7 @@ def _tiling(builder: Builder, product: Product, grain: tuple[int, int, int], wid
     fewest = ceil_div(product.rows, tallest), ceil_div(product.columns, widest)
     more = range(min(threads, _MOST_TRIED) if product.batches < 8 * threads else 1)
     splits = {1, min(threads, most_parts(builder, product, _LEAST_DEPTH))}
-    launch = _LAUNCH_TERMS * step // CPU_WIDTH
+    launch = LAUNCH_TERMS * step // CPU_WIDTH
 
     def cost(tiling: Tiling) -> int:
         per_column = tiling.rows + (_FETCHING_COST if product.panels else _PACKING_COST)

@@ -23,6 +23,8 @@ RESERVED_BYTES = 1024
 # No sum of so many products of bytes leaves s32, and one of this many bytes does not either.
 EXACT_DEPTH = 2**15
 MAX_INTEGER_DEPTH = 2**23
+# A CPU multiplies so many words in the time of a launch, and a work-group should have no fewer.
+LAUNCH_TERMS = 2**19
 
 _OPTIONS = (
     *("bias", "src_scales", "weights_scales", "dst_scales"),
