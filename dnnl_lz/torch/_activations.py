@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from . import _eltwise, _obstacles, _prelu, _softmax
 from ._eltwise import Formula
-from ._layer import PRELU_BYTES, UNSTEADY_BYTES, FusibleLayer
+from ._layer import PRELU_BYTES, SOFTMAX_BYTES, FusibleLayer
 
 
 class _Activation(FusibleLayer):
@@ -139,7 +139,7 @@ class PReLU(FusibleLayer, nn.PReLU):
 
 
 class _AlongAxis(FusibleLayer):
-    _worthwhile_bytes = UNSTEADY_BYTES
+    _worthwhile_bytes = SOFTMAX_BYTES
     _log: ClassVar[bool]
 
     @classmethod
@@ -165,7 +165,7 @@ class LogSoftmax(_AlongAxis, nn.LogSoftmax):
 class Softmax2d(FusibleLayer, nn.Softmax2d):
     """torch.nn.Softmax2d on dnnl_lz."""
 
-    _worthwhile_bytes = UNSTEADY_BYTES
+    _worthwhile_bytes = SOFTMAX_BYTES
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         return _obstacles.obstacle(input, (3, 4)) or _softmax.normalize(input, -3, False)

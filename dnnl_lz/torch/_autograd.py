@@ -112,6 +112,16 @@ def _are_unseen(*tensors: Tensor | None) -> bool:
     return not _context.is_observed() and all(own is None or is_plain(own) for own in tensors)
 
 
+def is_wanted(ctx: Any, position: int) -> bool:
+    """Whether this backward pass goes on to an input, as ``grad(y, x)`` does not to a weight."""
+    if _context.is_compiling():
+        return True
+    try:
+        return torch._C._will_engine_execute_node(ctx.next_functions[position][0])
+    except RuntimeError:  # It is a leaf that `grad` was asked for.
+        return True
+
+
 def replayed(layer: _Layer) -> _Layer:
     """`layer`, on the compiled path where it can be. It must change nothing but its result."""
 

@@ -70,7 +70,7 @@ class BatchNormLayer(Layer, _BatchNorm):
         if is_dynamo_compiling():
             result = self._outcome(input, addend, relu)
         elif self._fallback == TOO_SMALL and self._shortfall(input):
-            result = TOO_SMALL
+            result = patch_obstacle(type(self)) or TOO_SMALL
         else:
             result = settle(self, BatchNormLayer._outcome, (input, addend, relu))
         if result is True:

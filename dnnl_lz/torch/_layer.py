@@ -12,7 +12,7 @@ from torch.nn.utils import parametrize
 from ._context import is_compiling, is_dynamo_compiling, is_tracing
 from ._module_replay import settle
 from ._replay import setting
-from ._tensors import is_contiguous
+from ._tensors import is_contiguous, is_dense
 
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
@@ -27,18 +27,18 @@ class Sizes(NamedTuple):
 
     cpu: int
     cpu_with_gradient: int
+    gpu_replayed: int
     gpu: int
-    gpu_with_gradient: int
 
 
 USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 0, 256 * _MIB)
-# For a call that cannot be replayed, or whose kernel may change with every length of a sequence.
-UNSTEADY_BYTES = USUAL_BYTES._replace(gpu=4 * _MIB, gpu_with_gradient=64 * _MIB)
+# Its kernel may change with every length of a sequence.
+SOFTMAX_BYTES = USUAL_BYTES._replace(gpu_replayed=4 * _MIB, gpu=64 * _MIB)
 PRELU_BYTES = Sizes(8 * _MIB, _MIB, 0, 32 * _MIB)
-NORM_BYTES = USUAL_BYTES._replace(gpu_with_gradient=32 * _MIB)
+NORM_BYTES = USUAL_BYTES._replace(gpu=32 * _MIB)
 RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 0, 32 * _MIB)
 BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 0, 32 * _MIB)
-LEARNING_BATCH_NORM_BYTES = BATCH_NORM_BYTES._replace(gpu=32 * _MIB)
+LEARNING_BATCH_NORM_BYTES = BATCH_NORM_BYTES._replace(gpu_replayed=32 * _MIB)
 GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 0, 8 * _MIB)
 # On a CPU, PyTorch's pooling and upsampling use vectors only along channels.
 PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, 0, 8 * _MIB)
@@ -89,6 +89,11 @@ def unconvert(module: nn.Module) -> bool:
     return True
 
 
+def is_pytorchs(method: Any) -> bool:
+    """Whether the code of `method` is that of one of PyTorch's modules."""
+    return getattr(method, "__globals__", {}).get("__package__") == nn.modules.__name__
+
+
 def is_quantizing(module: nn.Module) -> bool:
     """Whether quantization has marked `module`, and so will go by its class."""
     return vars(module).get("qconfig") is not None
@@ -137,8 +142,7 @@ class Layer(Converted):
         if cls.__module__.startswith(f"{__package__}.") and namesake in cls.__bases__:
             cls._dnnl_lz_original = namesake
         inherited = super().forward
-        is_stock = getattr(inherited, "__globals__", {}).get("__package__") == nn.modules.__name__
-        cls._stock_forward = inherited if is_stock else None
+        cls._stock_forward = inherited if is_pytorchs(inherited) else None
 
     def _drop_state(self) -> None:
         """Leave the attributes as the original class has them."""
@@ -170,7 +174,8 @@ class Layer(Converted):
             if needed <= nbytes < _MAPPED_BYTES:
                 needed *= thread_pairs()
         else:
-            needed = sizes.gpu_with_gradient if torch.is_grad_enabled() else sizes.gpu
+            is_replayed = input.is_cuda and not torch.is_grad_enabled() and is_dense(input)
+            needed = sizes.gpu_replayed if is_replayed else sizes.gpu
         return TOO_SMALL if nbytes < needed else None
 
     def _sizes_for(self, input: Tensor) -> Sizes:

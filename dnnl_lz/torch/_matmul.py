@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 from ..memory_desc import MAX_RANK
 from ..primitives import MatMul
 from . import _products, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, replayed
+from ._autograd import Gradients, Kernel, Operation, Saved, is_wanted, replayed
 from ._cache import cached, counted
 from ._runtime import Site
 
@@ -167,7 +169,7 @@ class Product(Operation, name="matmul"):
             elif not ctx.transposed:
                 weights = _turned(weights)
             diff_src = of_src.gradient(backward, _turned(gradient), weights)
-        if src is not None:
+        if src is not None and is_wanted(ctx, 1):
             src = src.unsqueeze(0) if is_row else src
             left, right = (gradient, src) if ctx.transposed or is_column else (src, gradient)
             diff_weights = of_weights.gradient(backward, left, right)
@@ -177,6 +179,11 @@ class Product(Operation, name="matmul"):
     def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         with torch.autocast(gradient.device.type, enabled=False):
             return Product.gradients(ctx, saved, gradient, lambda left, right: [left @ right])
+
+
+@register_flop_formula([torch.ops.dnnl_lz.matmul, torch.ops.dnnl_lz.matmul_backward])
+def _flops(src: Sequence[int], *_: Any, out_shape: Sequence[Sequence[int]]) -> int:
+    return 2 * src[-1] * math.prod(out_shape[0])
 
 
 @replayed
@@ -195,4 +202,9 @@ def multiply(src: Any, weights: Any, bias: Any, transposed: bool) -> Tensor | st
     tensors = _products.in_one_type(src, weights, bias)
     if isinstance(tensors, str):
         return tensors
-    return Product.run(_tensors.needs_gradient(*tensors), *tensors, transposed)[0]
+    src, weights, bias = tensors
+    differentiable = _tensors.needs_gradient(*tensors)
+    if differentiable and transposed:
+        # PyTorch saves this view, whose values outlast an assignment to the weight's `data`.
+        weights, transposed = weights.t(), False
+    return Product.run(differentiable, src, weights, bias, transposed)[0]

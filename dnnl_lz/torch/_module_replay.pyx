@@ -5,7 +5,9 @@ from cpython.dict cimport PyDict_Check, PyDict_Next
 from cpython.list cimport PyList_GetItem, PyList_Size
 from cpython.object cimport PyObject
 
-from dnnl_lz.torch._replay cimport Replay, is_scalar, is_tensor, may_replay
+from dnnl_lz.torch._replay cimport (
+    Replay, has_default_device, is_scalar, is_tensor, may_replay, without_default_device,
+)
 from dnnl_lz.ze._calls cimport References, new_references, refer
 
 import sys
@@ -78,6 +80,8 @@ def settle(module, function, tuple arguments):
     cdef Call call
     cdef Memo memo = memo_of(module)
     if memo is None or not may_replay() or not collect(&values, module, arguments, tensors):
+        if memo is not None and has_default_device():
+            return without_default_device(settle, (module, function, arguments))
         return noted(module, function(module, *arguments))
     for call in memo.calls:
         if call.matches(&values) and call.replay.fits(tensors):

@@ -11,12 +11,9 @@ from ._layer import (
     NORM_BYTES,
     RMS_NORM_BYTES,
     SEVERAL_OPERATORS_BYTES,
-    UNSTEADY_BYTES,
     FusibleLayer,
     SimpleLayer,
-    Sizes,
 )
-from ._tensors import is_contiguous
 
 
 class LocalResponseNorm(SimpleLayer, nn.LocalResponseNorm):
@@ -38,9 +35,6 @@ class _SampleNorm(FusibleLayer):
 
 class LayerNorm(_SampleNorm, nn.LayerNorm):
     """torch.nn.LayerNorm on dnnl_lz."""
-
-    def _sizes_for(self, input: Tensor) -> Sizes:
-        return NORM_BYTES if is_contiguous(input) else UNSTEADY_BYTES
 
     def _attempt(self, input: Tensor) -> Tensor | str:
         shape, (weight, bias) = self.normalized_shape, self._affine()

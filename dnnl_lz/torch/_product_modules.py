@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from . import _convolution, _matmul, _runtime
-from ._context import is_compiling
-from ._layer import TOO_SMALL, SimpleLayer, thread_pairs
+from ._context import is_compiling, is_tracing
+from ._layer import PATCHED, TOO_SMALL, SimpleLayer, is_pytorchs, thread_pairs
+from ._replay import setting
 from ._tensors import needs_gradient
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -40,14 +42,28 @@ def _outruns_mkl() -> bool:
     return "AMD" in engine.device.properties.name and "avx512" in engine.target.matrix_instructions
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_stock_function(name: str) -> bool:
+    """Libraries that shard or offload weights assign their own to `torch.nn.functional`."""
+    return setting(getattr, nn.functional, name) is getattr(
+        torch._C._nn if name == "linear" else torch, name
+    )
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _has_stock_helper(kind: Any) -> bool:
+    """Image generators assign `_conv_forward`, for pictures that tile."""
+    return is_pytorchs(setting(getattr, kind, "_conv_forward"))
+
+
 class ProductLayer(SimpleLayer):
     """After `convert` it runs the kernels only where they were measured to be the faster."""
 
     def _shortfall(self, input: Tensor) -> str | None:
         if not self._is_selective:
             return None
-        if is_compiling():
-            return "the compiler chooses among PyTorch's own products"
+        if is_compiling() or is_tracing():
+            return "a compiler or tracer takes PyTorch's own products"
         # A weight that is computed, as by spectral_norm, must be read only once.
         weight = self._parameters.get("weight")
         if type(weight) is not nn.Parameter or type(input) is not Tensor:
@@ -80,7 +96,19 @@ class MatrixLayer(ProductLayer):
 class Linear(MatrixLayer, nn.Linear):
     """torch.nn.Linear on dnnl_lz."""
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # That is all that a layer sees of a specification by class, such as quantize_dynamic's.
+        if name == "qconfig" and value is None and self._is_selective:
+            warnings.warn(
+                "quantization passes over a converted Linear unless it is named; to quantize by "
+                "class, call dnnl_lz.torch.restore(model) first",
+                stacklevel=2,
+            )
+        super().__setattr__(name, value)
+
     def _attempt(self, input: Tensor) -> Tensor | str:
+        if not _has_stock_function("linear"):
+            return PATCHED
         weight, bias = self._affine()
         return _matmul.multiply(input, weight, bias, True)
 
@@ -95,6 +123,9 @@ class _Convolution(ProductLayer):
     def _attempt(self, input: Tensor) -> Tensor | str:
         if reason := self._refusal(self):
             return reason
+        is_stock = _has_stock_helper(type(self)) and _has_stock_function(f"conv{self._axes}d")
+        if not is_stock or "_conv_forward" in self.__dict__:
+            return PATCHED
         weight, bias = self._affine()
         options = self.stride, self.padding, self.dilation, self.groups
         return _convolution.convolve(self._axes, input, weight, bias, *options)

@@ -34,5 +34,7 @@ cdef class Replay:
 
 
 cdef bint may_replay() except -1
+cdef bint has_default_device() except -1
+cdef object without_default_device(function, tuple arguments)
 cdef bint is_tensor(PyObject *value) noexcept
 cdef bint is_scalar(value)

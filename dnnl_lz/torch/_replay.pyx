@@ -15,6 +15,7 @@ from libc.stdint cimport uint64_t
 import torch
 from torch._C._dynamo import guards
 from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
 
 from dnnl_lz.torch import _cache, _context
 from dnnl_lz.torch._tensors import needs_gradient, reach
@@ -27,7 +28,7 @@ cdef enum:
     KEYED_SHAPES = 2
 
 cdef object Tensor = torch.Tensor, Parameter = torch.nn.Parameter, Size = torch.Size
-cdef object dtype_type = torch.dtype
+cdef object dtype_type = torch.dtype, strided = torch.strided
 cdef object is_grad_enabled = torch.is_grad_enabled
 cdef object is_transforming = _context.is_transforming, is_tracing = _context.is_tracing
 cdef object count_dispatch_modes = _context.count_dispatch_modes
@@ -84,6 +85,10 @@ cdef class Replay:
 
     cdef bint fits(self, list tensors) except -1:
         cdef Setting own
+        for tensor in tensors:
+            # The guard would abort the process over a tensor without strides.
+            if tensor.is_nested or tensor.layout is not strided:
+                return False
         if not self.guard(*tensors) or is_grad_enabled() != self.records:
             return False
         for own in self.settings:
@@ -211,7 +216,7 @@ cdef Replay recording():
 
 def is_ordinary(tensor):
     """An Intel GPU is asked at each call whether it is capturing."""
-    is_strided = tensor.layout is torch.strided and not tensor.is_nested
+    is_strided = tensor.layout is strided and not tensor.is_nested
     return is_strided and (tensor.is_cpu or tensor.is_cuda)
 
 
@@ -224,6 +229,24 @@ cdef bint may_replay() except -1:
         or is_tracing()
         or forward_ad_state["_current_level"] >= 0
     )
+
+
+cdef bint has_default_device() except -1:
+    """Whether the only function mode is the one that sets it."""
+    return (
+        are_function_modes_on()
+        and torch._C._len_torch_function_stack() == 1
+        and type(torch._C._get_function_stack_at(0)) is DeviceContext
+    )
+
+
+cdef object without_default_device(function, tuple arguments):
+    """Layers name their devices, and the mode would take Python for each of a tensor's methods."""
+    mode = torch._C._pop_torch_function_stack()
+    try:
+        return function(*arguments)
+    finally:
+        torch._C._push_on_torch_function_stack(mode)
 
 
 cdef bint is_tensor(PyObject *value) noexcept:
@@ -256,7 +279,12 @@ def call(function, tuple arguments):
     """``function(*arguments)``, which must depend on nothing else but autocast and `setting`."""
     cdef list tensors = []
     cdef Replay replay
-    key = key_of(function, arguments, tensors) if may_replay() else None
+    if may_replay():
+        key = key_of(function, arguments, tensors)
+    elif has_default_device():
+        return without_default_device(call, (function, arguments))
+    else:
+        key = None
     if key is None:
         return function(*arguments)
     for replay in <tuple>replays.get(key, ()):

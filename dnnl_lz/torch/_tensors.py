@@ -42,6 +42,14 @@ def is_contiguous(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and tensor.is_contiguous()
 
 
+def is_dense(tensor: Tensor) -> bool:
+    """Whether the kernels of most layers take `tensor` where it lies."""
+    order = CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)
+    return is_contiguous(tensor) or (
+        tensor.layout is torch.strided and tensor.is_contiguous(memory_format=order)
+    )
+
+
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether results should be channels-last, as PyTorch's would be."""
     if tensor.ndim not in CHANNELS_LAST or tensor.is_contiguous() or tensor.stride(1) == 0:

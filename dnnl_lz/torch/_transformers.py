@@ -86,7 +86,7 @@ class _Activation(_Foreign):
 
 class _RMSNorm(_Foreign):
     # On a GPU it saves six launches.
-    _worthwhile_bytes = RMS_NORM_BYTES._replace(gpu_with_gradient=0)
+    _worthwhile_bytes = RMS_NORM_BYTES._replace(gpu=0)
     # Whether it multiplies by 1 + weight, as Gemma's does.
     _adds_one: ClassVar[bool]
     _eps_name: ClassVar[str]

@@ -1,10 +1,12 @@
 """Linear and convolution modules, and when `convert` lets them run the kernels."""
 
 import copy
+import warnings
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import dnnl_lz.torch as lzt
 from dnnl_lz.torch import _product_modules
@@ -132,6 +134,62 @@ def test_a_gpu_takes_16_bit_inference_alone(gaining, launches):
 
 
 def test_restore_leaves_no_trace():
-    model = lzt.restore(lzt.convert(nn.Sequential(nn.Linear(4, 4), nn.ReLU())))
+    model = lzt.convert(nn.Sequential(nn.Linear(4, 4), nn.ReLU()))
+    model(torch.ones(4))
+    lzt.restore(model)
     assert type(model[0]) is nn.Linear
     assert vars(model[0]).keys() == vars(nn.Linear(4, 4)).keys()
+
+
+def test_quantization_by_class_is_warned_of():
+    model = lzt.convert(nn.Sequential(nn.Linear(4, 4)))
+    with pytest.warns(UserWarning, match="restore"):
+        torch.ao.quantization.propagate_qconfig_(model, {nn.Linear: object()})
+
+
+@pytest.mark.parametrize("place", ["instance", "class", "conv2d", "linear"])
+def test_a_patch_of_what_forward_calls_is_noticed(place, monkeypatch):
+    source = random(1, 2, 4, 4)
+    layer = lzt.Linear(4, 4) if place == "linear" else lzt.Conv2d(2, 2, 1)
+    with torch.no_grad():
+        layer.to(DEVICE)(source)
+        owner = {"instance": layer, "class": nn.Conv2d}.get(place)
+        monkeypatch.setattr(
+            owner or nn.functional, "_conv_forward" if owner else place, lambda *_: 7
+        )
+        assert layer(source) == 7
+
+
+def test_gradients_go_by_the_weight_that_the_forward_pass_had():
+    layer, source = lzt.Linear(8, 4, device=DEVICE), random(3, 8).requires_grad_()
+    full = layer.weight.data
+    layer.weight.data = full.sign()
+    result = layer(source)
+    layer.weight.data = full
+    result.sum().backward()
+    assert_close(source.grad, full.sign().sum(0).expand(3, 8))
+
+
+def test_only_the_gradients_that_are_asked_for_are_computed(launches):
+    layer, source = lzt.Linear(8, 4, device=DEVICE), random(3, 8).requires_grad_()
+    (gradient,) = torch.autograd.grad(layer(source).sum(), source)
+    assert_close(gradient, layer.weight.double().sum(0).expand(3, 8))
+    assert len(launches) == 2
+    (gradient,) = torch.autograd.grad(layer(source).sum(), layer.weight)
+    assert_close(gradient, source.double().sum(0).expand(4, 8))
+
+
+def test_operations_are_counted_among_saved_tensor_hooks(launches):
+    layer = lzt.Linear(8, 4, device=DEVICE)
+    with FlopCounterMode(display=False) as counter, torch.autograd.graph.save_on_cpu():
+        layer(random(3, 8).requires_grad_()).sum().backward()
+    assert counter.get_total_flops() == 3 * 2 * 3 * 8 * 4
+    assert len(launches) == 3
+
+
+def test_tracing_warns_of_nothing():
+    model, source = lzt.convert(nn.Linear(4, 4, device=DEVICE)), random(2, 4)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("error", torch.jit.TracerWarning)
+        assert torch.equal(torch.jit.trace(model, source)(source), model(source))

@@ -136,7 +136,7 @@ def test_only_what_a_gradient_needs_is_kept_and_computed(wanted, launches):
     inputs[wanted].requires_grad_()
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         result = linear(*inputs)
-    assert [tensor.shape for tensor in saved] == [[LAYER[1]], [LAYER[0]], []][wanted]
+    assert [tensor.shape for tensor in saved] == [[LAYER[1][::-1]], [LAYER[0]], []][wanted]
     result.relu_().sum().backward()
     nn.functional.linear(*exact).relu().sum().backward()
     assert_close(inputs[wanted].grad, exact[wanted].grad)
@@ -236,7 +236,8 @@ def test_errors_are_pytorchs(function, make):
 )
 def test_a_weight_that_changes_before_the_backward_pass_is_refused(change):
     x, weight, _ = layer()
-    result = linear(x.requires_grad_(), weight)
+    weight = weight.T
+    result = matmul(x.requires_grad_(), weight)
     weight.data = change(weight)
     with pytest.raises(RuntimeError, match="after the forward pass"):
         result.sum().backward()

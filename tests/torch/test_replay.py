@@ -1,5 +1,6 @@
 """The compiled path of inference, which a layer's second call with the same shapes takes."""
 
+import copy
 import gc
 import weakref
 
@@ -11,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dnnl_lz.torch as lzt
 from dnnl_lz.torch import functional as ours
-from tests.torch.support import DEVICE, TOLERANCE, assert_close, pair, random
+from tests.torch.support import DEVICE, TOLERANCE, assert_close, compare, pair, random
 
 SHAPE = (2, 8, 6, 6)
 LAYERS = [
@@ -40,7 +41,7 @@ def _no_gradients():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: type(layer).__name__)
 def test_later_calls_skip_the_checks_and_see_new_values(layer, dtype, launches, monkeypatch):
-    model, reference = pair(lzt.restore(layer).to(dtype).eval(), force=True)
+    model, reference = pair(copy.deepcopy(layer).to(dtype).eval(), force=True)
     results = []
     for _ in range(3):
         source = random(*SHAPE, dtype=dtype)
@@ -214,3 +215,42 @@ def test_no_module_or_tensor_is_kept_alive():
     del layer, source, result
     gc.collect()
     assert [own() for own in watched] == [None] * 4
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        lambda x: torch.nested.as_nested_tensor(list(x)),
+        torch.Tensor.to_sparse,
+        torch.Tensor.to_sparse_csr,
+    ],
+)
+def test_a_tensor_without_strides_may_follow_a_dense_one(disguise):
+    source = random(4, 6)
+    result = warm(lzt.ReLU(), source)(disguise(source))
+    dense = result.to_padded_tensor(0) if result.is_nested else result.to_dense()
+    assert torch.equal(dense, source.relu())
+
+
+def test_a_default_device_keeps_the_replay(monkeypatch):
+    source = random(*SHAPE)
+    layer = warm(lzt.Tanh(), source)
+    ours.tanh(source)
+    monkeypatch.setattr(lzt._obstacles, "obstacle", lambda *_: pytest.fail("it was checked"))
+    with torch.device("meta"):
+        results = layer(source), ours.tanh(source)
+        assert torch.ones(1).is_meta
+    for result in results:
+        assert_close(result, source.double().tanh())
+
+
+@pytest.mark.parametrize("layer", LAYERS[:4], ids=lambda layer: type(layer).__name__)
+def test_both_passes_of_training_are_replayed_on_new_values(layer, monkeypatch):
+    model, reference = pair(copy.deepcopy(layer), force=True)
+    with torch.enable_grad():
+        compare(model, reference, random(*SHAPE))
+        monkeypatch.setattr(lzt._runtime.Step, "__call__", lambda *_, **__: pytest.fail("Python"))
+        compare(model, reference, random(*SHAPE))
+        monkeypatch.undo()
+        compare(model, reference, random(*SHAPE), gradient=random(*SHAPE, channels_last=True))

@@ -41,6 +41,13 @@ def test_more_threads_need_a_larger_input(monkeypatch, launches, threads, images
     assert len(launches) == runs
 
 
+def test_a_patch_of_batch_norm_is_noticed_after_a_small_call(monkeypatch):
+    layer, source = lzt.convert(nn.BatchNorm2d(8, device=DEVICE)), random(*SHAPE)
+    layer(source)
+    monkeypatch.setattr(nn.BatchNorm2d, "forward", lambda _, x: x + 1)
+    assert torch.equal(layer(source), source + 1)
+
+
 def test_an_output_size_may_be_an_array():
     layer, source = nn.AdaptiveAvgPool2d(np.array([2, 2])), random(*SHAPE)
     assert torch.equal(lzt.convert(copy.deepcopy(layer))(source), layer(source))
