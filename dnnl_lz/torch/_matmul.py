@@ -157,6 +157,12 @@ class Product(Operation, name="matmul"):
     @staticmethod
     def gradients(ctx: Any, saved: Saved, gradient: Tensor, backward: Kernel) -> Gradients:
         (src, weights), (of_src, of_weights) = saved, ctx.factors
+        for tensor, factor in zip(saved, ctx.factors, strict=True):
+            if tensor is not None and tensor.shape != factor.shape:
+                raise RuntimeError(
+                    f"a factor of shape {tuple(factor.shape)} became one of {tuple(tensor.shape)} "
+                    "after the forward pass"
+                )
         diff_src = diff_weights = None
         diff_bias = None if ctx.bias_shape is None else gradient.sum_to_size(ctx.bias_shape)
         # Vectors count as one row of src, or one column of the weights.
