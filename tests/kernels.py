@@ -33,6 +33,7 @@ def reachable(target):
         for kernels in (units, usable)
     )
     lacking |= set() if target.has_simd else {"convolution_narrow"}
+    lacking |= set() if target.has_teams else {"filter", "lrn_planes"}
     lacking |= _lacking_for_attention(target)
     lacking |= {"rnn_pack" if target.has_simd else "matmul_pack"}
     if target.emulates or not (target.can_use("amx") or target.can_use("avx512_bf16")):

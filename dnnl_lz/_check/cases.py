@@ -41,6 +41,8 @@ _ODD = _tensor("f16", "nchw", 3, 19, 13, 11)
 _BLOCKED = _tensor("f32", "nChw16c", 3, 19, 7, 7)
 # From 8 MiB, planners choose other tilings and stores.
 _LARGE = _tensor("f32", "nchw", 12, 57, 57, 55)
+_PLANES = _tensor("f32", "nchw", 12, 56, 56, 56)
+_SMALL_PLANES = _tensor("f32", "nchw", 25, 57, 27, 29)
 _TOKENS = _tensor("bf16", "abc", 4, 77, 768)
 _INTEGERS = _tensor("s32", "nhwc", 3, 19, 7, 7)
 _IDS = _tensor("s64", "ab", 4, 77)
@@ -89,6 +91,7 @@ CASES = (
     _case("group norm, swish", trials.group_norm, _LAST, 16, post_ops=_SWISH, **_AFFINE),
     # With the customary alpha, a plain copy would be nearly right.
     _both_ways("LRN", trials.lrn, _LARGE, alpha=2.0),
+    _both_ways("LRN, even planes", trials.lrn, _PLANES, alpha=2.0),
     _case("LRN, channels last", trials.lrn, _LAST, alpha=2.0),
     _both_ways("LRN within channels", trials.lrn, _BLOCKED, alpha=2.0, algorithm="within_channel"),
     _both_ways("max pooling", trials.pooling, _LAST, "max", **_WINDOW),
@@ -108,6 +111,7 @@ CASES = (
     _case("reduction sum", trials.reduction, _INTEGERS, "sum", axes=(2, 3)),
     _case("reduction 3-norm", trials.reduction, _ODD, "norm_lp_sum", axes=(1,), p=3.0),
     _both_ways("resampling linear", trials.resampling, _PLAIN, "linear", size=(48, 48)),
+    _case("resampling, large", trials.resampling, _SMALL_PLANES, "linear", size=(54, 58)),
     _case("resampling nearest", trials.resampling, _LAST, "nearest", size=(31, 13)),
     _both_ways("resampling, long", trials.resampling, _LONG, "linear", size=(20_000,)),
     _both_ways("shuffle", trials.shuffle, _LAST, 4),

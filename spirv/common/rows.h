@@ -20,11 +20,15 @@
  * If it CACHES_VALUES, a loop may keep cache_value(acc, values) from the second look at a row of
  * one chunk, and call emit_cached(row, cached) instead of emit. With COLUMN_FIELDS, emit also gives
  * terms that the loop sums down the columns, to `partials` as [field][work-group][column]. If it
- * RESCALES, as range.h describes, the looks get the last source times the unit. */
+ * RESCALES, as range.h describes, the looks get the last source times the unit. If it defines
+ * PIVOT_IS_MAXIMUM, the first look may get maxima of the row's values in place of those. */
 #pragma once
 
 #include "broadcast.h"
 #include "range.h"
+#ifndef CPU_SCHEDULE
+#include <box.h>
+#endif
 
 /* The number of terms of the two views. */
 #define KEPT SPEC(8)
@@ -35,6 +39,10 @@
 #define PHASE SPEC(12)
 /* The leading column fields that are summed. */
 #define SUMMED_COLUMNS SPEC(13)
+#ifndef CPU_SCHEDULE
+/* The teams of a work-group that takes its rows in tiles, or 0. */
+#define TILE_TEAMS SPEC(3)
+#endif
 
 /* The traits of the full-size tensors. */
 #define DST SPEC(16)
@@ -66,6 +74,18 @@ typedef struct {
     vec dst, columns[COLUMN_FIELDS + 1];
 } Output;
 
+#ifndef CPU_SCHEDULE
+/* Rows as the columns of `count` dense images. A work-group takes `group_tiles` tiles of those,
+ * each in so many `turns`. */
+typedef struct {
+    Images images;
+    idx count, tile_images, turns, group_tiles;
+    Axis tiles_across, tile_columns;
+    /* In local memory: bytes to each tensor's tile and to the next set, and floats past all. */
+    idx second_start, dst_start, set_bytes, boxes_start;
+} RowTiles;
+#endif
+
 typedef struct {
     View kept, reduced;
     View lanes; /* the one of those two that the lanes follow */
@@ -78,6 +98,9 @@ typedef struct {
     idx bands;   /* the work-groups of one split */
     idx stretch; /* CPU: the elements or rows that the lanes find evenly spaced, */
     Axis slots;  /* and the vectors across them */
+#ifndef CPU_SCHEDULE
+    RowTiles tiles;
+#endif
 } Rows;
 
 typedef struct {
@@ -134,7 +157,8 @@ INLINE vec read_per_row(Tensor t, idx k, int lanes) {
 }
 
 #ifndef CPU_SCHEDULE
-/* Floats from any `j` on, out of the aligned vectors that hold those of the first `length`. */
+/* Floats from any `j` on, out of the aligned vectors that hold those of the first `length`. In
+ * a tile, `j` starts one of them. */
 INLINE vec read_skewed(const global float *values, idx j, idx length) {
     float16 x = 0.0f;
     UNROLLED(n, 3, 2 + (LANES > 4)) {
@@ -143,8 +167,25 @@ INLINE vec read_skewed(const global float *values, idx j, idx length) {
         UNROLLED(lane, 4, 4)
             x[4 * n + lane] = four[lane];
     }
+    if (TILE_TEAMS)
+        return x.lo;
     x = (int16)(-(int)(j >> 1 & 1)) ? x.s23456789abcdefff : x;
     return lanes_if(j & 1) ? x.s12345678 : x.lo;
+}
+
+/* The same for the bits of a whole vector of 16-bit values. */
+INLINE uvec read_skewed_halves(const global ushort *values, idx j, idx length) {
+    if (TILE_TEAMS)
+        return read_run(2, (const global uchar *)(values + j), WIDTH);
+    idx first = j & -WIDTH, last = (length - 1) & -WIDTH;
+    uvec words = (uvec)(*(const global uint4 *)(values + clamp(first, (idx)0, last)),
+                        *(const global uint4 *)(values + min(first + WIDTH, last)));
+    words = lanes_if(j & 4) ? words.s23456777 : words;
+    words = lanes_if(j & 2) ? words.s12345677 : words;
+    uint shift = (j & 1) * 16;
+    UNROLLED(n, WIDTH / 2, WIDTH / 2)
+        words[n] = ((ulong)words[n + 1] << 32 | words[n]) >> shift;
+    return unpack(2, words);
 }
 #endif
 
@@ -156,8 +197,11 @@ INLINE vec read_per_column(const global void *data, int traits, const Broadcast 
     if (!ALONG_ROWS)
         return decode(type_of(traits), read_element(size, address_of(t, offset_of(t, place.j))));
 #ifndef CPU_SCHEDULE
-    if (RAGGED && type_of(traits) == F32 && access_of(traits) == RUN && !terms_of(traits))
+    bool is_run = RAGGED && access_of(traits) == RUN && !terms_of(traits);
+    if (is_run && size == 4)
         return read_skewed(data, place.j, shape->length);
+    if (is_run && (LANES >= WIDTH || TILE_TEAMS))
+        return decode(type_of(traits), read_skewed_halves(data, place.j, shape->length));
     if (RAGGED) {
         uvec bits = 0;
         UNROLLED(lane, WIDTH, LANES) {

@@ -7,10 +7,11 @@
 #define IS_MAX SPEC(19)
 #define WORKSPACE_TYPE SPEC(20)
 
-/* What stays the same down a column. */
+/* What stays the same down a column. With TWO_PLANES nothing does: a vector of a maximum's gradient
+ * ends one dense plane and starts the next, or lies within one. */
 #define PREPARED SPEC(21)
 
-enum Prepared { NOTHING, PLANES, POSITIONS };
+enum Prepared { NOTHING, PLANES, POSITIONS, TWO_PLANES };
 
 #define PREFETCHED_BYTES 64
 
@@ -53,7 +54,8 @@ INLINE uvec positions_at(const Task *task, idx i, int lanes) {
 }
 
 INLINE State prepare(const Task *task, idx i, int lanes) {
-    State state = {0.0f, 0u, IS_MAX && PREPARED ? positions_at(task, i, lanes) : 0u};
+    State state = {0.0f, 0u,
+                   IS_MAX && PREPARED && PREPARED < TWO_PLANES ? positions_at(task, i, lanes) : 0u};
     if (PREPARED != PLANES)
         return state;
     /* Down a column only the pixel changes, so g is rounded once, and wins at one known index. */
@@ -63,7 +65,22 @@ INLINE State prepare(const Task *task, idx i, int lanes) {
     return state;
 }
 
+/* The gradient of element `i`'s plane in its winner's lane, if lane 0 is at `position`. */
+INLINE Result with_winner(const Task *task, Result others, idx i, int position) {
+    idx offset = offset_of(task->diff_dst, i);
+    uvec winner = read_element(size_of(WORKSPACE_TYPE), address_of(task->workspace, offset));
+    uvec g = read_element(size_of(type_of(DIFF_DST)), address_of(task->diff_dst, offset));
+    ivec wins = decode_integers(WORKSPACE_TYPE, winner) - position == LANE_IDS;
+    return wins ? decode(type_of(DIFF_DST), g) : others;
+}
+
 INLINE Result compute(const Task *task, State state, idx i, int lanes) {
+    if (PREPARED >= TWO_PLANES) {
+        idx plane = i;
+        int position = split_off(&plane, task->p->diff_dst.stretch);
+        return with_winner(task, with_winner(task, 0.0f, i, position), i + lanes - 1,
+                           position - task->p->diff_dst.stretch.extent);
+    }
     state = PREPARED == PLANES ? state : with_plane(task, state, i, lanes);
     if (!IS_MAX)
         return state.g;

@@ -3,6 +3,8 @@
  * diff_shift down the columns, times HEADROOM.
  *
  * Batch normalization is the same with a channel as the row, but has one scale for each row. */
+// build: default
+// build: sm_90 ptx=8.1
 #define SOURCES 2
 #define FIELDS 2
 #define USED_FIELDS (SPEC(19) ? 1 : FIELDS)

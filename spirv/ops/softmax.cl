@@ -1,7 +1,10 @@
 /* dst = exp(src - max) / the sum of those, or its logarithm. */
+// build: default
+// build: sm_90 ptx=8.1
 #define SOURCES 1
 #define FIELDS 2
 #define HAS_PIVOT
+#define PIVOT_IS_MAXIMUM
 #define CACHES_VALUES (!SPEC(19))
 #include "common/functions.h"
 #include "common/rows.h"

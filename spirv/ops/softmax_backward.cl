@@ -1,5 +1,7 @@
 /* diff_src = y * (g - the sum of y * g) for y = dst and g = diff_dst, or after a logarithm
  * g - exp(y) * the sum of g. */
+// build: default
+// build: sm_90 ptx=8.1
 #define SOURCES 2
 #define FIELDS 1
 #define MAX_HELD 4

@@ -59,13 +59,51 @@ def test_the_gradient_of_overlapping_maxima(engine, layout, dtype, kernel, strid
 
 
 @pytest.mark.parametrize(
-    ("length", "dtype"), [(101, "bf16"), (37, "f32"), (1029, "f32"), (2039, "f16"), (3001, "bf16")]
+    ("length", "dtype"),
+    [
+        (101, "bf16"),
+        (37, "f32"),
+        (85, "bf16"),
+        (20, "f16"),
+        (227, "f32"),
+        (1029, "f32"),
+        (2039, "f16"),
+        (3001, "bf16"),
+    ],
 )
 def test_layer_norm_of_odd_rows(engine, length, dtype):
     src = lz.MemoryDesc((4096, length), dtype)
     forward = lz.LayerNormForward(engine, src, training=True, use_scale=True, use_shift=True)
     exercise(engine, forward)
     exercise(engine, lz.LayerNormBackward(forward))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "layout"),
+    [((128, 96, 27, 27), "bf16", "nchw"), ((128, 3, 112, 112), "f32", "nhwc")],
+)
+def test_tiles(engine, shape, dtype, layout):
+    src, size = lz.MemoryDesc(shape, dtype, layout), [2 * extent for extent in shape[2:]]
+    passes = [
+        (lz.PoolingForward(engine, src, algorithm, training=True, **window), lz.PoolingBackward)
+        for algorithm in ("max", "avg_include_padding")
+        for window in ({"kernel": 3, "strides": stride, "padding": 1} for stride in (1, 2))
+    ]
+    passes += [
+        (lz.ResamplingForward(engine, src, "linear", size=size), lz.ResamplingBackward),
+        (lz.SoftmaxForward(engine, src, axis=1), lz.SoftmaxBackward),
+    ]
+    for forward, backward in passes:
+        exercise(engine, forward)
+        exercise(engine, backward(forward))
+    exercise(engine, lz.PoolingForward(engine, src, "max", kernel=3, strides=2, padding=1))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "f16"])
+def test_lrn_of_planes(engine, dtype):
+    forward = lz.LRNForward(engine, lz.MemoryDesc((64, 96, 28, 28), dtype))
+    exercise(engine, forward)
+    exercise(engine, lz.LRNBackward(forward))
 
 
 @pytest.mark.parametrize("small", ["e4m3", "e5m2"])

@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._planning.core import builder
+from dnnl_lz._planning.pooling import sliding_gpu
 
 from .matrix_problems import units
 from .strategies import DEPTH
@@ -33,3 +37,29 @@ def unit_engine(request, device, _engines_by_schedule):
         for name, value in zip(("DNNL_LZ_SCHEDULE", "DNNL_LZ_MATRIX"), request.param, strict=True):
             patch.setenv(name, value)
         return lz.Engine(device)
+
+
+@pytest.fixture
+def launches(engine, monkeypatch):
+    """Each launch that is planned: its kernel, whether it is wide, and its constants by name.
+
+    Every tensor counts as large, and the device as small.
+    """
+    monkeypatch.setattr(builder, "LARGE_BYTES", 0)
+    monkeypatch.setattr(sliding_gpu, "RESIDENT_ITEMS", 1)
+    monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=1))
+    planned, launch = [], builder.Builder.launch
+
+    def note(self, kernel, call, *rest):
+        launch(self, kernel, call, *rest)
+        planned.append({"kernel": kernel, "wide": self.launches[-1].wide, **call.constants})
+
+    monkeypatch.setattr(builder.Builder, "launch", note)
+    return planned
+
+
+@pytest.fixture
+def gpu_launches(engine, launches):
+    if engine.schedule != "gpu":
+        pytest.skip("the CPU schedule has no such path")
+    return launches

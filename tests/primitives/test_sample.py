@@ -4,6 +4,8 @@ import pytest
 
 from dnnl_lz import MemoryDesc, post_ops
 from dnnl_lz._check.networks import network
+from dnnl_lz._planning.core import builder
+from dnnl_lz._planning.loops import filter_gpu
 from dnnl_lz.primitives import base
 from tests.kernels import reachable
 
@@ -43,7 +45,7 @@ def planned(monkeypatch):
     ),
     ids=str,
 )
-def test_every_kernel(engine, planned, shape, layout, dtype, offset):
+def test_every_kernel(engine, planned, monkeypatch, shape, layout, dtype, offset):
     src, data = dense(shape, layout, dtype), {"offset": offset}
     both_ways = {"backward": True, **data}
     chain = [post_ops.Binary("add", dense((1, shape[1], 1, 1))), post_ops.Eltwise("tanh")]
@@ -100,6 +102,12 @@ def test_every_kernel(engine, planned, shape, layout, dtype, offset):
     checks.check_attention(engine, **tensors(40, 50, 24), **masked, **both_ways)
     checks.check_attention(engine, **tensors(40, 50, 7), lengths=[33, 0], **both_ways)
     checks.check_attention(engine, **tensors(1, 4000, 24, batches=1, group=4), **data)
+
+    monkeypatch.setattr(builder, "LARGE_BYTES", 0)
+    monkeypatch.setattr(filter_gpu, "LEAST_BYTES", 0)
+    planes = dense((3, 19, 6, 10), "plain", dtype)
+    checks.check_lrn(engine, planes, alpha=2.0, backward=True)
+    checks.check_resampling(engine, planes, "linear", size=(12, 20), backward=True)
 
     assert planned == reachable(engine.target)
 

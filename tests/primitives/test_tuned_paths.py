@@ -3,50 +3,24 @@
 Each test also checks that its way was taken.
 """
 
-from dataclasses import replace
-
+import numpy as np
 import pytest
 
 import dnnl_lz as lz
 from dnnl_lz._planning.core import builder
 from dnnl_lz._planning.core.space import NO_VIEW
-from dnnl_lz._planning.pooling import sliding_gpu
+from dnnl_lz._planning.loops import rows_gpu
 
 from . import checks
-from .harness import few_values
-from .strategies import dense
+from .harness import few_values, generator
+from .strategies import dense, leading
+from .test_window_edges import lrn_edges
 
 # Each case is a path of its own, which most often one schedule alone has.
 pytestmark = pytest.mark.quick
 
 STEM = {"kernel": 3, "strides": 2, "padding": 1}
 AFFINE = {"use_scale": True, "use_shift": True}
-
-
-@pytest.fixture
-def launches(engine, monkeypatch):
-    """Each launch that is planned: its kernel, whether it is wide, and its constants by name.
-
-    Every tensor counts as large, and the device as small.
-    """
-    monkeypatch.setattr(builder, "LARGE_BYTES", 0)
-    monkeypatch.setattr(sliding_gpu, "RESIDENT_ITEMS", 1)
-    monkeypatch.setattr(engine, "_target", replace(engine._target, compute_units=1))
-    planned, launch = [], builder.Builder.launch
-
-    def note(self, kernel, call, *rest):
-        launch(self, kernel, call, *rest)
-        planned.append({"kernel": kernel, "wide": self.launches[-1].wide, **call.constants})
-
-    monkeypatch.setattr(builder.Builder, "launch", note)
-    return planned
-
-
-@pytest.fixture
-def gpu_launches(engine, launches):
-    if engine.schedule != "gpu":
-        pytest.skip("the CPU schedule has no such path")
-    return launches
 
 
 @pytest.mark.parametrize(
@@ -255,3 +229,116 @@ def test_a_few_channels_are_transposed_as_one_row(engine, launches, shape, dtype
     if engine.schedule == "cpu":
         assert launches[0]["JOINS_SRC"]
         assert launches[-1]["JOINS_DST"]
+
+
+@pytest.fixture
+def cluster_launches(engine, gpu_launches, monkeypatch):
+    monkeypatch.setattr(rows_gpu, "GPU_CLUSTER_ROWS", 1)
+    if engine.target.capability < 90:
+        pytest.skip("only Hopper and later GPUs have clusters")
+    return gpu_launches
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((3, 70_001), "bf16"), ((2, 40_960), "f32"), ((5, 300_007), "f32"), ((2, 99_000), "f16")],
+    ids=["ragged", "whole", "several chunks", "halves"],
+)
+def test_a_cluster_holds_a_long_row(engine, cluster_launches, shape, dtype):
+    src = lz.MemoryDesc(shape, dtype)
+    checks.check_softmax(engine, src, backward=True)
+    checks.check_softmax(engine, src, log=True, backward=True)
+    assert all(launch["CLUSTER"] for launch in cluster_launches)
+
+
+@pytest.mark.parametrize("huge", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((45, 9001), "bf16", AFFINE),
+        ((21, 16_384), "f32", {"use_scale": True, "rms": True}),
+        ((3, 27_317), "f32", AFFINE),
+    ],
+    ids=["ragged", "whole", "fewer rows than skews"],
+)
+def test_a_cluster_sums_its_columns(engine, cluster_launches, shape, dtype, options, huge):
+    """Huge gradients make the clusters sum some rows twice."""
+    src = lz.MemoryDesc(shape, dtype)
+    diff_dst = generator().uniform(0.5, 1, shape)
+    diff_dst[1::5] *= 1e35 if huge else 1
+    given = {"diff_dst": diff_dst.astype(src.dtype)}
+    checks.check_layer_norm(engine, src, training=True, backward=True, given=given, **options)
+    (gradient,) = (run for run in cluster_launches if run["kernel"] == "layer_norm_backward")
+    assert gradient["SUMMED_COLUMNS"]
+    assert gradient["CLUSTER"]
+
+
+@pytest.mark.parametrize(
+    ("src", "options"),
+    leading(
+        3,
+        [
+            (dense((3, 37, 6, 10), "plain", "bf16"), {}),
+            (dense((2, 150, 4), "plain", "f16"), {"local_size": 4, "beta": 0.6}),
+            (dense((1, 70, 2, 3, 2)), {"local_size": 3}),
+            (dense((2, 17, 8, 9), "plain", "bf16"), {"local_size": 2, "convention": "torch"}),
+            (dense((3, 9, 2, 2)), {"local_size": 1}),
+        ],
+    ),
+    ids=str,
+)
+def test_lrn_with_pixels_in_lanes(engine, gpu_launches, src, options):
+    checks.check_lrn(engine, src, alpha=2.0, backward=True, **options)
+    assert {launch["kernel"] for launch in gpu_launches} == {"lrn_planes"}
+
+
+@pytest.mark.parametrize("dtype", leading(2, ["f32", "bf16", "f16"]))
+def test_such_lrn_of_values_at_the_edges(engine, gpu_launches, dtype):
+    lrn_edges(engine, dense((3, 21, 6, 10), "plain", dtype), alpha=2.0)
+    assert {launch["kernel"] for launch in gpu_launches} == {"lrn_planes"}
+
+
+@pytest.mark.parametrize("channel", range(16))
+def test_one_huge_value_in_any_channel_of_such_lrn(engine, gpu_launches, channel):
+    src = generator().normal(size=(1, 16, 2, 2)).astype(np.float32)
+    src[0, channel, 1, 0] = 1e25
+    checks.check_lrn(engine, dense(src.shape), alpha=2.0, given={"src": src}, backward=True)
+    assert {launch["kernel"] for launch in gpu_launches} == {"lrn_planes"}
+
+
+@pytest.mark.parametrize(
+    "src",
+    [
+        dense((3, 5, 3, 3), "plain", "bf16"),
+        dense((2, 3, 35, 35), "plain", "f16"),
+        dense((7, 1, 5)),
+    ],
+    ids=str,
+)
+def test_gradients_of_maxima_of_planes_that_share_vectors(engine, gpu_launches, src):
+    checks.check_pooling(engine, src, "max", backward=True, values=few_values)
+    assert gpu_launches[-1]["PREPARED"] == "TWO_PLANES"
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "dtype", "options"),
+    [
+        ("max", "bf16", {**STEM, "values": few_values}),
+        ("avg_exclude_padding", "f32", STEM),
+        ("avg_include_padding", "f16", {"kernel": 2, "strides": 2}),
+    ],
+)
+def test_pairs_of_columns_in_vectors_of_channels(engine, gpu_launches, algorithm, dtype, options):
+    if engine.target.architecture == "xe":
+        pytest.skip("an Intel GPU takes single columns")
+    src = dense((2, 40, 11, 13), "last", dtype)
+    checks.check_pooling(engine, src, algorithm, backward=True, **options)
+    assert gpu_launches[-1]["PAIRED"]
+
+
+@pytest.mark.parametrize(("side", "dtype"), [(8, "bf16"), (9, "f32")])
+def test_softmax_of_many_channels_in_large_work_groups(engine, gpu_launches, side, dtype):
+    if engine.target.group_limit <= builder.GROUP_SIZE:
+        pytest.skip("the device has no larger work-groups")
+    checks.check_softmax(engine, dense((3, 701, side, side), "plain", dtype), axis=1, backward=True)
+    assert all(launch["MEMBERS"] > builder.GROUP_SIZE // 16 for launch in gpu_launches)

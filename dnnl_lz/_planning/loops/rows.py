@@ -10,8 +10,9 @@ from ...memory_desc import MemoryDesc
 from ..core.builder import Access, Builder, traits
 from ..core.contracts import Call
 from ..core.space import NO_VIEW, Operand, axes_of, ceil_div
+from .row_tiles_gpu import tiled_layout
 from .rows_cpu import cpu_grid, cpu_vectors
-from .rows_gpu import gpu_grid, gpu_vectors, summing_grid, tiled_grid
+from .rows_gpu import gpu_grid, gpu_vectors, summing_grid
 from .rows_problem import Grid, RowProblem, Vectors
 
 
@@ -65,6 +66,7 @@ def rewrite_rows(
         "bands": grid.bands,
         "stretch": stretch,
         **axes_of(splits=splits, slots=ceil_div(stretch, vectors.lanes)),
+        **({"tiles": grid.tiles} if builder.target.has_teams else {}),
     }
     sources = {f"src{n}": source for n, source in enumerate(problem.sources)}
     pointers = {"partials": partials, "dst": problem.dst, **sources}
@@ -74,10 +76,8 @@ def rewrite_rows(
     for phase in phases:
         moved = problem.sources if phase == "SUMMARIZE_SPLITS" else problem.tensors
         nbytes = sum(tensor.nbytes for tensor in moved) + problem.other_bytes
-        size = (grid.group_size, 1)
-        builder.launch(
-            problem.kernel, call + Call({"PHASE": phase}), grid.bands * splits, size, nbytes
-        )
+        groups, size = grid.bands * splits * grid.cluster, (grid.group_size, 1)
+        builder.launch(problem.kernel, call + Call({"PHASE": phase}), groups, size, nbytes)
     return partials if grid.sums_columns else None
 
 
@@ -87,8 +87,8 @@ def rows_layout(builder: Builder, problem: RowProblem) -> tuple[Vectors, Grid]:
         vectors = cpu_vectors(problem)
         return vectors, cpu_grid(builder, problem, vectors)
     vectors = gpu_vectors(builder, problem)
-    if vectors.tile_lanes:
-        return vectors, tiled_grid(builder, problem, vectors)
+    if tiled := tiled_layout(builder, problem, vectors):
+        return tiled
     grid = summing_grid(builder, problem, vectors) or gpu_grid(builder, problem, vectors)
     return vectors, grid
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from ...dtypes import F32
 from ..core.builder import GPU_WIDTH, GROUP_SIZE, MOST_REGISTERS, UNIT_REGISTERS, WARP, Builder
 from ..core.contracts import limit
 from ..core.space import View, ceil_div, even_part, power_of_two_above, power_of_two_below, round_up
@@ -24,11 +25,15 @@ GPU_MOST_CHUNKS = 32
 GPU_TEAMS_ACROSS = 16
 # Twice as many teams lie side by side if their vectors are no longer.
 GPU_NARROW_BYTES = 4
-# Rows up to this length are staged, in tiles.
-GPU_TILED_LENGTH = 256
-# Tiles cannot sum columns, which outweighs them for rows past this.
-GPU_SUMMED_TILED_BYTES = 128
-GPU_TILE_GROUP = 128
+# Teams past the first size are clusters, which fit their rows better and leave a unit several
+# work-groups. Small or 16-bit tensors gain less from that, and wait for the second size.
+GPU_CLUSTERED_MEMBERS = 128, 512
+GPU_CLUSTER_GROUP = 128
+# Rows past this length sum their columns in clusters, if each of those gets so many rows.
+GPU_SUMMED_LENGTH = 8192
+GPU_CLUSTER_ROWS = 8
+# Clusters cannot fill every unit, and one that had to wait for room would double the time.
+GPU_CLUSTER_SHARE = 0.85
 # The columns whose sums a work-item keeps, and the work-items of such a launch on each unit.
 GPU_MOST_COLUMNS, GPU_FEW_COLUMNS = 24, 16
 GPU_COLUMN_ITEMS = 512
@@ -55,12 +60,12 @@ def gpu_vectors(builder: Builder, problem: RowProblem) -> Vectors:
     lanes = lanes_along(reduced, kept, reduced.stretch)
     if lanes == full or reduced.step != 1 or reduced.terms or aligned() < full:
         return Vectors(True, lanes, length // lanes)
-    summed = GPU_SUMMED_TILED_BYTES // problem.dst.dtype.itemsize
-    longest = summed if problem.column_fields else GPU_TILED_LENGTH
-    if length <= longest and kept.step == length and not kept.terms:
-        lanes = min(power_of_two_above(length), GPU_WIDTH)
-        return Vectors(True, lanes, ceil_div(length, lanes), ragged=True, tile_lanes=full)
     return Vectors(True, full, ceil_div(length + full - 1, full), ragged=True)
+
+
+def registers_for(items: int) -> int:
+    """The most that each work-item can have, if a compute unit is to hold so many."""
+    return min(UNIT_REGISTERS // items // GPU_REGISTER_STEP * GPU_REGISTER_STEP, MOST_REGISTERS)
 
 
 def _team_grid(
@@ -71,8 +76,9 @@ def _team_grid(
     # The boxes through which a team merges, which sub-groups may share.
     by_warp = 2 * WARP * limit(problem.kernel, "FIELDS")
     boxes = max(group_size * vectors.row_lanes * (members > 1) * problem.fields, by_warp)
-    is_packed = vectors.along and not vectors.tile_lanes
-    registers = min(UNIT_REGISTERS // group_size, GPU_REGISTERS if is_packed else MOST_REGISTERS)
+    registers = min(
+        UNIT_REGISTERS // group_size, GPU_REGISTERS if vectors.along else MOST_REGISTERS
+    )
     return Grid(
         ceil_div(problem.kept.size, rows),
         band,
@@ -83,25 +89,12 @@ def _team_grid(
     )
 
 
-def tiled_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
-    """Work-groups that each stage a tile of whole rows in local memory."""
-    length = problem.reduced.size
-    elements = builder.limit(problem.kernel, "TILE_ITEM_ELEMENTS")
-    most = min(elements // GPU_WIDTH, builder.limit(problem.kernel, "MAX_HELD"))
-    members = power_of_two_above(ceil_div(vectors.steps, most))
-    band = max(elements // len(problem.sources) * members // length, 1)
-    held = ceil_div(vectors.steps, members)
-    grid = _team_grid(problem, vectors, members, held, GPU_TILE_GROUP, band)
-    tiles = len(problem.sources) * GPU_TILE_GROUP // members * band * length
-    tiny = length if members == 1 else 0
-    constants = {**grid.constants, "TILE_LANES": vectors.tile_lanes, "TINY_LENGTH": tiny}
-    return replace(grid, local_floats=tiles + grid.local_floats, constants=constants)
-
-
 def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid | None:
     """Few work-groups, which keep the sums of their columns in registers."""
     if not problem.column_fields or not vectors.along or (vectors.ragged and problem.kept.terms):
         return None
+    if clustered := _summing_clusters(builder, problem, vectors):
+        return clustered
     largest = min(builder.target.group_limit, GPU_COLUMN_ITEMS)
     # The GPUs with small work-groups are Intel's, whose work-items have fewer registers too.
     is_roomy = largest == GPU_COLUMN_ITEMS
@@ -122,21 +115,98 @@ def summing_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Gri
     turns = ceil_div(problem.kept.size, builder.target.compute_units * items // members)
     band = even_part(turns, MOST_SUMMED_ROWS)
     grid = _team_grid(problem, vectors, members, held, group_size, band)
-    registers = min(
-        UNIT_REGISTERS // items // GPU_REGISTER_STEP * GPU_REGISTER_STEP, MOST_REGISTERS
-    )
     return replace(
         grid,
-        # Ragged rows go to work-groups by where they start within a vector.
-        bands=round_up(grid.bands, vectors.lanes if vectors.ragged else 1),
+        bands=round_up(grid.bands, _period(vectors)),
         sums_columns=True,
         local_floats=max(grid.local_floats, group_size * vectors.lanes),
-        constants={**grid.constants, "REGISTERS": registers},
+        constants={**grid.constants, "REGISTERS": registers_for(items)},
     )
+
+
+def _clusters(
+    builder: Builder, problem: RowProblem, vectors: Vectors, most: int, largest: int
+) -> Grid | None:
+    """Teams of several work-groups of up to `largest` items, each holding up to `most` vectors."""
+    limits = builder.contract(problem.kernel).limits
+    is_full = vectors.along and vectors.lanes == builder.full_lanes(*problem.tensors)
+    if "MAX_CLUSTER" not in limits or not is_full or not problem.fields:
+        return None
+    members, most_groups = ceil_div(vectors.steps, most), int(limits["MAX_CLUSTER"])
+    size = min(max(power_of_two_above(ceil_div(members, most_groups)), GPU_CLUSTER_GROUP), largest)
+    groups = min(ceil_div(members, size), most_groups)
+    if groups == 1:
+        return None
+    depth = ceil_div(vectors.steps, groups * size)
+    grid = _team_grid(problem, vectors, size, even_part(depth, most), size)
+    constants = {**grid.constants, "MEMBERS": groups * size, "CLUSTER": groups}
+    return replace(
+        grid,
+        local_floats=int(size * limits["FIELDS"] + 2 * limits["MAILBOX_FLOATS"]),
+        constants=constants | ({"LONG_ROWS": True} if depth > most else {}),
+        cluster=groups,
+    )
+
+
+def _summing_clusters(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid | None:
+    """As many clusters as the device holds at once."""
+    most = min(GPU_FEW_COLUMNS // vectors.lanes, builder.limit(problem.kernel, "MAX_HELD"))
+    grid = _clusters(builder, problem, vectors, most, GPU_COLUMN_ITEMS)
+    if grid is None or grid.has_long_rows or problem.reduced.size <= GPU_SUMMED_LENGTH:
+        return None
+    groups = int(
+        builder.target.compute_units * (GPU_COLUMN_ITEMS // grid.group_size) * GPU_CLUSTER_SHARE
+    )
+    period = _period(vectors)
+    bands = max(groups // grid.cluster // period, 1) * period
+    band = even_part(ceil_div(problem.kept.size, bands), MOST_SUMMED_ROWS)
+    if band < GPU_CLUSTER_ROWS:
+        return None
+    return replace(
+        grid,
+        bands=round_up(ceil_div(problem.kept.size, band), period),
+        band=band,
+        sums_columns=True,
+        constants={**grid.constants, "REGISTERS": registers_for(GPU_COLUMN_ITEMS)},
+    )
+
+
+def _period(vectors: Vectors) -> int:
+    """Ragged rows go to the work-groups that sum them by where they start within a vector."""
+    return vectors.lanes if vectors.ragged else 1
+
+
+def _holding_clusters(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid | None:
+    """A cluster for each row, unless that is short, or better split over the whole device."""
+    most = builder.limit(problem.kernel, "MAX_HELD")
+    gains_less = vectors.lanes == GPU_WIDTH or not builder.is_large(problem.dst)
+    if vectors.steps <= most * GPU_CLUSTERED_MEMBERS[gains_less]:
+        return None
+    grid = _clusters(builder, problem, vectors, most, builder.target.group_limit)
+    if grid is None or not grid.has_long_rows:
+        return grid
+    is_busy = grid.bands * grid.cluster >= builder.target.compute_units
+    held = grid.cluster * grid.group_size * most
+    return grid if is_busy and vectors.steps <= held * GPU_MOST_CHUNKS else None
+
+
+def _tall_teams(builder: Builder, problem: RowProblem, vectors: Vectors) -> tuple[int, int] | None:
+    """The members and the size of a larger work-group, which reads less of its rows twice."""
+    target, most = builder.target, builder.limit(problem.kernel, "MAX_HELD")
+    boxes = target.local_memory // (vectors.lanes * max(problem.fields, 1) * F32.itemsize)
+    size = GPU_TEAMS_ACROSS * power_of_two_above(ceil_div(vectors.steps, most))
+    size = min(size, power_of_two_below(min(target.group_limit, boxes)))
+    is_busy = problem.kept.size >= target.compute_units * GPU_TEAMS_ACROSS * vectors.lanes
+    members = size // GPU_TEAMS_ACROSS
+    is_whole = problem.fields and vectors.steps <= members * most * GPU_MOST_CHUNKS
+    pays = size > GROUP_SIZE and is_busy and is_whole and not problem.other_bytes
+    return (members, size) if pays else None
 
 
 def gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     """The smallest teams that hold a row. Longer rows take several chunks, or are split."""
+    if clustered := _holding_clusters(builder, problem, vectors):
+        return clustered
     steps, sources = vectors.steps, len(problem.sources)
     most = builder.limit(problem.kernel, "MAX_HELD")
     members = power_of_two_above(ceil_div(steps, most))
@@ -153,6 +223,8 @@ def gpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         across = GPU_TEAMS_ACROSS * (1 + is_narrow)
         across = min(across, power_of_two_above(problem.kept.size // vectors.lanes))
         members, group_size = min(members, GROUP_SIZE // across), GROUP_SIZE
+        if steps > members * most and builder.is_large(problem.dst):
+            members, group_size = _tall_teams(builder, problem, vectors) or (members, group_size)
 
     depth = ceil_div(steps, members)
     grid = _team_grid(problem, vectors, members, even_part(depth, most), group_size)

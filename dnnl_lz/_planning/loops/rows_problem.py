@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..core.space import Operand, View
+from ..core.space import Operand, Struct, View
 
 # The rows of one column sum: at most, for its accuracy, and at least, to keep the sums small.
 MOST_SUMMED_ROWS = 256
@@ -52,7 +52,7 @@ class Vectors:
     lanes: int
     steps: int
     ragged: bool = False
-    tile_lanes: int = 0
+    tiled: bool = False
 
     @property
     def row_lanes(self) -> int:
@@ -67,7 +67,7 @@ class Vectors:
 
 @dataclass(frozen=True)
 class Grid:
-    """How work-groups cover the rows: `bands` of them for each split."""
+    """How work-groups cover the rows: `bands` of them, or of their clusters, for each split."""
 
     bands: int
     band: int
@@ -76,7 +76,9 @@ class Grid:
     group_size: int = 1
     local_floats: int = 0
     ahead: int = 0
-    constants: dict[str, int] = field(default_factory=dict)
+    constants: Mapping[str, int | str] = field(default_factory=dict)
+    cluster: int = 1
+    tiles: Struct | None = None
 
     @property
     def has_long_rows(self) -> bool:

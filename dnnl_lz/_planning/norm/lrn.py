@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from ..._layouts import CHANNEL_AXIS
 from ...memory_desc import MemoryDesc
-from ..core.builder import Builder, Unsuitable
+from ..core.builder import Builder, NotMeant, Unsuitable
 from ..core.contracts import Call, limit
 from ..core.planner import Implementations
 from ..core.space import Operand, axes_of, size_of, walk
 from ..loops.map import Map
 from ..movement import moves
 from .lrn_across import normalize_across
+from .lrn_gpu import normalize_planes
 
 _WINDOW_AXES = limit("lrn_general", "WINDOW_AXES")
 # Within these bounds, every step of spirv/common/lrn.h stays well inside float32's range.
@@ -39,7 +40,11 @@ class LRN:
 
     def either_pass(self) -> Implementations:
         """The ways to plan the forward pass or, given a diff_dst, its gradient."""
-        return ("sliding_window", self._across), ("general", self._general)
+        return (
+            ("planes", self._planes),
+            ("sliding_window", self._across),
+            ("general", self._general),
+        )
 
     @property
     def _is_plain(self) -> bool:
@@ -73,6 +78,12 @@ class LRN:
     def _operands(self, builder: Builder) -> tuple[Operand, Operand, Operand | None]:
         dst = builder.optional("dst") or builder.operand("diff_src")
         return dst, moves.source_like(builder, "src", self.data), builder.optional("diff_dst")
+
+    def _planes(self, builder: Builder) -> None:
+        if not self._is_plain or self.axes != (CHANNEL_AXIS,):
+            raise NotMeant("it is for usual windows across channels")
+        tensors = [tensor for tensor in self._operands(builder) if tensor]
+        normalize_planes(builder, tensors, max(self.before, self.after), self._response)
 
     def _across(self, builder: Builder) -> None:
         if not self._is_plain:

@@ -87,7 +87,7 @@ class RowNorm:
         start = self.affine_start
         constants["AFFINE_START"] = traits(start)
         # A GPU reads a run for ragged rows in whole vectors, however few lanes those rows have.
-        lanes = builder.width if vectors.tile_lanes else vectors.column_lanes
+        lanes = builder.width if vectors.tiled and vectors.ragged else vectors.column_lanes
         constants["AFFINE"], affine = builder.broadcast(
             values, self.affine, lanes, strides=(start.step, *start.jumps)
         )

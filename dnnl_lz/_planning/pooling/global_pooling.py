@@ -17,7 +17,7 @@ _LINE_BYTES = limit(_KERNEL, "PREFETCHED_BYTES")
 # What a launch writes between two prefetches of diff_dst.
 _PHASE_BYTES = 16 << 20
 _SHORTEST_SEGMENT = 1024
-_ROWS_IN_FLIGHT = 2
+_ROWS_IN_FLIGHT, _STRADDLING_ROWS = 2, 4
 
 
 def spread_over_planes(
@@ -40,6 +40,12 @@ def _spread(
     prepared = "POSITIONS" if builder.target.has_simd and workspace else "NOTHING"
     if in_order and _SHORTEST_SEGMENT <= segment.length <= INT32_MAX:
         prepared = "PLANES"
+    lanes = builder.full_lanes(diff_src)
+    is_planar = (
+        in_order and segment.period == 1 and lanes < segment.length < min(diff_src.size, INT32_MAX)
+    )
+    if builder.target.has_teams and workspace and is_planar and segment.length % lanes:
+        prepared = "TWO_PLANES"
     sweep = Map(
         builder,
         _KERNEL,
@@ -49,7 +55,7 @@ def _spread(
         loose=[diff_dst],
         segment=segment if prepared == "PLANES" else None,
         dims=dims,
-        rows_in_flight=_ROWS_IN_FLIGHT,
+        rows_in_flight=_STRADDLING_ROWS if prepared == "TWO_PLANES" else _ROWS_IN_FLIGHT,
     )
     diff_dst_traits, diff_dst_view = sweep.bind_broadcast(diff_dst)
     position_traits, position_view = sweep.bind_broadcast(position)

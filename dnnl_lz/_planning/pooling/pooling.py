@@ -1,4 +1,4 @@
-"""Plans of pooling: the choice among its global, sliding and general kernels."""
+"""Plans of pooling: the choice among its global, tiled, sliding and general kernels."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from .general import pool_any, unpool_any
 from .global_pooling import spread_over_planes
 from .sliding import pool, unpool
 from .sliding_problem import Algorithm, Pooling
+from .tiled_gpu import pool_tiles, unpool_tiles
 from .window import Window
 
 
@@ -56,6 +57,7 @@ class PoolingLayer:
         """The ways to plan the forward pass."""
         return (
             ("global", partial(self._pool_planes, chain)),
+            ("tiled", partial(self._pool_windows, pool_tiles, chain)),
             ("windowed", partial(self._pool_windows, pool, chain)),
             ("general", partial(self._pool_windows, pool_any, chain)),
         )
@@ -91,6 +93,7 @@ class PoolingLayer:
         """The ways to plan its gradient."""
         return (
             ("global", self._unpool_planes),
+            ("tiled", partial(self._unpool_windows, unpool_tiles)),
             ("windowed", partial(self._unpool_windows, unpool)),
             ("general", partial(self._unpool_windows, unpool_any)),
         )

@@ -188,7 +188,9 @@ def _unpool(builder: Builder, problem: Pooling) -> None:
         # With few channels, neighbouring pairs would store pieces of memory sectors.
         pairs &= bool(staged) or problem.image.shape[CHANNEL_AXIS] >= GPU_FEWEST_PAIRED_CHANNELS
         planes = staged or gpu_planes(builder, problem, [], 1 + pairs)
-    paired = pairs and (planes.staged or planes.across_batch)
+    # Pairs of whole vectors halve the work-items, and need more registers than Intel's GPUs have.
+    is_roomy = builder.is_large(problem.image) and builder.target.architecture != "xe"
+    paired = pairs and (planes.staged or planes.across_batch or (planes.are_channels and is_roomy))
     step_rows = height.stride if slides else 1
     rows = ceil_div(height.image + height.before % step_rows, step_rows)
     extents = depth.image, rows, ceil_div(width.image, 1 + paired)

@@ -150,8 +150,10 @@ def _longest_strip(planes: Planes, job: Job, tuning: Tuning) -> int:
         return tuning.staged_paired_rows if paired else GPU_STAGED_ROWS
     if not job.overlaps:
         return 1
+    if paired:
+        return tuning.paired_rows
     if planes.across_batch:
-        return tuning.paired_rows if paired else tuning.batch_rows
+        return tuning.batch_rows
     return tuning.column_rows if planes.along_width else GPU_STRIP_ROWS
 
 

@@ -132,6 +132,11 @@ class Planes:
         """Whether work-items follow the channels, and lanes the batch."""
         return self.minor_pitch > self.lanes
 
+    @property
+    def are_channels(self) -> bool:
+        """Whether lanes are neighbouring channels."""
+        return self.minor_pitch == self.lanes > 1
+
     @classmethod
     def one_by_one(cls, problem: Pooling, others: Sequence[Operand]) -> Planes:
         """Single lanes, in memory order. The `minor` planes lie within each pixel."""

@@ -1,4 +1,4 @@
-"""Plans of resampling: the choice between its separable and general kernels."""
+"""Plans of resampling: the choice between its tiled, separable and general kernels."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from ..movement.weighted_sum import fill
 from .general import resample_any
 from .scaling import Scaling
 from .separable import resample
+from .tiled_gpu import resample_tiles
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,11 @@ class Resampling:
 
     def forward(self) -> Implementations:
         """The ways to plan the forward pass."""
-        return ("separable", self._separable), ("general", self._general)
+        return (
+            ("tiled", self._tiled),
+            ("separable", self._separable),
+            ("general", self._general),
+        )
 
     @property
     def _in_integers(self) -> bool:
@@ -44,6 +49,10 @@ class Resampling:
 
     def _operands(self, builder: Builder) -> list[Operand]:
         return with_padding([builder.operand("dst"), builder.operand("src")])
+
+    def _tiled(self, builder: Builder) -> None:
+        dst, src = self._operands(builder)
+        resample_tiles(builder, dst, src, self._scalings)
 
     def _separable(self, builder: Builder) -> None:
         if self._in_integers:
@@ -60,6 +69,7 @@ class Resampling:
     def backward(self) -> Implementations:
         """The ways to plan its gradient."""
         return (
+            ("tiled", partial(self._sums, resample_tiles)),
             ("separable", partial(self._sums, resample)),
             ("general", partial(self._sums, resample_any)),
         )

@@ -1,61 +1,138 @@
-/* Short rows that vectors do not tile go by way of local memory, as floats. A work-group's rows
- * are one contiguous piece of each tensor, which moves in aligned vectors. */
+/* Rows that are short, or that lie across planes, go by way of local memory. Neighbouring
+ * work-items take neighbouring rows there, and dst may take the first source's place. */
 #pragma once
 
-/* The lanes of those vectors, or 0 if rows are not staged. */
-#define TILE_LANES SPEC(3)
+#include "box.h"
+
 /* The length of rows that are so short that masks would cost more than the arithmetic, or 0. */
 #define TINY_LENGTH SPEC(4)
-/* What a work-item loads of a piece. */
-#define TILE_ITEM_ELEMENTS 32
-#define MAX_TILE_LOADS (TILE_ITEM_ELEMENTS / 4)
+#define TILE_CUT SPEC(5)
+/* The elements between those of one row in local memory. */
+#define LANE_STEP SPEC(6)
 
+/* The bytes into local memory at which each tensor's tile starts. */
 typedef struct {
-    local float *memory; /* the sources' pieces, `pitch` apart; dst takes the first one's place */
-    idx first;
-    int size, pitch;
-} Tile;
+    int first, second, dst;
+} Staged;
 
-INLINE int tile_position(int n) {
-    return (n * (int)get_local_size(0) + (int)get_local_id(0)) * TILE_LANES;
+/* A work-group's way through its tiles. If it has several, two sets take turns in local memory. */
+typedef struct {
+    local uchar *memory;
+    Tile tile;
+    idx number;
+    Staged staged;
+    int set, turn;
+} Tiles;
+
+INLINE Tile find_tile(const RowTiles *shape, idx number) {
+    idx across = TILE_CUT == BY_ROWS ? split_off(&number, shape->tiles_across) : 0;
+    Tile tile = {number * shape->tile_images, .rows = shape->images.rows};
+    tile.images = min(shape->count - tile.image, shape->tile_images);
+    tile.column = across * shape->tile_columns.extent;
+    tile.columns = min(shape->images.columns - tile.column, shape->tile_columns.extent);
+    return tile;
 }
 
-INLINE void read_piece(Tensor t, Tile tile, local float *memory) {
-    int type = type_of(t.traits);
-    uvec words[MAX_TILE_LOADS];
-    UNROLLED(n, MAX_TILE_LOADS, TILE_ITEM_ELEMENTS >> log2_of(TILE_LANES)) {
-        idx offset = tile.first + (tile_position(n) < tile.size ? tile_position(n) : 0);
-        words[n] = read_words(address_of(t, offset), size_of(type) * TILE_LANES);
-    }
-    UNROLLED(n, MAX_TILE_LOADS, TILE_ITEM_ELEMENTS >> log2_of(TILE_LANES)) {
-        vec x = decode(type, unpack(size_of(type), words[n]));
-        local float4 *to = (local float4 *)(memory + tile_position(n));
-        if (tile_position(n) < tile.size) {
-            to[0] = x.lo;
-            if (TILE_LANES > 4)
-                to[1] = x.hi;
-        }
-    }
+INLINE Box tile_box(Job job, const Tiles *tiles, Tile tile, int set, Tensor t, int start) {
+    const RowTiles *shape = &job.shape->tiles;
+    local uchar *memory = tiles->memory + set * (int)shape->set_bytes + start;
+    return box_of(tile, &shape->images, TILE_CUT, t, memory);
 }
 
-INLINE void fill_tile(Job job, Tile tile) {
-    read_piece(job.srcs[0], tile, tile.memory);
+INLINE int start_of(Job job, const Tiles *tiles, Tensor t, int start) {
+    Box box = tile_box(job, tiles, tiles->tile, tiles->set, t, start);
+    return tiles->set * (int)job.shape->tiles.set_bytes + start + box_skew(box);
+}
+
+INLINE void fill_tile(Job job, const Tiles *tiles, Tile tile, int set) {
+    fill_box(tile_box(job, tiles, tile, set, job.srcs[0], 0));
     if (SOURCES > 1)
-        read_piece(job.srcs[1], tile, tile.memory + tile.pitch);
-    barrier(CLK_LOCAL_MEM_FENCE);
+        fill_box(tile_box(job, tiles, tile, set, job.srcs[1], job.shape->tiles.second_start));
 }
 
-INLINE void drain_tile(Job job, Tile tile) {
-    int type = type_of(job.dst.traits), whole = tile.size & -TILE_LANES;
+/* Only work-groups that sum columns take more than one tile. */
+INLINE bool takes_many_tiles(void) {
+    return COLUMN_FIELDS && SUMMED_COLUMNS;
+}
+
+INLINE Tiles first_tiles(Job job, local uchar *memory, idx band) {
+    const RowTiles *shape = &job.shape->tiles;
+    Tiles tiles = {memory, .number = takes_many_tiles() ? band * shape->group_tiles : band};
+    tiles.tile = find_tile(shape, tiles.number);
+    if (TILE_TEAMS)
+        fill_tile(job, &tiles, tiles.tile, 0);
+    return tiles;
+}
+
+/* Whether there is a tile left. At its start, the next is asked for if the work-group `goes_on`. */
+INLINE bool begin_turn(Job job, Tiles *tiles, bool goes_on) {
+    const RowTiles *shape = &job.shape->tiles;
+    if (tiles->turn)
+        return true;
+    Tile next = find_tile(shape, tiles->number + 1);
+    if (takes_many_tiles() && tiles->tile.images <= 0)
+        return false;
+    await_boxes();
+    if (goes_on && next.images > 0)
+        fill_tile(job, tiles, next, !tiles->set);
+    tiles->staged = (Staged){start_of(job, tiles, job.srcs[0], 0),
+                             start_of(job, tiles, job.srcs[1], shape->second_start),
+                             start_of(job, tiles, job.dst, shape->dst_start)};
+    return true;
+}
+
+INLINE void end_turn(Job job, Tiles *tiles) {
+    const RowTiles *shape = &job.shape->tiles;
+    if (++tiles->turn < shape->turns)
+        return;
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int n = 0; tile_position(n) < whole; n++) {
-        local float4 *from = (local float4 *)(tile.memory + tile_position(n));
-        vec y = (vec)(from[0], from[TILE_LANES > 4]);
-        store_run(type, false, address_of(job.dst, tile.first + tile_position(n)), TILE_LANES, y);
+    drain_box(tile_box(job, tiles, tiles->tile, tiles->set, job.dst, shape->dst_start));
+    if (takes_many_tiles()) {
+        tiles->tile = find_tile(shape, ++tiles->number);
+        tiles->set = !tiles->set;
+        tiles->turn = 0;
     }
-    int at = whole + get_local_id(0);
-    if (at < tile.size) {
-        uint bits = encode(type, tile.memory[at]).s0;
-        write_element(size_of(type), address_of(job.dst, tile.first + at), bits);
+}
+
+/* Whether a team has a row in this turn. If not, its `base` is that of the first. */
+INLINE bool find_row(const Rows *shape, const Tiles *tiles, int team, idx *base) {
+    idx image = tiles->turn * TILE_TEAMS + team;
+    int column = LANE_STEP > 1 ? split_off(&image, shape->tiles.tile_columns) : 0;
+    bool exists = image < tiles->tile.images && column < tiles->tile.columns;
+    *base = exists ? image * shape->tiles.images.image_pitch + column : 0;
+    return exists;
+}
+
+/* The words of a whole vector, or the floats of one that is ragged. */
+INLINE uvec read_tile(const local uchar *tile, int type, Place place) {
+    const local uchar *address = tile + (int)place.offset * size_of(type);
+    uvec words = 0;
+    UNROLLED(lane, WIDTH, RAGGED ? LANES : 0) {
+        if (place.valid[lane])
+            words[lane] = as_uint(load_local(type, address + lane * LANE_STEP * size_of(type)));
     }
+    return RAGGED ? words : read_local_words(address, size_of(type) * LANES);
+}
+
+INLINE void write_tile(local uchar *tile, int type, Place place, vec values) {
+    local uchar *address = tile + (int)place.offset * size_of(type);
+    if (!RAGGED)
+        write_local_words(address, size_of(type) * LANES, words_of(type, values));
+    UNROLLED(lane, WIDTH, RAGGED ? LANES : 0) {
+        if (place.valid[lane])
+            store_local(type, address + lane * LANE_STEP * size_of(type), values[lane]);
+    }
+}
+
+/* Gives team n, for n below LANES, the sum of lane n over all teams' members of the same number. */
+INLINE float sum_over_teams(vec values, local float *boxes) {
+    int id = get_local_id(0), items = get_local_size(0), team = id & (TILE_TEAMS - 1);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    UNROLLED(lane, WIDTH, LANES)
+        boxes[lane * items + id] = values[lane];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    float sum = 0.0f;
+    for (int n = 0; team < LANES && n < TILE_TEAMS; n++)
+        sum += boxes[team * items + (id ^ n)];
+    return sum;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/tensor.h"
+#include "local_access.h"
 
 /* Elements from one lane's piece to the next in local memory, a multiple of 16, for what is
  * written and for what is read. 0 if that is not staged. */
@@ -52,20 +53,11 @@ INLINE local uchar *staged_address(Stage stage, int lane, int at) {
 }
 
 INLINE uint read_staged(Stage stage, int lane, int at) {
-    local uchar *address = staged_address(stage, lane, at);
-    if (element_size(stage) == 4)
-        return *(local uint *)address;
-    return element_size(stage) == 2 ? (uint) * (local ushort *)address << 16 : (uint)*address << 24;
+    return read_local(element_size(stage), staged_address(stage, lane, at));
 }
 
 INLINE void write_staged(Stage stage, int lane, int at, uint bits) {
-    local uchar *address = staged_address(stage, lane, at);
-    if (element_size(stage) == 4)
-        *(local uint *)address = bits;
-    else if (element_size(stage) == 2)
-        *(local ushort *)address = bits >> 16;
-    else
-        *address = bits >> 24;
+    write_local(element_size(stage), staged_address(stage, lane, at), bits);
 }
 
 INLINE int place_of(Stage stage, idx offset, int lane) {

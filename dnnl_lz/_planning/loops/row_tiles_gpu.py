@@ -1,0 +1,189 @@
+"""How the GPU schedule covers rows in tiles of local memory; see spirv/loops/gpu/row_tile.h."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ...dtypes import F32
+from ..core.boxes import Box
+from ..core.builder import GPU_WIDTH, GROUP_SIZE, WARP, Builder
+from ..core.space import (
+    axes_of,
+    ceil_div,
+    even_part,
+    power_of_two_above,
+    power_of_two_below,
+    round_up,
+)
+from .rows_gpu import (
+    GPU_COLUMN_ITEMS,
+    GPU_FEW_COLUMNS,
+    GPU_REGISTERS,
+    GPU_SMALLEST_GROUP,
+    registers_for,
+)
+from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
+
+# The longest rows that are tiled if they are no whole vectors, with one source and with two.
+TILED_LENGTHS = 256, 96
+# Rows of so many vectors of 16-bit values would leave many of a plain team's members idle.
+TILED_STEPS = 3, 5, 7
+# With fewer aligned lanes than these, a vector's lanes move one by one.
+FEWEST_LANES = 4
+# Of all sources: the values that a work-item holds of short rows and across planes, and the bytes
+# that it takes of short rows.
+HELD_VALUES = 40, 32
+ITEM_BYTES = 128
+# A tile across planes has the first size, and grows up to the second for the second number of
+# pixels. With fewer than the first, its pieces of memory would be too short.
+PLANE_BYTES = 20 << 10, 50 << 10
+PLANE_PIXELS = 64, 128
+PLANE_ITEMS = 512
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    """`teams` of `members` take the rows of a `box`, in `turns`."""
+
+    vectors: Vectors
+    box: Box
+    teams: int
+    members: int
+
+    @property
+    def turns(self) -> int:
+        return ceil_div(self.box.images * self.box.columns, self.teams)
+
+
+def tiled_layout(
+    builder: Builder, problem: RowProblem, plain: Vectors
+) -> tuple[Vectors, Grid] | None:
+    """The vectors and the grid, if tiles are better than the `plain` vectors."""
+    if problem.reduced.terms or not all(map(builder.is_aligned, problem.tensors)):
+        return None
+    tiling = (_short_rows if plain.along else _planes)(builder, problem, plain)
+    if tiling is None:
+        return None
+    grid = _grid(builder, problem, tiling)
+    fits = grid.local_floats * F32.itemsize <= builder.target.local_memory
+    return (tiling.vectors, grid) if fits else None
+
+
+def _lane_by_lane(length: int) -> Vectors:
+    lanes = min(power_of_two_above(length), GPU_WIDTH)
+    return Vectors(True, lanes, ceil_div(length, lanes), ragged=True, tiled=True)
+
+
+def _row_bytes(problem: RowProblem) -> int:
+    return problem.reduced.size * sum(source.dtype.itemsize for source in problem.sources)
+
+
+def _most_held(builder: Builder, problem: RowProblem, vectors: Vectors) -> int:
+    elements = HELD_VALUES[problem.reduced.step > 1] // len(problem.sources)
+    if problem.column_fields:
+        # Intel's work-items have fewer registers.
+        elements = GPU_FEW_COLUMNS if builder.target.capability else GPU_WIDTH
+    return min(elements // vectors.lanes, builder.limit(problem.kernel, "MAX_HELD"))
+
+
+def _short_rows(builder: Builder, problem: RowProblem, plain: Vectors) -> _Tiling | None:
+    kept, length = problem.kept, problem.reduced.size
+    if problem.reduced.step != 1 or kept.step != length or kept.terms:
+        return None
+    full = builder.full_lanes(*problem.tensors)
+    if length % full == 0:
+        pays = len(problem.sources) == 1 and full == GPU_WIDTH and length // full in TILED_STEPS
+        pays = pays and builder.is_large(problem.dst)
+    else:
+        pays = length <= TILED_LENGTHS[len(problem.sources) - 1]
+    if not pays:
+        return None
+    lanes = math.gcd(length, full)
+    is_whole = lanes >= FEWEST_LANES
+    vectors = (
+        Vectors(True, lanes, length // lanes, tiled=True) if is_whole else _lane_by_lane(length)
+    )
+    members = ceil_div(vectors.steps, _most_held(builder, problem, vectors))
+    if members * WARP > min(builder.target.group_limit, GPU_COLUMN_ITEMS):
+        return None
+    teams = max(power_of_two_below(GPU_SMALLEST_GROUP // members), WARP)
+    turns = max(ITEM_BYTES * members // _row_bytes(problem), 1)
+    box = Box(problem.tensors, length, 1, length, 1, teams * turns)
+    return _Tiling(vectors, box, teams, members)
+
+
+def _planes(builder: Builder, problem: RowProblem, plain: Vectors) -> _Tiling | None:
+    kept, length, plane = problem.kept, problem.reduced.size, problem.reduced.step
+    jumps = () if kept.size == plane else ((plane, (length - 1) * plane),)
+    is_dense = kept.step == 1 and kept.terms == jumps and length > 1 and plane > 1
+    # The kernel does not number such rows, so they can have no operands of their own.
+    is_bare = not (problem.other_bytes or problem.column_fields)
+    if not (is_dense and is_bare and builder.is_large(problem.dst) and plain.lanes == 1):
+        return None
+    vectors, row_bytes = _lane_by_lane(length), _row_bytes(problem)
+    least, most = (min(size, builder.target.local_memory * 3 // 4) for size in PLANE_BYTES)
+    rows = max(least // row_bytes, min(PLANE_PIXELS[1], most // row_bytes))
+    if rows < PLANE_PIXELS[0]:
+        return None
+    items = PLANE_ITEMS if rows * row_bytes > 2 * least else GROUP_SIZE
+    items = min(items, builder.target.group_limit)
+    members = ceil_div(vectors.steps, _most_held(builder, problem, vectors))
+    teams = max(power_of_two_below(min(items // members, rows)), WARP)
+    if plane <= rows:
+        box = Box(problem.tensors, length, plane, length, plane, rows // plane)
+    else:
+        columns = min(round_up(even_part(plane, rows // teams * teams), teams), plane)
+        box = Box(problem.tensors, length, plane, length, columns, cuts_rows=columns < plane)
+    return _Tiling(vectors, box, teams, min(members, items // teams))
+
+
+def _grid(builder: Builder, problem: RowProblem, tiling: _Tiling) -> Grid:
+    vectors, box, members = tiling.vectors, tiling.box, tiling.members
+    items, depth = tiling.teams * members, ceil_div(vectors.steps, members)
+    held = even_part(depth, _most_held(builder, problem, vectors))
+    count, across = problem.kept.size // box.width, ceil_div(box.width, box.columns)
+    tiles = ceil_div(count, box.images) * across
+    sums, group_tiles = problem.column_fields > 0, 1
+    if sums:
+        resident = builder.target.compute_units * (GPU_COLUMN_ITEMS // items)
+        group_tiles = even_part(ceil_div(tiles, resident), MOST_SUMMED_ROWS // tiling.turns)
+
+    written, first, *second = box.sizes
+    sources = first + sum(second)
+    is_in_place = problem.dst.dtype.itemsize == problem.sources[0].dtype.itemsize
+    set_bytes = sources + written * (not is_in_place)
+    boxes_start = set_bytes * (1 + sums) // F32.itemsize
+    boxes = items * max(problem.fields * (members > 1), vectors.lanes * sums)
+    constants: dict[str, int | str] = {
+        "MEMBERS": members,
+        "HELD": held,
+        "TILE_TEAMS": tiling.teams,
+        "TILE_CUT": box.cut,
+        "LANE_STEP": box.row_pitch,
+        "TINY_LENGTH": box.height if members == 1 and held == depth and vectors.ragged else 0,
+        "REGISTERS": registers_for(GPU_COLUMN_ITEMS) if sums else GPU_REGISTERS,
+        **({"LONG_ROWS": True} if held < depth else {}),
+    }
+    struct = {
+        "images": box.struct(),
+        "count": count,
+        "tile_images": box.images,
+        "turns": tiling.turns,
+        "group_tiles": group_tiles,
+        **axes_of(tiles_across=across, tile_columns=box.columns),
+        "second_start": first,
+        "dst_start": 0 if is_in_place else sources,
+        "set_bytes": set_bytes,
+        "boxes_start": boxes_start,
+    }
+    return Grid(
+        ceil_div(tiles, group_tiles),
+        group_tiles * tiling.turns,
+        vectors.steps,
+        sums_columns=sums,
+        group_size=items,
+        local_floats=boxes_start + boxes,
+        constants=constants,
+        tiles=struct,
+    )
