@@ -71,8 +71,9 @@ def test_the_gradient_of_overlapping_maxima(engine, layout, dtype, kernel, strid
         (3001, "bf16"),
     ],
 )
-def test_layer_norm_of_odd_rows(engine, length, dtype):
-    src = lz.MemoryDesc((4096, length), dtype)
+@pytest.mark.parametrize("size", [1 << 16, 1 << 24])
+def test_layer_norm_of_odd_rows(engine, size, length, dtype):
+    src = lz.MemoryDesc((size // length, length), dtype)
     forward = lz.LayerNormForward(engine, src, training=True, use_scale=True, use_shift=True)
     exercise(engine, forward)
     exercise(engine, lz.LayerNormBackward(forward))

@@ -103,11 +103,19 @@ def test_the_hosts_alignment_is_the_kernels_widest_access():
     assert limit(ANY_KERNEL, "VECTOR_BYTES") == ALIGNMENT
 
 
-def test_a_stage_fits_the_targets_local_memory():
-    src = lz.MemoryDesc((256, 64, 111, 111), "bf16")
-
+@pytest.mark.parametrize(
+    ("src", "options", "name"),
+    [
+        (lz.MemoryDesc((256, 64, 111, 111), "bf16"), {"training": True}, "gpu:windowed"),
+        (lz.MemoryDesc((256, 35, 111, 111), "bf16", "nhwc"), {}, "gpu:tiled"),
+    ],
+    ids=["stage", "tile"],
+)
+def test_a_stage_fits_the_targets_local_memory(src, options, name):
     def stage_bytes(target):
-        (launch,) = lz.PoolingForward(target, src, "max", kernel=3, strides=2).plan.launches
+        plan = lz.PoolingForward(target, src, "max", kernel=3, strides=2, **options).plan
+        (launch,) = plan.launches
+        assert plan.implementation == name
         return sum(argument.nbytes for argument in launch.args if isinstance(argument, Local))
 
     roomy = lz.Target.named("xe", 8)

@@ -8,7 +8,7 @@ import pytest
 
 import dnnl_lz as lz
 from dnnl_lz._planning.core import builder
-from dnnl_lz._planning.loops import filter_gpu, strips_gpu
+from dnnl_lz._planning.loops import filter_gpu, row_tiles_gpu, strips_gpu
 
 from . import checks
 from .harness import any_bits, few_values, generator
@@ -19,6 +19,12 @@ pytestmark = pytest.mark.quick
 
 AFFINE = {"use_scale": True, "use_shift": True}
 HALVES = {"kernel": 2, "strides": 2}
+
+
+@pytest.fixture(autouse=True)
+def _small_rows_are_tiled(monkeypatch):
+    for name in ("UNIT_BYTES", "UNIT_ROWS", "SUMMED_BYTES"):
+        monkeypatch.setattr(row_tiles_gpu, name, 0)
 
 
 @pytest.fixture
@@ -176,6 +182,14 @@ def test_layer_norm(engine, gpu_launches, shape, dtype, options):
     assert forward["TILE_TEAMS"]
     assert backward["TILE_TEAMS"]
     assert backward["SUMMED_COLUMNS"]
+
+
+def test_few_short_rows_sum_their_columns_apart(engine, gpu_launches, monkeypatch):
+    monkeypatch.setattr(row_tiles_gpu, "SUMMED_BYTES", 1 << 20)
+    src = lz.MemoryDesc((701, 21), "bf16")
+    checks.check_layer_norm(engine, src, training=True, backward=True, **AFFINE)
+    assert gpu_launches[-1]["TILE_TEAMS"]
+    assert not gpu_launches[-1]["SUMMED_COLUMNS"]
 
 
 @pytest.mark.parametrize(("dst_dtype", "length"), [("f32", 37), ("f16", 24)])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...dtypes import F32
 from ..core.boxes import Box
-from ..core.builder import GPU_WIDTH, GROUP_SIZE, WARP, Builder
+from ..core.builder import GPU_WIDTH, GROUP_SIZE, RESIDENT_ITEMS, WARP, Builder
 from ..core.space import (
     axes_of,
     ceil_div,
@@ -21,6 +21,7 @@ from .rows_gpu import (
     GPU_FEW_COLUMNS,
     GPU_REGISTERS,
     GPU_SMALLEST_GROUP,
+    GPU_SPREAD_ITEMS,
     registers_for,
 )
 from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
@@ -29,12 +30,17 @@ from .rows_problem import MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 TILED_LENGTHS = 256, 96
 # Rows of so many vectors of 16-bit values would leave many of a plain team's members idle.
 TILED_STEPS = 3, 5, 7
+# A tile takes longer than it saves unless each compute unit gets so many bytes, and so many rows.
+UNIT_BYTES, UNIT_ROWS = 6 << 10, 96
+# Rows up to the first size sum their columns only in tensors from the second. Adding up their many
+# teams' sums takes longer than another pass over less.
+SHORT_ROW_BYTES, SUMMED_BYTES = 128, 16 << 20
 # With fewer aligned lanes than these, a vector's lanes move one by one.
 FEWEST_LANES = 4
-# Of all sources: the values that a work-item holds of short rows and across planes, and the bytes
-# that it takes of short rows.
+# Of all sources, the values that a work-item holds of short rows, and across planes.
 HELD_VALUES = 40, 32
-ITEM_BYTES = 128
+# What it takes of short rows: as a rule, and at most.
+ITEM_VALUES, ITEM_BYTES = 32, 128
 # A tile across planes has the first size, and grows up to the second for the second number of
 # pixels. With fewer than the first, its pieces of memory would be too short.
 PLANE_BYTES = 20 << 10, 50 << 10
@@ -79,9 +85,14 @@ def _row_bytes(problem: RowProblem) -> int:
     return problem.reduced.size * sum(source.dtype.itemsize for source in problem.sources)
 
 
+def _sums_columns(problem: RowProblem) -> bool:
+    is_short = problem.reduced.size * problem.dst.dtype.itemsize <= SHORT_ROW_BYTES
+    return problem.column_fields > 0 and (not is_short or problem.dst.nbytes >= SUMMED_BYTES)
+
+
 def _most_held(builder: Builder, problem: RowProblem, vectors: Vectors) -> int:
     elements = HELD_VALUES[problem.reduced.step > 1] // len(problem.sources)
-    if problem.column_fields:
+    if _sums_columns(problem):
         # Intel's work-items have fewer registers.
         elements = GPU_FEW_COLUMNS if builder.target.capability else GPU_WIDTH
     return min(elements // vectors.lanes, builder.limit(problem.kernel, "MAX_HELD"))
@@ -97,7 +108,9 @@ def _short_rows(builder: Builder, problem: RowProblem, plain: Vectors) -> _Tilin
         pays = pays and builder.is_large(problem.dst)
     else:
         pays = length <= TILED_LENGTHS[len(problem.sources) - 1]
-    if not pays:
+    units, row_bytes = builder.target.compute_units, _row_bytes(problem)
+    is_ample = problem.dst.nbytes >= units * max(UNIT_BYTES, UNIT_ROWS * row_bytes)
+    if not (pays and (is_ample or problem.column_fields)):
         return None
     lanes = math.gcd(length, full)
     is_whole = lanes >= FEWEST_LANES
@@ -108,7 +121,10 @@ def _short_rows(builder: Builder, problem: RowProblem, plain: Vectors) -> _Tilin
     if members * WARP > min(builder.target.group_limit, GPU_COLUMN_ITEMS):
         return None
     teams = max(power_of_two_below(GPU_SMALLEST_GROUP // members), WARP)
-    turns = max(ITEM_BYTES * members // _row_bytes(problem), 1)
+    # Longer work leaves fewer work-items, which must still fill the device.
+    items = kept.size * members // units
+    usual = min(ITEM_VALUES // len(problem.sources) * members // length, items // GPU_SPREAD_ITEMS)
+    turns = max(min(ITEM_BYTES * members // row_bytes, items // RESIDENT_ITEMS), usual, 1)
     box = Box(problem.tensors, length, 1, length, 1, teams * turns)
     return _Tiling(vectors, box, teams, members)
 
@@ -144,7 +160,7 @@ def _grid(builder: Builder, problem: RowProblem, tiling: _Tiling) -> Grid:
     held = even_part(depth, _most_held(builder, problem, vectors))
     count, across = problem.kept.size // box.width, ceil_div(box.width, box.columns)
     tiles = ceil_div(count, box.images) * across
-    sums, group_tiles = problem.column_fields > 0, 1
+    sums, group_tiles = _sums_columns(problem), 1
     if sums:
         resident = builder.target.compute_units * (GPU_COLUMN_ITEMS // items)
         group_tiles = even_part(ceil_div(tiles, resident), MOST_SUMMED_ROWS // tiling.turns)

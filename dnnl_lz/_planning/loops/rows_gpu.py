@@ -29,6 +29,8 @@ GPU_NARROW_BYTES = 4
 # work-groups. Small or 16-bit tensors gain less from that, and wait for the second size.
 GPU_CLUSTERED_MEMBERS = 128, 512
 GPU_CLUSTER_GROUP = 128
+# The share of the units that clusters of large work-groups must reach, to beat a second launch.
+GPU_CLUSTER_BUSY = 0.25
 # Rows past this length sum their columns in clusters, if each of those gets so many rows.
 GPU_SUMMED_LENGTH = 8192
 GPU_CLUSTER_ROWS = 8
@@ -183,9 +185,10 @@ def _holding_clusters(builder: Builder, problem: RowProblem, vectors: Vectors) -
     if vectors.steps <= most * GPU_CLUSTERED_MEMBERS[gains_less]:
         return None
     grid = _clusters(builder, problem, vectors, most, builder.target.group_limit)
-    if grid is None or not grid.has_long_rows:
+    if grid is None or grid.group_size <= GROUP_SIZE:
         return grid
-    is_busy = grid.bands * grid.cluster >= builder.target.compute_units
+    share = 1 if grid.has_long_rows else GPU_CLUSTER_BUSY
+    is_busy = grid.bands * grid.cluster >= builder.target.compute_units * share
     held = grid.cluster * grid.group_size * most
     return grid if is_busy and vectors.steps <= held * GPU_MOST_CHUNKS else None
 
