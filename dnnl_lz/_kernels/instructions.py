@@ -105,8 +105,17 @@ def _confirms(probe: Probe, instruction: str) -> bool:
     return verdict == b"yes" and permit(instruction)
 
 
-@functools.cache
+def is_intel_cpu() -> bool:
+    """Whether Intel made this CPU. Its OpenCL runtime says so of every one."""
+    return "GenuineIntel" in _cpu_words("vendor_id")
+
+
 def _cpu_flags() -> frozenset[str]:
+    return _cpu_words("flags")
+
+
+@functools.cache
+def _cpu_words(key: str) -> frozenset[str]:
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open(encoding="latin-1") as lines:
-        return frozenset(next((line for line in lines if line.startswith("flags")), "").split())
+        return frozenset(next((line for line in lines if line.startswith(key)), "").split())
     return frozenset()

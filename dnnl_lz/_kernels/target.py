@@ -37,6 +37,8 @@ class Target:
     local_memory: int
     matrix_instructions: frozenset[str] = frozenset()
     emulates: bool = False
+    # Whether a core gets more from memory in several streams, as Intel's do. AMD's get less.
+    _interleaves: bool = field(default=False, repr=False)
     # What confirms the instructions of a CPU that is at hand.
     _probe: instructions.Probe | None = field(default=None, repr=False)
 
@@ -108,6 +110,7 @@ class Target:
             local_memory=device.compute.max_local_memory,
             matrix_instructions=wanted,
             emulates=emulates,
+            _interleaves=device.type == "cpu" and instructions.is_intel_cpu(),
             _probe=instructions.Probe.of(device) if device.type == "cpu" and not emulates else None,
         )
 

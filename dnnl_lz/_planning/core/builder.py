@@ -193,7 +193,8 @@ class Builder:
 
     def ahead(self, tensor: Operand, reads: int = 1) -> int:
         """How a CPU prefetches one of `reads` tensors that are each read from start to end."""
-        if self.target.steers_caches and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
+        interleaves = self.target.steers_caches and self.target._interleaves
+        if interleaves and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
             return -2 if reads == 1 else -1
         return PREFETCH_BYTES // tensor.dtype.itemsize
 
