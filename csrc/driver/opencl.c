@@ -16,13 +16,20 @@ typedef struct {
     void *kernel;
     pthread_mutex_t lock;
     bool has_arguments;
-    char block[]; /* the arguments that it holds */
+    char *block; /* the arguments that it holds */
+} OpenCLKernel;
+
+/* A launch on the calling thread keeps its kernel until it has ended, and so has another. */
+typedef struct {
+    OpenCLKernel queued, at_once;
+    char blocks[];
 } OpenCLFunction;
 
 enum { MAX_UNFINISHED = 256 };
 
 typedef struct {
     void *queue;
+    void *at_once;     /* a queue whose launches run on the calling thread, or NULL */
     ThreadLimit limit; /* lifted between launches, as other libraries may share the threads */
     uint32_t unfinished;
     void *events[MAX_UNFINISHED]; /* of the launches since the last finish */
@@ -184,13 +191,15 @@ static ze_result_t function_create(Function *function) {
     void *kernel = cl.clCreateKernel(function->module->native, function->signature->name, &status);
     REQUIRE(kernel, MODULE_BUILD_FAILURE, "OpenCL could not create kernel %.200s (error %d)",
             function->signature->name, status);
-    OpenCLFunction *native = calloc(1, sizeof *native + function->signature->block_size);
+    size_t block_size = function->signature->block_size;
+    OpenCLFunction *native = calloc(1, sizeof *native + 2 * block_size);
     if (!native) {
         cl.clReleaseKernel(kernel);
         return OUT_OF_MEMORY();
     }
-    native->kernel = kernel;
-    pthread_mutex_init(&native->lock, NULL);
+    native->queued = (OpenCLKernel){kernel, PTHREAD_MUTEX_INITIALIZER, false, native->blocks};
+    native->at_once =
+        (OpenCLKernel){NULL, PTHREAD_MUTEX_INITIALIZER, false, native->blocks + block_size};
     function->native = native;
     function->max_group_size = MAX(kernel_property(kernel, CL_KERNEL_WORK_GROUP_SIZE), 1);
     function->local_size = kernel_property(kernel, CL_KERNEL_LOCAL_MEM_SIZE);
@@ -198,10 +207,16 @@ static ze_result_t function_create(Function *function) {
     return ZE_RESULT_SUCCESS;
 }
 
+static void release_kernel(OpenCLKernel *native) {
+    if (native->kernel)
+        cl.clReleaseKernel(native->kernel);
+    pthread_mutex_destroy(&native->lock);
+}
+
 static void function_destroy(Function *function) {
     OpenCLFunction *native = function->native;
-    cl.clReleaseKernel(native->kernel);
-    pthread_mutex_destroy(&native->lock);
+    release_kernel(&native->queued);
+    release_kernel(&native->at_once);
     free(native);
 }
 
@@ -215,6 +230,10 @@ static ze_result_t create_stream(Stream *stream) {
         return OUT_OF_MEMORY();
     }
     *native = (OpenCLStream){.queue = queue};
+    if (cl.runs_on_caller) {
+        const uint64_t local[] = {CL_QUEUE_PROPERTIES, (uint64_t)1 << QUEUE_ON_CALLER_BIT, 0};
+        native->at_once = cl.clCreateCommandQueueWithProperties(cl.context, cl.device, local, NULL);
+    }
     stream->native = native;
     return ZE_RESULT_SUCCESS;
 }
@@ -222,6 +241,8 @@ static ze_result_t create_stream(Stream *stream) {
 static void destroy_stream(Stream *stream) {
     OpenCLStream *native = stream->native;
     cl.clReleaseCommandQueue(native->queue);
+    if (native->at_once)
+        cl.clReleaseCommandQueue(native->at_once);
     limit_threads(&native->limit, 0);
     free(native);
 }
@@ -287,9 +308,8 @@ static ze_result_t set_argument(void *kernel, uint32_t index, const Argument *ar
     return CALL(set_pointer_argument, kernel, index, (const void *)word);
 }
 
-static ze_result_t set_changed_arguments(const Function *function, const char *block) {
-    OpenCLFunction *native = function->native;
-    const Signature *signature = function->signature;
+static ze_result_t set_changed_arguments(OpenCLKernel *native, const Signature *signature,
+                                         const char *block) {
     bool had_arguments = native->has_arguments;
     native->has_arguments = false;
     for (uint32_t i = 0; i < signature->argument_count; i++) {
@@ -303,25 +323,56 @@ static ze_result_t set_changed_arguments(const Function *function, const char *b
     return ZE_RESULT_SUCCESS;
 }
 
-static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const char *block) {
-    OpenCLFunction *function = launch->function->native;
-    OpenCLStream *native = stream->native;
+/* Needs the kernel's lock. */
+static ze_result_t enqueue(void *queue, OpenCLKernel *native, const Launch *launch,
+                           const char *block, void **event) {
     size_t global[3], local[3];
     for (int axis = 0; axis < 3; axis++) {
         local[axis] = launch->group_size[axis];
         global[axis] = local[axis] * launch->groups[axis];
     }
+    TRY(set_changed_arguments(native, launch->function->signature, block));
+    return CALL(clEnqueueNDRangeKernel, queue, native->kernel, 3, NULL, global, local, 0, NULL,
+                event);
+}
+
+static ze_result_t run_at_once(void *queue, OpenCLKernel *native, const Launch *launch,
+                               const char *block) {
+    const Function *function = launch->function;
+    int32_t status = CL_SUCCESS;
+    void *event;
+    if (!native->kernel)
+        native->kernel =
+            cl.clCreateKernel(function->module->native, function->signature->name, &status);
+    TRY(check(status, "clCreateKernel"));
+    TRY(enqueue(queue, native, launch, block, &event));
+    ze_result_t result = CALL(clFinish, queue);
+    if (result == ZE_RESULT_SUCCESS)
+        result = check_launch(event);
+    cl.clReleaseEvent(event);
+    return result;
+}
+
+static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const char *block) {
+    OpenCLFunction *function = launch->function->native;
+    OpenCLStream *native = stream->native;
     if (native->unfinished == MAX_UNFINISHED)
         TRY(finish_stream(stream));
+    bool is_one_group = launch->groups[0] == 1 && launch->groups[1] == 1 && launch->groups[2] == 1;
+    /* Handing one group to the runtime's threads would only wake them. */
+    if (is_one_group && native->at_once && !native->unfinished &&
+        pthread_mutex_trylock(&function->at_once.lock) == 0) {
+        ze_result_t result = run_at_once(native->at_once, &function->at_once, launch, block);
+        pthread_mutex_unlock(&function->at_once.lock);
+        return result;
+    }
     unsigned limit = stream->thread_limit, threads = limit ? MIN(limit, cl.threads) : cl.threads;
-    if (launch->groups[0] > 1 || launch->groups[1] > 1 || launch->groups[2] > 1)
+    if (!is_one_group)
         limit_threads(&native->limit, threads < cl.cores ? threads : 0);
-    pthread_mutex_lock(&function->lock);
-    ze_result_t result = set_changed_arguments(launch->function, block);
-    if (result == ZE_RESULT_SUCCESS)
-        result = CALL(clEnqueueNDRangeKernel, native->queue, function->kernel, 3, NULL, global,
-                      local, 0, NULL, &native->events[native->unfinished]);
-    pthread_mutex_unlock(&function->lock);
+    pthread_mutex_lock(&function->queued.lock);
+    ze_result_t result = enqueue(native->queue, &function->queued, launch, block,
+                                 &native->events[native->unfinished]);
+    pthread_mutex_unlock(&function->queued.lock);
     native->unfinished += result == ZE_RESULT_SUCCESS;
     return result;
 }

@@ -25,6 +25,7 @@
     X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                 \
     X(CL_DEVICE_PRINTF_BUFFER_SIZE, 0x1049)                                                        \
     X(CL_DEVICE_IL_VERSION, 0x105B)                                                                \
+    X(CL_QUEUE_PROPERTIES, 0x1093)                                                                 \
     X(CL_DEVICE_SUB_GROUP_SIZES_INTEL, 0x4108)                                                     \
     X(CL_DEVICE_SINGLE_FP_ATOMIC_CAPABILITIES_EXT, 0x4231)                                         \
     X(CL_DEVICE_DOUBLE_FP_ATOMIC_CAPABILITIES_EXT, 0x4232)                                         \
@@ -36,6 +37,9 @@
     X(CL_KERNEL_LOCAL_MEM_SIZE, 0x11B2)                                                            \
     X(CL_KERNEL_PRIVATE_MEM_SIZE, 0x11B4)                                                          \
     X(CL_EVENT_COMMAND_EXECUTION_STATUS, 0x11D3)
+
+/* Of CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL, which no enum can hold. */
+#define QUEUE_ON_CALLER_BIT 31
 
 /* X(result, name, slot in an installable client driver's dispatch table, parameters).
  * All handles are void pointers here. */
@@ -85,8 +89,9 @@ typedef struct {
     int32_t (*set_pointer_argument)(void *, uint32_t, const void *);
     void *device;
     void *context;
-    unsigned cores;   /* that the runtime would use */
-    unsigned threads; /* that kernels may use, which is no more */
+    unsigned cores;      /* that the runtime would use */
+    unsigned threads;    /* that kernels may use, which is no more */
+    bool runs_on_caller; /* whether it has cl_intel_exec_by_local_thread */
 } OpenCL;
 
 extern OpenCL cl;

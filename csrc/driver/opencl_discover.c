@@ -115,6 +115,8 @@ static void describe(Device *device, const char *path, Buffer *report) {
     properties->numThreadsPerEU = properties->numEUsPerSubslice = 1;
     cl.cores = (unsigned)number_of(CL_DEVICE_MAX_COMPUTE_UNITS);
     properties->numSubslicesPerSlice = cl.threads = MIN(cl.cores, usable_cores());
+    cl.runs_on_caller =
+        strstr(text_of(CL_DEVICE_EXTENSIONS, text), "cl_intel_exec_by_local_thread");
     properties->physicalEUSimdWidth =
         MAX((uint32_t)number_of(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT), 1);
     identify(properties->uuid.id, properties->name);
