@@ -78,6 +78,11 @@ typedef struct {
     idx bands;   /* the work-groups of one split */
     idx stretch; /* CPU: the elements or rows that the lanes find evenly spaced, */
     Axis slots;  /* and the vectors across them */
+#ifdef CPU_SCHEDULE
+    idx turns, together;
+    idx even_rows;   /* the rows that are evenly spaced in every operand, */
+    Axis even_turns; /* and the turns across them */
+#endif
 } Rows;
 
 typedef struct {
@@ -121,14 +126,17 @@ INLINE vec max_lanes(vec x) {
     FOLD_LANES(x, -INFINITY, larger(a, b));
 }
 
+/* Whether enter and conclude see one row in all lanes. A CPU gives them a row in each. */
+#ifdef CPU_SCHEDULE
+#define HAS_ONE_ROW false
+#else
+#define HAS_ONE_ROW ALONG_ROWS
+#endif
+
 /* A value for each of the rows from k on, in all of a row's lanes. */
 INLINE vec read_per_row(Tensor t, idx k, int lanes) {
     idx offset = offset_of(t, k);
-#ifdef CPU_SCHEDULE
-    if (ALONG_ROWS && type_of(t.traits) != F32)
-        return decode(type_of(t.traits), read_element(2, address_of(t, offset)));
-#endif
-    if (ALONG_ROWS)
+    if (HAS_ONE_ROW)
         return decode(F32, read_element(4, address_of(t, offset)));
     return load(t, offset, lanes);
 }
@@ -172,7 +180,7 @@ INLINE vec read_per_column(const global void *data, int traits, const Broadcast 
 
 /* Lets the compiler work out and keep a row's value in one lane. */
 INLINE vec of_row(vec values) {
-    return ALONG_ROWS ? values.s0 : values;
+    return HAS_ONE_ROW ? values.s0 : values;
 }
 
 INLINE Values in_unit(Values values, vec unit) {

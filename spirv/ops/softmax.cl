@@ -62,7 +62,7 @@ INLINE Acc merge(Acc a, Acc b) {
 INLINE Row conclude(const Task *task, Row row, Acc acc, vec unit, idx k, int lanes, bool stores) {
     if (!TAKES_LOG)
         return (Row){acc.PEAK, quick_recip(acc.SUM)};
-    return (Row){acc.PEAK, ALONG_ROWS ? log(acc.SUM.s0) : log(acc.SUM)};
+    return (Row){acc.PEAK, HAS_ONE_ROW ? log(acc.SUM.s0) : log(acc.SUM)};
 }
 
 INLINE Output emit(const Task *task, Row row, Values values, Place place) {

@@ -34,6 +34,8 @@ PREFETCH_BYTES = 2048
 INTERLEAVED_BYTES = 4 << 20
 # A CPU streams larger outputs past its caches, which they would only flush.
 STREAM_BYTES = 8 << 20
+# The least that a CPU's work-item should move, to repay waking a thread.
+CPU_ITEM_BYTES = 64 << 10
 # On a GPU, larger tensors repay another launch, or a kernel that is compiled for their shape.
 LARGE_BYTES = 8 << 20
 
@@ -134,6 +136,11 @@ class Builder:
     def is_large(self, tensor: Operand) -> bool:
         """Whether `tensor` has LARGE_BYTES."""
         return tensor.nbytes >= LARGE_BYTES
+
+    def cpu_items(self, per_thread: int, nbytes: int) -> int:
+        """How many work-items should share a launch that moves `nbytes`."""
+        threads, affordable = self.target.compute_units, max(nbytes // CPU_ITEM_BYTES, 1)
+        return min(per_thread, affordable // threads) * threads or affordable
 
     def operand(self, name: str, index: int | None = None) -> Operand:
         """The primitive's argument `name`."""

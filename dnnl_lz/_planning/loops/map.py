@@ -82,6 +82,7 @@ class Map:
         if has_teams:
             rows_in_flight = min(rows_in_flight, builder.limit(kernel, "MAX_ROWS_IN_FLIGHT"))
         self._reads = len(tensors) - 1 if reads is None else reads
+        self._nbytes = tensors[0].nbytes * (1 + self._reads)
         self._backwards = rereads and has_teams
         self.dims = walk(tensors[0], [*tensors, *broadcasts, *loose]) if dims is None else dims
         self._total = size_of(self.dims)
@@ -140,7 +141,9 @@ class Map:
         """As many rows as pay, while there are work-items enough to fill the device."""
         builder = self._builder
         rows = ceil_div(self._total, self._row_length)
-        wanted_items = builder.target.compute_units * builder.by_schedule(cpu=4, gpu=RESIDENT_ITEMS)
+        wanted_items = builder.by_schedule(
+            cpu=builder.cpu_items(4, self._nbytes), gpu=builder.target.compute_units * RESIDENT_ITEMS
+        )
         tiles = rows * ceil_div(self._row_length, self._tile)
         # One item too many would keep all but one of a CPU's cores waiting.
         cpu_rows = ceil_div(tiles, wanted_items)

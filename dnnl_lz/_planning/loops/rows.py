@@ -25,7 +25,8 @@ def rewrite_rows(
 ) -> Operand | None:
     """Appends the launches. `arguments` gives the kernel's own part of each.
 
-    Returns the column sums, if it made any, as a tensor of [field][part][column].
+    Returns the column sums, if it made any, as a tensor of [field][part][column]. A CPU pads
+    the columns, or has a part for each planar row.
     """
     vectors, grid = rows_layout(builder, problem)
     kept, reduced = problem.kept, problem.reduced
@@ -34,8 +35,13 @@ def rewrite_rows(
     rescales = problem.rescales and problem.fields > 0
     partials = None
     if grid.sums_columns:
-        sums = (problem.column_fields, grid.bands, reduced.size)
-        partials = builder.scratch(MemoryDesc(sums, F32))
+        columns = reduced.size if builder.target.has_teams else vectors.steps * vectors.lanes
+        sums = (
+            (kept.size, reduced.size // reduced.stretch)
+            if problem.is_planar
+            else (grid.bands, columns)
+        )
+        partials = builder.scratch(MemoryDesc((problem.column_fields, *sums), F32))
     elif splits > 1 and problem.fields:
         phases = ["SUMMARIZE_SPLITS", "FINISH_SPLITS"]
         partials = builder.scratch(MemoryDesc((splits, problem.fields + rescales, kept.size), F32))
@@ -64,6 +70,7 @@ def rewrite_rows(
         "band": grid.band,
         "bands": grid.bands,
         "stretch": stretch,
+        **grid.shape,
         **axes_of(splits=splits, slots=ceil_div(stretch, vectors.lanes)),
     }
     sources = {f"src{n}": source for n, source in enumerate(problem.sources)}

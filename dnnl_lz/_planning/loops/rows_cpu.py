@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 from ..core.builder import CPU_WIDTH, PREFETCH_BYTES, Builder
-from ..core.space import ceil_div, even_part
+from ..core.contracts import limit
+from ..core.space import axes_of, ceil_div, even_part, round_up
 from .rows_problem import FEWEST_SUMMED_ROWS, MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 
 CPU_BAND_ELEMENTS = 1 << 15
 CPU_FEWEST_SPLIT_STEPS = 1024
+CPU_LEAST_BUSY = 0.8
 CPU_MOST_STEPS = 1 << 16
 CPU_FARTHEST_PREFETCH = 2048
 CPU_PREFETCH_ACROSS = 64
+CPU_STEPS_AT_ONCE = limit("softmax", "STEPS_AT_ONCE", "cpu")
 CPU_SHORT_RUN = 1024
+# Rows with fewer values in all sources go to the lanes one by one.
+CPU_MOST_GATHERED = 8
+# The vectors of the sources that fit well into the first cache, and into the second.
+CPU_NEAR_VECTORS = 32
+CPU_FAR_VECTORS = 4096
 
 
 def cpu_vectors(problem: RowProblem) -> Vectors:
     """The vectors, whose lanes follow memory where they can."""
     reduced = problem.reduced
     run = reduced.stretch
-    if reduced.step == 1 and run >= (CPU_WIDTH if reduced.terms else CPU_WIDTH // 2):
+    shortest = CPU_WIDTH if reduced.terms else CPU_MOST_GATHERED // len(problem.sources)
+    if reduced.step == 1 and run >= shortest:
         steps = reduced.size // run * ceil_div(run, CPU_WIDTH)
         return Vectors(True, CPU_WIDTH, steps, run % CPU_WIDTH != 0)
     return Vectors(False, CPU_WIDTH, reduced.size, problem.row_stretch % CPU_WIDTH != 0)
@@ -27,22 +36,52 @@ def cpu_vectors(problem: RowProblem) -> Vectors:
 def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     """Bands of rows, or splits of the rows if they are few or very long."""
     count, stretch = problem.kept.size, problem.row_stretch
-    turns = count // stretch * ceil_div(stretch, vectors.row_lanes)
-    wanted = 4 * builder.target.compute_units
-    shared_out = max(ceil_div(vectors.steps * turns, wanted), CPU_FEWEST_SPLIT_STEPS)
+    even_turns = ceil_div(stretch, vectors.row_lanes)
+    turns = count // stretch * even_turns
+    wanted = builder.cpu_items(4, sum(tensor.nbytes for tensor in problem.tensors))
+    # Splits take a second launch, so they only serve threads that would have too little to do.
+    threads = min(builder.target.compute_units, wanted)
+    sharers = wanted if turns < CPU_LEAST_BUSY * round_up(turns, threads) else 1
+    shared_out = max(ceil_div(vectors.steps * turns, sharers), CPU_FEWEST_SPLIT_STEPS)
     split_steps = even_part(vectors.steps, min(shared_out, CPU_MOST_STEPS))
-    summing = bool(problem.column_fields) and vectors.along and split_steps == vectors.steps
-    band = min(ceil_div(CPU_BAND_ELEMENTS, split_steps * CPU_WIDTH), ceil_div(turns, wanted))
-    if summing:
-        fewest = min(FEWEST_SUMMED_ROWS, ceil_div(turns, builder.target.compute_units))
+    is_whole = split_steps == vectors.steps
+    summing = bool(problem.column_fields) and vectors.along and is_whole
+
+    turn_vectors = vectors.steps * len(problem.sources)
+    room = CPU_NEAR_VECTORS if vectors.along else CPU_FAR_VECTORS
+    together = min(max(room // turn_vectors, 1), CPU_WIDTH) if is_whole else 1
+    band = together * ceil_div(CPU_BAND_ELEMENTS, together * split_steps * CPU_WIDTH)
+    band = min(band, ceil_div(turns, wanted))
+    if summing and not problem.is_planar:
+        fewest = min(FEWEST_SUMMED_ROWS, ceil_div(turns, threads))
         band = min(max(ceil_div(turns, wanted), fewest), MOST_SUMMED_ROWS)
-    near = PREFETCH_BYTES // problem.dst.dtype.itemsize
-    ahead = max(min(problem.reduced.size, CPU_FARTHEST_PREFETCH), near)
-    if vectors.along and problem.reduced.terms and problem.reduced.stretch < CPU_SHORT_RUN:
+    together = even_part(min(band, even_turns), together)
+
+    shape = {"turns": turns, "together": together, "even_rows": stretch}
+    constants = {
+        "SHORT_ROWS": int(vectors.steps <= builder.limit(problem.kernel, "MAX_CACHED")),
+        "PLANAR": int(problem.is_planar),
+    }
+    return Grid(
+        ceil_div(turns, band),
+        band,
+        split_steps,
+        summing,
+        ahead=_ahead(problem, vectors, together),
+        constants=constants,
+        shape=shape | axes_of(even_turns=even_turns),
+    )
+
+
+def _ahead(problem: RowProblem, vectors: Vectors, together: int) -> int:
+    """The elements from a load to what is prefetched with it."""
+    reduced, near = problem.reduced, PREFETCH_BYTES // problem.dst.dtype.itemsize
+    if reduced.step != 1:
+        # A gradient has no look for a pivot, and so first meets memory where it prefetches.
+        if problem.sources[1:] and reduced.size > CPU_STEPS_AT_ONCE:
+            return CPU_STEPS_AT_ONCE * reduced.step
+        return max(CPU_PREFETCH_ACROSS, together * CPU_WIDTH)
+    if vectors.along and reduced.terms and reduced.stretch < CPU_SHORT_RUN:
         # Short runs prefetch later ones.
-        run = problem.reduced.stretch
-        ahead = ceil_div(near, run) * (run + problem.reduced.jumps[0])
-    if problem.reduced.step != 1:
-        ahead = CPU_PREFETCH_ACROSS
-    constants = {"SHORT_ROWS": int(vectors.steps <= builder.limit(problem.kernel, "MAX_CACHED"))}
-    return Grid(ceil_div(turns, band), band, split_steps, summing, ahead=ahead, constants=constants)
+        return ceil_div(near, reduced.stretch) * (reduced.stretch + reduced.jumps[0])
+    return max(min(reduced.size, CPU_FARTHEST_PREFETCH), near)

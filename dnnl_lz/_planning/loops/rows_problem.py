@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..core.space import Operand, View
+from ..core.space import Operand, Struct, View
 
 # The rows of one column sum: at most, for its accuracy, and at least, to keep the sums small.
 MOST_SUMMED_ROWS = 256
@@ -20,6 +20,7 @@ class RowProblem:
     Per-row operands are evenly spaced within stretches of `stretch` rows. An accumulator has
     `fields` values, or none if the kernel only rewrites. The `kernel` offers `column_fields` sums,
     and its small operands have `other_bytes`. It `rescales` as spirv/common/range.h says.
+    On a CPU it `is_planar` if a row's runs follow one another, and each is one column.
     """
 
     kernel: str
@@ -32,6 +33,7 @@ class RowProblem:
     column_fields: int = 0
     other_bytes: int = 0
     rescales: bool = False
+    is_planar: bool = False
 
     @property
     def tensors(self) -> tuple[Operand, ...]:
@@ -77,6 +79,7 @@ class Grid:
     local_floats: int = 0
     ahead: int = 0
     constants: dict[str, int] = field(default_factory=dict)
+    shape: Struct = field(default_factory=dict)
 
     @property
     def has_long_rows(self) -> bool:

@@ -6,6 +6,7 @@ A work-group then finds much of a channel in its registers or its cache the seco
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ... import dtypes
 from ..._layouts import CHANNEL_AXIS
@@ -71,7 +72,9 @@ def backward(builder: Builder, diff_src: Operand, src: Operand, eps: float) -> N
         "STORES_DIFF_SCALE": small["diff_scale"] is not None,
         "STORES_DIFF_SHIFT": small["diff_shift"] is not None,
     }
-    rows.rewrite(builder, rows.problem(builder, diff_src, sources), Call(constants, pointers=small))
+    # Each channel has its own headroom, which the rows of one vector would share.
+    problem = replace(rows.problem(builder, diff_src, sources), stretch=1)
+    rows.rewrite(builder, problem, Call(constants, pointers=small))
 
 
 def _rows(builder: Builder, dst: Operand, sources: Sequence[Operand], eps: float) -> RowNorm:

@@ -11,7 +11,7 @@ from ... import dtypes
 from ..._layouts import CHANNEL_AXIS
 from ...memory_desc import MemoryDesc
 from ...post_ops import Eltwise
-from ..core.builder import Builder, Unsuitable
+from ..core.builder import CPU_WIDTH, Builder, NotMeant, Unsuitable
 from ..core.contracts import Call
 from ..core.planner import Implementations
 from ..core.post_op_chain import PostOpChain
@@ -20,14 +20,18 @@ from ..core.space import NO_VIEW, Dim, Operand, View, size_of, walk
 from ..loops.map import Map, Segment
 from ..loops.reduce import Stage, reduce
 from ..loops.reduce_problem import Problem
+from ..loops.rows import sums_columns
+from ..loops.rows_problem import MOST_SUMMED_ROWS
 from ..movement import moves
 from ..movement.weighted_sum import fill
 from .channel_passes import SHARES, channel_arguments, channel_traits, find_statistics, normalize
-from .row_norm import ACTIVATIONS, Factors, RowNorm, Terms, sum_pairs
+from .row_norm import ACTIVATIONS, Factors, RowNorm, Terms, add_up_columns, column_fields, sum_pairs
 
 # A group is taken as a row if it lies in runs of this many bytes, or on a GPU has few pixels.
 SHORTEST_RUN = 64
 FEWEST_PIXELS = 64
+# A CPU adds up each lane of such a plane plainly.
+LONGEST_SUMMED_PLANE = CPU_WIDTH * MOST_SUMMED_ROWS
 
 
 @dataclass(frozen=True)
@@ -138,8 +142,8 @@ class GroupNorm:
             partial(self._forward_passes, chain),
         )
 
-    def _forward_rows(self, chain: PostOpChain, builder: Builder) -> None:
-        dst = builder.operand("dst")
+    def _rows(self, builder: Builder, dst: Operand) -> RowNorm:
+        """Each group of each image as a row."""
         if dst.block > 1 or not dst.size or self.global_stats:
             fault = "is empty" if not dst.size else f"has channels in blocks of {dst.block}"
             raise Unsuitable("the statistics are given" if self.global_stats else f"src {fault}")
@@ -155,15 +159,22 @@ class GroupNorm:
         is_small = row.step == 1 and row.size < FEWEST_PIXELS * self.width
         if not (in_runs or (is_small and builder.target.has_teams)):
             raise Unsuitable(f"in this layout a group has no whole runs of {SHORTEST_RUN} bytes")
-        rows = RowNorm(
+        affine, plane = self._channel_view(members), row.size // self.width
+        is_planar = builder.target.has_simd and not row.terms and affine.step == 0
+        is_planar = is_planar and affine.stretch == plane >= builder.width
+        return RowNorm(
             kept=dst.view(groups),
-            reduced=row,
+            reduced=replace(row, terms=((plane, 0),)) if is_planar else row,
             statistics=self._group_view(groups),
-            affine=self._channel_view(members),
+            affine=View.of([(self.width, 1)]) if is_planar else affine,
             affine_start=self._channel_view(groups),
             eps=self.eps,
-            activation=_activation(chain),
+            is_planar=is_planar,
         )
+
+    def _forward_rows(self, chain: PostOpChain, builder: Builder) -> None:
+        dst = builder.operand("dst")
+        rows = replace(self._rows(builder, dst), activation=_activation(chain))
         rows.forward(builder, dst, moves.source_like(builder, "src", self.data), given=False)
 
     def _forward_passes(self, chain: PostOpChain, builder: Builder) -> None:
@@ -190,7 +201,23 @@ class GroupNorm:
     def backward(self, *, learns: bool) -> Implementations:
         """The ways to plan its gradients, which if it `learns` include a scale's or a shift's."""
         needs_sums = learns or not self.global_stats
-        return (("two_passes" if needs_sums else "one_pass", partial(self._backward, needs_sums)),)
+        passes = "two_passes" if needs_sums else "one_pass"
+        return ("rows", self._backward_rows), (passes, partial(self._backward, needs_sums))
+
+    def _backward_rows(self, builder: Builder) -> None:
+        if builder.target.has_teams:
+            raise NotMeant("it is for a CPU, whose cache keeps a group between its two passes")
+        diff_src, small = builder.operand("diff_src"), builder.optionals("mean", "variance", "scale")
+        rows = self._rows(builder, diff_src)
+        if not rows.is_planar or rows.reduced.stretch > LONGEST_SUMMED_PLANE:
+            raise Unsuitable(f"channels are no runs of {CPU_WIDTH} to {LONGEST_SUMMED_PLANE} values")
+        sums = builder.optional("diff_scale"), builder.optional("diff_shift")
+        sources = moves.source_like(builder, "src", self.data), builder.operand("diff_dst")
+        problem = rows.problem(builder, diff_src, sources, column_fields=column_fields(sums))
+        if any(sums) and not sums_columns(builder, problem):
+            raise Unsuitable("the groups are too few or too long for a thread each")
+        if partials := rows.rewrite(builder, problem, Call(pointers=small)):
+            add_up_columns(builder, sums, partials, self.data.shape[:2])
 
     def _backward(self, needs_sums: bool, builder: Builder) -> None:
         learnt = builder.optional("diff_scale"), builder.optional("diff_shift")

@@ -10,12 +10,11 @@ from ...memory_desc import MemoryDesc
 from ..core.builder import Builder
 from ..core.contracts import Call
 from ..core.planner import Implementations
-from ..core.range import HEADROOM
 from ..core.space import NO_VIEW, Operand, View, walk
 from ..loops.rows import sums_columns
 from ..movement import moves
 from ..movement.weighted_sum import fill
-from .row_norm import Factors, RowNorm, Terms, sum_pairs
+from .row_norm import Factors, RowNorm, Terms, add_up_columns, column_fields, sum_pairs
 
 
 @dataclass(frozen=True)
@@ -76,9 +75,8 @@ class LayerNorm:
         )
         sources = moves.source_like(builder, "src", self.data), builder.operand("diff_dst")
         rows = self._rows(diff_src)
-        columns = 2 if sums[1] else int(any(sums))
         problem = rows.problem(
-            builder, diff_src, sources, given=self.global_stats, column_fields=columns
+            builder, diff_src, sources, given=self.global_stats, column_fields=column_fields(sums)
         )
         if any(sums) and not sums_columns(builder, problem):
             # This pass goes first, since the other may overwrite diff_dst.
@@ -88,10 +86,6 @@ class LayerNorm:
             )
             sum_pairs(builder, sums, sources, (rows.reduced, rows.kept, rows.affine), factors)
 
-        partials = rows.rewrite(builder, problem, Call(pointers=small))
-        if partials:
-            count, parts, length = partials.shape
-            halves = partials.sliced(0, 0, 1), partials.sliced(0, count - 1, count)
-            views = rows.affine, View.of([(parts, length)]), rows.affine
-            sum_pairs(builder, sums, halves, views, Factors(worth=1 / HEADROOM))
+        if partials := rows.rewrite(builder, problem, Call(pointers=small)):
+            add_up_columns(builder, sums, partials, partials.shape[1:])
         moves.zero_padding(builder, diff_src)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...post_ops import Eltwise
-from ..core.builder import CPU_WIDTH, Builder, traits, type_code
+from ..core.builder import CPU_WIDTH, Access, Builder, traits, type_code
 from ..core.contracts import Call, code, limit, usual_contract
-from ..core.range import has_wide_range
+from ..core.range import HEADROOM, has_wide_range
 from ..core.space import NO_VIEW, Operand, View
 from ..loops.reduce import Stage, reduce
 from ..loops.reduce_problem import Problem
@@ -29,7 +29,7 @@ class RowNorm:
     """A normalization of rows, as spirv/common/layer_norm.h sees it.
 
     Row k has its statistics at statistics(k). Its element j has its scale and shift at
-    affine_start(k) + affine(j).
+    affine_start(k) + affine(j). If it `is_planar`, as a RowProblem is, j counts the runs.
     """
 
     kept: View
@@ -40,6 +40,7 @@ class RowNorm:
     eps: float
     rms: bool = False
     activation: Eltwise | None = None
+    is_planar: bool = False
 
     def problem(
         self,
@@ -54,7 +55,7 @@ class RowNorm:
         kernel = "layer_norm_backward" if sources[1:] else "layer_norm"
         fields = 0 if given else 1 if self.rms else builder.limit(kernel, "FIELDS")
         # The rows of one vector must share their scales.
-        stretch = self.statistics.stretch if self.affine_start.period == 1 else 1
+        stretch = self.statistics.stretch if self.affine_start.period == 1 or self.is_planar else 1
         small = map(builder.optional, ("mean", "variance", "scale", "shift"))
         nbytes = sum(tensor.nbytes for tensor in small if tensor)
         # Only a backward pass, which has two sources, multiplies the terms of its sums by scales.
@@ -70,6 +71,7 @@ class RowNorm:
             column_fields,
             nbytes,
             rescales,
+            self.is_planar,
         )
 
     def rewrite(self, builder: Builder, problem: RowProblem, own: Call) -> Operand | None:
@@ -91,6 +93,8 @@ class RowNorm:
         constants["AFFINE"], affine = builder.broadcast(
             values, self.affine, lanes, strides=(start.step, *start.jumps)
         )
+        if self.is_planar:
+            constants["AFFINE"] = traits(self.affine, Access.SPLAT, values.dtype)
         function = self.activation or Eltwise("linear")
         params = {
             "statistics": self.statistics.struct(),
@@ -140,6 +144,22 @@ class Factors:
     by_output: View = NO_VIEW
     eps: float = 0.0
     worth: float = 1.0
+
+
+def column_fields(sums: Sequence[Operand | None]) -> int:
+    """How many fields a gradient sums down the columns for diff_scale and diff_shift."""
+    return 2 if sums[1] else int(any(sums))
+
+
+def add_up_columns(
+    builder: Builder, sums: Sequence[Operand | None], partials: Operand, shape: Sequence[int]
+) -> None:
+    """Finishes those `sums`. Each field of `partials` is a matrix of `shape`, with any padding."""
+    count, (parts, pitch) = partials.shape[0], shape
+    halves = partials.sliced(0, 0, 1), partials.sliced(0, count - 1, count)
+    columns = View.of([(next(tensor.size for tensor in sums if tensor), 1)])
+    views = columns, View.of([(parts, pitch)]), columns
+    sum_pairs(builder, sums, halves, views, Factors(worth=1 / HEADROOM))
 
 
 def sum_pairs(

@@ -43,7 +43,7 @@ def cpu_work(problem: Problem) -> Work:
 
 def _item_rows(problem: Problem, rows: int, row_elements: int) -> int:
     """Enough rows for a work-item to pay, while all threads get some."""
-    share = ceil_div(rows, 4 * problem.builder.target.compute_units)
+    share = ceil_div(rows, problem.builder.cpu_items(4, problem.src.nbytes + problem.dst.nbytes))
     return min(ceil_div(_ITEM_ELEMENTS, row_elements), share)
 
 

@@ -1,10 +1,15 @@
-/* A work-item takes a band of rows in turn. A chunk's second look finds it in the first cache, and
- * the rewriting finds the row in a later one. Meanwhile what comes next is prefetched. */
+/* A work-item takes a band of turns, which are rows or vectors of rows, several together. A chunk's
+ * second look finds it in the first cache, and the rewriting finds the row in a later one. */
 #pragma once
 
 #include "masked_load.h"
 #include "writer.h"
 
+/* Set when each run of a row is one column: its elements share their j and their column sums. */
+#define PLANAR SPEC(3)
+/* Lanes across rows take a few steps of all turns at a time, which reads memory in longer pieces.
+ */
+#define STEPS_AT_ONCE 8
 /* Set when no row has more than MAX_CACHED vectors. */
 #define SHORT_ROWS SPEC(5)
 #define MAX_CACHED 256
@@ -21,12 +26,28 @@
 #define ROWS_MEMORY
 #define FOR_EACH_ROW(task, job) for_each_row(task, job)
 
+/* Up to WIDTH evenly spaced turns, which hold so many `rows` from k on. */
 typedef struct {
     Job job;
     idx k, base;
-    int lanes; /* of a vector of rows */
+    idx first, end; /* of the steps */
+    int count, rows;
     vec *cached;
 } Cursor;
+
+#define TURN_ROWS (ALONG_ROWS ? 1 : LANES)
+#define EACH_TURN(n, at) for (int n = 0; n < (at).count; n++)
+
+INLINE Cursor only_turn(Cursor at, int n) {
+    idx moved = n * TURN_ROWS, step = at.job.shape->kept.step;
+    if (!ALONG_ROWS && access_of(SRC0) <= STREAMED)
+        step = 1;
+    at.k += moved, at.base += moved * step;
+    at.count = 1;
+    at.rows = ALONG_ROWS || !RAGGED ? TURN_ROWS : min(at.rows - (int)moved, LANES);
+    at.cached += n * at.job.shape->steps;
+    return at;
+}
 
 /* The steps from `first` on that lie in one run of a row, up to `end`. The last one is `ragged` if
  * it has fewer lanes. */
@@ -37,129 +58,223 @@ typedef struct {
 
 #define HAS_RUNS (ALONG_ROWS && terms_of(REDUCED))
 
-INLINE Run find_run(Cursor at, idx first, idx end) {
-    const Rows *shape = at.job.shape;
+INLINE Run find_run(const Rows *shape, idx first, idx end) {
     idx run = first, slot = HAS_RUNS ? split_off(&run, shape->slots) : 0;
     idx run_end = HAS_RUNS ? first - slot + shape->slots.extent : shape->steps;
     idx j = HAS_RUNS ? run * shape->stretch + slot * LANES : first * LANES;
-    idx offset = at.base + locate(REDUCED, &shape->reduced, j);
-    return (Run){first, min(end, run_end), j, offset, ALONG_ROWS && RAGGED && end >= run_end};
+    idx offset = PLANAR ? j : locate(REDUCED, &shape->reduced, j);
+    return (Run){first, min(end, run_end), PLANAR ? run : j, offset,
+                 ALONG_ROWS && RAGGED && end >= run_end};
 }
 
-INLINE Place find_place(Cursor at, Run run, idx step) {
+INLINE Place find_place(Cursor turn, Run run, idx step) {
     if (!ALONG_ROWS)
-        return (Place){at.k, step, at.base + locate(REDUCED, &at.job.shape->reduced, step),
-                       at.lanes, -1};
+        return (Place){turn.k, step, turn.base + locate(REDUCED, &turn.job.shape->reduced, step),
+                       turn.rows, -1};
     idx within = (step - run.first) * LANES;
-    return (Place){at.k, run.j + within, run.offset + within, LANES, -1};
+    return (Place){turn.k, PLANAR ? run.j : run.j + within, turn.base + run.offset + within, LANES,
+                   -1};
 }
 
-INLINE Place find_last_place(Cursor at, Run run) {
-    Place place = find_place(at, run, run.end - 1);
-    place.lanes = (HAS_RUNS ? at.job.shape->stretch : at.job.shape->length) & (LANES - 1);
+INLINE Place find_last_place(Cursor turn, Run run) {
+    Place place = find_place(turn, run, run.end - 1);
+    place.lanes = (HAS_RUNS ? turn.job.shape->stretch : turn.job.shape->length) & (LANES - 1);
     place.valid = LANE_IDS < place.lanes;
     return place;
 }
 
-/* Runs BODY for each `step` and its `place`, from `from` up to `to`. */
-#define FOR_PLACES(at, from, to, BODY)                                                             \
+/* Runs BODY for each `step` of a turn from `from` up to `to`, and its `place`. Each `run` ends with
+ * AFTER. */
+#define FOR_STEPS(turn, from, to, BODY, AFTER)                                                     \
     for (idx next = (from);;) {                                                                    \
-        Run run = find_run(at, next, to);                                                          \
+        Run run = find_run((turn).job.shape, next, to);                                            \
         for (idx step = run.first; step < run.end - run.ragged; step++) {                          \
-            Place place = find_place(at, run, step);                                               \
+            Place place = find_place(turn, run, step);                                             \
             BODY;                                                                                  \
         }                                                                                          \
         if (run.ragged) {                                                                          \
             idx step __attribute__((unused)) = run.end - 1;                                        \
-            Place place = find_last_place(at, run);                                                \
+            Place place = find_last_place(turn, run);                                              \
             BODY;                                                                                  \
         }                                                                                          \
+        AFTER;                                                                                     \
         next = run.end;                                                                            \
         if (!HAS_RUNS || next == (to))                                                             \
             break;                                                                                 \
     }
 
-INLINE Values values_at(Cursor at, Place place, bool prefetches) {
+/* The same for each `turn`, whose number is `n`, between BEGIN and END. */
+#define FOR_PLACES(at, from, to, BEGIN, BODY, AFTER, END)                                          \
+    for (idx start = (from);; start += STEPS_AT_ONCE) {                                            \
+        idx stop = ALONG_ROWS ? (to) : min(start + STEPS_AT_ONCE, to);                             \
+        EACH_TURN(n, at) {                                                                         \
+            Cursor turn = only_turn(at, n);                                                        \
+            BEGIN;                                                                                 \
+            FOR_STEPS(turn, start, stop, BODY, AFTER)                                              \
+            END;                                                                                   \
+        }                                                                                          \
+        if (stop == (to))                                                                          \
+            break;                                                                                 \
+    }
+
+/* A look, which takes each turn's `acc` from `accs` and leaves it there. */
+#define LOOK(at, from, to, accs, NEXT)                                                             \
+    FOR_PLACES(at, from, to, Acc acc = (accs)[n], acc = NEXT, , (accs)[n] = acc)
+
+INLINE Values values_at(Job job, Place place, bool prefetches) {
     Values values;
     UNROLLED(s, SOURCES, SOURCES) {
-        Tensor t = at.job.srcs[s];
+        Tensor t = job.srcs[s];
         if (prefetches)
-            look_ahead(t, place.offset);
+            look_straight_ahead(t, place.offset);
         /* Lanes past the end of a row are read too, if the tensor goes on. */
-        bool whole = place.lanes == WIDTH ||
-                     reads_whole(t, at.job.shape->span, place.offset, place.offset, 1);
+        bool whole =
+            place.lanes == WIDTH || reads_whole(t, job.shape->span, place.offset, place.offset, 1);
         values.of[s] = load(t, place.offset, whole ? WIDTH : place.lanes);
     }
     return values;
 }
 
-INLINE Acc look_again(const Task *task, Row row, Cursor at, Acc acc, Place place, idx step,
+INLINE Acc look_again(const Task *task, Row row, Cursor turn, Acc acc, Place place, idx step,
                       vec unit) {
-    Values values = in_unit(values_at(at, place, true), unit);
+    Values values = in_unit(values_at(turn.job, place, true), unit);
     if (USES_CACHE)
-        at.cached[step] = cache_value(acc, values);
+        turn.cached[step] = cache_value(acc, values);
     return accumulate(task, row, acc, values, place);
 }
 
-INLINE Acc summarize(const Task *task, Row row, Cursor at, idx first, idx end, vec unit) {
-    Acc acc = identity();
-#ifdef HAS_PIVOT
-    FOR_PLACES(at, first, end,
-               acc = scan_for_pivot(acc, in_unit(values_at(at, place, false), unit), place.valid))
-    acc = choose_pivot(acc);
-#endif
-    FOR_PLACES(at, first, end, acc = look_again(task, row, at, acc, place, step, unit))
-    return close_chunk(acc);
+/* Turn n's part of what `enter` or `conclude` gave. A Row holds only vectors. */
+INLINE Row row_of(const Row *rows, int n) {
+    if (!ALONG_ROWS)
+        return rows[n];
+    Row row;
+    UNROLLED(f, sizeof(Row) / sizeof(vec), WIDTH)
+        ((vec *)&row)[f] = ((const float *)rows)[f * WIDTH + n];
+    return row;
 }
 
-INLINE void rewrite(const Task *task, Row row, Cursor at, Place place, idx step, Writer *writer,
-                    idx band) {
-    Output output = USES_CACHE ? emit_cached(row, at.cached[step])
-                               : emit(task, row, values_at(at, place, true), place);
+/* Gives each turn's accumulator, of values times its unit if there are `units`. `parts` is room
+ * for as many more. */
+INLINE void summarize_turns(const Task *task, Cursor at, const Row *rows, const vec *units,
+                            Acc *accs, Acc *parts) {
+#define UNIT (units ? units[n] : (vec)1.0f)
+    EACH_TURN(n, at)
+    accs[n] = identity();
+    for (idx from = at.first; PHASE <= SUMMARIZE_SPLITS && from < at.end; from += CHUNK_STEPS) {
+        idx to = min(from + CHUNK_STEPS, at.end);
+        EACH_TURN(n, at)
+        parts[n] = identity();
+#ifdef HAS_PIVOT
+        LOOK(at, from, to, parts,
+             scan_for_pivot(acc, in_unit(values_at(at.job, place, false), UNIT), place.valid))
+        EACH_TURN(n, at)
+        parts[n] = choose_pivot(parts[n]);
+#endif
+        LOOK(at, from, to, parts, look_again(task, rows[n], turn, acc, place, step, UNIT))
+        EACH_TURN(n, at) {
+            Acc part = close_chunk(parts[n]);
+            accs[n] = from == at.first ? part : merge(accs[n], part);
+        }
+    }
+    for (idx split = 0; PHASE == FINISH_SPLITS && split < at.job.shape->splits.extent; split++) {
+        EACH_TURN(n, at) {
+            Cursor turn = only_turn(at, n);
+            accs[n] = merge(accs[n], SUMMARY(at.job, split, turn.k, turn.rows, UNIT));
+        }
+    }
+#undef UNIT
+}
+
+/* Rows that the lanes follow are summed up one by one, and each leaves in a lane. The other lanes
+ * repeat the last. */
+INLINE void summarize(const Task *task, Cursor at, const Row *rows, const vec *units, Acc *accs) {
+    if (!ALONG_ROWS) {
+        Acc parts[WIDTH];
+        summarize_turns(task, at, rows, units, accs, parts);
+        return;
+    }
+    Acc all = identity();
+    EACH_TURN(n, at) {
+        Row row = row_of(rows, n);
+        vec unit = units ? (*units)[n] : 1.0f;
+        Acc acc, part;
+        summarize_turns(task, only_turn(at, n), &row, &unit, &acc, &part);
+        UNROLLED(f, FIELDS, USED_FIELDS)
+            all.field[f] = LANE_IDS >= n ? acc.field[f] : all.field[f];
+    }
+    *accs = all;
+}
+
+/* A band's sums of one field, which are padded to whole vectors. */
+INLINE global float *band_sums(Job job, idx band, int field) {
+    return job.partials + (field * job.shape->bands + band) * job.shape->steps * WIDTH;
+}
+
+/* A PLANAR row's columns have sums of their own, which lie as [field][row][column]. */
+INLINE void save_run_sums(Job job, idx k, idx j, vec *sums) {
+    idx columns = divide(job.shape->steps, job.shape->slots.by);
+    UNROLLED(f, COLUMN_FIELDS, PLANAR ? SUMMED_COLUMNS : 0) {
+        job.partials[(f * job.shape->count + k) * columns + j] = sum_lanes(sums[f]).s0;
+        sums[f] = 0.0f;
+    }
+}
+
+INLINE void rewrite(const Task *task, Row row, Cursor turn, Place place, idx step, Writer *writer,
+                    idx band, vec *run_sums) {
+    if (!ALONG_ROWS && access_of(DST) != STREAMED)
+        look_straight_ahead(turn.job.dst, place.offset);
+    Output output = USES_CACHE ? emit_cached(row, turn.cached[step])
+                               : emit(task, row, values_at(turn.job, place, true), place);
     UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS) {
-        global uchar *sum = (global uchar *)(column_sums_of(at.job, f, band) + place.j);
-        vec total = as_vec(read_evenly(4, sum, 1, place.lanes)) + output.columns[f];
-        write_evenly(4, sum, 1, place.lanes, as_uvec(total));
+        vec term = place.valid ? output.columns[f] : 0.0f;
+        global float *sums = band_sums(turn.job, band, f) + place.j;
+        if (PLANAR)
+            run_sums[f] += term;
+        else
+            vstore16(vload16(0, sums) + term, 0, sums);
     }
     if (ALONG_ROWS && RAGGED)
         write_values(writer, place.offset, 1, place.lanes, output.dst);
     else
-        store(at.job.dst, place.offset, place.lanes, output.dst);
+        store(turn.job.dst, place.offset, place.lanes, output.dst);
 }
 
-INLINE Acc summarize_split(const Task *task, Row row, Cursor at, idx first, idx end, vec unit) {
-    Acc acc = identity();
-    for (idx from = first; PHASE <= SUMMARIZE_SPLITS && from < end; from += CHUNK_STEPS) {
-        Acc part = summarize(task, row, at, from, min(from + CHUNK_STEPS, end), unit);
-        acc = from == first ? part : merge(acc, part);
+/* The vectors `v` that `enter` and `conclude` see, with the `k` and the `lanes` of each. */
+#define EACH_VECTOR(v, at, BODY)                                                                   \
+    for (int v = 0; v < (ALONG_ROWS ? 1 : (at).count); v++) {                                      \
+        idx k __attribute__((unused)) = only_turn(at, v).k;                                        \
+        int lanes = ALONG_ROWS ? (at).rows : only_turn(at, v).rows;                                \
+        BODY;                                                                                      \
     }
-    for (idx n = 0; PHASE == FINISH_SPLITS && n < at.job.shape->splits.extent; n++)
-        acc = merge(acc, SUMMARY(at.job, n, at.k, at.lanes, unit));
-    return acc;
-}
 
-INLINE Row close_split(const Task *task, Row row, Cursor at, Acc acc, vec unit, idx split) {
-    if (PHASE != SUMMARIZE_SPLITS)
-        return conclude(task, row, acc, unit, at.k, at.lanes, split == 0);
-    save_summary(at.job, acc, unit, split, at.k, at.lanes);
-    return row;
-}
-
-INLINE void take_row(const Task *task, Cursor at, Writer *writer, idx band, idx split) {
-    const Rows *shape = at.job.shape;
-    idx first = split * shape->split_steps, end = min(first + shape->split_steps, shape->steps);
-    Row row = enter(task, at.k, at.lanes);
-    Acc acc = summarize_split(task, row, at, first, end, 1.0f);
-    vec unit = unit_for(task, acc);
-    if (RESCALES && RARELY(ALONG_ROWS ? unit.s0 != 1.0f : any_lane(unit != 1.0f, at.lanes))) {
-        acc = summarize_split(task, row, at, first, end, unit);
-        row = close_split(task, row, at, acc, unit, split);
-    } else {
-        row = close_split(task, row, at, acc, 1.0f, split);
-    }
-    if (PHASE != SUMMARIZE_SPLITS) {
-        FOR_PLACES(at, first, end, rewrite(task, row, at, place, step, writer, band))
-    }
+INLINE void take_turns(const Task *task, Cursor at, Writer *writer, idx band, idx split) {
+    Row rows[WIDTH];
+    Acc accs[WIDTH];
+    vec units[WIDTH];
+    EACH_VECTOR(v, at, rows[v] = enter(task, k, lanes))
+        summarize(task, at, rows, 0, accs);
+    bool is_out = false;
+    EACH_VECTOR(v, at, {
+        units[v] = unit_for(task, accs[v]);
+        is_out |= any_lane(units[v] != 1.0f, lanes);
+    })
+        if (RESCALES && RARELY(is_out))
+            summarize(task, at, rows, units, accs);
+    EACH_VECTOR(v, at, {
+        vec unit = RESCALES ? units[v] : 1.0f;
+        if (PHASE == SUMMARIZE_SPLITS)
+            save_summary(at.job, accs[v], unit, split, k, lanes);
+        else
+            rows[v] = conclude(task, rows[v], accs[v], unit, k, lanes, split == 0);
+    })
+        if (PHASE == SUMMARIZE_SPLITS)
+            return;
+    vec run_sums[COLUMN_FIELDS + 1];
+    UNROLLED(f, COLUMN_FIELDS, COLUMN_FIELDS)
+        run_sums[f] = 0.0f;
+    FOR_PLACES(at, at.first, at.end, Row row = row_of(rows, n),
+               rewrite(task, row, turn, place, step, writer, band, run_sums),
+               save_run_sums(at.job, turn.k, run.j, run_sums), )
 }
 
 INLINE void for_each_row(const Task *task, Job job) {
@@ -168,26 +283,23 @@ INLINE void for_each_row(const Task *task, Job job) {
     idx split = split_off(&band, shape->splits);
     if (band >= shape->bands)
         return;
-    UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS) {
-        for (idx j = 0; j < shape->length; j += WIDTH) {
-            global uchar *sum = (global uchar *)(column_sums_of(job, f, band) + j);
-            write_evenly(4, sum, 1, min(shape->length - j, (idx)WIDTH), 0);
-        }
+    UNROLLED(f, COLUMN_FIELDS, PLANAR ? 0 : SUMMED_COLUMNS) {
+        for (idx step = 0; step < shape->steps; step++)
+            vstore16((vec)0.0f, step, band_sums(job, band, f));
     }
 
     WRITER(writer, job.dst);
-    vec cached[MAX_CACHED];
-    for (idx turn = band * shape->band; turn < (band + 1) * shape->band; turn++) {
-        Cursor at = {job, turn, 0, 1, cached};
-        if (!ALONG_ROWS) {
-            idx within = split_off(&at.k, shape->slots) * LANES;
-            at.k = at.k * shape->stretch + within;
-            at.lanes = RAGGED ? min(shape->stretch - within, (idx)LANES) : LANES;
-        }
-        if (at.k >= shape->count)
-            break;
+    vec cached[WIDTH * MAX_CACHED];
+    Cursor at = {job, .first = split * shape->split_steps, .cached = cached};
+    at.end = min(at.first + shape->split_steps, shape->steps);
+    idx end = min((band + 1) * shape->band, shape->turns);
+    for (idx turn = band * shape->band; turn < end; turn += at.count) {
+        idx outer = turn, within = split_off(&outer, shape->even_turns) * TURN_ROWS;
+        at.k = outer * shape->even_rows + within;
+        at.rows = min(shape->even_rows - within, min(end - turn, shape->together) * TURN_ROWS);
+        at.count = (uint)(at.rows + TURN_ROWS - 1) / TURN_ROWS;
         at.base = locate(KEPT, &shape->kept, at.k);
-        take_row(task, at, &writer, band, split);
+        take_turns(task, at, &writer, band, split);
     }
     if (ALONG_ROWS && RAGGED)
         flush(&writer);
