@@ -26,6 +26,9 @@ typedef struct {
     Axis columns;    /* the work-items across a row */
     idx segment_length;
     Axis bands; /* of a segment */
+#ifdef CPU_SCHEDULE
+    idx tiles, item_tiles;
+#endif
 } Sweep;
 
 /* The indices from `first` up to `end`. A vector across a segment's end belongs to no row: it is

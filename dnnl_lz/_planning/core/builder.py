@@ -29,7 +29,7 @@ UNIT_REGISTERS = 65536
 # Past this many elements, a kernel's indices and their overshoot may not fit 31 bits.
 NARROW_LIMIT = 2**30 - 2**24
 # How far ahead of its loads a CPU prefetches.
-PREFETCH_BYTES = 2048
+PREFETCH_BYTES = 4096
 # It prefetches larger tensors in several streams, which pays only for what is not in its caches.
 INTERLEAVED_BYTES = 4 << 20
 # A CPU streams larger outputs past its caches, which they would only flush.

@@ -30,10 +30,15 @@ GPU_ROWS = 4
 # What a pass leaves in the cache for the next one.
 GPU_CACHED_BYTES = 16 << 20
 CPU_TILE_VECTORS = limit("eltwise", "TILE_VECTORS", "cpu")
-CPU_ROWS = 32
+CPU_ITEM_ELEMENTS = 1 << 16
+# The rows that repay preparing a tile, and the planes that repay preparing each by itself.
+CPU_FEWEST_ROWS = 16
+CPU_LONG_PLANE = 256
 # The vectors of a row within a segment, at least.
 GPU_SEGMENT_COLUMNS = 32
 CPU_SEGMENT_COLUMNS = 4
+# And those of any other row of a CPU that has more than one.
+CPU_COLUMNS = 16
 
 
 class Segment(NamedTuple):
@@ -51,6 +56,12 @@ class Segment(NamedTuple):
         return cls(size_of(inner) * pixels, size_of(inner))
 
 
+def _long_planes(views: Sequence[View], shortest: int) -> Segment | None:
+    """The planes in which none of the `views` moves, if a CPU should go through them in order."""
+    plane = math.gcd(*(view.stretch if view.step == 0 else 1 for view in views))
+    return Segment(plane, 1) if plane >= shortest and plane < views[0].size else None
+
+
 class Map:
     """The geometry of a launch of `kernel` over `tensors`, in the first one's memory order.
 
@@ -58,7 +69,8 @@ class Map:
     then takes rows that share them, which a `segment` may say how to find; `loose` ones it loads
     with every vector. It `rereads` after a reduction of the same tensors, and may then load them
     before that has ended. `lanes` overrides the most lanes a vector has, and `reads` the number of
-    tensors read: all but the first. The kernel may allow fewer `rows_in_flight`.
+    tensors read: all but the first. The kernel may allow fewer `rows_in_flight`. A CPU prepares a
+    `long_plane` by itself.
     """
 
     def __init__(
@@ -71,6 +83,7 @@ class Map:
         prepared: bool = False,
         loose: Sequence[Operand] = (),
         segment: Segment | None = None,
+        long_plane: int = CPU_LONG_PLANE,
         reads: int | None = None,
         rereads: bool = False,
         dims: Sequence[Dim] | None = None,
@@ -97,23 +110,32 @@ class Map:
             and tensors[0].dtype == F32
             and self.lanes == builder.full_lanes(*tensors)
         )
-        periods = [tensor.view(self.dims).period for tensor in broadcasts] if prepared else []
+        views = [tensor.view(self.dims) for tensor in broadcasts] if prepared else []
+        periods = [view.period for view in views]
         period = math.lcm(self.lanes, *periods)
         self._tile = self.lanes * (1 if has_teams else CPU_TILE_VECTORS)
         row = self._tile * (GROUP_SIZE if has_teams else 1)
         self._segment = self._total
-        if segment:
+        if segment := segment or (None if has_teams else _long_planes(views, long_plane)):
             self._row_length, self._rows = self._cut_segments(segment, row)
         elif period >= self._total:
             self._row_length, self._rows = row, 1
         else:
-            self._row_length = period * max(row // period, 1)
+            usual = row if has_teams else CPU_COLUMNS * self.lanes * (period > self.lanes)
+            self._row_length = period * max(usual // period, 1)
             self._rows = self._band_rows(GPU_ROWS if periods else rows_in_flight)
         self._row_length = min(self._row_length, round_up(self._total, self.lanes))
         self._rows_in_flight = even_part(self._rows, rows_in_flight) if has_teams else 0
         self._columns = ceil_div(self._row_length, self._tile)
         self._bands = ceil_div(self._segment, self._rows * self._row_length)
-        self.items = self._columns * self._bands * (self._total // self._segment)
+        self._tiles = self._columns * self._bands * (self._total // self._segment)
+        self._item_tiles = 1 if has_teams else self._cpu_item_tiles()
+        self.items = ceil_div(self._tiles, self._item_tiles)
+
+    def _cpu_item_tiles(self) -> int:
+        """Small tiles are taken several at a time."""
+        most = CPU_ITEM_ELEMENTS * self._tiles // self._total
+        return max(min(ceil_div(self._tiles, self._builder.cpu_items(4, self._nbytes)), most), 1)
 
     def _cut_segments(self, segment: Segment, row: int) -> tuple[int, int]:
         """The length of a row and the rows of a band. Short segments go unused."""
@@ -126,7 +148,9 @@ class Map:
             most = GPU_ROWS
             length = shortest * max(min(row, segment.length // most) // shortest, 1)
         else:
-            most, length = max(CPU_ROWS * self._tile // shortest, CPU_ROWS), shortest
+            length = self.lanes if self.lanes % segment.period == 0 else shortest
+            share = ceil_div(self._total, self._builder.cpu_items(4, self._nbytes))
+            most = ceil_div(min(share, CPU_ITEM_ELEMENTS), min(length, self._tile))
         return length, even_part(ceil_div(segment.length, length), most)
 
     def _best_lanes(self, tensors: Sequence[Operand]) -> int:
@@ -141,14 +165,14 @@ class Map:
         """As many rows as pay, while there are work-items enough to fill the device."""
         builder = self._builder
         rows = ceil_div(self._total, self._row_length)
-        wanted_items = builder.by_schedule(
-            cpu=builder.cpu_items(4, self._nbytes), gpu=builder.target.compute_units * RESIDENT_ITEMS
-        )
         tiles = rows * ceil_div(self._row_length, self._tile)
+        if builder.target.has_teams:
+            affordable = max(tiles // (builder.target.compute_units * RESIDENT_ITEMS), 1)
+            return even_part(rows, min(affordable, gpu_rows))
         # One item too many would keep all but one of a CPU's cores waiting.
-        cpu_rows = ceil_div(tiles, wanted_items)
-        affordable = max(builder.by_schedule(cpu=cpu_rows, gpu=tiles // wanted_items), 1)
-        return even_part(rows, min(affordable, builder.by_schedule(cpu=CPU_ROWS, gpu=gpu_rows)))
+        shares = [ceil_div(tiles, builder.cpu_items(count, self._nbytes)) for count in (4, 1)]
+        most = CPU_ITEM_ELEMENTS // min(self._row_length, self._tile)
+        return even_part(rows, min(shares[shares[0] < CPU_FEWEST_ROWS], most))
 
     def bind(self, tensor: Operand, *, stored: bool = False) -> tuple[int, Struct]:
         """The traits and the View struct of one of the tensors."""
@@ -166,7 +190,9 @@ class Map:
         if jumps_rows:
             return self._row_length
         if view.step == 1 and not view.terms:
-            return self._builder.ahead(tensor, self._reads)
+            ahead = self._builder.ahead(tensor, self._reads)
+            # A gather takes a row's elements in any order.
+            return max(ahead, self._row_length) if ahead > 0 and self._rows > 1 else ahead
         return PREFETCH_BYTES // tensor.dtype.itemsize
 
     def bind_broadcast(self, tensor: Operand) -> tuple[int, Struct]:
@@ -192,5 +218,8 @@ class Map:
             "segment_length": self._segment,
             **axes_of(columns=self._columns, bands=self._bands),
         }
+        if not self._builder.target.has_teams:
+            constants["ONE_COLUMN"] = self._row_length == self.lanes
+            sweep |= {"tiles": self._tiles, "item_tiles": self._item_tiles}
         call += Call(constants, {"sweep": sweep})
         self._builder.launch_items(self._kernel, call, self.items, nbytes)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from ...dtypes import F32
 from ...memory_desc import MemoryDesc
-from ..core.builder import Access, Builder, traits
+from ..core.builder import CPU_WIDTH, Access, Builder, traits
 from ..core.contracts import Call
 from ..core.space import Operand, View, axes_of, axis_of, ceil_div
-from .reduce_cpu import CPU_FEWEST_STEPS, cpu_grid, cpu_vectors
+from .reduce_cpu import CPU_FEWEST_STEPS, cpu_grid, cpu_repeats, cpu_vectors
 from .reduce_gpu import gpu_grid, gpu_vectors
 from .reduce_problem import Grid, Problem, Vectors
 
@@ -138,6 +138,8 @@ def rows_as_one(builder: Builder, problem: Problem, columns: int, fewest: int) -
         return 1
     lanes = min(builder.full_lanes(problem.source), problem.max_lanes)
     repeats = math.gcd(lanes // math.gcd(lanes, columns), reduced.size)
+    if builder.target.has_simd and lanes == CPU_WIDTH and columns * repeats % lanes:
+        repeats = cpu_repeats(columns, reduced.size, fewest) or repeats
     return repeats if reduced.size >= fewest * repeats else 1
 
 

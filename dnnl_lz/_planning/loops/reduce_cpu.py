@@ -14,7 +14,13 @@ CPU_MOST_STEPS = 1024
 CPU_ITEM_STEPS = 2048
 CPU_TILE_VECTORS = limit("reduction", "TILE_ACCUMULATORS", "cpu")
 CPU_ROWS_PER_PASS = 4
+# So few rows are read side by side, each as a stream.
+CPU_FEW_ROWS = 8
+# A few accumulators would each wait for its own last store, and so take several rows at once.
+CPU_FEW_ACCUMULATORS = 4
+CPU_STEPS_AT_ONCE = limit("reduction", "STEPS_AT_ONCE", "cpu")
 CPU_LONG_RUN_STEPS = 128
+CPU_RAGGED_ROW = 40
 CPU_LONG_PIECE = 1 << 17
 
 
@@ -23,6 +29,13 @@ def has_adjacent_rows(problem: Problem) -> bool:
     row = math.gcd(problem.kept.stretch, problem.output_stretch)
     fits = CPU_WIDTH < row <= CPU_WIDTH * CPU_TILE_VECTORS
     return fits and problem.kept.step == 1 and problem.reduced.step == row
+
+
+def cpu_repeats(columns: int, rows: int, fewest: int) -> int:
+    """The fewest `rows` that waste few lanes as one, if whole vectors cannot tile any; or else 0."""
+    most = min(CPU_WIDTH * CPU_TILE_VECTORS // columns, rows // fewest)
+    counts = range(ceil_div(CPU_RAGGED_ROW, columns), most + 1)
+    return next((count for count in counts if rows % count == 0), 0) if columns < CPU_WIDTH else 0
 
 
 def cpu_vectors(builder: Builder, problem: Problem) -> Vectors:
@@ -35,7 +48,7 @@ def cpu_vectors(builder: Builder, problem: Problem) -> Vectors:
         return Vectors(True, CPU_WIDTH, run % CPU_WIDTH != 0, run, slots, steps)
     row = math.gcd(problem.kept.stretch, problem.output_stretch)
     lanes = min(row, problem.max_lanes) if problem.gathers or problem.kept.step == 1 else 1
-    if row > lanes and not has_adjacent_rows(problem):
+    if row > lanes and reduced.size > CPU_FEW_ROWS and not has_adjacent_rows(problem):
         rows = CPU_ROWS_PER_PASS * max(PREFETCH_BYTES // (16 * row), 1)
         run = math.gcd(rows, *reduced.pitches)
     return Vectors(False, lanes, row % lanes != 0, max(run, 1), max(run, 1), reduced.size)
@@ -55,11 +68,14 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
         row = math.gcd(kept.stretch, problem.output_stretch)
         accumulators = even_part(ceil_div(row, vectors.lanes), CPU_TILE_VECTORS)
         tile = accumulators * vectors.lanes
-        if accumulators > 1 or reduced.step > ahead:
+        if reduced.size > CPU_FEW_ROWS and (accumulators > 1 or reduced.step > ahead):
             ahead = max(ahead, reduced.step * min(vectors.run_length, CPU_ROWS_PER_PASS))
 
     tiles = kept.size // row * ceil_div(row, tile)
-    shared_out = ceil_div(vectors.steps * tiles, 8 * builder.target.compute_units)
+    items = builder.cpu_items(8, problem.source.nbytes * problem.reads)
+    # Splits take a second launch, which a small source does not repay if it has a tile for each.
+    is_shared = tiles >= items or tiles % builder.target.compute_units == 0
+    shared_out = vectors.steps if is_shared else ceil_div(vectors.steps * tiles, items)
     longest = min(max(shared_out, CPU_FEWEST_STEPS), CPU_MOST_STEPS)
     # Whole runs keep a tile's reads in one piece.
     longest = longest // vectors.slots * vectors.slots or even_part(vectors.slots, longest)
@@ -73,12 +89,18 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
         in_order = is_long and has_adjacent_rows(problem)
     if in_order:
         ahead = builder.ahead(problem.source, problem.reads)
+    if has_adjacent_rows(problem) and ahead > 0:
+        ahead = max(ahead, CPU_FEW_ROWS * reduced.step)
+    at_once = CPU_STEPS_AT_ONCE if accumulators <= CPU_FEW_ACCUMULATORS else 1
     work = max(accumulators * min(longest, vectors.steps), 1)
-    item_tiles = max(min(CPU_ITEM_STEPS // work, tiles // (8 * builder.target.compute_units)), 1)
+    item_tiles = max(min(CPU_ITEM_STEPS // work, tiles // items), 1)
     is_one_run = vectors.steps == vectors.slots <= longest
     constants = {
-        "STEP_BY_STEP": int(not vectors.along_runs and has_adjacent_rows(problem)),
-        "ONE_RUN": int(vectors.along_runs and is_one_run),
+        "STEP_BY_STEP": at_once if not vectors.along_runs and has_adjacent_rows(problem) else 0,
+        "ONE_RUN": int(
+            is_one_run
+            and (vectors.along_runs or accumulators == 1 or vectors.steps <= CPU_FEW_ROWS)
+        ),
     }
     return Grid(
         tiles,

@@ -83,5 +83,5 @@ def _ahead(problem: RowProblem, vectors: Vectors, together: int) -> int:
         return max(CPU_PREFETCH_ACROSS, together * CPU_WIDTH)
     if vectors.along and reduced.terms and reduced.stretch < CPU_SHORT_RUN:
         # Short runs prefetch later ones.
-        return ceil_div(near, reduced.stretch) * (reduced.stretch + reduced.jumps[0])
+        return ceil_div(2 * near, reduced.stretch) * (reduced.stretch + reduced.jumps[0])
     return max(min(reduced.size, CPU_FARTHEST_PREFETCH), near)

@@ -23,6 +23,8 @@ from .transpose import transpose
 MAX_SOURCES = limit("concat", "MAX_SOURCES")
 
 _CPU_BAND_ELEMENTS = 1 << 16
+_CPU_SHORT_BAND = limit("concat", "SHORT_BAND_ELEMENTS", "cpu")
+_CPU_SHORT_ROW = _CPU_SHORT_BAND // CPU_WIDTH
 # Bits are moved as the first of these that divides all rows.
 _UNITS = (F32, F16, U8)
 
@@ -117,14 +119,18 @@ def _launch(builder: Builder, dst: Operand, sources: Sequence[Operand]) -> None:
 
 def _launch_bands(builder: Builder, dst: Operand, dims: Sequence[Dim], own: Call) -> None:
     view = dst.view(dims)
-    share = ceil_div(dst.size, builder.target.compute_units)
+    share, length = ceil_div(dst.size, builder.cpu_items(1, 2 * dst.nbytes)), dst.shape[1]
     band = round_up(min(share, _CPU_BAND_ELEMENTS), CPU_WIDTH)
+    is_short = length <= _CPU_SHORT_ROW and view.step == 1 and not view.terms
+    if is_short:
+        unit = CPU_WIDTH * length
+        band = min(round_up(share, unit), _CPU_SHORT_BAND // unit * unit)
     access = Access.STREAMED if builder.streams(dst) else Access.RUN
     if view.step != 1:
         access = Access.STRIDED
     ahead = PREFETCH_BYTES // dst.dtype.itemsize
     params = {"total": dst.size, "band_length": band, "dst": view.struct(ahead)}
-    call = Call({"DST": traits(view, access, dst.dtype)}, params)
+    call = Call({"DST": traits(view, access, dst.dtype), "SHORT_ROWS": is_short}, params)
     builder.launch_items("concat", call + own, ceil_div(dst.size, band), 2 * dst.nbytes)
 
 

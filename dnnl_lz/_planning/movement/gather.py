@@ -13,10 +13,12 @@ from ...dtypes import S32
 from ..core.builder import CPU_WIDTH, Builder, Unsuitable, traits
 from ..core.contracts import Call
 from ..core.space import NO_BROADCAST, Integers, Operand, View, axis_of, walk
-from ..loops.map import Map, Segment
+from ..loops.map import CPU_FEWEST_ROWS, CPU_LONG_PLANE, Map, Segment
 
 # Longer axes are not worth a table.
 LONGEST_TABLE = 1 << 16
+# In order, each plane starts with no prefetch. Going down a batch has that only once.
+_CPU_FAR_PLANE = 8192
 
 
 def copy(builder: Builder, dst: Operand, src: Operand) -> None:
@@ -36,7 +38,15 @@ def gather(builder: Builder, dst: Operand, src: Operand, axis: int, indices: Int
     table = Operand(Scratch(), S32, shape, (1,) * len(shape))
     spans_blocks = builder.target.has_simd and axis == CHANNEL_AXIS and src.block > 1
     segment = _segment(table.view(walk(dst, [unshifted]))) if spans_blocks else None
-    sweep = Map(builder, "gather", [dst, unshifted], [table], prepared=True, segment=segment)
+    sweep = Map(
+        builder,
+        "gather",
+        [dst, unshifted],
+        [table],
+        prepared=True,
+        segment=segment,
+        long_plane=CPU_LONG_PLANE if dst.shape[0] < CPU_FEWEST_ROWS else _CPU_FAR_PLANE,
+    )
     view = unshifted.view(sweep.dims)
     if int(np.abs(shifts).max()) + CPU_WIDTH * view.step > INT32_MAX:
         raise Unsuitable("the tensor is so large that elements move by more than 2**31 places")

@@ -207,10 +207,15 @@ class GroupNorm:
     def _backward_rows(self, builder: Builder) -> None:
         if builder.target.has_teams:
             raise NotMeant("it is for a CPU, whose cache keeps a group between its two passes")
-        diff_src, small = builder.operand("diff_src"), builder.optionals("mean", "variance", "scale")
+        diff_src, small = (
+            builder.operand("diff_src"),
+            builder.optionals("mean", "variance", "scale"),
+        )
         rows = self._rows(builder, diff_src)
         if not rows.is_planar or rows.reduced.stretch > LONGEST_SUMMED_PLANE:
-            raise Unsuitable(f"channels are no runs of {CPU_WIDTH} to {LONGEST_SUMMED_PLANE} values")
+            raise Unsuitable(
+                f"channels are no runs of {CPU_WIDTH} to {LONGEST_SUMMED_PLANE} values"
+            )
         sums = builder.optional("diff_scale"), builder.optional("diff_shift")
         sources = moves.source_like(builder, "src", self.data), builder.operand("diff_dst")
         problem = rows.problem(builder, diff_src, sources, column_fields=column_fields(sums))

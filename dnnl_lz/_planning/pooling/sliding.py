@@ -16,7 +16,7 @@ from ..core.contracts import Call, Pointer, limit
 from ..core.post_op_chain import PostOpChain
 from ..core.space import Operand, Struct, axes_of, ceil_div
 from ..core.staging import SECTOR_BYTES
-from .sliding_cpu import NO_JOINED_ROWS, cpu_grid, cpu_planes, joined_rows
+from .sliding_cpu import NO_JOINED_ROWS, cpu_gradient_planes, cpu_grid, cpu_planes, joined_rows
 from .sliding_gpu import channel_lanes, column_planes, gpu_grid, gpu_planes, staged_planes
 from .sliding_problem import (
     Algorithm,
@@ -180,7 +180,7 @@ def _unpool(builder: Builder, problem: Pooling) -> None:
     slides = slides and _fits_registers(builder, problem)
     pairs = slides and width.stride == 2
     if builder.target.has_simd:
-        planes = cpu_planes(problem, [])
+        planes = cpu_gradient_planes(problem)
     else:
         # Where all windows overlap, finding the maxima's taps takes longer than any store.
         pays = slides and (problem.averages or height.stride > 1 or width.stride > 1)
@@ -201,6 +201,8 @@ def _unpool(builder: Builder, problem: Pooling) -> None:
     call = (
         joined + post_op_pitches() + Call({"HELD": held * slides, "PAIRED": paired}, {}, pointers)
     )
+    if planes.scatters:
+        call += Call({"SCATTERS": True})
     is_narrow_window = max(height.kernel, width.kernel) <= _USUAL_KERNEL
     is_float32 = problem.image.dtype == F32
     if builder.target.capability and paired and planes.staged and is_narrow_window and is_float32:

@@ -115,7 +115,8 @@ def planes_struct(tensor: Operand, view: View, strides: Sequence[int], ahead: in
 class Planes:
     """The order of the planes, and how work-items and lanes share them out.
 
-    Lanes are neighbouring planes, or columns if they go `along_width`.
+    Lanes are neighbouring planes, or columns if they go `along_width`. A CPU that `scatters`
+    has no lanes but in its stores.
     """
 
     dims: list[Dim]
@@ -126,6 +127,7 @@ class Planes:
     major_pitch: int
     along_width: bool = False
     staged: bool = False
+    scatters: bool = False
 
     @property
     def across_batch(self) -> bool:

@@ -23,6 +23,7 @@ from ..movement import moves
 
 _POWERS = {1.0: "POWER_ONE", 2.0: "POWER_TWO"}
 _FEWEST_LONG_ROWS = 32
+_CPU_SECOND_LAUNCH_BYTES = 128 << 10
 
 
 class Recipe(NamedTuple):
@@ -124,9 +125,12 @@ def _reduce(
 def _with_longer_rows(builder: Builder, problem: Problem, kept: Sequence[Dim]) -> Problem:
     """A batch of matrices with a few columns, with so many rows as one that vectors tile it."""
     src, reduced = problem.source, problem.reduced
-    if not (builder.target.has_teams and builder.is_large(src) and src.block == 1 and kept[1:]):
+    if src.block > 1 or not kept[1:]:
         return problem
     *outer, row = kept
+    is_narrow = row.extent <= builder.width // 2 and src.nbytes >= _CPU_SECOND_LAUNCH_BYTES
+    if not builder.by_schedule(cpu=is_narrow, gpu=builder.is_large(src)):
+        return problem
     repeats = rows_as_one(builder, problem, row.extent, _FEWEST_LONG_ROWS)
     if repeats == 1:
         return problem

@@ -2,7 +2,7 @@
  * apart, so that they meet neighbouring windows with the same tap. */
 #pragma once
 
-#include "window_row.h"
+#include "pooling_scatter.h"
 
 /* `latest` is the offset of the last window that can reach the vector. The lanes are `phase`
  * columns past `cells`, which count strides. */
@@ -140,18 +140,26 @@ RARELY_CALLED void mend_rows(Pooling p, idx item, global void *diff_src,
     }
 }
 
-INLINE void unpool(const Task *task) {
+INLINE void gather_rows(const Task *task, Writer *image) {
     const Pooling *p = task->p;
-    WRITER(image, task->image);
     EACH_ROW(row, p) {
         idx base = plane_offset(task->pooled, row.plane);
         idx target = plane_offset(task->image, row.plane) +
                      spatial_offset(&p->image, row.depth, row.height, 0);
         if (ALONG_WIDTH)
-            unpool_along_width(task, &image, row, joined(p, row, slice), base, target);
+            unpool_along_width(task, image, row, joined(p, row, slice), base, target);
         else
-            unpool_along_planes(task, &image, row, base, target);
+            unpool_along_planes(task, image, row, base, target);
     }
+}
+
+INLINE void unpool(const Task *task) {
+    const Pooling *p = task->p;
+    WRITER(image, task->image);
+    if (SCATTERS)
+        scatter(task, &image);
+    else
+        gather_rows(task, &image);
     flush(&image);
     if (is_watched() && has_tripped(*task->probe))
         mend_rows(*p, item_index(), task->image.data, task->workspace.data, task->pooled.data);

@@ -4,13 +4,15 @@
 
 #include "common/reduce_steps.h"
 
-/* Set when a tile of outputs is read one step at a time, which goes through memory in order. */
+/* The steps at a time, 1 or STEPS_AT_ONCE, in which a tile of outputs goes through memory in order;
+ * or else 0. */
 #define STEP_BY_STEP SPEC(3)
 
 /* Set when each output is one run, so its accumulator need not wait in memory. */
 #define ONE_RUN SPEC(2)
 
 #define TILE_ACCUMULATORS 128
+#define STEPS_AT_ONCE 4
 #define STEPS_BETWEEN_SETTLING 16
 
 #define REDUCE(task, stage) reduce(task, stage)
@@ -47,32 +49,48 @@ INLINE Place find_last_place(const Reduction *shape, idx offset, idx j) {
     return (Place){shape, offset + within, LANES, valid, (int)(j + within) + LANE_IDS};
 }
 
+/* Whether to settle after `count` more steps: early on, and then regularly. */
+INLINE bool is_due(int accumulated, int count) {
+    return (uint)(accumulated + count - STEPS_AT_ONCE) % STEPS_BETWEEN_SETTLING < (uint)count;
+}
+
+/* Takes `count` slots, which is a constant. */
+INLINE Acc accumulate_few(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
+                          int count, int accumulated, vec unit) {
+    UNROLLED(n, STEPS_AT_ONCE, count)
+        acc = next_acc(task, stage, acc, find_place(stage.shape, offset, j, slot + n), unit);
+    if (is_due(accumulated, count))
+        acc = settle(acc);
+    return acc;
+}
+
 INLINE Acc accumulate_slots(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
                             idx end, int accumulated, vec unit) {
     const Reduction *shape = stage.shape;
     bool ragged = ALONG_RUNS && RAGGED && end == shape->slots.extent;
-    for (end -= ragged; slot < end; slot++) {
-        acc = next_acc(task, stage, acc, find_place(shape, offset, j, slot), unit);
-        if (++accumulated % STEPS_BETWEEN_SETTLING == 4)
-            acc = settle(acc);
-    }
+    for (end -= ragged; slot + STEPS_AT_ONCE <= end;
+         slot += STEPS_AT_ONCE, accumulated += STEPS_AT_ONCE)
+        acc = accumulate_few(task, stage, acc, offset, j, slot, STEPS_AT_ONCE, accumulated, unit);
+    _Pragma("nounroll") for (; slot < end; slot++) acc =
+        accumulate_few(task, stage, acc, offset, j, slot, 1, accumulated++, unit);
     if (!ragged)
         return acc;
     acc = next_acc(task, stage, acc, find_last_place(shape, offset, j), unit);
-    return ++accumulated % STEPS_BETWEEN_SETTLING == 4 ? settle(acc) : acc;
+    return is_due(accumulated, 1) ? settle(acc) : acc;
 }
 
 INLINE void accumulate_steps(const Task *task, Stage stage, const Slice *slices, Acc *accs,
                              int count, idx offset, idx j, idx slot, idx end, int accumulated) {
-    for (; slot < end; slot++) {
-        for (int n = 0; n < count; n++) {
-            Place place = find_place(stage.shape, slices[n].base + offset, j, slot);
-            accs[n] = next_acc(task, stage, accs[n], place, 1.0f);
-        }
-        if (++accumulated % STEPS_BETWEEN_SETTLING == 4) {
-            for (int n = 0; n < count; n++)
-                accs[n] = settle(accs[n]);
-        }
+    for (; STEP_BY_STEP > 1 && slot + STEPS_AT_ONCE <= end;
+         slot += STEPS_AT_ONCE, accumulated += STEPS_AT_ONCE) {
+        for (int n = 0; n < count; n++)
+            accs[n] = accumulate_few(task, stage, accs[n], slices[n].base + offset, j, slot,
+                                     STEPS_AT_ONCE, accumulated, 1.0f);
+    }
+    for (; slot < end; slot++, accumulated++) {
+        for (int n = 0; n < count; n++)
+            accs[n] = accumulate_few(task, stage, accs[n], slices[n].base + offset, j, slot, 1,
+                                     accumulated, 1.0f);
     }
 }
 
@@ -140,13 +158,16 @@ INLINE void leave(const Task *task, Stage stage, Acc acc, Slice slice, idx split
     hand_over(task, stage, acc, unit, split, k, slice.lanes - slice.repeated);
 }
 
-INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
+INLINE Acc reduce_run(const Task *task, Stage stage, Slice slice) {
     const Reduction *shape = stage.shape;
+    Acc acc = first_acc(task, slice.k, slice.lanes, find_place(shape, slice.base, 0, 0), 1.0f);
+    return accumulate_slots(task, stage, acc, slice.base, 0, 0, shape->slots.extent, 0, 1.0f);
+}
+
+INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
     Acc outputs = identity();
     for (int n = 0; n < count; n++) {
-        idx base = locate(KEPT, &shape->kept, first + n);
-        Acc acc = first_acc(task, first + n, 1, find_place(shape, base, 0, 0), 1.0f);
-        acc = accumulate_slots(task, stage, acc, base, 0, 0, shape->slots.extent, 0, 1.0f);
+        Acc acc = reduce_run(task, stage, find_slice(stage.shape, first + n, 0));
         collect(&outputs, n, fold_lanes(settle(acc)));
     }
     leave(task, stage, outputs, (Slice){first, 0, count, 0}, 0);
@@ -162,10 +183,14 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
     idx first = row * shape->row_outputs + column;
     idx row_end = (row + 1) * shape->row_outputs;
     idx tile_end = min(first + shape->tile_outputs, row_end);
-    if (ONE_RUN) {
+    if (ONE_RUN && ALONG_RUNS)
         reduce_runs(task, stage, first, tile_end - first);
-        return;
+    for (idx k = first; ONE_RUN && !ALONG_RUNS && k < tile_end; k += LANES) {
+        Slice slice = find_slice(shape, k, row_end);
+        leave(task, stage, settle(reduce_run(task, stage, slice)), slice, 0);
     }
+    if (ONE_RUN)
+        return;
     idx step = split * shape->split_steps, end = min(step + shape->split_steps, shape->steps);
 
     Slice slices[TILE_ACCUMULATORS];

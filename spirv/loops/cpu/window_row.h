@@ -66,10 +66,13 @@ INLINE Columns next_columns(Columns at, int width) {
                      at.distance + step};
 }
 
-#define EACH_ROW(row, p)                                                                           \
+#define EACH_SLICE(slice, p)                                                                       \
     for (Slice slice = find_slice(p, item_index() * (p)->strip_rows);                              \
-         slice.first.height < slice.end; slice = find_slice(p, slice.next))                        \
-        for (Row row = slice.first; row.height < slice.end; row.height += joined(p, row, slice))
+         slice.first.height < slice.end; slice = find_slice(p, slice.next))
+
+#define EACH_ROW(row, p)                                                                           \
+    EACH_SLICE(slice, p)                                                                           \
+    for (Row row = slice.first; row.height < slice.end; row.height += joined(p, row, slice))
 
 /* The access in the traits describes the lanes, which here need not follow the planes. */
 INLINE idx plane_offset(Tensor t, idx plane) {
