@@ -78,9 +78,13 @@ INLINE vec sum_of_five(Neighbours n) {
 INLINE vec window_sum(const Params *p, Neighbours n, idx c, int before, int after) {
     idx pixel = max(c, (idx)0);
     int first = split_off(&pixel, p->channel_count), count = p->channel_count.extent;
+#ifdef CPU_SCHEDULE
+    ivec channels = first + vload16(0, p->lane_channels);
+#else
     ivec channels;
     EACH_LANE(lane)
         channels[lane] = first + p->lane_channels[lane];
+#endif
     channels = channels < count ? channels : channels - count;
     if (WHOLE_PIXELS) {
         n.previous = zero_unless(first > 0, n.previous);

@@ -10,33 +10,50 @@ INLINE ivec columns_inside(const Pooling *p, Columns at, int kw) {
     return lanes_inside(at.lanes * STRIDE_W + tap_at(p, W, 0, kw), p->axes[W].image);
 }
 
-/* Adds the taps of the columns from `first_kw` on, up to `count` of them, of the windows whose
- * first tap is at `origin`. With `apart` each column has its own accumulator and is not yet masked.
- */
-INLINE void pool_taps(const Task *task, Reading how, bool interior, idx origin, Row row, Columns at,
-                      int lanes, int first_kw, int count, bool apart, Pooled *accs) {
+/* The taps of a vector of windows in the columns from `first_kw` on, up to `count` of them. With
+ * `apart` each column has its own accumulator and is not yet masked. */
+typedef struct {
+    Reading how;
+    bool interior, apart;
+    Columns at;
+    int lanes, first_kw, count;
+} Taps;
+
+/* Adds those of one row, whose first is at `start`. */
+INLINE void pool_tap_row(const Task *task, Taps t, idx start, int kd, int kh, Pooled *accs) {
     const Pooling *p = task->p;
-    idx column_step = DILATION_W * (ALONG_WIDTH ? how.step : p->image.strides[W]);
-    for (int kd = 0; kd < KERNEL_D; kd++) {
-        if (!interior && !inside(tap_at(p, D, row.depth, kd), p->axes[D].image))
+    idx column_step = DILATION_W * (ALONG_WIDTH ? t.how.step : p->image.strides[W]);
+    start += spatial_offset(&p->image, kd * DILATION_D, kh * DILATION_H, 0);
+    EACH_TAP(n, 0, t.count) {
+        int kw = t.first_kw + n;
+        if (!t.interior && !ALONG_WIDTH &&
+            !inside(tap_at(p, W, t.at.distance, kw), p->axes[W].image))
             continue;
-        EACH_TAP(kh, 0, KERNEL_H) {
-            if (!interior && !inside(tap_at(p, H, row.height, kh), p->axes[H].image))
-                continue;
-            idx start = origin + spatial_offset(&p->image, kd * DILATION_D, kh * DILATION_H, 0);
-            EACH_TAP(n, 0, count) {
-                int kw = first_kw + n;
-                if (!interior && !ALONG_WIDTH &&
-                    !inside(tap_at(p, W, at.distance, kw), p->axes[W].image))
-                    continue;
-                idx offset = start + kw * column_step;
-                if (kw < STRIDE_W && kh >= KERNEL_H - STRIDE_H)
-                    look_straight_ahead(task->image, offset + (ALONG_WIDTH ? kw * WIDTH : 0));
-                ivec valid = columns_inside(p, at, kw);
-                vec x = load_masked(task->image, how, offset, valid & (LANE_IDS < lanes));
-                Pooled *acc = accs + (apart ? n_member : 0);
-                *acc = add_tap(*acc, x, tap_number(kd, kh, kw), apart ? -1 : valid);
-            }
+        ivec valid = columns_inside(p, t.at, kw);
+        vec x =
+            load_masked(task->image, t.how, start + kw * column_step, valid & (LANE_IDS < t.lanes));
+        Pooled *acc = accs + (t.apart ? n_member : 0);
+        *acc = add_tap(*acc, x, tap_number(kd, kh, kw), t.apart ? -1 : valid);
+    }
+}
+
+INLINE void pool_taps(const Task *task, Taps t, idx origin, Row row, Pooled *accs) {
+    const Pooling *p = task->p;
+    for (int kd = 0; kd < KERNEL_D; kd++) {
+        if (!t.interior && !inside(tap_at(p, D, row.depth, kd), p->axes[D].image))
+            continue;
+        /* The runtime would not unroll this loop. */
+        if (t.interior && KERNEL_H <= 3) {
+            pool_tap_row(task, t, origin, kd, 0, accs);
+            if (KERNEL_H > 1)
+                pool_tap_row(task, t, origin, kd, 1, accs);
+            if (KERNEL_H > 2)
+                pool_tap_row(task, t, origin, kd, 2, accs);
+            continue;
+        }
+        for (int kh = 0; kh < KERNEL_H; kh++) {
+            if (t.interior || inside(tap_at(p, H, row.height, kh), p->axes[H].image))
+                pool_tap_row(task, t, origin, kd, kh, accs);
         }
     }
 }
@@ -53,7 +70,7 @@ INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx orig
         Pooled columns[TAPS_UNROLLED];
         UNROLLED(n, TAPS_UNROLLED, TAPS_UNROLLED)
             columns[n] = apart ? nothing_pooled(0) : acc;
-        pool_taps(task, how, interior, origin, row, at, lanes, kw, count, apart, columns);
+        pool_taps(task, (Taps){how, interior, apart, at, lanes, kw, count}, origin, row, columns);
         if (!apart)
             return columns[0];
         UNROLLED(n, TAPS_UNROLLED, count) {
@@ -68,21 +85,61 @@ INLINE bool lies_inside(const Pooling *p, int axis, int o) {
            (tap_at(p, axis, o, kernel_of(axis) - 1) < p->axes[axis].image);
 }
 
-/* Most vectors are interior: they can be read whole, and only single lanes can miss the image. */
-INLINE Pooled pool_vector(const Task *task, idx base, Row row, Columns at, int lanes) {
+#define SPACING (ALONG_WIDTH ? STRIDE_W : 1)
+
+/* From a window's first tap to its last. */
+INLINE idx window_reach(const Pooling *p) {
+    return spatial_offset(&p->image, (KERNEL_D - 1) * DILATION_D, (KERNEL_H - 1) * DILATION_H,
+                          (KERNEL_W - 1) * DILATION_W);
+}
+
+/* The rows that a row of windows is the first to read are prefetched in the order of memory. The
+ * windows have got so many elements `along` theirs. */
+INLINE void prefetch_rows(const Task *task, idx start, idx along) {
     const Pooling *p = task->p;
-    idx origin = base + spatial_offset(&p->image, tap_at(p, D, row.depth, 0),
-                                       tap_at(p, H, row.height, 0), tap_at(p, W, at.distance, 0));
-    idx reach = spatial_offset(&p->image, (KERNEL_D - 1) * DILATION_D, (KERNEL_H - 1) * DILATION_H,
-                               (KERNEL_W - 1) * DILATION_W);
-    int spacing = ALONG_WIDTH ? STRIDE_W : 1;
-    bool whole = reads_whole(task->image, p->image.span, origin, origin + reach, spacing);
-    bool is_inside = lies_inside(p, D, row.depth) && lies_inside(p, H, row.height) &&
-                     (ALONG_WIDTH || lies_inside(p, W, at.distance));
-    if (__builtin_expect(is_inside, true) && whole)
-        return pool_window(task, (Reading){true, 1, spacing}, true, origin, row, at, lanes);
-    return pool_window(task, (Reading){whole, lane_step(&p->image), spacing}, false, origin, row,
-                       at, lanes);
+    int rows = min(STRIDE_H, KERNEL_H);
+    for (int kd = 0; kd < KERNEL_D; kd++) {
+        idx offset = start + spatial_offset(&p->image, kd * DILATION_D, KERNEL_H - rows, 0);
+        UNROLLED(n, 4, rows * STRIDE_W)
+            look_straight_ahead(task->image, offset + along * rows * STRIDE_W + n * WIDTH);
+    }
+}
+
+/* A row of `length` windows, whose first tap is at `start`. All but the rows at a tensor's ends are
+ * `whole`. Most vectors are also interior, so that only single lanes can miss the image. */
+INLINE void pool_row(const Task *task, Writer *pooled, Writer *workspace, Row row, int length,
+                     idx start, bool whole) {
+    const Pooling *p = task->p;
+    idx target = plane_offset(task->pooled, row.plane) +
+                 spatial_offset(&p->pooled, row.depth, row.height, 0);
+    idx step = whole ? 1 : lane_step(&p->image);
+    idx pooled_step = access_of(POOLED) <= STREAMED ? 1 : lane_step(&p->pooled);
+    idx pitch = ALONG_WIDTH ? step : p->image.strides[W];
+    idx pooled_pitch = ALONG_WIDTH ? pooled_step : p->pooled.strides[W];
+    bool is_inside = whole && lies_inside(p, D, row.depth) && lies_inside(p, H, row.height);
+    int width = p->axes[W].pooled;
+    for (Columns at = first_columns(width); at.distance < length; at = next_columns(at, width)) {
+        bool interior = is_inside && (ALONG_WIDTH || lies_inside(p, W, at.distance));
+        idx c = 0;
+        do {
+            int lanes = min(ALONG_WIDTH ? length - at.distance : p->minor.extent - c, (idx)WIDTH);
+            idx origin = start + at.distance * pitch * STRIDE_W + c * step;
+            prefetch_rows(task, start, at.distance * pitch + c * step);
+            Reading how = {whole || reads_whole(task->image, p->image.span, origin,
+                                                origin + window_reach(p), SPACING),
+                           step, SPACING};
+            Pooled acc = __builtin_expect(interior, true)
+                             ? pool_window(task, how, true, origin, row, at, lanes)
+                             : pool_window(task, how, false, origin, row, at, lanes);
+            vec y =
+                conclude(task, acc.value, row.plane + c, row.depth, row.height, at.lanes, lanes);
+            idx offset = target + at.distance * pooled_pitch + c * pooled_step;
+            write_values(pooled, offset, pooled_step, lanes, y);
+            if (HAS_WORKSPACE)
+                write_bits(workspace, offset, pooled_step, lanes,
+                           encode_integers(WORKSPACE_TYPE, acc.tap));
+        } while (!ALONG_WIDTH && (c += WIDTH) < p->minor.extent);
+    }
 }
 
 RARELY_CALLED void mend_rows(Pooling p, idx item, global void *dst, const global void *src) {
@@ -101,28 +158,16 @@ INLINE void pool(const Task *task) {
     const Pooling *p = task->p;
     WRITER(pooled, task->pooled);
     WRITER(workspace, task->workspace);
-    idx step = lane_step(&p->pooled);
-    int width = p->axes[W].pooled;
     EACH_ROW(row, p) {
-        idx base = plane_offset(task->image, row.plane);
-        idx target = plane_offset(task->pooled, row.plane) +
-                     spatial_offset(&p->pooled, row.depth, row.height, 0);
-        int length = width * joined(p, row, slice);
-        for (Columns at = first_columns(width); at.distance < length;
-             at = next_columns(at, width)) {
-            for (idx c = 0; c < (ALONG_WIDTH ? 1 : p->minor.extent); c += WIDTH) {
-                int lanes =
-                    min(ALONG_WIDTH ? length - at.distance : p->minor.extent - c, (idx)WIDTH);
-                Pooled acc = pool_vector(task, base + c * p->image.planes.step, row, at, lanes);
-                vec y = conclude(task, acc.value, row.plane + c, row.depth, row.height, at.lanes,
-                                 lanes);
-                idx offset = target + at.distance * p->pooled.strides[W] + c * step;
-                write_values(&pooled, offset, step, lanes, y);
-                if (HAS_WORKSPACE)
-                    write_bits(&workspace, offset, step, lanes,
-                               encode_integers(WORKSPACE_TYPE, acc.tap));
-            }
-        }
+        idx start = plane_offset(task->image, row.plane) +
+                    spatial_offset(&p->image, tap_at(p, D, row.depth, 0),
+                                   tap_at(p, H, row.height, 0), tap_at(p, W, 0, 0));
+        int length = p->axes[W].pooled * joined(p, row, slice);
+        idx last = start + (idx)(length - 1) * STRIDE_W * p->image.strides[W] + p->minor.extent - 1;
+        if (reads_whole(task->image, p->image.span, start, last + window_reach(p), SPACING))
+            pool_row(task, &pooled, &workspace, row, length, start, true);
+        else
+            pool_row(task, &pooled, &workspace, row, length, start, false);
     }
     flush(&pooled);
     if (HAS_WORKSPACE)
