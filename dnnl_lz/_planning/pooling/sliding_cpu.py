@@ -19,7 +19,7 @@ CPU_SCATTERED_ELEMENTS = 6144
 CPU_FEWEST_SCATTERED_ROWS = 6
 # The shares of lanes in use up to which it pays, for windows that lie apart, overlap, or are dense.
 _MOST_USED_APART = 0.5
-_MOST_USED_OVERLAPPING = 0.88
+_MOST_USED_OVERLAPPING = 0.85
 _MOST_USED_DENSE = 0.75
 _BUFFER_ELEMENTS = limit("pooling_backward", "SCATTER_ELEMENTS", "cpu")
 _LONGEST_ROW = limit("pooling_backward", "LONGEST_SCATTERED_ROW", "cpu")

@@ -56,41 +56,55 @@ INLINE bool all_exist(const Pooling *p, int axis, int latest) {
     return (latest >= reach_of(axis) - 1) && (latest < p->axes[axis].pooled);
 }
 
-/* Most vectors are interior: they can be read whole, and only single lanes can lack a window. */
-INLINE vec gather(const Task *task, idx base, Row row, Columns cells, int phase, int lanes) {
+/* A row of the image. All but those at a tensor's ends read their windows `whole`. */
+typedef struct {
+    Row row;
+    idx base; /* of the last row of windows that can reach it */
+    idx target;
+    bool whole, has_all;
+} Line;
+
+/* From the first window that can reach an element to the last. */
+INLINE idx cover_reach(const Pooling *p) {
+    return spatial_offset(&p->pooled, reach_of(D) - 1, reach_of(H) - 1, reach_of(W) - 1);
+}
+
+/* Most vectors are interior, so that only single lanes can lack a window. */
+INLINE vec gather(const Task *task, Line line, idx c, Columns cells, int phase, int lanes) {
     const Pooling *p = task->p;
-    int od = find_cover(p, D, row.depth, 0).window, oh = find_cover(p, H, row.height, 0).window;
+    idx step = line.whole ? 1 : lane_step(&p->pooled);
     int ow = find_cover(p, W, phase, 0).window + cells.distance;
-    idx latest = base + spatial_offset(&p->pooled, od, oh, ow);
-    idx reach = spatial_offset(&p->pooled, reach_of(D) - 1, reach_of(H) - 1, reach_of(W) - 1);
-    bool whole = reads_whole(task->pooled, p->pooled.span, latest - reach, latest, 1);
-    bool exist = all_exist(p, D, od) && all_exist(p, H, oh) && (ALONG_WIDTH || all_exist(p, W, ow));
-    vec sum;
-    if (__builtin_expect(exist, true) && whole)
-        sum = gather_windows(task, (Reading){true, 1, 1}, true, latest, row, cells, phase, lanes);
-    else
-        sum = gather_windows(task, (Reading){whole, lane_step(&p->pooled), 1}, false, latest, row,
-                             cells, phase, lanes);
+    idx latest = line.base + ow * (ALONG_WIDTH ? step : p->pooled.strides[W]) + c * step;
+    Reading how = {
+        line.whole || reads_whole(task->pooled, p->pooled.span, latest - cover_reach(p), latest, 1),
+        step, 1};
+    bool interior = line.whole && line.has_all && (ALONG_WIDTH || all_exist(p, W, ow));
+    vec sum = __builtin_expect(interior, true)
+                  ? gather_windows(task, how, true, latest, line.row, cells, phase, lanes)
+                  : gather_windows(task, how, false, latest, line.row, cells, phase, lanes);
     int columns = DILATION_W > 1 ? reach_of(W)
                                  : (KERNEL_W - 1 - (phase + PADDING_W) % STRIDE_W) / STRIDE_W + 1;
     return conclude(task, sum, reach_of(H), columns);
 }
 
-INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int rows, idx base,
-                               idx target) {
+INLINE idx image_step(const Pooling *p) {
+    return access_of(IMAGE) <= STREAMED ? 1 : lane_step(&p->image);
+}
+
+INLINE void unpool_along_width(const Task *task, Writer *image, Line line, int rows) {
     const Pooling *p = task->p;
-    idx step = p->image.strides[W];
+    idx step = image_step(p);
     int width = p->axes[W].image;
     for (Columns cells = first_columns(width); (idx)cells.distance * STRIDE_W < width * rows;
          cells = next_columns(cells, width)) {
         int first = cells.distance * STRIDE_W, left = width * rows - first;
-        idx offset = target + first * step;
+        idx offset = line.target + first * step;
         if (STRIDE_W == 1) {
             write_values(image, offset, step, min(left, WIDTH),
-                         gather(task, base, row, cells, 0, WIDTH));
+                         gather(task, line, 0, cells, 0, WIDTH));
         } else if (STRIDE_W == 2) {
-            vec even = gather(task, base, row, cells, 0, WIDTH);
-            vec odd = gather(task, base, row, cells, 1, WIDTH);
+            vec even = gather(task, line, 0, cells, 0, WIDTH);
+            vec odd = gather(task, line, 0, cells, 1, WIDTH);
             vec low, high;
             low.even = even.lo, low.odd = odd.lo, high.even = even.hi, high.odd = odd.hi;
             write_values(image, offset, step, min(left, WIDTH), low);
@@ -99,7 +113,7 @@ INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int row
         } else {
             for (int phase = 0; phase < min(left, STRIDE_W); phase++) {
                 int lanes = min((left - phase - 1) / STRIDE_W + 1, WIDTH);
-                uvec bits = encode(type_of(IMAGE), gather(task, base, row, cells, phase, lanes));
+                uvec bits = encode(type_of(IMAGE), gather(task, line, 0, cells, phase, lanes));
                 write_strided(size_of(type_of(IMAGE)),
                               address_of(task->image, offset + phase * step), STRIDE_W * step,
                               lanes, bits);
@@ -108,22 +122,37 @@ INLINE void unpool_along_width(const Task *task, Writer *image, Row row, int row
     }
 }
 
-INLINE void unpool_along_planes(const Task *task, Writer *image, Row row, idx base, idx target) {
+INLINE void unpool_pixel(const Task *task, Writer *image, Line line, Columns cells, int phase) {
     const Pooling *p = task->p;
-    idx step = p->image.planes.step;
-    int width = p->axes[W].image;
+    int column = cells.distance * STRIDE_W + phase;
+    idx step = image_step(p), target = line.target + column * p->image.strides[W];
+    for (idx c = 0; c < p->minor.extent && column < p->axes[W].image; c += WIDTH) {
+        int lanes = min(p->minor.extent - c, (idx)WIDTH);
+        write_values(image, target + c * step, step, lanes,
+                     gather(task, line, c, cells, phase, lanes));
+    }
+}
+
+INLINE void unpool_along_planes(const Task *task, Writer *image, Line line) {
+    int width = task->p->axes[W].image;
     for (Columns cells = first_columns(width); cells.distance * STRIDE_W < width;
          cells = next_columns(cells, width)) {
-        int first = cells.distance * STRIDE_W;
-        EACH_TAP(phase, 0, STRIDE_W) {
-            for (idx c = 0; c < p->minor.extent && first + phase < width; c += WIDTH) {
-                int lanes = min(p->minor.extent - c, (idx)WIDTH);
-                vec g = gather(task, base + c * p->pooled.planes.step, row, cells, phase, lanes);
-                write_values(image, target + (first + phase) * p->image.strides[W] + c * step, step,
-                             lanes, g);
-            }
+        /* Each of two phases gets code of its own, which knows its taps. */
+        if (line.whole && STRIDE_W == 2) {
+            unpool_pixel(task, image, line, cells, 0);
+            unpool_pixel(task, image, line, cells, 1);
+            continue;
         }
+        for (int phase = 0; phase < STRIDE_W; phase++)
+            unpool_pixel(task, image, line, cells, phase);
     }
+}
+
+INLINE void unpool_line(const Task *task, Writer *image, Line line, int rows) {
+    if (ALONG_WIDTH)
+        unpool_along_width(task, image, line, rows);
+    else
+        unpool_along_planes(task, image, line);
 }
 
 RARELY_CALLED void mend_rows(Pooling p, idx item, global void *diff_src,
@@ -143,13 +172,19 @@ RARELY_CALLED void mend_rows(Pooling p, idx item, global void *diff_src,
 INLINE void gather_rows(const Task *task, Writer *image) {
     const Pooling *p = task->p;
     EACH_ROW(row, p) {
-        idx base = plane_offset(task->pooled, row.plane);
+        int od = find_cover(p, D, row.depth, 0).window, oh = find_cover(p, H, row.height, 0).window;
+        idx base = plane_offset(task->pooled, row.plane) + spatial_offset(&p->pooled, od, oh, 0);
         idx target = plane_offset(task->image, row.plane) +
                      spatial_offset(&p->image, row.depth, row.height, 0);
-        if (ALONG_WIDTH)
-            unpool_along_width(task, image, row, joined(p, row, slice), base, target);
+        int rows = joined(p, row, slice);
+        /* A bound on the last window that a vector starts with, in any phase. */
+        idx windows = ((idx)rows * p->axes[W].image + PADDING_W) / STRIDE_W + 1;
+        idx last = base + windows * p->pooled.strides[W] + p->minor.extent - 1;
+        bool has_all = all_exist(p, D, od) && all_exist(p, H, oh);
+        if (reads_whole(task->pooled, p->pooled.span, base - cover_reach(p), last, 1))
+            unpool_line(task, image, (Line){row, base, target, true, has_all}, rows);
         else
-            unpool_along_planes(task, image, row, base, target);
+            unpool_line(task, image, (Line){row, base, target, false, has_all}, rows);
     }
 }
 

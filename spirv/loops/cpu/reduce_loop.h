@@ -51,7 +51,9 @@ INLINE Place find_last_place(const Reduction *shape, idx offset, idx j) {
 
 /* Whether to settle after `count` more steps: early on, and then regularly. */
 INLINE bool is_due(int accumulated, int count) {
-    return (uint)(accumulated + count - STEPS_AT_ONCE) % STEPS_BETWEEN_SETTLING < (uint)count;
+    bool ends_soon = ONE_RUN && count < STEPS_AT_ONCE;
+    return !ends_soon &&
+           (uint)(accumulated + count - STEPS_AT_ONCE) % STEPS_BETWEEN_SETTLING < (uint)count;
 }
 
 /* Takes `count` slots, which is a constant. */
@@ -101,10 +103,23 @@ INLINE vec drop_lanes(vec values, int distance) {
     return vload16(0, lanes + distance);
 }
 
-/* Makes lane 0 of `acc` lane n of `outputs`. */
-INLINE void collect(Acc *outputs, int n, Acc acc) {
-    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
-        ((float *)&outputs->field[f])[n] = acc.field[f].s0;
+/* Merges the lanes of each of `count` accumulators into lane n of one, and uses them up. Each round
+ * halves their number. */
+INLINE Acc fold_together(Acc *accs, int count) {
+    for (int n = count; n < WIDTH; n++)
+        accs[n] = accs[0];
+    _Pragma("nounroll") for (int left = WIDTH / 2; left > 0; left /= 2) {
+        for (int n = 0; n < left; n++) {
+            Acc even = identity(), odd = identity();
+            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
+                vec a = accs[2 * n].field[f], b = accs[2 * n + 1].field[f];
+                even.field[f] = (vec)(a.even, b.even);
+                odd.field[f] = (vec)(a.odd, b.odd);
+            }
+            accs[n] = merge(even, odd);
+        }
+    }
+    return settle(accs[0]);
 }
 
 /* The steps from `step` up to `end` that lie in one run. */
@@ -165,12 +180,10 @@ INLINE Acc reduce_run(const Task *task, Stage stage, Slice slice) {
 }
 
 INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
-    Acc outputs = identity();
-    for (int n = 0; n < count; n++) {
-        Acc acc = reduce_run(task, stage, find_slice(stage.shape, first + n, 0));
-        collect(&outputs, n, fold_lanes(settle(acc)));
-    }
-    leave(task, stage, outputs, (Slice){first, 0, count, 0}, 0);
+    Acc accs[WIDTH];
+    for (int n = 0; n < count; n++)
+        accs[n] = settle(reduce_run(task, stage, find_slice(stage.shape, first + n, 0)));
+    leave(task, stage, fold_together(accs, count), (Slice){first, 0, count, 0}, 0);
 }
 
 INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
@@ -226,8 +239,7 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
 
     /* Along runs a tile has WIDTH outputs at most, which leave as one vector. */
     if (ALONG_RUNS) {
-        for (int n = 0; n < count; n++)
-            collect(accs, n, fold_lanes(accs[n]));
+        accs[0] = fold_together(accs, count);
         slices[0].lanes = count;
         count = 1;
     }
