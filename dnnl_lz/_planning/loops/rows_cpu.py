@@ -14,6 +14,7 @@ CPU_MOST_STEPS = 1 << 16
 CPU_FARTHEST_PREFETCH = 2048
 CPU_PREFETCH_ACROSS = 64
 CPU_STEPS_AT_ONCE = limit("softmax", "STEPS_AT_ONCE", "cpu")
+CPU_FEW_STEPS = 8
 CPU_SHORT_RUN = 1024
 # Rows with fewer values in all sources go to the lanes one by one.
 CPU_MOST_GATHERED = 8
@@ -57,9 +58,11 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         band = min(max(ceil_div(turns, wanted), fewest), MOST_SUMMED_ROWS)
     together = even_part(min(band, even_turns), together)
 
+    is_short = vectors.along and not problem.reduced.terms and vectors.steps <= CPU_FEW_STEPS
     shape = {"turns": turns, "together": together, "even_rows": stretch}
     constants = {
         "SHORT_ROWS": int(vectors.steps <= builder.limit(problem.kernel, "MAX_CACHED")),
+        "FEW_STEPS": vectors.steps if is_short else 0,
         "PLANAR": int(problem.is_planar),
     }
     return Grid(

@@ -7,6 +7,9 @@
 
 /* Set when each run of a row is one column: its elements share their j and their column sums. */
 #define PLANAR SPEC(3)
+/* The vectors of a row of one run, if they are so few that its loops should be straight code. */
+#define FEW_STEPS SPEC(4)
+#define STEPS(shape) (FEW_STEPS ? FEW_STEPS : (shape)->steps)
 /* Lanes across rows take a few steps of all turns at a time, which reads memory in longer pieces.
  */
 #define STEPS_AT_ONCE 8
@@ -45,7 +48,7 @@ INLINE Cursor only_turn(Cursor at, int n) {
     at.k += moved, at.base += moved * step;
     at.count = 1;
     at.rows = ALONG_ROWS || !RAGGED ? TURN_ROWS : min(at.rows - (int)moved, LANES);
-    at.cached += n * at.job.shape->steps;
+    at.cached += n * STEPS(at.job.shape);
     return at;
 }
 
@@ -60,7 +63,7 @@ typedef struct {
 
 INLINE Run find_run(const Rows *shape, idx first, idx end) {
     idx run = first, slot = HAS_RUNS ? split_off(&run, shape->slots) : 0;
-    idx run_end = HAS_RUNS ? first - slot + shape->slots.extent : shape->steps;
+    idx run_end = HAS_RUNS ? first - slot + shape->slots.extent : STEPS(shape);
     idx j = HAS_RUNS ? run * shape->stretch + slot * LANES : first * LANES;
     idx offset = PLANAR ? j : locate(REDUCED, &shape->reduced, j);
     return (Run){first, min(end, run_end), PLANAR ? run : j, offset,
@@ -290,8 +293,8 @@ INLINE void for_each_row(const Task *task, Job job) {
 
     WRITER(writer, job.dst);
     vec cached[WIDTH * MAX_CACHED];
-    Cursor at = {job, .first = split * shape->split_steps, .cached = cached};
-    at.end = min(at.first + shape->split_steps, shape->steps);
+    Cursor at = {job, .first = FEW_STEPS ? 0 : split * shape->split_steps, .cached = cached};
+    at.end = FEW_STEPS ? FEW_STEPS : min(at.first + shape->split_steps, shape->steps);
     idx end = min((band + 1) * shape->band, shape->turns);
     for (idx turn = band * shape->band; turn < end; turn += at.count) {
         idx outer = turn, within = split_off(&outer, shape->even_turns) * TURN_ROWS;
