@@ -188,22 +188,57 @@ INLINE void summarize_turns(const Task *task, Cursor at, const Row *rows, const 
 #undef UNIT
 }
 
-/* Rows that the lanes follow are summed up one by one, and each leaves in a lane. The other lanes
- * repeat the last. */
+/* Puts a row's accumulator into lane n and those after it. */
+INLINE void put_in_lane(Acc *all, int n, Acc acc) {
+    UNROLLED(f, FIELDS, USED_FIELDS)
+        all->field[f] = LANE_IDS >= n ? acc.field[f] : all->field[f];
+}
+
+#ifdef HAS_PIVOT
+/* All pivots of short rows are found first, so that no row's second look waits for its first. */
+INLINE Acc summarize_short(const Task *task, Cursor at, const Row *rows) {
+    Acc pivots = identity(), all = identity();
+    EACH_TURN(n, at) {
+        Acc acc = identity();
+        Cursor turn = only_turn(at, n);
+        FOR_STEPS(turn, 0, FEW_STEPS,
+                  acc = scan_for_pivot(acc, values_at(at.job, place, false), place.valid), )
+        put_in_lane(&pivots, n, choose_pivot(acc));
+    }
+    Acc saved = pivots;
+    EACH_TURN(n, at) {
+        Acc acc;
+        UNROLLED(f, FIELDS, FIELDS)
+            acc.field[f] = ((const float *)&saved)[f * WIDTH + n];
+        Cursor turn = only_turn(at, n);
+        FOR_STEPS(turn, 0, FEW_STEPS,
+                  acc = look_again(task, row_of(rows, n), turn, acc, place, step, 1.0f), )
+        put_in_lane(&all, n, close_chunk(acc));
+    }
+    return all;
+}
+#endif
+
+/* Rows that the lanes follow are summed up one by one, and each leaves in a lane. */
 INLINE void summarize(const Task *task, Cursor at, const Row *rows, const vec *units, Acc *accs) {
     if (!ALONG_ROWS) {
         Acc parts[WIDTH];
         summarize_turns(task, at, rows, units, accs, parts);
         return;
     }
+#ifdef HAS_PIVOT
+    if (FEW_STEPS && PHASE == WHOLE && USED_FIELDS > 1 && !units) {
+        *accs = summarize_short(task, at, rows);
+        return;
+    }
+#endif
     Acc all = identity();
     EACH_TURN(n, at) {
         Row row = row_of(rows, n);
         vec unit = units ? (*units)[n] : 1.0f;
         Acc acc, part;
         summarize_turns(task, only_turn(at, n), &row, &unit, &acc, &part);
-        UNROLLED(f, FIELDS, USED_FIELDS)
-            all.field[f] = LANE_IDS >= n ? acc.field[f] : all.field[f];
+        put_in_lane(&all, n, acc);
     }
     *accs = all;
 }
