@@ -122,6 +122,8 @@ def test_opencl_constants_and_slots(evaluate):
     expected = listed_constants(text)
     for name, slot in re.findall(r", (cl\w+), (\d+),", text):
         expected[f"offsetof(cl_icd_dispatch, {name}) / sizeof(void *)"] = int(slot)
+    bit = int(re.findall(r"QUEUE_ON_CALLER_BIT (\d+)", text)[0])
+    expected[f"CL_QUEUE_THREAD_LOCAL_EXEC_ENABLE_INTEL >> {bit}"] = 1
     assert len(expected) > 40
     # Debian 12's headers lack the floating-point atomics, which test_exports.py tries instead.
     expected = {name: value for name, value in expected.items() if "_FP_ATOMIC_" not in name}

@@ -88,6 +88,24 @@ def test_kernels_keep_to_the_limits(setting):
         assert 1 <= int(crowd) <= min(cores, limit)
 
 
+def test_lone_groups_keep_their_order_among_other_launches():
+    """One runs at once on the thread that issues it, with arguments of its own, or else queues."""
+    require_clang()
+    source = "kernel void f(global int *x, int n) { if (!get_group_id(0)) *x = *x % 999 * 3 + n; }"
+    done = run_python(f"""
+    engine = lz.Engine("cpu")
+    kernel = engine.compile({source!r}).kernel("f")
+    x, expected = engine.from_numpy(np.zeros(1, np.int32)), 0
+    for n in range(300):
+        kernel(1 if n % 7 else 64, 1, x, n // 2)
+        expected = expected % 999 * 3 + n // 2
+        if n % 5 == 0:
+            assert x.numpy()[0] == expected
+    assert x.numpy()[0] == expected
+    """)  # fmt: skip
+    assert done.returncode == 0, done.stderr
+
+
 def test_kernels_are_built_on_no_more_threads_than_the_users_count(device, monkeypatch):
     engine, builders = lz.Engine(device), set()
     sums = [lz.Sum(engine.target, [((64,), dtype)] * 2) for dtype in ("f32", "f16", "bf16")]

@@ -1,6 +1,7 @@
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._planning.core import builder
 
 from .matrix_problems import units
 from .strategies import DEPTH
@@ -10,6 +11,14 @@ from .strategies import DEPTH
 def engine(scheduled_engine):
     """Every test of a primitive runs on each schedule."""
     return scheduled_engine
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _several_work_items():
+    """A CPU would give most of these small tensors to one, which has no neighbour to get wrong."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(builder, "CPU_ITEM_BYTES", 1)
+        yield
 
 
 # For tests of formulas, which the schedules share: at a small depth, one schedule does.
