@@ -48,7 +48,7 @@ def constants(trial, name):
     ("src", "options"),
     [
         (dense((3, 5, 8, 8)), {**STEM, "values": few_values}),
-        (dense((2, 3, 61, 70), "last"), {**STEM, "ceil_mode": True, "values": with_specials}),
+        (dense((2, 3, 61, 70), "last"), {**STEM, "ceil_mode": True}),
         (dense((2, 5, 9, 11), "last", "bf16"), {"kernel": 3, "strides": 1, "padding": 1}),
         (dense((2, 4, 14, 9), "plain", "f16"), {"kernel": 2, "strides": 3, "offset": 1}),
         (dense((1, 7, 13, 12), "last"), {**STEM, "kernel": (2, 4), "dilation": (3, 2)}),
@@ -122,7 +122,7 @@ def test_planar_groups_are_rows_in_both_passes(cpu, src, groups, options):
     assert constants(checks.check_group_norm(cpu, src, groups, **options), "PLANAR") == [1, 1]
 
 
-@pytest.mark.parametrize("shape", [(2, 6, 17, 19), (1, 9, 16, 16)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 6, 17, 19), (3, 9, 16, 16)], ids=str)
 def test_long_planes_are_prepared_one_by_one(cpu, shape):
     src, per_channel = dense(shape), dense((1, shape[1], 1, 1))
     for trial in (

@@ -33,7 +33,7 @@ CPU_TILE_VECTORS = limit("eltwise", "TILE_VECTORS", "cpu")
 CPU_ITEM_ELEMENTS = 1 << 16
 # The rows that repay preparing a tile, and the planes that repay preparing each by itself.
 CPU_FEWEST_ROWS = 16
-CPU_LONG_PLANE = 256
+CPU_LONG_PLANE = 64
 # The vectors of a row within a segment, at least.
 GPU_SEGMENT_COLUMNS = 32
 CPU_SEGMENT_COLUMNS = 4
@@ -141,7 +141,8 @@ class Map:
         """The length of a row and the rows of a band. Short segments go unused."""
         columns = self._builder.by_schedule(cpu=CPU_SEGMENT_COLUMNS, gpu=GPU_SEGMENT_COLUMNS)
         shortest = round_up(columns * self.lanes, math.lcm(self.lanes, segment.period))
-        if segment.length < 2 * shortest:
+        is_plane = segment.period == 1 and not self._builder.target.has_teams
+        if segment.length < (CPU_LONG_PLANE if is_plane else 2 * shortest):
             return row, 1
         self._segment = segment.length
         if self._builder.target.has_teams:

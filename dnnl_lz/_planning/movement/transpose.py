@@ -35,6 +35,7 @@ GPU_SHORTEST_SIDE = limit("transpose", "SHORTEST_SIDE")
 # Rows that are not aligned end in parts of memory sectors, so they are written in longer pieces.
 GPU_RAGGED_SIDE = 128
 CPU_TILE_SIDE = 256
+_CPU_STREAMED_SIDE = limit("transpose", "TILE_ELEMENTS", "cpu") // CPU_TILE_SIDE
 CPU_ROWS_AHEAD = limit("transpose", "ROWS_AHEAD", "cpu")
 
 
@@ -52,6 +53,8 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
     dst_views = dst.view(across), dst.view(along), dst.view(batch)
     tile_along, tile_across = _tile(builder, src_views[0], dst_views[0], dst.dtype.itemsize)
     dst_access = Access.STREAMED if builder.streams(dst) else Access.RUN
+    if dst_access == Access.STREAMED and _reads_longer(src_views[0], dst_views[0]):
+        tile_along, tile_across = CPU_TILE_SIDE, _CPU_STREAMED_SIDE
     constants = {
         "LANES": builder.width if builder.target.has_simd else 0,
         "SRC": traits(src_views[0], Access.RUN, src.dtype),
@@ -88,6 +91,12 @@ def transpose(builder: Builder, dst: Operand, src: Operand) -> None:
     group_size = (GROUP_SIZE if builder.target.has_teams else 1, 1)
     groups = math.prod(tiles) * size_of(batch)
     builder.launch("transpose", call, groups, group_size, src.nbytes + dst.nbytes)
+
+
+def _reads_longer(along: View, across: View) -> bool:
+    """Short pieces of whole lines cost a CPU's streamed stores nothing, unlike its loads."""
+    is_whole = across.stretch % CPU_WIDTH == 0 and across.stretch > _CPU_STREAMED_SIDE
+    return is_whole and along.stretch >= CPU_TILE_SIDE
 
 
 def _joins(row: View, rows: View) -> bool:

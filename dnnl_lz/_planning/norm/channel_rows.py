@@ -14,6 +14,7 @@ from ...post_ops import Eltwise
 from ..core.builder import CPU_WIDTH, Builder, NotMeant, Unsuitable
 from ..core.contracts import Call
 from ..core.space import Dim, Operand, View, channel_views, round_up
+from ..loops.map import CPU_LONG_PLANE
 from ..loops.rows import rows_layout
 from .row_norm import RowNorm
 
@@ -24,8 +25,8 @@ GPU_SHORTEST_RUN_BYTES = 128
 CPU_SHORTEST_RUN_BYTES = 2048
 # What a work-item loads in a step, at least. Long channels need twice that.
 _STEP_BYTES = 4
-# The pixels of the planes that a CPU takes as rows in any batch.
-CPU_PLANES = range(32, 2048)
+# The pixels of the planes that a CPU takes as rows.
+CPU_PLANES = range(32, CPU_LONG_PLANE)
 # Up to so many, a plain pass spends more on preparing its columns than on the images.
 CPU_FEW_IMAGES = 8
 # The share of a GPU's units that long channels must keep busy, to the last of them.
@@ -49,10 +50,11 @@ def forward_by_plane(
     flat = dst.view([Dim(axis, extent) for axis, extent in enumerate(dst.shape)])
     is_planar = dst.block == 1 and flat.step == 1 and not flat.terms
     is_float = dtypes.name(dst.dtype) in dtypes.FLOAT_NAMES
-    pays = plane in CPU_PLANES and channels * plane % (CPU_WIDTH // 4)
-    pays = pays or (plane >= CPU_PLANES.start and images <= CPU_FEW_IMAGES)
+    pays = plane in CPU_PLANES and (channels * plane % (CPU_WIDTH // 4) or images <= CPU_FEW_IMAGES)
     if not (builder.target.has_simd and is_planar and is_float and pays):
-        raise NotMeant("it is for a CPU, and few images, or small planes that vectors do not tile")
+        raise NotMeant(
+            "it is for a CPU, and small planes of few images or that vectors do not tile"
+        )
     per_plane = View.of([(channels, 1), (images, 0)]).for_any_batch()
     kept, row = View.of([(images * channels, plane)]), View.of([(plane, 1)])
     rows = RowNorm(

@@ -10,7 +10,7 @@ from ..core.batches import batch_parts
 from ..core.builder import Builder, type_code
 from ..core.contracts import Call, limit
 from ..core.space import Operand, axis_of, ceil_div, walk
-from ..loops.map import Map, Segment
+from ..loops.map import CPU_LONG_PLANE, Map, Segment
 
 _KERNEL = "global_pooling_backward"
 _LINE_BYTES = limit(_KERNEL, "PREFETCHED_BYTES")
@@ -38,7 +38,11 @@ def _spread(
     pixels = [dim.axis for dim in dims if dim.axis > CHANNEL_AXIS]
     in_order = pixels == sorted(pixels) and segment.length == segment.period * position.size
     prepared = "POSITIONS" if builder.target.has_simd and workspace else "NOTHING"
-    if in_order and _SHORTEST_SEGMENT <= segment.length <= INT32_MAX:
+    is_plane = segment.period == 1 and builder.target.has_simd
+    if (
+        in_order
+        and (CPU_LONG_PLANE if is_plane else _SHORTEST_SEGMENT) <= segment.length <= INT32_MAX
+    ):
         prepared = "PLANES"
     sweep = Map(
         builder,
