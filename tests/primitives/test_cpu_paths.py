@@ -66,7 +66,7 @@ def test_no_workspace_scatters_outside_the_tensor(cpu):
     workspace = any_bits(np.random.default_rng(0), backward.inputs["workspace"])
     arrays = {"workspace": workspace, "diff_dst": np.ones(workspace.shape, np.float32)}
     assert constant(backward, "SCATTERS")
-    assert 0 <= run(backward, arrays)["diff_src"].min()
+    assert run(backward, arrays)["diff_src"].min() >= 0
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def has_adjacent_rows(problem: Problem) -> bool:
 
 
 def cpu_repeats(columns: int, rows: int, fewest: int) -> int:
-    """The fewest `rows` that waste few lanes as one, if whole vectors cannot tile any; or else 0."""
+    """The fewest short `rows` that divide them all and waste few lanes as one; or else 0."""
     most = min(CPU_WIDTH * CPU_TILE_VECTORS // columns, rows // fewest)
     counts = range(ceil_div(CPU_RAGGED_ROW, columns), most + 1)
     return next((count for count in counts if rows % count == 0), 0) if columns < CPU_WIDTH else 0

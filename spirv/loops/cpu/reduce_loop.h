@@ -51,9 +51,7 @@ INLINE Place find_last_place(const Reduction *shape, idx offset, idx j) {
 
 /* Whether to settle after `count` more steps: early on, and then regularly. */
 INLINE bool is_due(int accumulated, int count) {
-    bool ends_soon = ONE_RUN && count < STEPS_AT_ONCE;
-    return !ends_soon &&
-           (uint)(accumulated + count - STEPS_AT_ONCE) % STEPS_BETWEEN_SETTLING < (uint)count;
+    return (uint)(accumulated + count - STEPS_AT_ONCE) % STEPS_BETWEEN_SETTLING < (uint)count;
 }
 
 /* Takes `count` slots, which is a constant. */
@@ -66,24 +64,30 @@ INLINE Acc accumulate_few(const Task *task, Stage stage, Acc acc, idx offset, id
     return acc;
 }
 
+/* Only what `is_usual` repays the time that unrolled code takes to build. */
 INLINE Acc accumulate_slots(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
-                            idx end, int accumulated, vec unit) {
+                            idx end, int accumulated, vec unit, bool is_usual) {
     const Reduction *shape = stage.shape;
     bool ragged = ALONG_RUNS && RAGGED && end == shape->slots.extent;
-    for (end -= ragged; slot + STEPS_AT_ONCE <= end;
+    bool unrolls = is_usual && !MERGING;
+    for (end -= ragged; unrolls && slot + STEPS_AT_ONCE <= end;
          slot += STEPS_AT_ONCE, accumulated += STEPS_AT_ONCE)
         acc = accumulate_few(task, stage, acc, offset, j, slot, STEPS_AT_ONCE, accumulated, unit);
-    _Pragma("nounroll") for (; slot < end; slot++) acc =
-        accumulate_few(task, stage, acc, offset, j, slot, 1, accumulated++, unit);
+    bool ends_soon = ONE_RUN && unrolls;
+    _Pragma("nounroll") for (; slot < end; slot++) {
+        acc = next_acc(task, stage, acc, find_place(shape, offset, j, slot), unit);
+        if (!ends_soon && is_due(accumulated++, 1))
+            acc = settle(acc);
+    }
     if (!ragged)
         return acc;
     acc = next_acc(task, stage, acc, find_last_place(shape, offset, j), unit);
-    return is_due(accumulated, 1) ? settle(acc) : acc;
+    return !ends_soon && is_due(accumulated, 1) ? settle(acc) : acc;
 }
 
 INLINE void accumulate_steps(const Task *task, Stage stage, const Slice *slices, Acc *accs,
                              int count, idx offset, idx j, idx slot, idx end, int accumulated) {
-    for (; STEP_BY_STEP > 1 && slot + STEPS_AT_ONCE <= end;
+    for (; STEP_BY_STEP > 1 && !MERGING && slot + STEPS_AT_ONCE <= end;
          slot += STEPS_AT_ONCE, accumulated += STEPS_AT_ONCE) {
         for (int n = 0; n < count; n++)
             accs[n] = accumulate_few(task, stage, accs[n], slices[n].base + offset, j, slot,
@@ -143,7 +147,7 @@ INLINE Acc reduce_again(const Task *task, Stage stage, Slice slice, idx split, v
         if (step == first)
             acc = first_acc(task, slice.k, slice.lanes, find_place(shape, start, run.j, 0), unit);
         acc = accumulate_slots(task, stage, acc, start, run.j, run.slot, run.slot + run.slots,
-                               step - first, unit);
+                               step - first, unit, false);
         step += run.slots;
     }
     return settle(acc);
@@ -176,7 +180,7 @@ INLINE void leave(const Task *task, Stage stage, Acc acc, Slice slice, idx split
 INLINE Acc reduce_run(const Task *task, Stage stage, Slice slice) {
     const Reduction *shape = stage.shape;
     Acc acc = first_acc(task, slice.k, slice.lanes, find_place(shape, slice.base, 0, 0), 1.0f);
-    return accumulate_slots(task, stage, acc, slice.base, 0, 0, shape->slots.extent, 0, 1.0f);
+    return accumulate_slots(task, stage, acc, slice.base, 0, 0, shape->slots.extent, 0, 1.0f, true);
 }
 
 INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
@@ -227,8 +231,8 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
                              accumulated);
         for (int n = 0; !STEP_BY_STEP && n < count; n++) {
             idx start = slices[n].base + run.offset;
-            accs[n] =
-                accumulate_slots(task, stage, accs[n], start, j, run.slot, last, accumulated, 1.0f);
+            accs[n] = accumulate_slots(task, stage, accs[n], start, j, run.slot, last, accumulated,
+                                       1.0f, true);
         }
         step += run.slots;
         accumulated += run.slots;

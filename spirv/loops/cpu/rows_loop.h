@@ -10,8 +10,7 @@
 /* The vectors of a row of one run, if they are so few that its loops should be straight code. */
 #define FEW_STEPS SPEC(4)
 #define STEPS(shape) (FEW_STEPS ? FEW_STEPS : (shape)->steps)
-/* Lanes across rows take a few steps of all turns at a time, which reads memory in longer pieces.
- */
+/* Vectors of rows take a few steps of all turns at a time, which reads memory in longer pieces. */
 #define STEPS_AT_ONCE 8
 /* Set when no row has more than MAX_CACHED vectors. */
 #define SHORT_ROWS SPEC(5)
