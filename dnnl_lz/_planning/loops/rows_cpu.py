@@ -72,7 +72,7 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         summing,
         ahead=_ahead(problem, vectors, together),
         constants=constants,
-        shape=shape | axes_of(even_turns=even_turns),
+        shape={**shape, **axes_of(even_turns=even_turns)},
     )
 
 
