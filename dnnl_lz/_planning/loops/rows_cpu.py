@@ -48,9 +48,7 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
     is_whole = split_steps == vectors.steps
     summing = bool(problem.column_fields) and vectors.along and is_whole
 
-    turn_vectors = vectors.steps * len(problem.sources)
-    room = CPU_NEAR_VECTORS if vectors.along else CPU_FAR_VECTORS
-    together = min(max(room // turn_vectors, 1), CPU_WIDTH) if is_whole else 1
+    together = _together(problem, vectors) if is_whole else 1
     band = together * ceil_div(CPU_BAND_ELEMENTS, together * split_steps * CPU_WIDTH)
     band = min(band, ceil_div(turns, wanted))
     if summing and not problem.is_planar:
@@ -74,6 +72,19 @@ def cpu_grid(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid:
         constants=constants,
         shape={**shape, **axes_of(even_turns=even_turns)},
     )
+
+
+def _together(problem: RowProblem, vectors: Vectors) -> int:
+    """The turns that are taken as one."""
+    if vectors.along:
+        count = CPU_NEAR_VECTORS // (vectors.steps * len(problem.sources))
+    elif problem.sources[1:]:
+        # A gradient prefetches down the rows, and so counts on each piece being long.
+        count = CPU_WIDTH
+    else:
+        # The pieces of odd planes fall into different sets of the cache, however short they are.
+        count = 1 if vectors.ragged else CPU_FAR_VECTORS // vectors.steps
+    return min(max(count, 1), CPU_WIDTH)
 
 
 def _ahead(problem: RowProblem, vectors: Vectors, together: int) -> int:
