@@ -83,7 +83,11 @@ def _together(problem: RowProblem, vectors: Vectors) -> int:
         count = CPU_WIDTH
     else:
         # The pieces of odd planes fall into different sets of the cache, however short they are.
-        count = 1 if vectors.ragged else CPU_FAR_VECTORS // vectors.steps
+        count = (
+            1
+            if vectors.ragged and vectors.steps > CPU_NEAR_VECTORS
+            else CPU_FAR_VECTORS // vectors.steps
+        )
     return min(max(count, 1), CPU_WIDTH)
 
 
