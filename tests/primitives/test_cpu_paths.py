@@ -133,6 +133,19 @@ def test_long_planes_are_prepared_one_by_one(cpu, shape):
         assert constants(trial, "SEGMENTED") == constants(trial, "ONE_COLUMN") == [1]
 
 
+@pytest.mark.parametrize("algorithm", ["max", "avg_include_padding"])
+@pytest.mark.parametrize("src", [dense((5, 15, 7, 7), "last"), dense((3, 5, 9, 9))], ids=str)
+def test_global_pooling_spreads_small_images_in_order(cpu, src, algorithm):
+    trial = checks.check_pooling(cpu, src, algorithm, backward=True)
+    assert constant(trial.steps[1].primitive, "SEGMENTED")
+
+
+def test_streamed_transposition_reads_longer_rows(cpu):
+    shape = (2, 80, 17, 19)
+    trial = checks.check_reorder(cpu, dense(shape), dense(shape, "last"))
+    assert (constants(trial, "TILE_ALONG") == [256]) == (builder.STREAM_BYTES == 0)
+
+
 @pytest.mark.parametrize(
     ("shape", "algorithm"), [((3, 3, 64, 64), "mean"), ((2, 7, 55, 55), "max")], ids=str
 )

@@ -36,7 +36,7 @@ CPU_FEWEST_ROWS = 16
 CPU_LONG_PLANE = 64
 # The vectors of a row within a segment, at least.
 GPU_SEGMENT_COLUMNS = 32
-CPU_SEGMENT_COLUMNS = 4
+CPU_SEGMENT_COLUMNS = 3
 # And those of any other row of a CPU that has more than one.
 CPU_COLUMNS = 16
 
@@ -141,15 +141,15 @@ class Map:
         """The length of a row and the rows of a band. Short segments go unused."""
         columns = self._builder.by_schedule(cpu=CPU_SEGMENT_COLUMNS, gpu=GPU_SEGMENT_COLUMNS)
         shortest = round_up(columns * self.lanes, math.lcm(self.lanes, segment.period))
-        is_plane = segment.period == 1 and not self._builder.target.has_teams
-        if segment.length < (CPU_LONG_PLANE if is_plane else 2 * shortest):
+        is_one_column = self.lanes % segment.period == 0 and not self._builder.target.has_teams
+        if segment.length < (CPU_LONG_PLANE if is_one_column else 2 * shortest):
             return row, 1
         self._segment = segment.length
         if self._builder.target.has_teams:
             most = GPU_ROWS
             length = shortest * max(min(row, segment.length // most) // shortest, 1)
         else:
-            length = self.lanes if self.lanes % segment.period == 0 else shortest
+            length = self.lanes if is_one_column else shortest
             share = ceil_div(self._total, self._builder.cpu_items(4, self._nbytes))
             most = ceil_div(min(share, CPU_ITEM_ELEMENTS), min(length, self._tile))
         return length, even_part(ceil_div(segment.length, length), most)

@@ -17,6 +17,8 @@ _LINE_BYTES = limit(_KERNEL, "PREFETCHED_BYTES")
 # What a launch writes between two prefetches of diff_dst.
 _PHASE_BYTES = 16 << 20
 _SHORTEST_SEGMENT = 1024
+# With so many, each column that a CPU prepares serves twice at least.
+_CPU_FEWEST_PIXELS = 32
 _ROWS_IN_FLIGHT = 2
 
 
@@ -38,11 +40,9 @@ def _spread(
     pixels = [dim.axis for dim in dims if dim.axis > CHANNEL_AXIS]
     in_order = pixels == sorted(pixels) and segment.length == segment.period * position.size
     prepared = "POSITIONS" if builder.target.has_simd and workspace else "NOTHING"
-    is_plane = segment.period == 1 and builder.target.has_simd
-    if (
-        in_order
-        and (CPU_LONG_PLANE if is_plane else _SHORTEST_SEGMENT) <= segment.length <= INT32_MAX
-    ):
+    cpu_shortest = max(CPU_LONG_PLANE, _CPU_FEWEST_PIXELS * segment.period)
+    shortest = builder.by_schedule(cpu=min(cpu_shortest, _SHORTEST_SEGMENT), gpu=_SHORTEST_SEGMENT)
+    if in_order and shortest <= segment.length <= INT32_MAX:
         prepared = "PLANES"
     sweep = Map(
         builder,
