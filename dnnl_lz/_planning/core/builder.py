@@ -203,7 +203,7 @@ class Builder:
         interleaves = self.target.steers_caches and self.target._interleaves
         if interleaves and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
             return -2 if reads == 1 else -1
-        return PREFETCH_BYTES // tensor.dtype.itemsize
+        return PREFETCH_BYTES // (1 if reads <= 2 else 2) // tensor.dtype.itemsize
 
     def is_aligned(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
         """Whether `tensor` and all multiples of `strides` start on 16 bytes."""
