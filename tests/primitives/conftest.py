@@ -16,6 +16,14 @@ def engine(scheduled_engine):
     return scheduled_engine
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _several_work_items():
+    """A CPU would give most of these small tensors to one, which has no neighbour to get wrong."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(builder, "CPU_ITEM_BYTES", 1)
+        yield
+
+
 # For tests of formulas, which the schedules share: at a small depth, one schedule does.
 if DEPTH >= 1:
 

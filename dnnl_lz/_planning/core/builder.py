@@ -29,11 +29,13 @@ UNIT_REGISTERS = 65536
 # Past this many elements, a kernel's indices and their overshoot may not fit 31 bits.
 NARROW_LIMIT = 2**30 - 2**24
 # How far ahead of its loads a CPU prefetches.
-PREFETCH_BYTES = 2048
+PREFETCH_BYTES = 4096
 # It prefetches larger tensors in several streams, which pays only for what is not in its caches.
 INTERLEAVED_BYTES = 4 << 20
 # A CPU streams larger outputs past its caches, which they would only flush.
 STREAM_BYTES = 8 << 20
+# The least that a CPU's work-item should move, to repay waking a thread.
+CPU_ITEM_BYTES = 128 << 10
 # On a GPU, larger tensors repay another launch, or a kernel that is compiled for their shape.
 LARGE_BYTES = 8 << 20
 
@@ -135,6 +137,11 @@ class Builder:
         """Whether `tensor` has LARGE_BYTES."""
         return tensor.nbytes >= LARGE_BYTES
 
+    def cpu_items(self, per_thread: int, nbytes: int) -> int:
+        """How many work-items should share a launch that moves `nbytes`."""
+        threads, affordable = self.target.compute_units, max(nbytes // CPU_ITEM_BYTES, 1)
+        return min(per_thread, affordable // threads) * threads or affordable
+
     def operand(self, name: str, index: int | None = None) -> Operand:
         """The primitive's argument `name`."""
         argument = Argument(name, index)
@@ -193,9 +200,10 @@ class Builder:
 
     def ahead(self, tensor: Operand, reads: int = 1) -> int:
         """How a CPU prefetches one of `reads` tensors that are each read from start to end."""
-        if self.target.steers_caches and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
+        interleaves = self.target.steers_caches and self.target._interleaves
+        if interleaves and reads <= 2 and tensor.nbytes >= INTERLEAVED_BYTES:
             return -2 if reads == 1 else -1
-        return PREFETCH_BYTES // tensor.dtype.itemsize
+        return PREFETCH_BYTES // (1 if reads <= 2 else 2) // tensor.dtype.itemsize
 
     def is_aligned(self, tensor: Operand, strides: Iterable[int] = ()) -> bool:
         """Whether `tensor` and all multiples of `strides` start on 16 bytes."""

@@ -10,7 +10,7 @@ from ..core.batches import batch_parts
 from ..core.builder import Builder, type_code
 from ..core.contracts import Call, limit
 from ..core.space import Operand, axis_of, ceil_div, walk
-from ..loops.map import Map, Segment
+from ..loops.map import CPU_LONG_PLANE, Map, Segment
 
 _KERNEL = "global_pooling_backward"
 _LINE_BYTES = limit(_KERNEL, "PREFETCHED_BYTES")
@@ -18,6 +18,8 @@ _LINE_BYTES = limit(_KERNEL, "PREFETCHED_BYTES")
 _PHASE_BYTES = 16 << 20
 _SHORTEST_SEGMENT = 1024
 _ROWS_IN_FLIGHT, _STRADDLING_ROWS = 2, 4
+# With so many, each column that a CPU prepares serves twice at least.
+_CPU_FEWEST_PIXELS = 32
 
 
 def spread_over_planes(
@@ -38,7 +40,9 @@ def _spread(
     pixels = [dim.axis for dim in dims if dim.axis > CHANNEL_AXIS]
     in_order = pixels == sorted(pixels) and segment.length == segment.period * position.size
     prepared = "POSITIONS" if builder.target.has_simd and workspace else "NOTHING"
-    if in_order and _SHORTEST_SEGMENT <= segment.length <= INT32_MAX:
+    cpu_shortest = max(CPU_LONG_PLANE, _CPU_FEWEST_PIXELS * segment.period)
+    shortest = builder.by_schedule(cpu=min(cpu_shortest, _SHORTEST_SEGMENT), gpu=_SHORTEST_SEGMENT)
+    if in_order and shortest <= segment.length <= INT32_MAX:
         prepared = "PLANES"
     lanes = builder.full_lanes(diff_src)
     is_planar = (

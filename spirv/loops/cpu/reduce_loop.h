@@ -4,13 +4,15 @@
 
 #include "common/reduce_steps.h"
 
-/* Set when a tile of outputs is read one step at a time, which goes through memory in order. */
+/* The steps at a time, 1 or STEPS_AT_ONCE, in which a tile of outputs goes through memory in order;
+ * or else 0. */
 #define STEP_BY_STEP SPEC(3)
 
 /* Set when each output is one run, so its accumulator need not wait in memory. */
 #define ONE_RUN SPEC(2)
 
 #define TILE_ACCUMULATORS 128
+#define STEPS_AT_ONCE 4
 #define STEPS_BETWEEN_SETTLING 16
 
 #define REDUCE(task, stage) reduce(task, stage)
@@ -47,32 +49,54 @@ INLINE Place find_last_place(const Reduction *shape, idx offset, idx j) {
     return (Place){shape, offset + within, LANES, valid, (int)(j + within) + LANE_IDS};
 }
 
+/* Whether to settle after `count` more steps: early on, and then regularly. */
+INLINE bool is_due(int accumulated, int count) {
+    return (uint)(accumulated + count - STEPS_AT_ONCE) % STEPS_BETWEEN_SETTLING < (uint)count;
+}
+
+/* Takes `count` slots, which is a constant. */
+INLINE Acc accumulate_few(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
+                          int count, int accumulated, vec unit) {
+    UNROLLED(n, STEPS_AT_ONCE, count)
+        acc = next_acc(task, stage, acc, find_place(stage.shape, offset, j, slot + n), unit);
+    if (is_due(accumulated, count))
+        acc = settle(acc);
+    return acc;
+}
+
+/* Only what `is_usual` repays the time that unrolled code takes to build. */
 INLINE Acc accumulate_slots(const Task *task, Stage stage, Acc acc, idx offset, idx j, idx slot,
-                            idx end, int accumulated, vec unit) {
+                            idx end, int accumulated, vec unit, bool is_usual) {
     const Reduction *shape = stage.shape;
     bool ragged = ALONG_RUNS && RAGGED && end == shape->slots.extent;
-    for (end -= ragged; slot < end; slot++) {
+    bool unrolls = is_usual && !MERGING;
+    for (end -= ragged; unrolls && slot + STEPS_AT_ONCE <= end;
+         slot += STEPS_AT_ONCE, accumulated += STEPS_AT_ONCE)
+        acc = accumulate_few(task, stage, acc, offset, j, slot, STEPS_AT_ONCE, accumulated, unit);
+    bool ends_soon = ONE_RUN && unrolls;
+    _Pragma("nounroll") for (; slot < end; slot++) {
         acc = next_acc(task, stage, acc, find_place(shape, offset, j, slot), unit);
-        if (++accumulated % STEPS_BETWEEN_SETTLING == 4)
+        if (!ends_soon && is_due(accumulated++, 1))
             acc = settle(acc);
     }
     if (!ragged)
         return acc;
     acc = next_acc(task, stage, acc, find_last_place(shape, offset, j), unit);
-    return ++accumulated % STEPS_BETWEEN_SETTLING == 4 ? settle(acc) : acc;
+    return !ends_soon && is_due(accumulated, 1) ? settle(acc) : acc;
 }
 
 INLINE void accumulate_steps(const Task *task, Stage stage, const Slice *slices, Acc *accs,
                              int count, idx offset, idx j, idx slot, idx end, int accumulated) {
-    for (; slot < end; slot++) {
-        for (int n = 0; n < count; n++) {
-            Place place = find_place(stage.shape, slices[n].base + offset, j, slot);
-            accs[n] = next_acc(task, stage, accs[n], place, 1.0f);
-        }
-        if (++accumulated % STEPS_BETWEEN_SETTLING == 4) {
-            for (int n = 0; n < count; n++)
-                accs[n] = settle(accs[n]);
-        }
+    for (; STEP_BY_STEP > 1 && !MERGING && slot + STEPS_AT_ONCE <= end;
+         slot += STEPS_AT_ONCE, accumulated += STEPS_AT_ONCE) {
+        for (int n = 0; n < count; n++)
+            accs[n] = accumulate_few(task, stage, accs[n], slices[n].base + offset, j, slot,
+                                     STEPS_AT_ONCE, accumulated, 1.0f);
+    }
+    for (; slot < end; slot++, accumulated++) {
+        for (int n = 0; n < count; n++)
+            accs[n] = accumulate_few(task, stage, accs[n], slices[n].base + offset, j, slot, 1,
+                                     accumulated, 1.0f);
     }
 }
 
@@ -83,10 +107,23 @@ INLINE vec drop_lanes(vec values, int distance) {
     return vload16(0, lanes + distance);
 }
 
-/* Makes lane 0 of `acc` lane n of `outputs`. */
-INLINE void collect(Acc *outputs, int n, Acc acc) {
-    UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS)
-        ((float *)&outputs->field[f])[n] = acc.field[f].s0;
+/* Merges the lanes of each of `count` accumulators into lane n of one, and uses them up. Each round
+ * halves their number. */
+INLINE Acc fold_together(Acc *accs, int count) {
+    for (int n = count; n < WIDTH; n++)
+        accs[n] = accs[0];
+    _Pragma("nounroll") for (int left = WIDTH / 2; left > 0; left /= 2) {
+        for (int n = 0; n < left; n++) {
+            Acc even = identity(), odd = identity();
+            UNROLLED(f, SAVED_FIELDS, SAVED_FIELDS) {
+                vec a = accs[2 * n].field[f], b = accs[2 * n + 1].field[f];
+                even.field[f] = (vec)(a.even, b.even);
+                odd.field[f] = (vec)(a.odd, b.odd);
+            }
+            accs[n] = merge(even, odd);
+        }
+    }
+    return settle(accs[0]);
 }
 
 /* The steps from `step` up to `end` that lie in one run. */
@@ -110,7 +147,7 @@ INLINE Acc reduce_again(const Task *task, Stage stage, Slice slice, idx split, v
         if (step == first)
             acc = first_acc(task, slice.k, slice.lanes, find_place(shape, start, run.j, 0), unit);
         acc = accumulate_slots(task, stage, acc, start, run.j, run.slot, run.slot + run.slots,
-                               step - first, unit);
+                               step - first, unit, false);
         step += run.slots;
     }
     return settle(acc);
@@ -140,16 +177,17 @@ INLINE void leave(const Task *task, Stage stage, Acc acc, Slice slice, idx split
     hand_over(task, stage, acc, unit, split, k, slice.lanes - slice.repeated);
 }
 
-INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
+INLINE Acc reduce_run(const Task *task, Stage stage, Slice slice) {
     const Reduction *shape = stage.shape;
-    Acc outputs = identity();
-    for (int n = 0; n < count; n++) {
-        idx base = locate(KEPT, &shape->kept, first + n);
-        Acc acc = first_acc(task, first + n, 1, find_place(shape, base, 0, 0), 1.0f);
-        acc = accumulate_slots(task, stage, acc, base, 0, 0, shape->slots.extent, 0, 1.0f);
-        collect(&outputs, n, fold_lanes(settle(acc)));
-    }
-    leave(task, stage, outputs, (Slice){first, 0, count, 0}, 0);
+    Acc acc = first_acc(task, slice.k, slice.lanes, find_place(shape, slice.base, 0, 0), 1.0f);
+    return accumulate_slots(task, stage, acc, slice.base, 0, 0, shape->slots.extent, 0, 1.0f, true);
+}
+
+INLINE void reduce_runs(const Task *task, Stage stage, idx first, int count) {
+    Acc accs[WIDTH];
+    for (int n = 0; n < count; n++)
+        accs[n] = settle(reduce_run(task, stage, find_slice(stage.shape, first + n, 0)));
+    leave(task, stage, fold_together(accs, count), (Slice){first, 0, count, 0}, 0);
 }
 
 INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
@@ -162,10 +200,14 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
     idx first = row * shape->row_outputs + column;
     idx row_end = (row + 1) * shape->row_outputs;
     idx tile_end = min(first + shape->tile_outputs, row_end);
-    if (ONE_RUN) {
+    if (ONE_RUN && ALONG_RUNS)
         reduce_runs(task, stage, first, tile_end - first);
-        return;
+    for (idx k = first; ONE_RUN && !ALONG_RUNS && k < tile_end; k += LANES) {
+        Slice slice = find_slice(shape, k, row_end);
+        leave(task, stage, settle(reduce_run(task, stage, slice)), slice, 0);
     }
+    if (ONE_RUN)
+        return;
     idx step = split * shape->split_steps, end = min(step + shape->split_steps, shape->steps);
 
     Slice slices[TILE_ACCUMULATORS];
@@ -189,8 +231,8 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
                              accumulated);
         for (int n = 0; !STEP_BY_STEP && n < count; n++) {
             idx start = slices[n].base + run.offset;
-            accs[n] =
-                accumulate_slots(task, stage, accs[n], start, j, run.slot, last, accumulated, 1.0f);
+            accs[n] = accumulate_slots(task, stage, accs[n], start, j, run.slot, last, accumulated,
+                                       1.0f, true);
         }
         step += run.slots;
         accumulated += run.slots;
@@ -201,8 +243,7 @@ INLINE void reduce_tile(const Task *task, Stage stage, idx number) {
 
     /* Along runs a tile has WIDTH outputs at most, which leave as one vector. */
     if (ALONG_RUNS) {
-        for (int n = 0; n < count; n++)
-            collect(accs, n, fold_lanes(accs[n]));
+        accs[0] = fold_together(accs, count);
         slices[0].lanes = count;
         count = 1;
     }
