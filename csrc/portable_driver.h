@@ -19,7 +19,7 @@ typedef struct {
     void *stream; /* a CUstream; null is the legacy default stream */
 } dnnl_lz_cuda_stream_desc_t;
 
-/* Listed where the GPUs' driver has tensor maps and clusters, which is from CUDA 12. */
+/* Listed where the GPUs' driver has tensor maps and clusters and takes PTX 8.1: from CUDA 12.1. */
 #define DNNL_LZ_TENSOR_MAPS_EXT_NAME "DNNL_LZ_tensor_maps"
 
 /* TF32 rounds the f32 that it loads. */

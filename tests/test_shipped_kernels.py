@@ -1,9 +1,11 @@
 """The committed SPIR-V and PTX are those of today's sources. This needs no compiler."""
 
+import dataclasses
 import shutil
 
 import pytest
 
+import dnnl_lz as lz
 from dnnl_lz._kernels import checkout, manifest, module_cache
 from dnnl_lz._kernels.plan import Launch
 from dnnl_lz._kernels.target import Target
@@ -70,3 +72,12 @@ def test_a_checkout_runs_no_kernel_that_is_behind_its_source(engine, tmp_path, m
         cache.shipped(launch, engine.target)
     shutil.rmtree(root / "ops")  # As in the wheel.
     assert cache.shipped(launch, engine.target).name == "sum"
+
+
+def test_hopper_with_an_old_driver_takes_the_binaries_of_earlier_gpus():
+    hopper = Target.named("sm_90", 132)
+    older = dataclasses.replace(hopper, matrix_instructions=frozenset({"mma"}))
+    for target, name, is_clustered in ((hopper, "sm_90", True), (older, "sm_80", False)):
+        assert manifest.binary("softmax", target, False).path.name == f"softmax.{name}.ptx.xz"
+        (launch,) = lz.SoftmaxForward(target, ((512, 100_000), "f32"), axis=1).plan.launches
+        assert (launch.groups[0] > 512) == is_clustered

@@ -153,7 +153,7 @@ static void discover(Driver *driver, Buffer *report) {
         return;
     cu.cuDriverGetVersion(&version);
     cu.cuDeviceGetCount(&count);
-    driver->has_tensor_maps = cu.cuTensorMapEncodeTiled != NULL;
+    driver->has_tensor_maps = cu.cuTensorMapEncodeTiled != NULL && version >= 12010;
     Device *device;
     for (int i = 0; i < count && cu.cuDeviceGet(&handle, i) == CUDA_SUCCESS &&
                     (device = driver_add_device(driver));

@@ -94,6 +94,9 @@ class Binary:
             return False
         if not self.capability:
             return self.architecture in ("spirv", target.architecture)
+        # Hopper lacks wgmma if its driver is too old for the PTX that is built for it.
+        if self.capability == target.capability == 90 and "wgmma" not in target.matrix_instructions:
+            return False
         if self.architecture.endswith("a"):
             return self.capability == target.capability
         return self.capability <= target.capability

@@ -81,6 +81,8 @@ class Fuser:
 
     def __init__(self) -> None:
         self.pending: Deferred | None = None
+        # All that it has put off.
+        self.layers: list[BatchNormLayer] = []
 
     def flush(self) -> None:
         """Run the pending batch norm, unfused."""
@@ -240,6 +242,7 @@ class Fuser:
         )
 
     def _defer(self, layer: BatchNormLayer, input: Tensor) -> Deferred:
+        self.layers.append(layer)
         self.pending = Deferred(layer, input)
         return self.pending
 

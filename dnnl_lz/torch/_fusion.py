@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 from torch.nn.utils import parametrize
 
-from . import _context
+from . import _context, _idle_fusion
 from ._class_tests import asks_for_classes
 from ._dry_run import DryRun, has_batch_norm
 from ._fuser import Fuser, program_for
@@ -37,13 +37,16 @@ def is_fused(module: nn.Module) -> bool:
 @functools.cache
 def _fused_class(base: Any) -> Any:
     def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        program = (
-            None if _context.is_watched() else program_for(fused._dnnl_lz_programs, base.forward)
-        )
+        is_eager = not _context.is_dynamo_compiling()
+        is_wanted = not ((is_eager and _idle_fusion.is_idle(self, args)) or _context.is_watched())
+        program = program_for(fused._dnnl_lz_programs, base.forward) if is_wanted else None
         if program is None:
             return base.forward(self, *args, **kwargs)
         fuser = Fuser()
-        return fuser.close(program.run(self, *args, **kwargs, **{FUSER: fuser}))
+        result = fuser.close(program.run(self, *args, **kwargs, **{FUSER: fuser}))
+        if is_eager:
+            _idle_fusion.note(self, args, fuser.layers)
+        return result
 
     # The compiler limits the number of graphs for each code object.
     forward.__code__ = forward.__code__.replace()

@@ -30,7 +30,8 @@ def test_fused_blocks_train_as_pytorchs(wrap, launches):
     model, reference = pair(nn.Sequential(Block(project=True), Block(), nn.MaxPool2d(2)))
     assert lzt.report(model).fused
     compare(wrap(model), reference, random(*SHAPE))
-    assert not launches
+    # A reentrant checkpoint's first run has no gradients, and a GPU then pools at any size.
+    assert launches in ([], ["PoolingForward"] * (DEVICE.type == "cuda"))
 
 
 @on_a_cpu
@@ -39,6 +40,18 @@ def test_more_threads_need_a_larger_input(monkeypatch, launches, threads, images
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     lzt.convert(nn.Sequential(nn.MaxPool2d(2)))(random(images, 16, 64, 64))
     assert len(launches) == runs
+
+
+def test_fusion_rests_while_pytorch_runs_all_of_a_blocks_norms(monkeypatch, launches):
+    model, reference = pair(Block())
+    fusers, fuser = [], lzt._fusion.Fuser
+    monkeypatch.setattr(lzt._fusion, "Fuser", lambda: fusers.append(None) or fuser())
+    for images in (2, 2, 3, 3):
+        compare(model, reference, random(images, *SHAPE[1:]))
+    assert (len(fusers), launches) == (2, [])
+    compare(lzt.convert(model, force=True), reference, random(3, *SHAPE[1:]))
+    assert launches.count("BatchNormForward") == 2
+    assert "EltwiseForward" not in launches
 
 
 def test_a_patch_of_batch_norm_is_noticed_after_a_small_call(monkeypatch):
