@@ -1,5 +1,8 @@
 """All that the tests take data from and run primitives with, of the package's and their own."""
 
+import ctypes
+import mmap
+
 import numpy as np
 
 import dnnl_lz as lz
@@ -11,6 +14,7 @@ __all__ = [
     "Guarded",
     "all_pairs",
     "any_bits",
+    "before_a_hole",
     "desc_of",
     "few_values",
     "generator",
@@ -49,6 +53,17 @@ def any_bits(rng, desc):
     """Random bytes as an array, with subnormals and signalling NaNs, but without poison."""
     data = rng.bytes(desc.size * desc.itemsize).replace(FLOAT_POISON, b"\x01\x7f")
     return np.frombuffer(data, desc.dtype).reshape(desc.shape)
+
+
+def before_a_hole(array):
+    """A copy of `array` that ends where the process may read no further."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+    hole = ctypes.c_void_p(pages[size:].ctypes.data)
+    assert ctypes.CDLL(None).mprotect(hole, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def desc_of(array):

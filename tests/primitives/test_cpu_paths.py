@@ -3,6 +3,7 @@
 Each test also checks that its way was taken.
 """
 
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from dnnl_lz._kernels import manifest
 from dnnl_lz._planning.core import builder
 
 from . import checks
-from .harness import any_bits, few_values, run, with_specials
+from .harness import any_bits, before_a_hole, few_values, run, with_specials
 from .strategies import dense
 
 pytestmark = pytest.mark.quick
@@ -58,6 +59,19 @@ def constants(trial, name):
 def test_a_maximums_gradient_is_scattered(cpu, src, options):
     trial = checks.check_pooling(cpu, src, "max", backward=True, **options)
     assert constant(trial.steps[1].primitive, "SCATTERS")
+
+
+def test_joined_rows_read_no_window_past_the_last(cpu):
+    if os.environ.get("DNNL_LZ_STRICT") == "1":
+        pytest.skip("NumPy's memory is out of strict mode's reach")
+    gradient = np.arange(2 * 8 * 7, dtype=np.float32).reshape(1, 2, 8, 7)
+    middle_taps = np.full(gradient.shape, 4, np.uint8)
+    diff_dst, workspace = (cpu.from_dlpack(before_a_hole(x)) for x in (gradient, middle_taps))
+    forward = lz.PoolingForward(cpu, diff_dst.desc, "max", training=True, **{**STEM, "strides": 1})
+    backward = lz.PoolingBackward(forward)
+    assert constant(backward, "JOINS_ROWS")
+    diff_src = backward(diff_dst=diff_dst, workspace=workspace).diff_src
+    np.testing.assert_array_equal(diff_src.numpy(), gradient)
 
 
 def test_no_workspace_scatters_outside_the_tensor(cpu):

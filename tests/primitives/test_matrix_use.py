@@ -1,8 +1,6 @@
 """Products among threads, beside memory that is not theirs, and in the profiler's reports."""
 
-import ctypes
 import json
-import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +10,7 @@ import pytest
 import dnnl_lz as lz
 from tests.profiler.support import profiler
 
+from .harness import before_a_hole
 from .matrix_problems import matrix
 
 
@@ -31,17 +30,6 @@ def test_threads_share_a_product_and_its_packing(engine, packed):
     product = lz.MatMul(engine, *descs, packed=packed)
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
-
-
-def before_a_hole(array):
-    """A copy of `array` that ends where the process may read no further."""
-    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
-    hole = ctypes.c_void_p(pages[size:].ctypes.data)
-    assert ctypes.CDLL(None).mprotect(hole, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    copy = pages[size - array.nbytes : size].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 @pytest.mark.parametrize("rows", [2, 20])

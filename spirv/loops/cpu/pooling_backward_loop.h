@@ -100,8 +100,9 @@ INLINE void unpool_along_width(const Task *task, Writer *image, Line line, int r
         int first = cells.distance * STRIDE_W, left = width * rows - first;
         idx offset = line.target + first * step;
         if (STRIDE_W == 1) {
-            write_values(image, offset, step, min(left, WIDTH),
-                         gather(task, line, 0, cells, 0, WIDTH));
+            /* Lanes past joined rows would pass for those of a further one. */
+            int lanes = min(left, WIDTH);
+            write_values(image, offset, step, lanes, gather(task, line, 0, cells, 0, lanes));
         } else if (STRIDE_W == 2) {
             vec even = gather(task, line, 0, cells, 0, WIDTH);
             vec odd = gather(task, line, 0, cells, 1, WIDTH);
