@@ -181,6 +181,13 @@ int cuFuncGetAttribute(int *value, int which, void *function) {
     return CUDA_SUCCESS;
 }
 
+int driver_version;
+
+int cuDriverGetVersion(int *version) {
+    *version = driver_version;
+    return 0;
+}
+
 int cuTensorMapEncodeTiled(void *map, int type, uint32_t rank, void *start, const uint64_t *extents,
                            const uint64_t *strides, const uint32_t *box, const uint32_t *steps,
                            int interleave, int swizzle, int promotion, int fill) {

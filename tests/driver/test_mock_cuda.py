@@ -327,3 +327,12 @@ def test_a_call_on_pytorchs_tensors_orders_its_stream_and_does_not_wait(run):
         assert variable("waiting_stream", ctypes.c_void_p).value == 0x5000
         variable("are_events_done").value = 1
     """)
+
+
+@pytest.mark.parametrize(("version", "is_listed"), [(12000, False), (12010, True)])
+def test_hoppers_extension_needs_a_driver_that_takes_its_ptx(run, version, is_listed):
+    printed = run(f"""
+        variable("driver_version").value = {version}
+        print("DNNL_LZ_tensor_maps" in ze.devices("gpu")[0].driver.extensions)
+    """)
+    assert printed == f"{is_listed}\n"

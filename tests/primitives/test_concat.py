@@ -62,3 +62,9 @@ def test_worked_example(arithmetic_engine):
         given={"srcs": srcs},
     )
     assert trial.results["dst"].tolist() == [[1, 2, 127], [2, 0, -4]]
+
+
+def test_blocks_that_would_move_too_far_are_refused():
+    huge = lz.MemoryDesc((1, 4194305, 64, 17), "f32", "aBcd16b")
+    with pytest.raises(ValueError, match=r"more than 2\*\*31 places"):
+        lz.Concat(lz.Target.named("x86_64", 2), [huge, huge])

@@ -45,4 +45,4 @@ def make_plan(
         else:
             launches = tuple(builder.launches)
             return Plan(target, name, launches, builder.peak_scratch_bytes, tuple(passed_over))
-    raise AssertionError(f"the general implementation refused: {passed_over}")
+    raise ValueError(f"no implementation takes these tensors: {passed_over[-1][1]}")
