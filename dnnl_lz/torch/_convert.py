@@ -51,8 +51,9 @@ class Report:
     """What dnnl_lz does in a model. Each field maps modules' names to a description.
 
     `swapped` layers are dnnl_lz's, and `fused` ones are the batch norms among them that also do
-    a ReLU or an add and a ReLU. `left` has every other layer, `untraced` the modules whose own
-    batch norms cannot be fused, and `fallbacks` the swapped layers that PyTorch still runs.
+    a ReLU or an add and a ReLU. `left` has every other layer, with the products that PyTorch runs.
+    `untraced` has the modules whose own batch norms cannot be fused, and `fallbacks` the swapped
+    layers that PyTorch still runs.
     """
 
     swapped: dict[str, str] = field(default_factory=dict)
@@ -189,8 +190,13 @@ def report(model: nn.Module) -> Report:
         if module in fused:
             result.fused[name] = fused[module]
         if isinstance(module, Layer):
-            result.swapped[name] = type(module).__name__
-            if reason := module._fallback or _parameter_obstacle(module):
+            kind, reason = type(module).__name__, module._fallback or _parameter_obstacle(module)
+            # That is the usual course for a product, and no sign of trouble.
+            if reason and isinstance(module, ProductLayer) and module._is_selective:
+                result.left[name] = f"{kind}: {reason}"
+                continue
+            result.swapped[name] = kind
+            if reason:
                 result.fallbacks[name] = reason
         elif next(module.children(), None) is None:
             found = _replacement(module, pinned)

@@ -199,7 +199,7 @@ def test_layer_norm_to_another_type(engine, gpu_launches, dst_dtype, length):
     assert gpu_launches[0]["TILE_TEAMS"]
 
 
-@pytest.mark.parametrize("length", [7, 61])
+@pytest.mark.parametrize("length", [7, 29])
 def test_some_rows_of_a_tile_leave_the_range(engine, gpu_launches, length):
     """Their squares overflow, or else the sums of their gradients."""
     src, diff_dst = generator().uniform(0.5, 1, (2, 500, length)).astype(np.float32)

@@ -141,10 +141,7 @@ def test_small_fused_batch_norms_and_poolings_go_to_pytorch(launches, default_si
     compare(model, reference, source)
     # On a GPU, one launch beats the several of PyTorch's LRN at any size.
     assert launches == (["LRNForward", "LRNBackward"] if source.is_cuda else [])
-    reasons = {
-        why for name, why in lzt.report(model).fallbacks.items() if "bn" in name or name == "3"
-    }
-    assert reasons == {"the input is too small to gain"}
+    assert set(lzt.report(model).fallbacks.values()) == {"the input is too small to gain"}
 
 
 @needs_cuda

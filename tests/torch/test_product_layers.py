@@ -73,7 +73,8 @@ def test_small_float32_products_go_to_pytorch(force, launches):
     model, reference = pair(nn.Sequential(nn.Conv1d(4, 4, 1), nn.Linear(6, 3)), force=force)
     compare(model, reference, random(2, 4, 6))
     assert not launches
-    assert list(lzt.report(model).fallbacks) == ["0", "1"]
+    report = lzt.report(model)
+    assert (list(report.left), report.swapped, report.fallbacks) == (["0", "1"], {}, {})
 
 
 def hugging_faces(*sizes):

@@ -99,7 +99,7 @@ def test_a_llama():
     kinds = [*["Linear"] * 7, *["LlamaRMSNorm"] * 3, "SiLUActivation"]
     assert sorted(report.swapped.values()) == kinds
     assert_close(model(tokens).last_hidden_state, expected.double())
-    assert all(name.endswith("_proj") for name in lzt.report(model).fallbacks)
+    assert not lzt.report(model).fallbacks
 
 
 def test_a_norm_whose_weight_is_sharded_away_keeps_its_formula(launches):
