@@ -8,7 +8,7 @@ from dnnl_lz import MemoryDesc, post_ops
 
 from . import problems, strategies
 from .checks import check_group_norm
-from .harness import desc_of
+from .harness import desc_of, ordinary
 from .strategies import DENSE_LAYOUTS, dense, leading
 
 AFFINE = {"use_scale": True, "use_shift": True}
@@ -135,3 +135,14 @@ def test_worked_example(arithmetic_engine):
     np.testing.assert_allclose(results["mean"], [[2, 15]], rtol=1e-6)
     np.testing.assert_allclose(results["variance"], [[1, 25]], rtol=1e-6)
     np.testing.assert_allclose(results["dst"], [[-1, 2, 7, 14]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", [7, 14, 34])
+def test_a_few_huge_values_among_long_columns(engine, seed):
+    rng = np.random.default_rng(seed)
+
+    def values(_, count, dtype):
+        return ordinary(rng, count, dtype) * np.where(rng.random(count) < 0.02, 1e30, 1)
+
+    src = MemoryDesc((7, 2, 7, 64), "f32", "nwch")
+    check_group_norm(engine, src, 2, training=True, backward=True, use_scale=True, values=values)

@@ -11,6 +11,9 @@ from .reduce_problem import Grid, Problem, Vectors
 
 CPU_FEWEST_STEPS = 256
 CPU_MOST_STEPS = 1024
+# Across rows each lane has one running sum. With outliers, a longer one costs a norm digits.
+# So does merging many splits.
+CPU_MOMENT_STEPS, CPU_MOMENT_SPLITS = 128, 32
 CPU_ITEM_STEPS = 2048
 CPU_TILE_VECTORS = limit("reduction", "TILE_ACCUMULATORS", "cpu")
 CPU_ROWS_PER_PASS = 4
@@ -77,6 +80,8 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
     is_shared = tiles >= items or tiles % builder.target.compute_units == 0
     shared_out = vectors.steps if is_shared else ceil_div(vectors.steps * tiles, items)
     longest = min(max(shared_out, CPU_FEWEST_STEPS), CPU_MOST_STEPS)
+    if fields > 1 and not vectors.along_runs:
+        longest = min(longest, max(CPU_MOMENT_STEPS, ceil_div(vectors.steps, CPU_MOMENT_SPLITS)))
     # Whole runs keep a tile's reads in one piece.
     longest = longest // vectors.slots * vectors.slots or even_part(vectors.slots, longest)
     if vectors.along_runs:
