@@ -87,7 +87,7 @@ cdef class Replay:
         cdef Setting own
         for tensor in tensors:
             # The guard would abort the process over a tensor without strides.
-            if tensor.is_nested or tensor.layout is not strided:
+            if not has_strides(tensor):
                 return False
         if not self.guard(*tensors) or is_grad_enabled() != self.records:
             return False
@@ -214,10 +214,13 @@ cdef Replay recording():
     return recordings.get(PyThread_get_thread_ident()) if recordings else None
 
 
+cdef inline bint has_strides(tensor) except -1:
+    return tensor.layout is strided and not tensor.is_nested
+
+
 def is_ordinary(tensor):
     """An Intel GPU is asked at each call whether it is capturing."""
-    is_strided = tensor.layout is strided and not tensor.is_nested
-    return is_strided and (tensor.is_cpu or tensor.is_cuda)
+    return has_strides(tensor) and (tensor.is_cpu or tensor.is_cuda)
 
 
 cdef bint may_replay() except -1:

@@ -44,19 +44,20 @@ def is_contiguous(tensor: Tensor) -> bool:
 
 def is_dense(tensor: Tensor) -> bool:
     """Whether the kernels of most layers take `tensor` where it lies."""
+    return is_contiguous(tensor) or (tensor.layout is torch.strided and _lies_channels_last(tensor))
+
+
+def _lies_channels_last(tensor: Tensor) -> bool:
+    """Without gaps. For a rank that has no such layout, whether it is contiguous."""
     order = CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)
-    return is_contiguous(tensor) or (
-        tensor.layout is torch.strided and tensor.is_contiguous(memory_format=order)
-    )
+    return tensor.is_contiguous(memory_format=order)
 
 
 def is_channels_last(tensor: Tensor) -> bool:
     """Whether results should be channels-last, as PyTorch's would be."""
     if tensor.ndim not in CHANNELS_LAST or tensor.is_contiguous() or tensor.stride(1) == 0:
         return False
-    if tensor.is_contiguous(memory_format=CHANNELS_LAST[tensor.ndim]):
-        return True
-    return _rises_from_the_channels(tensor)
+    return _lies_channels_last(tensor) or _rises_from_the_channels(tensor)
 
 
 def suggests_channels_last(tensor: Tensor) -> bool:
@@ -78,7 +79,7 @@ def _rises_from_the_channels(tensor: Tensor) -> bool:
 
 def reach(tensor: Tensor) -> int:
     """The elements of its storage that `tensor` spans, unless it is empty."""
-    if tensor.is_contiguous(memory_format=CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)):
+    if _lies_channels_last(tensor):
         return tensor.numel()
     steps = zip(tensor.shape, tensor.stride(), strict=True)
     return 1 + sum((extent - 1) * stride for extent, stride in steps)
