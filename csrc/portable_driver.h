@@ -45,6 +45,12 @@ typedef struct {
     uint8_t reserved[18]; /* zeros */
 } dnnl_lz_tensor_map_t;
 
+/* A build flag for the CPU: call the module's one kernel as a function, on the driver's threads,
+ * which start it much sooner than an OpenCL runtime's. With it you promise that the kernel has
+ * at most 2 MiB of private memory and never waits for another. It is ignored where the runtime does
+ * not tell where functions are, and for a kernel that the driver cannot call. */
+#define DNNL_LZ_DIRECT_CALL_FLAG "-dnnl-lz-direct-call"
+
 /* Names an OpenCL runtime library to try before the installed ones. Call it before zeInit. */
 void dnnlLzSetOpenCLRuntime(const char *path);
 
@@ -65,6 +71,17 @@ void dnnlLzLimitThreads(unsigned count);
  * thread may destroy the queue meanwhile. */
 void dnnlLzHoldWork(void);
 void dnnlLzRunHeldWork(void);
+
+/* An OpenMP runtime's GOMP_parallel and omp_get_thread_num. */
+typedef struct {
+    void (*parallel)(void (*work)(void *), void *argument, unsigned threads, unsigned flags);
+    int (*number)(void);
+} dnnl_lz_threads_t;
+
+/* Held work that this thread runs uses those threads in place of the driver's own, which would
+ * compete with them for the cores. Null ends the loan; `threads` must last until then. The result
+ * is 0 where the OpenCL runtime has to run every kernel, on threads of its own. */
+int dnnlLzLendThreads(const dnnl_lz_threads_t *threads);
 
 /* One line for each back end that has been started, "NAME: what it found, or why it found nothing".
  * The text lasts until the thread's next call. */

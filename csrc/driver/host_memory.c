@@ -7,6 +7,8 @@
 #include <emmintrin.h>
 #endif
 
+#include "team.h"
+
 #define HUGE_PAGE ((size_t)2 << 20)
 /* Large blocks start at differing offsets, or a kernel's streams would share their cache sets. */
 #define COLOUR_STEP (17 * MIN_ALIGNMENT)
@@ -76,12 +78,12 @@ static void copy_past_cache(char *dst, const char *src, size_t size) {
     memcpy(dst + done, src + done, size - done);
 }
 
-/* Copies one chunk of the bytes, which are numbered row after row. */
-static void copy_chunk(void *argument, size_t chunk) {
+/* The bytes are numbered row after row. */
+static void copy_chunks(const void *argument, uint64_t first, uint64_t past) {
     const Copy *copy = argument;
     size_t width = copy->dst.width, height = copy->dst.height;
-    size_t total = width * height * copy->dst.depth, end = MIN((chunk + 1) * CHUNK, total);
-    for (size_t at = chunk * CHUNK; at < end;) {
+    size_t total = width * height * copy->dst.depth, end = MIN(past * CHUNK, total);
+    for (size_t at = first * CHUNK; at < end;) {
         size_t row = at / width, column = at % width, size = MIN(width - column, end - at);
         char *dst = region_row(&copy->dst, row / height, row % height) + column;
         const char *src = region_row(&copy->src, row / height, row % height) + column;
@@ -93,13 +95,13 @@ static void copy_chunk(void *argument, size_t chunk) {
     }
 }
 
-void host_copy(const Copy *copy) {
+void host_copy(const Copy *copy, unsigned threads) {
     size_t total = copy->dst.width * copy->dst.height * copy->dst.depth;
     uintptr_t dst = (uintptr_t)copy->dst.start, src = (uintptr_t)copy->src.start;
     if (total == copy->dst.width && MAX(dst, src) - MIN(dst, src) < total)
         memmove(copy->dst.start, copy->src.start, total);
     else
-        parallel_for(align_up(total, CHUNK) / CHUNK, copy_chunk, (void *)copy);
+        parallel_for(align_up(total, CHUNK) / CHUNK, threads, copy_chunks, copy);
 }
 
 typedef struct {
@@ -109,15 +111,15 @@ typedef struct {
 } Tiling;
 
 /* Tiles and chunks are powers of two, so a chunk is whole tiles or a part of one. */
-static void fill_chunk(void *argument, size_t chunk) {
+static void fill_chunks(const void *argument, uint64_t first, uint64_t past) {
     const Tiling *tiling = argument;
-    size_t end = MIN((chunk + 1) * CHUNK, tiling->fill->size);
-    const char *from = tiling->tile + chunk * CHUNK % tiling->tile_size;
-    for (size_t at = chunk * CHUNK; at < end; at += tiling->tile_size)
-        memcpy(tiling->fill->start + at, from, MIN(tiling->tile_size, end - at));
+    size_t end = MIN(past * CHUNK, tiling->fill->size), step = MIN(tiling->tile_size, CHUNK);
+    for (size_t at = first * CHUNK; at < end; at += step)
+        memcpy(tiling->fill->start + at, tiling->tile + (at & (tiling->tile_size - 1)),
+               MIN(step, end - at));
 }
 
-void host_fill(const Fill *fill, const char *pattern) {
+void host_fill(const Fill *fill, const char *pattern, unsigned threads) {
     char tile[FILL_TILE];
     Tiling tiling = {fill, pattern, fill->pattern_size};
     if (fill->pattern_size < FILL_TILE) {
@@ -126,5 +128,5 @@ void host_fill(const Fill *fill, const char *pattern) {
             memcpy(tile + done, tile, done);
         tiling = (Tiling){fill, tile, FILL_TILE};
     }
-    parallel_for(align_up(fill->size, CHUNK) / CHUNK, fill_chunk, &tiling);
+    parallel_for(align_up(fill->size, CHUNK) / CHUNK, threads, fill_chunks, &tiling);
 }

@@ -6,7 +6,7 @@
 
 ze_result_t host_allocate(Device *device, ze_memory_type_t type, size_t size, void **block);
 void host_deallocate(Device *device, ze_memory_type_t type, size_t size, void *block);
-void host_copy(const Copy *copy);
-void host_fill(const Fill *fill, const char *pattern);
+void host_copy(const Copy *copy, unsigned threads);
+void host_fill(const Fill *fill, const char *pattern, unsigned threads);
 
 #endif

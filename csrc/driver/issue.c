@@ -76,7 +76,7 @@ static ze_result_t issue_copy(Stream *stream, const Copy *copy, bool on_host) {
     if (!on_host)
         return stream->device->backend->offload->copy(stream, copy);
     TRY(stream->device->backend->stream_finish(stream));
-    host_copy(copy);
+    host_copy(copy, stream->thread_limit);
     return ZE_RESULT_SUCCESS;
 }
 
@@ -84,7 +84,7 @@ static ze_result_t issue_fill(Stream *stream, const Command *command) {
     if (!command->on_host)
         return stream->device->backend->offload->fill(stream, &command->fill, command->payload);
     TRY(stream->device->backend->stream_finish(stream));
-    host_fill(&command->fill, command->payload);
+    host_fill(&command->fill, command->payload, stream->thread_limit);
     return ZE_RESULT_SUCCESS;
 }
 

@@ -6,7 +6,7 @@
 #include "strict.h"
 
 /* The last character is the version of the layout, Signature included. */
-#define BINARY_MAGIC "\177DNNLLZ3"
+#define BINARY_MAGIC "\177DNNLLZ4"
 
 /* A native binary is this header, the signatures, then the back end's own binary. Runtimes may
  * crash on a damaged or foreign binary, so they see only what this driver made for this device. */

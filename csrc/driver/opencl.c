@@ -10,6 +10,7 @@
 
 #include "host_memory.h"
 #include "tbb.h"
+#include "team.h"
 
 /* An OpenCL kernel holds its arguments, so streams take turns with it. */
 typedef struct {
@@ -21,6 +22,7 @@ typedef struct {
 
 /* A launch on the calling thread keeps its kernel until it has ended, and so has another. */
 typedef struct {
+    GroupFunction run_group; /* if it has one, the runtime has only an empty kernel */
     OpenCLKernel queued, at_once;
     char blocks[];
 } OpenCLFunction;
@@ -118,7 +120,10 @@ static ze_result_t compile_spirv(Module *module, const ze_module_desc_t *desc, S
 static ze_result_t compile(Module *module, const ze_module_desc_t *desc, Buffer *log) {
     REQUIRE(desc->format == ZE_MODULE_FORMAT_IL_SPIRV, INVALID_NATIVE_BINARY,
             "the module is not a native binary of this driver; the CPU takes SPIR-V");
-    SpirvNeeds needs = {0};
+    SpirvNeeds needs = {.wants_group_function =
+                            desc->pBuildFlags &&
+                            strstr(desc->pBuildFlags, DNNL_LZ_DIRECT_CALL_FLAG) &&
+                            cl.find_function};
     ze_result_t result = compile_spirv(module, desc, &needs, log);
     spirv_needs_free(&needs);
     return result;
@@ -146,33 +151,32 @@ static void unload(Module *module) {
     cl.clReleaseProgram(module->native);
 }
 
-static void *find_extension(const char *name) {
-    void *platform = NULL;
-    cl.clGetDeviceInfo(cl.device, CL_DEVICE_PLATFORM, sizeof platform, &platform, NULL);
-    return cl.clGetExtensionFunctionAddressForPlatform(platform, name);
-}
-
 static ze_result_t find_variable(Module *module, const char *name, size_t *size, void **address) {
-    int32_t (*find)(void *, void *, const char *, size_t *, void **) =
-        find_extension("clGetDeviceGlobalVariablePointerINTEL");
-    REQUIRE(find, UNSUPPORTED_FEATURE, "the OpenCL runtime does not tell where variables are");
-    REQUIRE(find(cl.device, module->native, name, size, address) == CL_SUCCESS, INVALID_GLOBAL_NAME,
-            "the module exports no variable named %.200s", name);
+    REQUIRE(cl.find_variable, UNSUPPORTED_FEATURE,
+            "the OpenCL runtime does not tell where variables are");
+    REQUIRE(cl.find_variable(cl.device, module->native, name, size, address) == CL_SUCCESS,
+            INVALID_GLOBAL_NAME, "the module exports no variable named %.200s", name);
     return ZE_RESULT_SUCCESS;
 }
 
-static ze_result_t find_callable(Module *module, const char *name, void **address) {
-    int32_t (*find)(void *, void *, const char *, void **) =
-        find_extension("clGetDeviceFunctionPointerINTEL");
-    REQUIRE(find, UNSUPPORTED_FEATURE, "the OpenCL runtime does not tell where functions are");
+static void *address_of_function(const Module *module, const char *name) {
     void *found = NULL;
     size_t size;
     /* The runtime also answers with variables, and with the functions of the process's libraries.
      */
-    bool is_callable = find_variable(module, name, &size, &found) != ZE_RESULT_SUCCESS &&
-                       find(cl.device, module->native, name, &found) == CL_SUCCESS &&
-                       !dladdr(found, &(Dl_info){0});
-    REQUIRE(is_callable, INVALID_FUNCTION_NAME,
+    bool is_callable =
+        cl.find_function && cl.find_variable &&
+        cl.find_variable(cl.device, module->native, name, &size, &found) != CL_SUCCESS &&
+        cl.find_function(cl.device, module->native, name, &found) == CL_SUCCESS &&
+        !dladdr(found, &(Dl_info){0});
+    return is_callable ? found : NULL;
+}
+
+static ze_result_t find_callable(Module *module, const char *name, void **address) {
+    REQUIRE(cl.find_function, UNSUPPORTED_FEATURE,
+            "the OpenCL runtime does not tell where functions are");
+    void *found = address_of_function(module, name);
+    REQUIRE(found, INVALID_FUNCTION_NAME,
             "the module exports no function named %.200s, or lacks the FunctionPointersINTEL "
             "capability",
             name);
@@ -187,6 +191,12 @@ static uint32_t kernel_property(void *kernel, uint32_t property) {
 }
 
 static ze_result_t function_create(Function *function) {
+    bool is_called = function->signature->is_group_function;
+    GroupFunction run_group =
+        is_called ? address_of_function(function->module, GROUP_FUNCTION_NAME) : NULL;
+    REQUIRE(run_group || !is_called, MODULE_BUILD_FAILURE,
+            "the OpenCL runtime does not tell where the code of kernel %.200s is",
+            function->signature->name);
     int32_t status;
     void *kernel = cl.clCreateKernel(function->module->native, function->signature->name, &status);
     REQUIRE(kernel, MODULE_BUILD_FAILURE, "OpenCL could not create kernel %.200s (error %d)",
@@ -201,6 +211,7 @@ static ze_result_t function_create(Function *function) {
     native->at_once =
         (OpenCLKernel){NULL, PTHREAD_MUTEX_INITIALIZER, false, native->blocks + block_size};
     function->native = native;
+    native->run_group = run_group;
     function->max_group_size = MAX(kernel_property(kernel, CL_KERNEL_WORK_GROUP_SIZE), 1);
     function->local_size = kernel_property(kernel, CL_KERNEL_LOCAL_MEM_SIZE);
     function->private_size = kernel_property(kernel, CL_KERNEL_PRIVATE_MEM_SIZE);
@@ -353,9 +364,44 @@ static ze_result_t run_at_once(void *queue, OpenCLKernel *native, const Launch *
     return result;
 }
 
+int dnnlLzLendThreads(const dnnl_lz_threads_t *threads) {
+    team_borrow(threads);
+    return cl.find_function != NULL;
+}
+
+typedef struct {
+    GroupFunction run_group;
+    const char *block;
+    const uint32_t *groups;
+} DirectCall;
+
+static void run_groups(const void *argument, uint64_t begin, uint64_t end) {
+    const DirectCall *call = argument;
+    uint64_t x = call->groups[0], y = call->groups[1];
+    Group group = {{begin % x, begin / x % y, begin / x / y}, {x, y, call->groups[2]}};
+    for (; begin < end; begin++) {
+        call->run_group(call->block, &group);
+        for (int axis = 0; axis < 3 && ++group.id[axis] == group.count[axis]; axis++)
+            group.id[axis] = 0;
+    }
+}
+
+static ze_result_t call_directly(Stream *stream, const DirectCall *call) {
+    uint64_t count;
+    REQUIRE(!__builtin_mul_overflow((uint64_t)call->groups[0] * call->groups[1], call->groups[2],
+                                    &count),
+            UNSUPPORTED_SIZE, "a launch has at most 2^64 - 1 work-groups");
+    TRY(finish_stream(stream));
+    unsigned limit = stream->thread_limit;
+    parallel_for(count, limit ? MIN(limit, cl.threads) : cl.threads, run_groups, call);
+    return ZE_RESULT_SUCCESS;
+}
+
 static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const char *block) {
     OpenCLFunction *function = launch->function->native;
     OpenCLStream *native = stream->native;
+    if (function->run_group)
+        return call_directly(stream, &(DirectCall){function->run_group, block, launch->groups});
     if (native->unfinished == MAX_UNFINISHED)
         TRY(finish_stream(stream));
     bool is_one_group = launch->groups[0] == 1 && launch->groups[1] == 1 && launch->groups[2] == 1;

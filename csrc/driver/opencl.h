@@ -87,6 +87,9 @@ enum { OPENCL_FUNCTIONS(OPENCL_SLOT) };
 typedef struct {
     OPENCL_FUNCTIONS(OPENCL_MEMBER)
     int32_t (*set_pointer_argument)(void *, uint32_t, const void *);
+    /* Intel's extensions, or NULL. */
+    int32_t (*find_variable)(void *, void *, const char *, size_t *, void **);
+    int32_t (*find_function)(void *, void *, const char *, void **);
     void *device;
     void *context;
     unsigned cores;      /* that the runtime would use */

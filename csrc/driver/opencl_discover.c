@@ -161,6 +161,10 @@ static bool bind_platform(void *platform) {
         cl.clGetExtensionFunctionAddressForPlatform(platform, "clSetKernelArgMemPointerINTEL");
     if (!cl.set_pointer_argument)
         cl.set_pointer_argument = cl.clSetKernelArgSVMPointer;
+    cl.find_variable = cl.clGetExtensionFunctionAddressForPlatform(
+        platform, "clGetDeviceGlobalVariablePointerINTEL");
+    cl.find_function =
+        cl.clGetExtensionFunctionAddressForPlatform(platform, "clGetDeviceFunctionPointerINTEL");
     return true;
 }
 

@@ -29,6 +29,7 @@ typedef struct {
     uint32_t required_sub_group_size;
     uint32_t cluster_size[3]; /* in groups; zeros if there are no clusters */
     uint32_t has_tensor_maps;
+    uint32_t is_group_function; /* see GroupFunction */
     uint32_t block_size;
     uint32_t block_alignment;
     uint32_t local_count;
@@ -43,13 +44,21 @@ ze_result_t signature_add(Signature *signature, ArgumentKind kind, uint64_t size
 /* The kernel's attributes as OpenCL C spells them, with spaces between. */
 void signature_print_attributes(const Signature *signature, Buffer *text);
 
+/* A kernel whose work-groups are one work-item, as a function that runs one of them. */
+#define GROUP_FUNCTION_NAME "__dnnl_lz_run_group"
+typedef struct {
+    uint64_t id[4], count[4]; /* vectors of three */
+} Group;
+typedef void (*GroupFunction)(const char *arguments, const Group *group);
+
 /* What a SPIR-V module needs of a device, and the widths of its specialization constants. */
 typedef struct {
-    uint32_t version; /* as by ZE_MAKE_VERSION */
+    bool wants_group_function; /* set by the caller */
+    uint32_t version;          /* as by ZE_MAKE_VERSION */
     bool uses_fp64;
     Buffer constants; /* of SpecConstant */
     /* If it calls through pointers: the same module, in which compilers keep the exported
-     * functions. */
+     * functions. Or else the module with a GroupFunction, if that is wanted and can be had. */
     Buffer callable;
 } SpirvNeeds;
 

@@ -8,8 +8,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "cores.h"
-
 /* About what it costs to sleep and be woken. Any longer would take a core from the kernels. */
 #define SPIN_NS 50000
 /* A timed sleep ends up to this much late, so the last of a timeout is spent spinning. */
@@ -17,8 +15,6 @@
 /* A yield can lose the core for this long, which a shorter timeout cannot afford. */
 #define TIME_SLICE_NS 10000000
 #define LONGEST_SLEEP_NS 999999999u
-/* More threads than this add no memory bandwidth. */
-#define MAX_COPY_THREADS 64u
 /* A kernel's private memory is on the stack, and a matrix product has 1.4 MiB of it. */
 #define LEAST_STACK_BYTES (4u << 20)
 
@@ -102,65 +98,4 @@ bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline) {
                 deadline == NO_DEADLINE ? NULL : &limit, NULL, 0);
     }
     return true;
-}
-
-static struct {
-    pthread_mutex_t owner; /* held for a whole parallel_for */
-    pthread_mutex_t lock;  /* guards the fields below */
-    void (*work)(void *, size_t);
-    void *argument;
-    size_t count, taken;
-    atomic_size_t finished;
-    Bell offered, done;
-} team = {.owner = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
-
-static void take_offered_work(void) {
-    pthread_mutex_lock(&team.lock);
-    while (team.taken < team.count) {
-        size_t index = team.taken++;
-        pthread_mutex_unlock(&team.lock);
-        team.work(team.argument, index);
-        pthread_mutex_lock(&team.lock);
-        if (++team.finished == team.count)
-            bell_ring(&team.done);
-    }
-    pthread_mutex_unlock(&team.lock);
-}
-
-static void *run_team_member(void *unused) {
-    for (;;) {
-        unsigned seen = bell_read(&team.offered);
-        take_offered_work();
-        bell_wait(&team.offered, seen, NO_DEADLINE);
-    }
-    return unused;
-}
-
-static void start_team(void) {
-    unsigned size = MIN(usable_cores(), MAX_COPY_THREADS);
-    pthread_t thread;
-    for (unsigned i = 1; i < size && start_thread(&thread, "ze-copy", run_team_member, NULL); i++)
-        pthread_detach(thread);
-}
-
-void parallel_for(size_t count, void (*work)(void *, size_t), void *argument) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (count < 2 || pthread_mutex_trylock(&team.owner) != 0) {
-        for (size_t i = 0; i < count; i++)
-            work(argument, i);
-        return;
-    }
-    pthread_once(&once, start_team);
-    pthread_mutex_lock(&team.lock);
-    team.work = work;
-    team.argument = argument;
-    team.count = count;
-    team.taken = 0;
-    team.finished = 0;
-    pthread_mutex_unlock(&team.lock);
-    bell_ring(&team.offered);
-    take_offered_work();
-    for (unsigned seen = bell_read(&team.done); team.finished < count; seen = bell_read(&team.done))
-        bell_wait(&team.done, seen, NO_DEADLINE);
-    pthread_mutex_unlock(&team.owner);
 }

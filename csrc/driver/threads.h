@@ -38,7 +38,4 @@ Bell *bell_take_back(void);
 /* May return early; false once `deadline` has passed. */
 bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline);
 
-/* Calls work(argument, i) for each i below `count`, on as many cores as the process may use. */
-void parallel_for(size_t count, void (*work)(void *, size_t), void *argument);
-
 #endif

@@ -22,13 +22,16 @@ LARGE_REGISTER_FLAG = "-ze-opt-large-register-file"
 # The work-items on a thread, for a kernel that spills with the 32 that the compiler insists on.
 NARROW_SUB_GROUP = 16
 
+# See DNNL_LZ_DIRECT_CALL_FLAG in csrc/portable_driver.h.
+DIRECT_CALL_FLAG = "-dnnl-lz-direct-call"
+
 _INTEL = 0x8086
 MEMORY_LIMIT = 512 << 20
 # What Intel's CPU runtime keeps for a module, beside copies of its code and its binary.
 _MODULE_OVERHEAD = 2560 << 10
 
 # Raise it when the same code and constants reach the driver in another form.
-_ENTRY_VERSION = 2
+_ENTRY_VERSION = 3
 
 _Constants = tuple[tuple[int, bytes], ...]
 
@@ -53,6 +56,8 @@ class ModuleCache:
         source = _shipped_source(self._device, launch.kernel, target, launch.wide)
         declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
         kernels = []
+        if target.schedule == "cpu":
+            return self.module(source, declared, DIRECT_CALL_FLAG).kernel(launch.kernel)
         for cache, form in self._attempts(source):
             kernels.append(cache.module(form, declared).kernel(launch.kernel))
             if not (self._with_large_registers and spilled_bytes(kernels[-1])):
@@ -79,13 +84,16 @@ class ModuleCache:
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def module(self, source: _source.Source, constants: Mapping[int, float] | None) -> ze.Module:
+    def module(
+        self, source: _source.Source, constants: Mapping[int, float] | None, flag: str = ""
+    ) -> ze.Module:
         """The module for `source`, from memory, from disk or else from the driver's compiler."""
         started = time.monotonic_ns()
-        key = source.digest, tuple(sorted(pack_constants(source.interface, constants).items()))
+        packed = tuple(sorted(pack_constants(source.interface, constants).items()))
+        key = source.digest, packed, flag
         module = self._modules.get(key)
         if module is None or module.destroyed:
-            module, binary = self._load_or_build(source, constants, key[1])
+            module, binary = self._load_or_build(source, constants, packed, flag)
             self._modules.put(key, module, _MODULE_OVERHEAD + len(source.code) + len(binary))
         else:
             _notes.note_module("memory hit", source.interface, started)
@@ -98,14 +106,13 @@ class ModuleCache:
             self._with_large_registers.clear()
 
     def _load_or_build(
-        self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants
+        self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants, flag: str
     ) -> tuple[ze.Module, bytes]:
         """The module, and its native binary if the disk cache had use for it."""
         started = time.monotonic_ns()
-        create = functools.partial(
-            ze.Module, self._context, self._device, build_flags=self._build_flags
-        )
-        key = repr((self._identity, source.digest, packed)).encode()
+        flags = f"{self._build_flags} {flag}".strip()
+        create = functools.partial(ze.Module, self._context, self._device, build_flags=flags)
+        key = repr((self._identity, source.digest, packed, flag)).encode()
         if self._disk and (binary := self._disk.load(key)):
             with contextlib.suppress(ze.ZeError):
                 module = create(binary, interface=source.interface)

@@ -77,8 +77,8 @@ def ze(request):
 def read(tmp_path_factory):
     """Runs read_module.c, built with sanitizers, on a file or on PTX text."""
     folder = tmp_path_factory.mktemp("readers")
-    names = ("ptx", "ptx_prune", "ptx_statements", "ptx_values", "spirv", "signature", "support")
-    sources = [CSRC / "driver" / f"{name}.c" for name in names]
+    names = ("ptx*.c", "spirv*.c", "signature.c", "support.c")
+    sources = [path for name in names for path in sorted((CSRC / "driver").glob(name))]
     sanitizers = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     main = Path(__file__).with_name("read_module.c")
     program = programs.build(folder / "read_module", main, *sources, *sanitizers)
