@@ -52,26 +52,38 @@ def main() -> None:
         cases = options.chosen_cases(args, "cpu", cpu.matrix_instructions())
         earlier = options.earlier_run(args)
         _restart_in_environment()
-        software = f"{_LIBRARY} {onednn.version()}"
+        run = describe()
     except (ValueError, OSError, onednn.OneDnnError) as error:
         parser.error(str(error))
-    run = Run(software, cpu.name(), "cpu", _copy_bandwidth(), cpu.threads())
-    print(f"{software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
+    print(f"{run.software} on {run.device} copies {run.copy_bandwidth / 1e9:.1f} GB/s")
     log = ResultLog(run, len(cases), args.json, earlier, best=args.best)
     for case in cases:
-        try:
-            result = _measure(case)
-        except (onednn.OneDnnError, WrongResult, MemoryError) as error:
-            result = Result.failure(_LIBRARY, case, error)
-        log.add(result)
+        log.add(measure(case))
+
+
+def describe() -> Run:
+    """A run without results, with the copy bandwidth measured now."""
+    software = f"{_LIBRARY} {onednn.version()}"
+    return Run(software, cpu.name(), "cpu", _copy_bandwidth(), cpu.threads())
+
+
+def measure(case: Case) -> Result:
+    """Check and time a case, or say why it cannot be."""
+    try:
+        return _measure(case)
+    except (onednn.OneDnnError, WrongResult, MemoryError) as error:
+        return Result.failure(_LIBRARY, case, error)
+
+
+def environment() -> dict[str, str]:
+    """The library's search path and thread count, which are read when a process starts."""
+    return {**onednn.process_environment(), "OMP_NUM_THREADS": str(cpu.threads())}
 
 
 def _restart_in_environment() -> None:
-    """The library's search path and thread count are read when a process starts."""
     if _RESTARTED not in os.environ:
-        added = {_RESTARTED: "1", "OMP_NUM_THREADS": str(cpu.threads())}
-        environment = {**os.environ, **onednn.process_environment(), **added}
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], environment)
+        variables = {**os.environ, **environment(), _RESTARTED: "1"}
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
 
 
 def _copy_bandwidth() -> float:

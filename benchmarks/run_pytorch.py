@@ -22,9 +22,10 @@ from dnnl_lz.bench.results import Result, ResultLog, Run
 
 from .peers import cpu
 
+EAGER = "PyTorch eager"
 _MAX_WORKERS = 16
 _PROGRESS_SECONDS = 10
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "cuda": {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"},
     # PyTorch allocates each output. These keep freed memory mapped, and in huge pages like the
     # other libraries', so that page faults do not count against it.
@@ -52,12 +53,12 @@ def main() -> None:
         earlier = options.earlier_run(args)
     except ValueError as error:
         parser.error(str(error))
-    cases = [case for case in cases if case.layout != "nChw16c"]
+    cases = suitable(cases)
     device = "cpu" if args.device == "cpu" else "cuda"
     compiled = device == "cuda" if args.compile is None else args.compile
-    libraries = ["PyTorch eager", "torch.compile"] if compiled else ["PyTorch eager"]
+    libraries = [EAGER, "torch.compile"] if compiled else [EAGER]
     count = args.workers or (min(cpu.threads(), _MAX_WORKERS) if device == "cuda" else 1)
-    os.environ.update(_ENVIRONMENT[device])
+    os.environ.update(ENVIRONMENT[device])
 
     with contextlib.ExitStack() as stack:
         workers = [_start_worker(stack, device) for _ in range(max(count, 1))]
@@ -68,6 +69,11 @@ def main() -> None:
         for job in jobs:
             log.add(_measure(job, device))
     print(f"Timed {sum(result.error is None for result in run.results)} of {len(run.results)}")
+
+
+def suitable(cases: list[Case]) -> list[Case]:
+    """PyTorch has no blocked layouts."""
+    return [case for case in cases if case.layout != "nChw16c"]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -92,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _in_worker(function: str, *args: Any) -> Any:
+def in_worker(function: str, *args: Any) -> Any:
     """Only the workers import PyTorch, and only once their environment is set."""
     from .peers import pytorch_worker
 
@@ -100,12 +106,12 @@ def _in_worker(function: str, *args: Any) -> Any:
 
 
 def _submit(worker: ProcessPoolExecutor, function: str, *args: Any) -> Future[Any]:
-    return worker.submit(_in_worker, function, *args)
+    return worker.submit(in_worker, function, *args)
 
 
 def _start_worker(stack: contextlib.ExitStack, device: str) -> ProcessPoolExecutor:
     context = multiprocessing.get_context("spawn")
-    worker = ProcessPoolExecutor(1, context, _in_worker, ("start", device))
+    worker = ProcessPoolExecutor(1, context, in_worker, ("start", device))
     stack.callback(worker.shutdown, wait=False, cancel_futures=True)
     return worker
 

@@ -106,7 +106,11 @@ class ModuleCache:
             self._with_large_registers.clear()
 
     def _load_or_build(
-        self, source: _source.Source, constants: Mapping[int, float] | None, packed: _Constants, flag: str
+        self,
+        source: _source.Source,
+        constants: Mapping[int, float] | None,
+        packed: _Constants,
+        flag: str,
     ) -> tuple[ze.Module, bytes]:
         """The module, and its native binary if the disk cache had use for it."""
         started = time.monotonic_ns()

@@ -206,7 +206,7 @@ cdef class Guest:
         cdef References handles = new_references()
         cdef Rest rest
         refer(handles, holder_of(owner))
-        self.threads.begin(&rest, built.moved_bytes >= LONG_BYTES)
+        self.threads.begin(&rest, built.moved_bytes >= LONG_BYTES, True)
         try:
             with self.stream:
                 self.run_here(built, addresses, handles, layer)

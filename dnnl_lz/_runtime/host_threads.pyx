@@ -1,7 +1,8 @@
-"""Taking the place of a framework's OpenMP threads while kernels run on the CPU.
+"""Sharing the CPU's cores with a framework's OpenMP threads.
 
-After each of the framework's operators those threads spin for milliseconds, on the cores that the
-OpenCL runtime needs. So they are given a job that puts them to sleep until the kernels have ended.
+After each of the framework's operators those threads spin for milliseconds, on the cores that our
+kernels need. So they run the kernels where the driver can use them. Otherwise they are given a job
+that puts them to sleep until the kernels have ended.
 """
 
 cimport cython
@@ -60,7 +61,10 @@ cdef class HostThreads:
         (<void **>&self.limit_threads)[0] = find(driver, "dnnlLzLimitThreads")
         (<void **>&self.hold_work)[0] = find(driver, "dnnlLzHoldWork")
         (<void **>&self.run_held_work)[0] = find(driver, "dnnlLzRunHeldWork")
+        (<void **>&self.lend_threads)[0] = find(driver, "dnnlLzLendThreads")
         # libgomp's ABI, which LLVM's and Intel's runtimes have too.
+        (<void **>&self.team.parallel)[0] = find(framework, "GOMP_parallel")
+        (<void **>&self.team.number)[0] = find(framework, "omp_get_thread_num")
         (<void **>&self.start_team)[0] = find(framework, "GOMP_parallel_start")
         (<void **>&self.end_team)[0] = find(framework, "GOMP_parallel_end")
         (<void **>&self.pause)[0] = find(framework, "omp_pause_resource_all")
@@ -85,7 +89,7 @@ cdef class HostThreads:
     def run(self, function, *arguments):
         """Call `function`, which starts kernels and waits for them."""
         cdef Rest rest
-        self.begin(&rest, True)
+        self.begin(&rest, True, False)
         try:
             function(*arguments)
         finally:
@@ -97,14 +101,19 @@ cdef class HostThreads:
             with nogil:
                 self.pause(OMP_PAUSE_SOFT)
 
-    cdef int begin(self, Rest *rest, bint is_long) except -1:
-        """Waking the threads takes longer than work that is not `is_long` would gain."""
+    cdef int begin(self, Rest *rest, bint is_long, bint is_held) except -1:
+        """Only work that `is_held` for this thread can run on the framework's threads.
+
+        Waking them from a sleep takes longer than work that is not `is_long` would gain.
+        """
         cdef unsigned threads = self.count()
-        rest.has_ended = False
-        rest.has_begun = is_long and threads > 1 and self.start_team and self.end_team
-        if rest.has_begun and not self.has_started_team:
+        cdef bint has_team = threads > 1 and self.team.parallel and self.start_team
+        if has_team and not self.has_started_team:
             os.register_at_fork(before=self._dismiss_team)
             self.has_started_team = True
+        cdef bint is_lent = has_team and is_held and self.lend_threads(&self.team)
+        rest.has_ended = False
+        rest.has_begun = has_team and is_long and not is_lent
         self.limit_threads(threads)
         if rest.has_begun:
             rest.callers_core = sched_getcpu()
@@ -113,6 +122,7 @@ cdef class HostThreads:
 
     cdef void end(self, Rest *rest) noexcept:
         self.limit_threads(0)
+        self.lend_threads(NULL)
         if rest.has_begun:
             store(&rest.has_ended, True, SEQUENTIAL)
             with nogil:

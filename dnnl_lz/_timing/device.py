@@ -27,6 +27,11 @@ def device_type(engine: Engine) -> str:
 
 def copy_bandwidth(engine: Engine) -> float:
     """Bytes read plus written a second, by the faster of the driver's copy and a copying kernel."""
+    return copy_sampler(engine)()
+
+
+def copy_sampler(engine: Engine) -> Callable[[], float]:
+    """A function that measures `copy_bandwidth`, on tensors that it keeps."""
     nbytes = min(method.COPY_BYTES[device_type(engine)], engine.device.properties.max_allocation)
     desc = MemoryDesc((nbytes // 4,), "f32")
     src, dst = RandomTensors(engine).make("src", desc), engine.empty(desc)
@@ -35,7 +40,7 @@ def copy_bandwidth(engine: Engine) -> float:
         functools.partial(Reorder(engine, desc, desc).append, src=src, dst=dst),
     ]
     calls = method.rotation(2 * nbytes, device_type(engine)).calls
-    return 2 * nbytes / min(seconds(engine, [copy], calls) for copy in copies)
+    return lambda: 2 * nbytes / min(seconds(engine, [copy], calls) for copy in copies)
 
 
 def product_rate(engine: Engine, arithmetic: str) -> float:

@@ -61,7 +61,7 @@ class Summary:
 
 
 class Comparison:
-    """The roofline is the fastest large copy of any run, ours included.
+    """The roofline is the fastest large copy of any run, or else one timed beside the case.
 
     Likewise, the arithmetic peak of a type is its fastest product in any run.
     """
@@ -76,7 +76,12 @@ class Comparison:
         self.peaks = _fastest_products(run.results, self.peer_results)
         rates = {dtype: result.flop_rate for dtype, result in self.peaks.items()}
         self.rows = [
-            Row(ours, self._fastest_peer(ours), self.roofline, rates.get(ours.dtype))
+            Row(
+                ours,
+                self._fastest_peer(ours),
+                ours.copy_bandwidth or self.roofline,
+                rates.get(ours.dtype),
+            )
             for ours in run.results
         ]
         self.labels = list(dict.fromkeys(result.label for result in run.results))

@@ -14,7 +14,7 @@ _MAX_BATCH = 1 << 16
 _DEFAULT_SUITES = ("standard", "networks")
 
 
-def add_case_options(parser: argparse.ArgumentParser) -> None:
+def add_selection_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "patterns",
         nargs="*",
@@ -58,6 +58,11 @@ def add_case_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="scales every batch by N/256 (default: 256 on a GPU, else 32)",
     )
+
+
+def add_case_options(parser: argparse.ArgumentParser) -> None:
+    """Those that select cases, and those of the file for their results."""
+    add_selection_options(parser)
     parser.add_argument(
         "--json", type=Path, metavar="FILE", help="save the results here, after every case"
     )

@@ -13,6 +13,8 @@ from .operation import Case
 
 FORMAT = "dnnl-lz bench 1"
 _ERROR_LENGTH = 300
+# A file has these fields of a result only where they are known.
+_OPTIONAL = "flops", "copy_bandwidth"
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Result:
 
     `scratch_share` is temporary memory over the size of the input. The two growths are the factors
     by which time and scratch memory grow on a batch ten times as large. A product has `flops`,
-    its additions and multiplications.
+    its additions and multiplications. `copy_bandwidth` is that of a large copy timed beside it.
     """
 
     library: str
@@ -35,6 +37,7 @@ class Result:
     time_growth: float | None = None
     scratch_growth: float | None = None
     flops: int | None = None
+    copy_bandwidth: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("library", "label", "variant"):
@@ -46,8 +49,9 @@ class Result:
             _require_positive("seconds", self.seconds)
         for name in ("scratch_share", "time_growth", "scratch_growth"):
             _require_positive(name, getattr(self, name) or 1)
-        if self.flops is not None:
-            _require_positive("flops", self.flops)
+        for name in _OPTIONAL:
+            if getattr(self, name) is not None:
+                _require_positive(name, getattr(self, name))
 
     @property
     def dtype(self) -> str:
@@ -90,8 +94,9 @@ class Run:
     def save(self, path: Path) -> None:
         fields = asdict(self)
         for result in fields["results"]:
-            if result["flops"] is None:
-                del result["flops"]
+            for name in _OPTIONAL:
+                if result[name] is None:
+                    del result[name]
         path.write_text(json.dumps({"format": FORMAT, **fields}, indent=1) + "\n")
 
     @classmethod
