@@ -34,8 +34,8 @@ PREFETCH_BYTES = 4096
 INTERLEAVED_BYTES = 4 << 20
 # A CPU streams larger outputs past its caches, which they would only flush.
 STREAM_BYTES = 8 << 20
-# The least that a CPU's work-item should move, to repay waking a thread.
-CPU_ITEM_BYTES = 128 << 10
+# The least that a CPU's work-item should move, to repay handing it to another thread.
+CPU_ITEM_BYTES = 32 << 10
 # On a GPU, larger tensors repay another launch, or a kernel that is compiled for their shape.
 LARGE_BYTES = 8 << 20
 
