@@ -16,6 +16,7 @@ CPU_MOST_STEPS = 1024
 CPU_MOMENT_STEPS, CPU_MOMENT_SPLITS = 128, 32
 CPU_ITEM_STEPS = 2048
 CPU_TILE_VECTORS = limit("reduction", "TILE_ACCUMULATORS", "cpu")
+CPU_NARROWEST_TILE = 4
 CPU_ROWS_PER_PASS = 4
 # So few rows are read side by side, each as a stream.
 CPU_FEW_ROWS = 8
@@ -24,6 +25,8 @@ CPU_FEW_ACCUMULATORS = 4
 CPU_STEPS_AT_ONCE = limit("reduction", "STEPS_AT_ONCE", "cpu")
 CPU_LONG_RUN_STEPS = 128
 CPU_RAGGED_ROW = 40
+# From so many elements, reading a run as part of a vector beats gathering the lanes.
+CPU_SHORTEST_RUN = 4
 CPU_LONG_PIECE = 1 << 17
 
 
@@ -49,6 +52,9 @@ def cpu_vectors(builder: Builder, problem: Problem) -> Vectors:
         slots = ceil_div(run, CPU_WIDTH)
         steps = reduced.size // run * slots
         return Vectors(True, CPU_WIDTH, run % CPU_WIDTH != 0, run, slots, steps)
+    is_one_run = reduced.step == 1 and CPU_SHORTEST_RUN <= run == reduced.size
+    if is_one_run and problem.takes_short_runs and problem.output_stretch >= CPU_WIDTH:
+        return Vectors(True, CPU_WIDTH, False, run, 1, 1)
     row = math.gcd(problem.kept.stretch, problem.output_stretch)
     lanes = min(row, problem.max_lanes) if problem.gathers or problem.kept.step == 1 else 1
     if row > lanes and reduced.size > CPU_FEW_ROWS and not has_adjacent_rows(problem):
@@ -61,21 +67,26 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
     """Tiles of outputs, and splits short enough to share out and to stay accurate."""
     kept, reduced = problem.kept, problem.reduced
     ahead = PREFETCH_BYTES // problem.source.dtype.itemsize
+    items = builder.cpu_items(8, problem.source.nbytes * problem.reads)
+    # Where splits cannot give each thread some work, narrower tiles must.
+    sharers = min(items, builder.target.compute_units)
+    wanted_tiles = ceil_div(sharers, ceil_div(vectors.steps, CPU_FEWEST_STEPS) or 1)
+    share = ceil_div(kept.size, wanted_tiles)
     if vectors.along_runs:
         row = problem.output_stretch
-        tile = min(row, CPU_WIDTH) if vectors.slots <= CPU_MOST_STEPS else 1
+        tile = min(row, CPU_WIDTH, max(share, 1)) if vectors.slots <= CPU_MOST_STEPS else 1
         accumulators = tile
         if reduced.terms and tile * vectors.run_length < 4 * ahead:
             ahead = vectors.run_length + reduced.jumps[0]
     else:
         row = math.gcd(kept.stretch, problem.output_stretch)
-        accumulators = even_part(ceil_div(row, vectors.lanes), CPU_TILE_VECTORS)
+        most = min(max(ceil_div(share, vectors.lanes), CPU_NARROWEST_TILE), CPU_TILE_VECTORS)
+        accumulators = even_part(ceil_div(row, vectors.lanes), most)
         tile = accumulators * vectors.lanes
         if reduced.size > CPU_FEW_ROWS and (accumulators > 1 or reduced.step > ahead):
             ahead = max(ahead, reduced.step * min(vectors.run_length, CPU_ROWS_PER_PASS))
 
     tiles = kept.size // row * ceil_div(row, tile)
-    items = builder.cpu_items(8, problem.source.nbytes * problem.reads)
     # Splits take a second launch, which a small source does not repay if it has a tile for each.
     is_shared = tiles >= items or tiles % builder.target.compute_units == 0
     shared_out = vectors.steps if is_shared else ceil_div(vectors.steps * tiles, items)
@@ -91,7 +102,7 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
         in_order = (follows and longest == vectors.slots) or (tiles == 1 and not reduced.terms)
     else:
         is_long = tiles == 1 or longest >= vectors.steps or longest * row >= CPU_LONG_PIECE
-        in_order = is_long and has_adjacent_rows(problem)
+        in_order = is_long and tile >= row and has_adjacent_rows(problem)
     if in_order:
         ahead = builder.ahead(problem.source, problem.reads)
     if has_adjacent_rows(problem) and ahead > 0:
@@ -102,6 +113,7 @@ def cpu_grid(builder: Builder, problem: Problem, vectors: Vectors, fields: int) 
     is_one_run = vectors.steps == vectors.slots <= longest
     constants = {
         "STEP_BY_STEP": at_once if not vectors.along_runs and has_adjacent_rows(problem) else 0,
+        "SHORT_RUN": vectors.run_length * (vectors.along_runs and vectors.run_length < CPU_WIDTH),
         "ONE_RUN": int(
             is_one_run
             and (vectors.along_runs or accumulators == 1 or vectors.steps <= CPU_FEW_ROWS)

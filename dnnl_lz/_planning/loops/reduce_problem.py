@@ -16,6 +16,7 @@ class Problem:
     `max_lanes` lanes, which lie side by side unless the kernel `gathers`. The kernel `reads` so
     many tensors that lie as the source does, and may fill another: the `written` one. They are
     `reread` if the next pass goes through them again. It `skews` if it defines CAN_SKEW.
+    It `takes_short_runs` if a CPU may give it runs that fill only part of a vector.
 
     With `groups`, several outputs are merged into one at the end. It holds the view of each group's
     first output, the number of its outputs, and their distance.
@@ -30,6 +31,7 @@ class Problem:
     reads: int = 1
     reread: bool = False
     skews: bool = False
+    takes_short_runs: bool = False
     written: Operand | None = None
     groups: tuple[View, int, int] | None = None
     merging: bool = False

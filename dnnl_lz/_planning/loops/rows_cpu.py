@@ -8,14 +8,15 @@ from ..core.space import axes_of, ceil_div, even_part, round_up
 from .rows_problem import FEWEST_SUMMED_ROWS, MOST_SUMMED_ROWS, Grid, RowProblem, Vectors
 
 CPU_BAND_ELEMENTS = 1 << 15
-CPU_FEWEST_SPLIT_STEPS = 1024
+CPU_FEWEST_SPLIT_STEPS = 256
 CPU_LEAST_BUSY = 0.8
 CPU_MOST_STEPS = 1 << 16
 CPU_FARTHEST_PREFETCH = 2048
 CPU_PREFETCH_ACROSS = 64
 CPU_STEPS_AT_ONCE = limit("softmax", "STEPS_AT_ONCE", "cpu")
-CPU_FEW_STEPS = 8
+CPU_FEW_STEPS = limit("softmax", "MOST_FEW_STEPS", "cpu")
 CPU_SHORT_RUN = 1024
+CPU_SMALL_IMAGE = 1 << 14
 # Rows with fewer values in all sources go to the lanes one by one.
 CPU_MOST_GATHERED = 8
 # The vectors of the sources that fit well into the first cache, and into the second.
@@ -95,6 +96,10 @@ def _ahead(problem: RowProblem, vectors: Vectors, together: int) -> int:
     """The elements from a load to what is prefetched with it."""
     reduced, near = problem.reduced, PREFETCH_BYTES // problem.dst.dtype.itemsize
     if reduced.step != 1:
+        image = reduced.size * reduced.step
+        if image <= CPU_SMALL_IMAGE and problem.kept.size > reduced.step:
+            # Each piece of a small image is too short to prefetch its own end.
+            return round_up(near, image)
         # A gradient has no look for a pivot, and so first meets memory where it prefetches.
         if problem.sources[1:] and reduced.size > CPU_STEPS_AT_ONCE:
             return CPU_STEPS_AT_ONCE * reduced.step

@@ -38,6 +38,7 @@ GPU_MARCHING_REGISTERS = 96
 _USUAL_REACH = 2
 CPU_SWEEP_PIXELS = limit("lrn_across", "SWEEP_PIXELS", "cpu")
 CPU_ITEM_ELEMENTS = 32768
+_CPU_FEWEST_PIXELS = 32
 
 
 @dataclass(frozen=True)
@@ -99,9 +100,9 @@ def _launch(
         cut = _gpu_cut(builder, dst, line, pixels, backward=backward)
     elif pixels.step == 1 and not line.terms:
         access = Access.STREAMED if builder.streams(dst) else Access.RUN
-        cut = _cpu_sweeps(line, pixels)
+        cut = _cpu_sweeps(builder, dst, line, pixels)
     else:
-        cut = _cpu_marches(dst, line, pixels)
+        cut = _cpu_marches(builder, dst, line, pixels)
     is_strided = access == Access.STRIDED and not line.terms
     by_lane = not builder.target.has_simd and is_strided and not padded
     is_tuned = builder.target.capability and reach <= _USUAL_REACH
@@ -174,18 +175,22 @@ def _gpu_cut(builder: Builder, dst: Operand, line: View, pixels: View, *, backwa
     return _Cut(call, length * GPU_WIDTH, segments, parts, items, group_size=group_size)
 
 
-def _cpu_sweeps(line: View, pixels: View) -> _Cut:
+def _cpu_sweeps(builder: Builder, dst: Operand, line: View, pixels: View) -> _Cut:
     stretch = pixels.stretch
-    length = CPU_WIDTH * even_part(ceil_div(stretch, CPU_WIDTH), CPU_SWEEP_PIXELS // CPU_WIDTH)
+    share = max(ceil_div(pixels.size, builder.cpu_items(1, 2 * dst.nbytes)), _CPU_FEWEST_PIXELS)
+    most = ceil_div(min(share, CPU_SWEEP_PIXELS), CPU_WIDTH)
+    length = CPU_WIDTH * even_part(ceil_div(stretch, CPU_WIDTH), most)
     segments = ceil_div(stretch, length)
     items = segments * (pixels.size // stretch)
     ahead = line.step * math.ceil(CPU_SWEEP_PIXELS / 2 / min(length, stretch))
     return _Cut(Call({"ALONG_PIXELS": True}) + stage(), length, segments, stretch, items, ahead)
 
 
-def _cpu_marches(dst: Operand, line: View, pixels: View) -> _Cut:
+def _cpu_marches(builder: Builder, dst: Operand, line: View, pixels: View) -> _Cut:
     length = min(round_up(line.size, CPU_WIDTH), CPU_ITEM_ELEMENTS)
-    segments, pixels_each = ceil_div(line.size, length), CPU_ITEM_ELEMENTS // length
+    segments = ceil_div(line.size, length)
+    share = ceil_div(pixels.size, builder.cpu_items(4, 2 * dst.nbytes))
+    pixels_each = max(min(CPU_ITEM_ELEMENTS // length, share), 1)
     # Each block of channels is a stream of its own, and together they must fit the cache.
     ahead = PREFETCH_BYTES // dst.dtype.itemsize // (4 if line.terms else 1)
     items = segments * ceil_div(pixels.size, pixels_each)

@@ -16,7 +16,14 @@ from ..core.contracts import Call, Pointer, limit
 from ..core.post_op_chain import PostOpChain
 from ..core.space import Operand, Struct, axes_of, ceil_div
 from ..core.staging import SECTOR_BYTES
-from .sliding_cpu import NO_JOINED_ROWS, cpu_gradient_planes, cpu_grid, cpu_planes, joined_rows
+from .sliding_cpu import (
+    NO_JOINED_ROWS,
+    cpu_gradient_planes,
+    cpu_grid,
+    cpu_planes,
+    joined_rows,
+    many_planes,
+)
 from .sliding_gpu import channel_lanes, column_planes, gpu_grid, gpu_planes, staged_planes
 from .sliding_problem import (
     Algorithm,
@@ -217,6 +224,8 @@ def _launch(
 ) -> None:
     depth, _, columns = job.extents
     grid = builder.by_schedule(cpu=cpu_grid, gpu=gpu_grid)(builder, planes, job)
+    if builder.target.has_simd:
+        own += many_planes(planes)
     call = grid.staging + _geometry(builder, problem, planes, job.written.tensors[0])
     loops = {
         **axes_of(minor=planes.minor, columns=columns, strips=grid.strips, depths=depth),

@@ -23,6 +23,7 @@ _MOST_USED_OVERLAPPING = 0.85
 _MOST_USED_DENSE = 0.75
 _BUFFER_ELEMENTS = limit("pooling_backward", "SCATTER_ELEMENTS", "cpu")
 _LONGEST_ROW = limit("pooling_backward", "LONGEST_SCATTERED_ROW", "cpu")
+_MANY_PLANES = CPU_WIDTH * limit("pooling", "VECTORS_AT_ONCE", "cpu")
 NO_JOINED_ROWS = Call(params={"joined_first": 0, "joined_end": 0})
 
 
@@ -82,6 +83,11 @@ def cpu_grid(builder: Builder, planes: Planes, job: Job) -> Grid:
     items = builder.cpu_items(4, sum(tensor.nbytes for side in sides for tensor in side))
     strip_rows = max(min(per_item, ceil_div(total, items)), 1)
     return Grid(ceil_div(total, strip_rows), rows, strip_rows)
+
+
+def many_planes(planes: Planes) -> Call:
+    """Whether a pixel has several vectors of planes to take at once."""
+    return Call({"MANY_PLANES": planes.lanes == CPU_WIDTH and planes.minor >= _MANY_PLANES})
 
 
 def joined_rows(problem: Pooling, planes: Planes, first_shift: int, end_shift: int) -> Call:

@@ -94,6 +94,7 @@ def _reduce(
         src.view(sorted(reduced) if workspace else reduced),
         dst.view(kept).stretch,
         skews=True,
+        takes_short_runs=True,
     )
     exact = _exact_result(recipe, src, dst, problem.reduced.size, chain)
     kernel, own = _choose_kernel(recipe, problem.reduced.size, workspace, exact)

@@ -60,11 +60,15 @@ INLINE void pool_taps(const Task *task, Taps t, idx origin, Row row, Pooled *acc
 
 /* Unless the order of taps matters, each column of taps is combined first and masked once. That
  * also keeps the sums of a large window short. */
+INLINE bool takes_columns_apart(void) {
+    bool is_large = KERNEL_D * KERNEL_H * KERNEL_W > TAPS_UNROLLED * TAPS_UNROLLED;
+    return ALONG_WIDTH ? !HAS_WORKSPACE : is_large && !is_maximum();
+}
+
 INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx origin, Row row,
                           Columns at, int lanes) {
     Pooled acc = nothing_pooled(first_window_tap(task->p, row.depth, row.height, at.lanes));
-    bool is_large = KERNEL_D * KERNEL_H * KERNEL_W > TAPS_UNROLLED * TAPS_UNROLLED;
-    bool apart = ALONG_WIDTH ? !HAS_WORKSPACE : is_large && !is_maximum();
+    bool apart = takes_columns_apart();
     for (int kw = 0; kw < KERNEL_W; kw += apart ? TAPS_UNROLLED : KERNEL_W) {
         int count = apart ? min(KERNEL_W - kw, TAPS_UNROLLED) : KERNEL_W;
         Pooled columns[TAPS_UNROLLED];
@@ -78,6 +82,29 @@ INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx orig
         }
     }
     return acc;
+}
+
+INLINE void pool_many_planes(const Task *task, idx origin, Row row, Columns at, Pooled *accs) {
+    const Pooling *p = task->p;
+    EACH_AT_ONCE(n, VECTORS_AT_ONCE)
+    accs[n] = nothing_pooled(first_window_tap(p, row.depth, row.height, at.lanes));
+    for (int kd = 0; kd < KERNEL_D; kd++) {
+        for (int kh = 0; kh < KERNEL_H; kh++) {
+            if (!inside(tap_at(p, D, row.depth, kd), p->axes[D].image) ||
+                !inside(tap_at(p, H, row.height, kh), p->axes[H].image))
+                continue;
+            EACH_TAP(kw, 0, KERNEL_W) {
+                if (!inside(tap_at(p, W, at.distance, kw), p->axes[W].image))
+                    continue;
+                idx offset = origin + spatial_offset(&p->image, kd * DILATION_D, kh * DILATION_H,
+                                                     kw * DILATION_W);
+                EACH_AT_ONCE(n, VECTORS_AT_ONCE) {
+                    vec x = load(task->image, offset + n * WIDTH, WIDTH);
+                    accs[n] = add_tap(accs[n], x, tap_number(kd, kh, kw), -1);
+                }
+            }
+        }
+    }
 }
 
 INLINE bool lies_inside(const Pooling *p, int axis, int o) {
@@ -105,6 +132,14 @@ INLINE void prefetch_rows(const Task *task, idx start, idx along) {
     }
 }
 
+INLINE void write_pooled(const Task *task, Writer *pooled, Writer *workspace, Row row, Columns at,
+                         idx c, idx offset, idx step, int lanes, Pooled acc) {
+    vec y = conclude(task, acc.value, row.plane + c, row.depth, row.height, at.lanes, lanes);
+    write_values(pooled, offset, step, lanes, y);
+    if (HAS_WORKSPACE)
+        write_bits(workspace, offset, step, lanes, encode_integers(WORKSPACE_TYPE, acc.tap));
+}
+
 /* A row of `length` windows, whose first tap is at `start`. All but the rows at a tensor's ends are
  * `whole`. Most vectors are also interior, so that only single lanes can miss the image. */
 INLINE void pool_row(const Task *task, Writer *pooled, Writer *workspace, Row row, int length,
@@ -120,7 +155,20 @@ INLINE void pool_row(const Task *task, Writer *pooled, Writer *workspace, Row ro
     int width = p->axes[W].pooled;
     for (Columns at = first_columns(width); at.distance < length; at = next_columns(at, width)) {
         bool interior = is_inside && (ALONG_WIDTH || lies_inside(p, W, at.distance));
-        idx c = 0;
+        idx c = 0, pixel = target + at.distance * pooled_pitch;
+        bool has_many = MANY_PLANES && whole && !takes_columns_apart();
+        for (; has_many && has_many_planes(p, c); c += VECTORS_AT_ONCE * WIDTH) {
+            Pooled accs[VECTORS_AT_ONCE];
+            pool_many_planes(task, start + at.distance * pitch * STRIDE_W + c, row, at, accs);
+            EACH_AT_ONCE(n, VECTORS_AT_ONCE) {
+                idx plane = c + n * WIDTH;
+                prefetch_rows(task, start, at.distance * pitch + plane);
+                write_pooled(task, pooled, workspace, row, at, plane, pixel + plane * pooled_step,
+                             pooled_step, WIDTH, accs[n]);
+            }
+        }
+        if (has_many && c == p->minor.extent)
+            continue;
         do {
             int lanes = min(ALONG_WIDTH ? length - at.distance : p->minor.extent - c, (idx)WIDTH);
             idx origin = start + at.distance * pitch * STRIDE_W + c * step;
@@ -128,16 +176,15 @@ INLINE void pool_row(const Task *task, Writer *pooled, Writer *workspace, Row ro
             Reading how = {whole || reads_whole(task->image, p->image.span, origin,
                                                 origin + window_reach(p), SPACING),
                            step, SPACING};
-            Pooled acc = __builtin_expect(interior, true)
-                             ? pool_window(task, how, true, origin, row, at, lanes)
-                             : pool_window(task, how, false, origin, row, at, lanes);
-            vec y =
-                conclude(task, acc.value, row.plane + c, row.depth, row.height, at.lanes, lanes);
-            idx offset = target + at.distance * pooled_pitch + c * pooled_step;
-            write_values(pooled, offset, pooled_step, lanes, y);
-            if (HAS_WORKSPACE)
-                write_bits(workspace, offset, pooled_step, lanes,
-                           encode_integers(WORKSPACE_TYPE, acc.tap));
+            Pooled acc;
+            if (whole && hangs_over(p->image.span, origin + window_reach(p), lanes))
+                acc = pool_window(task, (Reading){false, 1, 1}, false, origin, row, at, lanes);
+            else if (__builtin_expect(interior, true))
+                acc = pool_window(task, how, true, origin, row, at, lanes);
+            else
+                acc = pool_window(task, how, false, origin, row, at, lanes);
+            write_pooled(task, pooled, workspace, row, at, c, pixel + c * pooled_step, pooled_step,
+                         lanes, acc);
         } while (!ALONG_WIDTH && (c += WIDTH) < p->minor.extent);
     }
 }
@@ -164,7 +211,7 @@ INLINE void pool(const Task *task) {
                                    tap_at(p, H, row.height, 0), tap_at(p, W, 0, 0));
         int length = p->axes[W].pooled * joined(p, row, slice);
         idx last = start + (idx)(length - 1) * STRIDE_W * p->image.strides[W] + p->minor.extent - 1;
-        if (reads_whole(task->image, p->image.span, start, last + window_reach(p), SPACING))
+        if (row_reads_whole(task->image, p->image.span, start, last + window_reach(p), SPACING))
             pool_row(task, &pooled, &workspace, row, length, start, true);
         else
             pool_row(task, &pooled, &workspace, row, length, start, false);

@@ -11,6 +11,9 @@
 /* Set when each output is one run, so its accumulator need not wait in memory. */
 #define ONE_RUN SPEC(2)
 
+/* The length of a run that fills only part of a vector, or 0. */
+#define SHORT_RUN SPEC(1)
+
 #define TILE_ACCUMULATORS 128
 #define STEPS_AT_ONCE 4
 #define STEPS_BETWEEN_SETTLING 16
@@ -38,6 +41,8 @@ INLINE Slice find_slice(const Reduction *shape, idx k, idx row_end) {
 INLINE Place find_place(const Reduction *shape, idx offset, idx j, idx slot) {
     if (!ALONG_RUNS)
         return (Place){shape, offset + slot * shape->reduced.step, LANES, -1, (int)(j + slot)};
+    if (SHORT_RUN)
+        return (Place){shape, offset, SHORT_RUN, LANE_IDS < SHORT_RUN, (int)j + LANE_IDS};
     idx within = slot * LANES;
     return (Place){shape, offset + within, LANES, -1, (int)(j + within) + LANE_IDS};
 }

@@ -9,6 +9,7 @@
 #define PLANAR SPEC(3)
 /* The vectors of a row of one run, if they are so few that its loops should be straight code. */
 #define FEW_STEPS SPEC(4)
+#define MOST_FEW_STEPS 8
 #define STEPS(shape) (FEW_STEPS ? FEW_STEPS : (shape)->steps)
 /* Vectors of rows take a few steps of all turns at a time, which reads memory in longer pieces. */
 #define STEPS_AT_ONCE 8
@@ -90,7 +91,11 @@ INLINE Place find_last_place(Cursor turn, Run run) {
 #define FOR_STEPS(turn, from, to, BODY, AFTER)                                                     \
     for (idx next = (from);;) {                                                                    \
         Run run = find_run((turn).job.shape, next, to);                                            \
-        for (idx step = run.first; step < run.end - run.ragged; step++) {                          \
+        UNROLLED(step, MOST_FEW_STEPS, FEW_STEPS ? FEW_STEPS - RAGGED : 0) {                       \
+            Place place = find_place(turn, run, step);                                             \
+            BODY;                                                                                  \
+        }                                                                                          \
+        for (idx step = run.first; !FEW_STEPS && step < run.end - run.ragged; step++) {            \
             Place place = find_place(turn, run, step);                                             \
             BODY;                                                                                  \
         }                                                                                          \
