@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "direct_call.h"
 #include "host_memory.h"
 #include "tbb.h"
 #include "team.h"
@@ -369,39 +370,14 @@ int dnnlLzLendThreads(const dnnl_lz_threads_t *threads) {
     return cl.find_function != NULL;
 }
 
-typedef struct {
-    GroupFunction run_group;
-    const char *block;
-    const uint32_t *groups;
-} DirectCall;
-
-static void run_groups(const void *argument, uint64_t begin, uint64_t end) {
-    const DirectCall *call = argument;
-    uint64_t x = call->groups[0], y = call->groups[1];
-    Group group = {{begin % x, begin / x % y, begin / x / y}, {x, y, call->groups[2]}};
-    for (; begin < end; begin++) {
-        call->run_group(call->block, &group);
-        for (int axis = 0; axis < 3 && ++group.id[axis] == group.count[axis]; axis++)
-            group.id[axis] = 0;
-    }
-}
-
-static ze_result_t call_directly(Stream *stream, const DirectCall *call) {
-    uint64_t count;
-    REQUIRE(!__builtin_mul_overflow((uint64_t)call->groups[0] * call->groups[1], call->groups[2],
-                                    &count),
-            UNSUPPORTED_SIZE, "a launch has at most 2^64 - 1 work-groups");
-    TRY(finish_stream(stream));
-    unsigned limit = stream->thread_limit;
-    parallel_for(count, limit ? MIN(limit, cl.threads) : cl.threads, run_groups, call);
-    return ZE_RESULT_SUCCESS;
-}
-
 static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const char *block) {
     OpenCLFunction *function = launch->function->native;
     OpenCLStream *native = stream->native;
-    if (function->run_group)
-        return call_directly(stream, &(DirectCall){function->run_group, block, launch->groups});
+    unsigned limit = stream->thread_limit, threads = limit ? MIN(limit, cl.threads) : cl.threads;
+    if (function->run_group) {
+        TRY(finish_stream(stream));
+        return call_directly(function->run_group, launch, block, threads);
+    }
     if (native->unfinished == MAX_UNFINISHED)
         TRY(finish_stream(stream));
     bool is_one_group = launch->groups[0] == 1 && launch->groups[1] == 1 && launch->groups[2] == 1;
@@ -412,7 +388,6 @@ static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const cha
         pthread_mutex_unlock(&function->at_once.lock);
         return result;
     }
-    unsigned limit = stream->thread_limit, threads = limit ? MIN(limit, cl.threads) : cl.threads;
     if (!is_one_group)
         limit_threads(&native->limit, threads < cl.cores ? threads : 0);
     pthread_mutex_lock(&function->queued.lock);

@@ -44,7 +44,8 @@ ze_result_t signature_add(Signature *signature, ArgumentKind kind, uint64_t size
 /* The kernel's attributes as OpenCL C spells them, with spaces between. */
 void signature_print_attributes(const Signature *signature, Buffer *text);
 
-/* A kernel whose work-groups are one work-item, as a function that runs one of them. */
+/* A kernel whose work-groups are one work-item, as a function that runs one of them. Its local
+ * arguments are addresses. */
 #define GROUP_FUNCTION_NAME "__dnnl_lz_run_group"
 typedef struct {
     uint64_t id[4], count[4]; /* vectors of three */

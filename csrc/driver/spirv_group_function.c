@@ -123,8 +123,7 @@ static bool suits(const Reader *reader, const Buffer *signatures) {
     const Signature *kernel = (const Signature *)signatures->data;
     static const uint32_t one_item[] = {1, 1, 1};
     /* The arguments are read where a command keeps them. */
-    bool does = signatures->size == sizeof *kernel && !kernel->local_count &&
-                kernel->block_alignment <= sizeof(void *) &&
+    bool does = signatures->size == sizeof *kernel && kernel->block_alignment <= sizeof(void *) &&
                 memcmp(kernel->required_group_size, one_item, sizeof one_item) == 0;
     FOR_EACH_INSTRUCTION (at, reader) {
         does = does && stands_alone(reader, at);

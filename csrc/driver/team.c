@@ -176,11 +176,12 @@ static void count_threads(void) {
 
 void parallel_for(uint64_t count, unsigned threads, RangeWork work, const void *argument) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    if (count < 2) {
+    pthread_once(&once, count_threads);
+    /* Callers that need no others work side by side, unless the process has only one core. */
+    if (!count || ((count == 1 || threads == 1) && most_threads > 1)) {
         work_in_default_mode(work, argument, 0, count);
         return;
     }
-    pthread_once(&once, count_threads);
     unsigned ticket = team.tickets++;
     for (unsigned seen = bell_read(&team.turn); team.serving != ticket;
          seen = bell_read(&team.turn))

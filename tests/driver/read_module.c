@@ -1,6 +1,7 @@
 /* Runs the driver's SPIR-V and PTX readers alone, which needs no device.
  *
  *   read_module FILE [chained]   prints the signatures on stderr, and prepared PTX on stdout
+ *   read_module FILE direct OUT  also writes the SPIR-V with its kernel as a function
  *   read_module FILE fuzz        reads damaged copies, and prints how many were refused */
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #define FUZZ_ROUNDS 2000
 
 static char code[1 << 24];
+static FILE *rewritten;
 
 static ze_result_t read_module(const char *bytes, size_t size, bool chained, Buffer *signatures,
                                Buffer *ptx) {
@@ -20,8 +22,10 @@ static ze_result_t read_module(const char *bytes, size_t size, bool chained, Buf
         return ptx_prepare(bytes, size, &(ze_module_constants_t){1, &id, values}, chained,
                            signatures, ptx);
     }
-    SpirvNeeds needs = {0};
+    SpirvNeeds needs = {.wants_group_function = true};
     ze_result_t result = spirv_read(bytes, size, signatures, &needs);
+    if (rewritten && needs.callable.size)
+        fwrite(needs.callable.data, 1, needs.callable.size, rewritten);
     spirv_needs_free(&needs);
     return result;
 }
@@ -61,6 +65,7 @@ int main(int count, char **arguments) {
     fclose(file);
     if (count > 2 && strcmp(arguments[2], "fuzz") == 0)
         return fuzz(size);
+    rewritten = count > 3 ? fopen(arguments[3], "wb") : NULL;
     Buffer signatures = {0}, ptx = {0};
     bool is_read = read_module(code, size, count > 2, &signatures, &ptx) == ZE_RESULT_SUCCESS;
     for (size_t i = 0; is_read && i < signatures.size / sizeof(Signature); i++)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import dnnl_lz as lz
-from dnnl_lz._kernels.module_cache import ModuleCache
+from dnnl_lz._kernels.module_cache import DIRECT_CALL_FLAG, ModuleCache
 from tests.tools import require_clang, require_program
 from tests.ze.support import run_python
 
@@ -18,7 +18,7 @@ DRIVER = Path(__file__).parents[2] / "csrc" / "driver"
 NO_QUOTA = 2**32 - 1
 # Its work-groups note how many of them run at once.
 CROWD = """
-kernel void crowd(volatile global int *counts) {
+__attribute__((reqd_work_group_size(1, 1, 1))) kernel void crowd(volatile global int *counts) {
     atomic_max(counts + 1, atomic_inc(counts) + 1);
     for (int i = 0; i < 200000; i++)
         atomic_or(counts + 16 + 16 * get_group_id(0), 0);
@@ -66,11 +66,14 @@ def test_the_users_count_stays_within_the_affinity(library, monkeypatch, setting
     assert library.usable_cores() == (len(os.sched_getaffinity(0)) if cores is None else cores)
 
 
+@pytest.mark.parametrize("flag", ["", DIRECT_CALL_FLAG])
 @pytest.mark.parametrize("setting", ["", "1"])
-def test_kernels_keep_to_the_limits(setting):
+def test_kernels_keep_to_the_limits(setting, flag):
     require_clang()
     done = run_python(f"""
     from dnnl_lz._runtime.host_threads import HostThreads
+    from dnnl_lz._kernels.module_cache import ModuleCache
+    ModuleCache.module.__defaults__ = ({flag!r},)
     engine = lz.Engine("cpu")
     kernel = engine.compile({CROWD!r}).kernel("crowd")
     def crowd():

@@ -74,6 +74,62 @@ def test_joined_rows_read_no_window_past_the_last(cpu):
     np.testing.assert_array_equal(diff_src.numpy(), gradient)
 
 
+@pytest.mark.parametrize(
+    ("src", "algorithm", "options"),
+    [
+        (dense((2, 64, 7, 7), "last"), "max", {**STEM, "values": few_values}),
+        (dense((1, 150, 6, 5), "last", "bf16"), "max", {**STEM, "strides": 1, "dilation": 2}),
+        (dense((1, 80, 7, 8), "last"), "avg_exclude_padding", {**STEM, "ceil_mode": True}),
+        (dense((2, 67, 4, 5, 6), "last", "f16"), "avg_include_padding", {**STEM, "offset": 1}),
+    ],
+    ids=["ties", "dilated", "clipped", "volumes"],
+)
+def test_many_channels_find_each_tap_once(cpu, src, algorithm, options):
+    trial = checks.check_pooling(cpu, src, algorithm, backward=True, **options)
+    assert constants(trial, "MANY_PLANES") == [1, 1]
+
+
+@pytest.mark.parametrize("channels", [5, 20, 70])
+def test_the_last_channels_read_nothing_past_their_tensor(cpu, channels):
+    if os.environ.get("DNNL_LZ_STRICT") == "1":
+        pytest.skip("NumPy's memory is out of strict mode's reach")
+    ones = before_a_hole(np.ones((1, 5, 5, channels), np.float32)).transpose(0, 3, 1, 2)
+    x = cpu.from_dlpack(ones)
+    forward = lz.PoolingForward(
+        cpu, x.desc, "avg_exclude_padding", kernel=2, padding=(0, 0), strides=1, training=True
+    )
+    np.testing.assert_array_equal(forward(src=x).dst.numpy(), ones[:, :, 1:, 1:])
+    quarters = before_a_hole(np.full((1, 4, 4, channels), 4, np.float32)).transpose(0, 3, 1, 2)
+    diff_src = lz.PoolingBackward(forward)(diff_dst=cpu.from_dlpack(quarters)).diff_src
+    np.testing.assert_array_equal(diff_src.numpy(), ones * np.outer(*[[1, 2, 2, 2, 1]] * 2))
+    np.testing.assert_array_equal(
+        lz.Reduction(cpu, x.desc, "sum", axes=(1,))(src=x).dst.numpy().ravel(), [channels] * 25
+    )
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype", "algorithm"),
+    [
+        (4, "f32", "sum"),
+        (7, "bf16", "norm_lp_sum"),
+        (12, "s8", "sum"),
+        (13, "f32", "mul"),
+        (15, "f16", "min"),
+    ],
+)
+def test_a_short_run_is_part_of_one_vector(cpu, length, dtype, algorithm):
+    src = dense((3, length, 5, 7), "last", dtype)
+    options = {"values": with_specials} if dtype != "s8" else {}
+    trial = checks.check_reduction(cpu, src, algorithm, axes=(1,), **options)
+    assert constants(trial, "SHORT_RUN") == [length]
+
+
+def test_one_image_is_shared_out_by_its_channels():
+    target, src = lz.Target.named("x86_64", 8), dense((1, 1024, 10, 10), "last")
+    for primitive in (lz.Reduction(target, src, "mean", axes=(2, 3)), lz.LRNForward(target, src)):
+        assert primitive.plan.launches[0].groups[0] >= 8
+
+
 def test_no_workspace_scatters_outside_the_tensor(cpu):
     forward = lz.PoolingForward(cpu, dense((2, 3, 9, 7), "last"), "max", training=True, **STEM)
     backward = lz.PoolingBackward(forward)
@@ -182,7 +238,7 @@ def test_a_few_rows_are_reduced_in_registers(cpu, rows, algorithm):
 
 @pytest.mark.parametrize(("channels", "steps"), [(40, 4), (115, 1)])
 def test_adjacent_rows_are_reduced_in_order(cpu, channels, steps):
-    trial = checks.check_pooling(cpu, dense((2, channels, 7, 9), "last"), "max", backward=True)
+    trial = checks.check_pooling(cpu, dense((3, channels, 7, 9), "last"), "max", backward=True)
     assert constant(trial.steps[0].primitive, "STEP_BY_STEP") == steps
 
 

@@ -187,10 +187,9 @@ def _cpu_sweeps(builder: Builder, dst: Operand, line: View, pixels: View) -> _Cu
 
 
 def _cpu_marches(builder: Builder, dst: Operand, line: View, pixels: View) -> _Cut:
-    length = min(round_up(line.size, CPU_WIDTH), CPU_ITEM_ELEMENTS)
-    segments = ceil_div(line.size, length)
-    share = ceil_div(pixels.size, builder.cpu_items(4, 2 * dst.nbytes))
-    pixels_each = max(min(CPU_ITEM_ELEMENTS // length, share), 1)
+    share = min(ceil_div(dst.size, builder.cpu_items(4, 2 * dst.nbytes)), CPU_ITEM_ELEMENTS)
+    length = round_up(min(line.size, share), CPU_WIDTH)
+    segments, pixels_each = ceil_div(line.size, length), max(share // length, 1)
     # Each block of channels is a stream of its own, and together they must fit the cache.
     ahead = PREFETCH_BYTES // dst.dtype.itemsize // (4 if line.terms else 1)
     items = segments * ceil_div(pixels.size, pixels_each)

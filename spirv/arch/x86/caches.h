@@ -13,8 +13,8 @@ INLINE void prefetch_line(const global uchar *address) {
     __builtin_prefetch(address);
 }
 
-/* A streamed store skips reading the line first. The locked instruction with which the runtime
- * hands in a finished task makes it visible. */
+/* A streamed store skips reading the line first. The locked instruction with which a thread
+ * hands in finished work makes it visible. */
 INLINE void stream_words(global uchar *address, uint16 words) {
     __builtin_nontemporal_store(words, (global streamed_words *)address);
 }
