@@ -80,7 +80,8 @@ typedef struct {
 
 /* Held work that this thread runs uses those threads in place of the driver's own, which would
  * compete with them for the cores. Null ends the loan; `threads` must last until then. The result
- * is 0 where the OpenCL runtime has to run every kernel, on threads of its own. */
+ * is 0 where the OpenCL runtime has to run every kernel on threads of its own, and if a stack is
+ * too small. */
 int dnnlLzLendThreads(const dnnl_lz_threads_t *threads);
 
 /* One line for each back end that has been started, "NAME: what it found, or why it found nothing".

@@ -366,8 +366,7 @@ static ze_result_t run_at_once(void *queue, OpenCLKernel *native, const Launch *
 }
 
 int dnnlLzLendThreads(const dnnl_lz_threads_t *threads) {
-    team_borrow(threads);
-    return cl.find_function != NULL;
+    return team_borrow(cl.find_function ? threads : NULL);
 }
 
 static ze_result_t launch_kernel(Stream *stream, const Launch *launch, const char *block) {

@@ -9,6 +9,7 @@
 
 #include "cores.h"
 #include "opencl.h"
+#include "team.h"
 
 #pragma GCC visibility push(default)
 #include "portable_driver.h"
@@ -276,6 +277,7 @@ static bool try_all(Driver *driver, Buffer *report) {
 
 void opencl_discover(Driver *driver, Buffer *report) {
     make_room_on_stacks();
+    team_take_cores();
     if (!usable_cores())
         buffer_printf(report, THREADS_VARIABLE " must be a whole number, at least 1");
     else if (!try_all(driver, report))

@@ -125,7 +125,7 @@ void dnnlLzRunHeldWork(void) {
         return;
     Stream *stream = (Stream *)((char *)work - offsetof(Stream, work));
     bool is_done = false;
-    if (has_room_on_stack() && pthread_mutex_trylock(&stream->issuing) == 0) {
+    if (has_room_on_stack(KERNEL_STACK_BYTES) && pthread_mutex_trylock(&stream->issuing) == 0) {
         is_done = take_turn(stream, false);
         pthread_mutex_unlock(&stream->issuing);
     }

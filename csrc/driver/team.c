@@ -24,7 +24,8 @@
 typedef struct {
     _Alignas(8) uint16_t next;
     uint16_t end;
-    uint32_t threads;
+    uint16_t threads;
+    uint16_t is_for_lent;
 } Run;
 _Static_assert(MAX_THREADS *PIECES_PER_THREAD <= UINT16_MAX, "a Run holds any piece's number");
 
@@ -46,10 +47,25 @@ static struct {
     } slots[MAX_THREADS];
 } team;
 
+static unsigned most_threads;
+static cpu_set_t cores;
 static _Thread_local const dnnl_lz_threads_t *lent;
+static atomic_bool has_met_small_stack;
 
-void team_borrow(const dnnl_lz_threads_t *threads) {
-    lent = threads;
+static void find_cores(void) {
+    most_threads = MAX(MIN(usable_cores(), MAX_THREADS), 1);
+    sched_getaffinity(0, sizeof cores, &cores);
+}
+
+void team_take_cores(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_cores);
+}
+
+bool team_borrow(const dnnl_lz_threads_t *threads) {
+    bool suit = threads && !has_met_small_stack && has_room_on_stack(KERNEL_STACK_BYTES);
+    lent = suit ? threads : NULL;
+    return suit;
 }
 
 /* A framework may have set its threads to flush small values, or to round another way. */
@@ -89,10 +105,11 @@ static uint64_t start_of(unsigned piece) {
     return team.count / team.pieces * piece + team.count % team.pieces * piece / team.pieces;
 }
 
-static void work_through(unsigned slot, unsigned member) {
+static void work_through(unsigned slot, unsigned member, bool is_lent) {
     _Atomic Run *shared = &team.slots[slot].run;
     unsigned done = 0;
-    for (Run run = atomic_load(shared); run.next < run.end && member < run.threads;) {
+    for (Run run = atomic_load(shared);
+         run.next < run.end && member < run.threads && run.is_for_lent == is_lent;) {
         Run rest = run;
         unsigned piece = slot == member ? rest.next++ : --rest.end;
         if (!atomic_compare_exchange_weak(shared, &run, rest))
@@ -105,29 +122,33 @@ static void work_through(unsigned slot, unsigned member) {
         bell_ring(&team.done);
 }
 
-static void take_part(unsigned member) {
+static void take_part(unsigned member, bool is_lent) {
     unsigned runs = team.runs;
-    for (unsigned i = 0; i < runs; i++)
-        work_through((member + i) % runs, member);
+    for (unsigned i = 0; i < runs && member < runs; i++)
+        work_through((member + i) % runs, member, is_lent);
 }
 
 static void *run_member(void *number) {
+    /* The mask stays empty on a machine with more cores than it holds. */
+    if (CPU_COUNT(&cores))
+        sched_setaffinity(0, sizeof cores, &cores);
     for (unsigned member = (unsigned)(uintptr_t)number;;) {
         unsigned enlarged = bell_read(&team.enlarged), offered = bell_read(&team.offered);
         if (member >= team.threads) {
             bell_wait(&team.enlarged, enlarged, NO_DEADLINE);
             continue;
         }
-        if (member < team.runs)
-            take_part(member);
+        take_part(member, false);
         await_ring(&team.offered, offered);
     }
     return NULL;
 }
 
 static void run_lent_member(void *threads) {
-    if (has_room_on_stack())
-        take_part((unsigned)((const dnnl_lz_threads_t *)threads)->number());
+    if (has_room_on_stack(DIRECT_STACK_BYTES))
+        take_part((unsigned)((const dnnl_lz_threads_t *)threads)->number(), true);
+    else
+        has_met_small_stack = true;
 }
 
 static void start_members(unsigned threads) {
@@ -150,11 +171,13 @@ static void run_job(uint64_t count, unsigned threads, RangeWork work, const void
     atomic_store_explicit(&team.unfinished, pieces, memory_order_relaxed);
     atomic_store_explicit(&team.runs, runs, memory_order_relaxed);
     for (unsigned i = 0; i < runs; i++) {
-        Run run = {(uint16_t)(pieces * i / runs), (uint16_t)(pieces * (i + 1) / runs), runs};
+        Run run = {(uint16_t)(pieces * i / runs), (uint16_t)(pieces * (i + 1) / runs),
+                   (uint16_t)runs, lent != NULL};
         atomic_store_explicit(&team.slots[i].run, run, memory_order_release);
     }
     if (lent && runs > 1) {
-        lent->parallel(run_lent_member, (void *)lent, threads, 0);
+        /* The framework's whole team, as libgomp ends the threads that one lacks. */
+        lent->parallel(run_lent_member, (void *)lent, 0, 0);
     } else if (runs > 1) {
         atomic_store_explicit(&team.threads, threads, memory_order_relaxed);
         bell_ring(&team.offered);
@@ -163,20 +186,13 @@ static void run_job(uint64_t count, unsigned threads, RangeWork work, const void
         start_members(threads);
     }
     if (team.unfinished)
-        take_part(0);
+        take_part(0, lent != NULL);
     for (unsigned seen = bell_read(&team.done); team.unfinished; seen = bell_read(&team.done))
         await_ring(&team.done, seen);
 }
 
-static unsigned most_threads;
-
-static void count_threads(void) {
-    most_threads = MAX(MIN(usable_cores(), MAX_THREADS), 1);
-}
-
 void parallel_for(uint64_t count, unsigned threads, RangeWork work, const void *argument) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, count_threads);
+    team_take_cores();
     /* Callers that need no others work side by side, unless the process has only one core. */
     if (!count || ((count == 1 || threads == 1) && most_threads > 1)) {
         work_in_default_mode(work, argument, 0, count);

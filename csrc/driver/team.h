@@ -14,7 +14,12 @@ typedef void (*RangeWork)(const void *argument, uint64_t begin, uint64_t end);
  * others; 0 stands for all that the process may use. Callers have the team in turn. */
 void parallel_for(uint64_t count, unsigned threads, RangeWork work, const void *argument);
 
-/* This thread's later calls use `threads` in place of the driver's own, unless it is NULL. */
-void team_borrow(const dnnl_lz_threads_t *threads);
+/* Gives the team the cores that this thread has now, unless an earlier call or job has done so. A
+ * framework may later bind the thread to one. */
+void team_take_cores(void);
+
+/* This thread's later calls use `threads` in place of the driver's own. The result is false for
+ * NULL, and where the stacks of either are known to be too small. */
+bool team_borrow(const dnnl_lz_threads_t *threads);
 
 #endif

@@ -15,8 +15,6 @@
 /* A yield can lose the core for this long, which a shorter timeout cannot afford. */
 #define TIME_SLICE_NS 10000000
 #define LONGEST_SLEEP_NS 999999999u
-/* A kernel's private memory is on the stack, and a matrix product has 1.4 MiB of it. */
-#define LEAST_STACK_BYTES (4u << 20)
 
 bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument) {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
@@ -39,13 +37,13 @@ void make_room_on_stacks(void) {
     size_t bytes;
     if (pthread_getattr_default_np(&usual) != 0)
         return;
-    if (pthread_attr_getstacksize(&usual, &bytes) == 0 && bytes < LEAST_STACK_BYTES &&
-        pthread_attr_setstacksize(&usual, LEAST_STACK_BYTES) == 0)
+    if (pthread_attr_getstacksize(&usual, &bytes) == 0 && bytes < KERNEL_STACK_BYTES &&
+        pthread_attr_setstacksize(&usual, KERNEL_STACK_BYTES) == 0)
         pthread_setattr_default_np(&usual);
     pthread_attr_destroy(&usual);
 }
 
-bool has_room_on_stack(void) {
+bool has_room_on_stack(size_t bytes) {
     static _Thread_local char *bottom;
     static _Thread_local size_t size;
     pthread_attr_t own;
@@ -55,13 +53,15 @@ bool has_room_on_stack(void) {
     }
     /* A coroutine may run on a stack of its own. */
     uintptr_t room = (uintptr_t)__builtin_frame_address(0) - (uintptr_t)bottom;
-    return room >= LEAST_STACK_BYTES && room < size;
+    return room >= bytes && room < size;
 }
 
 void bell_ring(Bell *bell) {
-    atomic_fetch_add(&bell->rings, 1);
-    if (atomic_load(&bell->sleepers) && atomic_exchange(&bell->sleepers, 0))
-        syscall(SYS_futex, &bell->rings, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    unsigned before = atomic_load_explicit(&bell->word, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&bell->word, &before, (before | BELL_HAS_SLEEPERS) + 1))
+        continue;
+    if (before & BELL_HAS_SLEEPERS)
+        syscall(SYS_futex, &bell->word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
 static _Thread_local Bell *owed_bell;
@@ -93,8 +93,9 @@ bool bell_wait(Bell *bell, unsigned seen, uint64_t deadline) {
     if (now + OVERSLEEP_NS < deadline) {
         uint64_t length = deadline - now - OVERSLEEP_NS;
         struct timespec limit = {.tv_nsec = (long)MIN(length, LONGEST_SLEEP_NS)};
-        atomic_store(&bell->sleepers, 1);
-        syscall(SYS_futex, &bell->rings, FUTEX_WAIT_PRIVATE, seen,
+        unsigned asleep = seen | BELL_HAS_SLEEPERS;
+        atomic_compare_exchange_strong(&bell->word, &seen, asleep);
+        syscall(SYS_futex, &bell->word, FUTEX_WAIT_PRIVATE, asleep,
                 deadline == NO_DEADLINE ? NULL : &limit, NULL, 0);
     }
     return true;

@@ -13,18 +13,22 @@ bool start_thread(pthread_t *thread, const char *name, void *(*run)(void *), voi
  * it. */
 void make_room_on_stacks(void);
 
-/* Whether this thread's stack has room for any kernel. */
-bool has_room_on_stack(void);
+/* A kernel's private memory is on the stack, and a matrix product has 1.4 MiB of it. The second is
+ * enough for one that is called directly, with its local memory. */
+#define KERNEL_STACK_BYTES (4u << 20)
+#define DIRECT_STACK_BYTES (5u << 19)
+
+bool has_room_on_stack(size_t bytes);
 
 /* Announces changes of state. A waiter reads the bell, checks its condition, then waits for the
  * bell to differ from what it read. Ringing costs no system call while nobody sleeps. */
 typedef struct {
-    atomic_uint rings;
-    atomic_uint sleepers;
+    atomic_uint word; /* twice the rings, and in the same futex BELL_HAS_SLEEPERS */
 } Bell;
+#define BELL_HAS_SLEEPERS 1u
 
 static inline unsigned bell_read(Bell *bell) {
-    return atomic_load(&bell->rings);
+    return atomic_load(&bell->word) & ~BELL_HAS_SLEEPERS;
 }
 
 void bell_ring(Bell *bell);

@@ -127,22 +127,40 @@ def test_a_damaged_kernel_never_crashes_the_rewriting(read):
 
 
 @pytest.mark.usefixtures("cpu")
-def test_pytorchs_threads_run_its_layers_in_the_default_float_mode():
+@pytest.mark.parametrize(
+    ("settings", "are_lent"),
+    [
+        ({"OMP_PROC_BIND": "true", "OMP_STACKSIZE": "4M"}, True),
+        ({"OMP_PROC_BIND": "true", "OMP_STACKSIZE": "1M"}, False),
+    ],
+    ids=["lent", "small stacks"],
+)
+def test_pytorchs_layers_run_on_several_cores_in_the_default_float_mode(settings, are_lent):
     pytest.importorskip("torch")
-    if len(os.sched_getaffinity(0)) < 2:
+    cores = len(os.sched_getaffinity(0))
+    if cores < 2:
         pytest.skip("needs two cores")
-    done = run_python("""
+    done = run_python(f"""
     import time, torch, dnnl_lz.torch as lzt
+    torch.set_num_threads({cores + 1})
+    torch.set_flush_denormal(True)
     # The queue's thread looks for work as it starts.
     lzt.functional.relu(torch.ones(1))
     time.sleep(0.1)
-    source = torch.from_numpy(np.full(1 << 20, 1e-40, np.float32))
-    bits = source.view(torch.int32)
-    torch.set_flush_denormal(True)
-    torch.set_num_threads(2)
-    assert lzt.functional.relu(source).view(torch.int32).equal(bits)
+    source = torch.from_numpy(np.full(1 << 23, 1e-40, np.float32))
     assert not (source[:4] * 1).view(torch.int32).any()
-    print(*(path.read_text() for path in Path("/proc/self/task").glob("*/comm")))
-    """)
+    for _ in range(2):
+        assert lzt.functional.relu(source).view(torch.int32).equal(source.view(torch.int32))
+    tasks = set(Path("/proc/self/task").iterdir())
+    names = {{task: (task / "comm").read_text() for task in tasks}}
+    own = [int(task.name) for task, name in names.items() if name == "ze-team\\n"]
+    print(len(own), *{{len(os.sched_getaffinity(task)) for task in own}})
+    # Whoever first writes to a new result gets its page faults.
+    faults = lambda task: int((task / "stat").read_text().split()[9])
+    before = {{task: faults(task) for task in tasks}}
+    kept = [lzt.functional.relu(source) for _ in range(8)]
+    print(sum(faults(task) > before[task] + 4 for task in tasks) > 1)
+    """, OMP_WAIT_POLICY="passive", **settings)  # fmt: skip
     assert done.returncode == 0, done.stderr
-    assert "ze-team" not in done.stdout
+    units = lz.Engine("cpu").target.compute_units
+    assert done.stdout.splitlines() == ["0" if are_lent else f"{units - 1} {cores}", "True"]

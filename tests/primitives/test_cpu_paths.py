@@ -124,6 +124,12 @@ def test_a_short_run_is_part_of_one_vector(cpu, length, dtype, algorithm):
     assert constants(trial, "SHORT_RUN") == [length]
 
 
+@pytest.mark.parametrize("shape", [(8, 1), (2, 1, 5, 5), (40, 4, 5, 5)], ids=str)
+def test_small_images_prefetch_one_another(cpu, shape):
+    trial = checks.check_softmax(cpu, dense(shape), axis=1, backward=True)
+    assert constants(trial, "ALONG_ROWS") == [0, 0]
+
+
 def test_one_image_is_shared_out_by_its_channels():
     target, src = lz.Target.named("x86_64", 8), dense((1, 1024, 10, 10), "last")
     for primitive in (lz.Reduction(target, src, "mean", axes=(2, 3)), lz.LRNForward(target, src)):

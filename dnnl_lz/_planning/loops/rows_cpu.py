@@ -97,7 +97,7 @@ def _ahead(problem: RowProblem, vectors: Vectors, together: int) -> int:
     reduced, near = problem.reduced, PREFETCH_BYTES // problem.dst.dtype.itemsize
     if reduced.step != 1:
         image = reduced.size * reduced.step
-        if image <= CPU_SMALL_IMAGE and problem.kept.size > reduced.step:
+        if 0 < image <= CPU_SMALL_IMAGE and problem.kept.size > reduced.step:
             # Each piece of a small image is too short to prefetch its own end.
             return round_up(near, image)
         # A gradient has no look for a pivot, and so first meets memory where it prefetches.
