@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
-from . import _context, _replay
+from . import _context, _replay, _tape
 from ._obstacles import check_storage, is_plain
 
 _Layer = TypeVar("_Layer", bound=Callable[..., Tensor | str])
@@ -86,7 +86,7 @@ class Operation:
         forward_op.register_autograd(
             lambda ctx, gradients: pull_back(ctx, gradients[0], True), setup_context=set_up
         )
-        apply = eager_function(cls.__name__, eager_forward, eager_backward)
+        apply = taped_function(cls.__name__, eager_forward, eager_backward)
 
         def run(differentiable: bool, *inputs: Any) -> Any:
             if _context.needs_dispatcher():
@@ -112,16 +112,6 @@ def _are_unseen(*tensors: Tensor | None) -> bool:
     return not _context.is_observed() and all(own is None or is_plain(own) for own in tensors)
 
 
-def is_wanted(ctx: Any, position: int) -> bool:
-    """Whether this backward pass goes on to an input, as ``grad(y, x)`` does not to a weight."""
-    if _context.is_compiling():
-        return True
-    try:
-        return torch._C._will_engine_execute_node(ctx.next_functions[position][0])
-    except RuntimeError:  # It is a leaf that `grad` was asked for.
-        return True
-
-
 def replayed(layer: _Layer) -> _Layer:
     """`layer`, on the compiled path where it can be. It must change nothing but its result."""
 
@@ -137,6 +127,28 @@ def eager_function(name: str, forward: Callable[..., Any], backward: Callable[..
     function: Any = type(f"DnnlLz{name}", (torch.autograd.Function,), methods)
     # Function.apply only adds support for transforms, under which no layer gets here.
     return super(torch.autograd.Function, function).apply
+
+
+def taped_function(
+    name: str, forward: Callable[..., tuple[Tensor, ...]], backward: Callable[..., tuple[Any, ...]]
+) -> Callable[..., Sequence[Tensor]]:
+    """The same, for a function that a module's later calls may replay.
+
+    `forward` must materialize no gradients, and `backward` give ``ctx.arity`` of them.
+    """
+
+    def replayed_backward(ctx: Any, *gradients: Tensor | None) -> tuple[Any, ...]:
+        if _context.is_dynamo_compiling():
+            return backward(ctx, *gradients)
+        return _tape.backward(ctx, backward, gradients)
+
+    def noted_forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        outputs = forward(ctx, *inputs)
+        _tape.note_node(twin, ctx, inputs, outputs)
+        return outputs
+
+    twin = eager_function(name, _tape.forward, replayed_backward)
+    return eager_function(name, noted_forward, backward)  # type: ignore[no-any-return]
 
 
 def _register(name: str, kernel: Kernel, fake: Kernel) -> Any:

@@ -6,24 +6,29 @@ import abc
 from collections.abc import Callable
 from typing import Any, Literal
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from . import _batch_norm, _sync
 from ._batch_norm import finish
-from ._context import is_dynamo_compiling, is_observed
+from ._context import has_saved_tensor_hooks, is_dynamo_compiling, is_observed
 from ._layer import (
     BATCH_NORM_BYTES,
+    FUSED_BATCH_NORM_BYTES,
     LEARNING_BATCH_NORM_BYTES,
     PATCHED,
     TOO_SMALL,
+    UNREPLAYED,
     Layer,
     Sizes,
     patch_obstacle,
 )
-from ._module_replay import settle
-from ._tensors import may_lack_float64, needs_gradient
+from ._leases import end_leases
+from ._module_replay import settle, trains_below
+from ._replay import is_recording
+from ._tensors import is_contiguous, may_lack_float64, needs_gradient
 
 
 class BatchNormLayer(Layer, _BatchNorm):
@@ -36,6 +41,28 @@ class BatchNormLayer(Layer, _BatchNorm):
 
     def _sizes_for(self, input: Tensor) -> Sizes:
         return LEARNING_BATCH_NORM_BYTES if self.training else BATCH_NORM_BYTES
+
+    def _shortfall_with(self, input: Tensor, relu: bool) -> str | None:
+        """The `_shortfall` of a call that may include a ReLU."""
+        reason = self._shortfall(input)
+        if not (reason and relu and input.is_cuda and torch.is_grad_enabled()):
+            return reason
+        if trains_below(input, FUSED_BATCH_NORM_BYTES) or not self._can_be_taped():
+            return reason
+        return None if is_recording() else UNREPLAYED
+
+    def _can_be_taped(self) -> bool:
+        # DataParallel makes new replicas for every step.
+        if self.momentum is None or has_saved_tensor_hooks() or "_is_replica" in vars(self):
+            return False
+        # PyTorch would have to cast narrower vectors.
+        return all(own is None or own.dtype is torch.float32 for own in self._vectors())
+
+    def _is_still_small(self, input: Tensor, relu: bool) -> bool:
+        nbytes = FUSED_BATCH_NORM_BYTES if relu else BATCH_NORM_BYTES.gpu
+        if self._is_selective and trains_below(input, nbytes):
+            return True
+        return self._shortfall_with(input, relu) == TOO_SMALL
 
     def _can_add(self, input: Tensor, addend: Any) -> bool:
         """Whether `_normalize` can take `addend`."""
@@ -69,7 +96,7 @@ class BatchNormLayer(Layer, _BatchNorm):
     def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
         if is_dynamo_compiling():
             result = self._outcome(input, addend, relu)
-        elif self._fallback == TOO_SMALL and self._shortfall(input):
+        elif self._fallback == TOO_SMALL and self._is_still_small(input, relu):
             result = patch_obstacle(type(self)) or TOO_SMALL
         else:
             result = settle(self, BatchNormLayer._outcome, (input, addend, relu))
@@ -78,31 +105,57 @@ class BatchNormLayer(Layer, _BatchNorm):
             vectors, factor = self._vectors(), self._count_batch()
             return _batch_norm.normalize(input, vectors, True, factor, self.eps, addend, relu)
         if not isinstance(result, str):
+            if self.training:
+                # A replay does nothing but launch.
+                self._count_batch()
+                end_leases(self._statistics())
             return result
-        if result == TOO_SMALL:
-            return _finish_in_place(_BatchNorm.forward(self, input), addend, relu)
+        if result in (TOO_SMALL, UNREPLAYED):
+            return _finish_in_place(self._by_pytorch(input), addend, relu)
         normalized = (
             super().forward(input) if result == PATCHED else _BatchNorm.forward(self, input)
         )
         return finish(normalized, addend, relu)
 
+    def _by_pytorch(self, input: Tensor) -> Tensor:
+        """Its own `forward` takes longer to find the tensors than we take to hand over."""
+        if self.momentum is None:
+            return _BatchNorm.forward(self, input)
+        self._check_input_dim(input)
+        self._count_batch()
+        weight, bias, mean, variance = self._vectors()
+        learns = self.training or (mean is None and variance is None)
+        return nn.functional.batch_norm(
+            input, mean, variance, weight, bias, learns, self.momentum, self.eps
+        )
+
     def _outcome(
         self, input: Tensor, addend: Tensor | None, relu: bool
     ) -> Tensor | str | Literal[True]:
-        """The result, or why PyTorch must compute it, or True if the kernels can train on it."""
-        if reason := patch_obstacle(type(self)) or self._shortfall(input):
+        """The result, or why PyTorch must compute it, or True if the kernels can train on it.
+
+        It does not count the batch.
+        """
+        if reason := patch_obstacle(type(self)) or self._shortfall_with(input, relu):
             return reason
         self._check_input_dim(input)
         vectors = self._vectors()
         momentum = 0.0 if self.momentum is None else self.momentum
-        if self.training or vectors[2] is None:
-            return _batch_norm.obstacle(input, vectors, True, momentum, self.eps) or True
-        return _batch_norm.infer(input, addend, relu, *vectors, momentum, self.eps)
+        if not (self.training or vectors[2] is None):
+            return _batch_norm.infer(input, addend, relu, *vectors, momentum, self.eps)
+        if reason := _batch_norm.obstacle(input, vectors, True, momentum, self.eps):
+            return reason
+        if is_dynamo_compiling() or self.momentum is None or not is_recording():
+            return True
+        # PyTorch would update these, unseen by a replay.
+        if not all(own is None or is_contiguous(own) for own in vectors[2:]):
+            return True
+        return _batch_norm.normalize(input, vectors, True, momentum, self.eps, addend, relu)
 
 
 def _finish_in_place(normalized: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
     """`finish`, for a new tensor and an addend that it `can_add`."""
-    if is_observed():
+    if (addend is None and not relu) or is_observed():
         return finish(normalized, addend, relu)
     result = normalized if addend is None else normalized.add_(addend)
     return result.relu_() if relu else result

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
@@ -14,7 +16,7 @@ is_transforming = torch._C._are_functorch_transforms_active
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 are_function_modes_on = torch._C._is_torch_function_mode_enabled
 is_tracing = torch._C._is_tracing
-_top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -31,7 +33,7 @@ def _has_function_mode() -> bool:
 
 def has_saved_tensor_hooks() -> bool:
     """Whether this may be a checkpoint, whose two runs must save the same tensors."""
-    return not is_compiling() and _top_hooks(False) is not None
+    return not is_compiling() and top_hooks(False) is not None
 
 
 def is_observed() -> bool:
@@ -61,4 +63,12 @@ def is_watched() -> bool:
 
 def needs_dispatcher() -> bool:
     """Whether a layer that is not `is_watched` must run as a custom operator."""
-    return is_compiling() or (_top_hooks(False) is not None and is_observed())
+    return is_compiling() or (top_hooks(False) is not None and is_observed())
+
+
+def is_wanted(node: Any) -> bool:
+    """Whether this backward pass goes on to a node, as ``grad(y, x)`` does not to a weight's."""
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # It is a leaf that `grad` was asked for.
+        return True

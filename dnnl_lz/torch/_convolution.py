@@ -13,10 +13,10 @@ from torch.nn import functional as pytorch
 from .. import primitives
 from ..memory_desc import MemoryDesc
 from ..primitives import Primitive
-from . import _obstacles, _products, _runtime, _tensors
+from . import _mixed_precision, _obstacles, _products, _runtime, _tensors
 from ._autograd import Gradients, Kernel, Operation, Saved, replayed, transpose
 from ._cache import cached, counted
-from ._runtime import Site
+from ._runtime import FLOATS, Site
 
 # Within these, an axis with its padding is never too long for the primitives.
 _LARGEST_OPTION, _LONGEST_AXIS = 2**20, 2**28
@@ -96,10 +96,10 @@ def _plan(options: tuple[Any, ...], channels_last: bool, *tensors: Any) -> _Run:
     """Where and how to convolve, and a maker of results. A tensor is what `_key` makes it."""
     (device, dtype, src, _), (_, _, weights, _), *_ = tensors
     shape = _result_shape(src, weights, *options[:3])
-    if shape is None or any(tensor[:2] != (device, dtype) for tensor in tensors):
+    if shape is None or not _products.go_together(tensors):
         raise _mismatch(tensors)
     site = _runtime.site_of(device)
-    descs = [_runtime.describe_strided(own[2], dtype, own[3]) for own in tensors]
+    descs = [_runtime.describe_strided(own[2], own[1], own[3]) for own in tensors]
     dst = _runtime.describe(shape, dtype, channels_last)
     return _ready(site, _forward(site.engine, descs, dst, options), dtype)
 
@@ -108,8 +108,11 @@ def _plan(options: tuple[Any, ...], channels_last: bool, *tensors: Any) -> _Run:
 def _plan_gradient(
     options: tuple[Any, ...], wanted: tuple[Any, ...], gradient: Any, other: Any
 ) -> _Run:
-    """`wanted` is as in `Convolution.backward`, and `other` the factor that is not."""
-    (device, dtype, dst_shape, dst_strides), (of_weights, shape, channels_last) = gradient, wanted
+    """`wanted` is as in `Convolution.backward_to`, and `other` the factor that is not."""
+    (device, dtype, dst_shape, dst_strides), (of_weights, shape, channels_last, wide) = (
+        gradient,
+        wanted,
+    )
     descs = [
         _runtime.describe(shape, dtype, channels_last),
         _runtime.describe_strided(other[2], dtype, other[3]),
@@ -126,9 +129,10 @@ def _plan_gradient(
     name = type(forward).__name__.replace(
         "Forward", "BackwardWeights" if of_weights else "BackwardData"
     )
-    backward = getattr(primitives, name)(forward)
+    types = {"diff_weights_dtype": FLOATS[wide]} if of_weights else {}
+    backward = getattr(primitives, name)(forward, **types)
     primitives.build(site.engine, [backward])
-    return _ready(site, backward, dtype)
+    return _ready(site, backward, wide if of_weights else dtype)
 
 
 def _run(planned: _Run, *tensors: Tensor) -> list[Tensor]:
@@ -184,9 +188,18 @@ class Convolution(Operation, name="convolution"):
         shape: Sequence[int],
         channels_last: bool,
     ) -> list[Tensor]:
+        options = window, groups, transposed, of_weights, shape, channels_last
+        return Convolution.backward_to(gradient.dtype, gradient, other, *options)
+
+    @staticmethod
+    def backward_to(
+        dtype: torch.dtype, gradient: Tensor, other: Tensor, *rest: Any
+    ) -> list[Tensor]:
+        """Only the weights' gradient gets that type."""
+        window, groups, transposed, of_weights, shape, channels_last = rest
         gradient = _tensors.dense(gradient, _tensors.is_channels_last(gradient))
         options = tuple(window), groups, transposed, _products.math_for(gradient, "conv")
-        wanted = of_weights, tuple(shape), channels_last
+        wanted = of_weights, tuple(shape), channels_last, dtype
         planned = _plan_gradient(options, wanted, _key(gradient), _key(other))
         return _run(planned, other, gradient) if of_weights else _run(planned, gradient, other)
 
@@ -202,7 +215,7 @@ class Convolution(Operation, name="convolution"):
         ctx.trains_bias = bias is not None and bias.requires_grad
         # Each is needed only for the other's gradient.
         ctx.save_for_backward(
-            weights if src.requires_grad else None, src if weights.requires_grad else None
+            src if weights.requires_grad else None, weights if src.requires_grad else None
         )
 
     @staticmethod
@@ -212,22 +225,27 @@ class Convolution(Operation, name="convolution"):
             None
             if other is None
             else backward(gradient, other, *ctx.options, n == 1, *ctx.factors[n])[0]
-            for n, other in enumerate(saved)
+            for n, other in enumerate(saved[::-1])
         ]
         return *found, _bias_gradient(ctx, gradient)
 
     @staticmethod
     def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
-        weights, src = saved
+        src, weights = saved
         functions = (
             lambda x: _by_pytorch(x, weights, *ctx.options),
             lambda w: _by_pytorch(src, w, *ctx.options),
         )
         found = [
             None if other is None else transpose(function, shape, gradient.dtype, gradient)[0]
-            for other, function, (shape, _) in zip(saved, functions, ctx.factors, strict=True)
+            for other, function, (shape, _) in zip(
+                (weights, src), functions, ctx.factors, strict=True
+            )
         ]
         return *found, _bias_gradient(ctx, gradient)
+
+
+_mixed_convolution = _mixed_precision.node_of(Convolution, 1)
 
 
 def _bias_gradient(ctx: Any, gradient: Tensor) -> Tensor | None:
@@ -300,10 +318,14 @@ def convolve(
         return "the shapes do not fit together"
     if max(*src.shape[2:], *shape[2:]) > _LONGEST_AXIS or max(window) > _LONGEST_AXIS // 2:
         return "an axis is too long"
-    tensors = _products.in_one_type(src, weights, bias)
+    is_mixed = _mixed_precision.applies(src, weights, bias)
+    tensors = (src, weights, bias) if is_mixed else _products.in_one_type(src, weights, bias)
     if isinstance(tensors, str):
         return tensors
     channels_last = any(map(_tensors.suggests_channels_last, (src, weights)))
     options = window, groups, transposed, channels_last
-    result = Convolution.run(_tensors.needs_gradient(*tensors), *tensors, *options)[0]
+    if is_mixed:
+        result = _mixed_convolution(*tensors, *options)[0]
+    else:
+        result = Convolution.run(_tensors.needs_gradient(*tensors), *tensors, *options)[0]
     return result if is_batched else result.squeeze(0)

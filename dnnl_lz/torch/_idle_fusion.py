@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +14,23 @@ from ._layer import TOO_SMALL, Layer
 # From here on a CPU gains more by the fuser's add and ReLU in place than the fuser costs.
 _CPU_ELEMENTS = 2**14
 
-# For each module, such a call's key and its batch norms.
-_calls: weakref.WeakKeyDictionary[nn.Module, tuple[Any, list[weakref.ref[Layer]]]]
-_calls = weakref.WeakKeyDictionary()
+
+class _Call(NamedTuple):
+    nbytes: int
+    circumstances: tuple[bool, ...]
+    layers: list[weakref.ref[Layer]]
 
 
-def _key(module: nn.Module, args: Sequence[Any]) -> tuple[Any, ...] | None:
-    if not args or type(args[0]) is not Tensor or args[0].is_nested:
-        return None
-    return args[0].shape, args[0].dtype, args[0].device, module.training, torch.is_grad_enabled()
+_calls: weakref.WeakKeyDictionary[nn.Module, _Call] = weakref.WeakKeyDictionary()
+
+
+def _input(args: Sequence[Any]) -> Tensor | None:
+    is_plain = args and type(args[0]) is Tensor and args[0].layout is torch.strided
+    return args[0] if is_plain else None
+
+
+def _circumstances(module: nn.Module, input: Tensor) -> tuple[bool, ...]:
+    return input.is_cpu, module.training, torch.is_grad_enabled()
 
 
 def _was_handed_over(layer: Layer | None) -> bool:
@@ -31,14 +39,18 @@ def _was_handed_over(layer: Layer | None) -> bool:
 
 def note(module: nn.Module, args: Sequence[Any], layers: Sequence[Layer]) -> None:
     """`module` has been called with `args`, and its fuser has seen `layers`."""
-    key = _key(module, args) if layers and all(map(_was_handed_over, layers)) else None
-    if key is not None and not (args[0].is_cpu and args[0].numel() >= _CPU_ELEMENTS):
-        _calls[module] = key, list(map(weakref.ref, layers))
+    input = _input(args) if layers and all(map(_was_handed_over, layers)) else None
+    if input is not None and not (input.is_cpu and input.numel() >= _CPU_ELEMENTS):
+        references = list(map(weakref.ref, layers))
+        _calls[module] = _Call(input.nbytes, _circumstances(module, input), references)
 
 
 def is_idle(module: nn.Module, args: Sequence[Any]) -> bool:
-    """Whether this call is like one that was noted, so that it had better run as it is written."""
+    """Whether this call is no larger than a noted one, so that it had better run as written."""
     call = _calls.get(module)
-    if call is None or call[0] != _key(module, args):
+    if call is None or (input := _input(args)) is None:
         return False
-    return all(_was_handed_over(layer()) for layer in call[1])
+    # Unlike a shape, the tracer does not follow this.
+    if input.nbytes > call.nbytes or call.circumstances != _circumstances(module, input):
+        return False
+    return all(_was_handed_over(layer()) for layer in call.layers)

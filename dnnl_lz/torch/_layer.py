@@ -10,13 +10,13 @@ from torch.nn.modules import module as module_internals
 from torch.nn.utils import parametrize
 
 from ._context import is_compiling, is_dynamo_compiling, is_tracing
-from ._module_replay import settle
+from ._module_replay import settle, trains_below
 from ._replay import setting
 from ._tensors import is_contiguous, is_dense
 
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
 _MIB = 2**20
-_NEVER = 2**63
+NEVER = 2**63
 
 
 class Sizes(NamedTuple):
@@ -34,20 +34,23 @@ class Sizes(NamedTuple):
 USUAL_BYTES = Sizes(32 * _MIB, 8 * _MIB, 0, 256 * _MIB)
 # Its kernel may change with every length of a sequence.
 SOFTMAX_BYTES = USUAL_BYTES._replace(gpu_replayed=4 * _MIB, gpu=64 * _MIB)
-PRELU_BYTES = Sizes(8 * _MIB, _MIB, 0, 32 * _MIB)
+PRELU_BYTES = Sizes(8 * _MIB, _MIB, 0, 64 * _MIB)
 NORM_BYTES = USUAL_BYTES._replace(gpu=32 * _MIB)
 RMS_NORM_BYTES = Sizes(_MIB, _MIB // 2, 0, 32 * _MIB)
 BATCH_NORM_BYTES = Sizes(8 * _MIB, 2 * _MIB, 0, 32 * _MIB)
 LEARNING_BATCH_NORM_BYTES = BATCH_NORM_BYTES._replace(gpu_replayed=32 * _MIB)
-GLOBAL_AVERAGE_BYTES = Sizes(_NEVER, 8 * _MIB, 0, 8 * _MIB)
+# A replay that also does the ReLU costs the host no more than PyTorch's two layers.
+FUSED_BATCH_NORM_BYTES = 4 * _MIB
+GLOBAL_AVERAGE_BYTES = Sizes(NEVER, 8 * _MIB, 0, 16 * _MIB)
 # On a CPU, PyTorch's pooling and upsampling use vectors only along channels.
-PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, 0, 8 * _MIB)
-CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, 0, 8 * _MIB)
+PLANAR_WINDOW_BYTES = Sizes(_MIB // 4, _MIB // 4, 0, 16 * _MIB)
+CHANNELS_LAST_WINDOW_BYTES = Sizes(8 * _MIB, 16 * _MIB, 0, 16 * _MIB)
 SEVERAL_OPERATORS_BYTES = Sizes(_MIB // 16, _MIB // 16, 0, 0)
 # From this size malloc maps new pages for each result, and huge ones win on any number of threads.
 _MAPPED_BYTES = 32 * _MIB
 PATCHED = "the forward of PyTorch's class was replaced"
 TOO_SMALL = "the input is too small to gain"
+UNREPLAYED = "the call would gain only if it were replayed"
 
 
 def thread_pairs() -> int:
@@ -203,11 +206,16 @@ class SimpleLayer(Layer):
     def _outcome(self, input: Tensor) -> Tensor | str:
         return self._shortfall(input) or patch_obstacle(type(self)) or self._attempt(input)
 
+    def _is_still_short(self, input: Tensor) -> bool:
+        """Whether the latest call's `_shortfall` holds. A replay would touch more memory."""
+        if self._is_selective and trains_below(input, self._worthwhile_bytes.gpu):
+            return self._fallback == TOO_SMALL
+        return self._fallback == self._shortfall(input)
+
     def forward(self, input: Tensor) -> Any:
         if is_dynamo_compiling():
             result = self._outcome(input)
-        elif self._fallback and self._fallback == self._shortfall(input):
-            # A replay would touch more memory than this check does.
+        elif self._fallback and self._is_still_short(input):
             return super().forward(input)
         else:
             result = settle(self, SimpleLayer._outcome, (input,))
@@ -216,6 +224,8 @@ class SimpleLayer(Layer):
 
 class WindowLayer(SimpleLayer):
     """Pooling or upsampling."""
+
+    _worthwhile_bytes = PLANAR_WINDOW_BYTES
 
     def _sizes_for(self, input: Tensor) -> Sizes:
         return PLANAR_WINDOW_BYTES if is_contiguous(input) else CHANNELS_LAST_WINDOW_BYTES

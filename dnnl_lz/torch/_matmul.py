@@ -13,10 +13,10 @@ from torch.utils.flop_counter import register_flop_formula
 
 from ..memory_desc import MAX_RANK
 from ..primitives import MatMul
-from . import _products, _runtime, _tensors
-from ._autograd import Gradients, Kernel, Operation, Saved, is_wanted, replayed
+from . import _context, _mixed_precision, _products, _runtime, _tensors
+from ._autograd import Gradients, Kernel, Operation, Saved, replayed
 from ._cache import cached, counted
-from ._runtime import Site
+from ._runtime import FLOATS, Site
 
 _RANKS = tuple(range(1, MAX_RANK + 1))
 
@@ -41,13 +41,13 @@ def _result_shape(src: Sequence[int], weights: Sequence[int], transposed: bool) 
 
 @cached
 def _plan(
-    math: str | None, transposed: bool, *tensors: Any
+    math: str | None, transposed: bool, dst_dtype: torch.dtype, *tensors: Any
 ) -> tuple[Site, MatMul, Callable[[], Tensor]]:
     """Where and how to multiply, and a maker of results. A tensor is what `_multiply` makes it."""
     (device, dtype, src, src_strides), (_, _, weights, strides), *bias = tensors
     shape = _result_shape(src, weights, transposed)
     # Module.to() and saved-tensor hooks can replace what the forward pass saved.
-    if shape is None or any(tensor[:2] != (device, dtype) for tensor in tensors):
+    if shape is None or not _products.go_together(tensors):
         given = " and ".join(f"{tuple(own[2])} of {own[1]} on {own[0]}" for own in tensors)
         raise RuntimeError(f"cannot multiply {given}. Did one change after the forward pass?")
     if len(src) == 1:
@@ -56,16 +56,18 @@ def _plan(
         weights, strides = (*weights, 1), (*strides, 0)
     elif transposed:
         weights, strides = ((*own[:-2], own[-1], own[-2]) for own in (weights, strides))
-    layouts = [(src, src_strides), (weights, strides), *(own[2:] for own in bias)]
-    descs = [_runtime.describe_strided(extents, dtype, steps) for extents, steps in layouts]
+    layouts = [(src, dtype, src_strides), (weights, dtype, strides)]
+    layouts += [(own[2], own[1], own[3]) for own in bias]
+    descs = [_runtime.describe_strided(*layout) for layout in layouts]
     site = _runtime.site_of(device)
-    primitive = counted(MatMul(site.engine, *descs, math=math))
-    return site, primitive, functools.partial(torch.empty, shape, dtype=dtype, device=device)
+    primitive = counted(MatMul(site.engine, *descs, dst_dtype=FLOATS[dst_dtype], math=math))
+    return site, primitive, functools.partial(torch.empty, shape, dtype=dst_dtype, device=device)
 
 
-def _multiply(transposed: bool, *tensors: Tensor) -> list[Tensor]:
+def _multiply(transposed: bool, dtype: torch.dtype, *tensors: Tensor) -> list[Tensor]:
     keys = [(tensor.device, tensor.dtype, tensor.shape, tensor.stride()) for tensor in tensors]
-    site, primitive, make = _plan(_products.math_for(tensors[0], "matmul"), transposed, *keys)
+    math = _products.math_for(tensors[0], "matmul")
+    site, primitive, make = _plan(math, transposed, dtype, *keys)
     dst = make()
     site.run(primitive, [*tensors, dst])
     return [dst]
@@ -128,8 +130,8 @@ class Product(Operation, name="matmul"):
         src: Tensor, weights: Tensor, bias: Tensor | None, transposed: bool
     ) -> list[Tensor]:
         if bias is None:
-            return _multiply(transposed, src, weights)
-        return _multiply(transposed, src, weights, bias)
+            return _multiply(transposed, src.dtype, src, weights)
+        return _multiply(transposed, src.dtype, src, weights, bias)
 
     @staticmethod
     def fake_forward(src: Tensor, weights: Tensor, _: Any, transposed: bool) -> list[Tensor]:
@@ -138,7 +140,11 @@ class Product(Operation, name="matmul"):
 
     @staticmethod
     def backward(left: Tensor, right: Tensor) -> list[Tensor]:
-        return _multiply(False, left, right)
+        return Product.backward_to(left.dtype, left, right)
+
+    @staticmethod
+    def backward_to(dtype: torch.dtype, left: Tensor, right: Tensor) -> list[Tensor]:
+        return _multiply(False, dtype, left, right)
 
     @staticmethod
     def fake_backward(left: Tensor, right: Tensor) -> list[Tensor]:
@@ -175,7 +181,9 @@ class Product(Operation, name="matmul"):
             elif not ctx.transposed:
                 weights = _turned(weights)
             diff_src = of_src.gradient(backward, _turned(gradient), weights)
-        if src is not None and is_wanted(ctx, 1):
+        if src is not None and (
+            _context.is_compiling() or _context.is_wanted(ctx.next_functions[1][0])
+        ):
             src = src.unsqueeze(0) if is_row else src
             left, right = (gradient, src) if ctx.transposed or is_column else (src, gradient)
             diff_weights = of_weights.gradient(backward, left, right)
@@ -185,6 +193,9 @@ class Product(Operation, name="matmul"):
     def gradients_by_pytorch(ctx: Any, saved: Saved, gradient: Tensor) -> Gradients:
         with torch.autocast(gradient.device.type, enabled=False):
             return Product.gradients(ctx, saved, gradient, lambda left, right: [left @ right])
+
+
+_mixed_product = _mixed_precision.node_of(Product, -1)
 
 
 @register_flop_formula([torch.ops.dnnl_lz.matmul, torch.ops.dnnl_lz.matmul_backward])
@@ -205,6 +216,8 @@ def multiply(src: Any, weights: Any, bias: Any, transposed: bool) -> Tensor | st
     features = weights.shape[:1] if transposed else weights.shape[1:]
     if bias is not None and not (weights.ndim == 2 and bias.shape == features):
         return "the bias does not hold one value for each feature"
+    if _mixed_precision.applies(src, weights, bias):
+        return _mixed_product(src, weights, bias, transposed)[0]
     tensors = _products.in_one_type(src, weights, bias)
     if isinstance(tensors, str):
         return tensors

@@ -6,19 +6,27 @@ from cpython.list cimport PyList_GetItem, PyList_Size
 from cpython.object cimport PyObject
 
 from dnnl_lz.torch._replay cimport (
-    Replay, has_default_device, is_scalar, is_tensor, may_replay, without_default_device,
+    Replay, has_default_device, has_modes, is_scalar, is_tensor, without_default_device,
 )
+from dnnl_lz.torch._tape cimport Tape
 from dnnl_lz.ze._calls cimport References, new_references, refer
 
 import sys
 import weakref
 
+import torch
+
 from dnnl_lz.torch import _cache
+from dnnl_lz.torch._context import has_saved_tensor_hooks
+from dnnl_lz.torch._tensors import needs_gradient
 
 cdef enum:
     # Enough for an activation that a block calls several times.
     MOST_CALLS = 4
     MOST_VALUES = 128
+    # Planning and taping both passes takes as long as several calls of PyTorch's. Where the shapes
+    # keep changing, a module so waits for this many calls between Tapes.
+    CALLS_PER_TAPE = 256
 
 # A call's arguments, and the names and values of its module. They are borrowed, so they may be
 # followed only until Python code runs.
@@ -30,6 +38,7 @@ ctypedef struct Values:
 # These stand for any tensor, for either end of a list, and for what no kernel depends on.
 cdef object TENSOR = object(), BRACKET = object(), OTHER = object()
 cdef object FALLBACK = sys.intern("_fallback")
+cdef object Tensor = torch.Tensor, is_grad_enabled = torch.is_grad_enabled
 # By the id of their module. They must not keep it, or its tensors, alive.
 cdef dict memos = {}
 
@@ -59,15 +68,26 @@ cdef class Call:
 
 @cython.final
 cdef class Memo:
-    """A module's latest `calls`."""
+    """A module's latest `calls`, and how many more are `owed` for its Tapes."""
 
     cdef object owner, kind
     cdef tuple calls
+    cdef Py_ssize_t owed
 
     def __cinit__(self, module):
         key = id(module)
         self.owner = weakref.ref(module, lambda _, forget=memos.pop: forget(key, None))
         self.kind, self.calls = type(module), ()
+
+
+def trains_below(input, limit):
+    """Whether autograd is on and `input` is a CUDA tensor of fewer bytes, by the fewest calls."""
+    if type(input) is not Tensor:
+        return False
+    try:
+        return input.is_cuda and is_grad_enabled() and input.nbytes < limit
+    except RuntimeError:  # It is sparse.
+        return False
 
 
 def settle(module, function, tuple arguments):
@@ -79,17 +99,23 @@ def settle(module, function, tuple arguments):
     cdef list tensors = []
     cdef Call call
     cdef Memo memo = memo_of(module)
-    if memo is None or not may_replay() or not collect(&values, module, arguments, tensors):
+    if memo is None or has_modes() or not collect(&values, module, arguments, tensors):
         if memo is not None and has_default_device():
             return without_default_device(settle, (module, function, arguments))
         return noted(module, function(module, *arguments))
+    if memo.owed:
+        memo.owed -= 1
     for call in memo.calls:
         if call.matches(&values) and call.replay.fits(tensors):
             result = call.replay.run(tensors)
             if result is None:
                 return noted(module, function(module, *arguments))
             return result if values.fallback == <PyObject *>None else noted(module, result)
-    return noted(module, call_first(memo, module, function, arguments))
+    cdef bint learns = needs_gradient(*tensors)
+    # A checkpoint's two runs must save the same tensors, whatever has been taped in between.
+    if learns and (memo.owed > (MOST_CALLS - 1) * CALLS_PER_TAPE or has_saved_tensor_hooks()):
+        return noted(module, function(module, *arguments))
+    return noted(module, call_first(memo, module, function, arguments, learns))
 
 
 cdef object noted(module, result):
@@ -108,7 +134,7 @@ cdef Memo memo_of(module):
     return memo
 
 
-cdef object call_first(Memo memo, module, function, tuple arguments):
+cdef object call_first(Memo memo, module, function, tuple arguments, bint learns):
     cdef Values values
     cdef list tensors = [], held = [None] * MOST_VALUES
     cdef Call call = Call()
@@ -116,7 +142,7 @@ cdef object call_first(Memo memo, module, function, tuple arguments):
         return function(module, *arguments)
     for i in range(values.count):
         held[i] = <object>values.items[i]
-    call.pattern, call.replay = new_references(), Replay()
+    call.pattern, call.replay = new_references(), Tape() if learns else Replay()
     for value in held[:values.count]:
         if value is TENSOR or value is BRACKET or is_constant(value):
             refer(call.pattern, value)
@@ -127,6 +153,7 @@ cdef object call_first(Memo memo, module, function, tuple arguments):
     result = call.replay.record(function, (module, *arguments), tensors)
     if call.replay.guard is not None:
         memo.calls = (call, *memo.calls[:MOST_CALLS - 1])
+        memo.owed += learns * CALLS_PER_TAPE
     return result
 
 

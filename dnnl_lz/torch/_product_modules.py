@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from . import _convolution, _matmul, _runtime
+from . import _convolution, _matmul, _mixed_precision, _runtime
 from ._context import is_compiling, is_tracing
-from ._layer import PATCHED, TOO_SMALL, SimpleLayer, is_pytorchs, thread_pairs
-from ._replay import setting
+from ._layer import NEVER, PATCHED, TOO_SMALL, UNREPLAYED, SimpleLayer, is_pytorchs, thread_pairs
+from ._module_replay import trains_below
+from ._replay import is_recording, setting
 from ._tensors import needs_gradient
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -59,6 +60,14 @@ def _has_stock_helper(kind: Any) -> bool:
 class ProductLayer(SimpleLayer):
     """After `convert` it runs the kernels only where they were measured to be the faster."""
 
+    def _is_still_short(self, input: Tensor) -> bool:
+        if trains_below(input, NEVER) and not torch.is_autocast_enabled("cuda"):
+            weight = self._parameters.get("weight")
+            if self._is_selective and weight is not None and weight.requires_grad:
+                return self._fallback == _NO_FASTER
+        # Only `settle` can tell whether a call is replayed.
+        return self._fallback != UNREPLAYED and self._fallback == self._shortfall(input)
+
     def _shortfall(self, input: Tensor) -> str | None:
         if not self._is_selective:
             return None
@@ -68,6 +77,10 @@ class ProductLayer(SimpleLayer):
         weight = self._parameters.get("weight")
         if type(weight) is not nn.Parameter or type(input) is not Tensor:
             return "the input or the weight is not a plain tensor"
+        if input.is_cuda and _mixed_precision.narrow_type(input, weight, None):
+            if not _has_wgmma(input.get_device()):
+                return _NO_FASTER
+            return None if is_recording() else UNREPLAYED
         dtype = weight.dtype
         if input.dtype is not dtype:
             return _NO_FASTER

@@ -42,6 +42,12 @@ def obstacle(src: Any, ranks: Sequence[int], weights: Any, bias: Any) -> str | N
     return None
 
 
+def go_together(tensors: Sequence[Any]) -> bool:
+    """For two factors and any bias, each given as its device, its type and more."""
+    (device, dtype, *_), weights, *bias = tensors
+    return weights[:2] == (device, dtype) and all(own[0] == device for own in bias)
+
+
 def in_one_type(
     src: Tensor, weights: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None] | str:

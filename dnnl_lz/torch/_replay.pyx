@@ -1,16 +1,17 @@
 """The compiled path of layers that need no gradient, and of the others' two passes.
 
 A function's first call with some shapes, types and options goes through all of its Python. If that
-came to one primitive on the tensors as they are, later calls only allocate and launch.
+came to nothing but primitives on the tensors as they are,
+later calls only allocate and launch.
 
 Within a network each distinct call into PyTorch costs cache misses, so a replay makes few.
 """
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.stdint cimport uint64_t
+
+from dnnl_lz.torch._script cimport mere_check, script_of
 
 import torch
 from torch._C._dynamo import guards
@@ -18,8 +19,6 @@ from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from dnnl_lz.torch import _cache, _context
-from dnnl_lz.torch._tensors import needs_gradient, reach
-from dnnl_lz.ze._core import check_process
 
 cdef enum:
     ENTRY_BYTES = 2048
@@ -33,9 +32,6 @@ cdef object is_grad_enabled = torch.is_grad_enabled
 cdef object is_transforming = _context.is_transforming, is_tracing = _context.is_tracing
 cdef object count_dispatch_modes = _context.count_dispatch_modes
 cdef object are_function_modes_on = _context.are_function_modes_on
-cdef object empty_on_cpu = guards._empty_strided_cpu, empty_on_cuda = guards._empty_strided_cuda
-cdef object current_device = getattr(torch._C, "_cuda_getDevice", None)
-cdef object current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 cdef dict forward_ad_state = vars(forward_ad)
 
 # For each call's key, its Replays.
@@ -47,25 +43,6 @@ _cache.clear_with(replays.clear)
 
 
 @cython.final
-cdef class Maker:
-    """Of tensors like a model, at half the cost of `torch.empty_strided`."""
-
-    cdef tuple layout
-    cdef object device, index
-
-    def __cinit__(self, model):
-        self.layout = tuple(model.shape), model.stride(), model.dtype
-        self.device, self.index = model.device, model.device.index
-
-    cdef object make(self):
-        if self.index is None:
-            return empty_on_cpu(*self.layout)
-        if self.index == current_device():
-            return empty_on_cuda(*self.layout)
-        return torch.empty_strided(*self.layout[:2], dtype=self.layout[2], device=self.device)
-
-
-@cython.final
 cdef class Setting:
     """An answer that a call went by."""
 
@@ -73,15 +50,11 @@ cdef class Setting:
         self.read, self.arguments, self.value = read, arguments, value
 
 
-@cython.final
 cdef class Replay:
-    """What a call came to: one launch, True for tensors that it `passes`, or anything else.
+    """What a call came to: a `script`, True for tensors that it `passes`, or anything else.
 
-    `slots` holds, for each tensor of the launch, a position among the call's tensors or a Maker.
+    The result is one tensor, or a `container` of tensors and None.
     """
-
-    def __dealloc__(self):
-        PyMem_Free(self.extents)
 
     cdef bint fits(self, list tensors) except -1:
         cdef Setting own
@@ -96,56 +69,34 @@ cdef class Replay:
                 return False
         return True
 
-    cdef bint is_safe(self, list given) except -1:
-        cdef Extent extent
-        cdef uint64_t held, offset
-        try:
-            check_process()
-        except RuntimeError:
-            return False
-        for extent in self.extents[:self.extent_count]:
-            tensor = given[extent.position]
-            held, offset = tensor.untyped_storage().nbytes(), tensor.storage_offset()
-            if held // extent.itemsize < offset + extent.elements:
-                return False
-        return True
-
     cdef object run(self, list given):
         """The result, or None if Python must give it or raise."""
-        if not (self.extent_count and self.is_safe(given)):
+        if self.script is None or not self.script.is_safe(given):
             return None
         if self.passes:
-            self.report([])
+            self.report()
             return True
-        tensors = [(<Maker>own).make() if type(own) is Maker else given[own] for own in self.slots]
-        result = tensors[self.results[0]]
-        if self.overwrites and result.is_inference() and not torch.is_inference_mode_enabled():
-            return None
-        stream = None if self.index is None else current_stream(self.index)
-        guest = self.guest
-        if guest is None or stream != self.stream:
-            guest = self.site.guest()
-            self.guest, self.stream = guest, stream
-        guest.run(self.primitive, tensors)
-        if recordings:
-            self.report([(self.site, self.primitive, tensors)])
         if self.overwrites:
-            torch.autograd.graph.increment_version(result)
-        return [tensors[own] for own in self.results] if self.gives_list else result
+            target = given[self.script.kept[0]]
+            if target.is_inference() and not torch.is_inference_mode_enabled():
+                return None
+        results = self.script.run(given, self.report())
+        if self.overwrites:
+            torch.autograd.graph.increment_version(results[0])
+        return results[0] if self.container is None else self.container(results)
 
     cdef object record(self, function, tuple arguments, list given):
         """Make a first call, whose tensors are `given`. It leaves no `guard` if none would do."""
-        if _context.is_compiling() or not all(map(is_ordinary, given)):
+        if _context.is_compiling() or is_followed() or not all(map(is_ordinary, given)):
             return function(*arguments)
         thread, outer = PyThread_get_thread_ident(), recording()
         launches = self.launches = []
         self.settings, self.records = [], is_grad_enabled()
         recordings[thread] = self
         try:
-            if setting(torch._C._is_any_autocast_enabled):
-                for kind in ("cpu", "cuda"):
-                    if setting(torch.is_autocast_enabled, kind):
-                        setting(torch.get_autocast_dtype, kind)
+            for kind in ("cpu", "cuda"):
+                if torch.is_autocast_enabled(kind):
+                    setting(torch.get_autocast_dtype, kind)
             result = function(*arguments)
         finally:
             self.launches = None
@@ -153,43 +104,25 @@ cdef class Replay:
                 del recordings[thread]
             else:
                 recordings[thread] = outer
-        self.report(launches)
+        if outer is not None:
+            self.report().extend(launches)
         # A str leaves the call to PyTorch. A tensor that is given twice would not show which of its
         # places a launch took.
         if type(result) is not str and len(set(map(id, given))) == len(given):
             check = guards.TensorGuards(*given, dynamic_dims_sizes=None, dynamic_dims_strides=None)
             self.guard = check.check
             if result is True:
-                self.passes = True
-                self.keep_extents(given, range(len(given)))
-            elif len(launches) == 1 and not needs_gradient(*given):
-                self.keep_launch(launches[0], given, result)
+                self.passes, self.script = True, mere_check(given)
+            else:
+                self.keep(launches, given, result)
         return result
 
-    cdef int keep_launch(self, tuple launch, list given, result) except -1:
-        site, primitive, tensors = launch
-        first_output = len(tensors) - len(primitive.outputs)
-        inputs, outputs = map(id, tensors[:first_output]), list(map(id, tensors[first_output:]))
-        positions = {id(own): n for n, own in enumerate(given)}
-        self.gives_list = type(result) is list
-        results = list(map(id, result if self.gives_list else [result]))
-        if not (set(results) <= set(outputs) and set(inputs) <= positions.keys()):
-            return 0
-        self.site, self.primitive, self.index = site, primitive, site.device.index
-        self.slots = [positions[id(own)] if id(own) in positions else Maker(own) for own in tensors]
-        self.keep_extents(given, {own for own in self.slots if type(own) is int})
-        self.results = [first_output + outputs.index(own) for own in results]
-        self.overwrites = results[0] in positions
-        return 0
-
-    cdef int keep_extents(self, list given, positions) except -1:
-        self.extents = <Extent *>PyMem_Malloc(len(positions) * sizeof(Extent))
-        if self.extents == NULL:
-            raise MemoryError()
-        for n in positions:
-            elements = reach(given[n]) if given[n].numel() else 0
-            self.extents[self.extent_count] = Extent(n, given[n].itemsize, elements)
-            self.extent_count += 1
+    cdef int keep(self, list launches, list given, result) except -1:
+        if type(result) in (list, tuple):
+            self.container, self.script = type(result), script_of(launches, given, list(result))
+        elif is_tensor(<PyObject *>result):
+            self.script = script_of(launches, given, [result])
+            self.overwrites = id(result) in map(id, given)
         return 0
 
     cdef int depend_on(self, Setting new) except -1:
@@ -200,21 +133,21 @@ cdef class Replay:
         self.settings.append(new)
         return 0
 
-    cdef int report(self, list launches) except -1:
-        """Tell the first call that this one is part of, if there is one."""
+    cdef list report(self):
+        """Tell the first call that this one is part of, if there is one, and give its launches."""
         cdef Replay outer = recording()
-        if outer is not None:
-            outer.launches += launches
-            for own in self.settings:
-                outer.depend_on(own)
-        return 0
+        if outer is None:
+            return None
+        for own in self.settings:
+            outer.depend_on(own)
+        return outer.launches
 
 
 cdef Replay recording():
     return recordings.get(PyThread_get_thread_ident()) if recordings else None
 
 
-cdef inline bint has_strides(tensor) except -1:
+cdef bint has_strides(tensor) except -1:
     return tensor.layout is strided and not tensor.is_nested
 
 
@@ -223,14 +156,17 @@ def is_ordinary(tensor):
     return has_strides(tensor) and (tensor.is_cpu or tensor.is_cuda)
 
 
-cdef bint may_replay() except -1:
-    """Whether nothing may need to follow a call."""
-    return not (
-        is_transforming()
-        or count_dispatch_modes()
-        or are_function_modes_on()
-        or is_tracing()
-        or forward_ad_state["_current_level"] >= 0
+cdef bint is_followed() except -1:
+    """By a transform or the tracer. No guard passes then, nor if autocast has been switched, since
+    guards compare the thread's dispatch keys.
+    """
+    return is_transforming() or is_tracing()
+
+
+cdef bint has_modes() except -1:
+    """Whether something else may need to follow a call."""
+    return (
+        count_dispatch_modes() or are_function_modes_on() or forward_ad_state["_current_level"] >= 0
     )
 
 
@@ -262,6 +198,11 @@ cdef bint is_scalar(value):
     return kind is int or value is None or kind in (bool, float, str, dtype_type)
 
 
+def is_recording():
+    """Whether this is part of a first call, so that later ones like it may be replayed."""
+    return recording() is not None
+
+
 def note_launch(site, primitive, list tensors):
     """Tell a first call what it has come to."""
     cdef Replay replay = recording()
@@ -281,8 +222,7 @@ def setting(read, *arguments):
 def call(function, tuple arguments):
     """``function(*arguments)``, which must depend on nothing else but autocast and `setting`."""
     cdef list tensors = []
-    cdef Replay replay
-    if may_replay():
+    if not (has_modes() or is_followed()):
         key = key_of(function, arguments, tensors)
     elif has_default_device():
         return without_default_device(call, (function, arguments))
@@ -290,7 +230,13 @@ def call(function, tuple arguments):
         key = None
     if key is None:
         return function(*arguments)
-    for replay in <tuple>replays.get(key, ()):
+    return call_among(replays, key, function, arguments, tensors)
+
+
+cdef object call_among(dict table, key, function, tuple arguments, list tensors):
+    """Make a call, whose Replays are those of `key` in `table`."""
+    cdef Replay replay
+    for replay in <tuple>table.get(key, ()):
         if replay.fits(tensors):
             result = replay.run(tensors)
             return function(*arguments) if result is None else result
@@ -298,7 +244,7 @@ def call(function, tuple arguments):
     result = replay.record(function, arguments, tensors)
     if replay.guard is not None:
         _cache.charge(ENTRY_BYTES)
-        replays[key] = (replay, *replays.get(key, ())[:MOST_ALIKE - 1])
+        table[key] = (replay, *table.get(key, ())[:MOST_ALIKE - 1])
     return result
 
 

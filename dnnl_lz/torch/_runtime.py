@@ -22,6 +22,7 @@ from ..primitives import Primitive
 from ..ze._core import check_process
 from . import _profiling, _replay, _xpu  # noqa: F401 (the first watches every Guest)
 from ._cache import counted
+from ._script import Allocator
 
 FLOATS = {getattr(torch, name): name for name in dtypes.FLOAT_NAMES}
 
@@ -38,6 +39,7 @@ class Site:
     def __init__(self, device: torch.device, engine: Engine) -> None:
         self.device = device
         self.engine = engine
+        self.allocator = Allocator(device)
         self._index = device.index
         self._guests: dict[int | None, Guest] = {}
 
@@ -52,12 +54,9 @@ class Site:
         guest = self._guests.get(stream)
         if guest is None:
             is_capturing = torch.cuda.is_current_stream_capturing
-            guest = Guest(self.engine, self._allocate, stream, is_capturing, threads=CPU_THREADS)
+            guest = Guest(self.engine, self.allocator, stream, is_capturing, threads=CPU_THREADS)
             guest = self._guests.setdefault(stream, guest)
         return guest
-
-    def _allocate(self, nbytes: int) -> Tensor:
-        return torch.empty(nbytes, dtype=torch.uint8, device=self.device)
 
 
 class XpuSite(Site):
@@ -73,7 +72,7 @@ class XpuSite(Site):
         guest = self._guests.get(queue)
         if guest is None:
             shared = _xpu.shared_queue(self.engine, queue)
-            guest = Guest(self.engine, self._allocate, sycl_queue=shared)
+            guest = Guest(self.engine, self.allocator, sycl_queue=shared)
             guest = self._guests.setdefault(queue, guest)
         return guest
 

@@ -113,13 +113,18 @@ def norm_vectors(
 
 def arranged_like(tensor: Tensor, model: Tensor) -> Tensor:
     """`tensor`, or a copy if its elements do not lie as those of the dense `model` do."""
-    strides, wanted = tensor.stride(), model.stride()
+    return with_strides(tensor, model.stride())
+
+
+def with_strides(tensor: Tensor, wanted: Sequence[int]) -> Tensor:
+    """The same, for the strides of such a model."""
+    strides = tensor.stride()
     if strides == wanted or all(
         extent == 1 or own == other
-        for extent, own, other in zip(model.shape, strides, wanted, strict=True)
+        for extent, own, other in zip(tensor.shape, strides, wanted, strict=True)
     ):
         return tensor
-    return torch.empty_like(model, dtype=tensor.dtype).copy_(tensor)
+    return tensor.new_empty_strided(tensor.shape, wanted).copy_(tensor)
 
 
 def empty(

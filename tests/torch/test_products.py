@@ -332,9 +332,9 @@ def test_the_switches_of_mkldnn_itself(maths, monkeypatch):
 def test_the_switch_reaches_the_primitive(maths, monkeypatch):
     given = []
 
-    def plan(*descs, math):
+    def plan(*descs, math, **options):
         given.append(math)
-        return lz.MatMul(*descs, math=math)
+        return lz.MatMul(*descs, math=math, **options)
 
     monkeypatch.setattr(lzt._matmul, "MatMul", plan)
     x, weight = random(11, 9), random(6, 9)

@@ -173,6 +173,15 @@ def test_a_patch_of_pytorchs_class_is_noticed(monkeypatch):
     assert not lzt.report(layer).fallbacks
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_module_that_was_replayed_is_seen_by_the_tracer_and_transforms(launches):
+    source = random(*SHAPE)
+    layer = warm(lzt.Tanh(), source)
+    assert torch.equal(torch.jit.trace(layer, source, check_trace=False)(-source), (-source).tanh())
+    torch.vmap(lambda x: x * layer(source))(random(3))
+    assert len(launches) == 2
+
+
 def test_a_module_that_was_replayed_is_seen_by_modes_and_autograd():
     source = random(*SHAPE)
     layer = warm(lzt.PReLU(device=DEVICE), source)

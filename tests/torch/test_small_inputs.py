@@ -46,12 +46,36 @@ def test_fusion_rests_while_pytorch_runs_all_of_a_blocks_norms(monkeypatch, laun
     model, reference = pair(Block())
     fusers, fuser = [], lzt._fusion.Fuser
     monkeypatch.setattr(lzt._fusion, "Fuser", lambda: fusers.append(None) or fuser())
-    for images in (2, 2, 3, 3):
+    for images in (2, 2, 3, 2, 3):
         compare(model, reference, random(images, *SHAPE[1:]))
     assert (len(fusers), launches) == (2, [])
     compare(lzt.convert(model, force=True), reference, random(3, *SHAPE[1:]))
     assert launches.count("BatchNormForward") == 2
     assert "EltwiseForward" not in launches
+
+
+def test_the_tracer_is_not_warned_of_a_resting_fuser():
+    model, source = lzt.convert(Block().to(DEVICE).eval()), random(*SHAPE)
+    expected = model(source)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("error", torch.jit.TracerWarning)
+        assert torch.equal(torch.jit.trace(model, source, check_trace=False)(source), expected)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"momentum": None}, {"affine": False, "track_running_stats": False}], ids=str
+)
+def test_a_small_batch_norm_is_exactly_pytorchs(options, training):
+    reference = nn.BatchNorm2d(8, **options, device=DEVICE).train(training)
+    model = lzt.convert(copy.deepcopy(reference))
+    for _ in range(3):
+        source = random(*SHAPE)
+        assert torch.equal(model(source), reference(source))
+    torch.testing.assert_close(model.state_dict(), reference.state_dict(), rtol=0, atol=0)
+    with pytest.raises(ValueError, match="expected 4D input"):
+        model(source[0])
 
 
 def test_a_patch_of_batch_norm_is_noticed_after_a_small_call(monkeypatch):
