@@ -6,7 +6,8 @@ from cpython.list cimport PyList_GetItem, PyList_Size
 from cpython.object cimport PyObject
 
 from dnnl_lz.torch._replay cimport (
-    Replay, has_default_device, has_modes, is_scalar, is_tensor, without_default_device,
+    Replay, find, has_default_device, has_modes, is_scalar, is_tensor, remember,
+    without_default_device,
 )
 from dnnl_lz.torch._tape cimport Tape
 from dnnl_lz.ze._calls cimport References, new_references, refer
@@ -41,8 +42,11 @@ cdef object FALLBACK = sys.intern("_fallback")
 cdef object Tensor = torch.Tensor, is_grad_enabled = torch.is_grad_enabled
 # By the id of their module. They must not keep it, or its tensors, alive.
 cdef dict memos = {}
+# Modules that are alike share their Replays, which so stay in the processor's caches.
+cdef dict shared = {}
 
 _cache.clear_with(memos.clear)
+_cache.clear_with(shared.clear)
 
 
 @cython.final
@@ -68,16 +72,17 @@ cdef class Call:
 
 @cython.final
 cdef class Memo:
-    """A module's latest `calls`, and how many more are `owed` for its Tapes."""
+    """A module's latest `calls`, how many more are `owed` for its Tapes, and their `copies`."""
 
     cdef object owner, kind
     cdef tuple calls
+    cdef list copies
     cdef Py_ssize_t owed
 
     def __cinit__(self, module):
         key = id(module)
         self.owner = weakref.ref(module, lambda _, forget=memos.pop: forget(key, None))
-        self.kind, self.calls = type(module), ()
+        self.kind, self.calls, self.copies = type(module), (), []
 
 
 def trains_below(input, limit):
@@ -107,7 +112,10 @@ def settle(module, function, tuple arguments):
         memo.owed -= 1
     for call in memo.calls:
         if call.matches(&values) and call.replay.fits(tensors):
-            result = call.replay.run(tensors)
+            if type(call.replay) is Tape:
+                result = (<Tape>call.replay).run_with(tensors, memo.copies)
+            else:
+                result = call.replay.run(tensors)
             if result is None:
                 return noted(module, function(module, *arguments))
             return result if values.fallback == <PyObject *>None else noted(module, result)
@@ -136,7 +144,7 @@ cdef Memo memo_of(module):
 
 cdef object call_first(Memo memo, module, function, tuple arguments, bint learns):
     cdef Values values
-    cdef list tensors = [], held = [None] * MOST_VALUES
+    cdef list tensors = [], held = [None] * MOST_VALUES, key = [function, memo.kind]
     cdef Call call = Call()
     if not collect(&values, module, arguments, tensors):
         return function(module, *arguments)
@@ -146,15 +154,35 @@ cdef object call_first(Memo memo, module, function, tuple arguments, bint learns
     for value in held[:values.count]:
         if value is TENSOR or value is BRACKET or is_constant(value):
             refer(call.pattern, value)
+            add_constant(key, value)
         elif isinstance(value, (dict, set)) or callable(value):
             refer(call.pattern, OTHER)
+            key.append(type(value))
         else:  # Such as an array, which could change unseen.
             return function(module, *arguments)
     result = call.replay.record(function, (module, *arguments), tensors)
     if call.replay.guard is not None:
+        call.replay = share((*key, tensors[0].shape), call.replay, tensors)
         memo.calls = (call, *memo.calls[:MOST_CALLS - 1])
         memo.owed += learns * CALLS_PER_TAPE
     return result
+
+
+cdef Replay share(tuple key, Replay replay, list tensors):
+    cdef Replay earlier = find(shared, key, tensors)
+    if earlier is not None:
+        return earlier
+    remember(shared, key, replay)
+    return replay
+
+
+cdef int add_constant(list key, value) except -1:
+    """With its type, since 1, 1.0 and True are equal but not alike."""
+    key += type(value), value
+    if isinstance(value, tuple):
+        for item in value:
+            add_constant(key, item)
+    return 0
 
 
 cdef bint is_constant(value) except -1:

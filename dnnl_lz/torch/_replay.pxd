@@ -25,6 +25,8 @@ cdef class Replay:
 
 
 cdef Replay recording()
+cdef Replay find(dict table, key, list tensors)
+cdef int remember(dict table, key, Replay replay) except -1
 cdef object call_among(dict table, key, function, tuple arguments, list tensors)
 cdef bint is_followed() except -1
 cdef bint has_modes() except -1

@@ -235,17 +235,29 @@ def call(function, tuple arguments):
 
 cdef object call_among(dict table, key, function, tuple arguments, list tensors):
     """Make a call, whose Replays are those of `key` in `table`."""
-    cdef Replay replay
-    for replay in <tuple>table.get(key, ()):
-        if replay.fits(tensors):
-            result = replay.run(tensors)
-            return function(*arguments) if result is None else result
+    cdef Replay replay = find(table, key, tensors)
+    if replay is not None:
+        result = replay.run(tensors)
+        return function(*arguments) if result is None else result
     replay = Replay()
     result = replay.record(function, arguments, tensors)
     if replay.guard is not None:
-        _cache.charge(ENTRY_BYTES)
-        table[key] = (replay, *table.get(key, ())[:MOST_ALIKE - 1])
+        remember(table, key, replay)
     return result
+
+
+cdef Replay find(dict table, key, list tensors):
+    cdef Replay replay
+    for replay in <tuple>table.get(key, ()):
+        if replay.fits(tensors):
+            return replay
+    return None
+
+
+cdef int remember(dict table, key, Replay replay) except -1:
+    _cache.charge(ENTRY_BYTES)
+    table[key] = (replay, *table.get(key, ())[:MOST_ALIKE - 1])
+    return 0
 
 
 cdef tuple key_of(function, tuple arguments, list tensors):

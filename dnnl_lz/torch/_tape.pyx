@@ -31,12 +31,11 @@ cdef object wants_all_gradients = torch.autograd._is_checkpoint_valid
 cdef class Tape(Replay):
     """Its Script keeps the function's differentiable outputs, and then what that saves.
 
-    `state` holds the attributes of the function's context. `copies` refers weakly to the memory of
-    earlier calls' last outputs, if those are not their results.
+    `state` holds the attributes of the function's context.
     """
 
     def __cinit__(self):
-        self.nodes, self.copies, self.pull_backs = [], [], {}
+        self.nodes, self.pull_backs = [], {}
 
     cdef int keep(self, list launches, list given, result) except -1:
         nodes, self.nodes = self.nodes, None
@@ -52,22 +51,24 @@ cdef class Tape(Replay):
             self.script = script_of(launches, given, [*outputs, *saved])
         return 0
 
-    cdef object run(self, list given):
+    cdef object run_with(self, list given, list copies):
+        """`run`, for a module. `copies` refers weakly to the memory of its calls' extra outputs."""
         if self.passes:
-            return Replay.run(self, given)
+            return self.run(given)
         if self.script is None or saved_tensor_hooks(False) is not None:
             return None
-        if self.hoards() or not self.script.is_safe(given):
+        if are_too_many(copies) or not self.script.is_safe(given):
             return None
         cdef tuple outputs = self.apply(*pick(given, self.inputs), (self, given))
         if len(outputs) > 1:
-            self.copies.append(weakref.ref(outputs[-1].untyped_storage()))
+            copies.append(weakref.ref(outputs[-1].untyped_storage()))
         return outputs[0]
 
-    cdef bint hoards(self) except -1:
-        if len(self.copies) >= MOST_COPIES:
-            self.copies = [own for own in self.copies if own() is not None]
-        return len(self.copies) >= MOST_COPIES
+
+cdef bint are_too_many(list copies) except -1:
+    if len(copies) >= MOST_COPIES:
+        copies[:] = [own for own in copies if own() is not None]
+    return len(copies) >= MOST_COPIES
 
 
 def note_node(apply, ctx, inputs, outputs):

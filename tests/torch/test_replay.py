@@ -150,6 +150,17 @@ def test_a_change_of_the_module_is_noticed(change):
     assert model.num_batches_tracked == reference.num_batches_tracked
 
 
+def test_modules_that_are_nearly_alike_keep_their_own_options():
+    source = random(*SHAPE)
+    layers = [lzt.GroupNorm(groups, 8, eps, device=DEVICE) for groups in (2, 4) for eps in (0.1, 1)]
+    layers.append(copy.deepcopy(layers[0]))
+    layers[-1].weight.add_(1)
+    for layer in 3 * layers:
+        weight = layer.weight.double()
+        expected = theirs.group_norm(source.double(), layer.num_groups, weight, None, layer.eps)
+        assert_close(layer(source), expected)
+
+
 def test_options_that_can_change_unseen_are_read_at_each_call():
     class Growing(lzt.LeakyReLU):
         negative_slope = property(lambda _: slopes.pop(), lambda *_: None)

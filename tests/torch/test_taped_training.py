@@ -239,6 +239,14 @@ def test_a_loop_does_not_tape_a_copy_of_the_weight_for_every_step():
         sum(results).sum().backward()
 
 
+def test_layers_that_are_alike_each_have_their_copy():
+    model, _, make = product()
+    layers = [autocast(copy.deepcopy(model)) for _ in range(4)]
+    for _ in range(2):
+        results = [layer(make().requires_grad_()) for layer in layers]
+    assert all(map(is_taped, results))
+
+
 def test_shapes_that_keep_changing_are_seldom_taped():
     layer = lzt.Tanh()
     sources = [random(n).requires_grad_() for n in range(1, 7)]
