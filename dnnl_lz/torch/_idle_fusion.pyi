@@ -1,0 +1,6 @@
+from typing import Any
+
+from torch import nn
+
+def note(module: nn.Module, args: tuple[Any, ...], layers: list[Any]) -> None: ...
+def is_idle(module: nn.Module, args: tuple[Any, ...]) -> bool: ...
