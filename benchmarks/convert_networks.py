@@ -60,7 +60,8 @@ def prepare(name, mode, args):
             raise RuntimeError(f"The results of {name} differ in {mode} at batch {batch}.")
 
 
-def median_seconds(batch, args):
+def measure(batch, args):
+    """The medians of each model's seconds, and of the rounds' ratios, which a drift spares."""
     import torch
 
     wait, rounds = torch.get_device_module(args.device).synchronize, []
@@ -72,7 +73,8 @@ def median_seconds(batch, args):
             run()
             wait()
             rounds[-1].append(time.perf_counter() - start)
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    rows = [(theirs, ours, theirs / ours) for theirs, ours in rounds]
+    return [statistics.median(column) for column in zip(*rows, strict=True)]
 
 
 def compare(cases, args):
@@ -84,10 +86,13 @@ def compare(cases, args):
             ready.result()
         for (name, mode), worker in workers.items():
             for batch in args.batch:
-                theirs, ours = worker.submit(median_seconds, batch, args).result()
-                times = f"{1e3 * theirs:>10.2f}{1e3 * ours:>14.2f}{theirs / ours:>7.2f}x"
+                theirs, ours, speed = worker.submit(measure, batch, args).result()
+                times = f"{1e3 * theirs:>10.2f}{1e3 * ours:>14.2f}{speed:>7.2f}x"
                 print(f"{name:<16}{mode:<10}{batch:>6}{times}", flush=True)
-                yield mode, theirs / ours
+                yield mode, speed
+        # Each takes a second or two to end.
+        for worker in workers.values():
+            worker.shutdown(wait=False)
 
 
 def summarize(title, speeds):
