@@ -63,14 +63,10 @@ class ProductLayer(SimpleLayer):
     def _is_still_short(self, input: Tensor) -> bool:
         weight = self._parameters.get("weight")
         learns = weight is not None and weight.requires_grad and trains_below(input, NEVER)
-        if learns and self._is_selective and not self._saves_casts(input):
+        if learns and self._is_selective and not torch.is_autocast_enabled("cuda"):
             return self._fallback == _NO_FASTER
         # Only `settle` can tell whether a call is replayed.
         return self._fallback != UNREPLAYED and self._fallback == self._shortfall(input)
-
-    def _saves_casts(self, input: Tensor) -> bool:
-        """Enough of autocast's on a GPU to make up for an autograd node that is not PyTorch's."""
-        return torch.is_autocast_enabled("cuda")
 
     def _shortfall(self, input: Tensor) -> str | None:
         if not self._is_selective:
@@ -82,7 +78,7 @@ class ProductLayer(SimpleLayer):
         if type(weight) is not nn.Parameter or type(input) is not Tensor:
             return "the input or the weight is not a plain tensor"
         if input.is_cuda and _mixed_precision.narrow_type(input, weight, None):
-            if not (self._saves_casts(input) and _has_wgmma(input.get_device())):
+            if not _has_wgmma(input.get_device()):
                 return _NO_FASTER
             return None if is_recording() else UNREPLAYED
         dtype = weight.dtype
@@ -132,11 +128,6 @@ class Linear(MatrixLayer, nn.Linear):
 
 class _Convolution(ProductLayer):
     _axes: ClassVar[int]
-
-    def _saves_casts(self, input: Tensor) -> bool:
-        # The weight's alone would not do: unlike its linear layer, PyTorch's is a single node too.
-        has_more = self._parameters.get("bias") is not None or input.dtype is torch.float32
-        return has_more and super()._saves_casts(input)
 
     @classmethod
     def _refusal(cls, module: Any) -> str | None:

@@ -298,8 +298,5 @@ def test_a_gpu_takes_small_training_calls_only_if_they_are_taped(launches, monke
     checkpoint(autocast(model), random(*SHAPE), use_reentrant=False).sum().backward()
     assert not launches
     assert "replayed" in lzt.report(model).left["0"]
-    plain, _ = pair(nn.Conv2d(8, 8, 1, bias=False))
-    for _ in range(2):
-        autocast(plain)(random(*SHAPE, dtype=HALF)).sum().backward()
     model.bfloat16()(random(*SHAPE, dtype=HALF)).sum().backward()
     assert not launches
