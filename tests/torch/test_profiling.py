@@ -43,8 +43,11 @@ def our_events(profile):
     return [event.name for event in profile.events() if event.name.startswith("dnnl_lz::")]
 
 
-def test_layers_are_named_forward_and_backward():
+@pytest.mark.parametrize("earlier_steps", [0, 2])
+def test_layers_are_named_forward_and_backward(earlier_steps):
     model = activations()
+    for _ in range(earlier_steps):
+        step(model)
     with profiler() as profile:
         step(model)
         ours.functional.silu(random(*SHAPE))
@@ -103,7 +106,7 @@ def test_nothing_of_it_runs_without_a_profile():
         step(model)
     finally:
         sys.setprofile(None)
-    assert any(name.endswith("_eltwise.py") for name in files)
+    assert any(name.endswith("_layer.py") for name in files)
     assert not [name for name in files if "_profiling" in name and name != __file__]
 
 
