@@ -83,7 +83,7 @@ def test_scratch_memory_takes_no_allocation_of_its_own(as_on_a_gpu, offset):
     site = site_of(x.device)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(site, "_guests", {})
-        patch.setattr(site, "_allocate", lambda nbytes: pytest.fail("a launch allocated"))
+        patch.setattr(site, "allocator", lambda nbytes: pytest.fail("a launch allocated"))
         assert_all_close(run(x), x.double().sum())
     assert lz.Reduction(site.engine.target, (x.shape, "f32"), "sum").plan.scratch_bytes
 
