@@ -6,19 +6,28 @@ from cpython.list cimport PyList_GetItem, PyList_Size
 from cpython.object cimport PyObject
 
 from dnnl_lz.torch._replay cimport (
-    Replay, has_default_device, is_scalar, is_tensor, may_replay, without_default_device,
+    Replay, find, has_default_device, has_modes, is_scalar, is_tensor, remember,
+    without_default_device,
 )
+from dnnl_lz.torch._tape cimport Tape
 from dnnl_lz.ze._calls cimport References, new_references, refer
 
 import sys
 import weakref
 
+import torch
+
 from dnnl_lz.torch import _cache
+from dnnl_lz.torch._context import has_saved_tensor_hooks
+from dnnl_lz.torch._tensors import needs_gradient
 
 cdef enum:
     # Enough for an activation that a block calls several times.
     MOST_CALLS = 4
     MOST_VALUES = 128
+    # Planning and taping both passes takes as long as several calls of PyTorch's. Where the shapes
+    # keep changing, a module so waits for this many calls between Tapes.
+    CALLS_PER_TAPE = 256
 
 # A call's arguments, and the names and values of its module. They are borrowed, so they may be
 # followed only until Python code runs.
@@ -30,10 +39,14 @@ ctypedef struct Values:
 # These stand for any tensor, for either end of a list, and for what no kernel depends on.
 cdef object TENSOR = object(), BRACKET = object(), OTHER = object()
 cdef object FALLBACK = sys.intern("_fallback")
+cdef object Tensor = torch.Tensor, is_grad_enabled = torch.is_grad_enabled
 # By the id of their module. They must not keep it, or its tensors, alive.
 cdef dict memos = {}
+# Modules that are alike share their Replays, which so stay in the processor's caches.
+cdef dict shared = {}
 
 _cache.clear_with(memos.clear)
+_cache.clear_with(shared.clear)
 
 
 @cython.final
@@ -59,15 +72,27 @@ cdef class Call:
 
 @cython.final
 cdef class Memo:
-    """A module's latest `calls`."""
+    """A module's latest `calls`, how many more are `owed` for its Tapes, and their `copies`."""
 
     cdef object owner, kind
     cdef tuple calls
+    cdef list copies
+    cdef Py_ssize_t owed
 
     def __cinit__(self, module):
         key = id(module)
         self.owner = weakref.ref(module, lambda _, forget=memos.pop: forget(key, None))
-        self.kind, self.calls = type(module), ()
+        self.kind, self.calls, self.copies = type(module), (), []
+
+
+def trains_below(input, limit):
+    """Whether autograd is on and `input` is a CUDA tensor of fewer bytes, by the fewest calls."""
+    if type(input) is not Tensor:
+        return False
+    try:
+        return input.is_cuda and is_grad_enabled() and input.nbytes < limit
+    except RuntimeError:  # It is sparse.
+        return False
 
 
 def settle(module, function, tuple arguments):
@@ -79,17 +104,26 @@ def settle(module, function, tuple arguments):
     cdef list tensors = []
     cdef Call call
     cdef Memo memo = memo_of(module)
-    if memo is None or not may_replay() or not collect(&values, module, arguments, tensors):
+    if memo is None or has_modes() or not collect(&values, module, arguments, tensors):
         if memo is not None and has_default_device():
             return without_default_device(settle, (module, function, arguments))
         return noted(module, function(module, *arguments))
+    if memo.owed:
+        memo.owed -= 1
     for call in memo.calls:
         if call.matches(&values) and call.replay.fits(tensors):
-            result = call.replay.run(tensors)
+            if type(call.replay) is Tape:
+                result = (<Tape>call.replay).run_with(tensors, memo.copies)
+            else:
+                result = call.replay.run(tensors)
             if result is None:
                 return noted(module, function(module, *arguments))
             return result if values.fallback == <PyObject *>None else noted(module, result)
-    return noted(module, call_first(memo, module, function, arguments))
+    cdef bint learns = needs_gradient(*tensors)
+    # A checkpoint's two runs must save the same tensors, whatever has been taped in between.
+    if learns and (memo.owed > (MOST_CALLS - 1) * CALLS_PER_TAPE or has_saved_tensor_hooks()):
+        return noted(module, function(module, *arguments))
+    return noted(module, call_first(memo, module, function, arguments, learns))
 
 
 cdef object noted(module, result):
@@ -108,26 +142,47 @@ cdef Memo memo_of(module):
     return memo
 
 
-cdef object call_first(Memo memo, module, function, tuple arguments):
+cdef object call_first(Memo memo, module, function, tuple arguments, bint learns):
     cdef Values values
-    cdef list tensors = [], held = [None] * MOST_VALUES
+    cdef list tensors = [], held = [None] * MOST_VALUES, key = [function, memo.kind]
     cdef Call call = Call()
     if not collect(&values, module, arguments, tensors):
         return function(module, *arguments)
     for i in range(values.count):
         held[i] = <object>values.items[i]
-    call.pattern, call.replay = new_references(), Replay()
+    call.pattern, call.replay = new_references(), Tape() if learns else Replay()
     for value in held[:values.count]:
         if value is TENSOR or value is BRACKET or is_constant(value):
             refer(call.pattern, value)
+            add_constant(key, value)
         elif isinstance(value, (dict, set)) or callable(value):
             refer(call.pattern, OTHER)
+            key.append(type(value))
         else:  # Such as an array, which could change unseen.
             return function(module, *arguments)
     result = call.replay.record(function, (module, *arguments), tensors)
     if call.replay.guard is not None:
+        call.replay = share((*key, tensors[0].shape), call.replay, tensors)
         memo.calls = (call, *memo.calls[:MOST_CALLS - 1])
+        memo.owed += learns * CALLS_PER_TAPE
     return result
+
+
+cdef Replay share(tuple key, Replay replay, list tensors):
+    cdef Replay earlier = find(shared, key, tensors)
+    if earlier is not None:
+        return earlier
+    remember(shared, key, replay)
+    return replay
+
+
+cdef int add_constant(list key, value) except -1:
+    """With its type, since 1, 1.0 and True are equal but not alike."""
+    key += type(value), value
+    if isinstance(value, tuple):
+        for item in value:
+            add_constant(key, item)
+    return 0
 
 
 cdef bint is_constant(value) except -1:
