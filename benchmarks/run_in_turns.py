@@ -100,7 +100,7 @@ def main() -> None:
     )
     parser.add_argument("--update", action="store_true", help="keep the folder's other cases")
     options.add_selection_options(parser)
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     with contextlib.ExitStack() as stack:
         turns = []
         try:

@@ -78,7 +78,7 @@ def test_the_key_covers_constants_flags_and_compiler_settings(directory, monkeyp
 def test_a_kernel_that_spills_is_built_with_large_registers(
     engine, monkeypatch, has_large_registers, spill, flags
 ):
-    def build(cache, source, constants):
+    def build(cache, source, constants, flag):
         """The portable driver reports no spills, so this stands in for Intel's compiler."""
         properties = SimpleNamespace(
             spill_memory=spill // len(cache._build_flags.split()), private_memory=0

@@ -56,10 +56,9 @@ class ModuleCache:
         source = _shipped_source(self._device, launch.kernel, target, launch.wide)
         declared = {key: launch.constants.get(key, 0) for key in source.interface.constants}
         kernels = []
-        if target.schedule == "cpu":
-            return self.module(source, declared, DIRECT_CALL_FLAG).kernel(launch.kernel)
+        flag = DIRECT_CALL_FLAG if target.schedule == "cpu" else ""
         for cache, form in self._attempts(source):
-            kernels.append(cache.module(form, declared).kernel(launch.kernel))
+            kernels.append(cache.module(form, declared, flag).kernel(launch.kernel))
             if not (self._with_large_registers and spilled_bytes(kernels[-1])):
                 return kernels[-1]
         return min(kernels, key=spilled_bytes)

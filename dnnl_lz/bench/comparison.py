@@ -72,6 +72,7 @@ class Comparison:
         self.peers = peers
         self.roofline_run = max((run, *peers), key=lambda each: each.copy_bandwidth)
         self.roofline = self.roofline_run.copy_bandwidth
+        self.copies_beside = [r.copy_bandwidth for r in run.results if r.copy_bandwidth]
         self.peer_results = [result for peer in peers for result in peer.results]
         self.peaks = _fastest_products(run.results, self.peer_results)
         rates = {dtype: result.flop_rate for dtype, result in self.peaks.items()}

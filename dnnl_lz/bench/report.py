@@ -24,7 +24,10 @@ def setting(comparison: Comparison) -> list[str]:
     """Who ran where, and whose copy and products are the roofs."""
     run = comparison.run
     roofline = f"Roofline: {_bandwidth(comparison.roofline)}, "
-    if comparison.peers:
+    if copies := comparison.copies_beside:
+        span = f"{_bandwidth(min(copies))} to {_bandwidth(max(copies))}"
+        roofline = f"Roofline: our own large copy beside each case, from {span}"
+    elif comparison.peers:
         fastest = comparison.roofline_run
         others = ", ".join(
             f"{other.software}: {_bandwidth(other.copy_bandwidth)}"
@@ -104,7 +107,8 @@ def summary(comparison: Comparison) -> list[str]:
                 f"{speed.geometric_mean:.2f}x, worst {speed.worst:.2f}x ({speed.worst_case})"
             )
     peer_copy = max((peer.copy_bandwidth for peer in comparison.peers), default=comparison.roofline)
-    if peer_copy < comparison.roofline and not comparison.peaks and (shares := figures[0][1]):
+    has_one_roof = not (comparison.peaks or comparison.copies_beside)
+    if peer_copy < comparison.roofline and has_one_roof and (shares := figures[0][1]):
         factor = comparison.roofline / peer_copy
         lines.append(
             f"Share of the peers' fastest copy: geometric mean "

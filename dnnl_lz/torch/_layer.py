@@ -54,7 +54,7 @@ UNREPLAYED = "the call would gain only if it were replayed"
 
 
 def thread_pairs() -> int:
-    """More threads shorten PyTorch's kernel, and take longer to hand their cores over."""
+    """More threads shorten the kernels, but not what a call costs the host."""
     return max(setting(torch.get_num_threads) // 2, 1)
 
 

@@ -129,6 +129,19 @@ for case in small_cases(suite="networks") + with_products:
     assert sum(float(time) > 0 for time in times.split()) == count - 1
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("pytorch")
+def test_the_libraries_take_turns(tmp_path):
+    require_path("DNNL_LZ_ONEDNN", "oneDNN's library")
+    options = "--batch", "1", "--rounds", "1", "global-avg-pool-forward*2048"
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.run_in_turns", tmp_path, *options], cwd=ROOT, check=True
+    )
+    ours, *peers = (Run.load(path).results for path in sorted(tmp_path.glob("*.json")))
+    assert [result.copy_bandwidth > 0 for result in ours] == [True] * 3
+    assert [sum(result.seconds > 0 for result in peer) for peer in peers] == [3, 2]
+
+
 def test_a_gpu_times_only_the_back_ends_that_take_a_case(pytorch, monkeypatch):
     """A CPU stands in, which has flash attention alone."""
     check = pytorch.check

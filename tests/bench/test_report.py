@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -25,6 +26,18 @@ def test_against_peers_the_roofline_and_each_case_take_the_fastest():
     assert "2 of 3 cases: geometric mean 1.41x, worst 0.50x (slow f32 nchw)" in text
     assert "FAILED broken f32 nchw: WrongResult: dst" in text
     assert "second has no time for 1 of its cases" in text
+
+
+def test_a_copy_beside_a_case_is_its_roofline(tmp_path):
+    ours = made_up_run("ours", 8e9, {"fast": 0.125, "slow": 0.5})
+    ours.results = [
+        replace(r, copy_bandwidth=b) for r, b in zip(ours.results, (16e9, 4e9), strict=True)
+    ]
+    ours.save(tmp_path / "run.json")
+    text = report.text_report(Comparison(Run.load(tmp_path / "run.json"), PEERS))
+    assert "beside each case, from 4.0 GB/s to 16.0 GB/s" in text
+    assert "2 of 2 cases: geometric mean 50%, worst 50%" in text
+    assert "2 of 2 cases: geometric mean 1.41x, worst 0.50x (slow f32 nchw)" in text
 
 
 def products(library, *results):
