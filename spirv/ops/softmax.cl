@@ -3,6 +3,7 @@
 // build: sm_90 ptx=8.1
 #define SOURCES 1
 #define FIELDS 2
+#define CAN_STRIDE
 #define HAS_PIVOT
 #define PIVOT_IS_MAXIMUM
 #define CACHES_VALUES (!SPEC(19))

@@ -6,6 +6,7 @@
 #define FIELDS 1
 #define MAX_HELD 4
 #define CAN_RESCALE
+#define CAN_STRIDE
 #define IS_SUMMED(s) ((s) == 1 || !SPEC(19))
 #include "common/functions.h"
 #include "common/rows.h"

@@ -11,6 +11,7 @@ from dnnl_lz._planning.core import builder
 from dnnl_lz._planning.loops import filter_gpu, row_tiles_gpu, strips_gpu
 
 from . import checks
+from .edge_table import edge_rows
 from .harness import any_bits, few_values, generator
 from .strategies import dense, leading
 from .test_window_edges import SAME, STEM, pool_edges, resample_edges
@@ -124,6 +125,11 @@ def test_repeated_pixels_keep_their_bits(engine, filters, dtype):
     assert dst.numpy().tobytes() == values.repeat(2, 2).repeat(2, 3).tobytes()
 
 
+def test_pairs_of_floats_in_windows_that_overlap(engine, filters):
+    src = dense((2, 6, 13, 19), "last")
+    checks.check_pooling(engine, src, "max", backward=True, values=few_values, **STEM)
+
+
 def test_a_huge_batch_in_narrow_parts(engine, filters, monkeypatch):
     monkeypatch.setattr(builder, "NARROW_LIMIT", 32 * 7 * 5)
     checks.check_pooling(engine, dense((9, 7, 7, 5)), "avg_include_padding", backward=True, **STEM)
@@ -155,9 +161,41 @@ def test_a_huge_image(engine, filters, monkeypatch):
     ids=str,
 )
 @pytest.mark.parametrize("log", [False, True])
-def test_softmax(engine, gpu_launches, src, axis, cut, log):
+def test_softmax(engine, gpu_launches, monkeypatch, src, axis, cut, log):
+    monkeypatch.setattr(row_tiles_gpu, "STRIDED_LENGTHS", (100, 100))
     checks.check_softmax(engine, src, axis=axis, log=log, backward=True)
     assert [launch["TILE_CUT"] for launch in gpu_launches] == [cut, cut]
+
+
+@pytest.mark.parametrize(
+    ("src", "options"),
+    leading(
+        4,
+        [
+            (dense((3, 187, 5, 7), dtype="bf16"), {}),
+            (dense((2, 1133, 3, 11)), {"log": True}),
+            (dense((1, 1300, 7, 5), dtype="bf16"), {}),
+            (dense((5, 208, 3, 5)), {"in_place": True}),
+            (dense((1, 520, 7, 9), dtype="f16"), {"log": True, "offset": 1}),
+        ],
+    ),
+    ids=str,
+)
+def test_softmax_across_many_odd_planes(engine, gpu_launches, src, options):
+    if engine.target.architecture == "xe":
+        pytest.skip("an Intel GPU lacks the registers")
+    checks.check_softmax(engine, src, axis=1, backward=True, **options)
+    assert all(launch["STRIDES"] for launch in gpu_launches)
+
+
+@pytest.mark.parametrize("dtype", leading(2, ["f32", "bf16", "f16"]))
+@pytest.mark.parametrize("channels", [170, 1100])
+def test_values_at_the_edges_across_many_planes(engine, gpu_launches, dtype, channels):
+    rows = edge_rows(dtype, channels, 35).T.reshape(1, channels, 5, 7)
+    src = dense(rows.shape, dtype=dtype)
+    checks.check_softmax(engine, src, axis=1, given={"src": rows})
+    checks.check_softmax(engine, src, axis=1, backward=True, given={"diff_dst": rows})
+    assert all("STRIDES" in run for run in gpu_launches) or engine.target.architecture == "xe"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from ..._base.checks import INT32_MAX
 from ...dtypes import F32
 from ..core.boxes import Box
 from ..core.builder import GPU_WIDTH, GROUP_SIZE, RESIDENT_ITEMS, WARP, Builder
@@ -46,6 +47,14 @@ ITEM_VALUES, ITEM_BYTES = 32, 128
 PLANE_BYTES = 20 << 10, 50 << 10
 PLANE_PIXELS = 64, 128
 PLANE_ITEMS = 512
+# From so many planes on, with one source and with two, rows across them stay in global memory.
+STRIDED_LENGTHS = 160, 12
+# The values that a work-item then holds of all sources.
+STRIDED_VALUES = 64
+# By an element's size, the teams of a work-group: with one source at least, and as a rule at most.
+STRIDED_TEAMS = {2: (16, 32), 4: (32, 64)}
+# With one source, parts of vectors across rows are slower too between these lengths.
+STRIDED_VECTOR_LENGTHS = 256, 512
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,8 @@ def tiled_layout(
     builder: Builder, problem: RowProblem, plain: Vectors
 ) -> tuple[Vectors, Grid] | None:
     """The vectors and the grid, if tiles are better than the `plain` vectors."""
+    if _strides(builder, problem, plain):
+        return _strided_layout(builder, problem)
     if problem.reduced.terms or not all(map(builder.is_aligned, problem.tensors)):
         return None
     tiling = (_short_rows if plain.along else _planes)(builder, problem, plain)
@@ -74,6 +85,57 @@ def tiled_layout(
     grid = _grid(builder, problem, tiling)
     fits = grid.local_floats * F32.itemsize <= builder.target.local_memory
     return (tiling.vectors, grid) if fits else None
+
+
+def _strides(builder: Builder, problem: RowProblem, plain: Vectors) -> bool:
+    """Whether single elements of long rows across planes would leave too few loads in flight."""
+    length, sources = problem.reduced.size, len(problem.sources)
+    is_across = not plain.along and problem.kept.step == 1 and not problem.reduced.terms
+    # An Intel GPU lacks the registers.
+    can = problem.can_stride and builder.target.architecture != "xe"
+    if not (
+        is_across and can and builder.is_large(problem.dst) and problem.reduced.step <= INT32_MAX
+    ):
+        return False
+    # Fewer rows are better split over the device.
+    if problem.kept.size < builder.target.compute_units * WARP:
+        return False
+    if plain.lanes == 1:
+        return length >= STRIDED_LENGTHS[sources - 1]
+    low, high = STRIDED_VECTOR_LENGTHS
+    return (
+        sources == 1 and plain.lanes < builder.full_lanes(*problem.tensors) and low < length <= high
+    )
+
+
+def _strided_layout(builder: Builder, problem: RowProblem) -> tuple[Vectors, Grid]:
+    """Teams that hold their rows, if there can be enough of them side by side."""
+    vectors, sources = _lane_by_lane(problem.reduced.size), len(problem.sources)
+    most = STRIDED_VALUES // sources // vectors.lanes
+    items, members = min(builder.target.group_limit, PLANE_ITEMS), ceil_div(vectors.steps, most)
+    fewest, widest = STRIDED_TEAMS[problem.dst.dtype.itemsize]
+    teams = min(max(power_of_two_below(items // members), fewest if sources == 1 else WARP), widest)
+    teams = max(teams, power_of_two_above(ceil_div(GPU_SMALLEST_GROUP, members)))
+    members = min(members, items // teams)
+    depth = ceil_div(vectors.steps, members)
+    constants: dict[str, int | str] = {
+        "MEMBERS": members,
+        "HELD": even_part(depth, most),
+        "TILE_TEAMS": teams,
+        "STRIDES": True,
+        "LANE_STEP": problem.reduced.step,
+        "REGISTERS": registers_for(PLANE_ITEMS),
+        **({"LONG_ROWS": True} if depth > most else {}),
+    }
+    size, bands = teams * members, ceil_div(problem.kept.size, teams)
+    return vectors, Grid(
+        bands,
+        1,
+        vectors.steps,
+        group_size=size,
+        local_floats=size * problem.fields,
+        constants=constants,
+    )
 
 
 def _lane_by_lane(length: int) -> Vectors:

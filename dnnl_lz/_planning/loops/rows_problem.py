@@ -20,7 +20,8 @@ class RowProblem:
     Per-row operands are evenly spaced within stretches of `stretch` rows. An accumulator has
     `fields` values, or none if the kernel only rewrites. The `kernel` offers `column_fields` sums,
     and its small operands have `other_bytes`. It `rescales` as spirv/common/range.h says.
-    On a CPU it `is_planar` if a row's runs follow one another, and each is one column.
+    On a CPU it `is_planar` if a row's runs follow one another, and each is one column. The kernel
+    `can_stride` if it defines CAN_STRIDE.
     """
 
     kernel: str
@@ -34,6 +35,7 @@ class RowProblem:
     other_bytes: int = 0
     rescales: bool = False
     is_planar: bool = False
+    can_stride: bool = False
 
     @property
     def tensors(self) -> tuple[Operand, ...]:

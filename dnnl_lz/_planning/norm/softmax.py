@@ -49,6 +49,8 @@ class Softmax:
         reduced = dst.view([dim for dim in dims if dim.axis == self.axis])
         # Only a gradient sums terms that can be large.
         fields, rescales = builder.limit(kernel, "FIELDS"), has_wide_range(*sources[1:])
-        problem = RowProblem(kernel, dst, sources, kept, reduced, fields, rescales=rescales)
+        problem = RowProblem(
+            kernel, dst, sources, kept, reduced, fields, rescales=rescales, can_stride=True
+        )
         rewrite_rows(builder, problem, lambda _: Call({"TAKES_LOG": self.log}))
         moves.zero_padding(builder, tensors[0])

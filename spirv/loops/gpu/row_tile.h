@@ -1,5 +1,6 @@
 /* Rows that are short, or that lie across planes, go by way of local memory. Neighbouring
- * work-items take neighbouring rows there, and dst may take the first source's place. */
+ * work-items take neighbouring rows there, and dst may take the first source's place. Rows across
+ * planes that are too long for that are taken in the same way where they lie. */
 #pragma once
 
 #include "box.h"
@@ -9,6 +10,14 @@
 #define TILE_CUT SPEC(5)
 /* The elements between those of one row in local memory. */
 #define LANE_STEP SPEC(6)
+/* Set when the tile stays in global memory, for which a kernel must define CAN_STRIDE. */
+#define STRIDES SPEC(1)
+#ifdef CAN_STRIDE
+#define STRIDED_LANES STRIDES
+#else
+#define STRIDED_LANES false
+#endif
+#define IS_STAGED (TILE_TEAMS && !STRIDED_LANES)
 
 /* The bytes into local memory at which each tensor's tile starts. */
 typedef struct {
@@ -59,7 +68,7 @@ INLINE Tiles first_tiles(Job job, local uchar *memory, idx band) {
     const RowTiles *shape = &job.shape->tiles;
     Tiles tiles = {memory, .number = takes_many_tiles() ? band * shape->group_tiles : band};
     tiles.tile = find_tile(shape, tiles.number);
-    if (TILE_TEAMS)
+    if (IS_STAGED)
         fill_tile(job, &tiles, tiles.tile, 0);
     return tiles;
 }
@@ -121,6 +130,28 @@ INLINE void write_tile(local uchar *tile, int type, Place place, vec values) {
     UNROLLED(lane, WIDTH, RAGGED ? LANES : 0) {
         if (place.valid[lane])
             store_local(type, address + lane * LANE_STEP * size_of(type), values[lane]);
+    }
+}
+
+INLINE global uchar *lane_address(Tensor t, Place place, int lane) {
+    return address_of(t, place.offset) + (size_t)lane * LANE_STEP * size_of(type_of(t.traits));
+}
+
+/* The floats of a vector whose lanes lie in different planes. */
+INLINE uvec read_planes(Tensor t, Place place) {
+    uvec bits = 0;
+    UNROLLED(lane, WIDTH, LANES) {
+        if (place.valid[lane])
+            bits[lane] = read_element(size_of(type_of(t.traits)), lane_address(t, place, lane));
+    }
+    return as_uvec(decode(type_of(t.traits), bits));
+}
+
+INLINE void write_planes(Tensor t, Place place, vec values) {
+    uvec bits = encode(type_of(t.traits), values);
+    UNROLLED(lane, WIDTH, LANES) {
+        if (place.valid[lane])
+            write_element(size_of(type_of(t.traits)), lane_address(t, place, lane), bits[lane]);
     }
 }
 

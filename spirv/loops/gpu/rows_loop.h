@@ -94,6 +94,8 @@ INLINE uvec load_words(Cursor at, int n, int s, bool scanned) {
     Tensor t = s ? at.job.srcs[1] : at.job.srcs[0];
     if (scanned && !IS_SUMMED(s))
         return 0;
+    if (STRIDED_LANES)
+        return read_planes(t, place);
     if (TILE_TEAMS)
         return read_tile(at.memory + (s ? at.staged.second : at.staged.first), type_of(t.traits),
                          place);
@@ -179,7 +181,9 @@ INLINE void rewrite(const Task *task, Row row, Cursor at, const Chunk *chunk, Co
     Output output = emit(task, row, values_of(at, chunk, n, 2), place);
     UNROLLED(f, COLUMN_FIELDS, SUMMED_COLUMNS)
         columns->sums[n][f] += output.columns[f];
-    if (TILE_TEAMS)
+    if (STRIDED_LANES)
+        write_planes(at.job.dst, place, output.dst);
+    else if (TILE_TEAMS)
         write_tile(at.memory + at.staged.dst, type_of(DST), place, output.dst);
     else
         store_masked(at.job.dst, place.offset, place.valid, output.dst);
@@ -345,7 +349,7 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
     if (band >= shape->bands)
         return;
 
-    bool banded = TILE_TEAMS || SUMS_COLUMNS;
+    bool banded = IS_STAGED || SUMS_COLUMNS;
     /* A work-group that sums ragged rows takes those that start alike within a vector, so that
      * each lane stays in one column. */
     int period = SUMS_COLUMNS && RAGGED && !TILE_TEAMS ? LANES : 1;
@@ -367,7 +371,7 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
     Row next_row = enter(task, at.k, row_lanes());
     for (idx turn = 0; turn < turns; turn++, k += pitch) {
         move_to_row(&at, k);
-        if (TILE_TEAMS) {
+        if (IS_STAGED) {
             if (!begin_turn(job, &tiles, SUMS_COLUMNS && turn + shape->tiles.turns < turns))
                 break;
             at.staged = tiles.staged;
@@ -382,7 +386,7 @@ INLINE void for_each_row(const Task *task, Job job, local float *shared) {
                  boxes, member, split, &merges);
         next_chunk = chunk;
         next_row = row;
-        if (TILE_TEAMS)
+        if (IS_STAGED)
             end_turn(job, &tiles);
         if (!banded)
             break;
