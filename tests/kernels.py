@@ -2,6 +2,7 @@
 
 from dnnl_lz._kernels import manifest
 from dnnl_lz._planning.matrix import blocked, tiled
+from dnnl_lz._planning.norm import layer_norm_gpu
 
 # These run outside a primitive's own plan.
 _HELPERS = {"matmul_pack_nibbles", "matmul_probe"}
@@ -34,6 +35,7 @@ def reachable(target):
     )
     lacking |= set() if target.has_simd else {"convolution_narrow"}
     lacking |= set() if target.has_teams else {"filter", "lrn_planes"}
+    lacking |= set() if layer_norm_gpu.can_stream(target) else set(layer_norm_gpu.KERNELS)
     lacking |= _lacking_for_attention(target)
     lacking |= {"rnn_pack" if target.has_simd else "matmul_pack"}
     if target.emulates or not (target.can_use("amx") or target.can_use("avx512_bf16")):

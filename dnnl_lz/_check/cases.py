@@ -71,7 +71,7 @@ CASES = (
     _both_ways(
         "RMS norm",
         trials.layer_norm,
-        _tensor("f32", "ab", 37, 4099),
+        _tensor("bf16", "ab", 2048, 4099),
         rms=True,
         training=True,
         use_scale=True,

@@ -6,6 +6,7 @@ from dnnl_lz import MemoryDesc, post_ops
 from dnnl_lz._check.networks import network
 from dnnl_lz._planning.core import builder
 from dnnl_lz._planning.loops import filter_gpu
+from dnnl_lz._planning.norm import layer_norm_gpu
 from dnnl_lz.primitives import base
 from tests.kernels import reachable
 
@@ -108,6 +109,9 @@ def test_every_kernel(engine, planned, monkeypatch, shape, layout, dtype, offset
     planes = dense((3, 19, 6, 10), "plain", dtype)
     checks.check_lrn(engine, planes, alpha=2.0, backward=True)
     checks.check_resampling(engine, planes, "linear", size=(12, 20), backward=True)
+    monkeypatch.setattr(layer_norm_gpu, "LEAST_BYTES", 0)
+    tokens = dense((90, 77), dtype=dtype)
+    checks.check_layer_norm(engine, tokens, training=True, backward=True, **options)
 
     assert planned == reachable(engine.target)
 

@@ -12,7 +12,7 @@ from .builder import WARP
 from .space import Integers, Operand, Struct, axis_of, ceil_div, round_up
 
 # The banks of local memory, and the bytes that each gives at a time.
-_BANKS, _BANK_BYTES = 32, 4
+BANKS, BANK_BYTES = 32, 4
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ class Box:
     def bank_turns(self, image: Integers, row: Integers, column: Integers) -> int:
         """The turns that the banks take for a work-group whose items each access such a place."""
         places = image * self.image_pitch + row * self.row_pitch + column
-        words = places * self.tensors[0].dtype.itemsize // _BANK_BYTES
+        words = places * self.tensors[0].dtype.itemsize // BANK_BYTES
         warps = ceil_div(len(words), WARP)
         words, warp = np.divmod(np.unique(words * warps + np.arange(len(words)) // WARP), warps)
-        counts = np.bincount(warp * _BANKS + words % _BANKS, minlength=warps * _BANKS)
-        return int(counts.reshape(warps, _BANKS).max(axis=1).sum())
+        counts = np.bincount(warp * BANKS + words % BANKS, minlength=warps * BANKS)
+        return int(counts.reshape(warps, BANKS).max(axis=1).sum())
 
     def struct(self) -> Struct:
         """Its Images."""

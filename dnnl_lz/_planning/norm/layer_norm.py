@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from ... import dtypes
 from ...memory_desc import MemoryDesc
@@ -14,6 +15,7 @@ from ..core.space import NO_VIEW, Operand, View, walk
 from ..loops.rows import sums_columns
 from ..movement import moves
 from ..movement.weighted_sum import fill
+from .layer_norm_gpu import stream_backward, stream_forward
 from .row_norm import Factors, RowNorm, Terms, add_up_columns, column_fields, sum_pairs
 
 
@@ -48,7 +50,8 @@ class LayerNorm:
 
     def forward(self) -> Implementations:
         """The ways to plan the forward pass."""
-        return (("rows", self._forward),)
+        streams = partial(stream_forward, eps=self.eps, rms=self.rms)
+        return *([] if self.global_stats else [("stream", streams)]), ("rows", self._forward)
 
     def _forward(self, builder: Builder) -> None:
         if not self.data.size:
@@ -61,7 +64,8 @@ class LayerNorm:
 
     def backward(self) -> Implementations:
         """The ways to plan its gradients."""
-        return (("rows", self._backward),)
+        streams = partial(stream_backward, eps=self.eps, rms=self.rms)
+        return *([] if self.global_stats else [("stream", streams)]), ("rows", self._backward)
 
     def _backward(self, builder: Builder) -> None:
         sums = builder.optional("diff_scale"), builder.optional("diff_shift")

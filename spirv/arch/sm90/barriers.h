@@ -45,6 +45,11 @@ INLINE void publish_barriers(void) {
     __asm__ volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
+/* Of `count` work-items, at the work-group's barrier `number`. Barrier 0 is barrier()'s. */
+INLINE void meet(int number, int count) {
+    __asm__ volatile("bar.sync %0, %1;" ::"r"(number), "r"(count) : "memory");
+}
+
 /* Of all work-items of the cluster. It orders no accesses, which would wait for global memory. */
 INLINE void meet_cluster(void) {
     __asm__ volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");

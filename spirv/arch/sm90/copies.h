@@ -2,7 +2,7 @@
  * memory goes by its 32-bit addresses here. */
 #pragma once
 
-#include "barriers.h"
+#include "bulk.h"
 #include "common/index.h"
 #include "common/types.h"
 
@@ -50,12 +50,7 @@ INLINE Box tiled_box(ulong map, int x, int y, int z) {
 
 #define PAIR 2
 
-/* Of `count` work-items, at the work-group's barrier `number`. Barrier 0 is barrier()'s. */
-INLINE void meet(int number, int count) {
-    __asm__ volatile("bar.sync %0, %1;" ::"r"(number), "r"(count) : "memory");
-}
-
-/* Counts for that meeting, and goes on. */
+/* Counts for such a meeting as `meet` waits for, and goes on. */
 INLINE void pass_by(int number, int count) {
     __asm__ volatile("bar.arrive %0, %1;" ::"r"(number), "r"(count) : "memory");
 }
@@ -108,11 +103,6 @@ INLINE void load_box(Box box, uint to, uint barrier, bool for_pair) {
     }
 }
 
-/* Shows a work-item's stores in local memory to the copies that start after the next meeting. */
-INLINE void publish_stores(void) {
-    __asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
 /* What lies beside the tensor is dropped. */
 INLINE void store_box(Box box, uint from) {
     __asm__ volatile(
@@ -122,14 +112,9 @@ INLINE void store_box(Box box, uint from) {
         : "memory");
 }
 
-#define MAX_PENDING_BOXES 4
-
 /* Until all but the last `pending` stores have read their boxes. */
 INLINE void await_boxes(int pending) {
-    UNROLLED(n, MAX_PENDING_BOXES, MAX_PENDING_BOXES) {
-        if (n == pending)
-            __asm__ volatile("cp.async.bulk.wait_group.read %0;" ::"n"(n) : "memory");
-    }
+    await_stores(pending);
 }
 
 /* Where a copy with a swizzle of `row_bytes` puts the byte at `offset` of an aligned box. */

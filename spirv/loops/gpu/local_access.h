@@ -45,12 +45,14 @@ INLINE uvec read_local_words(const local uchar *address, int bytes) {
     return words;
 }
 
-/* Of 8 or 16. */
+/* Of 4 to 16. */
 INLINE void write_local_words(local uchar *address, int bytes, uvec words) {
     if (bytes >= 16)
         *(local uint4 *)address = words.lo;
-    else
+    else if (bytes == 8)
         *(local uint2 *)address = words.s01;
+    else
+        *(local uint *)address = words.s0;
 }
 
 /* The words that hold `values` as a type of 2 or 4 bytes. */
