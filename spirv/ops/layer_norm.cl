@@ -1,4 +1,6 @@
 /* dst = scale * (src - mean) / sqrt(variance + eps) + shift, with each row's own statistics. */
+// build: default
+// build: sm_90 ptx=8.1
 #define SOURCES 1
 #define FIELDS 4
 #define USED_FIELDS (SPEC(19) ? 1 : FIELDS)

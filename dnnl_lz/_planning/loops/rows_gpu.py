@@ -26,7 +26,8 @@ GPU_TEAMS_ACROSS = 16
 # Twice as many teams lie side by side if their vectors are no longer.
 GPU_NARROW_BYTES = 4
 # Teams past the first size are clusters, which fit their rows better and leave a unit several
-# work-groups. Small or 16-bit tensors gain less from that, and wait for the second size.
+# work-groups. Small or 16-bit tensors and the norms' forward passes gain less from that, and wait
+# for the second size.
 GPU_CLUSTERED_MEMBERS = 128, 512
 GPU_CLUSTER_GROUP = 128
 # The share of the units that clusters of large work-groups must reach, to beat a second launch.
@@ -181,7 +182,8 @@ def _period(vectors: Vectors) -> int:
 def _holding_clusters(builder: Builder, problem: RowProblem, vectors: Vectors) -> Grid | None:
     """A cluster for each row, unless that is short, or better split over the whole device."""
     most = builder.limit(problem.kernel, "MAX_HELD")
-    gains_less = vectors.lanes == GPU_WIDTH or not builder.is_large(problem.dst)
+    is_norm = len(problem.sources) == 1 and problem.other_bytes > 0
+    gains_less = is_norm or vectors.lanes == GPU_WIDTH or not builder.is_large(problem.dst)
     if vectors.steps <= most * GPU_CLUSTERED_MEMBERS[gains_less]:
         return None
     grid = _clusters(builder, problem, vectors, most, builder.target.group_limit)
