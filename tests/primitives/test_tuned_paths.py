@@ -9,7 +9,8 @@ import pytest
 import dnnl_lz as lz
 from dnnl_lz._planning.core import builder
 from dnnl_lz._planning.core.space import NO_VIEW
-from dnnl_lz._planning.loops import rows_gpu
+from dnnl_lz._planning.loops import reduce_gpu, rows_gpu
+from dnnl_lz._reference.estimate import store
 
 from . import checks
 from .harness import few_values, generator
@@ -336,9 +337,67 @@ def test_pairs_of_columns_in_vectors_of_channels(engine, gpu_launches, algorithm
     assert gpu_launches[-1]["PAIRED"]
 
 
-@pytest.mark.parametrize(("side", "dtype"), [(8, "bf16"), (9, "f32")])
+@pytest.mark.parametrize(("side", "dtype"), [(8, "bf16"), (10, "f32")])
 def test_softmax_of_many_channels_in_large_work_groups(engine, gpu_launches, side, dtype):
     if engine.target.group_limit <= builder.GROUP_SIZE:
         pytest.skip("the device has no larger work-groups")
     checks.check_softmax(engine, dense((3, 701, side, side), "plain", dtype), axis=1, backward=True)
     assert all(launch["MEMBERS"] > builder.GROUP_SIZE // 16 for launch in gpu_launches)
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "algorithm"), [(3, "bf16", "sum"), (5, "f16", "max"), (3, "f32", "mean")]
+)
+def test_tiny_runs_share_a_vector(engine, gpu_launches, channels, dtype, algorithm):
+    src = dense((3, channels, 10, 14), "last", dtype)
+    checks.check_reduction(engine, src, algorithm, axes=(1,))
+    assert (gpu_launches[0]["LANES"], gpu_launches[0]["ALONG_RUNS"]) == (4, False)
+
+
+def test_planes_in_halves_of_vectors(engine, gpu_launches):
+    src = dense((9, 5, 10, 10), "plain", "bf16")
+    checks.check_reduction(engine, src, "mean", axes=(2, 3))
+    checks.check_prelu(engine, src, dense((1, 5, 1, 1), dtype="bf16"), backward=True)
+    checks.check_batch_norm(engine, src, training=True, fuse_relu=True, backward=True, **AFFINE)
+    along = [
+        launch for launch in gpu_launches if launch.get("ALONG_RUNS") and not launch["MERGING"]
+    ]
+    assert {(launch["LANES"], launch["RAGGED"]) for launch in along} == {(4, False)}
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((37, 4, 20, 21), "f32"), ((11, 24, 9, 13), "bf16"), ((3, 12, 90, 91), "f32")],
+)
+def test_a_batch_of_narrow_matrices(engine, gpu_launches, shape, dtype):
+    src = dense(shape, "last", dtype)
+    reduction = lz.Reduction(engine.target, src, "mean", axes=(2, 3)).plan.launches[0]
+    assert reduction.group_size[0] % (shape[1] * src.itemsize // 16) == 0
+    checks.check_reduction(engine, src, "mean", axes=(2, 3))
+    checks.check_pooling(engine, src, "max", backward=True, values=few_values)
+    checks.check_group_norm(engine, src, 2, training=True, backward=True, **AFFINE)
+
+
+def test_many_parts_of_a_few_outputs(engine, gpu_launches, monkeypatch):
+    monkeypatch.setattr(reduce_gpu, "GPU_MERGING_STEPS", 0)
+    checks.check_batch_norm(engine, dense((64, 5, 32, 32), "last"), training=True, **AFFINE)
+    assert gpu_launches[1]["MERGING"]
+
+
+def test_more_rows_for_lanes_that_are_prepared_one_by_one(engine, gpu_launches):
+    last, planes = dense((4, 101, 16, 17), "last", "bf16"), dense((2, 6, 55, 55), "plain", "bf16")
+    checks.check_batch_norm(engine, last, training=True, backward=True, **AFFINE)
+    checks.check_pooling(engine, last, "max", backward=True, values=few_values)
+    checks.check_group_norm(engine, planes, 2, training=True, backward=True, **AFFINE)
+    plan = lz.BatchNormForward(engine.target, last, use_global_stats=True).plan
+    assert plan.launches[0].groups[0] * builder.GROUP_SIZE < last.size // (8 * 6)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_a_cluster_holds_a_group_or_a_channel(engine, cluster_launches, dtype):
+    src = dense((2, 8, 101, 103), "plain", dtype)
+    given = {"src": store(generator().normal(1e3, 1, src.shape) * 1e17, src.dtype)}
+    checks.check_group_norm(engine, src, 2, training=True, **AFFINE)
+    checks.check_group_norm(engine, src, 2, training=True, given=given, **AFFINE)
+    checks.check_batch_norm(engine, dense((9, 3, 64, 72), "plain", dtype), training=True, **AFFINE)
+    assert all(launch["CLUSTER"] for launch in cluster_launches)

@@ -17,7 +17,8 @@ MAX_WEIGHTS = limit("filter", "MAX_WEIGHTS")
 # The kernel is compiled for the size of an image, which only large tensors repay.
 LEAST_BYTES = 16 << 20
 _MAX_TAPS, _WEIGHT_BITS = limit("filter", "MAX_TAPS"), limit("filter", "WEIGHT_BITS")
-# Pixels of such runs are quicker as vectors, straight from memory.
+# Pixels of such runs are quicker as vectors, straight from memory. Pairs of floats are not, where
+# windows overlap.
 _RUN_BYTES = 8
 # Of windows that overlap, and of those whose winners come along.
 _MOST_CHANNELS = 64, 32
@@ -76,11 +77,12 @@ def filter_images(
     tensors = planes_as_images(builder, tensors)
     _, channels, _, pixels = tensors[1].shape
     height, width = (axis.reach for axis in filters)
-    if width.taps > _MAX_TAPS or not _suits(builder, tensors):
+    overlaps = width.span > max(width.up, width.down)
+    run_bytes = _RUN_BYTES * (1 + (overlaps and tensors[1].dtype == F32))
+    if width.taps > _MAX_TAPS or not _suits(builder, tensors, run_bytes):
         raise NotMeant(
             "it is for a few taps, on large and dense images whose pixels are no vectors"
         )
-    overlaps = width.span > max(width.up, width.down)
     if overlaps and channels > _MOST_CHANNELS[terms == Terms.ROUTED]:
         raise NotMeant("a tile would hold too few pixels, beside those that it shares")
     constants: dict[str, int | str] = {
@@ -106,11 +108,11 @@ def filter_images(
     take_strips(builder, Stencil("filter", tensors, height, width), Call(constants, params))
 
 
-def _suits(builder: Builder, tensors: Sequence[Operand]) -> bool:
+def _suits(builder: Builder, tensors: Sequence[Operand], run_bytes: int) -> bool:
     dst, src, *_ = tensors
     is_floats = dst.dtype == src.dtype and src.dtype in (F32, F16, BF16)
     is_large = src.size > 0 and max(dst.nbytes, src.nbytes) >= LEAST_BYTES
-    has_runs = src.shape[1] * src.dtype.itemsize % _RUN_BYTES == 0
+    has_runs = src.shape[1] * src.dtype.itemsize % run_bytes == 0
     if not (builder.target.has_teams and is_floats and is_large) or has_runs:
         return False
     return all(

@@ -11,7 +11,7 @@ from ..._base.checks import INT32_MAX
 from ..._kernels.plan import ALIGNMENT
 from ..._layouts import CHANNEL_AXIS
 from ...dtypes import F32
-from ..core.builder import GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, traits
+from ..core.builder import GPU_WIDTH, GROUP_SIZE, PREFETCH_BYTES, RESIDENT_ITEMS, Builder, traits
 from ..core.contracts import Call, limit
 from ..core.space import (
     Dim,
@@ -27,6 +27,9 @@ from ..core.space import (
 )
 
 GPU_ROWS = 4
+# Eight lanes that are prepared one by one need more rows to repay that. Short periods do not, as a
+# warp finds theirs in a few lines of the cache.
+GPU_UNEVEN_ROWS, GPU_UNEVEN_PERIOD = 8, 96
 # What a pass leaves in the cache for the next one.
 GPU_CACHED_BYTES = 16 << 20
 CPU_TILE_VECTORS = limit("eltwise", "TILE_VECTORS", "cpu")
@@ -62,6 +65,12 @@ def _long_planes(views: Sequence[View], shortest: int) -> Segment | None:
     return Segment(plane, 1) if plane >= shortest and plane < views[0].size else None
 
 
+def _is_uneven(view: View, segment: Segment | None) -> bool:
+    """Whether a GPU's whole vectors are slow to prepare from `view`."""
+    is_long = view.step > 0 and view.stretch >= GPU_UNEVEN_PERIOD
+    return bool(view.terms and view.stretch % GPU_WIDTH and (is_long or segment))
+
+
 class Map:
     """The geometry of a launch of `kernel` over `tensors`, in the first one's memory order.
 
@@ -70,7 +79,7 @@ class Map:
     with every vector. It `rereads` after a reduction of the same tensors, and may then load them
     before that has ended. `lanes` overrides the most lanes a vector has, and `reads` the number of
     tensors read: all but the first. The kernel may allow fewer `rows_in_flight`. A CPU prepares a
-    `long_plane` by itself.
+    `long_plane` by itself. A GPU takes long to prepare the operands with `costly` views.
     """
 
     def __init__(
@@ -82,6 +91,7 @@ class Map:
         *,
         prepared: bool = False,
         loose: Sequence[Operand] = (),
+        costly: Sequence[View] = (),
         segment: Segment | None = None,
         long_plane: int = CPU_LONG_PLANE,
         reads: int | None = None,
@@ -116,14 +126,16 @@ class Map:
         self._tile = self.lanes * (1 if has_teams else CPU_TILE_VECTORS)
         row = self._tile * (GROUP_SIZE if has_teams else 1)
         self._segment = self._total
+        is_slow = self.lanes == GPU_WIDTH and any(_is_uneven(view, segment) for view in costly)
+        gpu_rows = GPU_UNEVEN_ROWS if is_slow else GPU_ROWS
         if segment := segment or (None if has_teams else _long_planes(views, long_plane)):
-            self._row_length, self._rows = self._cut_segments(segment, row)
+            self._row_length, self._rows = self._cut_segments(segment, row, gpu_rows)
         elif period >= self._total:
             self._row_length, self._rows = row, 1
         else:
             usual = row if has_teams else CPU_COLUMNS * self.lanes * (period > self.lanes)
             self._row_length = period * max(usual // period, 1)
-            self._rows = self._band_rows(GPU_ROWS if periods else rows_in_flight)
+            self._rows = self._band_rows(gpu_rows if periods else rows_in_flight)
         self._row_length = min(self._row_length, round_up(self._total, self.lanes))
         self._rows_in_flight = even_part(self._rows, rows_in_flight) if has_teams else 0
         self._columns = ceil_div(self._row_length, self._tile)
@@ -137,7 +149,7 @@ class Map:
         most = CPU_ITEM_ELEMENTS * self._tiles // self._total
         return max(min(ceil_div(self._tiles, self._builder.cpu_items(4, self._nbytes)), most), 1)
 
-    def _cut_segments(self, segment: Segment, row: int) -> tuple[int, int]:
+    def _cut_segments(self, segment: Segment, row: int, gpu_rows: int) -> tuple[int, int]:
         """The length of a row and the rows of a band. Short segments go unused."""
         columns = self._builder.by_schedule(cpu=CPU_SEGMENT_COLUMNS, gpu=GPU_SEGMENT_COLUMNS)
         shortest = round_up(columns * self.lanes, math.lcm(self.lanes, segment.period))
@@ -146,7 +158,7 @@ class Map:
             return row, 1
         self._segment = segment.length
         if self._builder.target.has_teams:
-            most = GPU_ROWS
+            most = gpu_rows
             length = shortest * max(min(row, segment.length // most) // shortest, 1)
         else:
             length = self.lanes if is_one_column else shortest
@@ -168,7 +180,8 @@ class Map:
         rows = ceil_div(self._total, self._row_length)
         tiles = rows * ceil_div(self._row_length, self._tile)
         if builder.target.has_teams:
-            affordable = max(tiles // (builder.target.compute_units * RESIDENT_ITEMS), 1)
+            items = builder.target.compute_units * RESIDENT_ITEMS // ceil_div(gpu_rows, GPU_ROWS)
+            affordable = max(tiles // items, 1)
             return even_part(rows, min(affordable, gpu_rows))
         # One item too many would keep all but one of a CPU's cores waiting.
         shares = [ceil_div(tiles, builder.cpu_items(count, self._nbytes)) for count in (4, 1)]

@@ -33,6 +33,14 @@ GPU_REGISTERS = 64
 # Skewed vectors pay from so many of them across a row, and so many steps for each lane.
 GPU_SKEWED_ACROSS = 4
 GPU_SKEWED_STEPS = 4
+# Odd runs of up to so many bytes are too little work, and so many of them make a vector.
+GPU_TINY_RUN_BYTES, GPU_TINY_RUNS = 12, 4
+# Shorter runs are quicker as aligned halves of vectors than as whole ones with masks.
+GPU_MASKED_RUN = 2048
+# Of a batch of narrow matrices with so many rows, a team reads so many bytes in one piece.
+GPU_NARROW_ROWS, GPU_NARROW_BYTES = 16, 128
+# A work-group that merges all outputs is cut up, if its members have more steps than these.
+GPU_MERGING_STEPS = 8
 
 
 def gpu_vectors(builder: Builder, problem: Problem) -> Vectors:
@@ -51,8 +59,14 @@ def gpu_vectors(builder: Builder, problem: Problem) -> Vectors:
             return Vectors(False, full, False, 1, 1, count, skewed=True)
         return Vectors(False, lanes, False, 1, 1, count)
     lanes, run = lanes_along(reduced, kept), reduced.stretch
+    is_large = not problem.merging and builder.is_large(problem.source)
+    is_tiny = lanes == 1 and kept.step * problem.source.dtype.itemsize <= GPU_TINY_RUN_BYTES
+    if is_large and is_tiny and kept.step == count and problem.gathers:
+        runs = math.gcd(GPU_TINY_RUNS, full, kept.stretch, problem.output_stretch)
+        return Vectors(False, runs, False, 1, 1, count)
     can_mask = reduced.step == 1 and builder.aligned_lanes(problem.source, ()) >= full
-    if lanes < full and run >= 2 * full and can_mask:
+    has_halves = is_large and lanes > 1 and 2 * lanes == full and run < GPU_MASKED_RUN
+    if lanes < full and run >= 2 * full and can_mask and not has_halves:
         slots = ceil_div(run + full - 1, full)
         return Vectors(True, full, True, run, slots, count // run * slots)
     return Vectors(True, lanes, False, 1, 1, count // lanes)
@@ -132,7 +146,29 @@ def _group_shape(
         across = ceil_div(_skewed_strip(problem, vectors) + lanes - 1, lanes)
         return min(round_up(members, lanes), GROUP_SIZE // across // lanes * lanes), across
     across = _teams_across(builder, problem, vectors, GROUP_SIZE // members, weight)
+    if narrow := _narrow_teams(builder, problem, vectors, members, across):
+        return GROUP_SIZE // narrow, narrow
+    if problem.merging and across >= problem.kept.size:
+        across = min(across, max(GROUP_SIZE * GPU_MERGING_STEPS // vectors.steps, 1))
     return min(members, GROUP_SIZE // across), across
+
+
+def _narrow_teams(
+    builder: Builder, problem: Problem, vectors: Vectors, members: int, across: int
+) -> int:
+    """The teams of a few whole matrices, if so many `across` would read short rows of many.
+
+    Neighbouring members then read neighbouring rows. It is 0 for other problems.
+    """
+    kept, source = problem.kept, problem.source
+    row = kept.stretch // vectors.lanes
+    is_batch = kept.step == 1 and problem.reduced.step == kept.stretch and not problem.merging
+    pays = vectors.lanes > 1 and vectors.steps >= GPU_NARROW_ROWS and builder.is_large(source)
+    if not (is_batch and pays and row < across):
+        return 0
+    rows = ceil_div(GPU_NARROW_BYTES, kept.stretch * source.dtype.itemsize)
+    members = max(members, min(rows, vectors.steps // GPU_FEWEST_STEPS))
+    return row * max(GROUP_SIZE // members // row, 1)
 
 
 def _skewed_strip(problem: Problem, vectors: Vectors) -> int:

@@ -132,6 +132,7 @@ class BatchNorm:
             [data],
             [values],
             prepared=True,
+            costly=[values.view(dims)],
             segment=segment if in_order else None,
             reads=reads,
             rereads=rereads,

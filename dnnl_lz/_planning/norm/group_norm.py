@@ -108,6 +108,7 @@ class GroupNorm:
             builder,
             kernel,
             [data],
+            costly=[self._channel_view(dims)],
             segment=segment,
             reads=reads,
             rereads=rereads,

@@ -57,6 +57,7 @@ def _spread(
         [position],
         prepared=prepared == "POSITIONS",
         loose=[diff_dst],
+        costly=[diff_dst.view(dims)] if workspace and prepared == "PLANES" else (),
         segment=segment if prepared == "PLANES" else None,
         dims=dims,
         rows_in_flight=_STRADDLING_ROWS if prepared == "TWO_PLANES" else _ROWS_IN_FLIGHT,
