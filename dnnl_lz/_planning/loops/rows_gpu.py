@@ -189,6 +189,9 @@ def _holding_clusters(builder: Builder, problem: RowProblem, vectors: Vectors) -
     grid = _clusters(builder, problem, vectors, most, builder.target.group_limit)
     if grid is None or grid.group_size <= GROUP_SIZE:
         return grid
+    # Such a work-group has a compute unit to itself, which then idles while the halves are summed.
+    if is_norm and vectors.lanes == GPU_WIDTH and grid.group_size >= builder.target.group_limit:
+        return None
     share = 1 if grid.has_long_rows else GPU_CLUSTER_BUSY
     is_busy = grid.bands * grid.cluster >= builder.target.compute_units * share
     held = grid.cluster * grid.group_size * most
