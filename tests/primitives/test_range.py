@@ -113,6 +113,14 @@ def test_batch_norm(engine, layout, dtype):
         _assert_normalized(*rows, eps)
 
 
+@pytest.mark.parametrize("plane", [(5, 7), (7, 10), (11, 13)], ids=str)
+def test_a_large_mean_costs_odd_planes_no_digits(engine, plane):
+    src = np.random.default_rng(0).normal(1e4, 0.01, (40, 5, *plane)).astype(np.float32)
+    options = {"training": True, "fuse_relu": True, "given": {"src": src}}
+    trial = checks.check_batch_norm(engine, desc_of(src), **options)
+    np.testing.assert_allclose(trial.results["variance"], wide(src).var((0, 2, 3)), rtol=1e-4)
+
+
 @each_image
 def test_group_norm(engine, layout, dtype):
     rows = edge_rows(dtype, 2 * 5 * 33, 34)

@@ -129,6 +129,14 @@ INLINE Acc reduce_part(const Task *task, Stage stage, Part part, local float *ma
     idx step = part.step;
     if (part.active && step < part.end) {
         Place first = find_place(stage.shape, part.base, step, true);
+#ifdef FOLDS_EACH_STEP
+        /* A run's last slot may be empty. It loads the one before, which must give the pivot. */
+        if (RAGGED && !first.valid_count) {
+            Place before = find_place(stage.shape, part.base, step - 1, true);
+            first.valid = before.valid;
+            first.valid_count = before.valid_count;
+        }
+#endif
         acc = first_acc(task, part.k, output_lanes(), first, unit);
         for (; step < part.end; step = step + part.advance) {
             if (is_rare) {
