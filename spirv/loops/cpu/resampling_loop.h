@@ -112,10 +112,12 @@ INLINE void write_vector(const Task *task, Writer *writer, idx offset, int lanes
 INLINE void resample_pixel(const Task *task, Writer *writer, idx target, Output out) {
     idx planes = ONE_VECTOR ? WIDTH : task->p->major_pitch;
     idx step = access_of(DST) <= STREAMED ? 1 : task->p->dst.lane_step;
-    _Pragma("nounroll") for (out.within = 0; out.within < planes; out.within += WIDTH) {
-        out.lanes = lanes_left(planes - out.within);
+    out.lanes = WIDTH, out.is_inside = true;
+    _Pragma("nounroll") for (out.within = 0; out.within + WIDTH <= planes; out.within += WIDTH)
+        write_vector(task, writer, target + out.within * step, WIDTH, sum_taps(task, out));
+    out.lanes = planes - out.within, out.is_inside = false;
+    if (IS_RAGGED && out.lanes)
         write_vector(task, writer, target + out.within * step, out.lanes, sum_taps(task, out));
-    }
 }
 
 /* Long rows are cut into chunks, so that those which the next output shares stay in the cache. */
