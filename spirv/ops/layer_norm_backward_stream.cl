@@ -1,6 +1,6 @@
 /* What layer_norm_backward.cl does, for a large and dense matrix whose columns are summed too. It
  * holds g and z as floats from the sums to the result. Terms are times HEADROOM, and join a row's
- * sums as shares of their mean, so those need no second attempt. */
+ * sums as shares of their mean, so only a member's own few terms may need a second attempt. */
 // build: gpu
 // build: sm_90 ptx=8.1
 #define SOURCES 2
@@ -60,7 +60,15 @@ INLINE void take_row(const Task *task, Seat seat, Held *held, Row row, int *merg
             sums = (float2)(fma(g[c], z[c], sums.x), RMS ? 0.0f : sums.y + g[c]);
         }
     }
-    sums = sum_over_team(seat, sums * task->p->inverse_length, merges);
+    sums *= task->p->inverse_length;
+    if (RARELY(!(fabs(sums.x) + fabs(sums.y) < INFINITY))) {
+        sums = 0.0f;
+        EACH_COLUMN(c) {
+            float share = g[c] * task->p->inverse_length;
+            sums = (float2)(fma(share, z[c], sums.x), RMS ? 0.0f : sums.y + share);
+        }
+    }
+    sums = sum_over_team(seat, sums, merges);
     Columns y = fma(z, (Columns)-sums.x, RMS ? g : g - sums.y) * (s / HEADROOM);
     if (row.exists)
         write_columns(seat, row, y);

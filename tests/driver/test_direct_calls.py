@@ -36,8 +36,10 @@ BINARIES = sorted(
 
 
 @pytest.fixture
-def cpu():
-    engine = lz.Engine("cpu")
+def cpu(device):
+    if device.type != "cpu":
+        pytest.skip("only the CPU's kernels are called as functions")
+    engine = lz.Engine(device)
     if "libintelocl" not in Path("/proc/self/maps").read_text():
         pytest.skip("the runtime does not tell where functions are")
     return engine

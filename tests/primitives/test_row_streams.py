@@ -77,9 +77,28 @@ def test_a_cluster_shares_a_long_row(engine, streams, shape, dtype, options):
     assert all(run["CLUSTER"] for run in streams(lz.MemoryDesc(shape, dtype), **options))
 
 
-def test_more_work_groups_keep_sums_short(streams, monkeypatch):
-    monkeypatch.setattr(row_stream_gpu, "MOST_SUMMED_ROWS", 3)
-    streams(dense((3000, 101)), **AFFINE)
+def test_more_work_groups_keep_sums_short(engine, streams, gpu_launches, monkeypatch):
+    src = dense((60_000, 33))
+
+    def groups():
+        forward = lz.LayerNormForward(engine.target, src, training=True, **AFFINE)
+        return lz.LayerNormBackward(forward).plan.launches[0].groups[0]
+
+    usual = groups()
+    monkeypatch.setattr(row_stream_gpu, "MOST_SUMMED_ROWS", 1)
+    assert groups() > usual
+    gpu_launches.clear()
+    streams(src, **AFFINE)
+
+
+def test_a_members_own_terms_leave_the_range(streams):
+    rng, shape = generator(), (6, 1536)
+    given = {
+        "src": rng.normal(0, 1e6, shape),
+        "diff_dst": rng.uniform(2e37, 4e37, shape),
+        "scale": np.full(shape[1], 3e4),
+    }
+    streams(dense(shape), **AFFINE, given={name: np.float32(x) for name, x in given.items()})
 
 
 @pytest.mark.parametrize("dtype", leading(2, ["f32", "bf16", "f16"]))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import dnnl_lz as lz
+from dnnl_lz._kernels import manifest
 from dnnl_lz._planning.core import builder
 from dnnl_lz._planning.core.space import NO_VIEW
 from dnnl_lz._planning.loops import reduce_gpu, rows_gpu
@@ -235,7 +236,7 @@ def test_a_few_channels_are_transposed_as_one_row(engine, launches, shape, dtype
 @pytest.fixture
 def cluster_launches(engine, gpu_launches, monkeypatch):
     monkeypatch.setattr(rows_gpu, "GPU_CLUSTER_ROWS", 1)
-    if engine.target.capability < 90:
+    if manifest.binary("softmax", engine.target, False).capability < 90:
         pytest.skip("only Hopper and later GPUs have clusters")
     return gpu_launches
 
@@ -367,7 +368,7 @@ def test_planes_in_halves_of_vectors(engine, gpu_launches):
 
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [((37, 4, 20, 21), "f32"), ((11, 24, 9, 13), "bf16"), ((3, 12, 90, 91), "f32")],
+    [((37, 20, 20, 21), "f32"), ((11, 24, 9, 13), "bf16"), ((3, 12, 90, 91), "f32")],
 )
 def test_a_batch_of_narrow_matrices(engine, gpu_launches, shape, dtype):
     src = dense(shape, "last", dtype)
@@ -379,9 +380,11 @@ def test_a_batch_of_narrow_matrices(engine, gpu_launches, shape, dtype):
 
 
 def test_many_parts_of_a_few_outputs(engine, gpu_launches, monkeypatch):
+    src = dense((64, 5, 32, 32), "last")
+    usual = lz.BatchNormForward(engine.target, src, training=True).plan.launches[1]
     monkeypatch.setattr(reduce_gpu, "GPU_MERGING_STEPS", 0)
-    checks.check_batch_norm(engine, dense((64, 5, 32, 32), "last"), training=True, **AFFINE)
-    assert gpu_launches[1]["MERGING"]
+    trial = checks.check_batch_norm(engine, src, training=True, **AFFINE)
+    assert trial.steps[0].primitive.plan.launches[1].groups > usual.groups
 
 
 def test_more_rows_for_lanes_that_are_prepared_one_by_one(engine, gpu_launches):
