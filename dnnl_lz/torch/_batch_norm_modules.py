@@ -13,17 +13,19 @@ from torch.nn.parallel import DistributedDataParallel
 
 from . import _batch_norm, _sync
 from ._batch_norm import finish
-from ._context import has_saved_tensor_hooks, is_dynamo_compiling, is_observed
+from ._context import is_dynamo_compiling, is_observed
 from ._layer import (
     BATCH_NORM_BYTES,
     FUSED_BATCH_NORM_BYTES,
     LEARNING_BATCH_NORM_BYTES,
     PATCHED,
     TOO_SMALL,
+    UNREPLAYABLE,
     UNREPLAYED,
     Layer,
     Sizes,
     patch_obstacle,
+    replay_shortfall,
 )
 from ._leases import end_leases
 from ._module_replay import settle, trains_below
@@ -47,13 +49,14 @@ class BatchNormLayer(Layer, _BatchNorm):
         reason = self._shortfall(input)
         if not (reason and relu and input.is_cuda and torch.is_grad_enabled()):
             return reason
-        if trains_below(input, FUSED_BATCH_NORM_BYTES) or not self._can_be_taped():
+        if trains_below(input, FUSED_BATCH_NORM_BYTES):
             return reason
-        return None if is_recording() else UNREPLAYED
+        # Not TOO_SMALL, which would let the block's fuser rest.
+        return replay_shortfall() if self._can_be_taped() else UNREPLAYABLE
 
     def _can_be_taped(self) -> bool:
         # DataParallel makes new replicas for every step.
-        if self.momentum is None or has_saved_tensor_hooks() or "_is_replica" in vars(self):
+        if self.momentum is None or "_is_replica" in vars(self):
             return False
         # PyTorch would have to cast narrower vectors.
         return all(own is None or own.dtype is torch.float32 for own in self._vectors())
@@ -61,8 +64,8 @@ class BatchNormLayer(Layer, _BatchNorm):
     def _is_still_small(self, input: Tensor, relu: bool) -> bool:
         nbytes = FUSED_BATCH_NORM_BYTES if relu else BATCH_NORM_BYTES.gpu
         if self._is_selective and trains_below(input, nbytes):
-            return True
-        return self._shortfall_with(input, relu) == TOO_SMALL
+            return self._fallback == TOO_SMALL
+        return self._hands_over(self._shortfall_with(input, relu))
 
     def _can_add(self, input: Tensor, addend: Any) -> bool:
         """Whether `_normalize` can take `addend`."""
@@ -96,7 +99,7 @@ class BatchNormLayer(Layer, _BatchNorm):
     def _normalize(self, input: Tensor, addend: Tensor | None, relu: bool) -> Tensor:
         if is_dynamo_compiling():
             result = self._outcome(input, addend, relu)
-        elif self._fallback == TOO_SMALL and self._is_still_small(input, relu):
+        elif self._fallback in (TOO_SMALL, UNREPLAYABLE) and self._is_still_small(input, relu):
             result = patch_obstacle(type(self)) or TOO_SMALL
         else:
             result = settle(self, BatchNormLayer._outcome, (input, addend, relu))
@@ -110,7 +113,7 @@ class BatchNormLayer(Layer, _BatchNorm):
                 self._count_batch()
                 end_leases(self._statistics())
             return result
-        if result in (TOO_SMALL, UNREPLAYED):
+        if result in (TOO_SMALL, UNREPLAYED, UNREPLAYABLE):
             return _finish_in_place(self._by_pytorch(input), addend, relu)
         normalized = (
             super().forward(input) if result == PATCHED else _BatchNorm.forward(self, input)

@@ -10,8 +10,8 @@ from torch.nn.modules import module as module_internals
 from torch.nn.utils import parametrize
 
 from ._context import is_compiling, is_dynamo_compiling, is_tracing
-from ._module_replay import settle, trains_below
-from ._replay import setting
+from ._module_replay import is_reentrant, must_repeat, settle, trains_below
+from ._replay import is_recording, setting
 from ._tensors import is_contiguous, is_dense
 
 _CALL, _CALL_IMPL = nn.Module._wrapped_call_impl, nn.Module._call_impl
@@ -51,6 +51,14 @@ _MAPPED_BYTES = 32 * _MIB
 PATCHED = "the forward of PyTorch's class was replaced"
 TOO_SMALL = "the input is too small to gain"
 UNREPLAYED = "the call would gain only if it were replayed"
+UNREPLAYABLE = f"{UNREPLAYED}, which is ruled out"
+
+
+def replay_shortfall() -> str | None:
+    """The shortfall of a call with gradients that gains only by a replay."""
+    if setting(must_repeat):
+        return UNREPLAYABLE
+    return None if is_recording() else UNREPLAYED
 
 
 def thread_pairs() -> int:
@@ -173,16 +181,25 @@ class Layer(Converted):
             return None
         sizes, nbytes = self._sizes_for(input), input.numel() * input.itemsize
         if input.is_cpu:
-            needed = sizes.cpu_with_gradient if input.requires_grad else sizes.cpu
+            learns = input.requires_grad or setting(is_reentrant)
+            needed = sizes.cpu_with_gradient if learns else sizes.cpu
             if needed <= nbytes < _MAPPED_BYTES:
                 needed *= thread_pairs()
         else:
             is_replayed = input.is_cuda and not torch.is_grad_enabled() and is_dense(input)
-            needed = sizes.gpu_replayed if is_replayed else sizes.gpu
+            needed = sizes.gpu_replayed if is_replayed and not setting(is_reentrant) else sizes.gpu
         return TOO_SMALL if nbytes < needed else None
 
     def _sizes_for(self, input: Tensor) -> Sizes:
         return self._worthwhile_bytes
+
+    def _hands_over(self, shortfall: str | None) -> bool:
+        """Whether a call with `shortfall` can skip `settle`, which alone knows of replays."""
+        if shortfall is None or shortfall == UNREPLAYED:
+            return False
+        if shortfall != self._fallback:
+            self._note(shortfall)
+        return True
 
     def _note(self, obstacle: str | None) -> None:
         if not is_compiling() and obstacle != self._fallback:

@@ -17,6 +17,7 @@ from ..primitives import Reduction, Reorder
 from . import _context, _replay, _runtime
 from ._autograd import kernels_can_pull_back, taped_function
 from ._cache import cached, counted
+from ._module_replay import must_repeat
 from ._runtime import FLOATS
 from ._tensors import needs_gradient
 
@@ -35,7 +36,8 @@ def applies(src: Tensor, weights: Tensor, bias: Tensor | None) -> bool:
     """Whether to use such a node, which neither the compiler nor a mode could follow."""
     if _context.is_compiling() or not _replay.is_recording():
         return False
-    return narrow_type(src, weights, bias) is not None
+    # It rounds otherwise than the casts of a call that is not replayed.
+    return narrow_type(src, weights, bias) is not None and not _replay.setting(must_repeat)
 
 
 @cached

@@ -18,7 +18,7 @@ import weakref
 import torch
 
 from dnnl_lz.torch import _cache
-from dnnl_lz.torch._context import has_saved_tensor_hooks
+from dnnl_lz.torch._context import has_saved_tensor_hooks, top_hooks
 from dnnl_lz.torch._tensors import needs_gradient
 
 cdef enum:
@@ -40,6 +40,10 @@ ctypedef struct Values:
 cdef object TENSOR = object(), BRACKET = object(), OTHER = object()
 cdef object FALLBACK = sys.intern("_fallback")
 cdef object Tensor = torch.Tensor, is_grad_enabled = torch.is_grad_enabled
+cdef object backward_pass_id = torch._C._current_graph_task_id
+cdef object is_forward_ad_enabled = torch._C._is_fwd_grad_enabled
+cdef object is_inference = torch.is_inference_mode_enabled
+cdef object is_deterministic = torch._C._get_deterministic_algorithms
 # By the id of their module. They must not keep it, or its tensors, alive.
 cdef dict memos = {}
 # Modules that are alike share their Replays, which so stay in the processor's caches.
@@ -95,6 +99,21 @@ def trains_below(input, limit):
         return False
 
 
+def is_reentrant():
+    """Whether this may be either run of a reentrant checkpoint, which must choose alike.
+
+    The first is an autograd function's forward pass, which unlike `no_grad` also stops forward AD.
+    """
+    if not (is_forward_ad_enabled() or is_grad_enabled() or is_inference()):
+        return True
+    return backward_pass_id() != -1 and top_hooks(False) is None
+
+
+def must_repeat():
+    """Whether a call must round as another does, whatever has been replayed in between."""
+    return backward_pass_id() != -1 or is_deterministic() or top_hooks(False) is not None
+
+
 def settle(module, function, tuple arguments):
     """``function(module, *arguments)``, as for `_replay.call`, with the result told to `_note`.
 
@@ -136,7 +155,8 @@ cdef Memo memo_of(module):
     key = <size_t><PyObject *>module
     cdef Memo memo = memos.get(key)
     if memo is None or memo.kind is not type(module):
-        if "_dnnl_lz_original" not in vars(type(module)):
+        kind = type(module)
+        if not ("_dnnl_lz_original" in vars(kind) or kind.__module__ == "dnnl_lz.torch"):
             return None
         memo = memos[key] = Memo(module)
     return memo

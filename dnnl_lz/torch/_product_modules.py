@@ -11,9 +11,17 @@ from torch import Tensor, nn
 
 from . import _convolution, _matmul, _mixed_precision, _runtime
 from ._context import is_compiling, is_tracing
-from ._layer import NEVER, PATCHED, TOO_SMALL, UNREPLAYED, SimpleLayer, is_pytorchs, thread_pairs
-from ._module_replay import trains_below
-from ._replay import is_recording, setting
+from ._layer import (
+    NEVER,
+    PATCHED,
+    TOO_SMALL,
+    SimpleLayer,
+    is_pytorchs,
+    replay_shortfall,
+    thread_pairs,
+)
+from ._module_replay import is_reentrant, trains_below
+from ._replay import setting
 from ._tensors import needs_gradient
 
 _HALVES = (torch.float16, torch.bfloat16)
@@ -57,6 +65,10 @@ def _has_stock_helper(kind: Any) -> bool:
     return is_pytorchs(setting(getattr, kind, "_conv_forward"))
 
 
+def _learns(input: Tensor, weight: Tensor) -> bool:
+    return needs_gradient(input, weight) or setting(is_reentrant)
+
+
 class ProductLayer(SimpleLayer):
     """After `convert` it runs the kernels only where they were measured to be the faster."""
 
@@ -65,8 +77,7 @@ class ProductLayer(SimpleLayer):
         learns = weight is not None and weight.requires_grad and trains_below(input, NEVER)
         if learns and self._is_selective and not torch.is_autocast_enabled("cuda"):
             return self._fallback == _NO_FASTER
-        # Only `settle` can tell whether a call is replayed.
-        return self._fallback != UNREPLAYED and self._fallback == self._shortfall(input)
+        return self._hands_over(self._shortfall(input))
 
     def _shortfall(self, input: Tensor) -> str | None:
         if not self._is_selective:
@@ -78,15 +89,13 @@ class ProductLayer(SimpleLayer):
         if type(weight) is not nn.Parameter or type(input) is not Tensor:
             return "the input or the weight is not a plain tensor"
         if input.is_cuda and _mixed_precision.narrow_type(input, weight, None):
-            if not _has_wgmma(input.get_device()):
-                return _NO_FASTER
-            return None if is_recording() else UNREPLAYED
+            return replay_shortfall() if _has_wgmma(input.get_device()) else _NO_FASTER
         dtype = weight.dtype
         if input.dtype is not dtype:
             return _NO_FASTER
         if not input.is_cuda:
             return self._shortfall_on_cpu(input, weight) if input.is_cpu else _NO_FASTER
-        suits = dtype in _HALVES and not needs_gradient(input, weight)
+        suits = dtype in _HALVES and not _learns(input, weight)
         return None if suits and _has_wgmma(input.get_device()) else _NO_FASTER
 
     def _shortfall_on_cpu(self, input: Tensor, weight: Tensor) -> str | None:
@@ -100,7 +109,7 @@ class MatrixLayer(ProductLayer):
         if input.dtype is not torch.float32 or torch.is_autocast_enabled("cpu"):
             return _NO_FASTER
         rows = input.numel() // max(input.size(-1), 1) if input.ndim and not input.is_nested else 0
-        factor = thread_pairs() * (_LEARNING_FACTOR if needs_gradient(input, weight) else 1)
+        factor = thread_pairs() * (_LEARNING_FACTOR if _learns(input, weight) else 1)
         if max(rows, _LEAST_ROWS) * weight.numel() < LEAST_MULTIPLICATIONS * factor:
             return TOO_SMALL
         return None if _outruns_mkl() else _NO_FASTER

@@ -25,6 +25,7 @@ cdef enum:
 
 cdef object is_grad_enabled = torch.is_grad_enabled, saved_tensor_hooks = _context.top_hooks
 cdef object wants_all_gradients = torch.autograd._is_checkpoint_valid
+cdef object is_deterministic = torch._C._get_deterministic_algorithms
 
 
 @cython.final
@@ -99,6 +100,8 @@ def backward(ctx, function, tuple gradients):
         return function(ctx, *gradients)
     # With the result's layout, no pass needs a copy that PyTorch would have to make.
     if gradient.stride() != tape.strides and not is_followed():
+        if is_deterministic():  # The first call's kernels read it as it was.
+            return function(ctx, *gradients)
         gradient = with_strides(gradient, tape.strides)
     cdef list tensors = [gradient]
     for own in <tuple>ctx.saved_tensors:

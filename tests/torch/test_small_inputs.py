@@ -30,8 +30,18 @@ def test_fused_blocks_train_as_pytorchs(wrap, launches):
     model, reference = pair(nn.Sequential(Block(project=True), Block(), nn.MaxPool2d(2)))
     assert lzt.report(model).fused
     compare(wrap(model), reference, random(*SHAPE))
-    # A reentrant checkpoint's first run has no gradients, and a GPU then pools at any size.
-    assert launches in ([], ["PoolingForward"] * (DEVICE.type == "cuda"))
+    assert not launches
+
+
+@on_a_cpu
+def test_both_runs_of_a_reentrant_checkpoint_go_by_the_sizes_for_gradients(monkeypatch, launches):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(lzt._product_modules, "_outruns_mkl", lambda: True)
+    model = lzt.convert(nn.Sequential(nn.Linear(256, 256), nn.RMSNorm(256)))
+    for rows, runs in ((128, []), (512, ["MatMul", "LayerNormForward"] * 2)):
+        source = random(rows, 256).requires_grad_()
+        checkpoint(model, source, use_reentrant=True).sum().backward()
+        assert launches[:4] == runs
 
 
 @on_a_cpu
@@ -52,6 +62,16 @@ def test_fusion_rests_while_pytorch_runs_all_of_a_blocks_norms(monkeypatch, laun
     compare(lzt.convert(model, force=True), reference, random(3, *SHAPE[1:]))
     assert launches.count("BatchNormForward") == 2
     assert "EltwiseForward" not in launches
+
+
+@pytest.mark.parametrize("name", ["bn1", "bn2"])
+@pytest.mark.parametrize("undo", [lzt.restore, lambda layer: setattr(layer, "qconfig", object())])
+def test_a_norm_may_get_its_class_back_while_fusion_rests(undo, name):
+    model, reference = pair(Block())
+    compare(model, reference, random(*SHAPE))
+    undo(getattr(model, name))
+    assert type(getattr(model, name)) is nn.BatchNorm2d
+    compare(model, reference, random(*SHAPE))
 
 
 def test_the_tracer_is_not_warned_of_a_resting_fuser():
