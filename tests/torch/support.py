@@ -60,6 +60,11 @@ def as_on_an_arc():
         yield
 
 
+def forget_replays():
+    for clear in lzt._cache._clearers:
+        clear()
+
+
 def typical(tensor):
     return tensor.double().square().mean().sqrt().item() if tensor.numel() else 0.0
 

@@ -20,6 +20,7 @@ from tests.torch.support import (
     assert_same_second_derivatives,
     assert_same_state,
     compare,
+    forget_replays,
     needs_cuda,
     pair,
     random,
@@ -76,6 +77,29 @@ def test_later_steps_take_no_python_and_see_new_values(layer, monkeypatch):
         random(*result.shape[1:]).expand(result.shape),
     ):
         compare(model, reference, random(*SHAPE), gradient=gradient)
+
+
+class Reference(nn.BatchNorm2d):
+    def forward(self, input, addend=0):
+        return (super().forward(input) + addend).relu()
+
+
+@pytest.mark.parametrize("name", ["BatchNormNd", "BatchNormReLU", "BatchNormAddReLU"])
+def test_the_packages_own_batch_norms_are_replayed(name, monkeypatch):
+    model = getattr(lzt, name)(8, device=DEVICE)
+    reference = (nn.BatchNorm2d if name == "BatchNormNd" else Reference)(8).to(DEVICE).double()
+    for step in range(4):
+        if step == 2:
+            forbid_python(monkeypatch)
+        compare(model, reference, *(random(*SHAPE) for _ in range(1 + ("Add" in name))))
+    monkeypatch.undo()
+    model.momentum = reference.momentum = 0.5
+    compare(model, reference, *(random(*SHAPE) for _ in range(1 + ("Add" in name))))
+
+
+def test_a_users_subclass_is_not_replayed():
+    layer = type("Mine", (lzt.BatchNormNd,), {})(8, device=DEVICE)
+    assert not any(is_taped(layer(random(*SHAPE))) for _ in range(2))
 
 
 def test_a_block_with_an_addend_keeps_its_statistics():
@@ -255,15 +279,25 @@ def test_shapes_that_keep_changing_are_seldom_taped():
 
 
 def test_no_tensor_is_kept_alive():
-    model, reference, make = product()
-    warm(model, reference, make, compare_in_autocast)
-    source = make().requires_grad_()
-    result = autocast(model)(source)
-    result.sum().backward()
-    watched = [weakref.ref(own) for own in (model, model.weight, source, result)]
-    del model, source, result
+    # Else an earlier test's replays would stand in for those that these calls record.
+    forget_replays()
+    model, _, make = product()
+
+    def step(layer):
+        source = make().requires_grad_()
+        result = autocast(layer)(source)
+        gradient = torch.ones_like(result)
+        tensors = source, result, gradient, *result.grad_fn.saved_tensors
+        result.backward(gradient)
+        return [weakref.ref(own.untyped_storage()) for own in tensors]
+
+    watched = [own for _ in range(3) for own in step(model)]
     gc.collect()
-    assert [own() for own in watched] == [None] * 4
+    assert all(own() is None for own in watched)
+    watched = [weakref.ref(own) for own in (model, model.weight, model.weight.grad)]
+    del model
+    gc.collect()
+    assert all(own() is None for own in watched)
 
 
 @needs_cuda
