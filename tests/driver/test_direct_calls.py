@@ -133,7 +133,9 @@ def test_a_damaged_kernel_never_crashes_the_rewriting(read):
     ("settings", "are_lent"),
     [
         ({"OMP_PROC_BIND": "true", "OMP_STACKSIZE": "4M"}, True),
-        ({"OMP_PROC_BIND": "true", "OMP_STACKSIZE": "1M"}, False),
+        pytest.param(
+            {"OMP_PROC_BIND": "true", "OMP_STACKSIZE": "1M"}, False, marks=pytest.mark.long
+        ),
     ],
     ids=["lent", "small stacks"],
 )

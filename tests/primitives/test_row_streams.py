@@ -24,6 +24,8 @@ def streams(gpu_launches, engine, monkeypatch):
     """A function that checks layer norm, as a rule both ways, and returns the streams' launches."""
     if not layer_norm_gpu.can_stream(engine.target):
         pytest.skip("the device has no such kernel")
+    if engine.target.local_memory <= 64 << 10:
+        pytest.skip("strict mode's local memory has no room for a ring")
     monkeypatch.setattr(layer_norm_gpu, "LEAST_BYTES", 0)
     monkeypatch.setattr(layer_norm_gpu, "_PLAIN_LENGTHS", (1 << 20, 0))
 
