@@ -101,6 +101,8 @@ def main() -> None:
     parser.add_argument("--update", action="store_true", help="keep the folder's other cases")
     options.add_selection_options(parser)
     args = parser.parse_intermixed_args()
+    # The stopped processes would otherwise stay.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         turns = []
         try:

@@ -38,7 +38,8 @@ GPU_MARCHING_REGISTERS = 96
 _USUAL_REACH = 2
 CPU_SWEEP_PIXELS = limit("lrn_across", "SWEEP_PIXELS", "cpu")
 CPU_ITEM_ELEMENTS = 32768
-_CPU_FEWEST_PIXELS = 32
+# Each channel costs a sweep some work, however few its pixels.
+_CPU_FEWEST_PIXELS = 256
 
 
 @dataclass(frozen=True)
