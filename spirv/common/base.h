@@ -97,8 +97,6 @@ INLINE vec larger(vec a, vec b) {
 INLINE vec max_or_nan(vec a, vec b) {
 #if __CUDA_ARCH__ >= 800
     return __builtin_elementwise_maximum(a, b);
-#elif defined(CPU_SCHEDULE)
-    return b != b ? b : larger(a, b);
 #else
     return as_vec(as_ivec(b > a ? b : a) | (b != b));
 #endif
@@ -107,8 +105,6 @@ INLINE vec max_or_nan(vec a, vec b) {
 INLINE vec min_or_nan(vec a, vec b) {
 #if __CUDA_ARCH__ >= 800
     return __builtin_elementwise_minimum(a, b);
-#elif defined(CPU_SCHEDULE)
-    return b != b ? b : b < a ? b : a;
 #else
     return as_vec(as_ivec(b < a ? b : a) | (b != b));
 #endif

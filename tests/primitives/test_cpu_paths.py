@@ -86,7 +86,7 @@ def test_joined_rows_read_no_window_past_the_last(cpu):
 )
 def test_many_channels_find_each_tap_once(cpu, src, algorithm, options):
     trial = checks.check_pooling(cpu, src, algorithm, backward=True, **options)
-    assert constants(trial, "MANY_PLANES") == [1, 1]
+    assert constant(trial.steps[0].primitive, "MANY_PLANES")
 
 
 @pytest.mark.parametrize("channels", [5, 20, 70])

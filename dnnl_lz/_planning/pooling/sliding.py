@@ -133,6 +133,7 @@ def _pool(builder: Builder, problem: Pooling, chain: PostOpChain) -> None:
     if builder.target.has_simd:
         planes = cpu_planes(problem, others)
         joined = joined if chain else joined_rows(problem, planes, 0, 0)
+        joined += many_planes(planes)
     else:
         # With little overlap, only 16-bit maxima have too many loads to take straight from memory.
         pays = overlaps or (slides and not problem.averages and image.dtype.itemsize < F32.itemsize)
@@ -224,8 +225,6 @@ def _launch(
 ) -> None:
     depth, _, columns = job.extents
     grid = builder.by_schedule(cpu=cpu_grid, gpu=gpu_grid)(builder, planes, job)
-    if builder.target.has_simd:
-        own += many_planes(planes)
     call = grid.staging + _geometry(builder, problem, planes, job.written.tensors[0])
     loops = {
         **axes_of(minor=planes.minor, columns=columns, strips=grid.strips, depths=depth),

@@ -4,29 +4,12 @@
 
 #include "pooling_scatter.h"
 
-/* What the window at `offset` gives to the lanes, but for the share of its columns. */
-INLINE vec term_of(const Task *task, Reading how, idx offset, ivec wanted, Cover d, Cover h,
-                   Cover w) {
+/* `latest` is the offset of the last window that can reach the vector. The lanes are `phase`
+ * columns past `cells`, which count strides. */
+INLINE vec gather_windows(const Task *task, Reading how, bool interior, idx latest, Row row,
+                          Columns cells, int phase, int lanes) {
     const Pooling *p = task->p;
-    vec g = load_masked(task->pooled, how, offset, wanted);
-    if (is_maximum()) {
-        uvec bits = load_masked_bits(task->workspace, how, offset, wanted);
-        return decode_integers(WORKSPACE_TYPE, bits) == tap_number(d.tap, h.tap, w.tap) ? g : 0.0f;
-    }
-    if (ALGORITHM != CLIPPED_AVERAGE)
-        return g;
-    return g *
-           (share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window)) * first_scale());
-}
-
-/* The gradients of `count` neighbouring vectors of planes, or of one of columns. `latest` is the
- * offset of the last window that can reach the first. The lanes are `phase` columns past `cells`,
- * which count strides. */
-INLINE void gather_windows(const Task *task, Reading how, bool interior, idx latest, Row row,
-                           Columns cells, int phase, int lanes, int count, vec *totals) {
-    const Pooling *p = task->p;
-    EACH_AT_ONCE(n, count)
-    totals[n] = 0.0f;
+    vec total = 0.0f;
     EACH_TAP(nw, 0, reach_of(W)) {
         Cover w = find_cover(p, W, phase, nw);
         ivec windows = w.window + cells.lanes;
@@ -35,9 +18,7 @@ INLINE void gather_windows(const Task *task, Reading how, bool interior, idx lat
             continue;
         ivec valid = ALONG_WIDTH ? lanes_inside(windows, p->axes[W].pooled) : -1;
         ivec wanted = valid & (LANE_IDS < lanes);
-        vec columns[VECTORS_AT_ONCE];
-        EACH_AT_ONCE(n, count)
-        columns[n] = 0.0f;
+        vec column = 0.0f;
         for (int nd = 0; nd < reach_of(D); nd++) {
             Cover d = find_cover(p, D, row.depth, nd);
             EACH_TAP(nh, 0, reach_of(H)) {
@@ -46,28 +27,28 @@ INLINE void gather_windows(const Task *task, Reading how, bool interior, idx lat
                     continue;
                 idx offset = latest - spatial_offset(&p->pooled, nd, nh, 0) -
                              nw * (ALONG_WIDTH ? how.step : p->pooled.strides[W]);
-                if (nh == 0 && nw == 0 && HAS_WORKSPACE)
-                    look_straight_ahead(task->workspace, offset);
-                EACH_AT_ONCE(n, count) {
-                    if (nh == 0 && nw == 0)
-                        look_straight_ahead(task->pooled, offset + n * WIDTH);
-                    columns[n] += term_of(task, how, offset + n * WIDTH, wanted, d, h, w);
+                if (nh == 0 && nw == 0) {
+                    look_straight_ahead(task->pooled, offset);
+                    if (HAS_WORKSPACE)
+                        look_straight_ahead(task->workspace, offset);
                 }
+                vec g = load_masked(task->pooled, how, offset, wanted);
+                if (is_maximum()) {
+                    uvec bits = load_masked_bits(task->workspace, how, offset, wanted);
+                    int tap = tap_number(d.tap, h.tap, w.tap);
+                    g = decode_integers(WORKSPACE_TYPE, bits) == tap ? g : 0.0f;
+                } else if (ALGORITHM == CLIPPED_AVERAGE) {
+                    g *= share_of(counted_taps(p, D, d.window) * counted_taps(p, H, h.window)) *
+                         first_scale();
+                }
+                column += g;
             }
         }
-        EACH_AT_ONCE(n, count) {
-            if (ALGORITHM == CLIPPED_AVERAGE)
-                columns[n] *= share_of(counted_taps(p, W, windows));
-            totals[n] += valid ? columns[n] : 0.0f;
-        }
+        if (ALGORITHM == CLIPPED_AVERAGE)
+            column *= share_of(counted_taps(p, W, windows));
+        total += valid ? column : 0.0f;
     }
-    int reaching = DILATION_W > 1 ? reach_of(W)
-                                  : (KERNEL_W - 1 - (phase + PADDING_W) % STRIDE_W) / STRIDE_W + 1;
-    EACH_AT_ONCE(n, count) {
-        if (ALGORITHM == AVERAGE)
-            totals[n] *= window_share(p, 0, 0, 0) * first_scale();
-        totals[n] = conclude(task, totals[n], reach_of(H), reaching);
-    }
+    return ALGORITHM == AVERAGE ? total * (window_share(p, 0, 0, 0) * first_scale()) : total;
 }
 
 /* Whether all windows exist that can reach an element, of which `latest` is the last. */
@@ -98,15 +79,17 @@ INLINE vec gather(const Task *task, Line line, idx c, Columns cells, int phase, 
         line.whole || reads_whole(task->pooled, p->pooled.span, latest - cover_reach(p), latest, 1),
         step, 1};
     bool interior = line.whole && line.has_all && (ALONG_WIDTH || all_exist(p, W, ow));
-    vec g;
+    vec sum;
     if (line.whole && hangs_over(p->pooled.span, latest, lanes))
-        gather_windows(task, (Reading){false, 1, 1}, false, latest, line.row, cells, phase, lanes,
-                       1, &g);
+        sum = gather_windows(task, (Reading){false, 1, 1}, false, latest, line.row, cells, phase,
+                             lanes);
     else if (__builtin_expect(interior, true))
-        gather_windows(task, how, true, latest, line.row, cells, phase, lanes, 1, &g);
+        sum = gather_windows(task, how, true, latest, line.row, cells, phase, lanes);
     else
-        gather_windows(task, how, false, latest, line.row, cells, phase, lanes, 1, &g);
-    return g;
+        sum = gather_windows(task, how, false, latest, line.row, cells, phase, lanes);
+    int columns = DILATION_W > 1 ? reach_of(W)
+                                 : (KERNEL_W - 1 - (phase + PADDING_W) % STRIDE_W) / STRIDE_W + 1;
+    return conclude(task, sum, reach_of(H), columns);
 }
 
 INLINE idx image_step(const Pooling *p) {
@@ -149,18 +132,7 @@ INLINE void unpool_pixel(const Task *task, Writer *image, Line line, Columns cel
     const Pooling *p = task->p;
     int column = cells.distance * STRIDE_W + phase;
     idx step = image_step(p), target = line.target + column * p->image.strides[W];
-    if (column >= p->axes[W].image)
-        return;
-    idx c = 0, ow = find_cover(p, W, phase, 0).window + cells.distance;
-    for (; line.whole && has_many_planes(p, c); c += VECTORS_AT_ONCE * WIDTH) {
-        vec gradients[VECTORS_AT_ONCE];
-        gather_windows(task, (Reading){true, 1, 1}, false,
-                       line.base + ow * p->pooled.strides[W] + c, line.row, cells, phase, WIDTH,
-                       VECTORS_AT_ONCE, gradients);
-        EACH_AT_ONCE(n, VECTORS_AT_ONCE)
-        write_values(image, target + (c + n * WIDTH) * step, step, WIDTH, gradients[n]);
-    }
-    for (; c < p->minor.extent; c += WIDTH) {
+    for (idx c = 0; c < p->minor.extent && column < p->axes[W].image; c += WIDTH) {
         int lanes = min(p->minor.extent - c, (idx)WIDTH);
         write_values(image, target + c * step, step, lanes,
                      gather(task, line, c, cells, phase, lanes));

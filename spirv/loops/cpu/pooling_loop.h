@@ -3,6 +3,11 @@
 
 #include "window_row.h"
 
+/* Set when a pixel has the planes to find each tap once for so many vectors. */
+#define MANY_PLANES SPEC(13)
+#define VECTORS_AT_ONCE 4
+#define EACH_AT_ONCE(n) UNROLLED(n, VECTORS_AT_ONCE, VECTORS_AT_ONCE)
+
 /* The lanes whose tap `kw` lies inside the image. */
 INLINE ivec columns_inside(const Pooling *p, Columns at, int kw) {
     if (!ALONG_WIDTH)
@@ -86,7 +91,7 @@ INLINE Pooled pool_window(const Task *task, Reading how, bool interior, idx orig
 
 INLINE void pool_many_planes(const Task *task, idx origin, Row row, Columns at, Pooled *accs) {
     const Pooling *p = task->p;
-    EACH_AT_ONCE(n, VECTORS_AT_ONCE)
+    EACH_AT_ONCE(n)
     accs[n] = nothing_pooled(first_window_tap(p, row.depth, row.height, at.lanes));
     for (int kd = 0; kd < KERNEL_D; kd++) {
         for (int kh = 0; kh < KERNEL_H; kh++) {
@@ -98,7 +103,7 @@ INLINE void pool_many_planes(const Task *task, idx origin, Row row, Columns at, 
                     continue;
                 idx offset = origin + spatial_offset(&p->image, kd * DILATION_D, kh * DILATION_H,
                                                      kw * DILATION_W);
-                EACH_AT_ONCE(n, VECTORS_AT_ONCE) {
+                EACH_AT_ONCE(n) {
                     vec x = load(task->image, offset + n * WIDTH, WIDTH);
                     accs[n] = add_tap(accs[n], x, tap_number(kd, kh, kw), -1);
                 }
@@ -157,10 +162,11 @@ INLINE void pool_row(const Task *task, Writer *pooled, Writer *workspace, Row ro
         bool interior = is_inside && (ALONG_WIDTH || lies_inside(p, W, at.distance));
         idx c = 0, pixel = target + at.distance * pooled_pitch;
         bool has_many = MANY_PLANES && whole && !takes_columns_apart();
-        for (; has_many && has_many_planes(p, c); c += VECTORS_AT_ONCE * WIDTH) {
+        for (; has_many && c + VECTORS_AT_ONCE * WIDTH <= p->minor.extent;
+             c += VECTORS_AT_ONCE * WIDTH) {
             Pooled accs[VECTORS_AT_ONCE];
             pool_many_planes(task, start + at.distance * pitch * STRIDE_W + c, row, at, accs);
-            EACH_AT_ONCE(n, VECTORS_AT_ONCE) {
+            EACH_AT_ONCE(n) {
                 idx plane = c + n * WIDTH;
                 prefetch_rows(task, start, at.distance * pitch + plane);
                 write_pooled(task, pooled, workspace, row, at, plane, pixel + plane * pooled_step,
@@ -183,8 +189,9 @@ INLINE void pool_row(const Task *task, Writer *pooled, Writer *workspace, Row ro
                 acc = pool_window(task, how, true, origin, row, at, lanes);
             else
                 acc = pool_window(task, how, false, origin, row, at, lanes);
-            write_pooled(task, pooled, workspace, row, at, c, pixel + c * pooled_step, pooled_step,
-                         lanes, acc);
+            write_pooled(task, pooled, workspace, row, at, c,
+                         target + at.distance * pooled_pitch + c * pooled_step, pooled_step, lanes,
+                         acc);
         } while (!ALONG_WIDTH && (c += WIDTH) < p->minor.extent);
     }
 }

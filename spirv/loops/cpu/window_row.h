@@ -11,11 +11,6 @@
  * on from one row into the next. */
 #define JOINS_ROWS SPEC(11)
 
-/* Set when a pixel has the planes to find each tap once for so many vectors. */
-#define MANY_PLANES SPEC(13)
-#define VECTORS_AT_ONCE 4
-#define EACH_AT_ONCE(n, count) UNROLLED(n, VECTORS_AT_ONCE, count)
-
 typedef struct {
     idx plane;
     int depth, height;
@@ -98,10 +93,6 @@ INLINE bool row_reads_whole(Tensor t, idx span, idx first, idx last, int spacing
 /* Whether a pixel's last planes, read as a whole vector at `last`, would pass the tensor's end. */
 INLINE bool hangs_over(idx span, idx last, int lanes) {
     return !ALONG_WIDTH && RARELY(lanes < WIDTH && last + WIDTH > span);
-}
-
-INLINE bool has_many_planes(const Pooling *p, idx first) {
-    return MANY_PLANES && first + VECTORS_AT_ONCE * WIDTH <= p->minor.extent;
 }
 
 /* Each element that work-item `item` writes in rows of `width`, as a Row and a column. */
