@@ -21,7 +21,6 @@
     X(CL_DRIVER_VERSION, 0x102D)                                                                   \
     X(CL_DEVICE_VERSION, 0x102F)                                                                   \
     X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                \
-    X(CL_DEVICE_PLATFORM, 0x1031)                                                                  \
     X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                 \
     X(CL_DEVICE_PRINTF_BUFFER_SIZE, 0x1049)                                                        \
     X(CL_DEVICE_IL_VERSION, 0x105B)                                                                \

@@ -8,15 +8,9 @@
 
 #include "common/range.h"
 
-#define RMS SPEC(16)
-#define HAS_SCALE SPEC(17)
-#define SCALE_TYPE SPEC(18)
-#define SUMS_SHIFT SPEC(19)
+#include <layer_norm_stream.h>
 
-typedef struct {
-    Stream shape;
-    float eps, inverse_length;
-} Params;
+#define SUMS_SHIFT SPEC(19)
 
 typedef struct {
     const Params *p;

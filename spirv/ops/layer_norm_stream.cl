@@ -14,16 +14,10 @@ typedef struct {
 
 #include "common/moments.h"
 
-#define RMS SPEC(16)
-#define HAS_SCALE SPEC(17)
-#define SCALE_TYPE SPEC(18)
+#include <layer_norm_stream.h>
+
 #define HAS_SHIFT SPEC(19)
 #define SAVES_STATISTICS SPEC(20)
-
-typedef struct {
-    Stream shape;
-    float eps, inverse_length;
-} Params;
 
 typedef struct {
     const Params *p;
